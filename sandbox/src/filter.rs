@@ -1,0 +1,63 @@
+//! Seccomp programs: one closes the network where no namespace does, one pauses at paths.
+
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
+};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
+
+use crate::setup::INIT_FD;
+
+const NATIVE: u32 = if cfg!(target_arch = "x86_64") { 0xC000_003E } else { 0xC000_00B7 };
+const X32_CALLS: u32 = 0x4000_0000;
+// Offsets into `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCHITECTURE: u32 = 4;
+const FIRST_ARGUMENT: u32 = 16;
+
+/// A program that refuses to make sockets.
+pub fn no_sockets() -> Vec<sock_filter> {
+    let mut program = preamble();
+    program.extend(when(libc::SYS_socket, refuse(libc::EACCES)));
+    program.push(finish(SECCOMP_RET_ALLOW));
+    program
+}
+
+/// A program that pauses at each of `calls`, except the one that starts init: nobody listens yet.
+pub fn pause_at(calls: impl Iterator<Item = c_long>) -> Vec<sock_filter> {
+    let mut program = preamble();
+    program.extend([jump(BPF_JEQ, libc::SYS_execveat as u32, 0, 4), load(FIRST_ARGUMENT)]);
+    program.extend(when(INIT_FD.into(), SECCOMP_RET_ALLOW));
+    program.push(load(NUMBER));
+    program.extend(calls.flat_map(|call| when(call, SECCOMP_RET_USER_NOTIF)));
+    program.push(finish(SECCOMP_RET_ALLOW));
+    program
+}
+
+/// Closes the ways around a filter (other ABIs and io_uring), and loads the call's number.
+fn preamble() -> Vec<sock_filter> {
+    let unknown = refuse(libc::ENOSYS);
+    let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, NATIVE, 1, 0), finish(unknown)];
+    program.extend([load(NUMBER), jump(BPF_JGE, X32_CALLS, 0, 1), finish(unknown)]);
+    program.extend(when(libc::SYS_io_uring_setup, unknown));
+    program
+}
+
+fn when(value: c_long, verdict: u32) -> [sock_filter; 2] {
+    [jump(BPF_JEQ, value as u32, 0, 1), finish(verdict)]
+}
+
+fn refuse(errno: i32) -> u32 {
+    SECCOMP_RET_ERRNO | errno as u32
+}
+
+fn load(offset: u32) -> sock_filter {
+    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
+}
+
+fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt: if_true, jf: if_false, k: value }
+}
+
+fn finish(verdict: u32) -> sock_filter {
+    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: verdict }
+}

@@ -1,0 +1,33 @@
+//! A plain-data spec in, a confined process out.
+//!
+//! [`run`] starts a command that inherits nothing from its caller, and returns once every process
+//! that the command started has ended. Confinement never weakens on its own: what the host refuses
+//! is an [`Error`] that names the fix.
+
+#![allow(unsafe_code, reason = "this crate holds all of the project's unsafe code")]
+
+mod call;
+mod error;
+mod filter;
+mod mounts;
+mod probe;
+#[path = "../guest/protocol.rs"]
+mod protocol;
+mod ruleset;
+mod setup;
+mod spawn;
+mod spec;
+mod supervise;
+mod trace;
+
+pub use call::Call;
+pub use error::{Error, Facility};
+pub use probe::{Feature, probe};
+pub use ruleset::landlock_abi;
+pub use spawn::wait_for_spawns;
+pub use spec::{Bind, Confinement, EPOCH, Namespaces, Spec, Streams, USER_ID};
+pub use supervise::{Ending, Observer, Outcome, run};
+pub use trace::Access;
+
+const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

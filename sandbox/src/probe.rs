@@ -1,0 +1,71 @@
+//! Finds out what a host allows by really running something.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::{
+    Bind, Confinement, Ending, Error, INIT, Namespaces, Spec, Streams, run, wait_for_spawns,
+};
+
+/// A way of using the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// [`Confinement::Namespaces`].
+    Namespaces,
+    /// [`Spec::trace`], inside namespaces.
+    Tracing,
+    /// [`Confinement::Landlock`].
+    Landlock,
+}
+
+/// Runs a small program with `feature`, from a temporary folder made in `scratch`.
+pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    let [staging, layer, work] = ["staging", "layer", "work"].map(|name| folder.path().join(name));
+    for path in [&staging, &layer, &work] {
+        fs::create_dir(path)?;
+    }
+    fs::OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o755)
+        .open(work.join("true"))?
+        .write_all(INIT)?;
+    wait_for_spawns();
+
+    let (cwd, confinement) = if feature == Feature::Landlock {
+        (work.clone(), Confinement::Landlock { readable: Vec::new(), writable: vec![work] })
+    } else {
+        let writable = vec![Bind { source: work, target: "/work".into() }];
+        let root = Namespaces { staging, layers: vec![layer], writable, intercepted: Vec::new() };
+        ("/work".into(), Confinement::Namespaces(root))
+    };
+    let spec = Spec {
+        program: "./true".into(),
+        args: vec!["true".into()],
+        env: Vec::new(),
+        cwd,
+        confinement,
+        streams: Streams::Merged,
+        timeout: None,
+        trace: feature == Feature::Tracing,
+    };
+    let (stop, _keep_running) = io::pipe()?;
+    match run(&spec, stop.as_fd(), &mut Vec::new()) {
+        Ok(outcome) if outcome.ending == Ending::Exited(0) => Ok(()),
+        Ok(outcome) => {
+            Err(io::Error::other(format!("a trial program ended as {:?}", outcome.ending)).into())
+        }
+        Err(Error::Exec { cause, .. }) => {
+            let message = format!(
+                "cannot run a program from {} (is it mounted noexec?): {cause}",
+                scratch.display()
+            );
+            Err(io::Error::new(cause.kind(), message).into())
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,74 @@
+//! The Landlock ruleset of a sandbox: everything is denied but the paths that its spec names.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope,
+};
+
+use crate::mounts::DEVICES;
+use crate::setup::{Op, c_string, check};
+use crate::{Confinement, Error, Facility};
+
+/// Earlier versions forbid every rename across folders.
+const OLDEST: i32 = 2;
+/// The newest version whose rights the rules here grant.
+const NEWEST: i32 = 6;
+
+/// The version of Landlock that this kernel offers, if it is recent enough.
+pub fn landlock_abi() -> Result<i32, Error> {
+    // SAFETY: with the VERSION flag (1) the call reads nothing.
+    let version =
+        check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1) });
+    match version.map_err(refused)? as i32 {
+        version @ OLDEST.. => Ok(version),
+        version => Err(refused(io::Error::other(format!(
+            "the kernel has ABI {version}, and {OLDEST} is needed"
+        )))),
+    }
+}
+
+/// An empty ruleset, and the steps that fill and apply it once the sandbox's paths exist.
+pub fn prepare(confinement: &Confinement) -> Result<(OwnedFd, Vec<Op>), Error> {
+    let abi = ABI::from(landlock_abi()?.min(NEWEST));
+    let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
+    let create = || {
+        let mut ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(all)?;
+        if Scope::from_all(abi).contains(Scope::Signal) {
+            ruleset = ruleset.scope(Scope::Signal)?;
+        }
+        ruleset.create()
+    };
+    let created = create().map_err(|cause| refused(io::Error::other(cause)))?;
+    let ruleset =
+        Option::from(created).ok_or_else(|| refused(io::ErrorKind::Unsupported.into()))?;
+
+    let for_files = AccessFs::from_file(abi);
+    let mut rules: Vec<(&Path, BitFlags<AccessFs>)> =
+        DEVICES.iter().map(|path| (Path::new(path), for_files)).collect();
+    match confinement {
+        Confinement::Namespaces(spec) => {
+            rules.extend([(Path::new("/"), read), (Path::new("/dev/shm"), all)]);
+            rules.extend(spec.writable.iter().map(|bind| (bind.target.as_path(), all)));
+        }
+        Confinement::Landlock { readable, writable } => {
+            for path in readable.iter().filter(|path| path.exists()) {
+                rules.push((path, if path.is_dir() { read } else { read & for_files }));
+            }
+            rules.extend(writable.iter().map(|path| (path.as_path(), all)));
+        }
+    }
+    let allow = |(path, access): (&Path, BitFlags<AccessFs>)| {
+        Ok(Op::Allow { path: c_string(path)?, access: access.bits() })
+    };
+    let ops: io::Result<_> = rules.into_iter().map(allow).chain([Ok(Op::Restrict)]).collect();
+    Ok((ruleset, ops?))
+}
+
+fn refused(cause: io::Error) -> Error {
+    Error::Refused { facility: Facility::Landlock, step: "use Landlock".to_owned(), cause }
+}

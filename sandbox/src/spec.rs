@@ -1,0 +1,80 @@
+//! The description of one confined command.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The user and group id of every process in a namespace sandbox.
+pub const USER_ID: u32 = 1000;
+/// The time, in seconds since 1970, of the files that the sandbox itself makes: 2000-01-01.
+pub const EPOCH: i64 = 946_684_800;
+
+/// A command and everything that it may see.
+#[derive(Debug)]
+pub struct Spec {
+    /// The file to run. A name without a slash is looked up in the `PATH` of `env`.
+    pub program: OsString,
+    /// The arguments, starting with the program's name.
+    pub args: Vec<OsString>,
+    /// The whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The working directory, as the command sees it.
+    pub cwd: PathBuf,
+    /// What hides the host.
+    pub confinement: Confinement,
+    /// Where the standard streams lead.
+    pub streams: Streams,
+    /// The wall time after which every process is killed.
+    pub timeout: Option<Duration>,
+    /// Whether to pause at each use of a path, until the observer has been told of it.
+    pub trace: bool,
+}
+
+/// The two kinds of sandbox.
+#[derive(Clone, Debug)]
+pub enum Confinement {
+    /// A private root, process table and network, with Landlock inside.
+    Namespaces(Namespaces),
+    /// The host's own filesystem, restricted by Landlock, and no sockets at all.
+    Landlock {
+        /// Paths that can be read and run. Those that do not exist are left out.
+        readable: Vec<PathBuf>,
+        /// Folders that can also be written.
+        writable: Vec<PathBuf>,
+    },
+}
+
+/// The filesystem of a namespace sandbox. `/proc` and `/dev` are added to it.
+#[derive(Clone, Debug)]
+pub struct Namespaces {
+    /// An empty host folder to assemble the root on. Sandboxes can share one.
+    pub staging: PathBuf,
+    /// Host folders that together make the read-only root. Earlier ones hide later ones.
+    pub layers: Vec<PathBuf>,
+    /// The only places that can be written.
+    pub writable: Vec<Bind>,
+    /// Files of the root, named without symlinks, that the shim replaces. Running one sends a
+    /// [`Call`](crate::Call) to the listener that the observer was given.
+    pub intercepted: Vec<PathBuf>,
+}
+
+/// A host folder that appears inside the sandbox.
+#[derive(Clone, Debug)]
+pub struct Bind {
+    /// The folder on the host.
+    pub source: PathBuf,
+    /// Its absolute path inside.
+    pub target: PathBuf,
+}
+
+/// Where a command's standard streams lead.
+#[derive(Debug)]
+pub enum Streams {
+    /// No input. Output and errors both reach the observer as output, in order.
+    Merged,
+    /// No input. Output and errors reach the observer apart.
+    Separate,
+    /// These files, as input, output and errors.
+    Given([OwnedFd; 3]),
+}

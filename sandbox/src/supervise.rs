@@ -1,0 +1,211 @@
+//! Runs a sandbox to its end, passing what happens in it to an observer.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use crate::protocol::{EXEC_FAILED, FINISHED, Status};
+use crate::spawn::{Init, spawn};
+use crate::trace::Tracer;
+use crate::{Access, Confinement, Error, Spec, Streams};
+
+/// Hears from a running sandbox. An error from any method ends the sandbox.
+pub trait Observer {
+    /// Takes a piece of the command's output.
+    fn output(&mut self, data: &[u8]) -> io::Result<()>;
+
+    /// Takes a piece of the command's error stream, under [`Streams::Separate`].
+    fn errors(&mut self, data: &[u8]) -> io::Result<()> {
+        self.output(data)
+    }
+
+    /// Hears of an absolute path that a traced command is about to use. It may hold symlinks and `..`.
+    fn access(&mut self, _path: &Path, _access: Access) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Takes the socket on which calls of intercepted programs arrive.
+    fn listen(&mut self, _listener: UnixListener) {}
+}
+
+/// Collects the output.
+impl Observer for Vec<u8> {
+    fn output(&mut self, data: &[u8]) -> io::Result<()> {
+        self.extend_from_slice(data);
+        Ok(())
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It exited with this status.
+    Exited(u8),
+    /// This signal killed it.
+    Killed(i32),
+    /// It ran past the spec's time-out.
+    TimedOut,
+    /// The caller stopped it.
+    Stopped,
+}
+
+/// What a finished sandbox did.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    /// How the command ended.
+    pub ending: Ending,
+    /// The CPU time of all its processes.
+    pub cpu: Duration,
+    /// The peak resident memory of its largest process, in bytes.
+    pub peak_rss: u64,
+}
+
+/// Runs `spec`, and returns when none of its processes is left.
+///
+/// The sandbox is stopped early when `stop` becomes readable or its other end closes, and when
+/// this process dies.
+pub fn run(
+    spec: &Spec,
+    stop: BorrowedFd<'_>,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Error> {
+    let (init, pipes) = start(spec)?;
+    if matches!(&spec.confinement, Confinement::Namespaces(root) if !root.intercepted.is_empty()) {
+        observer.listen(receive_fd(&init)?.into());
+    }
+    let tracer = spec.trace.then(|| receive_fd(&init)).transpose()?.map(Tracer::new);
+    let deadline = spec.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut buffer = vec![0; 64 * 1024];
+
+    let mut polls =
+        vec![PollFd::new(&init.status, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
+    polls.extend(pipes.iter().map(|pipe| PollFd::new(&pipe.read, PollFlags::IN)));
+    polls.extend(tracer.iter().map(|tracer| PollFd::new(tracer, PollFlags::IN)));
+    let cut_short = loop {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if left == Some(Duration::ZERO) {
+            break Some(Ending::TimedOut);
+        }
+        match poll(&mut polls, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+            Err(Errno::INTR) => continue,
+            result => result?,
+        };
+        let ready = |index: usize| polls[index].revents().contains(PollFlags::IN);
+        if !polls[0].revents().is_empty() {
+            break None;
+        }
+        if !polls[1].revents().is_empty() {
+            break Some(Ending::Stopped);
+        }
+        for index in (0..pipes.len()).filter(|index| ready(2 + index)) {
+            forward(&pipes, index, &mut buffer, observer)?;
+        }
+        if let Some(tracer) = tracer.as_ref().filter(|_| ready(2 + pipes.len())) {
+            tracer.serve(observer)?;
+        }
+    };
+
+    init.stop();
+    let outcome = read_outcome(&init, spec)?;
+    for index in 0..pipes.len() {
+        while forward(&pipes, index, &mut buffer, observer)? {}
+    }
+    Ok(Outcome { ending: cut_short.unwrap_or(outcome.ending), ..outcome })
+}
+
+/// We keep the writing end too, so that a command which closes its streams causes no hang-up.
+struct Pipe {
+    read: OwnedFd,
+    write: OwnedFd,
+}
+
+fn start(spec: &Spec) -> Result<(Init, Vec<Pipe>), Error> {
+    let count = match &spec.streams {
+        Streams::Given(streams) => {
+            return Ok((spawn(spec, streams.each_ref().map(AsFd::as_fd))?, Vec::new()));
+        }
+        Streams::Merged => 1,
+        Streams::Separate => 2,
+    };
+    let mut pipes = Vec::new();
+    for _ in 0..count {
+        let (read, write) = pipe_with(PipeFlags::CLOEXEC)?;
+        rustix::io::ioctl_fionbio(&read, true)?;
+        pipes.push(Pipe { read, write });
+    }
+    // An empty pipe, where the host's /dev/null would be a file of the host in the command's hands.
+    let input = File::from(pipe_with(PipeFlags::CLOEXEC)?.0);
+    Ok((
+        spawn(spec, [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()])?,
+        pipes,
+    ))
+}
+
+/// Passes on one piece from a pipe. Returns whether there was one.
+fn forward(
+    pipes: &[Pipe],
+    index: usize,
+    buffer: &mut [u8],
+    observer: &mut dyn Observer,
+) -> Result<bool, Error> {
+    match rustix::io::read(&pipes[index].read, &mut *buffer) {
+        Ok(0) | Err(Errno::AGAIN) => return Ok(false),
+        Ok(size) if index == 0 => observer.output(&buffer[..size])?,
+        size => observer.errors(&buffer[..size?])?,
+    }
+    Ok(true)
+}
+
+fn receive_fd(init: &Init) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(
+        &init.status,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let fd = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    fd.ok_or_else(|| io::Error::other("the sandbox sent no descriptor; too many files may be open"))
+}
+
+fn read_outcome(init: &Init, spec: &Spec) -> Result<Outcome, Error> {
+    let mut words = [[0; 8]; 4];
+    rustix::io::retry_on_intr(|| rustix::io::read(&init.status, words.as_flattened_mut()))?;
+    let status: Status = words.map(i64::from_ne_bytes);
+    match status {
+        [EXEC_FAILED, errno, ..] => Err(Error::Exec {
+            program: spec.program.clone(),
+            cause: io::Error::from_raw_os_error(errno as i32),
+        }),
+        [FINISHED, status, cpu, kilobytes] => {
+            let ending = match status as i32 {
+                status if libc::WIFEXITED(status) => {
+                    Ending::Exited(libc::WEXITSTATUS(status) as u8)
+                }
+                status => Ending::Killed(libc::WTERMSIG(status)),
+            };
+            Ok(Outcome {
+                ending,
+                cpu: Duration::from_micros(cpu as u64),
+                peak_rss: kilobytes as u64 * 1024,
+            })
+        }
+        // Init itself was killed.
+        _ => {
+            Ok(Outcome { ending: Ending::Killed(libc::SIGKILL), cpu: Duration::ZERO, peak_rss: 0 })
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Reports each path that a command uses, before the kernel looks it up.
+//!
+//! The command waits until the observer returns, so the observer can put a file in place just in
+//! time. Paths that do not exist are reported like any other. Tracing adds no confinement.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use libc::c_long;
+
+use crate::setup::check;
+use crate::{Error, Facility, Observer};
+
+/// What a command is about to do with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read, examine, change or remove whatever is there.
+    Inspect,
+    /// Run it.
+    Execute,
+    /// Read the names in a folder.
+    List,
+    /// Make a file there, whatever was there before.
+    Replace,
+    /// Make something there, or use what is there.
+    Create,
+}
+
+/// One path of a system call, given by argument positions.
+#[derive(Clone, Copy)]
+struct Operand {
+    folder: Option<usize>,
+    path: Option<usize>,
+    usage: Usage,
+}
+
+#[derive(Clone, Copy)]
+enum Usage {
+    Always(Access),
+    /// It depends on the `open` flags in this argument.
+    Flags(usize),
+}
+
+const fn plain(path: usize, usage: Usage) -> Operand {
+    Operand { folder: None, path: Some(path), usage }
+}
+
+const fn at(folder: usize, usage: Usage) -> Operand {
+    Operand { folder: Some(folder), path: Some(folder + 1), usage }
+}
+
+const INSPECT: Usage = Usage::Always(Access::Inspect);
+const EXECUTE: Usage = Usage::Always(Access::Execute);
+const REPLACE: Usage = Usage::Always(Access::Replace);
+const CREATE: Usage = Usage::Always(Access::Create);
+const LIST: Operand = Operand { folder: Some(0), path: None, usage: Usage::Always(Access::List) };
+/// The same on every architecture, and not yet in `libc` for all of them.
+const SYS_FCHMODAT2: c_long = 452;
+
+const CALLS: &[(c_long, &[Operand])] = &[
+    (libc::SYS_openat, &[at(0, Usage::Flags(2))]),
+    (libc::SYS_newfstatat, &[at(0, INSPECT)]),
+    (libc::SYS_openat2, &[at(0, CREATE)]),
+    (libc::SYS_statx, &[at(0, INSPECT)]),
+    (libc::SYS_faccessat, &[at(0, INSPECT)]),
+    (libc::SYS_faccessat2, &[at(0, INSPECT)]),
+    (libc::SYS_readlinkat, &[at(0, INSPECT)]),
+    (libc::SYS_unlinkat, &[at(0, INSPECT)]),
+    (libc::SYS_fchmodat, &[at(0, INSPECT)]),
+    (SYS_FCHMODAT2, &[at(0, INSPECT)]),
+    (libc::SYS_fchownat, &[at(0, INSPECT)]),
+    (libc::SYS_utimensat, &[at(0, INSPECT)]),
+    (libc::SYS_mkdirat, &[at(0, CREATE)]),
+    (libc::SYS_mknodat, &[at(0, CREATE)]),
+    (libc::SYS_symlinkat, &[at(1, CREATE)]),
+    (libc::SYS_linkat, &[at(0, INSPECT), at(2, CREATE)]),
+    (libc::SYS_renameat, &[at(0, INSPECT), at(2, REPLACE)]),
+    (libc::SYS_renameat2, &[at(0, INSPECT), at(2, CREATE)]),
+    (libc::SYS_chdir, &[plain(0, INSPECT)]),
+    (libc::SYS_statfs, &[plain(0, INSPECT)]),
+    (libc::SYS_truncate, &[plain(0, INSPECT)]),
+    (libc::SYS_getxattr, &[plain(0, INSPECT)]),
+    (libc::SYS_lgetxattr, &[plain(0, INSPECT)]),
+    (libc::SYS_listxattr, &[plain(0, INSPECT)]),
+    (libc::SYS_llistxattr, &[plain(0, INSPECT)]),
+    (libc::SYS_execve, &[plain(0, EXECUTE)]),
+    (libc::SYS_execveat, &[at(0, EXECUTE)]),
+    (libc::SYS_getdents64, &[LIST]),
+];
+
+#[cfg(target_arch = "x86_64")]
+const OLDER_CALLS: &[(c_long, &[Operand])] = &[
+    (libc::SYS_open, &[plain(0, Usage::Flags(1))]),
+    (libc::SYS_creat, &[plain(0, REPLACE)]),
+    (libc::SYS_stat, &[plain(0, INSPECT)]),
+    (libc::SYS_lstat, &[plain(0, INSPECT)]),
+    (libc::SYS_access, &[plain(0, INSPECT)]),
+    (libc::SYS_readlink, &[plain(0, INSPECT)]),
+    (libc::SYS_unlink, &[plain(0, INSPECT)]),
+    (libc::SYS_rmdir, &[plain(0, INSPECT)]),
+    (libc::SYS_chmod, &[plain(0, INSPECT)]),
+    (libc::SYS_chown, &[plain(0, INSPECT)]),
+    (libc::SYS_lchown, &[plain(0, INSPECT)]),
+    (libc::SYS_utime, &[plain(0, INSPECT)]),
+    (libc::SYS_utimes, &[plain(0, INSPECT)]),
+    (libc::SYS_mkdir, &[plain(0, CREATE)]),
+    (libc::SYS_mknod, &[plain(0, CREATE)]),
+    (libc::SYS_symlink, &[plain(1, CREATE)]),
+    (libc::SYS_link, &[plain(0, INSPECT), plain(1, CREATE)]),
+    (libc::SYS_rename, &[plain(0, INSPECT), plain(1, REPLACE)]),
+    (libc::SYS_getdents, &[LIST]),
+];
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER_CALLS: &[(c_long, &[Operand])] = &[];
+
+/// The numbers of the system calls that take a path.
+pub fn calls() -> impl Iterator<Item = c_long> {
+    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number)
+}
+
+/// The listening end of a filter made by [`crate::filter::pause_at`].
+pub struct Tracer(OwnedFd);
+
+impl Tracer {
+    pub fn new(listener: OwnedFd) -> Self {
+        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
+        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self(listener)
+    }
+
+    /// Reports one waiting call, and lets it go on.
+    pub fn serve(&self, observer: &mut dyn Observer) -> Result<(), Error> {
+        // SAFETY: all zeros is what the request demands.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        if !self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)? {
+            return Ok(());
+        }
+        let known = CALLS
+            .iter()
+            .chain(OLDER_CALLS)
+            .find(|(number, _)| *number == c_long::from(call.data.nr));
+        for operand in known.map_or(&[][..], |(_, operands)| operands) {
+            match operand.locate(&call) {
+                Ok(Some(path)) => observer.access(&path, operand.access(&call))?,
+                Ok(None) => {}
+                Err(cause) if self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut call.id)? => {
+                    let step = "read a path from a traced process".to_owned();
+                    return Err(Error::Refused { facility: Facility::Seccomp, step, cause });
+                }
+                Err(_) => return Ok(()),
+            }
+        }
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.request(
+            libc::SECCOMP_IOCTL_NOTIF_SEND,
+            &mut libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags },
+        )?;
+        Ok(())
+    }
+
+    /// Returns false if the call is no longer waiting.
+    fn request<T>(&self, request: libc::Ioctl, data: &mut T) -> io::Result<bool> {
+        loop {
+            // SAFETY: each caller passes the struct that its request is defined on.
+            match check(
+                unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(data)) }
+                    .into(),
+            ) {
+                Ok(_) => return Ok(true),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl AsFd for Tracer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Operand {
+    fn access(&self, call: &libc::seccomp_notif) -> Access {
+        match self.usage {
+            Usage::Always(access) => access,
+            Usage::Flags(position) => match call.data.args[position] as i32 {
+                flags if flags & libc::O_CREAT == 0 => Access::Inspect,
+                flags if flags & libc::O_TRUNC != 0 && flags & libc::O_EXCL == 0 => Access::Replace,
+                _ => Access::Create,
+            },
+        }
+    }
+
+    /// The absolute path, or nothing if the call names no path or is bound to fail.
+    fn locate(&self, call: &libc::seccomp_notif) -> io::Result<Option<PathBuf>> {
+        let path = match self.path {
+            Some(position) => match read_string(call.pid, call.data.args[position] as usize)? {
+                Some(path) if !path.is_empty() => PathBuf::from(OsString::from_vec(path)),
+                _ => return Ok(None),
+            },
+            None => PathBuf::new(),
+        };
+        if path.is_absolute() {
+            return Ok(Some(path));
+        }
+        let link =
+            match self.folder.map_or(libc::AT_FDCWD, |position| call.data.args[position] as i32) {
+                libc::AT_FDCWD => format!("/proc/{}/cwd", call.pid),
+                fd => format!("/proc/{}/fd/{fd}", call.pid),
+            };
+        match std::fs::read_link(link) {
+            Ok(folder) => Ok(folder.is_absolute().then(|| folder.join(path))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Reads a C string from another process. A bad address or an overlong string gives nothing.
+fn read_string(pid: u32, address: usize) -> io::Result<Option<Vec<u8>>> {
+    // An aligned piece of this size never crosses into a page that may be unmapped.
+    const PIECE: usize = 512;
+    let (mut text, mut piece) = (Vec::new(), [0u8; PIECE]);
+    while text.len() < libc::PATH_MAX as usize {
+        let from = address.wrapping_add(text.len());
+        let size = PIECE - from % PIECE;
+        let local = libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: size };
+        let remote = libc::iovec { iov_base: from as *mut _, iov_len: size };
+        // SAFETY: `local` lies within `piece`. The kernel checks `remote`.
+        match check(
+            unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) } as c_long
+        ) {
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => break,
+            result => result?,
+        };
+        let end = piece[..size].iter().position(|&byte| byte == 0);
+        text.extend_from_slice(&piece[..end.unwrap_or(size)]);
+        if end.is_some() {
+            return Ok(Some(text));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,1 @@
+//! The Starlark evaluator and the standard rules.

@@ -1,0 +1,1 @@
+//! Fetching, unpacking, patching, apt resolution and the lock file.
