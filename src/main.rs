@@ -1,1 +1,15 @@
-fn main() {}
+//! The `hbuild` command: reads flags and settings, drives the libraries, and talks to the user.
+
+mod args;
+mod commands;
+mod host;
+mod outputs;
+mod report;
+mod session;
+mod settings;
+mod ui;
+mod workspace;
+
+fn main() -> std::process::ExitCode {
+    session::run(args::parse()).into()
+}

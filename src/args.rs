@@ -1,0 +1,202 @@
+//! The grammar of the command line. Values that need the workspace are checked in `settings`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::FalseyValueParser;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+/// The words that name a command where a label could stand.
+pub const COMMANDS: [&str; 4] = ["build", "lock", "doctor", "help"];
+
+const EXAMPLES: &str = "\
+Examples:
+  hbuild //rocm:rccl --gfx gfx90a,gfx1030   Build one target for two GPUs
+  hbuild //...                              Build every target of the workspace
+  hbuild lock                               Pin the toolchains that the BUILD files ask for
+
+Exit status: 0 success, 1 an action failed, 2 bad input, 3 an unfit host or an unobtainable
+input, 130 interrupted.";
+
+/// A hermetic, reproducible build tool for GPU software
+#[derive(Debug, Parser)]
+#[command(name = "hbuild", version, args_override_self = true, arg_required_else_help = true)]
+#[command(
+    override_usage = "hbuild [OPTIONS] [build] <LABEL>...\n       hbuild [OPTIONS] <COMMAND>"
+)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Build targets into hbuild-out/ (the default command)
+    Build {
+        /// Targets, such as //pkg:name, :name or //pkg/...
+        #[arg(value_name = "LABEL", required = true)]
+        labels: Vec<String>,
+    },
+    /// Pin the packages of toolchains in hbuild.lock
+    Lock {
+        /// Move existing pins to the newest packages too
+        #[arg(long)]
+        update: bool,
+        /// Pin only what these targets need, and keep all other pins
+        #[arg(value_name = "LABEL")]
+        labels: Vec<String>,
+    },
+    /// Try the sandbox on this host, and name the fix if it is refused
+    Doctor,
+}
+
+// What every command accepts.
+#[derive(Clone, Debug, Parser)]
+#[command(args_override_self = true, mut_args = |arg| arg.global(true))]
+pub struct Flags {
+    /// Run as if started in DIR
+    #[arg(short = 'C', value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Write a JSON report to FILE, or with `-` to standard output
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
+    /// AMD GPU targets, such as gfx90a,gfx1030
+    #[arg(long, value_name = "LIST", help_heading = "What to build")]
+    pub gfx: Vec<String>,
+    /// NVIDIA GPU targets, such as 80,90
+    #[arg(long, value_name = "LIST", help_heading = "What to build")]
+    pub sm: Vec<String>,
+    /// Set a build option that recipes read
+    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(help_heading = "What to build")]
+    pub defines: Vec<(String, String)>,
+    /// The CPU architecture of toolchains [default: this machine's]
+    #[arg(long, help_heading = "What to build")]
+    pub arch: Option<Architecture>,
+    /// Use a local checkout in place of a fetched source
+    #[arg(long, value_name = "LABEL=DIR", value_parser = pair, help_heading = "What to build")]
+    pub override_source: Vec<(String, String)>,
+
+    /// How many actions run at once [default: the available cores]
+    #[arg(short, long, value_name = "N", value_parser = jobs, help_heading = "How to build")]
+    pub jobs: Option<usize>,
+    /// The memory budget, such as 16G [default: the machine's or its cgroup's memory]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "How to build")]
+    pub memory: Option<u64>,
+    /// After a failure, build all that does not depend on it
+    #[arg(short, long, help_heading = "How to build")]
+    pub keep_going: bool,
+    /// The local store [env: HBUILD_STORE] [default: hbuild in the XDG cache folder]
+    #[arg(long, value_name = "DIR", help_heading = "How to build")]
+    pub store: Option<PathBuf>,
+    /// What confines actions
+    #[arg(long, value_name = "KIND", default_value = "namespaces", help_heading = "How to build")]
+    pub sandbox: Sandbox,
+    /// Run compilers inside their outer action, neither split nor cached
+    #[arg(long, help_heading = "How to build")]
+    pub no_offload: bool,
+
+    /// Use no network at all
+    #[arg(long, help_heading = "Network")]
+    pub offline: bool,
+    /// Never contact an upstream or an archive fallback
+    #[arg(long, env = "HBUILD_MIRRORS_ONLY", value_parser = FalseyValueParser::new())]
+    #[arg(hide_env_values = true, help_heading = "Network")]
+    pub mirrors_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Sandbox {
+    /// Namespaces and Landlock, over a pinned toolchain
+    Namespaces,
+    /// Landlock alone, over the host's own tools; weaker
+    Landlock,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Architecture {
+    #[value(name = "x86_64", alias = "amd64", alias = "x86-64")]
+    X86_64,
+    #[value(alias = "arm64")]
+    Aarch64,
+}
+
+/// Reads this process's arguments. On a mistake, or after showing help, it exits.
+pub fn parse() -> Args {
+    parse_from(std::env::args_os().collect()).unwrap_or_else(|error| error.exit())
+}
+
+/// Moves the command to the front, or puts `build` there. Left to itself, clap would drop a `-D`
+/// before the command whenever another follows it.
+fn parse_from(mut words: Vec<OsString>) -> Result<Args, clap::Error> {
+    let is_any = |word: &OsString, names: &[&str]| names.iter().any(|name| word == name);
+    let only_flags_precede = |at: usize| at == 1 || Flags::try_parse_from(&words[..at]).is_ok();
+    match (1..words.len()).find(|&at| is_any(&words[at], &COMMANDS) && only_flags_precede(at)) {
+        Some(at) if words[at] == "help" => _ = words.drain(1..at),
+        Some(at) => words[1..=at].rotate_right(1),
+        None if words
+            .get(1)
+            .is_none_or(|word| is_any(word, &["-h", "--help", "-V", "--version"])) => {}
+        None => words.insert(1, "build".into()),
+    }
+    Args::from_arg_matches(&Args::command().try_get_matches_from(words)?)
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
+        _ => Err("expected a name, `=` and a value"),
+    }
+}
+
+fn jobs(text: &str) -> Result<usize, &'static str> {
+    let count = text.trim().parse().ok().filter(|count| (1..=100_000).contains(count));
+    count.ok_or("expected a whole number from 1 to 100000")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
+        Ok(bytes) if bytes >= 1 << 20 => Ok(bytes),
+        Ok(_) => Err("that is less than 1 MiB; give a unit, as in 16G"),
+        Err(_) => Err("expected a size such as 512M, 1.5G or 16GiB"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(line: &str) -> Args {
+        parse_from(line.split(' ').map(OsString::from).collect()).unwrap()
+    }
+
+    #[test]
+    fn flags_on_both_sides_of_the_command_all_count() {
+        let args = parsed("hbuild -D a=1 -j 2 build :x -D b=2=3 -j3 :y");
+        assert_eq!(args.flags.defines, [("a".into(), "1".into()), ("b".into(), "2=3".into())]);
+        assert_eq!(args.flags.jobs, Some(3));
+        assert!(matches!(args.command, Command::Build { labels } if labels == [":x", ":y"]));
+    }
+
+    #[test]
+    fn a_value_that_spells_a_command_is_not_one() {
+        let args = parsed("hbuild -C build lock");
+        assert_eq!(args.flags.directory, Some("build".into()));
+        assert!(matches!(args.command, Command::Lock { .. }));
+        assert!(matches!(parsed("hbuild --store lock :x doctor").command, Command::Build { .. }));
+    }
+
+    #[test]
+    fn sizes_take_the_usual_units() {
+        for text in ["1.5G", "1536m", "1.5 GiB", "1536MB", "1610612736"] {
+            assert_eq!(size(text), Ok(3 << 29), "{text}");
+        }
+        for text in ["8", "", "-1G", "lots", "99999999999999999999G"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! `hbuild build`: from labels to folders in `hbuild-out`.
+
+use std::sync::Arc;
+
+use hbuild_core::nested::Interceptor;
+use hbuild_core::{Engine, Error, ErrorKind, Goal, Isolation, Listener, Result, suggest};
+
+use super::{Outcome, Project, blocking};
+use crate::args::{COMMANDS, Flags};
+use crate::ui::Progress;
+use crate::{outputs, settings};
+
+const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the host's own \
+    tools and can tell which host files exist, so their results are not reproducible elsewhere";
+
+pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
+    let options = settings::engine_options(&flags);
+    let compilers: Option<Arc<dyn Interceptor>> =
+        if flags.no_offload { None } else { Some(Arc::new(hbuild_offload::Compilers)) };
+    if options.isolation == Isolation::Landlock {
+        progress.warn(LANDLOCK_WARNING);
+    }
+
+    let listener = progress.clone();
+    let (analysis, store, folders) = blocking(move || {
+        let Project { workspace, analysis, .. } = Project::load(&flags, &labels, &listener)
+            .map_err(|error| with_command_hint(error, &labels))?;
+        let store = settings::open_store(&flags)?;
+        let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
+        let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &*listener)?;
+        Ok((analysis, store, folders))
+    })
+    .await?;
+
+    let targets = || analysis.targets.iter().zip(&folders);
+    let goals: Vec<_> = targets()
+        .map(|((_, node), folder)| Goal { node: *node, export: Some(folder.clone()) })
+        .collect();
+    let function = store.function().name();
+    let engine = Engine::new(Arc::new(store), options, progress.clone(), compilers);
+    let built = engine.build(Arc::new(analysis.graph), &goals).await;
+
+    let mut outcome = Outcome { folders: Vec::new(), errors: built.errors };
+    for (((label, _), folder), tree) in targets().zip(built.trees) {
+        if let Some(tree) = tree {
+            progress.built(label.to_string(), format!("{function}:{tree}"));
+            outcome.folders.push(folder.clone());
+        }
+    }
+    Ok(outcome)
+}
+
+/// A misspelt command arrives here as a label.
+fn with_command_hint(error: Error, labels: &[String]) -> Error {
+    let bare_word = labels.first().filter(|word| !word.contains([':', '/']));
+    match bare_word.and_then(|word| suggest(word, COMMANDS)) {
+        Some(command) if error.kind == ErrorKind::Input => {
+            error.with_hint(format!("did you mean `hbuild {command}`?"))
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,59 @@
+//! `hbuild doctor`: runs a program in each kind of sandbox, on the disk where builds would.
+
+use hbuild_core::{Error, Result};
+use hbuild_sandbox::{Feature, landlock_abi, probe};
+use indicatif::HumanBytes;
+
+use crate::args::{Flags, Sandbox};
+use crate::{settings, ui};
+
+const FEATURES: [(Feature, &str, &str); 3] = [
+    (Feature::Namespaces, "namespaces", "the default sandbox"),
+    (Feature::Tracing, "tracing", "caching of compiler calls"),
+    (Feature::Landlock, "landlock", "`--sandbox=landlock`"),
+];
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
+    let (store, options) = (settings::open_store(flags)?, settings::engine_options(flags));
+    let disk = rustix::fs::statvfs(store.folder())?;
+    let free = HumanBytes(disk.f_bavail.saturating_mul(disk.f_frsize));
+    let system = rustix::system::uname();
+    let (release, machine) =
+        (system.release().to_string_lossy(), system.machine().to_string_lossy());
+    let landlock = landlock_abi().map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
+    row("hbuild", env!("CARGO_PKG_VERSION"));
+    row("kernel", &format!("Linux {release} on {machine}, {landlock}"));
+    row("budget", &format!("{} jobs, {} of memory", options.jobs, HumanBytes(options.memory)));
+    row("store", &format!("{} ({free} free)", store.folder().display()));
+
+    let scratch = store.scratch()?;
+    let mut verdict = Ok(());
+    for (feature, name, purpose) in FEATURES {
+        let Err(cause) = probe(feature, scratch.path()) else {
+            row(name, &format!("ok: {purpose} works"));
+            continue;
+        };
+        let error = Error::from(cause);
+        row(name, &format!("unusable: {error}"));
+        if is_needed(feature, flags) {
+            verdict = verdict.and(Err(unusable(purpose, &error)));
+        } else if let Some(fix) = &error.hint {
+            row("", &format!("for {purpose}: {fix}"));
+        }
+    }
+    verdict
+}
+
+fn is_needed(feature: Feature, flags: &Flags) -> bool {
+    match feature {
+        Feature::Namespaces => flags.sandbox == Sandbox::Namespaces,
+        Feature::Tracing => flags.sandbox == Sandbox::Namespaces && !flags.no_offload,
+        Feature::Landlock => flags.sandbox == Sandbox::Landlock,
+    }
+}
+
+fn unusable(purpose: &str, cause: &Error) -> Error {
+    let fix = cause.hint.as_deref().unwrap_or("try a store on another disk, with `--store DIR`");
+    Error::host(format!("{purpose} does not work here")).with_hint(fix)
+}

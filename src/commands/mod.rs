@@ -1,0 +1,72 @@
+//! The commands, one to a file, and the steps that they share.
+
+mod build;
+mod doctor;
+mod lock;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hbuild_core::{Error, Result};
+use hbuild_starlark_rules::Analysis;
+use hbuild_toolchains::{Fetcher, Lock};
+
+use crate::args::{Args, Command, Flags};
+use crate::settings::Settings;
+use crate::ui::Progress;
+use crate::workspace::Workspace;
+
+/// How a command ended. With `-k`, a build can have both outputs and errors.
+#[derive(Default)]
+pub struct Outcome {
+    /// The outputs that were built.
+    pub folders: Vec<PathBuf>,
+    pub errors: Vec<Error>,
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self { folders: Vec::new(), errors: vec![error] }
+    }
+}
+
+pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
+    let (flags, progress) = (args.flags.clone(), progress.clone());
+    match &args.command {
+        Command::Build { labels } => return build::run(flags, labels.clone(), progress).await,
+        Command::Lock { update, labels } => {
+            let (update, labels) = (*update, labels.clone());
+            blocking(move || lock::run(&flags, &labels, update, &progress)).await?;
+        }
+        Command::Doctor => blocking(move || doctor::run(&flags)).await?,
+    }
+    Ok(Outcome::default())
+}
+
+/// Runs `work` on another thread, so that signals are still heard.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.unwrap_or_else(|cause| Err(Error::host(format!("a bug in hbuild: {cause}"))))
+}
+
+/// The workspace around the current folder, with the targets that some labels name.
+struct Project {
+    workspace: Workspace,
+    fetcher: Arc<Fetcher>,
+    analysis: Analysis,
+}
+
+impl Project {
+    fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
+        let workspace = Workspace::find()?;
+        let Settings { build, fetch } = Settings::gather(flags, &workspace)?;
+        let patterns = workspace.patterns(labels)?;
+        let (fetcher, lock) = (Fetcher::new(fetch), Arc::new(Lock::load(&workspace.lock_file())?));
+        let analysis =
+            hbuild_starlark_rules::analyze(&workspace.root, &patterns, &build, &fetcher, &lock)?;
+        analysis.messages.iter().for_each(|message| progress.say(message));
+        Ok(Self { workspace, fetcher, analysis })
+    }
+}

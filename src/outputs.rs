@@ -1,0 +1,92 @@
+//! Decides where each target's output goes, and makes the way there safe.
+//!
+//! An earlier output can hold symlinks to anywhere, and a later target's folder can lie below it.
+//! So every part of the way is made a real folder before anything is written.
+
+use std::io::{ErrorKind, Write};
+use std::path::{Component, Path, PathBuf};
+
+use hbuild_core::{Error, Listener, Result, text};
+use hbuild_starlark_rules::Label;
+
+const FOLDER: &str = "hbuild-out";
+const IGNORE_FILE: &str = ".gitignore";
+
+/// The folder for each of `labels`, in their order. The folders above them exist on return.
+pub fn prepare(
+    root: &Path,
+    labels: &[&Label],
+    store: &Path,
+    listener: &dyn Listener,
+) -> Result<Vec<PathBuf>> {
+    let places = labels.iter().map(|label| place(label)).collect::<Result<Vec<_>>>()?;
+    refuse_overlaps(labels, &places)?;
+    let top = root.join(FOLDER);
+    if store.starts_with(&top) {
+        return Err(Error::input(format!("the store {} lies among the outputs", store.display()))
+            .with_hint(format!("choose one outside {FOLDER} with `--store DIR`")));
+    }
+    make_top(&top, listener)?;
+    let mut above: Vec<_> = places.iter().flat_map(|place| place.ancestors().skip(1)).collect();
+    above.sort();
+    above.dedup();
+    above.into_iter().skip(1).try_for_each(|folder| make_real_folder(&top.join(folder)))?;
+    Ok(places.iter().map(|place| top.join(place)).collect())
+}
+
+fn place(label: &Label) -> Result<PathBuf> {
+    let place = Path::new(&text::decode(label.package())).join(text::decode(label.name()));
+    let stays_inside = place.components().all(|part| matches!(part, Component::Normal(_)));
+    if !stays_inside || place.file_name().is_none() || place.starts_with(IGNORE_FILE) {
+        return Err(Error::input(format!("the output of {label} has no place in {FOLDER}"))
+            .with_hint("rename the target"));
+    }
+    Ok(place)
+}
+
+fn refuse_overlaps(labels: &[&Label], places: &[PathBuf]) -> Result<()> {
+    // Paths sort by their parts, so whatever lies in a folder directly follows it.
+    let mut sorted: Vec<_> = places.iter().zip(labels).collect();
+    sorted.sort();
+    sorted.dedup();
+    match sorted.array_windows().find(|[(outer, _), (inner, _)]| inner.starts_with(outer)) {
+        Some([(_, first), (inner, second)]) => Err(Error::input(format!(
+            "the outputs of {first} and {second} overlap at {FOLDER}/{}",
+            inner.display()
+        ))
+        .with_hint("rename one of the two targets")),
+        None => Ok(()),
+    }
+}
+
+fn make_top(top: &Path, listener: &dyn Listener) -> Result<()> {
+    match top.symlink_metadata() {
+        Ok(found) if found.is_symlink() => listener.warn(&format!(
+            "{FOLDER} was a symlink and is now a folder; what it led to is untouched"
+        )),
+        Ok(found) if !found.is_dir() => {
+            return Err(Error::input(format!("{} is not a folder", top.display()))
+                .with_hint("move it away: outputs go there"));
+        }
+        _ => {}
+    }
+    make_real_folder(top)?;
+    match fs_err::File::create_new(top.join(IGNORE_FILE)) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+        file => Ok(file?.write_all(b"*\n")?),
+    }
+}
+
+/// Another hbuild may be doing the same, so only the state at the end counts.
+fn make_real_folder(path: &Path) -> Result<()> {
+    let is_real = || path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    if is_real() {
+        return Ok(());
+    }
+    let _ = std::fs::remove_file(path);
+    match fs_err::create_dir(path) {
+        Err(cause) if !is_real() => Err(Error::host(cause.to_string())
+            .with_hint(format!("outputs go to {FOLDER} in the workspace, which must be writable"))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,123 @@
+//! The life of one invocation: its runtime, its signals, its last words and its exit status.
+//!
+//! A command is a future that does its blocking work on other threads. So at any stage a signal
+//! can drop it, which kills every sandbox and tells every task to stop.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hbuild_core::{Error, ErrorKind, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::{Args, Command, Flags};
+use crate::commands::{self, Outcome};
+use crate::ui::{self, Progress};
+use crate::{host, report};
+
+/// How long threads get to notice a stop and remove their scratch folders. What they leave is
+/// removed by the next process that opens the store.
+const GRACE: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(100);
+
+/// Runs a command to its end, and returns the exit status.
+pub fn run(args: Args) -> u8 {
+    let start = Instant::now();
+    let caller = std::env::current_dir().unwrap_or_default();
+    let report = match enter(&args.flags) {
+        Ok(report) => report,
+        Err(error) => return conclude(&[error]),
+    };
+    let progress = Arc::new(Progress::new());
+    let outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
+    let record = progress.close();
+
+    let status = conclude(&outcome.errors);
+    if matches!(args.command, Command::Build { .. }) && (status == 0 || !record.actions.is_empty())
+    {
+        ui::note(&ui::summary(&record, status, start.elapsed()));
+    }
+    if !args.flags.report.as_deref().is_some_and(report::is_stdout) {
+        for folder in &outcome.folders {
+            ui::path(folder.strip_prefix(&caller).unwrap_or(folder));
+        }
+    }
+    match report.map(|report| report.write(&record, status, start.elapsed())) {
+        Some(Err(error)) => conclude(&[error]).max(status),
+        _ => status,
+    }
+}
+
+/// Honours `-C`, and opens the report.
+fn enter(flags: &Flags) -> Result<Option<report::Destination>> {
+    if let Some(folder) = &flags.directory {
+        std::env::set_current_dir(folder).map_err(|cause| {
+            Error::input(format!("cannot enter {}: {cause}", folder.display()))
+                .with_hint("give `-C` a folder in a workspace")
+        })?;
+    }
+    flags.report.as_deref().map(report::Destination::open).transpose()
+}
+
+fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
+    host::raise_open_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        // Workers only pass messages. Each running sandbox or waiting task holds a blocking thread.
+        .worker_threads(host::cores().min(8))
+        .max_blocking_threads(
+            args.flags.jobs.unwrap_or_else(host::cores).saturating_mul(32).max(4096),
+        )
+        .thread_stack_size(8 << 20)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            // The handlers must be in place before any work starts.
+            biased;
+            heard = interruption() => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
+            outcome = commands::run(args, progress) => outcome,
+            never = tick(progress) => match never {},
+        }
+    });
+    runtime.shutdown_timeout(GRACE);
+    outcome
+}
+
+async fn interruption() -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup =
+        (!host::ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        Some(()) = async { hangup.as_mut()?.recv().await } => {}
+    }
+    Ok(())
+}
+
+async fn tick(progress: &Progress) -> Infallible {
+    loop {
+        tokio::time::sleep(TICK).await;
+        progress.tick(Instant::now());
+    }
+}
+
+/// Shows `errors`, and returns the exit status that the first of them stands for.
+fn conclude(errors: &[Error]) -> u8 {
+    // A step that was stopped because another failed says nothing new.
+    let mut causes: Vec<_> =
+        errors.iter().filter(|error| error.kind != ErrorKind::Stopped).collect();
+    if causes.is_empty() {
+        causes.extend(errors.first());
+    }
+    // An unfit host fails every action with the same words.
+    causes.dedup_by(|a, b| a.kind == ErrorKind::Host && a.message == b.message);
+    causes.iter().for_each(|error| ui::note(&ui::render(error)));
+    causes.first().map_or(0, |error| match error.kind {
+        ErrorKind::Failed => 1,
+        ErrorKind::Input => 2,
+        ErrorKind::Host | ErrorKind::Damaged => 3,
+        ErrorKind::Stopped => 130,
+    })
+}

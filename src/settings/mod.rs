@@ -1,0 +1,108 @@
+//! Settles each setting: a flag wins, then the environment, the workspace's file and the user's.
+
+mod file;
+mod gpu;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hbuild_core::{DigestFunction, Error, Isolation, Options, Result, Store};
+use hbuild_starlark_rules::{BuildOptions, Label};
+
+use self::file::{File, Scope};
+use crate::args::{Architecture, Flags, Sandbox};
+use crate::host;
+use crate::workspace::{MARKER, Workspace};
+
+/// The settings that depend on a workspace.
+pub struct Settings {
+    pub build: BuildOptions,
+    pub fetch: hbuild_toolchains::Settings,
+}
+
+impl Settings {
+    pub fn gather(flags: &Flags, workspace: &Workspace) -> Result<Self> {
+        let File { mut gfx, mut sm, extra_gfx, mut defines, mut mirrors } =
+            File::read(&workspace.root.join(MARKER), Scope::Workspace)?;
+        let user_folder = host::xdg_folder("XDG_CONFIG_HOME", ".config");
+        if let Some(path) =
+            user_folder.map(|folder| folder.join("config.toml")).filter(|path| path.exists())
+        {
+            for (name, urls) in File::read(&path, Scope::User)?.mirrors {
+                mirrors.entry(name).or_default().extend(urls);
+            }
+        }
+        if !flags.gfx.is_empty() {
+            gfx = from_flag("--gfx", gpu::gfx_list(&flags.gfx, &extra_gfx))?;
+        }
+        if !flags.sm.is_empty() {
+            sm = from_flag("--sm", gpu::sm_list(&flags.sm))?;
+        }
+        defines.extend(flags.defines.iter().cloned());
+        let architecture = match flags.arch {
+            Some(Architecture::X86_64) => "x86_64",
+            Some(Architecture::Aarch64) => "aarch64",
+            None => std::env::consts::ARCH,
+        };
+        let overrides = overrides(flags, workspace)?;
+        Ok(Self {
+            build: BuildOptions { gfx, sm, defines, architecture: architecture.into(), overrides },
+            fetch: hbuild_toolchains::Settings {
+                offline: flags.offline,
+                mirrors_only: flags.mirrors_only,
+                mirrors,
+                apt_config: Some("/etc/apt".into()),
+            },
+        })
+    }
+}
+
+pub fn engine_options(flags: &Flags) -> Options {
+    Options {
+        jobs: flags.jobs.unwrap_or_else(host::cores),
+        memory: flags.memory.unwrap_or_else(host::memory),
+        keep_going: flags.keep_going,
+        isolation: match flags.sandbox {
+            Sandbox::Namespaces => Isolation::Namespaces,
+            Sandbox::Landlock => Isolation::Landlock,
+        },
+    }
+}
+
+pub fn open_store(flags: &Flags) -> Result<Store> {
+    let from_environment = || std::env::var_os("HBUILD_STORE").filter(|folder| !folder.is_empty());
+    let named = flags.store.clone().or_else(|| from_environment().map(PathBuf::from));
+    let folder =
+        named.or_else(|| host::xdg_folder("XDG_CACHE_HOME", ".cache")).ok_or_else(|| {
+            Error::host("there is no home folder to keep the store in")
+                .with_hint("name a folder with `--store DIR` or HBUILD_STORE")
+        })?;
+    Store::open(&folder, DigestFunction::Blake3)
+}
+
+/// An empty list is most often an unset shell variable, which must not pass for a choice.
+fn from_flag(flag: &str, targets: Result<Vec<String>>) -> Result<Vec<String>> {
+    match targets.map_err(|error| error.context(flag))? {
+        targets if targets.is_empty() => Err(Error::input(format!("{flag} names no target"))
+            .with_hint(format!("name one, or leave the flag out to take those of {MARKER}"))),
+        targets => Ok(targets),
+    }
+}
+
+fn overrides(flags: &Flags, workspace: &Workspace) -> Result<BTreeMap<Label, PathBuf>> {
+    let resolve = |(label, typed): &(String, String)| {
+        // A shell does not expand the tilde in `//a:b=~/src`.
+        let folder = match (typed.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => typed.into(),
+        };
+        let folder =
+            folder.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
+                Error::input(format!("`{typed}` is not a folder"))
+                    .with_hint(format!("name the checkout that stands in for {label}"))
+            })?;
+        Ok((workspace.label(label)?, folder))
+    };
+    let overrides: Result<_> = flags.override_source.iter().map(resolve).collect();
+    overrides.map_err(|error| error.context("--override-source"))
+}

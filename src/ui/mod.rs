@@ -1,0 +1,43 @@
+//! Everything that the user sees. Data goes to standard output, and the rest to standard error.
+//!
+//! Names and logs come from other people's files, so they pass through `text` before they are
+//! shown. A stream that is closed loses its text and stops nothing.
+
+mod error;
+mod progress;
+mod summary;
+mod text;
+
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use console::Style;
+
+pub use self::error::render;
+pub use self::progress::Progress;
+pub use self::summary::summary;
+
+/// Writes text that this module made to standard error.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Writes a line to standard output.
+pub fn data(line: &str) {
+    let _ = writeln!(io::stdout(), "{}", text::block(line));
+}
+
+/// Writes a path to standard output. A program that reads it gets its very bytes.
+pub fn path(path: &Path) {
+    if io::stdout().is_terminal() {
+        data(&text::line(&hbuild_core::text::encode(path)));
+    } else {
+        let _ = io::stdout().write_all(&[path.as_os_str().as_bytes(), b"\n"].concat());
+    }
+}
+
+/// A style for standard error. It does nothing off a terminal, or under `NO_COLOR`.
+fn style() -> Style {
+    Style::new().for_stderr()
+}

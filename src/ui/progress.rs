@@ -1,0 +1,254 @@
+//! Hears a build's events, keeps their record, and shows them: live on a terminal, as plain lines
+//! elsewhere. Nothing is drawn before the first tick, so a quick build leaves only its summary.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use console::Term;
+use hbuild_core::{Listener, Status, Step, Usage};
+use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::{data, note, style, text};
+use crate::report::{Action, Record};
+
+/// How many running steps the live display names.
+const ROWS: usize = 8;
+/// How long plain output stays silent before it says what is running.
+const SILENCE: Duration = Duration::from_secs(30);
+/// Kinds that come by the hundred, and get a plain line only when they are slow.
+const MINOR: [&str; 4] = ["bundle", "probe", "scan", "unbundle"];
+const SLOW: Duration = Duration::from_secs(5);
+
+pub struct Progress {
+    state: Mutex<State>,
+    /// Whether standard error can be redrawn.
+    live: bool,
+}
+
+struct State {
+    record: Record,
+    expected: usize,
+    running: BTreeMap<u64, (Step, Instant)>,
+    warnings: BTreeSet<String>,
+    last_line: Instant,
+    display: Option<ProgressBar>,
+    /// Threads that were told to stop can still send events after the end.
+    closed: bool,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { state: Mutex::new(State::new()), live: Term::stderr().is_term() && !dumb }
+    }
+
+    /// Shows a message on standard error.
+    pub fn say(&self, message: &str) {
+        self.state().write(note, &text::block(message));
+    }
+
+    /// Shows a line on standard output.
+    pub fn print(&self, line: &str) {
+        self.state().write(data, line);
+    }
+
+    /// Records the digest of a target.
+    pub fn built(&self, label: String, digest: String) {
+        self.state().record.outputs.insert(label, digest);
+    }
+
+    /// Redraws the display, or breaks a long silence.
+    pub fn tick(&self, now: Instant) {
+        let mut state = self.state();
+        if !self.live {
+            if let Some(line) = state.reminder(now) {
+                state.write(note, &line);
+            }
+        } else if state.expected > 0 || state.record.bytes_downloaded > 0 {
+            let (height, width) = Term::stderr().size();
+            let frame = state.frame(now, width.into(), height.into());
+            state.display.get_or_insert_with(display).set_message(frame);
+        }
+    }
+
+    /// Takes the display away, and hands over the record.
+    pub fn close(&self) -> Record {
+        let mut state = self.state();
+        state.closed = true;
+        if let Some(display) = state.display.take() {
+            display.finish_and_clear();
+        }
+        std::mem::take(&mut state.record)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Listener for Progress {
+    fn expect(&self, count: usize) {
+        self.state().expected += count;
+    }
+
+    fn started(&self, step: &Step) {
+        self.state().running.insert(step.id, (step.clone(), Instant::now()));
+    }
+
+    fn abandoned(&self, step: &Step) {
+        self.state().running.remove(&step.id);
+    }
+
+    fn finished(&self, step: &Step, status: Status, usage: Usage) {
+        let mut state = self.state();
+        state.running.remove(&step.id);
+        state.record.actions.push(Action::new(step, status, usage));
+        let minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
+        if !self.live && status != Status::Cached && !minor {
+            let ending = if status == Status::Failed { "failed after " } else { "" };
+            let time = text::duration(usage.wall);
+            let line = format!("[{}] {} ({ending}{time})", state.fraction(), describe(step));
+            state.write(note, &line);
+        }
+    }
+
+    fn downloaded(&self, bytes: u64) {
+        self.state().record.bytes_downloaded += bytes;
+    }
+
+    fn warn(&self, message: &str) {
+        let mut state = self.state();
+        if state.warnings.insert(message.to_owned()) {
+            let warning = style().yellow().bold().apply_to("warning:");
+            state.write(note, &format!("{warning} {}", text::block(message)));
+        }
+    }
+}
+
+impl State {
+    fn new() -> Self {
+        Self {
+            record: Record::default(),
+            expected: 0,
+            running: BTreeMap::new(),
+            warnings: BTreeSet::new(),
+            last_line: Instant::now(),
+            display: None,
+            closed: false,
+        }
+    }
+
+    fn write(&mut self, stream: fn(&str), line: &str) {
+        self.last_line = Instant::now();
+        match &self.display {
+            Some(display) => display.suspend(|| stream(line)),
+            None if self.closed => {}
+            None => stream(line),
+        }
+    }
+
+    fn fraction(&self) -> String {
+        let done = self.record.actions.len();
+        format!("{done}/{}", self.expected.max(done + self.running.len()))
+    }
+
+    /// The running steps with their times, the longest first.
+    fn longest(&self, now: Instant) -> Vec<(&Step, Duration)> {
+        let mut running: Vec<_> = self.running.values().collect();
+        running.sort_by_key(|(_, since)| *since);
+        running
+            .into_iter()
+            .map(|(step, since)| (step, now.saturating_duration_since(*since)))
+            .collect()
+    }
+
+    fn reminder(&self, now: Instant) -> Option<String> {
+        if now.saturating_duration_since(self.last_line) < SILENCE || self.running.is_empty() {
+            return None;
+        }
+        let line = |(step, time): (&Step, Duration)| {
+            format!(
+                "[{}] {} (running for {})",
+                self.fraction(),
+                describe(step),
+                text::duration(time)
+            )
+        };
+        Some(self.longest(now).into_iter().take(ROWS / 2).map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// The live display, cut to fit so that no line wraps or scrolls away.
+    fn frame(&self, now: Instant, width: usize, height: usize) -> String {
+        let mut heading =
+            style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
+        heading += &format!(" {} running", self.running.len());
+        if self.record.bytes_downloaded > 0 {
+            heading += &format!(", {} downloaded", HumanBytes(self.record.bytes_downloaded));
+        }
+        let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
+            |(step, time)| {
+                format!(
+                    "{}  {}",
+                    style().dim().apply_to(format!("{:>11}", text::duration(time))),
+                    describe(step)
+                )
+            },
+        );
+        let fit = |line: String| {
+            console::truncate_str(&line, width.saturating_sub(1).max(4), "...").into_owned()
+        };
+        [heading].into_iter().chain(rows).map(fit).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn describe(step: &Step) -> String {
+    let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
+    text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
+fn display() -> ProgressBar {
+    // As a plain `TermLike`, the terminal is still drawn on under NO_COLOR.
+    let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
+    let look =
+        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::with_draw_target(None, target).with_style(look)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A build with a device link that started 100 s before a host compile.
+    fn two_steps() -> (State, Instant) {
+        let mut state = State::new();
+        let start = state.last_line;
+        let host = Step::new("//:lib".into(), "host-compile", "a/very/long/path/to/a/source\n.cpp");
+        let link =
+            Step { gpu: Some("gfx90a".into()), ..Step::new("//:lib".into(), "device-link", "") };
+        state.running.insert(host.id, (host, start + Duration::from_secs(100)));
+        state.running.insert(link.id, (link, start));
+        state.expected = 5;
+        (state, start)
+    }
+
+    #[test]
+    fn the_display_puts_the_longest_step_first_and_fits_the_terminal() {
+        let (state, start) = two_steps();
+        let frame =
+            |height| text::block(&state.frame(start + Duration::from_secs(102), 50, height));
+        let expected = "[0/5] 2 running
+ 1 min 42 s  //:lib device-link gfx90a
+      2.0 s  //:lib host-compile a/very/long/p...";
+        assert_eq!(frame(24), expected);
+        assert_eq!(frame(3).lines().count(), 2);
+    }
+
+    #[test]
+    fn a_long_silence_is_broken_by_naming_what_runs() {
+        let (state, start) = two_steps();
+        assert_eq!(state.reminder(start + SILENCE / 2), None);
+        let reminder = state.reminder(start + SILENCE).unwrap();
+        assert!(reminder.starts_with("[0/5] //:lib device-link gfx90a (running for 30.0 s)\n"));
+    }
+}

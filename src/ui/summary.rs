@@ -1,0 +1,120 @@
+//! The closing lines of a build: what ran and what was cached, by kind and GPU target.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hbuild_core::Status;
+use indicatif::HumanBytes;
+
+use super::{style, text};
+use crate::report::{Action, Record};
+
+#[derive(Default)]
+struct Tally {
+    ran: usize,
+    cached: usize,
+    failed: usize,
+}
+
+impl Tally {
+    fn add(&mut self, action: &Action) {
+        match action.status {
+            Status::Ran => self.ran += 1,
+            Status::Cached => self.cached += 1,
+            Status::Failed => self.failed += 1,
+        }
+    }
+}
+
+pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
+    let (mut total, mut rows) = (Tally::default(), BTreeMap::<_, Tally>::new());
+    for action in &record.actions {
+        total.add(action);
+        rows.entry((&action.kind, &action.gpu)).or_default().add(action);
+    }
+    let mut lines = Vec::new();
+    if total.ran + total.failed > 0 {
+        let name = |kind: &str, gpu: &Option<String>| match gpu {
+            Some(gpu) => text::line(&format!("{kind} {gpu}")),
+            None => text::line(kind),
+        };
+        lines = table(rows.iter().map(|((kind, gpu), tally)| (name(kind, gpu), tally)).collect());
+    }
+    for (prefix, remark) in
+        [("whole-", "could not be split by GPU target"), ("uncached-", "ran whole and uncached")]
+    {
+        let calls = record.actions.iter().filter(|action| action.kind.starts_with(prefix)).count();
+        if calls > 0 {
+            let note = style().yellow().bold().apply_to("note:");
+            lines.push(format!("{note} {} {remark}", text::count(calls, "compiler call")));
+        }
+    }
+    lines.push(headline(record, &total, exit_status, wall));
+    lines.join("\n")
+}
+
+fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
+    let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let columns = if rows.iter().any(|(_, tally)| tally.failed > 0) { 3 } else { 2 };
+    let row = |name: &str, cells: [String; 3]| {
+        cells[..columns]
+            .iter()
+            .fold(format!("  {name:width$}"), |row, cell| format!("{row} {cell:>7}"))
+    };
+    let heading = row("", ["ran", "cached", "failed"].map(str::to_owned));
+    let body = rows.iter().map(|(name, tally)| {
+        row(name, [tally.ran, tally.cached, tally.failed].map(|count| count.to_string()))
+    });
+    [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
+}
+
+fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> String {
+    let (targets, wall) = (text::count(record.outputs.len(), "target"), text::duration(wall));
+    let mut line = match exit_status {
+        0 => format!("{} {targets} in {wall}", style().green().bold().apply_to("Built")),
+        130 => format!("{} after {wall}", style().yellow().bold().apply_to("Stopped")),
+        _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
+    };
+    line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
+    // A build can succeed over failed steps, such as configure's trials. The table has those.
+    if exit_status != 0 && total.failed > 0 {
+        line += &format!(", {} failed", total.failed);
+    }
+    if record.bytes_downloaded > 0 {
+        line += &format!(", {} downloaded", HumanBytes(record.bytes_downloaded));
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use hbuild_core::{Step, Usage};
+
+    use super::*;
+
+    #[test]
+    fn device_work_is_counted_per_target_and_whole_calls_are_noted() {
+        let action = |(kind, gpu, status): (&str, Option<&str>, Status)| {
+            let step = Step { gpu: gpu.map(str::to_owned), ..Step::new("//:x".into(), kind, "") };
+            Action::new(&step, status, Usage::default())
+        };
+        let actions = [
+            ("device-compile", Some("gfx90a"), Status::Cached),
+            ("device-compile", Some("gfx1030"), Status::Ran),
+            ("device-compile", Some("gfx90a"), Status::Cached),
+            ("uncached-link", None, Status::Ran),
+            ("whole-compile", None, Status::Cached),
+        ];
+        let outputs = [("//:x".to_owned(), String::new())].into();
+        let record = Record { outputs, bytes_downloaded: 0, actions: actions.map(action).into() };
+        let expected = "                             ran  cached
+  device-compile gfx1030       1       0
+  device-compile gfx90a        0       2
+  uncached-link                1       0
+  whole-compile                0       1
+note: 1 compiler call could not be split by GPU target
+note: 1 compiler call ran whole and uncached
+Built 1 target in 1 min 05 s: 2 actions ran, 3 cached";
+        assert_eq!(text::block(&summary(&record, 0, Duration::from_secs(65))), expected);
+    }
+}
