@@ -35,6 +35,11 @@ pub trait Observer {
 
     /// Takes the socket on which calls of intercepted programs arrive.
     fn listen(&mut self, _listener: UnixListener) {}
+
+    /// Whether the observer has seen enough, and the sandbox should be stopped.
+    fn is_done(&self) -> bool {
+        false
+    }
 }
 
 /// Collects the output.
@@ -103,7 +108,7 @@ pub fn run(
         if !polls[0].revents().is_empty() {
             break None;
         }
-        if !polls[1].revents().is_empty() {
+        if !polls[1].revents().is_empty() || observer.is_done() {
             break Some(Ending::Stopped);
         }
         for index in (0..pipes.len()).filter(|index| ready(2 + index)) {

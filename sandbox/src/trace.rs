@@ -23,8 +23,6 @@ pub enum Access {
     Execute,
     /// Read the names in a folder.
     List,
-    /// Make a file there, whatever was there before.
-    Replace,
     /// Make something there, or use what is there.
     Create,
 }
@@ -54,7 +52,6 @@ const fn at(folder: usize, usage: Usage) -> Operand {
 
 const INSPECT: Usage = Usage::Always(Access::Inspect);
 const EXECUTE: Usage = Usage::Always(Access::Execute);
-const REPLACE: Usage = Usage::Always(Access::Replace);
 const CREATE: Usage = Usage::Always(Access::Create);
 const LIST: Operand = Operand { folder: Some(0), path: None, usage: Usage::Always(Access::List) };
 /// The same on every architecture, and not yet in `libc` for all of them.
@@ -77,7 +74,7 @@ const CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_mknodat, &[at(0, CREATE)]),
     (libc::SYS_symlinkat, &[at(1, CREATE)]),
     (libc::SYS_linkat, &[at(0, INSPECT), at(2, CREATE)]),
-    (libc::SYS_renameat, &[at(0, INSPECT), at(2, REPLACE)]),
+    (libc::SYS_renameat, &[at(0, INSPECT), at(2, CREATE)]),
     (libc::SYS_renameat2, &[at(0, INSPECT), at(2, CREATE)]),
     (libc::SYS_chdir, &[plain(0, INSPECT)]),
     (libc::SYS_statfs, &[plain(0, INSPECT)]),
@@ -94,7 +91,7 @@ const CALLS: &[(c_long, &[Operand])] = &[
 #[cfg(target_arch = "x86_64")]
 const OLDER_CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_open, &[plain(0, Usage::Flags(1))]),
-    (libc::SYS_creat, &[plain(0, REPLACE)]),
+    (libc::SYS_creat, &[plain(0, CREATE)]),
     (libc::SYS_stat, &[plain(0, INSPECT)]),
     (libc::SYS_lstat, &[plain(0, INSPECT)]),
     (libc::SYS_access, &[plain(0, INSPECT)]),
@@ -110,7 +107,7 @@ const OLDER_CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_mknod, &[plain(0, CREATE)]),
     (libc::SYS_symlink, &[plain(1, CREATE)]),
     (libc::SYS_link, &[plain(0, INSPECT), plain(1, CREATE)]),
-    (libc::SYS_rename, &[plain(0, INSPECT), plain(1, REPLACE)]),
+    (libc::SYS_rename, &[plain(0, INSPECT), plain(1, CREATE)]),
     (libc::SYS_getdents, &[LIST]),
 ];
 #[cfg(not(target_arch = "x86_64"))]
@@ -190,11 +187,8 @@ impl Operand {
     fn access(&self, call: &libc::seccomp_notif) -> Access {
         match self.usage {
             Usage::Always(access) => access,
-            Usage::Flags(position) => match call.data.args[position] as i32 {
-                flags if flags & libc::O_CREAT == 0 => Access::Inspect,
-                flags if flags & libc::O_TRUNC != 0 && flags & libc::O_EXCL == 0 => Access::Replace,
-                _ => Access::Create,
-            },
+            Usage::Flags(at) if call.data.args[at] as i32 & libc::O_CREAT == 0 => Access::Inspect,
+            Usage::Flags(_) => Access::Create,
         }
     }
 

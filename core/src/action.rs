@@ -1,0 +1,146 @@
+//! The one kind of action, and its result.
+//!
+//! An action's key is the digest of its REAPI encoding. It holds the content of the inputs and
+//! nothing of the host, so equal keys mean equal work on any machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use prost::Message;
+
+use crate::tree::path;
+use crate::{Digest, Entry, Result, Store, reapi};
+
+/// The salt of every key. Raise it whenever the sandbox, the split or a built-in task can give
+/// other bytes for the same action.
+pub const BEHAVIOUR_VERSION: u32 = 1;
+
+/// What to run. Paths are absolute, as the action sees them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Command {
+    /// The program and its arguments.
+    pub args: Vec<String>,
+    /// The whole environment.
+    pub env: BTreeMap<String, String>,
+    /// The working directory.
+    pub cwd: String,
+    /// The paths that it is expected to write.
+    pub outputs: BTreeSet<String>,
+    /// How it is run, where that can change the result. These are REAPI's platform properties.
+    pub properties: BTreeMap<String, String>,
+    /// The wall time that it may take.
+    pub timeout: Option<Duration>,
+}
+
+impl Command {
+    /// The key of the action that runs this command with the tree `root` as its filesystem.
+    pub fn key(&self, store: &Store, root: Digest) -> Digest {
+        store.function().hash(&self.encode(store, root).1)
+    }
+
+    /// Stores that action's messages, and returns its key.
+    pub fn save(&self, store: &Store, root: Digest) -> Result<Digest> {
+        let (command, action) = self.encode(store, root);
+        store.put_bytes(&command)?;
+        store.put_bytes(&action)
+    }
+
+    /// The `Command` and `Action` messages.
+    fn encode(&self, store: &Store, root: Digest) -> (Vec<u8>, Vec<u8>) {
+        let pairs = |map: &BTreeMap<String, String>| {
+            map.iter()
+                .map(|(name, value)| reapi::Pair { name: name.clone(), value: value.clone() })
+                .collect()
+        };
+        let outputs: BTreeSet<_> =
+            self.outputs.iter().map(|output| path::relative(&self.cwd, output)).collect();
+        let command = reapi::Command {
+            arguments: self.args.clone(),
+            environment_variables: pairs(&self.env),
+            working_directory: self.cwd.trim_start_matches('/').to_owned(),
+            output_paths: outputs.into_iter().collect(),
+        }
+        .encode_to_vec();
+        let duration = |time: Duration| reapi::Duration {
+            seconds: time.as_secs() as i64,
+            nanos: time.subsec_nanos() as i32,
+        };
+        let action = reapi::Action {
+            command_digest: Some(store.function().hash(&command).into()),
+            input_root_digest: Some(root.into()),
+            timeout: self.timeout.map(duration),
+            salt: format!("hbuild {BEHAVIOUR_VERSION}").into_bytes(),
+            platform: Some(reapi::Properties { properties: pairs(&self.properties) }),
+        };
+        (command, action.encode_to_vec())
+    }
+}
+
+/// What a successful action produced.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ActionResult {
+    /// Its outputs, by absolute path.
+    pub outputs: BTreeMap<String, Entry>,
+    /// What it printed, if anything. Unless the action is nested, this holds its errors too.
+    pub stdout: Option<Digest>,
+    /// What it printed as errors, if anything.
+    pub stderr: Option<Digest>,
+}
+
+impl ActionResult {
+    /// The REAPI message, whose paths are relative to the working directory `cwd`.
+    pub(crate) fn encode(&self, cwd: &str) -> Vec<u8> {
+        let mut message = reapi::ActionResult {
+            stdout_digest: self.stdout.map(Into::into),
+            stderr_digest: self.stderr.map(Into::into),
+            ..Default::default()
+        };
+        for (output, entry) in &self.outputs {
+            let path = path::relative(cwd, output);
+            match entry {
+                &Entry::File { digest, executable, generation } => {
+                    message.output_files.push(reapi::OutputFile {
+                        path,
+                        digest: Some(digest.into()),
+                        is_executable: executable,
+                        node_properties: reapi::from_generation(generation),
+                    })
+                }
+                &Entry::Dir(digest) => {
+                    message.output_directories.push(reapi::OutputDirectory {
+                        path,
+                        root_directory_digest: Some(digest.into()),
+                    });
+                }
+                Entry::Symlink(target) => message
+                    .output_symlinks
+                    .push(reapi::Symlink { name: path, target: target.clone() }),
+            }
+        }
+        message.encode_to_vec()
+    }
+
+    /// The reverse of `encode`. Malformed data gives nothing.
+    pub(crate) fn decode(data: &[u8], cwd: &str) -> Option<Self> {
+        let message = reapi::ActionResult::decode(data).ok()?;
+        let mut outputs = BTreeMap::new();
+        let mut add =
+            |output: &str, entry| outputs.insert(path::normalize(&path::join(cwd, output)), entry);
+        for file in message.output_files {
+            let (digest, generation) =
+                (reapi::digest(file.digest)?, reapi::generation(file.node_properties));
+            add(&file.path, Entry::File { digest, executable: file.is_executable, generation });
+        }
+        for folder in message.output_directories {
+            add(&folder.path, Entry::Dir(reapi::digest(folder.root_directory_digest)?));
+        }
+        for link in message.output_symlinks {
+            add(&link.name, Entry::Symlink(link.target));
+        }
+        Some(Self {
+            outputs,
+            stdout: reapi::digest(message.stdout_digest),
+            stderr: reapi::digest(message.stderr_digest),
+        })
+    }
+}

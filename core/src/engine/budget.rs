@@ -1,0 +1,129 @@
+//! The one budget of cores and memory that every action draws on, nested or not.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::store::lock;
+
+/// How urgent a wait is; a greater claim goes first. Work that is under way comes before new work,
+/// and among equals the step that took longest last time goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    New(Duration),
+    Nested(Duration),
+    /// An outer action wants back the core that it lent to its compiler calls.
+    Resume,
+}
+
+pub struct Budget {
+    cores: usize,
+    memory: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    cores_used: usize,
+    memory_used: u64,
+    arrivals: u64,
+    waiting: BTreeMap<(Claim, Reverse<u64>), (u64, oneshot::Sender<Slot>)>,
+}
+
+/// A core and some memory, until dropped.
+pub struct Slot {
+    budget: Option<Arc<Budget>>,
+    memory: u64,
+}
+
+impl Budget {
+    pub fn new(cores: usize, memory: u64) -> Arc<Self> {
+        Arc::new(Self { cores, memory, state: Mutex::default() })
+    }
+
+    /// Waits for a core and `memory` bytes. A step that needs more than there is runs alone.
+    pub async fn acquire(self: &Arc<Self>, claim: Claim, memory: u64) -> Slot {
+        let (grant, granted) = oneshot::channel();
+        {
+            let mut state = lock(&self.state);
+            state.arrivals += 1;
+            let place = (claim, Reverse(state.arrivals));
+            state.waiting.insert(place, (memory, grant));
+            self.dispatch(&mut state);
+        }
+        granted.await.expect("the budget outlives its waiters, and answers each")
+    }
+
+    /// Admits waiters strictly in order, so that small steps cannot starve a large one.
+    fn dispatch(self: &Arc<Self>, state: &mut State) {
+        while let Some(next) = state.waiting.last_entry().filter(|_| state.cores_used < self.cores)
+        {
+            let (memory, grant) = next.get();
+            if !grant.is_closed()
+                && state.cores_used > 0
+                && state.memory_used.saturating_add(*memory) > self.memory
+            {
+                return;
+            }
+            let (memory, grant) = next.remove();
+            match grant.send(Slot { budget: Some(self.clone()), memory }) {
+                Ok(()) => {
+                    (state.cores_used, state.memory_used) =
+                        (state.cores_used + 1, state.memory_used + memory)
+                }
+                Err(mut unwanted) => unwanted.budget = None,
+            }
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let Some(budget) = &self.budget {
+            let mut state = lock(&budget.state);
+            state.cores_used -= 1;
+            state.memory_used -= self.memory;
+            budget.dispatch(&mut state);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const NEW: Claim = Claim::New(Duration::ZERO);
+
+    #[test]
+    fn the_longest_nested_step_goes_first() {
+        let budget = Budget::new(1, 100);
+        let held = budget.acquire(NEW, 0).now_or_never().unwrap();
+        let claims = [
+            Claim::New(Duration::MAX),
+            Claim::Nested(Duration::ZERO),
+            Claim::Nested(Duration::from_secs(9)),
+        ];
+        let mut waits = claims.map(|claim| Box::pin(budget.acquire(claim, 0)));
+        assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+        drop(held);
+        assert_eq!(
+            waits.each_mut().map(|wait| wait.now_or_never().is_some()),
+            [false, false, true]
+        );
+    }
+
+    #[test]
+    fn memory_limits_what_runs_together() {
+        let budget = Budget::new(4, 100);
+        let too_large = budget.acquire(NEW, 500).now_or_never().expect("it runs alone");
+        assert!(budget.acquire(NEW, 1).now_or_never().is_none());
+        drop(too_large);
+        let _held = [60, 40].map(|memory| budget.acquire(NEW, memory).now_or_never().unwrap());
+        assert!(budget.acquire(NEW, 1).now_or_never().is_none());
+    }
+}

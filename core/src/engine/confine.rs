@@ -1,0 +1,216 @@
+//! Turns an action's input tree into a place on disk that the sandbox can show.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use hbuild_sandbox::{Bind, Confinement, Namespaces, Observer, Outcome, Spec, Streams};
+use tokio::sync::oneshot;
+
+use super::blocking;
+use crate::action::Command;
+use crate::store::{Stamp, Tier};
+use crate::tree::path;
+use crate::{Digest, DigestFunction, Entry, Error, Result, Scratch, Store, TreeEditor, text};
+
+/// Where actions do their work. Inputs outside it count as part of the system.
+pub const BUILD: &str = "/build";
+pub const TMP: &str = "/tmp";
+/// What a Landlock sandbox can read of the host.
+const HOST: [&str; 10] = [
+    "/bin",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/lib",
+    "/lib64",
+    "/opt",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/sbin",
+    "/usr",
+];
+
+/// The files of one action. They are removed when this is dropped.
+pub struct Site {
+    scratch: Scratch,
+    /// The toolchain's shared layout. Without one, the action runs over the host's files.
+    toolchain: Option<PathBuf>,
+    /// The folders that the action can write, as it sees them. None lies in another.
+    pub writable: Vec<String>,
+}
+
+impl Site {
+    /// Writes out what `root` adds to `toolchain`, which is given with its shared layout.
+    pub fn new(
+        store: &Store,
+        root: Digest,
+        toolchain: Option<(Digest, PathBuf)>,
+        writable: Vec<String>,
+    ) -> Result<Self> {
+        let mut own = TreeEditor::open(
+            store,
+            toolchain.as_ref().map_or(Ok(root), |(base, _)| store.difference(root, *base))?,
+        );
+        let site = Self {
+            scratch: store.scratch()?,
+            toolchain: toolchain.map(|(_, layout)| layout),
+            writable,
+        };
+        let empty = || Entry::Dir(store.empty_tree());
+        for folder in &site.writable {
+            own.remove(folder)?;
+        }
+        let build = own.remove(BUILD)?.unwrap_or_else(empty);
+        store.lay_out(&Entry::Dir(own.finish()?), &site.host("/"), Some(Tier::System))?;
+        store.lay_out(&build, &site.host(BUILD), Some(Tier::Source))?;
+        for folder in &site.writable {
+            let content = store.entry_at(root, folder)?.unwrap_or_else(empty);
+            store.lay_out(&content, &site.host(folder), Some(Tier::Work))?;
+            Tier::Source.date(&site.host(path::split(folder).0), &empty())?;
+        }
+        hbuild_sandbox::wait_for_spawns();
+        Ok(site)
+    }
+
+    /// Where a path of the action's own inputs or writable folders is on the host.
+    pub fn host(&self, inside: &str) -> PathBuf {
+        under(&self.scratch.path().join("root"), inside)
+    }
+
+    /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
+    pub fn spec(&self, command: &Command, private: &Path, streams: Streams) -> Spec {
+        let (confinement, translate): (_, &dyn Fn(&str) -> _) = match &self.toolchain {
+            Some(toolchain) => {
+                let bind = |folder: &String| Bind {
+                    source: under(private, folder),
+                    target: text::decode(folder).into(),
+                };
+                let root = Namespaces {
+                    // Any folder that no mount comes from will do, and every host has this one.
+                    staging: "/sys".into(),
+                    layers: vec![self.host("/"), toolchain.clone()],
+                    writable: self.writable.iter().map(bind).collect(),
+                    intercepted: Vec::new(),
+                };
+                (Confinement::Namespaces(root), &text::decode)
+            }
+            None => {
+                let readable = HOST.iter().map(PathBuf::from).chain([self.host("/")]).collect();
+                let writable = self.writable.iter().map(|folder| self.host(folder)).collect();
+                (Confinement::Landlock { readable, writable }, &|word| self.relocate(word))
+            }
+        };
+        let args: Vec<_> = command.args.iter().map(|arg| translate(arg)).collect();
+        Spec {
+            program: args.first().cloned().unwrap_or_default(),
+            args,
+            env: command
+                .env
+                .iter()
+                .map(|(name, value)| (text::decode(name), translate(value)))
+                .collect(),
+            cwd: translate(&command.cwd).into(),
+            confinement,
+            streams,
+            timeout: command.timeout,
+            trace: false,
+        }
+    }
+
+    /// Without namespaces, `/build` and `/tmp` cannot be mounted, so words that start with them
+    /// are pointed at the real folders.
+    fn relocate(&self, words: &str) -> std::ffi::OsString {
+        let in_path = |c: char| c.is_alphanumeric() || "/._-+~$})*".contains(c);
+        let root = text::encode(self.scratch.path().join("root"));
+        let mut moved = String::new();
+        for (at, c) in words.char_indices() {
+            let names = |folder: &str| {
+                words[at..]
+                    .strip_prefix(folder)
+                    .is_some_and(|rest| rest.starts_with('/') || !rest.starts_with(in_path))
+            };
+            if !words[..at].ends_with(in_path) && [BUILD, TMP].into_iter().any(names) {
+                moved += &root;
+            }
+            moved.push(c);
+        }
+        text::decode(&moved)
+    }
+}
+
+/// The place of the absolute path `inside` below the host folder `root`.
+pub fn under(root: &Path, inside: &str) -> PathBuf {
+    path::components(inside).fold(root.to_owned(), |host, name| host.join(text::decode(name)))
+}
+
+/// Changes when programs, libraries or headers are installed on the host, so that results built
+/// with the host's tools do not outlive them.
+pub fn host_fingerprint() -> String {
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let folders = [
+        "/bin",
+        "/etc/alternatives",
+        "/opt",
+        "/usr/bin",
+        "/usr/include",
+        "/usr/lib",
+        "/usr/lib64",
+        "/usr/local/bin",
+        &multiarch,
+    ];
+    let stamps = folders
+        .iter()
+        .filter_map(|folder| std::fs::metadata(folder).ok())
+        .flat_map(|folder| Stamp::of(&folder).bytes());
+    DigestFunction::Blake3.hash(&stamps.collect::<Vec<_>>()).to_string()
+}
+
+/// Runs a sandbox on a thread of its own. Dropping the future kills it.
+pub async fn sandboxed<O: Observer + Send + 'static>(
+    spec: Spec,
+    mut observer: O,
+) -> Result<(Outcome, O)> {
+    let (stop, _keep_running) = io::pipe()?;
+    blocking(move || Ok((hbuild_sandbox::run(&spec, stop.as_fd(), &mut observer)?, observer))).await
+}
+
+/// Collects one output stream: in memory while it is short, then in a file.
+pub struct Capture {
+    data: tempfile::SpooledTempFile,
+    /// Where the socket for intercepted calls goes.
+    pub calls: Option<oneshot::Sender<UnixListener>>,
+}
+
+impl Capture {
+    pub fn new(site: &Site) -> Self {
+        Self { data: tempfile::spooled_tempfile_in(64 * 1024, site.scratch.path()), calls: None }
+    }
+
+    /// Stores what was collected, if anything was.
+    pub fn save(mut self, store: &Store) -> Result<Option<Digest>> {
+        self.data.rewind()?;
+        Ok(Some(store.put_reader(self.data)?).filter(|digest| digest.size > 0))
+    }
+
+    /// Writes what was collected to `path`, and opens that.
+    pub fn keep(mut self, path: &Path) -> Result<File> {
+        self.data.rewind()?;
+        io::copy(&mut self.data, &mut fs_err::File::create(path)?)?;
+        Ok(File::open(path)?)
+    }
+}
+
+impl Observer for Capture {
+    fn output(&mut self, data: &[u8]) -> io::Result<()> {
+        self.data
+            .write_all(data)
+            .map_err(|cause| Error::from(cause).context("cannot keep an action's output").into())
+    }
+
+    fn listen(&mut self, listener: UnixListener) {
+        // If nobody waits any more, the sandbox is about to be killed.
+        let _ = self.calls.take().map(|calls| calls.send(listener));
+    }
+}

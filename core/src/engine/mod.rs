@@ -1,0 +1,224 @@
+//! Builds a graph: looks each action up, and runs those that are missing.
+
+mod budget;
+mod confine;
+mod failure;
+mod run;
+mod schedule;
+mod task;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+pub(crate) use budget::{Budget, Claim, Slot};
+pub(crate) use confine::{Capture, Site, sandboxed, under};
+pub(crate) use failure::excerpt;
+pub use task::{Task, TaskContext, TaskCost};
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+
+use crate::nested::Interceptor;
+use crate::store::{History, lock};
+use crate::{
+    Digest, Error, ErrorKind, Graph, Listener, NodeId, Result, Status, Step, Store, Usage,
+};
+
+/// How many downloads run at once.
+const DOWNLOADS: usize = 8;
+
+/// Which sandbox actions run in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Isolation {
+    /// Namespaces and Landlock, over a pinned toolchain.
+    #[default]
+    Namespaces,
+    /// Landlock alone, over the host's own tools. Its results have keys of their own.
+    Landlock,
+}
+
+/// How to build. Only `isolation` can change a key.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How many actions run at once, nested ones included.
+    pub jobs: usize,
+    /// The bytes that running actions may need together, going by their last runs.
+    pub memory: u64,
+    /// Whether to build what can be built after a failure.
+    pub keep_going: bool,
+    /// Which sandbox to use.
+    pub isolation: Isolation,
+}
+
+/// A tree to build, and where to put a copy of it.
+#[derive(Clone, Debug)]
+pub struct Goal {
+    /// The node, which must yield a folder.
+    pub node: NodeId,
+    /// The absolute path of a folder to replace with it.
+    pub export: Option<PathBuf>,
+}
+
+/// The outcome of a build.
+#[derive(Debug, Default)]
+pub struct Built {
+    /// For each goal, its tree if it was built.
+    pub trees: Vec<Option<Digest>>,
+    /// What went wrong, in the order in which it did.
+    pub errors: Vec<Error>,
+}
+
+/// Runs one build. It needs a multi-threaded tokio runtime.
+pub struct Engine {
+    pub(crate) store: Arc<Store>,
+    pub(crate) options: Options,
+    pub(crate) listener: Arc<dyn Listener>,
+    pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
+    pub(crate) budget: Arc<Budget>,
+    network: Arc<Semaphore>,
+    disk: Semaphore,
+    in_flight: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
+    layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
+    stopped: AtomicBool,
+}
+
+impl Engine {
+    /// An engine over `store`. Without an interceptor, compilers run as part of their outer action.
+    pub fn new(
+        store: Arc<Store>,
+        options: Options,
+        listener: Arc<dyn Listener>,
+        interceptor: Option<Arc<dyn Interceptor>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            budget: Budget::new(options.jobs.max(1), options.memory),
+            network: Arc::new(Semaphore::new(DOWNLOADS)),
+            disk: Semaphore::new(options.jobs.clamp(2, 64) * 2),
+            in_flight: Mutex::default(),
+            layouts: Mutex::default(),
+            stopped: AtomicBool::new(false),
+            store,
+            options,
+            listener,
+            interceptor,
+        })
+    }
+
+    /// Builds `goals`. Dropping the future kills every sandbox and tells tasks to stop.
+    pub async fn build(self: Arc<Self>, graph: Arc<Graph>, goals: &[Goal]) -> Built {
+        struct StopOnDrop<'a>(&'a Engine);
+        impl Drop for StopOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.stopped.store(true, Ordering::Relaxed);
+            }
+        }
+        let _stop = StopOnDrop(&self);
+        loop {
+            let built = schedule::build(&self, &graph, goals).await;
+            match built.errors.iter().find(|error| error.kind == ErrorKind::Damaged) {
+                Some(damage) if self.store.become_careful() => {
+                    self.listener.warn(&format!("{damage}; rebuilding it"))
+                }
+                _ => return built,
+            }
+        }
+    }
+
+    /// Does a bounded piece of file work off the scheduler's threads.
+    pub(crate) async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (_turn, store) = (self.disk.acquire().await, self.store.clone());
+        blocking(move || work(&store)).await
+    }
+
+    /// Waits until no equal action is under way in this process, and holds others off.
+    pub(crate) async fn exclusive(&self, key: Digest) -> OwnedMutexGuard<()> {
+        let gate = {
+            let mut gates = lock(&self.in_flight);
+            if gates.len() == gates.capacity() {
+                gates.retain(|_, gate| gate.strong_count() > 0);
+            }
+            let gate = gates.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+            gates.insert(key, Arc::downgrade(&gate));
+            gate
+        };
+        gate.lock_owned().await
+    }
+
+    /// Waits for a core, and for the memory that `step` needed last time.
+    pub(crate) async fn admit(&self, step: &Step, nested: bool) -> Result<Slot> {
+        let name = step.history_name();
+        let last = self.on_disk(move |store| store.index().history(&name)).await?;
+        let History { wall, peak_rss } = last.unwrap_or_default();
+        Ok(self
+            .budget
+            .acquire(if nested { Claim::Nested(wall) } else { Claim::New(wall) }, peak_rss)
+            .await)
+    }
+
+    /// Tells the listener that `step` is running.
+    pub(crate) fn start(&self, step: Step) -> Running {
+        self.listener.started(&step);
+        Running {
+            listener: self.listener.clone(),
+            store: self.store.clone(),
+            step: Some(step),
+            since: Instant::now(),
+        }
+    }
+
+    pub(crate) fn hit(&self, step: &Step) {
+        self.listener.finished(step, Status::Cached, Usage::default());
+    }
+}
+
+/// A step that has started. If it is dropped unfinished, the listener hears that it was abandoned.
+pub(crate) struct Running {
+    listener: Arc<dyn Listener>,
+    store: Arc<Store>,
+    step: Option<Step>,
+    since: Instant,
+}
+
+impl Running {
+    /// Reports the end of the step, and remembers what a run cost.
+    pub fn finish(mut self, status: Status, usage: Usage) {
+        let Some(step) = self.step.take() else { return };
+        let wall = self.since.elapsed();
+        if status == Status::Ran && usage.peak_rss > 0 {
+            // History only orders later builds, so losing it is no reason to fail this one.
+            let _ = self
+                .store
+                .index()
+                .put_history(&step.history_name(), History { wall, peak_rss: usage.peak_rss });
+        }
+        self.listener.finished(&step, status, Usage { wall, ..usage });
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(step) = &self.step {
+            self.listener.abandoned(step);
+        }
+    }
+}
+
+/// Runs `work` on a thread of its own.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(lost(&cause)))
+}
+
+/// The error for a tokio task that did not finish.
+pub(crate) fn lost(cause: &tokio::task::JoinError) -> Error {
+    if cause.is_cancelled() { stopped() } else { Error::host(format!("a bug in hbuild: {cause}")) }
+}
+
+pub(crate) fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the build was stopped")
+}

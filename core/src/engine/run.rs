@@ -1,0 +1,282 @@
+//! The life of a sandboxed action: its key, its lookup, its run and its result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hbuild_sandbox::{Confinement, EPOCH, Ending, Outcome, Streams};
+
+use super::confine::{BUILD, TMP, host_fingerprint};
+use super::{Capture, Engine, Isolation, Site, Slot, blocking, failure, sandboxed};
+use crate::action::{ActionResult, Command};
+use crate::nested::{FailedCall, Outer, View};
+use crate::store::lock;
+use crate::tree::path;
+use crate::{
+    Digest, Entry, Error, ErrorKind, Result, Run, Status, Step, Store, TreeEditor, Usage, text,
+};
+
+/// An outer build starts this many jobs for each core, since its compiler calls only wait. The
+/// scheduler then has a choice, and cache hits pass slow compiles.
+const CALLS_PER_CORE: usize = 8;
+
+/// An action whose inputs are known.
+struct Prepared {
+    command: Command,
+    root: Digest,
+    toolchain: Option<Digest>,
+    writable: Vec<String>,
+    key: Digest,
+}
+
+pub async fn run(
+    engine: &Arc<Engine>,
+    label: Arc<str>,
+    run: &Run,
+    inputs: Vec<Entry>,
+) -> Result<Entry> {
+    let step = Step::new(label, &run.kind, &run.subject);
+    let run = &Run {
+        offload: run.offload.clone().filter(|_| engine.interceptor.is_some()),
+        ..run.clone()
+    };
+    let (spec, isolation) = (run.clone(), engine.options.isolation);
+    let action =
+        Arc::new(engine.on_disk(move |store| prepare(store, &spec, inputs, isolation)).await?);
+    let output = path::normalize(&run.output);
+
+    let _alone = engine.exclusive(action.key).await;
+    let lookup = action.clone();
+    let cached = engine.on_disk(move |store| store.result(lookup.key, &lookup.command.cwd)).await?;
+    if let Some(entry) = cached.and_then(|mut result| result.outputs.remove(&output)) {
+        engine.hit(&step);
+        return Ok(entry);
+    }
+
+    let slot = engine.admit(&step, false).await?;
+    let running = engine.start(step.clone());
+    let (outcome, log, site, failed_calls, _slot) =
+        match execute(engine, &step, run, &action, slot).await {
+            Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Damaged) => {
+                return Err(error);
+            }
+            Err(error) => {
+                running.finish(Status::Failed, Usage::default());
+                return Err(error);
+            }
+            Ok(ended) => ended,
+        };
+    let store = engine.store.clone();
+    blocking(move || {
+        let entry = if outcome.ending == Ending::Exited(0) {
+            record(&store, &action, &site, output, log)
+        } else {
+            let path = store.log_path(action.key)?;
+            let error = failure::explain(
+                &step.kind,
+                outcome.ending,
+                action.command.timeout,
+                log.keep(&path)?,
+                &failed_calls,
+            )?;
+            Err(error.with_log(path))
+        };
+        let usage = Usage { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Usage::default() };
+        running.finish(if entry.is_ok() { Status::Ran } else { Status::Failed }, usage);
+        entry
+    })
+    .await
+}
+
+fn prepare(store: &Store, run: &Run, inputs: Vec<Entry>, isolation: Isolation) -> Result<Prepared> {
+    let mut inputs = inputs.into_iter();
+    let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
+        (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
+        (None, Isolation::Landlock) => None,
+        (Some(other), Isolation::Namespaces) => {
+            return Err(Error::input(format!(
+                "a toolchain must be a folder, not a {}",
+                other.noun()
+            )));
+        }
+        (None, Isolation::Namespaces) => {
+            return Err(Error::input(
+                "this rule has no toolchain, so its sandbox holds no programs",
+            )
+            .with_hint(
+                "give it a `toolchain`, or use the host's own tools with `--sandbox=landlock`",
+            ));
+        }
+        (Some(_), Isolation::Landlock) => {
+            return Err(Error::host("this rule has a pinned toolchain, which `--sandbox=landlock` cannot mount")
+                .with_hint("`hbuild doctor` says how to allow the full sandbox; a rule with no `toolchain` uses the host's tools"));
+        }
+    };
+
+    let writable = writable_folders(run)?;
+    let mut tree = TreeEditor::open(store, toolchain.unwrap_or(store.empty_tree()));
+    for ((at, _), entry) in run.inputs.iter().zip(inputs) {
+        tree.merge(at, &entry)?;
+    }
+    let (cwd, output) = (path::normalize(&run.cwd), path::normalize(&run.output));
+    writable.iter().chain([&output]).try_for_each(|folder| tree.make_folder(folder))?;
+    tree.merge(&cwd, &Entry::Dir(store.empty_tree()))?;
+    let root = tree.finish()?;
+
+    let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
+    match (&run.offload, toolchain) {
+        (_, None) => properties.insert("hbuild.host".to_owned(), host_fingerprint()),
+        (Some(offload), _) => {
+            properties.insert("hbuild.offload".to_owned(), offload.namespace.clone())
+        }
+        (None, _) => None,
+    };
+    let mut env = fixed_environment();
+    env.extend(run.env.clone());
+    check_strings(&run.args, &env)?;
+    let command = Command {
+        args: run.args.clone(),
+        env,
+        cwd,
+        outputs: [output].into(),
+        properties,
+        timeout: run.timeout,
+    };
+    Ok(Prepared { key: command.key(store, root), command, root, toolchain, writable })
+}
+
+fn fixed_environment() -> BTreeMap<String, String> {
+    let fixed = [
+        ("HOME", TMP),
+        ("LC_ALL", "C.UTF-8"),
+        ("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"),
+        ("PERL_HASH_SEED", "0"),
+        ("PYTHONHASHSEED", "0"),
+        ("SOURCE_DATE_EPOCH", &EPOCH.to_string()),
+        ("TMPDIR", TMP),
+        ("TZ", "UTC"),
+        ("USER", "builder"),
+    ];
+    fixed.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// Refuses what the kernel could not pass to a program.
+fn check_strings(args: &[String], env: &BTreeMap<String, String>) -> Result<()> {
+    const LONGEST: usize = 128 * 1024 - 2;
+    if args.is_empty() {
+        return Err(Error::input("an action needs a program to run"));
+    }
+    if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        return Err(Error::input(format!(
+            "{name:?} cannot be the name of an environment variable"
+        )));
+    }
+    for (name, value) in args
+        .iter()
+        .map(|arg| ("an argument", arg))
+        .chain(env.iter().map(|(name, value)| (name.as_str(), value)))
+    {
+        if value.contains('\0') {
+            return Err(Error::input(format!("{name} holds a NUL byte")));
+        }
+        if name.len() + value.len() > LONGEST {
+            return Err(Error::input(format!(
+                "{name} is longer than the 128 KiB that Linux allows"
+            ))
+            .with_hint("pass a folder or a file in place of the long text"));
+        }
+    }
+    Ok(())
+}
+
+/// The outermost of the folders that `run` may write.
+fn writable_folders(run: &Run) -> Result<Vec<String>> {
+    let named: BTreeSet<_> =
+        run.writable.iter().chain([&run.output]).map(|folder| path::normalize(folder)).collect();
+    if let Some(outside) =
+        named.iter().find(|folder| path::below(BUILD, folder).is_none_or(str::is_empty))
+    {
+        return Err(Error::input(format!("`{outside}` cannot be written"))
+            .with_hint("name a folder below /build"));
+    }
+    let is_inner = |folder: &String| {
+        named.iter().any(|other| other != folder && path::below(other, folder).is_some())
+    };
+    Ok(named.iter().filter(|folder| !is_inner(folder)).cloned().chain([TMP.to_owned()]).collect())
+}
+
+/// Runs the action. Its core comes back too, for storing the outputs.
+async fn execute(
+    engine: &Arc<Engine>,
+    step: &Step,
+    run: &Run,
+    action: &Arc<Prepared>,
+    slot: Slot,
+) -> Result<(Outcome, Capture, Arc<Site>, Vec<FailedCall>, Option<Slot>)> {
+    let toolchain = match action.toolchain {
+        Some(tree) => Some((tree, layout(engine, tree).await?)),
+        None => None,
+    };
+    let offload = run.offload.clone().zip(engine.interceptor.clone()).zip(action.toolchain);
+    let (store, inputs) = (engine.store.clone(), action.clone());
+    let site = Arc::new(
+        blocking(move || Site::new(&store, inputs.root, toolchain, inputs.writable.clone()))
+            .await?,
+    );
+    let (mut spec, mut log) =
+        (site.spec(&action.command, &site.host("/"), Streams::Merged), Capture::new(&site));
+    let jobs =
+        engine.options.jobs.saturating_mul(if offload.is_some() { CALLS_PER_CORE } else { 1 });
+    spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));
+
+    let (Some(((offload, interceptor), toolchain)), Confinement::Namespaces(root)) =
+        (offload, &mut spec.confinement)
+    else {
+        let (outcome, log) = sandboxed(spec, log).await?;
+        return Ok((outcome, log, site, Vec::new(), Some(slot)));
+    };
+    let finder = interceptor.clone();
+    let programs = engine.on_disk(move |store| finder.programs(store, toolchain)).await?;
+    root.intercepted = programs.iter().map(|program| text::decode(program).into()).collect();
+    let (listener, calls) = tokio::sync::oneshot::channel();
+    log.calls = Some(listener);
+    let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
+    let outer = Outer::new(engine.clone(), step.label.clone(), offload, view, slot);
+    let (outcome, log) = tokio::select! {
+        ended = sandboxed(spec, log) => ended?,
+        error = outer.serve(interceptor, calls) => return Err(error),
+    };
+    let (failed_calls, slot) = outer.close();
+    Ok((outcome, log, site, failed_calls, slot))
+}
+
+fn record(
+    store: &Store,
+    action: &Prepared,
+    site: &Site,
+    output: String,
+    log: Capture,
+) -> Result<Entry> {
+    // The action could have replaced a part of the way with a link to the host.
+    let folder = site.host(&output);
+    if folder.canonicalize().ok().as_ref() != Some(&folder) || !folder.is_dir() {
+        return Err(Error::new(
+            ErrorKind::Failed,
+            format!("the action removed or replaced its output folder {output}"),
+        ));
+    }
+    let entry = store.import_output(&folder)?;
+    let result = ActionResult {
+        outputs: [(output, entry.clone())].into(),
+        stdout: log.save(store)?,
+        stderr: None,
+    };
+    store.put_result(action.command.save(store, action.root)?, &action.command.cwd, &result)?;
+    Ok(entry)
+}
+
+async fn layout(engine: &Engine, toolchain: Digest) -> Result<PathBuf> {
+    let (once, store) =
+        (lock(&engine.layouts).entry(toolchain).or_default().clone(), engine.store.clone());
+    once.get_or_try_init(|| blocking(move || store.shared_layout(toolchain))).await.cloned()
+}

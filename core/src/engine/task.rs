@@ -1,0 +1,148 @@
+//! Work that hbuild does itself, such as downloading or unpacking, cached like any other action.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Handle;
+
+use super::{Claim, Engine, blocking, stopped};
+use crate::action::{ActionResult, Command};
+use crate::{Directory, Entry, ErrorKind, Listener, Result, Status, Step, Store, Usage};
+
+const OUTPUT: &str = "/out";
+
+/// A built-in action. Its result must follow from its kind, its key and its inputs alone.
+pub trait Task: Send + Sync {
+    /// The kind of step, such as `fetch`.
+    fn kind(&self) -> &'static str;
+    /// What it works on, for progress.
+    fn subject(&self) -> String;
+    /// All else that decides the result. An error here fails the step.
+    fn key(&self) -> Result<Vec<String>>;
+    /// What it occupies while it runs.
+    fn cost(&self) -> TaskCost {
+        TaskCost::Core
+    }
+    /// Does the work, on a thread that may block.
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry>;
+}
+
+/// What a running task occupies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskCost {
+    /// One core of the budget.
+    Core,
+    /// One of a few network connections.
+    Network,
+    /// Nothing. Only such a task may wait for others, through [`TaskContext::run`].
+    Waiting,
+}
+
+/// What a running task can use. It can be shared among the task's threads.
+pub struct TaskContext {
+    engine: Arc<Engine>,
+    label: Arc<str>,
+    runtime: Handle,
+    abandoned: Arc<AtomicBool>,
+}
+
+impl TaskContext {
+    /// The store.
+    pub fn store(&self) -> &Store {
+        &self.engine.store
+    }
+
+    /// The build's listener, for warnings and counts of downloaded bytes.
+    pub fn listener(&self) -> &dyn Listener {
+        &*self.engine.listener
+    }
+
+    /// Fails once nobody waits for this task any more. Long loops should ask often.
+    pub fn check_stopped(&self) -> Result<()> {
+        let stop =
+            self.abandoned.load(Ordering::Relaxed) || self.engine.stopped.load(Ordering::Relaxed);
+        if stop { Err(stopped()) } else { Ok(()) }
+    }
+
+    /// Looks up or runs another task, as a step of its own, and blocks until it ends.
+    pub fn run(&self, task: Arc<dyn Task>, inputs: Vec<Entry>) -> Result<Entry> {
+        self.check_stopped()?;
+        self.listener().expect(1);
+        self.runtime.block_on(run(&self.engine, self.label.clone(), task, inputs))
+    }
+}
+
+/// Tells a task's thread when the future that waits for it is dropped.
+struct Waiter(Arc<AtomicBool>);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+pub async fn run(
+    engine: &Arc<Engine>,
+    label: Arc<str>,
+    task: Arc<dyn Task>,
+    inputs: Vec<Entry>,
+) -> Result<Entry> {
+    let step = Step::new(label.clone(), task.kind(), task.subject());
+    let args =
+        ["hbuild-builtin", task.kind()].map(str::to_owned).into_iter().chain(task.key()?).collect();
+    let command = Command {
+        args,
+        cwd: "/".to_owned(),
+        outputs: [OUTPUT.to_owned()].into(),
+        ..Command::default()
+    };
+    let root = Directory {
+        entries: (0..).map(|position: u32| position.to_string()).zip(inputs.clone()).collect(),
+    };
+    let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
+
+    let _alone = engine.exclusive(key).await;
+    let cached = engine.on_disk(move |store| store.result(key, "/")).await?;
+    if let Some(entry) = cached.and_then(|mut result| result.outputs.remove(OUTPUT)) {
+        engine.hit(&step);
+        return Ok(entry);
+    }
+    let _held = match task.cost() {
+        TaskCost::Core => (Some(engine.budget.acquire(Claim::New(Duration::ZERO), 0).await), None),
+        TaskCost::Network => (None, engine.network.acquire().await.ok()),
+        TaskCost::Waiting => (None, None),
+    };
+
+    let waiter = Waiter(Arc::default());
+    let context = TaskContext {
+        engine: engine.clone(),
+        label,
+        runtime: Handle::current(),
+        abandoned: waiter.0.clone(),
+    };
+    blocking(move || {
+        context.check_stopped()?;
+        let (running, before) = (context.engine.start(step), thread_cpu());
+        let entry = task.run(&context, &inputs).and_then(|entry| {
+            let result = ActionResult {
+                outputs: [(OUTPUT.to_owned(), entry.clone())].into(),
+                ..ActionResult::default()
+            };
+            context.store().put_result(key, "/", &result).map(|()| entry)
+        });
+        let usage = Usage { cpu: thread_cpu().saturating_sub(before), ..Usage::default() };
+        match &entry {
+            Ok(_) => running.finish(Status::Ran, usage),
+            Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Damaged) => {}
+            Err(_) => running.finish(Status::Failed, usage),
+        }
+        entry
+    })
+    .await
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

@@ -1,0 +1,139 @@
+//! The work of one build, as plain data.
+//!
+//! Each node yields one [`Entry`](crate::Entry). A node can only name nodes that were added before
+//! it, so a graph has no cycles.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Task;
+
+/// A node of a [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    /// Its position in the graph, counting from zero.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Nodes, each with the label of the target that made it.
+#[derive(Default)]
+pub struct Graph {
+    nodes: Vec<(Arc<str>, Op)>,
+}
+
+impl Graph {
+    /// Adds a node.
+    pub fn add(&mut self, label: Arc<str>, op: Op) -> NodeId {
+        self.nodes.push((label, op));
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// What a node does.
+    pub fn op(&self, id: NodeId) -> &Op {
+        &self.nodes[id.index()].1
+    }
+
+    /// The target that a node belongs to.
+    pub fn label(&self, id: NodeId) -> &Arc<str> {
+        &self.nodes[id.index()].0
+    }
+
+    /// The number of nodes.
+    pub(crate) fn size(&self) -> usize {
+        self.nodes.len()
+    }
+}
+
+/// What a node does.
+pub enum Op {
+    /// Reads from the host.
+    Source(Source),
+    /// Yields a file.
+    Text {
+        /// Its content.
+        content: String,
+        /// Whether it can be run.
+        executable: bool,
+    },
+    /// Yields a symlink with this target.
+    Symlink(String),
+    /// Yields the tree that [merging](crate::TreeEditor::merge) each node at its path gives.
+    Merge(Vec<(String, NodeId)>),
+    /// Yields what is at a path in a tree, following symlinks within that tree.
+    Select(NodeId, String),
+    /// Runs a command in the sandbox, and yields its output folder.
+    Run(Box<Run>),
+    /// Runs a built-in task on what these nodes yield.
+    Task(Arc<dyn Task>, Vec<NodeId>),
+}
+
+impl Op {
+    /// The nodes that it needs.
+    pub fn inputs(&self) -> Vec<NodeId> {
+        match self {
+            Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => Vec::new(),
+            Self::Merge(parts) => parts.iter().map(|(_, node)| *node).collect(),
+            Self::Select(tree, _) => vec![*tree],
+            Self::Run(run) => {
+                run.toolchain.into_iter().chain(run.inputs.iter().map(|(_, node)| *node)).collect()
+            }
+            Self::Task(_, inputs) => inputs.clone(),
+        }
+    }
+}
+
+/// A file, symlink or folder of the user's.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The workspace or checkout. A symlink that leaves it is refused.
+    pub root: PathBuf,
+    /// The path below `root`. It is empty for the whole of `root`.
+    pub path: PathBuf,
+    /// Names that are left out of folders, at any depth. The store is always left out.
+    pub exclude: Vec<String>,
+}
+
+/// A command for the sandbox. Paths are absolute, as the command sees them.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    /// The kind of step, for progress and the report. It is no part of the key.
+    pub kind: String,
+    /// What it works on, for progress. It is no part of the key.
+    pub subject: String,
+    /// The program and its arguments.
+    pub args: Vec<String>,
+    /// Added to the fixed environment: `PATH`, `HOME`, `TMPDIR`, `USER`, `LC_ALL`, `TZ` and
+    /// `SOURCE_DATE_EPOCH`. `HBUILD_JOBS`, the number of jobs to start at once, is set too, and
+    /// is no part of the key.
+    pub env: BTreeMap<String, String>,
+    /// The working directory, which is made if no input has it.
+    pub cwd: String,
+    /// The tree at `/`. Without one, the command can only run on the host's own tools.
+    pub toolchain: Option<NodeId>,
+    /// What is merged into the toolchain, and where.
+    pub inputs: Vec<(String, NodeId)>,
+    /// Folders below `/build` that can be written, besides `output` and `/tmp`. Inputs in them
+    /// are private copies, and look newer than all other inputs.
+    pub writable: Vec<String>,
+    /// The folder below `/build` whose content is the result.
+    pub output: String,
+    /// The wall time that it may take.
+    pub timeout: Option<Duration>,
+    /// Set to make its compiler calls cached actions of their own.
+    pub offload: Option<Offload>,
+}
+
+/// How the compiler calls of a [`Run`] are treated.
+#[derive(Clone, Debug, Default)]
+pub struct Offload {
+    /// Keeps the device symbols of this recipe apart from those of others.
+    pub namespace: String,
+    /// Whether its calls are a configure step's trials. It is no part of the key.
+    pub probes: bool,
+}

@@ -1,0 +1,24 @@
+//! Digests, trees, the store, actions and the scheduler.
+//!
+//! A front end describes work as a [`Graph`] and hands it to an [`Engine`]. This crate knows no
+//! build language, network protocol or terminal.
+
+pub mod action;
+mod digest;
+mod engine;
+mod error;
+mod events;
+mod graph;
+pub mod nested;
+mod reapi;
+mod store;
+pub mod text;
+pub mod tree;
+
+pub use digest::{Digest, DigestFunction, Hasher};
+pub use engine::{Built, Engine, Goal, Isolation, Options, Task, TaskContext, TaskCost};
+pub use error::{Details, Error, ErrorKind, Result, suggest};
+pub use events::{Listener, Status, Step, Usage};
+pub use graph::{Graph, NodeId, Offload, Op, Run, Source};
+pub use store::{Scratch, Store};
+pub use tree::{Directory, Entry, TreeEditor};

@@ -1,0 +1,178 @@
+//! Gathers one job's inputs, by answering its questions from the caller's view.
+//!
+//! The first answer about a file stands, so a job sees one state even while the outer build goes on.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Job;
+use super::paths::{Paths, Question};
+use super::view::{Answer, Live, View};
+use crate::tree::{self, path};
+use crate::{Digest, Entry, Result, TreeEditor};
+
+pub struct Inputs {
+    pub view: Arc<View>,
+    job: Arc<Job>,
+    /// The job's known outputs, without symlinks. They count as missing.
+    pub outputs: BTreeSet<String>,
+    /// Whether the caller has a file at one of them.
+    pub hides_a_file: bool,
+    /// Whether the job met something that an input tree cannot describe.
+    pub untraceable: bool,
+    live: HashMap<String, Option<Entry>>,
+}
+
+/// What a list of questions found beyond the toolchain, by path.
+pub type Found = BTreeMap<String, Entry>;
+
+impl Inputs {
+    pub fn new(view: Arc<View>, job: Arc<Job>, cwd: &str) -> Result<Self> {
+        let mut inputs = Self {
+            view,
+            job: job.clone(),
+            outputs: BTreeSet::new(),
+            hides_a_file: false,
+            untraceable: false,
+            live: HashMap::new(),
+        };
+        for output in job.outputs.iter().map(|output| path::join(cwd, output)) {
+            let (folder, name) = path::split(&output);
+            let Some((folder, Entry::Dir(_))) = &inputs.find(folder)?.found else { continue };
+            let output = path::join(folder, name);
+            if path::is_name(name) && inputs.view.is_writable(&output) {
+                match inputs
+                    .view
+                    .live
+                    .locate(&job.aliases.restore(&output))
+                    .map(|old| old.metadata())
+                {
+                    Ok(Ok(old)) if old.is_file() => inputs.hides_a_file = true,
+                    Ok(_) => inputs.untraceable = true,
+                    Err(_) => {}
+                }
+                inputs.outputs.insert(output);
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// Follows the absolute path `target`.
+    pub fn find(&mut self, target: &str) -> Result<Arc<Answer>> {
+        if let Some(answer) = self.view.recall(target) {
+            return Ok(answer);
+        }
+        let mut read_only = true;
+        let resolution = tree::resolve(Entry::Dir(self.view.root), target, |folder, at, name| {
+            if matches!(at, "/proc" | "/dev") {
+                read_only = false;
+                self.untraceable |= !is_harmless(target);
+                Ok(None)
+            } else if self.view.is_writable(at) {
+                read_only = false;
+                self.look(at)
+            } else {
+                self.view.store.child(folder, name)
+            }
+        })?;
+        let answer = Arc::new(self.view.answer(resolution)?);
+        if read_only {
+            self.view.remember(target, answer.clone());
+        }
+        Ok(answer)
+    }
+
+    /// What one question adds to the inputs. A listing adds all that is directly in the folder.
+    pub fn ask(&mut self, question: Question, target: &str) -> Result<Vec<(String, Entry)>> {
+        let answer = self.find(target)?;
+        let mut inputs = answer.inputs.clone();
+        let (Question::List, Some((folder, Entry::Dir(tree)))) = (question, &answer.found) else {
+            return Ok(inputs);
+        };
+        if self.view.is_writable(folder) {
+            let names =
+                self.view.live.list(&self.job.aliases.restore(folder)).unwrap_or_else(|_| {
+                    self.untraceable = true;
+                    Vec::new()
+                });
+            let private =
+                self.job.files.keys().filter(|file| path::split(file).0 == folder).cloned();
+            let all: Vec<_> = names
+                .iter()
+                .map(|name| path::join(folder, &self.job.aliases.fix(name)))
+                .chain(private)
+                .collect();
+            for at in all {
+                inputs.extend(self.look(&at)?.map(|entry| (at, entry)));
+            }
+        } else {
+            for (name, entry) in &self.view.store.directory(*tree)?.entries {
+                let at = path::join(folder, name);
+                if !self.view.is_toolchain(&at, entry)? {
+                    inputs.push((at, entry.clone()));
+                }
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// The input tree of a job that asks these questions.
+    pub fn tree_for(&mut self, paths: &Paths) -> Result<Digest> {
+        let mut found = Found::new();
+        for (question, target) in &paths.0 {
+            found.extend(self.ask(*question, target)?);
+        }
+        self.tree_of(&found)
+    }
+
+    /// The toolchain, the writable folders and `found`.
+    pub fn tree_of(&self, found: &Found) -> Result<Digest> {
+        let mut tree = TreeEditor::open(&self.view.store, self.view.toolchain);
+        for folder in &self.view.site.writable {
+            tree.insert(folder, Entry::Dir(self.view.store.empty_tree()))?;
+        }
+        for (at, entry) in found {
+            match entry {
+                Entry::Dir(_) => tree.make_folder(at)?,
+                _ => tree.insert(at, entry.clone())?,
+            }
+        }
+        tree.finish()
+    }
+
+    fn look(&mut self, at: &str) -> Result<Option<Entry>> {
+        if self.outputs.contains(at) {
+            return Ok(None);
+        }
+        if let Some(entry) =
+            self.job.files.get(at).cloned().map(Some).or_else(|| self.live.get(at).cloned())
+        {
+            return Ok(entry);
+        }
+        let entry = match self.view.look(&self.job.aliases.restore(at))? {
+            Live::Found(entry) => Some(entry),
+            Live::Missing => None,
+            Live::Other => {
+                self.untraceable = true;
+                None
+            }
+        };
+        self.live.insert(at.to_owned(), entry.clone());
+        Ok(entry)
+    }
+}
+
+/// Whether a path that leads into `/proc` or `/dev` stays there, and means to a job what it means
+/// to its caller. `/proc/self/cwd/x` and `/dev/stdin` do not.
+fn is_harmless(target: &str) -> bool {
+    match path::components(target).collect::<Vec<_>>()[..] {
+        ["dev", "stdin"]
+        | ["dev", "fd" | "shm", _, ..]
+        | ["proc", _, "fd", "0"]
+        | ["proc", _, "fd", _, _, ..] => false,
+        ["dev" | "proc", ref rest @ ..] => {
+            !rest.iter().any(|name| matches!(*name, ".." | "cwd" | "root"))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,83 @@
+//! Cached actions inside a foreign build.
+//!
+//! Some programs in an outer action's sandbox are replaced by a shim, and an [`Interceptor`] turns
+//! each call into [`Job`]s. A job's inputs are not predicted but observed: it runs traced, over the
+//! outer action's read-only trees, and a file that the outer build can change is copied in from the
+//! store at the moment when the job first asks for it. Its input tree is the toolchain plus all
+//! that it found, and its result records every path that it asked about, found or not.
+//!
+//! The invariant: a result is a hit only if asking the caller's filesystem about those same paths
+//! gives that same input tree. So a new file that would have been found is always a miss.
+
+mod aliases;
+mod caller;
+mod folder;
+mod inputs;
+mod outer;
+mod paths;
+mod step;
+mod traced;
+mod view;
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
+
+pub use aliases::Aliases;
+pub use caller::Caller;
+pub(crate) use outer::{FailedCall, Outer};
+pub(crate) use view::View;
+
+use crate::{Digest, Entry, Result, Store};
+
+/// Knows which programs to catch, and what to do with their calls.
+pub trait Interceptor: Send + Sync {
+    /// The files of `toolchain` to catch, by absolute paths without symlinks.
+    fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>>;
+
+    /// Does what a call asks, and gives its exit status. An error fails the outer action.
+    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>>;
+}
+
+/// How a step appears in progress and in the report.
+#[derive(Clone, Debug, Default)]
+pub struct Title {
+    /// The kind of step.
+    pub kind: String,
+    /// The GPU target that it is for.
+    pub gpu: Option<String>,
+    /// What it works on.
+    pub subject: String,
+}
+
+/// One cacheable command, run from the caller's directory.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// Its name. This is no part of the key.
+    pub title: Title,
+    /// The program and its arguments.
+    pub args: Vec<String>,
+    /// The whole environment.
+    pub env: BTreeMap<String, String>,
+    /// Files that it is known to write. What the caller has there is hidden from it. Other files
+    /// that it leaves behind are outputs too.
+    pub outputs: Vec<String>,
+    /// Files directly in `/tmp` that it can see though the caller cannot, by absolute path.
+    pub files: BTreeMap<String, Entry>,
+    /// Random names of the caller's, which the job sees as fixed ones. `args`, `env` and `outputs`
+    /// hold the fixed ones.
+    pub aliases: Aliases,
+}
+
+/// A job that ran or was cached.
+#[derive(Clone, Debug, Default)]
+pub struct Finished {
+    /// Its exit status, as a shell would give it.
+    pub status: u8,
+    /// The files that it wrote, by absolute path. The caller does not have them yet.
+    pub outputs: BTreeMap<String, Entry>,
+    /// What it printed.
+    pub stdout: Option<Digest>,
+    /// What it printed as errors.
+    pub stderr: Option<Digest>,
+}

@@ -1,0 +1,152 @@
+//! A running action whose calls are intercepted.
+//!
+//! It holds a core of the budget only while none of its calls is open. Otherwise a build that
+//! merely waits for its compilers would keep them from running.
+
+use std::sync::{Arc, Mutex};
+
+use hbuild_sandbox::Call;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::{Caller, Interceptor, Title, View};
+use crate::engine::{Claim, Engine, Slot, blocking, lost};
+use crate::store::lock;
+use crate::{Error, Offload, Result, Step};
+
+/// How many failed calls an error shows.
+const SHOWN: usize = 2;
+
+pub struct Outer {
+    pub(super) engine: Arc<Engine>,
+    pub(super) view: Arc<View>,
+    pub(super) offload: Offload,
+    label: Arc<str>,
+    state: Mutex<State>,
+}
+
+struct State {
+    open_calls: usize,
+    slot: Option<Slot>,
+    failed: Vec<FailedCall>,
+}
+
+/// A nested step that failed, with the start of its diagnostics.
+pub struct FailedCall {
+    pub name: String,
+    pub output: String,
+}
+
+impl Outer {
+    pub fn new(
+        engine: Arc<Engine>,
+        label: Arc<str>,
+        offload: Offload,
+        view: View,
+        slot: Slot,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State { open_calls: 0, slot: Some(slot), failed: Vec::new() });
+        Arc::new(Self { engine, view: Arc::new(view), offload, label, state })
+    }
+
+    /// Answers calls until it is dropped, which stops their steps. It returns only on an error.
+    pub async fn serve(
+        self: &Arc<Self>,
+        interceptor: Arc<dyn Interceptor>,
+        socket: oneshot::Receiver<std::os::unix::net::UnixListener>,
+    ) -> Error {
+        // If the sandbox did not start, it is the one to say why.
+        let Ok(listener) = socket.await else { return std::future::pending().await };
+        let mut calls = JoinSet::new();
+        let serve = async {
+            listener.set_nonblocking(true)?;
+            let listener = UnixListener::from_std(listener)?;
+            loop {
+                tokio::select! {
+                                   accepted = listener.accept() => {
+                calls.spawn(self.clone().answer(interceptor.clone(), accepted?.0));
+                }
+                                   Some(done) = calls.join_next() => done.map_err(|cause| lost(&cause))??,
+                               }
+            }
+        };
+        let Err::<std::convert::Infallible, Error>(error) = serve.await;
+        error
+    }
+
+    /// After the action's end: the calls that failed, and its core.
+    pub fn close(&self) -> (Vec<FailedCall>, Option<Slot>) {
+        let mut state = lock(&self.state);
+        (std::mem::take(&mut state.failed), state.slot.take())
+    }
+
+    pub(super) fn step(&self, title: &Title) -> Step {
+        let kind = if self.offload.probes { "probe" } else { &title.kind };
+        Step { gpu: title.gpu.clone(), ..Step::new(self.label.clone(), kind, &title.subject) }
+    }
+
+    /// Notes a failure that may turn out to be why the action fails. Trials are expected to fail.
+    pub(super) fn note_failure(&self, title: &Title, output: String) {
+        let target = title.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
+        let failed = &mut lock(&self.state).failed;
+        if !self.offload.probes
+            && failed.len() < SHOWN
+            && failed.iter().all(|call| call.output != output)
+        {
+            failed.push(FailedCall {
+                name: format!("{} of {}{target}", title.kind, title.subject),
+                output,
+            });
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        interceptor: Arc<dyn Interceptor>,
+        connection: UnixStream,
+    ) -> Result<()> {
+        let connection = connection.into_std()?;
+        connection.set_nonblocking(false)?;
+        let (call, connection) =
+            blocking(move || Ok((Call::receive(&connection), connection))).await?;
+        // The caller was killed, or was not the shim. It sees the connection close.
+        let Ok(call) = call else { return Ok(()) };
+        connection.set_nonblocking(true)?;
+        let mut connection = UnixStream::from_std(connection)?;
+
+        self.lend_core();
+        let caller = Caller::new(self.clone(), call);
+        let status = tokio::select! {
+            status = interceptor.handle(&caller) => Some(status?),
+            _caller_gone = connection.read_u8() => None,
+        };
+        drop(caller);
+        self.reclaim_core().await;
+        if let Some(status) = status {
+            // This fails only if the caller has just been killed.
+            let _ = connection.write_u8(status).await;
+        }
+        Ok(())
+    }
+
+    fn lend_core(&self) {
+        let mut state = lock(&self.state);
+        state.open_calls += 1;
+        state.slot = None;
+    }
+
+    async fn reclaim_core(&self) {
+        let is_last = {
+            let mut state = lock(&self.state);
+            state.open_calls -= 1;
+            state.open_calls == 0
+        };
+        if is_last {
+            let slot = self.engine.budget.acquire(Claim::Resume, 0).await;
+            let mut state = lock(&self.state);
+            state.slot = Some(slot).filter(|_| state.open_calls == 0);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The list of paths that a nested step asked about, and its form in the store.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use crate::{Digest, Error, Result, Store};
+
+/// Far more than any compile needs, and a bound on what a damaged list can cost.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// What was asked about a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    /// What is there?
+    Find,
+    /// What is in this folder?
+    List,
+}
+
+/// Absolute paths as the step wrote them, symlinks and `..` included.
+#[derive(Debug, Default)]
+pub struct Paths(pub BTreeSet<(Question, String)>);
+
+impl Paths {
+    /// Stores the list: zstd over sorted records, each `f` or `l`, the path and a NUL.
+    pub fn save(&self, store: &Store) -> Result<Digest> {
+        let mut text = String::new();
+        for (question, path) in &self.0 {
+            text.extend([if *question == Question::List { "l" } else { "f" }, path, "\0"]);
+        }
+        store.put_bytes(&zstd::bulk::compress(text.as_bytes(), 3)?)
+    }
+
+    pub fn load(store: &Store, digest: Digest) -> Result<Self> {
+        let mut text = String::new();
+        zstd::Decoder::new(&store.read(digest)?[..])?.take(MOST_BYTES).read_to_string(&mut text)?;
+        let record = |record: &str| match record.split_at_checked(1) {
+            Some(("f", path)) => Some((Question::Find, path.to_owned())),
+            Some(("l", path)) => Some((Question::List, path.to_owned())),
+            _ => None,
+        };
+        let paths = text.split_terminator('\0').map(record).collect::<Option<_>>();
+        let complete = paths.filter(|_| (text.len() as u64) < MOST_BYTES);
+        complete
+            .map(Self)
+            .ok_or_else(|| Error::host(format!("the list of paths {digest} is malformed")))
+    }
+}

@@ -1,0 +1,164 @@
+//! Looks a job up, or runs it traced and records its result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hbuild_sandbox::{Ending, Observer, Outcome, Streams};
+
+use super::inputs::Inputs;
+use super::paths::Paths;
+use super::traced::Traced;
+use super::{Finished, Job, Outer};
+use crate::action::{ActionResult, Command};
+use crate::engine::{blocking, sandboxed};
+use crate::{Digest, Entry, ErrorKind, Result, Status, Store, Usage};
+
+/// The output in which a result keeps its list of paths. No job can write there.
+const PATHS: &str = "/.hbuild/paths";
+
+/// Gives nothing if the job does something that its key could not describe.
+pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished>> {
+    let (engine, view, job) = (&outer.engine, outer.view.clone(), Arc::new(job));
+    let step = outer.step(&job.title);
+    let inputs = {
+        let (job, cwd) = (job.clone(), cwd.clone());
+        engine.on_disk(move |_| Inputs::new(view, job, &cwd)).await?
+    };
+    if inputs.untraceable {
+        return Ok(None);
+    }
+    let command = Arc::new(command(&job, cwd, &inputs));
+    engine.listener.expect(1);
+
+    // The same command on the bare toolchain: the name under which its lists of paths are kept.
+    let family = command.key(&engine.store, outer.view.toolchain);
+    let _alone = engine.exclusive(family).await;
+    let wanted = command.clone();
+    if let Some(finished) =
+        engine.on_disk(move |store| look_up(store, family, &wanted, inputs)).await?
+    {
+        engine.hit(&step);
+        return Ok(Some(finished));
+    }
+
+    let _slot = engine.admit(&step, true).await?;
+    let running = engine.start(step);
+    // A fresh look, since the wait may have been long and a guess may have met something odd.
+    let (view, cwd) = (outer.view.clone(), command.cwd.clone());
+    let traced = blocking(move || Traced::new(Inputs::new(view, job, &cwd)?, &cwd)).await?;
+    let mut spec = outer.view.site.spec(&command, traced.private(), Streams::Separate);
+    spec.trace = true;
+    let (outcome, traced) = match sandboxed(spec, traced).await {
+        // The program could not be started. Running the call whole says so in the compiler's words.
+        Err(error) if error.kind == ErrorKind::Failed => return Ok(None),
+        ended => ended?,
+    };
+
+    let (store, probes) = (engine.store.clone(), outer.offload.probes);
+    blocking(move || {
+        let finished = record(&store, family, &command, outcome, traced)?;
+        if let Some(finished) = &finished {
+            // A trial compile that fails has answered its question.
+            let status = if finished.status == 0 || probes { Status::Ran } else { Status::Failed };
+            running.finish(
+                status,
+                Usage { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Usage::default() },
+            );
+        }
+        Ok(finished)
+    })
+    .await
+}
+
+fn command(job: &Job, cwd: String, inputs: &Inputs) -> Command {
+    let properties =
+        BTreeMap::from([("hbuild.traced".to_owned(), inputs.view.site.writable.join("\n"))]);
+    Command {
+        args: job.args.clone(),
+        env: job.env.clone(),
+        cwd,
+        outputs: inputs.outputs.clone(),
+        properties,
+        timeout: None,
+    }
+}
+
+/// Earlier lists of paths are only guesses at the input tree. A result is checked against its own.
+fn look_up(
+    store: &Store,
+    family: Digest,
+    command: &Command,
+    mut inputs: Inputs,
+) -> Result<Option<Finished>> {
+    let mut tree_for = |paths: Digest| match Paths::load(store, paths) {
+        Err(error) if error.kind == ErrorKind::Damaged => Ok(None),
+        paths => inputs.tree_for(&paths?).map(|tree| Some(tree).filter(|_| !inputs.untraceable)),
+    };
+    for guess in store.index().hints(family)? {
+        let Some(tree) = tree_for(guess)? else { continue };
+        let Some(mut result) = store.result(command.key(store, tree), &command.cwd)? else {
+            continue;
+        };
+        let Some(Entry::File { digest: own, .. }) = result.outputs.remove(PATHS) else { continue };
+        if own == guess || tree_for(own)? == Some(tree) {
+            return Ok(Some(Finished {
+                status: 0,
+                outputs: result.outputs,
+                stdout: result.stdout,
+                stderr: result.stderr,
+            }));
+        }
+    }
+    Ok(None)
+}
+
+fn record(
+    store: &Store,
+    family: Digest,
+    command: &Command,
+    outcome: Outcome,
+    mut traced: Traced,
+) -> Result<Option<Finished>> {
+    let outputs = traced.outputs()?;
+    let status = exit_status(outcome.ending);
+    // A failure may be due to an output that was hidden though it is an input too.
+    if traced.inputs.untraceable || (status != 0 && traced.inputs.hides_a_file) {
+        return Ok(None);
+    }
+    if let Ending::Killed(signal) = outcome.ending {
+        traced.errors(
+            format!("hbuild: {} was killed by signal {signal}\n", command.args[0]).as_bytes(),
+        )?;
+    }
+    let finished = Finished {
+        status,
+        outputs,
+        stdout: traced.stdout.save(store)?,
+        stderr: traced.stderr.save(store)?,
+    };
+    if status == 0 {
+        let paths = traced.paths.save(store)?;
+        let mut result = ActionResult {
+            outputs: finished.outputs.clone(),
+            stdout: finished.stdout,
+            stderr: finished.stderr,
+        };
+        result.outputs.insert(PATHS.to_owned(), Entry::file(paths, false));
+        store.put_result(
+            command.save(store, traced.inputs.tree_of(&traced.found)?)?,
+            &command.cwd,
+            &result,
+        )?;
+        store.index().put_hint(family, paths)?;
+    }
+    Ok(Some(finished))
+}
+
+/// The status that a shell would give.
+pub fn exit_status(ending: Ending) -> u8 {
+    match ending {
+        Ending::Exited(status) => status,
+        Ending::Killed(signal) => 128 + signal as u8,
+        Ending::TimedOut | Ending::Stopped => 128 + 9,
+    }
+}

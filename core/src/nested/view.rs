@@ -1,0 +1,146 @@
+//! An outer action's filesystem as it is right now: its stored input tree, and its writable folders.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+use rustix::io::Errno;
+
+use super::folder::LiveFolder;
+use crate::engine::Site;
+use crate::store::{Stamp, lock};
+use crate::tree::{Resolution, path};
+use crate::{Digest, Entry, Result, Store, text};
+
+/// How many answers about read-only paths are remembered.
+const REMEMBERED: usize = 200_000;
+
+pub struct View {
+    pub store: Arc<Store>,
+    pub site: Arc<Site>,
+    /// The outer action's input tree, and the toolchain in it.
+    pub root: Digest,
+    pub toolchain: Digest,
+    /// The host folder that holds the writable ones.
+    pub live: LiveFolder,
+    answers: Mutex<HashMap<String, Arc<Answer>>>,
+    digests: Mutex<HashMap<String, (Stamp, Digest)>>,
+}
+
+/// What a path led to, and what that adds to a step's inputs.
+#[derive(Debug, Default)]
+pub struct Answer {
+    /// The path without symlinks, and what is there.
+    pub found: Option<(String, Entry)>,
+    /// All that decided this and is not in the toolchain. A folder stands only for itself.
+    pub inputs: Vec<(String, Entry)>,
+}
+
+/// What is at a path in a writable folder.
+pub enum Live {
+    Missing,
+    Found(Entry),
+    /// Something that a tree cannot hold, such as a FIFO or an unreadable file.
+    Other,
+}
+
+impl View {
+    pub fn new(
+        store: Arc<Store>,
+        site: Arc<Site>,
+        root: Digest,
+        toolchain: Digest,
+    ) -> Result<Self> {
+        let live = LiveFolder::new(&site.host("/"))?;
+        Ok(Self {
+            store,
+            site,
+            root,
+            toolchain,
+            live,
+            answers: Mutex::default(),
+            digests: Mutex::default(),
+        })
+    }
+
+    pub fn is_writable(&self, at: &str) -> bool {
+        self.site.writable.iter().any(|folder| path::below(folder, at).is_some())
+    }
+
+    /// Looks at a path in a writable folder. A file is stored; a folder is given as an empty one.
+    pub fn look(&self, at: &str) -> Result<Live> {
+        let unusable = |error: Errno| match error {
+            Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG => Ok(Live::Missing),
+            Errno::ACCESS | Errno::LOOP => Ok(Live::Other),
+            error => Err(error.into()),
+        };
+        let handle = match self.live.locate(at) {
+            Ok(handle) => handle,
+            Err(error) => return unusable(error),
+        };
+        let metadata = handle.metadata()?;
+        if metadata.is_dir() {
+            return Ok(Live::Found(Entry::Dir(self.store.empty_tree())));
+        } else if metadata.is_symlink() {
+            let target = rustix::fs::readlinkat(&handle, c"", Vec::new())?;
+            return Ok(Live::Found(Entry::Symlink(text::encode(std::ffi::OsStr::from_bytes(
+                target.as_bytes(),
+            )))));
+        } else if !metadata.is_file() {
+            return Ok(Live::Other);
+        }
+        let known = lock(&self.digests)
+            .get(at)
+            .copied()
+            .filter(|(stamp, _)| *stamp == Stamp::of(&metadata));
+        let digest = match known {
+            Some((_, digest)) => digest,
+            None => match self.live.read(at) {
+                Ok(file) => self.import(at, &file)?,
+                Err(error) => return unusable(error),
+            },
+        };
+        Ok(Live::Found(Entry::file(digest, metadata.mode() & 0o100 != 0)))
+    }
+
+    /// Drops from a resolution what the toolchain has anyway.
+    pub fn answer(&self, resolution: Resolution) -> Result<Answer> {
+        let mut inputs = Vec::new();
+        for (at, entry) in resolution.passed.into_iter().chain(resolution.found.clone()) {
+            if !self.is_toolchain(&at, &entry)? {
+                inputs.push((at, entry));
+            }
+        }
+        Ok(Answer { found: resolution.found, inputs })
+    }
+
+    pub fn is_toolchain(&self, at: &str, entry: &Entry) -> Result<bool> {
+        Ok(match (self.store.entry_at(self.toolchain, at)?, entry) {
+            _ if self.is_writable(at) => false,
+            (Some(Entry::Dir(_)), Entry::Dir(_)) => true,
+            (own, _) => own.as_ref() == Some(entry),
+        })
+    }
+
+    /// An earlier answer about a path that never enters a writable folder.
+    pub fn recall(&self, target: &str) -> Option<Arc<Answer>> {
+        lock(&self.answers).get(target).cloned()
+    }
+
+    pub fn remember(&self, target: &str, answer: Arc<Answer>) {
+        let mut answers = lock(&self.answers);
+        if answers.len() >= REMEMBERED {
+            answers.clear();
+        }
+        answers.insert(target.to_owned(), answer);
+    }
+
+    fn import(&self, at: &str, file: &std::fs::File) -> Result<Digest> {
+        let (digest, stamp) = self.store.put_stamped(file)?;
+        if let Some(stamp) = stamp {
+            lock(&self.digests).insert(at.to_owned(), (stamp, digest));
+        }
+        Ok(digest)
+    }
+}

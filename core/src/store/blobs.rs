@@ -1,0 +1,175 @@
+//! Blobs: one read-only file for each, named by its digest.
+
+use std::fs::Permissions;
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use super::Store;
+use crate::{Digest, Error, ErrorKind, Hasher, Result};
+
+/// Content up to this size is hashed in memory, and not written at all if the store has it.
+const BUFFER: usize = 256 * 1024;
+
+impl Store {
+    /// Whether the blob is here.
+    pub fn has(&self, digest: Digest) -> bool {
+        if self.is_careful() {
+            return self.copy_to(digest, &mut io::sink()).is_ok();
+        }
+        digest == self.empty_tree()
+            || self.blob_path(digest).metadata().is_ok_and(|file| file.len() == digest.size)
+    }
+
+    /// Stores `data`.
+    pub fn put_bytes(&self, data: &[u8]) -> Result<Digest> {
+        match self.function.hash(data) {
+            digest if self.has(digest) => Ok(digest),
+            _ => self.write_blob(data),
+        }
+    }
+
+    /// Stores all that `reader` gives, in constant memory.
+    pub fn put_reader(&self, mut reader: impl Read) -> Result<Digest> {
+        let mut head = Vec::with_capacity(16 * 1024);
+        if reader.by_ref().take(BUFFER as u64).read_to_end(&mut head)? < BUFFER {
+            return self.put_bytes(&head);
+        }
+        self.write_blob(head.chain(reader))
+    }
+
+    /// Stores a file that is likely to be here already, by reading it once before copying it.
+    pub(crate) fn put_file(&self, mut file: &std::fs::File) -> Result<Digest> {
+        if file.metadata()?.len() >= BUFFER as u64 {
+            let digest = self.copy_hashing(file, &mut io::sink())?;
+            if self.has(digest) {
+                return Ok(digest);
+            }
+            file.rewind()?;
+        }
+        self.put_reader(file)
+    }
+
+    /// A whole blob, in memory. For content of any size, use [`Store::reader`].
+    pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        let mut data = Vec::with_capacity(digest.size.min(BUFFER as u64) as usize);
+        self.reader(digest)?.read_to_end(&mut data)?;
+        Ok(data)
+    }
+
+    /// Streams a blob. The read that reaches its end fails if the content was altered.
+    pub fn reader(&self, digest: Digest) -> Result<impl Read + Send + '_> {
+        let file = match digest == self.empty_tree() {
+            true => None,
+            false => Some(self.open_unchecked(digest)?),
+        };
+        Ok(Checked {
+            store: self,
+            file,
+            expected: digest,
+            left: digest.size,
+            hasher: Some(self.function.hasher()),
+        })
+    }
+
+    /// Writes a blob to `writer`.
+    pub fn copy_to(&self, digest: Digest, writer: &mut dyn Write) -> Result<()> {
+        let capacity = digest.size.clamp(1, BUFFER as u64) as usize;
+        pump(BufReader::with_capacity(capacity, self.reader(digest)?), |piece| {
+            writer.write_all(piece)
+        })
+    }
+
+    /// Checks a blob, then opens it for a reader that must seek.
+    pub fn open_file(&self, digest: Digest) -> Result<impl Read + Seek + use<>> {
+        if digest == self.empty_tree() {
+            self.write_blob(io::empty())?;
+        }
+        self.copy_to(digest, &mut io::sink())?;
+        self.open_unchecked(digest)
+    }
+
+    /// The error for a blob that is missing or wrong.
+    pub(super) fn damaged(&self, digest: Digest) -> Error {
+        Error::new(
+            ErrorKind::Damaged,
+            format!("{} is missing or damaged", self.blob_path(digest).display()),
+        )
+        .with_hint("build again; if this returns, check the disk that holds the store")
+    }
+
+    fn open_unchecked(&self, digest: Digest) -> Result<fs_err::File> {
+        match fs_err::File::open(self.blob_path(digest)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(self.damaged(digest)),
+            file => Ok(file?),
+        }
+    }
+
+    fn blob_path(&self, digest: Digest) -> PathBuf {
+        let name = digest.to_string();
+        self.area("blobs").join(&name[..2]).join(name)
+    }
+
+    fn write_blob(&self, reader: impl Read) -> Result<Digest> {
+        let mut file = tempfile::NamedTempFile::new_in(self.session.path())?;
+        let digest = self.copy_hashing(reader, &mut file)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
+        let (temporary, path) = (file.into_temp_path(), self.blob_path(digest));
+        if let Err(first) = temporary.persist(&path) {
+            fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs_err::rename(&first.path, &path)?;
+        }
+        Ok(digest)
+    }
+
+    pub(super) fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
+        let mut hasher = self.function.hasher();
+        pump(BufReader::with_capacity(BUFFER / 4, reader), |piece| {
+            hasher.update(piece);
+            writer.write_all(piece)
+        })?;
+        Ok(hasher.finish())
+    }
+}
+
+fn pump(mut reader: impl io::BufRead, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
+    loop {
+        let size = match reader.fill_buf() {
+            Ok([]) => return Ok(()),
+            Ok(piece) => take(piece).map(|()| piece.len())?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+            Err(error) => return Err(error.into()),
+        };
+        reader.consume(size);
+    }
+}
+
+/// Reads a blob, and removes it if it turns out wrong.
+struct Checked<'a> {
+    store: &'a Store,
+    file: Option<fs_err::File>,
+    expected: Digest,
+    left: u64,
+    hasher: Option<Hasher>,
+}
+
+impl Read for Checked<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (Some(file), Some(hasher), false) =
+            (&mut self.file, &mut self.hasher, buffer.is_empty())
+        else {
+            return Ok(0);
+        };
+        let size = file.read(buffer)?;
+        hasher.update(&buffer[..size]);
+        self.left = self.left.saturating_sub(size as u64);
+        if (size == 0 || self.left == 0)
+            && self.hasher.take().map(Hasher::finish) != Some(self.expected)
+        {
+            // Another reader may have removed it first.
+            let _ = std::fs::remove_file(file.path());
+            return Err(self.store.damaged(self.expected).into());
+        }
+        Ok(size)
+    }
+}

@@ -1,0 +1,191 @@
+//! Brings files from the host into the store: a user's sources, and an action's outputs.
+
+use std::fs::{File, Metadata, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+use rustix::fs::OFlags;
+
+use super::Store;
+use crate::tree::MAX_DEPTH;
+use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, text};
+
+/// Longer than any filesystem's step between two time stamps.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+/// Metadata that changes whenever a file does. It holds the change time, which no tool can set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp([i64; 8]);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        let [device, inode, size, mode] =
+            [file.dev(), file.ino(), file.size(), file.mode().into()].map(|n| n as i64);
+        Self([
+            device,
+            inode,
+            size,
+            mode,
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ])
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.0.map(i64::to_le_bytes).concat()
+    }
+
+    /// Whether the file is old enough that another edit would get another stamp.
+    fn is_settled(&self) -> bool {
+        let changed = UNIX_EPOCH + Duration::new(self.0[6].max(0) as u64, self.0[7] as u32);
+        SystemTime::now().duration_since(changed).is_ok_and(|age| age > CLOCK_STEP)
+    }
+}
+
+impl Store {
+    /// Stores a user's file, symlink or folder. Files that have not changed are not read again.
+    pub fn import_source(&self, source: &Source) -> Result<Entry> {
+        let path = source.root.join(&source.path);
+        let import = || {
+            let root = fs_err::canonicalize(&source.root)?;
+            let path = match (source.path.parent(), source.path.file_name()) {
+                (Some(folder), Some(name)) => fs_err::canonicalize(root.join(folder))?.join(name),
+                _ => fs_err::canonicalize(root.join(&source.path))?,
+            };
+            if !path.starts_with(&root) {
+                return Err(escapes(&source.root.join(&source.path), &path, &root));
+            }
+            Importer { store: self, sources: Some((&root, &source.exclude)) }.entry(&path, 0)
+        };
+        match path.symlink_metadata() {
+            Err(cause) => {
+                Err(Error::input(format!("cannot read the source {}: {cause}", path.display())))
+            }
+            Ok(_) => import(),
+        }
+    }
+
+    /// Stores what an action or a task left at `path`. Nothing may be changing it.
+    pub fn import_output(&self, path: &Path) -> Result<Entry> {
+        Importer { store: self, sources: None }.entry(path, 0)
+    }
+
+    /// Stores an open file. Also returns its stamp, if that can stand for this content later.
+    pub(crate) fn put_stamped(&self, file: &File) -> Result<(Digest, Option<Stamp>)> {
+        let before = Stamp::of(&file.metadata()?);
+        let settled = before.is_settled();
+        let digest = self.put_file(file)?;
+        Ok((digest, (settled && before == Stamp::of(&file.metadata()?)).then_some(before)))
+    }
+}
+
+struct Importer<'a> {
+    store: &'a Store,
+    /// For a user's files: the folder that links must stay in, and the names to leave out.
+    sources: Option<(&'a Path, &'a [String])>,
+}
+
+impl Importer<'_> {
+    fn entry(&self, path: &Path, depth: usize) -> Result<Entry> {
+        let metadata = fs_err::symlink_metadata(path)?;
+        if metadata.is_symlink() {
+            return self.symlink(path);
+        }
+        let needed = if metadata.is_dir() { 0o500 } else { 0o400 };
+        if self.sources.is_none() && metadata.mode() & needed != needed {
+            fs_err::set_permissions(path, Permissions::from_mode(metadata.mode() | needed))?;
+        }
+        if metadata.is_dir() {
+            self.folder(path, depth).map(Entry::Dir)
+        } else if metadata.is_file() {
+            Ok(Entry::file(self.content(path, &metadata)?, metadata.mode() & 0o100 != 0))
+        } else {
+            Err(self
+                .refuse(format!("{} is not a file, folder or symlink", path.display()))
+                .with_hint("remove it"))
+        }
+    }
+
+    fn folder(&self, path: &Path, depth: usize) -> Result<Digest> {
+        if depth >= MAX_DEPTH {
+            return Err(self
+                .refuse(format!("folders nest more than {MAX_DEPTH} deep at {}", path.display())));
+        }
+        let mut directory = Directory::default();
+        for child in fs_err::read_dir(path)?.collect::<Result<Vec<_>, _>>()? {
+            let (name, path) = (text::encode(child.file_name()), child.path());
+            if !self
+                .sources
+                .is_some_and(|(_, exclude)| exclude.contains(&name) || path == self.store.folder())
+            {
+                directory.entries.insert(name, self.entry(&path, depth + 1)?);
+            }
+        }
+        self.store.put_directory(&directory)
+    }
+
+    fn content(&self, path: &Path, metadata: &Metadata) -> Result<Digest> {
+        let Self { store, .. } = self;
+        // These flags keep a file that was just replaced by a link or a FIFO from misleading us.
+        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+        let open = || fs_err::OpenOptions::new().read(true).custom_flags(flags).open(path);
+        if self.sources.is_none() {
+            return store.put_reader(open()?);
+        }
+        let known = store.index.stamped(store.function, path, &Stamp::of(metadata).bytes())?;
+        if let Some(digest) = known.filter(|digest| store.has(*digest)) {
+            return Ok(digest);
+        }
+        let (digest, stamp) =
+            store.put_stamped(open().map_err(|cause| Error::input(cause.to_string()))?.file())?;
+        if let Some(stamp) = stamp {
+            store.index.put_stamp(store.function, path, &stamp.bytes(), digest)?;
+        }
+        Ok(digest)
+    }
+
+    fn symlink(&self, path: &Path) -> Result<Entry> {
+        let target = fs_err::read_link(path)?;
+        if let Some((root, _)) = self.sources {
+            let mut depth = path
+                .strip_prefix(root)
+                .map_or(0, |inside| inside.components().count() as isize - 1);
+            let stays = target.components().all(|part| {
+                depth += match part {
+                    Component::Normal(_) => 1,
+                    Component::CurDir => 0,
+                    _ => -1,
+                };
+                depth >= 0
+            });
+            if target.is_absolute()
+                || !stays
+                || path.canonicalize().is_ok_and(|real| !real.starts_with(root))
+            {
+                return Err(escapes(path, &target, root));
+            }
+        }
+        Ok(Entry::Symlink(text::encode(target)))
+    }
+
+    fn refuse(&self, message: String) -> Error {
+        Error::new(
+            if self.sources.is_some() { ErrorKind::Input } else { ErrorKind::Failed },
+            message,
+        )
+    }
+}
+
+fn escapes(link: &Path, target: &Path, root: &Path) -> Error {
+    Error::input(format!(
+        "the symlink {} leaves {}: it leads to {}",
+        link.display(),
+        root.display(),
+        target.display()
+    ))
+    .with_hint("use a relative link that stays inside, copy the file in, or pin it with `fetch`")
+}

@@ -1,0 +1,161 @@
+//! Writes trees out as real files: for a sandbox, and for the user.
+//!
+//! Files are always copies. A hard link would let an edit reach the store, and would make two
+//! equal headers one file to `#pragma once`.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use hbuild_sandbox::EPOCH;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+
+use super::{Scratch, Stamp, Store};
+use crate::{Digest, Directory, Entry, Result, text};
+
+/// How new a sandbox's files look. Within a tier, each generation adds a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    /// The toolchain and dependencies: everything outside `/build`.
+    System,
+    /// Read-only files in `/build`.
+    Source,
+    /// Inputs in writable folders, such as configure's outputs.
+    Work,
+}
+
+impl Tier {
+    /// Gives `path` the time that `entry` has in this tier.
+    pub fn date(self, path: &Path, entry: &Entry) -> Result<()> {
+        const DAY: i64 = 24 * 60 * 60;
+        let generation = if let Entry::File { generation, .. } = entry { *generation } else { 0 };
+        let time =
+            Timespec { tv_sec: EPOCH + self as i64 * DAY + i64::from(generation), tv_nsec: 0 };
+        let times = Timestamps { last_access: time, last_modification: time };
+        Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}
+
+impl Store {
+    /// Writes `entry` to `path`, which must not exist. Without a tier, files get the present time.
+    pub(crate) fn lay_out(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
+        match entry {
+            Entry::File { digest, executable, .. } => {
+                let mut file = fs_err::File::create_new(path)?;
+                self.copy_to(*digest, &mut file)?;
+                file.set_permissions(Permissions::from_mode(if *executable {
+                    0o755
+                } else {
+                    0o644
+                }))?;
+            }
+            Entry::Symlink(target) => fs_err::os::unix::fs::symlink(text::decode(target), path)?,
+            Entry::Dir(tree) => {
+                fs_err::create_dir(path)?;
+                fs_err::set_permissions(path, Permissions::from_mode(0o755))?;
+                for (name, entry) in &self.directory(*tree)?.entries {
+                    self.lay_out(entry, &path.join(text::decode(name)), tier)?;
+                }
+            }
+        }
+        tier.map_or(Ok(()), |tier| tier.date(path, entry))
+    }
+
+    /// The folder that holds `tree` for mounting read-only. It is written once for all processes.
+    pub(crate) fn shared_layout(&self, tree: Digest) -> Result<PathBuf> {
+        let area = self.area("trees");
+        fs_err::create_dir_all(&area)?;
+        let (path, mark) = (area.join(tree.to_string()), area.join(format!("{tree}.checked")));
+        let lock = fs_err::OpenOptions::new().create(true).append(true).open(&mark)?;
+        lock.file().lock()?;
+
+        // Nothing is flushed to disk, so a layout from before the last boot may be incomplete.
+        let boot = fs_err::read("/proc/sys/kernel/random/boot_id")?;
+        if path.exists() && !self.is_careful() && fs_err::read(&mark)? == boot {
+            return Ok(path);
+        }
+        if !self.is_laid_out(&Entry::Dir(tree), &path) {
+            let scratch = self.scratch()?;
+            self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), Some(Tier::System))?;
+            replace(&path, &scratch)?;
+        }
+        fs_err::write(&mark, boot)?;
+        Ok(path)
+    }
+
+    /// Makes `folder` a copy of `tree`, unless it still is one.
+    pub fn export(&self, tree: Digest, folder: &Path) -> Result<()> {
+        if let Ok(stamp) = self.stamp_of_all(folder)
+            && self.index.stamped(self.function, folder, &stamp.hash)? == Some(tree)
+        {
+            return Ok(());
+        }
+        let parent = folder.parent().unwrap_or(folder);
+        fs_err::create_dir_all(parent)?;
+        let lock = std::fs::File::open(parent)?;
+        lock.lock()?;
+        let scratch = Scratch::new_in(parent, ".new-")?;
+        self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), None)?;
+        replace(folder, &scratch)?;
+        self.index.put_stamp(self.function, folder, &self.stamp_of_all(folder)?.hash, tree)
+    }
+
+    /// The part of `tree` that `base` lacks or has otherwise.
+    pub(crate) fn difference(&self, tree: Digest, base: Digest) -> Result<Digest> {
+        let (mut rest, base) = (Directory::default(), self.directory(base)?);
+        for (name, entry) in &self.directory(tree)?.entries {
+            let entry = match (entry, base.entries.get(name)) {
+                (_, Some(old)) if old == entry => continue,
+                (Entry::Dir(new), Some(Entry::Dir(old))) => {
+                    Entry::Dir(self.difference(*new, *old)?)
+                }
+                _ => entry.clone(),
+            };
+            rest.entries.insert(name.clone(), entry);
+        }
+        self.put_directory(&rest)
+    }
+
+    fn is_laid_out(&self, entry: &Entry, path: &Path) -> bool {
+        let compare = || -> Result<bool> {
+            Ok(match entry {
+                Entry::File { digest, .. } => {
+                    self.copy_hashing(std::fs::File::open(path)?, &mut std::io::sink())? == *digest
+                }
+                Entry::Symlink(target) => path.read_link()? == text::decode(target),
+                Entry::Dir(tree) => {
+                    let entries = &self.directory(*tree)?.entries;
+                    path.read_dir()?.count() == entries.len()
+                        && entries.iter().all(|(name, entry)| {
+                            self.is_laid_out(entry, &path.join(text::decode(name)))
+                        })
+                }
+            })
+        };
+        compare().unwrap_or(false)
+    }
+
+    /// A digest of the stamps of everything in `folder`. A folder's own stamp covers its names.
+    fn stamp_of_all(&self, folder: &Path) -> Result<Digest> {
+        let (mut hasher, mut pending) = (self.function.hasher(), vec![folder.to_owned()]);
+        while let Some(path) = pending.pop() {
+            let metadata = path.symlink_metadata()?;
+            hasher.update(&Stamp::of(&metadata).bytes());
+            if metadata.is_dir() {
+                let mut children =
+                    path.read_dir()?.map(|child| Ok(child?.path())).collect::<Result<Vec<_>>>()?;
+                children.sort();
+                pending.extend(children);
+            }
+        }
+        Ok(hasher.finish())
+    }
+}
+
+/// Moves the scratch folder's `new` to `path`. What was there goes away with the scratch folder.
+fn replace(path: &Path, scratch: &Scratch) -> Result<()> {
+    if path.symlink_metadata().is_ok() {
+        fs_err::rename(path, scratch.path().join("old"))?;
+    }
+    Ok(fs_err::rename(scratch.path().join("new"), path)?)
+}

@@ -1,0 +1,186 @@
+//! The local store: blobs by digest, and an index of results.
+//!
+//! Many processes can share one. Nothing appears under its final name until it is complete, and
+//! content is checked against its digest whenever it is read, so damage is found, never used.
+
+mod blobs;
+mod import;
+mod index;
+mod layout;
+mod scratch;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use import::Stamp;
+pub(crate) use index::History;
+pub(crate) use layout::Tier;
+pub use scratch::Scratch;
+
+use crate::action::ActionResult;
+use crate::{Digest, DigestFunction, Directory, Entry, ErrorKind, Result};
+
+/// The folder of this format. A later format gets its own, and reads or migrates this one.
+const FORMAT: &str = "v1";
+/// How many entries of decoded folders are kept in memory.
+const CACHED_ENTRIES: usize = 200_000;
+
+/// An open store.
+pub struct Store {
+    root: PathBuf,
+    function: DigestFunction,
+    index: index::Index,
+    session: scratch::Session,
+    directories: Mutex<DirectoryCache>,
+    careful: AtomicBool,
+}
+
+#[derive(Default)]
+struct DirectoryCache {
+    decoded: HashMap<Digest, Arc<Directory>>,
+    entries: usize,
+}
+
+impl Store {
+    /// Opens the store in `folder`, making it if need be.
+    pub fn open(folder: &Path, function: DigestFunction) -> Result<Self> {
+        let open = || -> Result<Self> {
+            fs_err::create_dir_all(folder.join(FORMAT))?;
+            let root = fs_err::canonicalize(folder.join(FORMAT))?;
+            let lock = std::fs::File::open(&root)?;
+            lock.lock()?;
+            let (index, session) = (
+                index::Index::open(&root.join("index.sqlite"))?,
+                scratch::Session::start(&root.join("tmp"))?,
+            );
+            drop(lock);
+            session.sweep();
+            Ok(Self {
+                root,
+                function,
+                index,
+                session,
+                directories: Mutex::default(),
+                careful: AtomicBool::new(false),
+            })
+        };
+        open().map_err(|error| match error.context("cannot open the store") {
+            error if error.hint.is_some() => error,
+            error => error
+                .with_hint("choose a folder that you can write with `--store DIR` or HBUILD_STORE"),
+        })
+    }
+
+    /// The digest function of this invocation.
+    pub fn function(&self) -> DigestFunction {
+        self.function
+    }
+
+    /// The folder that was opened, without symlinks.
+    pub fn folder(&self) -> &Path {
+        self.root.parent().unwrap_or(&self.root)
+    }
+
+    /// A fresh folder on the store's disk.
+    pub fn scratch(&self) -> Result<Scratch> {
+        self.session.scratch()
+    }
+
+    /// Stores one folder of a tree.
+    pub fn put_directory(&self, directory: &Directory) -> Result<Digest> {
+        self.put_bytes(&directory.encode())
+    }
+
+    /// The tree with nothing in it, which every store holds.
+    pub fn empty_tree(&self) -> Digest {
+        self.function.hash(&[])
+    }
+
+    /// Reads one folder of a tree.
+    pub fn directory(&self, digest: Digest) -> Result<Arc<Directory>> {
+        if let Some(directory) = lock(&self.directories).decoded.get(&digest) {
+            return Ok(directory.clone());
+        }
+        let directory =
+            Arc::new(Directory::decode(&self.read(digest)?).ok_or_else(|| self.damaged(digest))?);
+        let mut cache = lock(&self.directories);
+        cache.entries += directory.entries.len() + 1;
+        if cache.entries > CACHED_ENTRIES {
+            *cache = DirectoryCache::default();
+        }
+        cache.decoded.insert(digest, directory.clone());
+        Ok(directory)
+    }
+
+    /// The result of the action `key`, whose working directory is `cwd`, if its outputs are here.
+    pub fn result(&self, key: Digest, cwd: &str) -> Result<Option<ActionResult>> {
+        let stored = self.index.result(self.function, key)?;
+        let Some(result) = stored.and_then(|data| ActionResult::decode(&data, cwd)) else {
+            return Ok(None);
+        };
+        let logs =
+            [result.stdout, result.stderr].into_iter().flatten().map(|log| Entry::file(log, false));
+        for entry in result.outputs.values().cloned().chain(logs) {
+            if !self.has_entry(&entry)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(result))
+    }
+
+    /// Records the result of an action that ran here.
+    pub(crate) fn put_result(&self, key: Digest, cwd: &str, result: &ActionResult) -> Result<()> {
+        self.index.put_result(self.function, key, &result.encode(cwd))
+    }
+
+    pub(crate) fn index(&self) -> &index::Index {
+        &self.index
+    }
+
+    /// From now on, reads every blob before counting it as present. Returns false if that was so
+    /// already. Ordinarily only the top of a tree is looked at, which keeps hits cheap.
+    pub(crate) fn become_careful(&self) -> bool {
+        *lock(&self.directories) = DirectoryCache::default();
+        !self.careful.swap(true, Ordering::Relaxed)
+    }
+
+    fn is_careful(&self) -> bool {
+        self.careful.load(Ordering::Relaxed)
+    }
+
+    fn has_entry(&self, entry: &Entry) -> Result<bool> {
+        let check = |entry: &Entry| match entry {
+            Entry::File { digest, .. } | Entry::Dir(digest) if !self.has(*digest) => {
+                Err(self.damaged(*digest))
+            }
+            _ => Ok(()),
+        };
+        let whole = check(entry).and_then(|()| match entry {
+            Entry::Dir(tree) if self.is_careful() => self.walk(*tree, &mut |_, inner| check(inner)),
+            _ => Ok(()),
+        });
+        match whole {
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(false),
+            whole => whole.map(|()| true),
+        }
+    }
+
+    /// The part of an area of the store that is named by this digest function.
+    fn area(&self, area: &str) -> PathBuf {
+        self.root.join(area).join(self.function.name())
+    }
+
+    /// Where the whole output of the failed action `key` is kept.
+    pub(crate) fn log_path(&self, key: Digest) -> Result<PathBuf> {
+        let folder = self.root.join("logs");
+        fs_err::create_dir_all(&folder)?;
+        Ok(folder.join(format!("{:.16}.log", key.to_string())))
+    }
+}
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

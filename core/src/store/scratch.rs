@@ -1,0 +1,96 @@
+//! Temporary folders on the store's disk.
+//!
+//! Each process works under a folder that it holds locked. One that nobody holds belongs to a
+//! process that was killed, and the next process to open the store removes it.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::Result;
+
+/// A folder that is removed, with its content, when this is dropped.
+#[derive(Debug)]
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    /// Makes a folder with a fresh name in `parent`.
+    pub(crate) fn new_in(parent: &Path, prefix: &str) -> Result<Self> {
+        Ok(Self(
+            tempfile::Builder::new()
+                .prefix(prefix)
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir_in(parent)?
+                .keep(),
+        ))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.0);
+    }
+}
+
+pub(super) struct Session {
+    folder: Scratch,
+    abandoned: Vec<(PathBuf, File)>,
+    count: AtomicU64,
+    _lock: File,
+}
+
+impl Session {
+    /// The caller must keep other processes from starting one at the same time.
+    pub fn start(parent: &Path) -> Result<Self> {
+        fs_err::create_dir_all(parent)?;
+        let claim = |path: PathBuf| {
+            File::open(&path).ok().filter(|lock| lock.try_lock().is_ok()).map(|lock| (path, lock))
+        };
+        let abandoned =
+            fs_err::read_dir(parent)?.flatten().filter_map(|entry| claim(entry.path())).collect();
+        let folder = Scratch::new_in(parent, "")?;
+        let lock = File::open(folder.path())?;
+        lock.lock()?;
+        Ok(Self { folder, abandoned, count: AtomicU64::new(0), _lock: lock })
+    }
+
+    /// Removes what killed processes left.
+    pub fn sweep(&self) {
+        self.abandoned.iter().for_each(|(path, _)| remove(path));
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn scratch(&self) -> Result<Scratch> {
+        let path = self.path().join(self.count.fetch_add(1, Ordering::Relaxed).to_string());
+        fs_err::create_dir(&path)?;
+        Ok(Scratch(path))
+    }
+}
+
+/// Removes a folder, even if an action made parts of it read-only. What cannot be removed now is
+/// left for a later sweep.
+fn remove(folder: &Path) {
+    if fs::remove_dir_all(folder).is_ok() {
+        return;
+    }
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        pending.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    let _ = fs::remove_dir_all(folder);
+}

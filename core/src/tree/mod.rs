@@ -1,0 +1,110 @@
+//! Immutable trees of files, named by digest.
+//!
+//! A tree holds names, contents, executable bits, symlinks and empty folders, and nothing else.
+//! Names and paths are strings in the encoding of [`crate::text`].
+
+mod editor;
+pub mod path;
+mod resolve;
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+pub use editor::TreeEditor;
+pub use resolve::{Resolution, resolve};
+
+use crate::{Digest, reapi};
+
+/// The deepest that folders may nest.
+pub const MAX_DEPTH: usize = 256;
+
+/// What a name in a tree stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A regular file.
+    File {
+        /// Its content.
+        digest: Digest,
+        /// Whether it can be run.
+        executable: bool,
+        /// In a sandbox, a file looks newer than its neighbours of a lower generation. A patch
+        /// raises it, so that make sees the change. Otherwise it is zero.
+        generation: u16,
+    },
+    /// A symlink, with its target.
+    Symlink(String),
+    /// A folder, by the digest of its [`Directory`].
+    Dir(Digest),
+}
+
+impl Entry {
+    /// A file of generation zero.
+    pub fn file(digest: Digest, executable: bool) -> Self {
+        Self::File { digest, executable, generation: 0 }
+    }
+
+    /// "file", "symlink" or "folder", for messages.
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::File { .. } => "file",
+            Self::Symlink(_) => "symlink",
+            Self::Dir(_) => "folder",
+        }
+    }
+}
+
+/// One folder of a tree.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Directory {
+    /// What it holds, by name.
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Directory {
+    /// The canonical REAPI message.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut message = reapi::Directory::default();
+        for (name, entry) in &self.entries {
+            let name = name.clone();
+            match entry {
+                &Entry::File { digest, executable, generation } => {
+                    message.files.push(reapi::FileNode {
+                        name,
+                        digest: Some(digest.into()),
+                        is_executable: executable,
+                        node_properties: reapi::from_generation(generation),
+                    })
+                }
+                &Entry::Dir(digest) => message
+                    .directories
+                    .push(reapi::DirectoryNode { name, digest: Some(digest.into()) }),
+                Entry::Symlink(target) => {
+                    message.symlinks.push(reapi::Symlink { name, target: target.clone() })
+                }
+            }
+        }
+        message.encode_to_vec()
+    }
+
+    /// The reverse of `encode`. It refuses names that could lead out of the folder.
+    pub(crate) fn decode(data: &[u8]) -> Option<Self> {
+        let message = reapi::Directory::decode(data).ok()?;
+        let mut entries = BTreeMap::new();
+        let mut add = |name: String, entry| {
+            (path::is_name(&name) && entries.insert(name, entry).is_none()).then_some(())
+        };
+        for file in message.files {
+            let (digest, generation) =
+                (reapi::digest(file.digest)?, reapi::generation(file.node_properties));
+            add(file.name, Entry::File { digest, executable: file.is_executable, generation })?;
+        }
+        for folder in message.directories {
+            add(folder.name, Entry::Dir(reapi::digest(folder.digest)?))?;
+        }
+        for link in message.symlinks {
+            add(link.name, Entry::Symlink(link.target))?;
+        }
+        Some(Self { entries })
+    }
+}
