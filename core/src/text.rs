@@ -11,9 +11,14 @@ const ESCAPES: u32 = 0x10_FF00;
 
 /// The text that stands for `name`. Ordinary UTF-8 stands for itself.
 pub fn encode(name: impl AsRef<OsStr>) -> String {
+    from_bytes(name.as_ref().as_bytes())
+}
+
+/// The text that stands for any bytes.
+pub fn from_bytes(bytes: &[u8]) -> String {
     let escape = |&byte: &u8| char::from_u32(ESCAPES + u32::from(byte));
-    let mut text = String::with_capacity(name.as_ref().len());
-    for chunk in name.as_ref().as_bytes().utf8_chunks() {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
             match escaped_byte(c) {
                 Some(_) => {

@@ -1,5 +1,38 @@
 //! Turns compiler calls into cached actions, one per GPU target.
+//!
+//! A call takes the first of three ways that fits it:
+//!
+//! 1. A HIP compile or device link is *split*: each command of the driver's own plan is a job.
+//! 2. Any other call is one job.
+//! 3. A call that no key could describe runs whole and uncached.
+//!
+//! The way decides only how much is reused. Each runs the real compiler, and a job's inputs are
+//! observed, so misreading a command line cannot give a stale result.
 
-/// The [`Interceptor`](hbuild_core::nested::Interceptor) for GCC and Clang, HIP included.
+mod call;
+mod cuid;
+mod dispatch;
+mod drivers;
+mod environment;
+mod plan;
+mod response_file;
+mod split;
+mod tool;
+
+use futures_util::future::BoxFuture;
+use hbuild_core::nested::{Caller, Interceptor};
+use hbuild_core::{Digest, Result, Store};
+
+/// The [`Interceptor`] for GCC and Clang, HIP included.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Compilers;
+
+impl Interceptor for Compilers {
+    fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>> {
+        drivers::find(store, toolchain)
+    }
+
+    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>> {
+        Box::pin(dispatch::handle(caller))
+    }
+}

@@ -1,7 +1,6 @@
 //! An outer action's filesystem as it is right now: its stored input tree, and its writable folders.
 
 use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
@@ -84,9 +83,7 @@ impl View {
             return Ok(Live::Found(Entry::Dir(self.store.empty_tree())));
         } else if metadata.is_symlink() {
             let target = rustix::fs::readlinkat(&handle, c"", Vec::new())?;
-            return Ok(Live::Found(Entry::Symlink(text::encode(std::ffi::OsStr::from_bytes(
-                target.as_bytes(),
-            )))));
+            return Ok(Live::Found(Entry::Symlink(text::from_bytes(target.as_bytes()))));
         } else if !metadata.is_file() {
             return Ok(Live::Other);
         }

@@ -1,0 +1,63 @@
+//! Chooses the way for one compiler call.
+
+use hbuild_core::Result;
+use hbuild_core::nested::{Caller, Job};
+use hbuild_core::tree::path;
+
+use crate::call::{Call, is_job_count};
+use crate::{environment, response_file, split};
+
+/// Does what the call asks, and gives its exit status.
+pub async fn handle(caller: &Caller) -> Result<u8> {
+    let expanded = response_file::expand(caller).await?;
+    let aliases = environment::aliases(&caller.cwd, &expanded);
+    let kept: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
+    let fixed: Vec<_> = kept.iter().map(|arg| aliases.fix(arg)).collect();
+    let call = Call::read(&fixed);
+    if let Some(flag) = &call.native {
+        let fix = "name the processor, or pass GPU targets with `hbuild --gfx`";
+        caller
+            .say(format!(
+                "hbuild: error: `{flag}` would make the result depend on this machine: {fix}\n"
+            ))
+            .await?;
+        return Ok(1);
+    }
+
+    // Response files are left to the compiler, unless something in them had to change.
+    let (name, given) = caller.args.split_first().unwrap_or((&caller.program, &[]));
+    let args = |program: &String, changed: &[String]| {
+        [program]
+            .into_iter()
+            .chain(if changed == expanded { given } else { changed })
+            .cloned()
+            .collect()
+    };
+    // A driver takes its mode from its name, and a job's name is always its program's.
+    if !call.reads_input && path::split(name).1 == path::split(&caller.program).1 {
+        let mut job = Job {
+            title: call.title(),
+            args: args(&caller.program, &fixed),
+            env: environment::variables(caller, &aliases, call.is_extended),
+            outputs: call
+                .output
+                .iter()
+                .chain(&call.dependency_file)
+                .filter(|file| *file != "-")
+                .cloned()
+                .collect(),
+            aliases: aliases.clone(),
+            ..Job::default()
+        };
+        response_file::shorten(caller, &mut job).await?;
+        if call.should_split()
+            && let Some(status) = split::run(caller, &call, &job).await?
+        {
+            return Ok(status);
+        }
+        if let Some(finished) = caller.run(job).await? {
+            return caller.deliver(&call.title(), finished, &aliases).await;
+        }
+    }
+    caller.run_whole(&call.uncached_title(), args(name, &kept), call.reads_input).await
+}

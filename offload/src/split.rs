@@ -1,0 +1,188 @@
+//! Runs a HIP call as the steps of its driver's plan, each a job of its own.
+
+use std::collections::BTreeMap;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, try_join_all};
+use hbuild_core::nested::{Caller, Finished, Job, Title};
+use hbuild_core::tree::path;
+use hbuild_core::{Entry, Result, text};
+
+use crate::call::Call;
+use crate::plan::Plan;
+use crate::tool::{TEMPORARY, Tool, temporary};
+use crate::{cuid, response_file};
+
+/// What became of one step.
+#[derive(Clone)]
+enum Outcome {
+    /// It ended. Its temporary files are apart from the rest, under the plan's names for them.
+    Ended(Title, Finished, Files),
+    /// A step that it needs did not succeed.
+    Skipped,
+    /// It cannot be a job.
+    Unfit,
+}
+
+type Files = BTreeMap<String, Entry>;
+type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
+
+/// One call being split. `driver` is that call as a single job.
+struct Split<'a> {
+    caller: &'a Caller,
+    call: &'a Call,
+    driver: &'a Job,
+}
+
+/// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
+pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8>> {
+    let split = Split { caller, call, driver };
+    let Some(mut plan) = split.ask_driver(&["-###"]).await?.as_deref().and_then(Plan::parse) else {
+        return Ok(None);
+    };
+    let ids = split.assign_ids(&mut plan);
+
+    let mut steps: Vec<Pending<'_>> = Vec::new();
+    for (index, tool) in plan.tools.iter().enumerate() {
+        let producers =
+            plan.producers(index).into_iter().map(|producer| steps[producer].clone()).collect();
+        steps.push(split.step(tool, producers, &ids).boxed().shared());
+    }
+    let outcomes = try_join_all(steps).await?;
+    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unfit)) {
+        return Ok(None);
+    }
+
+    if !plan.warnings.is_empty() {
+        caller.say(driver.aliases.restore(&plan.warnings)).await?;
+    }
+    // In the driver's order, so that the last pass's dependency file stands, as it would have.
+    for outcome in outcomes {
+        if let Outcome::Ended(title, finished, _) = outcome
+            && let status @ 1.. = caller.deliver(&title, finished, &driver.aliases).await?
+        {
+            return Ok(Some(status));
+        }
+    }
+    Ok(Some(0))
+}
+
+impl Split<'_> {
+    /// What the driver prints with `flags`, which must keep it from running anything.
+    async fn ask_driver(&self, flags: &[&str]) -> Result<Option<String>> {
+        let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
+        let id = (self.call.compiles_hip && !self.call.has_own_cuid).then_some(cuid::PLACEHOLDER);
+        // At the end, since `--driver-mode` and its kin must stay first.
+        job.args.extend(flags.iter().copied().chain(id).map(str::to_owned));
+        job.env.insert("TMPDIR".to_owned(), TEMPORARY.to_owned());
+        job.files.insert(
+            TEMPORARY.to_owned(),
+            self.caller.with_store(|store| Ok(Entry::Dir(store.empty_tree()))).await?,
+        );
+        let Some(Finished { status: 0, stderr: Some(printed), .. }) = self.caller.run(job).await?
+        else {
+            return Ok(None);
+        };
+        self.caller.with_store(move |store| Ok(Some(text::from_bytes(&store.read(printed)?)))).await
+    }
+
+    /// Gives each source its id, and returns the ids.
+    fn assign_ids(&self, plan: &mut Plan) -> Vec<String> {
+        let cwd = self.driver.aliases.fix(&self.caller.cwd);
+        let absolute = |file: &str| path::normalize(&path::join(&cwd, file));
+        let output = absolute(self.call.output.as_deref().unwrap_or_default());
+        let mut ids = Vec::new();
+        for tool in &mut plan.tools {
+            let id = cuid::argument(
+                &self.caller.offload().namespace,
+                &absolute(tool.source().unwrap_or_default()),
+                &output,
+            );
+            if let Some(placeholder) = tool.args.iter_mut().find(|arg| *arg == cuid::PLACEHOLDER) {
+                placeholder.clone_from(&id);
+                ids.push(id);
+            }
+        }
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    async fn step(
+        &self,
+        tool: &Tool,
+        producers: Vec<Pending<'_>>,
+        ids: &[String],
+    ) -> Result<Outcome> {
+        let mut made = Files::new();
+        for producer in try_join_all(producers).await? {
+            match producer {
+                Outcome::Ended(_, Finished { status: 0, .. }, files) => made.extend(files),
+                _ => return Ok(Outcome::Skipped),
+            }
+        }
+        let embedded = made
+            .keys()
+            .find(|file| file.ends_with(".hipfb") && tool.script().is_some())
+            .map(String::as_str);
+        let names = tool.fixed_names(embedded.into_iter());
+        let fix = |arg: &String| {
+            temporary(arg).map_or(arg.clone(), |file| arg.replace(file, &names[file]))
+        };
+        let mut job = Job {
+            title: tool.title(&self.driver.title.subject),
+            args: tool.args.iter().map(fix).collect(),
+            outputs: tool.outputs.iter().map(fix).collect(),
+            files: names
+                .iter()
+                .filter_map(|(file, name)| Some((name.clone(), made.get(*file)?.clone())))
+                .collect(),
+            env: self.driver.env.clone(),
+            aliases: self.driver.aliases.clone(),
+        };
+        if let Some(file) = tool.script() {
+            let Some(script) = self.script(embedded.map(|file| names[file].as_str()), ids).await?
+            else {
+                return Ok(Outcome::Unfit);
+            };
+            job.files.insert(names[file].clone(), script);
+        }
+        response_file::shorten(self.caller, &mut job).await?;
+
+        let title = job.title.clone();
+        let Some(mut finished) = self.caller.run(job).await? else { return Ok(Outcome::Unfit) };
+        let take = |(file, name): (&&str, &String)| {
+            Some(((*file).to_owned(), finished.outputs.remove(name)?))
+        };
+        let files = names.iter().filter_map(take).collect();
+        Ok(Outcome::Ended(title, finished, files))
+    }
+
+    /// The assembly that embeds the fat binary at `embedded`. The driver writes it itself, from
+    /// the symbols of the objects, and not under `-###`.
+    async fn script(&self, embedded: Option<&str>, ids: &[String]) -> Result<Option<Entry>> {
+        let printed = self
+            .ask_driver(&["-fdriver-only", "-fhip-dump-offload-linker-script"])
+            .await?
+            .unwrap_or_default();
+        // Directives are indented and labels end in a colon. The rest is comments and warnings.
+        let is_assembly = |line: &&str| {
+            line.starts_with("  .") || line.starts_with("__hip_") && line.ends_with(':')
+        };
+        let (embeds, script): (Vec<_>, Vec<_>) = printed
+            .lines()
+            .filter(is_assembly)
+            .enumerate()
+            .partition(|(_, line)| line.starts_with("  .incbin "));
+        let ([(position, _)], Some(embedded)) = (&embeds[..], embedded) else { return Ok(None) };
+        let embed = format!("  .incbin \"{}\"", embedded.replace('\\', r"\\").replace('"', "\\\""));
+        let mut lines: Vec<_> = script.into_iter().map(|(_, line)| line).collect();
+        lines.insert(*position, &embed);
+        let script = cuid::rename_symbols(&(lines.join("\n") + "\n"), ids);
+        let digest = self
+            .caller
+            .with_store(move |store| store.put_bytes(text::decode(&script).as_encoded_bytes()))
+            .await?;
+        Ok(Some(Entry::file(digest, false)))
+    }
+}
