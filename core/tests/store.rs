@@ -1,0 +1,156 @@
+//! The store, its trees and the format of keys.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use hbuild_core::action::Command;
+use hbuild_core::{Digest, DigestFunction, Entry, ErrorKind, Source, Store, TreeEditor, text};
+use proptest::prelude::*;
+
+fn open(function: DigestFunction) -> (tempfile::TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&folder.path().join("store"), function).unwrap();
+    (folder, store)
+}
+
+/// A tree from entries such as `a/b=content`, `link->target` and `folder/`.
+fn tree(store: &Store, entries: &[&str]) -> Digest {
+    let mut tree = TreeEditor::new(store);
+    for entry in entries {
+        match (entry.split_once('='), entry.split_once("->")) {
+            (Some((at, content)), _) => {
+                tree.insert(at, Entry::file(store.put_bytes(content.as_bytes()).unwrap(), false))
+            }
+            (_, Some((at, target))) => tree.insert(at, Entry::Symlink(target.to_owned())),
+            _ => tree.make_folder(entry),
+        }
+        .unwrap();
+    }
+    tree.finish().unwrap()
+}
+
+fn merge(store: &Store, layers: &[&[&str]]) -> hbuild_core::Result<Digest> {
+    let mut merged = TreeEditor::new(store);
+    layers.iter().try_for_each(|layer| merged.merge("/", &Entry::Dir(tree(store, layer))))?;
+    merged.finish()
+}
+
+fn import(store: &Store, root: &Path) -> hbuild_core::Result<Entry> {
+    store.import_source(&Source {
+        root: root.to_owned(),
+        path: PathBuf::new(),
+        exclude: Vec::new(),
+    })
+}
+
+#[test]
+fn a_tree_survives_the_disk_under_both_functions() {
+    for function in [DigestFunction::Blake3, DigestFunction::Sha256] {
+        let (folder, store) = open(function);
+        let (first, second) = (folder.path().join("first"), folder.path().join("second"));
+        fs::create_dir_all(first.join("empty")).unwrap();
+        let odd = first.join(OsStr::from_bytes(b"caf\xe9 \n\\*"));
+        fs::write(&odd, vec![7; 1 << 20]).unwrap();
+        fs::set_permissions(&odd, fs::Permissions::from_mode(0o700)).unwrap();
+        fs::write(first.join("\u{10ffe9}"), "").unwrap();
+        symlink("nowhere", first.join("link")).unwrap();
+
+        let Entry::Dir(digest) = import(&store, &first).unwrap() else { panic!("not a folder") };
+        store.export(digest, &second).unwrap();
+        assert_eq!(import(&store, &second).unwrap(), Entry::Dir(digest));
+        let copy = fs::metadata(second.join(odd.file_name().unwrap())).unwrap();
+        assert_eq!((copy.len(), copy.permissions().mode() & 0o777), (1 << 20, 0o755));
+        assert_eq!(fs::read_dir(&second).unwrap().count(), 4);
+    }
+}
+
+#[test]
+fn merging_follows_folder_links_in_either_order() {
+    let (_folder, store) = open(DigestFunction::Blake3);
+    let (toolchain, dependency): (&[_], &[_]) =
+        (&["opt/rocm/lib->../../usr/lib", "usr/lib/hip=1"], &["opt/rocm/lib/rccl=2"]);
+    let expected =
+        tree(&store, &["opt/rocm/lib->../../usr/lib", "usr/lib/hip=1", "usr/lib/rccl=2"]);
+    assert_eq!(merge(&store, &[toolchain, dependency]).unwrap(), expected);
+    assert_eq!(merge(&store, &[dependency, toolchain, toolchain]).unwrap(), expected);
+
+    let clash = merge(&store, &[toolchain, &["opt/rocm/lib/hip=other"]]).unwrap_err();
+    assert!(clash.message.contains("/usr/lib/hip"), "{clash}");
+    assert!(
+        merge(&store, &[&["a->b", "b->a"], &["a/x=1"]]).unwrap_err().message.contains("circle")
+    );
+}
+
+#[test]
+fn paths_resolve_as_in_the_kernel() {
+    let (_folder, store) = open(DigestFunction::Blake3);
+    let root = tree(&store, &["a/b/file=1", "a/up=2", "short->/a/b", "loop->loop"]);
+    let found = |path| store.resolve(root, path).unwrap().found.map(|(at, _)| at);
+    assert_eq!(found("/short/../up").as_deref(), Some("/a/up"));
+    assert_eq!(found("/../short/./file").as_deref(), Some("/a/b/file"));
+    assert_eq!([found("/loop"), found("/a/up/.."), found("/missing/../a")], [None, None, None]);
+}
+
+#[test]
+fn an_altered_blob_is_never_read_and_can_be_stored_again() {
+    let (folder, store) = open(DigestFunction::Blake3);
+    let digest = store.put_bytes(b"right").unwrap();
+    let name = digest.to_string();
+    let path = folder.path().join("store/v1/blobs/blake3").join(&name[..2]).join(&name);
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, b"wrong").unwrap();
+    assert_eq!(store.read(digest).unwrap_err().kind, ErrorKind::Damaged);
+    store.put_bytes(b"right").unwrap();
+    assert_eq!(store.read(digest).unwrap(), b"right");
+}
+
+#[test]
+fn a_source_link_must_stay_inside() {
+    let (folder, store) = open(DigestFunction::Blake3);
+    for (name, links) in [
+        ("up", &[("a", "../x")][..]),
+        ("absolute", &[("a", "/etc")]),
+        ("indirect", &[("here", "."), ("a", "here/..")]),
+    ] {
+        let root = folder.path().join(name);
+        fs::create_dir(&root).unwrap();
+        links.iter().for_each(|(link, target)| symlink(target, root.join(link)).unwrap());
+        assert_eq!(import(&store, &root).unwrap_err().kind, ErrorKind::Input, "{name}");
+    }
+}
+
+/// If these change, every stored result is lost, so that must be meant.
+#[test]
+fn the_key_format_is_fixed() {
+    let keys = [DigestFunction::Blake3, DigestFunction::Sha256].map(|function| {
+        let (_folder, store) = open(function);
+        let root = tree(&store, &["build/a=text", "link->build/a", "tmp/"]);
+        let command = Command {
+            args: vec!["cc".into(), "a".into()],
+            env: [("TZ".into(), "UTC".into())].into(),
+            cwd: "/build".into(),
+            outputs: ["/tmp/out".into()].into(),
+            properties: [("name".into(), "value".into())].into(),
+            timeout: Some(std::time::Duration::from_secs(60)),
+        };
+        command.key(&store, root).to_string()
+    });
+    assert_eq!(
+        keys,
+        [
+            "55f36a39990745b587644c3dfd79dce165fc1f5e1f2f2641c8de718b0340aaf4",
+            "b66fdca5fb208d8e4d4839a8606acbc020e3027484248e2b9b630d3e3c3b4dc9"
+        ]
+    );
+}
+
+proptest! {
+    #[test]
+    fn any_name_survives_as_text(pieces in prop::collection::vec(prop_oneof![any::<u8>().prop_map(|byte| vec![byte]), Just("\u{10ff80}".into())], 0..8)) {
+        let name = pieces.concat();
+        prop_assert_eq!(text::decode(&text::from_bytes(&name)).into_encoded_bytes(), name);
+    }
+}
