@@ -1,0 +1,21 @@
+//! Toolchains from apt repositories, without apt, dpkg or root.
+//!
+//! Locking turns a request into pins ([`Resolver`]). A build turns pins into a tree
+//! ([`apt_packages`]), and never reads an index.
+
+mod alternatives;
+mod catalog;
+mod deb;
+mod index;
+mod packages;
+mod relation;
+mod release;
+mod request;
+mod resolver;
+mod root;
+mod signature;
+mod solve;
+
+pub use packages::apt_packages;
+pub use request::{AptRequest, AptSource};
+pub use resolver::Resolver;

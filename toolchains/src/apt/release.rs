@@ -1,0 +1,197 @@
+//! A suite's signed `Release` file, which vouches for its package indexes.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use hbuild_core::{Error, Result};
+
+use super::AptSource;
+use super::signature::Keyring;
+use crate::Fetcher;
+use crate::date::Date;
+use crate::download::parse_sha256;
+use crate::net::{Miss, Url, Watch};
+
+const MAX_SIZE: u64 = 16 << 20;
+/// The forms of an index, in the order of preference.
+const EXTENSIONS: [&str; 5] = [".zst", ".xz", ".gz", ".bz2", ""];
+
+/// A verified `Release` file.
+pub struct Release {
+    /// The folder that holds it.
+    folder: Url,
+    pub date: Option<Date>,
+    /// Its suite and its code name.
+    pub names: Vec<String>,
+    by_hash: bool,
+    /// Whether the packages for all architectures are in an index of their own, and only there.
+    separate_all: bool,
+    files: BTreeMap<String, (u64, [u8; 32])>,
+}
+
+/// One form of a package index.
+pub struct IndexFile {
+    pub urls: Vec<Url>,
+    pub size: u64,
+    pub sha256: [u8; 32],
+}
+
+impl Release {
+    /// From the first mirror whose copy is good.
+    pub fn fetch(fetcher: &Fetcher, source: &AptSource, watch: Watch<'_>) -> Result<Self> {
+        let keyring = Keyring::parse(source.keyring.as_deref(), source.check_valid_until)?;
+        let folder = source
+            .repository()?
+            .join(if source.is_flat() { "" } else { "dists" })
+            .join_file(&source.suite);
+        let parse = |text: &str| Self::parse(text, source, &folder);
+        let places = |name| fetcher.places(&[folder.join(name)], None);
+        let inline = fetcher.fetch(places("InRelease")?, watch, |_, body| {
+            Ok(keyring
+                .verify_inline(&read(body)?)
+                .and_then(|text| parse(&text))
+                .map_err(Miss::Rejected))
+        })?;
+        let absent = match inline {
+            Ok(release) => return Ok(release),
+            Err(misses) if misses.is_gone() => misses,
+            Err(misses) => return Err(misses.into_error("found no good InRelease file")),
+        };
+        // Mirrors may be at different states, so each `Release` is tried with each signature.
+        let mut signatures = Vec::new();
+        let _ = fetcher.fetch(places("Release.gpg")?, watch, |_, body| {
+            signatures.push(read(body)?);
+            Ok(Err::<(), _>(Miss::Refused(String::new())))
+        })?;
+        if signatures.is_empty() {
+            return Err(absent.into_error("found neither InRelease nor Release.gpg").with_hint(
+                "check the URL and the suite's name; hbuild uses signed repositories only",
+            ));
+        }
+        let detached = fetcher.fetch(places("Release")?, watch, |_, body| {
+            let content = read(body)?;
+            let verified = signatures
+                .iter()
+                .map(|signature| keyring.verify_detached(&content, signature))
+                .reduce(Result::or);
+            let verified = verified.unwrap_or_else(|| Err(Error::host("it is not signed")));
+            Ok(verified
+                .and_then(|()| parse(&String::from_utf8_lossy(&content)))
+                .map_err(Miss::Rejected))
+        })?;
+        detached.map_err(|misses| misses.into_error("found no good Release file"))
+    }
+
+    fn parse(text: &str, source: &AptSource, folder: &Url) -> Result<Self> {
+        let text = text.replace('\r', "") + "\n";
+        let paragraph =
+            deb822_fast::borrowed::iter_paragraphs_borrowed(&text).next().and_then(Result::ok);
+        let paragraph = paragraph.ok_or_else(|| Error::host("it is not a Release file"))?;
+        let field = |name| paragraph.get_single(name).map(str::trim);
+
+        let names: Vec<_> =
+            ["Suite", "Codename"].into_iter().filter_map(field).map(str::to_owned).collect();
+        // The suite `a/updates` may call itself `a`.
+        let asked = |name: &String| {
+            *name == source.suite || source.suite.split('/').any(|part| part == name)
+        };
+        if !source.is_flat() && !names.is_empty() && !names.iter().any(asked) {
+            return Err(Error::host(format!(
+                "it is for the suite `{}`, not `{}`",
+                names.join("` or `"),
+                source.suite
+            )));
+        }
+        if let Some(stated) = field("Valid-Until").filter(|_| source.check_valid_until)
+            && Date::from_release(stated).is_none_or(|end| end < Date::now())
+        {
+            return Err(Error::host(format!("it has expired: its Valid-Until is {stated}"))
+                .with_hint("use a mirror that is up to date; for a snapshot, set `check_valid_until = False` on this source"));
+        }
+        let files = paragraph
+            .get("SHA256")
+            .unwrap_or_default()
+            .iter()
+            .filter(|line| line.contains("Packages"))
+            .filter_map(|line| {
+                let mut words = line.split_whitespace();
+                let (sha256, size) = (parse_sha256(words.next()?)?, words.next()?.parse().ok()?);
+                Some((words.next()?.trim_start_matches("./").to_owned(), (size, sha256)))
+            });
+        Ok(Self {
+            folder: folder.clone(),
+            date: field("Date").and_then(Date::from_release),
+            names,
+            by_hash: field("Acquire-By-Hash") == Some("yes"),
+            separate_all: field("No-Support-for-Architecture-all").is_none(),
+            files: files.collect(),
+        })
+    }
+
+    /// The indexes that `source` needs, each in all its forms.
+    pub fn indexes(&self, source: &AptSource, architecture: &str) -> Result<Vec<Vec<IndexFile>>> {
+        let mut indexes = Vec::new();
+        for component in
+            if source.is_flat() { vec![""] } else { super::request::sorted(&source.components) }
+        {
+            let path = |architecture| match component {
+                "" => "Packages".to_owned(),
+                _ => format!("{component}/binary-{architecture}/Packages"),
+            };
+            let mut found = vec![self.forms(&path(architecture))];
+            found
+                .extend((self.separate_all && !source.is_flat()).then(|| self.forms(&path("all"))));
+            found.retain(|forms| !forms.is_empty());
+            if found.is_empty() {
+                let mut offered: Vec<_> = self
+                    .files
+                    .keys()
+                    .filter_map(|file| Some(file.split_once("/Packages")?.0))
+                    .collect();
+                offered.retain(|folder| {
+                    folder.ends_with(architecture) || folder.starts_with(&format!("{component}/b"))
+                });
+                offered.retain(|folder| !folder.contains("debian-installer"));
+                offered.dedup();
+                let error = Error::input(format!(
+                    "its Release file gives no SHA256 for {}",
+                    path(architecture)
+                ));
+                return Err(if offered.is_empty() {
+                    error
+                } else {
+                    error.with_hint(format!("it has {}", offered.join(", ")))
+                });
+            }
+            indexes.extend(found);
+        }
+        Ok(indexes)
+    }
+
+    fn forms(&self, path: &str) -> Vec<IndexFile> {
+        let form = |extension| {
+            let name = format!("{path}{extension}");
+            let &(size, sha256) = self.files.get(&name)?;
+            // A mirror that has moved on since it sent this file keeps the old index under its hash.
+            let by_hash = format!(
+                "{}by-hash/SHA256/{}",
+                path.trim_end_matches("Packages"),
+                hex::encode(sha256)
+            );
+            let names = [Some(name), self.by_hash.then_some(by_hash)];
+            Some(IndexFile {
+                urls: names.iter().flatten().map(|name| self.folder.join_file(name)).collect(),
+                size,
+                sha256,
+            })
+        };
+        EXTENSIONS.into_iter().filter_map(form).collect()
+    }
+}
+
+/// What lies beyond the limit is left unread, and the signature then fails.
+fn read(body: &mut dyn Read) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    body.take(MAX_SIZE).read_to_end(&mut content)?;
+    Ok(content)
+}

@@ -1,0 +1,185 @@
+//! What a recipe asks of apt repositories.
+
+use std::collections::BTreeSet;
+
+use hbuild_core::{Error, Result};
+use sha2::{Digest, Sha256};
+
+use super::relation::Relation;
+use crate::net::{SCHEMES, Url};
+
+/// Packages to install, with all that they depend on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AptRequest {
+    /// `x86_64` or `aarch64`.
+    pub architecture: String,
+    /// Where to look. Between equal offers, the earlier source wins.
+    pub sources: Vec<AptSource>,
+    /// Each is `name`, `name=version`, `name/suite` or `name (>= version)`. Their order does not matter.
+    pub packages: Vec<String>,
+    /// Names, with `*` wildcards, on which dependencies are ignored.
+    pub exclude: Vec<String>,
+}
+
+/// One suite of one repository.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AptSource {
+    /// `mirror://debian/`, or the URL of any repository.
+    pub url: String,
+    /// A suite or code name. For a flat repository, a folder that ends with `/`.
+    pub suite: String,
+    /// The components. A flat repository has none.
+    pub components: Vec<String>,
+    /// A higher priority wins over a higher version. Below zero, only `name/suite` takes from it.
+    pub priority: i32,
+    /// If not empty, only binaries of these source packages (with `*` wildcards) are taken.
+    pub only_sources: Vec<String>,
+    /// The keys that may sign it, armored or binary. `None` means Debian's archive keys.
+    pub keyring: Option<Vec<u8>>,
+    /// Whether an index past its `Valid-Until`, or signed by a key that has since expired, is refused.
+    pub check_valid_until: bool,
+}
+
+/// Debian's `main`, with no suite chosen.
+impl Default for AptSource {
+    fn default() -> Self {
+        Self {
+            url: "mirror://debian/".to_owned(),
+            suite: String::new(),
+            components: vec!["main".to_owned()],
+            priority: 500,
+            only_sources: Vec::new(),
+            keyring: None,
+            check_valid_until: true,
+        }
+    }
+}
+
+impl AptSource {
+    /// The repository's root, ending with a slash.
+    pub(crate) fn repository(&self) -> Result<Url> {
+        Ok(Url::parse(&self.url, &SCHEMES)?.join(""))
+    }
+
+    pub(crate) fn is_flat(&self) -> bool {
+        self.suite.ends_with('/')
+    }
+}
+
+/// One of the request's `packages`.
+pub struct Wanted {
+    pub relation: Relation,
+    pub suite: Option<String>,
+}
+
+impl AptRequest {
+    /// Debian's name for the architecture.
+    pub(crate) fn debian_architecture(&self) -> Result<&'static str> {
+        match self.architecture.as_str() {
+            "x86_64" => Ok("amd64"),
+            "aarch64" => Ok("arm64"),
+            other => Err(Error::input(format!("unknown CPU architecture {other:?}"))
+                .with_hint("use x86_64 or aarch64")),
+        }
+    }
+
+    /// The packages, in an order that does not depend on how they were listed.
+    pub(crate) fn wanted(&self) -> Result<Vec<Wanted>> {
+        let architecture = self.debian_architecture()?;
+        let parse = |text: &str| {
+            let (relation, suite) = match (text.split_once('/'), text.split_once('=')) {
+                (Some((name, suite)), _) if !suite.is_empty() => {
+                    (name.to_owned(), Some(suite.to_owned()))
+                }
+                (_, Some((name, version))) if !name.contains('(') => {
+                    (format!("{name} (= {version})"), None)
+                }
+                _ => (text.to_owned(), None),
+            };
+            Relation::parse(&relation, architecture)
+                .map(|relation| Wanted { relation, suite })
+                .ok_or_else(|| {
+                    Error::input(format!("{text:?} does not name a package")).with_hint(
+                        "write `name`, `name=version`, `name/suite` or `name (>= version)`",
+                    )
+                })
+        };
+        sorted(&self.packages).into_iter().map(parse).collect()
+    }
+
+    /// Finds the mistakes that need no index to be seen.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.wanted()?;
+        if self.sources.is_empty() {
+            return Err(Error::input("apt packages need at least one source"));
+        }
+        for source in &self.sources {
+            let url = source.repository()?;
+            let plain = |name: &String| {
+                !name.is_empty() && !name.contains(char::is_whitespace) && !name.contains("..")
+            };
+            if let Some(name) =
+                source.components.iter().chain([&source.suite]).find(|name| !plain(name))
+            {
+                return Err(Error::input(format!(
+                    "{name:?} cannot be a suite or component of {url}"
+                )));
+            }
+            if source.components.is_empty() && !source.is_flat() {
+                return Err(Error::input(format!("the suite `{}` of {url} has no components", source.suite))
+                    .with_hint("add one, such as \"main\"; the suite of a flat repository ends with a slash, as in \"./\""));
+            }
+        }
+        Ok(())
+    }
+
+    /// What the lock keeps to notice a changed request. The encoding is part of the lock's format:
+    /// lists of strings, with the length before each list and each string.
+    pub(crate) fn fingerprint(&self) -> Result<String> {
+        let mut hasher = Sha256::new();
+        let mut add = |list: Vec<&str>| {
+            hasher.update(format!("{};", list.len()));
+            list.iter().for_each(|item| hasher.update(format!("{}:{item}", item.len())));
+        };
+        add(vec![&self.architecture]);
+        add(sorted(&self.packages));
+        add(sorted(&self.exclude));
+        for source in &self.sources {
+            // A checkout may turn the line ends of an armored keyring into CRLF.
+            let keys = source
+                .keyring
+                .iter()
+                .flatten()
+                .copied()
+                .filter(|&byte| byte != b'\r')
+                .collect::<Vec<_>>();
+            let keys = if source.keyring.is_some() {
+                hex::encode(Sha256::digest(keys))
+            } else {
+                String::new()
+            };
+            let (priority, check) =
+                (source.priority.to_string(), source.check_valid_until.to_string());
+            add(vec![&source.repository()?.to_string(), &source.suite, &priority, &keys, &check]);
+            add(sorted(&source.components));
+            add(sorted(&source.only_sources));
+        }
+        Ok(hex::encode(&hasher.finalize()[..16]))
+    }
+}
+
+pub fn sorted(names: &[String]) -> Vec<&str> {
+    names.iter().map(|name| name.trim()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Whether `name` fits `pattern`, in which `*` stands for any text.
+pub fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |left, piece| Some(left.split_once(piece)?.1))
+        })
+        .is_some()
+}

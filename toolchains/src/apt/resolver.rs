@@ -1,0 +1,95 @@
+//! Turns requests into pins, fetching each suite and each index once however many requests use it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hbuild_core::{Listener, Result};
+
+use super::catalog::{Catalog, Suite};
+use super::index::Index;
+use super::release::Release;
+use super::solve::solve;
+use super::{AptRequest, AptSource};
+use crate::Fetcher;
+use crate::lock::LockedSource;
+use crate::net::Watch;
+
+pub struct Resolver<'a> {
+    fetcher: &'a Fetcher,
+    watch: Watch<'a>,
+    releases: Vec<(AptSource, Arc<Release>)>,
+    /// By the hash of the preferred form.
+    indexes: BTreeMap<[u8; 32], Arc<Index>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
+        Self {
+            fetcher,
+            watch: Watch { listener, check_stopped: &|| Ok(()) },
+            releases: Vec::new(),
+            indexes: BTreeMap::new(),
+        }
+    }
+
+    /// The pins of each source of `request`. Files in `kept` are preferred to newer ones.
+    pub fn resolve(
+        &mut self,
+        request: &AptRequest,
+        kept: BTreeSet<[u8; 32]>,
+    ) -> Result<Vec<LockedSource>> {
+        let architecture = request.debian_architecture()?;
+        let (mut suites, mut locked) = (Vec::new(), Vec::new());
+        for source in &request.sources {
+            let repository = source.repository()?.to_string();
+            let (release, indexes) = self.load(source, architecture).map_err(|error| {
+                error.context(format_args!("`{}` of {repository}", source.suite))
+            })?;
+            suites.push(Suite { source, names: release.names.clone(), indexes });
+            locked.push(LockedSource {
+                repository,
+                suite: source.suite.clone(),
+                date: release.date,
+                packages: Vec::new(),
+            });
+        }
+        let mut packages = solve(&mut Catalog::new(suites, architecture, kept), request)?;
+        packages.sort_by(|a, b| a.pin.name.cmp(&b.pin.name));
+        packages
+            .iter()
+            .for_each(|package| locked[package.suite].packages.push(package.pin.clone()));
+        Ok(locked)
+    }
+
+    fn load(
+        &mut self,
+        source: &AptSource,
+        architecture: &str,
+    ) -> Result<(Arc<Release>, Vec<Arc<Index>>)> {
+        let trust = |source: &AptSource| {
+            (
+                source.url.clone(),
+                source.suite.clone(),
+                source.keyring.clone(),
+                source.check_valid_until,
+            )
+        };
+        let release = match self.releases.iter().find(|(known, _)| trust(known) == trust(source)) {
+            Some((_, release)) => release.clone(),
+            None => {
+                let release = Arc::new(Release::fetch(self.fetcher, source, self.watch)?);
+                self.releases.push((source.clone(), release.clone()));
+                release
+            }
+        };
+        let mut indexes = Vec::new();
+        for forms in release.indexes(source, architecture)? {
+            let key = forms[0].sha256;
+            if !self.indexes.contains_key(&key) {
+                self.indexes.insert(key, Arc::new(Index::fetch(self.fetcher, &forms, self.watch)?));
+            }
+            indexes.push(self.indexes[&key].clone());
+        }
+        Ok((release, indexes))
+    }
+}

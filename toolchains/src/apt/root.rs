@@ -1,0 +1,129 @@
+//! Installs unpacked packages into one tree, doing what dpkg and their scripts would do for a build.
+
+use std::collections::BTreeMap;
+
+use hbuild_core::tree::path;
+use hbuild_core::{Digest, Entry, Error, Result, Store, TreeEditor};
+
+use super::alternatives::{self, Alternative, Link};
+use super::deb::Deb;
+use crate::toolchain::with_relative_links;
+
+/// The folders that are links into `/usr`. The first three always exist.
+const MERGED: [&str; 6] = ["bin", "lib", "sbin", "lib32", "lib64", "libx32"];
+
+/// The result does not depend on the order of `debs`.
+pub fn assemble(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
+    debs.sort_by(|a, b| (&a.name, a.files).cmp(&(&b.name, b.files)));
+    let mut root = TreeEditor::new(store);
+    for (position, name) in MERGED.into_iter().enumerate() {
+        let (real, mut used) = (format!("usr/{name}"), position < 3);
+        for deb in &debs {
+            used = used
+                || store.entry_at(deb.files, name)?.is_some()
+                || store.entry_at(deb.files, &real)?.is_some();
+        }
+        if used {
+            root.make_folder(&real)?;
+            root.insert(name, Entry::Symlink(real))?;
+        }
+    }
+    for (deb, losses) in debs.iter().zip(overwritten(store, &debs)?) {
+        let mut files = TreeEditor::open(store, deb.files);
+        losses.iter().try_for_each(|at| files.remove(at).map(drop))?;
+        root.merge("", &Entry::Dir(files.finish()?))
+            .map_err(|error| error.context(format_args!("the package {}", deb.name)))?;
+    }
+    with_relative_links(store, add_alternatives(store, root.finish()?, &debs)?)
+}
+
+/// For each package, its paths that give way to another's.
+fn overwritten(store: &Store, debs: &[Deb]) -> Result<Vec<Vec<String>>> {
+    let mut losses = vec![Vec::new(); debs.len()];
+    let mut owners: BTreeMap<String, (usize, String, Entry)> = BTreeMap::new();
+    for (position, deb) in debs.iter().enumerate() {
+        store.walk(deb.files, &mut |at, entry| {
+            if matches!(entry, Entry::Dir(_)) {
+                return Ok(());
+            }
+            if MERGED.contains(&at) {
+                losses[position].push(at.to_owned());
+                return Ok(());
+            }
+            let moved = at.split_once('/').is_some_and(|(top, _)| MERGED.contains(&top));
+            let (real, mut claim) = (
+                format!("/{}{at}", if moved { "usr/" } else { "" }),
+                (position, at.to_owned(), entry.clone()),
+            );
+            let Some(owner) = owners.get_mut(&real) else {
+                owners.insert(real, claim);
+                return Ok(());
+            };
+            if owner.2 != *entry {
+                let rival = &debs[owner.0];
+                // Before /usr was merged, a file in one half often had a link to it in the other.
+                let bridges = |link: &Entry| owner.1 != at && matches!(link, Entry::Symlink(_));
+                if overrides(deb, rival, &real)
+                    || (!overrides(rival, deb, &real) && bridges(&owner.2))
+                {
+                    std::mem::swap(owner, &mut claim);
+                } else if !overrides(rival, deb, &real) && !bridges(entry) {
+                    return Err(Error::input(format!(
+                        "the packages {} and {} both hold `{real}`",
+                        rival.name, deb.name
+                    ))
+                    .with_hint(
+                        "drop one of them, or name it in `exclude`; then run `hbuild lock`",
+                    ));
+                }
+                losses[claim.0].push(claim.1);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(losses)
+}
+
+/// Whether `deb` replaces `other`, or diverts its file at `real`.
+fn overrides(deb: &Deb, other: &Deb, real: &str) -> bool {
+    let diverts = || {
+        deb.scripts.contains("dpkg-divert")
+            && deb.scripts.contains(real.strip_prefix("/usr").unwrap_or(real))
+    };
+    deb.name != other.name && (deb.replaces.contains(&other.name) || diverts())
+}
+
+/// Links each name to its best offer, unless a package has put a file there.
+fn add_alternatives(store: &Store, root: Digest, debs: &[Deb]) -> Result<Digest> {
+    let exists = |at: &str| store.resolve(root, at).map(|resolution| resolution.found.is_some());
+    // Before Debian 12, the shells' scripts made this link in a way of their own.
+    let shells = [("dash", 2), ("bash", 1)].map(|(shell, priority)| Alternative {
+        priority,
+        links: vec![Link {
+            at: "/bin/sh".to_owned(),
+            name: "sh".to_owned(),
+            target: format!("/usr/bin/{shell}"),
+        }],
+    });
+    let mut best: BTreeMap<String, Alternative> = BTreeMap::new();
+    for offer in debs.iter().flat_map(|deb| alternatives::offered(&deb.scripts)).chain(shells) {
+        let main = &offer.links[0];
+        if best.get(&main.name).is_none_or(|held| held.priority < offer.priority)
+            && exists(&main.target)?
+        {
+            best.insert(main.name.clone(), offer);
+        }
+    }
+    let mut editor = TreeEditor::open(store, root);
+    for Link { at, name, target } in best.into_values().flat_map(|offer| offer.links) {
+        let (folder, last) = path::split(&at);
+        let Some((folder, Entry::Dir(_))) = store.resolve(root, folder)?.found else { continue };
+        let at = path::join(&folder, last);
+        if exists(&target)? && editor.get(&at)?.is_none() {
+            editor.insert(&at, Entry::Symlink(target.clone()))?;
+            // Some packages ship links that lead here.
+            editor.insert(&format!("etc/alternatives/{name}"), Entry::Symlink(target))?;
+        }
+    }
+    editor.finish()
+}

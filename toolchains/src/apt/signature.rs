@@ -1,0 +1,217 @@
+//! Checks OpenPGP signatures on a repository's `Release` file. One good signature is enough.
+
+use hbuild_core::{Error, Result};
+use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
+use pgp::crypto::hash::HashAlgorithm;
+use pgp::packet::{Signature, SignatureType};
+use pgp::types::{KeyDetails, Tag};
+
+use crate::date::Date;
+
+/// Debian's public archive keys. The file says where they are from.
+const DEBIAN_KEYS: &[u8] = include_bytes!("debian-archive-keys.asc");
+const BEGIN: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
+
+/// The keys that a source trusts.
+pub struct Keyring {
+    keys: Vec<SignedPublicKey>,
+    /// Whether keys must be valid now. Otherwise it is enough that they were when they signed.
+    current: bool,
+}
+
+impl Keyring {
+    /// Reads binary keys, or any number of armored blocks. `None` gives Debian's.
+    pub fn parse(data: Option<&[u8]>, current: bool) -> Result<Self> {
+        let data = data.unwrap_or(DEBIAN_KEYS);
+        let mut keys = Vec::new();
+        for block in String::from_utf8_lossy(data).split(BEGIN).skip(1) {
+            let block = format!("{BEGIN}{block}");
+            keys.extend(
+                SignedPublicKey::from_string_many(&block)
+                    .into_iter()
+                    .flat_map(|(keys, _)| keys.flatten()),
+            );
+        }
+        if keys.is_empty() {
+            keys.extend(
+                SignedPublicKey::from_bytes_many(data)
+                    .into_iter()
+                    .flat_map(|keys| keys.take(10_000).flatten()),
+            );
+        }
+        if keys.is_empty() {
+            return Err(Error::input("the keyring holds no OpenPGP public key")
+                .with_hint("give the output of `gpg --export`"));
+        }
+        Ok(Self { keys, current })
+    }
+
+    /// The signed text of an `InRelease` file, and nothing that surrounds it.
+    pub fn verify_inline(&self, file: &[u8]) -> Result<String> {
+        let (message, _) = CleartextSignedMessage::from_armor(file)
+            .map_err(|_| Error::host("it is not a signed message"))?;
+        let text = message.signed_text();
+        self.verify(message.signatures(), text.as_bytes())?;
+        Ok(text)
+    }
+
+    /// Checks `Release` against `Release.gpg`.
+    pub fn verify_detached(&self, content: &[u8], file: &[u8]) -> Result<()> {
+        let (signatures, _) = DetachedSignature::from_reader_many(file)
+            .map_err(|_| Error::host("it is not a signature"))?;
+        self.verify(
+            &signatures
+                .map_while(Result::ok)
+                .map(|detached| detached.signature)
+                .collect::<Vec<_>>(),
+            content,
+        )
+    }
+
+    fn verify(&self, signatures: &[Signature], content: &[u8]) -> Result<()> {
+        let mut fault = None;
+        // Debian's last signature is the quickest to check.
+        for signature in signatures.iter().rev() {
+            for key in &self.keys {
+                match self.check(key, signature, content) {
+                    Some(Ok(())) => return Ok(()),
+                    Some(Err(error)) => fault = Some(error),
+                    None => {}
+                }
+            }
+        }
+        Err(fault.unwrap_or_else(|| {
+            let signers: Vec<_> = signatures.iter().map(signer).collect();
+            Error::host(format!(
+                "it is signed by no key in the keyring, but by: {}",
+                signers.join(", ")
+            ))
+            .with_hint("give this source the repository's public key as `keyring`")
+        }))
+    }
+
+    /// `None` if the signature does not claim to be by `key` or one of its subkeys.
+    fn check(
+        &self,
+        key: &SignedPublicKey,
+        signature: &Signature,
+        content: &[u8],
+    ) -> Option<Result<()>> {
+        let primary = &key.primary_key;
+        let subkey = key.public_subkeys.iter().find(|subkey| is_by(signature, &subkey.key));
+        if subkey.is_none() && !is_by(signature, primary) {
+            return None;
+        }
+        let fault =
+            |what: &str| Error::host(format!("the signature by {} {what}", signer(signature)));
+        let verified = match subkey {
+            Some(subkey) => signature.verify(&subkey.key, content),
+            None => signature.verify(primary, content),
+        };
+        if verified.is_err()
+            || !matches!(signature.typ(), Some(SignatureType::Binary | SignatureType::Text))
+        {
+            return Some(Err(fault("does not match the content")
+                .with_hint("the file was altered; try another mirror")));
+        }
+        if matches!(
+            signature.hash_alg(),
+            Some(HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)
+        ) {
+            return Some(Err(fault("uses a broken hash function")));
+        }
+
+        let mut revoked = key
+            .details
+            .revocation_signatures
+            .iter()
+            .any(|revocation| revocation.verify_key(primary).is_ok());
+        let mut ends = vec![
+            primary_end(key),
+            signature
+                .signature_expiration_time()
+                .and_then(|span| end(made(signature), span.as_secs())),
+        ];
+        if let Some(subkey) = subkey {
+            let statements = subkey
+                .signatures
+                .iter()
+                .filter(|statement| statement.verify_subkey_binding(primary, &subkey.key).is_ok());
+            let (revocations, bindings): (Vec<_>, Vec<_>) = statements
+                .partition(|statement| statement.typ() == Some(SignatureType::SubkeyRevocation));
+            let Some(binding) = bindings
+                .into_iter()
+                .max_by_key(|binding| made(binding))
+                .filter(|binding| binding.key_flags().sign())
+            else {
+                return Some(Err(fault("is by a subkey that its owner has not bound for signing")));
+            };
+            revoked |= !revocations.is_empty();
+            ends.push(
+                binding
+                    .key_expiration_time()
+                    .and_then(|span| end(subkey.key.created_at().as_secs(), span.as_secs())),
+            );
+        }
+        let moment = if self.current { Date::now() } else { Date(made(signature).into()) };
+        Some(match ends.into_iter().flatten().min().filter(|end| *end <= moment) {
+            _ if revoked => Err(fault("is by a revoked key")),
+            Some(end) => Err(fault(&format!("is by a key that expired on {end}"))
+                .with_hint("give this source a newer `keyring`; for an old snapshot, set `check_valid_until = False`")),
+            None => Ok(()),
+        })
+    }
+}
+
+/// When the primary key expires, going by its owner's latest word on its names, and on itself.
+fn primary_end(key: &SignedPublicKey) -> Option<Date> {
+    let primary = &key.primary_key;
+    let users = key
+        .details
+        .users
+        .iter()
+        .flat_map(|user| user.signatures.iter().map(move |signature| (signature, &user.id)));
+    let mut certifications: Vec<_> = users
+        .filter(|(signature, _)| {
+            is_by(signature, primary) && signature.typ() != Some(SignatureType::CertRevocation)
+        })
+        .collect();
+    certifications.sort_by_key(|(signature, _)| made(signature));
+    let certified = certifications
+        .into_iter()
+        .rfind(|(signature, id)| signature.verify_certification(primary, Tag::UserId, id).is_ok());
+    let direct = key
+        .details
+        .direct_signatures
+        .iter()
+        .filter(|signature| signature.key_expiration_time().is_some());
+    let direct = direct.filter(|signature| signature.verify_key(primary).is_ok());
+    let latest = direct
+        .chain(certified.map(|(signature, _)| signature))
+        .max_by_key(|signature| made(signature))?;
+    end(primary.created_at().as_secs(), latest.key_expiration_time()?.as_secs())
+}
+
+/// No span, or one of zero, never ends.
+fn end(start: u32, span: Option<u32>) -> Option<Date> {
+    span.filter(|span| *span > 0).map(|span| Date(i64::from(start) + i64::from(span)))
+}
+
+fn made(signature: &Signature) -> u32 {
+    signature.created().map_or(0, |moment| moment.as_secs())
+}
+
+fn is_by(signature: &Signature, key: &impl KeyDetails) -> bool {
+    signature.issuer_fingerprint().contains(&&key.fingerprint())
+        || signature.issuer_key_id().contains(&&key.legacy_key_id())
+}
+
+fn signer(signature: &Signature) -> String {
+    let fingerprint = signature
+        .issuer_fingerprint()
+        .first()
+        .map(|fingerprint| hex::encode_upper(fingerprint.as_bytes()));
+    fingerprint
+        .or_else(|| signature.issuer_key_id().first().map(hex::encode_upper))
+        .unwrap_or_else(|| "an unnamed key".to_owned())
+}

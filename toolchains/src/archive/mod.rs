@@ -1,0 +1,80 @@
+//! The task that turns an archive into a tree. Nothing is unpacked on disk.
+
+mod compression;
+mod members;
+mod tar;
+mod zip;
+
+use std::io::{Read, Seek};
+use std::sync::Arc;
+
+pub use compression::decompress;
+use hbuild_core::tree::path;
+use hbuild_core::{Entry, Error, Result, Task, TaskContext, TreeEditor};
+pub use members::{MAX_PATH, Members, damaged};
+pub use tar::read_tar;
+
+/// A task that unpacks its one input, and drops a sole top folder. A file that is no archive is
+/// put in a tree as `name`.
+pub fn unpack(name: &str) -> Arc<dyn Task> {
+    Arc::new(Unpack { name: name.to_owned() })
+}
+
+struct Unpack {
+    name: String,
+}
+
+impl Task for Unpack {
+    fn kind(&self) -> &'static str {
+        "unpack"
+    }
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(vec!["v1".to_owned(), self.name.clone()])
+    }
+
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        self.unpack(context, inputs)
+            .map_err(|error| error.context(format_args!("cannot unpack {}", self.name)))
+    }
+}
+
+impl Unpack {
+    fn unpack(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        let [input @ Entry::File { digest, .. }] = inputs else {
+            return Err(Error::input("it is not a single file"));
+        };
+        let store = context.store();
+        let (mut file, mut members) =
+            (store.open_file(*digest)?, Members::new(context, digest.size));
+        let magic = head(&mut file, 4)?;
+        file.rewind()?;
+        if zip::is_zip(&magic) {
+            zip::read_zip(file, &mut members)?;
+        } else {
+            let mut content = decompress(file)?;
+            let start = head(&mut content, tar::BLOCK).map_err(damaged)?;
+            if !tar::is_tar(&start, path::split(&self.name).1) {
+                let mut tree = TreeEditor::new(store);
+                tree.insert(&self.name, input.clone())?;
+                return tree.finish().map(Entry::Dir);
+            }
+            read_tar(start.chain(content), &mut members)?;
+        }
+        let tree = members.finish()?;
+        Ok(match store.directory(tree)?.entries.values().collect::<Vec<_>>()[..] {
+            [top @ Entry::Dir(_)] => top.clone(),
+            _ => Entry::Dir(tree),
+        })
+    }
+}
+
+/// The first `size` bytes, or all if there are fewer.
+pub fn head(reader: &mut impl Read, size: usize) -> std::io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(size);
+    reader.take(size as u64).read_to_end(&mut start).map(|_| start)
+}

@@ -1,0 +1,235 @@
+//! The task that yields the tree of a git commit.
+//!
+//! The tree is read from git's objects, never from a checkout, so it follows from the commit alone:
+//! no filter, attribute, hook or setting takes part.
+
+mod repository;
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::sync::Arc;
+
+use hbuild_core::tree::path;
+use hbuild_core::{Digest, Entry, Error, Result, Task, TaskContext, TaskCost};
+use repository::Repository;
+
+use crate::Fetcher;
+use crate::archive::{MAX_PATH, Members, head};
+use crate::net::{Miss, Misses, Url};
+
+const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
+const MAX_NESTING: usize = 16;
+
+/// A task that yields the files of `commit`, from the first of `urls` that has it. Without
+/// `submodules`, their folders are empty.
+pub fn git(
+    fetcher: &Arc<Fetcher>,
+    urls: Vec<String>,
+    commit: &str,
+    submodules: bool,
+) -> Result<Arc<dyn Task>> {
+    let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
+    let Some(first) = urls.first() else {
+        return Err(Error::input("a git source needs at least one URL"));
+    };
+    if !matches!(commit.len(), 40 | 64) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(Error::input(format!("{commit:?} is not the full hash of a commit"))
+            .with_hint(format!("a branch, a tag or a short hash can change its meaning; `git ls-remote {first}` lists the hashes")));
+    }
+    Ok(Arc::new(Git {
+        fetcher: fetcher.clone(),
+        urls,
+        commit: commit.to_ascii_lowercase(),
+        submodules,
+    }))
+}
+
+/// A URL, an absolute path, or `user@host:path`.
+fn parse_remote(text: &str) -> Result<Url> {
+    let short = text.split_once(':').filter(|(host, rest)| {
+        host.contains('@') && !host.contains('/') && !rest.starts_with("//")
+    });
+    match short {
+        _ if text.starts_with('/') => Url::parse(&format!("file://{text}"), &SCHEMES),
+        Some((host, rest)) => {
+            Url::parse(&format!("ssh://{host}/{}", rest.trim_start_matches('/')), &SCHEMES)
+        }
+        None => Url::parse(text, &SCHEMES),
+    }
+}
+
+struct Git {
+    fetcher: Arc<Fetcher>,
+    /// Never empty.
+    urls: Vec<Url>,
+    commit: String,
+    submodules: bool,
+}
+
+impl Task for Git {
+    fn kind(&self) -> &'static str {
+        "git"
+    }
+
+    fn subject(&self) -> String {
+        format!("{} {:.12}", self.urls[0].file_name(), self.commit)
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(vec!["v1".to_owned(), self.commit.clone(), self.submodules.to_string()])
+    }
+
+    fn cost(&self) -> TaskCost {
+        TaskCost::Network
+    }
+
+    fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
+        self.tree(context, &self.urls, &self.commit, 0).map(Entry::Dir)
+    }
+}
+
+impl Git {
+    fn tree(
+        &self,
+        context: &TaskContext,
+        urls: &[Url],
+        commit: &str,
+        depth: usize,
+    ) -> Result<Digest> {
+        if depth > MAX_NESTING {
+            return Err(Error::input(format!("submodules nest more than {MAX_NESTING} deep")));
+        }
+        let repository = self.fetch(context, urls, commit)?;
+        let mut members = Members::new(context, u64::MAX);
+        let links = read_files(&repository, commit, &mut members)?;
+        let settings = if self.submodules && !links.is_empty() {
+            submodule_settings(&repository, commit)?
+        } else {
+            BTreeMap::new()
+        };
+        drop(repository);
+        for (name, commit) in links {
+            let at = String::from_utf8_lossy(&name);
+            match settings.get(&*at) {
+                Some(url) => {
+                    let tree = submodule_urls(urls, url)
+                        .and_then(|urls| self.tree(context, &urls, &commit, depth + 1));
+                    members.graft(
+                        &name,
+                        tree.map_err(|error| error.context(format_args!("the submodule `{at}`")))?,
+                    )?;
+                }
+                None => members.folder(&name)?,
+            }
+        }
+        members.finish()
+    }
+
+    fn fetch<'a>(
+        &self,
+        context: &'a TaskContext,
+        urls: &[Url],
+        commit: &str,
+    ) -> Result<Repository<'a>> {
+        let mut misses = Misses::default();
+        for place in self.fetcher.places(urls, None)? {
+            if let Some(flag) = place.forbidden {
+                misses.add(&place, Miss::Forbidden(flag));
+                continue;
+            }
+            let repository = Repository::create(context, commit)?;
+            match repository.fetch(&place, commit, self.fetcher.idle_timeout())? {
+                Ok(()) => return Ok(repository),
+                Err(miss) => misses.add(&place, miss),
+            }
+        }
+        Err(misses.into_error(format_args!("cannot fetch the commit {commit}")))
+    }
+}
+
+/// Adds the files of `commit`, and returns the path and the commit of each submodule.
+fn read_files(
+    repository: &Repository<'_>,
+    commit: &str,
+    members: &mut Members<'_>,
+) -> Result<Vec<(Vec<u8>, String)>> {
+    let garbled = || Error::host(format!("git could not give all objects of the commit {commit}"));
+    let listing =
+        repository.output(&["ls-tree", "-r", "-z", "--full-tree", commit])?.ok_or_else(garbled)?;
+    let mut batch = repository.converse(&["cat-file", "--batch"])?;
+    let (Some(mut questions), Some(answers)) = (batch.0.stdin.take(), batch.0.stdout.take()) else {
+        return Err(garbled());
+    };
+    let (mut answers, mut links) = (BufReader::new(answers), Vec::new());
+    for line in listing.split(|&byte| byte == 0).filter(|line| !line.is_empty()) {
+        let tab = line.iter().position(|&byte| byte == b'\t').ok_or_else(garbled)?;
+        let (about, name) = (String::from_utf8_lossy(&line[..tab]), &line[tab + 1..]);
+        let [mode, kind, object] = about.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(garbled());
+        };
+        if kind == "commit" {
+            links.push((name.to_vec(), object.to_owned()));
+            continue;
+        }
+        questions.write_all(format!("{object}\n").as_bytes())?;
+        let mut header = String::new();
+        answers.read_line(&mut header)?;
+        let size: u64 = header
+            .split_whitespace()
+            .nth(2)
+            .and_then(|size| size.parse().ok())
+            .ok_or_else(garbled)?;
+        let mut content = answers.by_ref().take(size);
+        match mode {
+            "120000" => members.symlink(name, &head(&mut content, MAX_PATH + 1)?)?,
+            _ => members.file(name, mode == "100755", size, content)?,
+        }
+        answers.read_exact(&mut [0])?;
+    }
+    Ok(links)
+}
+
+/// The URL of each submodule by its path. Like git, this leaves out those set to `update = none`.
+fn submodule_settings(
+    repository: &Repository<'_>,
+    commit: &str,
+) -> Result<BTreeMap<String, String>> {
+    let file = format!("{commit}:.gitmodules");
+    if repository.output(&["cat-file", "-e", &file])?.is_none() {
+        return Ok(BTreeMap::new());
+    }
+    let listing =
+        repository.output(&["config", "--no-includes", "--blob", &file, "-z", "--list"])?;
+    let listing = listing.ok_or_else(|| {
+        Error::input(format!("git cannot read .gitmodules of the commit {commit}"))
+    })?;
+    let listing = String::from_utf8_lossy(&listing);
+    let settings: BTreeMap<_, _> =
+        listing.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
+    let modules = settings.iter().filter_map(|(key, at)| {
+        let module = key.strip_suffix(".path")?;
+        let setting = |name: &str| settings.get(&*format!("{module}.{name}")).copied();
+        (setting("update") != Some("none"))
+            .then_some((at.trim_end_matches('/').to_owned(), setting("url")?.to_owned()))
+    });
+    Ok(modules.collect())
+}
+
+/// Where to look for a submodule. A relative URL is tried beside each of its parent's.
+fn submodule_urls(parents: &[Url], text: &str) -> Result<Vec<Url>> {
+    if text.starts_with("./") || text.starts_with("../") {
+        let beside = |parent: &Url| {
+            let mut url = parent.join(text);
+            url.path = path::normalize(&url.path);
+            url
+        };
+        return Ok(parents.iter().map(beside).collect());
+    }
+    let url = parse_remote(text)?;
+    if url.scheme == "file" && !parents.iter().any(|parent| parent.scheme == "file") {
+        return Err(Error::input(format!(
+            "a remote repository may not name the local folder {url}"
+        )));
+    }
+    Ok(vec![url])
+}

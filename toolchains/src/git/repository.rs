@@ -1,0 +1,191 @@
+//! A temporary bare repository, and the host's `git` run on it with none of the user's settings.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use hbuild_core::{Error, Result, Scratch, TaskContext};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::net::{Miss, Place};
+
+/// The starts of those variables of git's that only say how to reach a server, or git's own parts.
+const KEPT: [&str; 4] = ["GIT_SSL_", "GIT_SSH", "GIT_PROXY_SSL_", "GIT_EXEC_PATH"];
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Repository<'a> {
+    context: &'a TaskContext,
+    folder: Scratch,
+}
+
+/// A running git. Dropping it ends git and all that git started.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+            let _ = self.0.wait();
+        }
+    }
+}
+
+impl<'a> Repository<'a> {
+    /// An empty one that can hold `commit`.
+    pub fn create(context: &'a TaskContext, commit: &str) -> Result<Self> {
+        let repository = Self { context, folder: context.store().scratch()? };
+        let mut arguments = vec!["init", "--quiet", "--bare", "--template="];
+        arguments.extend((commit.len() == 64).then_some("--object-format=sha256"));
+        let output = repository.command(&arguments).output().map_err(not_started)?;
+        match output.status.success() {
+            true => Ok(repository),
+            false => Err(Error::host("`git init` failed")
+                .with_output(String::from_utf8_lossy(&output.stderr))),
+        }
+    }
+
+    /// Gets `commit` alone, or else the whole history: not every server gives out commits by hash.
+    pub fn fetch(&self, place: &Place, commit: &str, idle: Duration) -> Result<Result<(), Miss>> {
+        let (url, mut outcome) = (place.url.with_credentials(), Ok(()));
+        for wanted in [
+            ["--depth=1", &url, commit],
+            [&url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"],
+        ] {
+            let mut arguments = vec![
+                "-c",
+                "gc.auto=0",
+                "-c",
+                "maintenance.auto=false",
+                "-c",
+                "fetch.unpackLimit=1",
+            ];
+            arguments.extend(
+                place
+                    .stay_local
+                    .then_some(["-c", "http.followRedirects=false"])
+                    .into_iter()
+                    .flatten(),
+            );
+            arguments.extend(
+                place.url.is_loopback().then_some(["-c", "http.proxy="]).into_iter().flatten(),
+            );
+            arguments.extend(
+                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]
+                    .into_iter()
+                    .chain(wanted),
+            );
+            // A server may think for long before it sends its first object.
+            outcome = match self.watch(&arguments, idle * 4)? {
+                Err(Miss::Refused(said)) => Err(Miss::Refused(place.url.scrub(&said))),
+                Err(silence) => return Ok(Err(silence)),
+                Ok(())
+                    if self
+                        .output(&["cat-file", "-e", &format!("{commit}^{{commit}}")])?
+                        .is_some() =>
+                {
+                    return Ok(Ok(()));
+                }
+                Ok(()) => Err(Miss::Absent("the repository has no such commit".to_owned())),
+            };
+        }
+        Ok(outcome)
+    }
+
+    /// What a local command prints, if it succeeds.
+    pub fn output(&self, arguments: &[&str]) -> Result<Option<Vec<u8>>> {
+        let output = self.command(arguments).output().map_err(not_started)?;
+        Ok(output.status.success().then_some(output.stdout))
+    }
+
+    /// Starts a local command, with pipes to it and from it.
+    pub fn converse(&self, arguments: &[&str]) -> Result<Process> {
+        let child = self
+            .command(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn();
+        child.map(Process).map_err(not_started)
+    }
+
+    /// Runs a command for as long as it reports progress.
+    fn watch(&self, arguments: &[&str], idle: Duration) -> Result<Result<(), Miss>> {
+        let mut git = Process(
+            self.command(arguments)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .map_err(not_started)?,
+        );
+        let ((sender, pieces), pipe) = (mpsc::channel(), git.0.stderr.take());
+        std::thread::spawn(move || {
+            let (Some(mut pipe), mut buffer) = (pipe, [0; 4096]) else { return };
+            while pipe
+                .read(&mut buffer)
+                .is_ok_and(|size| size > 0 && sender.send(buffer[..size].to_vec()).is_ok())
+            {
+            }
+        });
+        let (mut said, mut heard) = (Vec::new(), Instant::now());
+        loop {
+            self.context.check_stopped()?;
+            match pieces.recv_timeout(POLL) {
+                Ok(piece) => {
+                    said.drain(..said.len().saturating_sub(64 * 1024));
+                    said.extend(piece);
+                    heard = Instant::now();
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+                // A shared ssh connection may hold the pipe open after git has ended.
+                Err(RecvTimeoutError::Timeout) if git.0.try_wait()?.is_some() => break,
+                Err(RecvTimeoutError::Timeout) if heard.elapsed() < idle => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    return Ok(Err(Miss::Transient(format!("no progress for {idle:?}"))));
+                }
+            }
+        }
+        let (status, said) = (git.0.wait()?, String::from_utf8_lossy(&said));
+        let lines =
+            said.lines().filter(|line| !line.contains('\r') && !line.trim().is_empty()).take(3);
+        let reason =
+            lines.map(|line| line.trim_start_matches("fatal: ")).collect::<Vec<_>>().join("; ");
+        Ok(if status.success() {
+            Ok(())
+        } else {
+            Err(Miss::Refused(if reason.is_empty() { status.to_string() } else { reason }))
+        })
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+            if name.starts_with("GIT_") && !KEPT.iter().any(|kept| name.starts_with(kept)) {
+                command.env_remove(name);
+            }
+        }
+        if ["GIT_SSH", "GIT_SSH_COMMAND"].iter().all(|name| std::env::var_os(name).is_none()) {
+            command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes");
+        }
+        command.env("GIT_DIR", self.folder.path()).env_remove("SSH_ASKPASS").envs([
+            ("GIT_CONFIG_GLOBAL", "/dev/null"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),
+            ("LC_ALL", "C"),
+        ]);
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .process_group(0);
+        command
+    }
+}
+
+fn not_started(cause: io::Error) -> Error {
+    Error::host(format!("cannot run `git`: {cause}"))
+        .with_hint("install git, or use `fetch` with an archive of the source")
+}

@@ -1,0 +1,150 @@
+//! The text of the lock: TOML, laid out by hand so that each package is one line.
+//!
+//! Released versions of hbuild read this format. It may gain keys and kinds of entry; any other
+//! change needs a new `version`.
+
+use std::fmt::Write;
+
+use hbuild_core::{Error, Result};
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use super::{AptEntry, Lock, LockedSource, Pin};
+use crate::date::Date;
+use crate::download::parse_sha256;
+
+const VERSION: i64 = 1;
+const HEADER: &str = "# Written by `hbuild lock`. Commit this file, and do not edit it.\n\
+                      # A package is [name, version, path, size, sha256].\n";
+
+#[derive(Deserialize)]
+struct EntryText {
+    label: String,
+    architecture: String,
+    request: String,
+    source: Vec<SourceText>,
+}
+
+#[derive(Deserialize)]
+struct SourceText {
+    repository: String,
+    suite: String,
+    date: Option<String>,
+    packages: Vec<(String, String, String, u64, String)>,
+}
+
+pub fn parse(data: &[u8]) -> Result<Lock> {
+    let text = str::from_utf8(data)
+        .map_err(|_| broken("it is not UTF-8 text"))?
+        .trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Ok(Lock::default());
+    }
+    let mut table: Table = text.parse().map_err(|cause: toml::de::Error| {
+        match text.lines().position(|line| ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker))) {
+            Some(line) => Error::input(format!("line {} is the marker of a merge conflict", line + 1))
+                .with_hint("take either side, as with `git checkout --ours hbuild.lock`, then run `hbuild lock`"),
+            None => {
+                let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
+                broken(&format!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, cause.message()))
+            }
+        }
+    })?;
+    match table.remove("version") {
+        Some(Value::Integer(VERSION)) => {}
+        Some(Value::Integer(newer)) if newer > VERSION => {
+            return Err(Error::input(format!("it has version {newer}, which a newer hbuild wrote; this one reads version {VERSION}"))
+                .with_hint("upgrade hbuild"));
+        }
+        _ => return Err(broken("it has no valid `version`")),
+    }
+    let entries: Vec<EntryText> = match table.remove("apt") {
+        Some(entries) => {
+            entries.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?
+        }
+        None => Vec::new(),
+    };
+    let entry = |EntryText { label, architecture, request, source }| {
+        Ok(AptEntry {
+            label,
+            architecture,
+            request,
+            sources: source.into_iter().map(parse_source).collect::<Result<_>>()?,
+        })
+    };
+    Ok(Lock {
+        apt: entries.into_iter().map(entry).collect::<Result<_>>()?,
+        unknown: table.keys().cloned().collect(),
+    })
+}
+
+fn parse_source(
+    SourceText { repository, suite, date, packages }: SourceText,
+) -> Result<LockedSource> {
+    let date = date
+        .map(|date| Date::from_iso(&date).ok_or_else(|| broken(&format!("{date:?} is not a date"))))
+        .transpose()?;
+    let pin =
+        |(name, version, path, size, sha256): (String, _, String, _, String)| match parse_sha256(
+            &sha256,
+        ) {
+            Some(_) if path.split('/').any(|name| name == "..") => {
+                Err(broken(&format!("the path of {name} leaves its repository")))
+            }
+            Some(sha256) => Ok(Pin { name, version, path, size, sha256 }),
+            None => Err(broken(&format!("the sha256 of {name} is not 64 hexadecimal digits"))),
+        };
+    Ok(LockedSource {
+        repository,
+        suite,
+        date,
+        packages: packages.into_iter().map(pin).collect::<Result<_>>()?,
+    })
+}
+
+fn broken(why: &str) -> Error {
+    Error::input(why)
+        .with_hint("restore the file from version control, or delete it and run `hbuild lock`")
+}
+
+pub fn render(lock: &Lock) -> String {
+    let mut text = format!("{HEADER}version = {VERSION}\n");
+    for AptEntry { label, architecture, request, sources } in &lock.apt {
+        let [label, architecture, request] =
+            [label, architecture, request].map(|field| quote(field));
+        let _ = write!(
+            text,
+            "\n[[apt]]\nlabel = {label}\narchitecture = {architecture}\nrequest = {request}\n"
+        );
+        for LockedSource { repository, suite, date, packages } in sources {
+            let _ = write!(
+                text,
+                "\n[[apt.source]]\nrepository = {}\nsuite = {}\n",
+                quote(repository),
+                quote(suite)
+            );
+            text.extend(date.map(|date| format!("date = \"{date}\"\n")));
+            text.push_str("packages = [\n");
+            for Pin { name, version, path, size, sha256 } in packages {
+                let [name, version, path] = [name, version, path].map(|field| quote(field));
+                let _ = writeln!(
+                    text,
+                    "  [{name}, {version}, {path}, {size}, \"{}\"],",
+                    hex::encode(sha256)
+                );
+            }
+            text.push_str("]\n");
+        }
+    }
+    text
+}
+
+/// A basic string, whatever style the TOML library would choose.
+fn quote(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}

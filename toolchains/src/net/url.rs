@@ -1,0 +1,214 @@
+//! URLs, and the form of them that may be shown.
+
+use std::ffi::OsString;
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use hbuild_core::tree::path;
+use hbuild_core::{Error, Result};
+
+/// The schemes that hbuild itself can fetch.
+pub const SCHEMES: [&str; 4] = ["https", "http", "file", "mirror"];
+
+/// A URL. It displays without its credentials and its query, either of which may be a secret.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Url {
+    pub scheme: String,
+    credentials: Option<String>,
+    /// The host and port, or a mirror's name.
+    pub authority: String,
+    pub path: String,
+    query: Option<String>,
+}
+
+impl Url {
+    /// Reads a URL that has one of `schemes`.
+    pub fn parse(text: &str, schemes: &[&str]) -> Result<Self> {
+        // What cannot be parsed may hold a password anywhere before its last `@`.
+        let shown =
+            text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
+        let bad = |why: &str| Error::input(format!("the URL {shown:?} {why}"));
+        let parts = text
+            .split_once("://")
+            .or_else(|| text.starts_with("file:/").then(|| ("file", &text[5..])));
+        let scheme = parts
+            .map(|(scheme, _)| scheme.to_ascii_lowercase())
+            .filter(|scheme| schemes.contains(&&**scheme));
+        let (Some(scheme), Some((_, rest))) = (scheme, parts) else {
+            let known: Vec<_> = schemes.iter().map(|scheme| format!("{scheme}://")).collect();
+            return Err(bad("has no scheme that hbuild knows")
+                .with_hint(format!("start it with one of {}", known.join(", "))));
+        };
+        let (rest, query) = match rest.split('#').next().filter(|_| scheme != "file") {
+            Some(rest) => rest
+                .split_once('?')
+                .map_or((rest, None), |(rest, query)| (rest, Some(query.to_owned()))),
+            None => (rest, None),
+        };
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (credentials, authority) = authority
+            .rsplit_once('@')
+            .map_or((None, authority), |(who, at)| (Some(who.to_owned()), at));
+        let url = Self {
+            scheme,
+            credentials,
+            authority: authority.to_owned(),
+            path: path.to_owned(),
+            query,
+        };
+        let port = authority
+            .rsplit(']')
+            .next()
+            .and_then(|rest| rest.split_once(':'))
+            .map(|(_, port)| port.parse::<u16>());
+        if text.contains(char::is_control) {
+            Err(bad("holds a control character"))
+        } else if url.scheme == "file" {
+            let local = matches!(authority, "" | "localhost") && !path.is_empty();
+            local.then_some(url).ok_or_else(|| {
+                bad("is not an absolute path").with_hint("write file:///path, with three slashes")
+            })
+        } else if url.host().is_empty()
+            || url.host().starts_with('-')
+            || authority.contains([' ', '\\'])
+        {
+            Err(bad("names no host"))
+        } else if matches!(port, Some(Err(_))) {
+            Err(bad("has a bad port")
+                .with_hint("in a password, write `/` as %2F, `?` as %3F and `#` as %23"))
+        } else {
+            Ok(url)
+        }
+    }
+
+    /// The host, without a port or brackets.
+    pub fn host(&self) -> &str {
+        match self.authority.strip_prefix('[') {
+            Some(address) => address.split(']').next().unwrap_or_default(),
+            None => self.authority.split(':').next().unwrap_or_default(),
+        }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host().eq_ignore_ascii_case("localhost")
+            || self.host().parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
+    /// `rest`, a part of a URL's path, below this URL.
+    pub fn join(&self, rest: &str) -> Self {
+        let rest: Vec<_> = path::components(rest).collect();
+        Self {
+            path: format!("{}/{}", self.path.trim_end_matches('/'), rest.join("/")),
+            ..self.clone()
+        }
+    }
+
+    /// `file`, a path in which no character is special, below this URL.
+    pub fn join_file(&self, file: &str) -> Self {
+        self.join(&escape(file, b"%?#"))
+    }
+
+    /// Where a redirect to `location` leads. Credentials stay with their server.
+    pub fn redirect(&self, location: &str) -> Result<Self> {
+        let Self { scheme, authority, .. } = self;
+        let absolute =
+            location.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
+        let whole = match location {
+            _ if absolute => location.to_owned(),
+            _ if location.starts_with("//") => format!("{scheme}:{location}"),
+            _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
+            _ if location.starts_with('?') => format!("{self}{location}"),
+            _ => format!(
+                "{scheme}://{authority}{}/{location}",
+                path::split(&self.path).0.trim_end_matches('/')
+            ),
+        };
+        let mut next = Self::parse(&whole, &["https", "http"])?;
+        if next.path.contains("/../") {
+            next.path = path::normalize(&next.path);
+        }
+        if (&next.scheme, &next.authority) == (scheme, authority) {
+            next.credentials = next.credentials.or_else(|| self.credentials.clone());
+        }
+        Ok(next)
+    }
+
+    /// The last name of its path.
+    pub fn file_name(&self) -> &str {
+        path::components(&self.path).next_back().unwrap_or(&self.authority)
+    }
+
+    /// The file that a `file:` URL names.
+    pub fn to_file(&self) -> PathBuf {
+        OsString::from_vec(unescape(&self.path)).into()
+    }
+
+    /// The user and password, as `user:password`.
+    pub fn login(&self) -> Option<Vec<u8>> {
+        self.credentials
+            .as_ref()
+            .map(|who| unescape(&if who.contains(':') { who.clone() } else { format!("{who}:") }))
+    }
+
+    /// All of it, for another program. Never for a message.
+    pub fn with_credentials(&self) -> String {
+        let who = self.credentials.as_ref().map(|who| format!("{who}@")).unwrap_or_default();
+        format!("{}://{who}{}{}", self.scheme, self.authority, self.path)
+    }
+
+    /// `text`, which another program wrote, without this URL's credentials.
+    pub fn scrub(&self, text: &str) -> String {
+        let Some(who) = &self.credentials else { return text.to_owned() };
+        let user = who.split(':').next().unwrap_or_default();
+        let forms = [who, user]
+            .map(|form| [form.to_owned(), String::from_utf8_lossy(&unescape(form)).into_owned()]);
+        forms
+            .iter()
+            .flatten()
+            .fold(text.to_owned(), |text, form| text.replace(&format!("{form}@"), ""))
+    }
+
+    /// What to ask the server for: all but the credentials. Never for a message.
+    pub fn request(&self) -> String {
+        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
+        format!(
+            "{}://{}{}",
+            self.scheme,
+            self.authority,
+            escape(&format!("{}{query}", self.path), b"")
+        )
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme, self.authority, self.path)
+    }
+}
+
+/// Percent-encodes `special`, and whatever a URL cannot hold.
+fn escape(text: &str, special: &[u8]) -> String {
+    let mut escaped = String::new();
+    for byte in text.bytes() {
+        match byte.is_ascii_graphic() && !special.contains(&byte) && !b"\"<>\\^`{|}".contains(&byte)
+        {
+            true => escaped.push(byte.into()),
+            false => _ = write!(escaped, "%{byte:02X}"),
+        }
+    }
+    escaped
+}
+
+fn unescape(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.get(..2).and_then(|digits| hex::decode(digits).ok()) {
+            Some(byte) => bytes.extend(byte.iter().chain(&piece.as_bytes()[2..])),
+            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+        }
+    }
+    bytes
+}
