@@ -5,7 +5,7 @@ use hbuild_core::nested::{Caller, Job};
 use hbuild_core::tree::path;
 
 use crate::call::{Call, is_job_count};
-use crate::{environment, response_file, split};
+use crate::{environment, overflow, response_file, split};
 
 /// Does what the call asks, and gives its exit status.
 pub async fn handle(caller: &Caller) -> Result<u8> {
@@ -55,7 +55,8 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
         {
             return Ok(status);
         }
-        if let Some(finished) = caller.run(job).await? {
+        if let Some(mut finished) = caller.run(job).await? {
+            overflow::explain(caller, &mut finished, Vec::new()).await?;
             return caller.deliver(&call.title(), finished, &aliases).await;
         }
     }

@@ -14,6 +14,7 @@ mod cuid;
 mod dispatch;
 mod drivers;
 mod environment;
+mod overflow;
 mod plan;
 mod response_file;
 mod split;

@@ -11,7 +11,7 @@ use hbuild_core::{Entry, Result, text};
 use crate::call::Call;
 use crate::plan::Plan;
 use crate::tool::{TEMPORARY, Tool, temporary};
-use crate::{cuid, response_file};
+use crate::{cuid, overflow, response_file};
 
 /// What became of one step.
 #[derive(Clone)]
@@ -56,15 +56,29 @@ pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8
     if !plan.warnings.is_empty() {
         caller.say(driver.aliases.restore(&plan.warnings)).await?;
     }
+    let sizes: Vec<_> = outcomes.iter().filter_map(Outcome::device_code).collect();
     // In the driver's order, so that the last pass's dependency file stands, as it would have.
     for outcome in outcomes {
-        if let Outcome::Ended(title, finished, _) = outcome
-            && let status @ 1.. = caller.deliver(&title, finished, &driver.aliases).await?
-        {
+        let Outcome::Ended(title, mut finished, _) = outcome else { continue };
+        overflow::explain(caller, &mut finished, sizes.clone()).await?;
+        if let status @ 1.. = caller.deliver(&title, finished, &driver.aliases).await? {
             return Ok(Some(status));
         }
     }
     Ok(Some(0))
+}
+
+impl Outcome {
+    /// For a device link, its target and the size of what it made.
+    fn device_code(&self) -> Option<(String, u64)> {
+        let Self::Ended(title, _, files) = self else { return None };
+        let (target, Some(Entry::File { digest, .. })) =
+            (title.gpu.clone()?, files.values().next())
+        else {
+            return None;
+        };
+        (title.kind == "device-link").then_some((target, digest.size))
+    }
 }
 
 impl Split<'_> {
