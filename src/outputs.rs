@@ -4,7 +4,7 @@
 //! So every part of the way is made a real folder before anything is written.
 
 use std::io::{ErrorKind, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Listener, Result, text};
 use hbuild_starlark_rules::Label;
@@ -35,9 +35,8 @@ pub fn prepare(
 }
 
 fn place(label: &Label) -> Result<PathBuf> {
-    let place = Path::new(&text::decode(label.package())).join(text::decode(label.name()));
-    let stays_inside = place.components().all(|part| matches!(part, Component::Normal(_)));
-    if !stays_inside || place.file_name().is_none() || place.starts_with(IGNORE_FILE) {
+    let place = PathBuf::from(text::decode(&label.path()));
+    if place.starts_with(IGNORE_FILE) {
         return Err(Error::input(format!("the output of {label} has no place in {FOLDER}"))
             .with_hint("rename the target"));
     }

@@ -11,7 +11,7 @@ use crate::ui::Progress;
 use crate::{outputs, settings};
 
 const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the host's own \
-    tools and can tell which host files exist, so their results are not reproducible elsewhere";
+    tools, can tell which host files exist, and can change the modes and times of yours";
 
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
     let options = settings::engine_options(&flags);

@@ -13,7 +13,7 @@ pub fn run(flags: &Flags, labels: &[String], update: bool, progress: &Progress) 
     let Project { workspace, fetcher, analysis } =
         Project::load(flags, if labels.is_empty() { &everything } else { labels }, progress)?;
     // Other labels or options ask for other pins, so only the plain command knows what is unused.
-    let prune = labels.is_empty() && flags.defines.is_empty() && flags.arch.is_none();
+    let prune = labels.is_empty() && flags.defines.is_empty();
     let changes = update_lock(
         &workspace.lock_file(),
         &fetcher,

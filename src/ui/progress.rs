@@ -17,7 +17,7 @@ const ROWS: usize = 8;
 /// How long plain output stays silent before it says what is running.
 const SILENCE: Duration = Duration::from_secs(30);
 /// Kinds that come by the hundred, and get a plain line only when they are slow.
-const MINOR: [&str; 4] = ["bundle", "probe", "scan", "unbundle"];
+const MINOR: [&str; 6] = ["bundle", "fetch", "probe", "scan", "unbundle", "unpack"];
 const SLOW: Duration = Duration::from_secs(5);
 
 pub struct Progress {

@@ -1,0 +1,16 @@
+//! End-to-end tests: each runs the real binary in a workspace of its own. See `harness`.
+
+mod caching;
+mod command_line;
+mod errors;
+mod files;
+mod harness;
+mod hosts;
+mod incremental;
+mod outputs;
+mod report;
+mod sandbox;
+mod scheduling;
+mod signals;
+mod sources;
+mod toolchains;

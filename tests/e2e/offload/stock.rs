@@ -1,0 +1,90 @@
+//! Split output equals the stock compiler's, byte for byte. `--no-offload` runs the stock compiler.
+
+use std::fs;
+
+use super::{on_both_versions, scripted, unsplit};
+use crate::harness::{Run, Workspace};
+
+on_both_versions!(whole_programs_match, relocatable_code_matches, each_source_gets_its_own_id);
+
+const TARGETS: &str = "--offload-arch=gfx90a:xnack+ --offload-arch=gfx1030";
+
+fn with_sources(version: &str, script: &str) -> Workspace {
+    let workspace = scripted(version, script);
+    let header = "#include <hip/hip_runtime.h>\n#include \"token.h\"\n";
+    let main = "static __device__ int count;
+        __device__ int twice(int);
+        __global__ void kernel(int *p) { *p = twice(++count) + token[*p]; }
+        int main(int argc, char **) { if (argc > 1) kernel<<<1, 1>>>(nullptr); }";
+    let twice = "static __device__ int count; __device__ int twice(int x) { return 2 * x + ++count; }
+        __global__ void other(int *p) { *p = twice(token[*p]); }";
+    workspace.write("src/main.hip", format!("{header}{main}\n"));
+    workspace.write("src/twice.hip", format!("{header}{twice}\n"));
+    workspace
+}
+
+#[track_caller]
+fn build_both_ways(workspace: &Workspace) -> Run {
+    let files = || {
+        let entries = fs::read_dir(workspace.path("hbuild-out/x")).unwrap().map(Result::unwrap);
+        let mut files: Vec<_> = entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect();
+        files.sort();
+        files
+    };
+    let stock = workspace.build("//:x --no-offload");
+    assert_eq!((stock.ran("genrule"), stock.ran("device-compile")), (1, 0));
+    let expected = files();
+    let split = workspace.build("//:x");
+    for (ours, theirs) in files().iter().zip(&expected) {
+        assert!(ours == theirs, "{:?} differs from the stock compiler's {:?}", ours.0, theirs.0);
+    }
+    assert_eq!(split.digest("//:x"), stock.digest("//:x"));
+    assert_eq!(unsplit(&split), [""; 0]);
+    split
+}
+
+fn whole_programs_match(version: &str) {
+    let newer = if version == "7.2" { "--offload-compress --offload-arch=gfx11-generic" } else { "" };
+    let script = format!(
+        "hipcc {TARGETS} -cuid=a -g -c $S/twice.hip -o 'with space.o' -MD -MF twice.d
+        printf '%s\\n' -DTEXT='\"a b\"' {TARGETS} {newer} > flags
+        hipcc --offload-arch=gfx1030 @flags -cuid=b -shared -fPIC $S/twice.hip -o one-call.so"
+    );
+    let split = build_both_ways(&with_sources(version, &script));
+    for kind in ["device-compile", "device-link"] {
+        assert_eq!(split.count(kind, Some("gfx90a:xnack+"), "ran"), 2);
+        assert_eq!(split.count(kind, Some("gfx1030"), "ran"), 2);
+        assert_eq!(split.count(kind, Some("gfx11-generic"), "ran"), usize::from(version == "7.2"));
+    }
+    assert_eq!(split.ran("host-compile"), 2);
+}
+
+fn relocatable_code_matches(version: &str) {
+    let newer = if version == "7.2" { "--offload-compress" } else { "" };
+    let script = format!(
+        "F='{TARGETS} -fgpu-rdc -fPIC {newer}'
+        hipcc $F -cuid=a -g -c $S/main.hip -o main.o -MD
+        hipcc $F -cuid=b -c $S/twice.hip -o twice.o
+        ar rcsD libtwice.a twice.o
+        hipcc $F -shared main.o twice.o -o objects.so
+        hipcc $F main.o -L. -ltwice -o archive
+        ./archive"
+    );
+    let split = build_both_ways(&with_sources(version, &script));
+    assert_eq!((split.ran("device-compile"), split.ran("host-compile"), split.ran("link")), (4, 2, 2));
+    assert_eq!(split.count("device-link", Some("gfx1030"), "ran"), 2);
+}
+
+/// With one id, the two sources' static device variables would clash.
+fn each_source_gets_its_own_id(version: &str) {
+    let script = "hipcc --offload-arch=gfx90a -fgpu-rdc $S/main.hip $S/twice.hip -o program && ./program
+        grep -ao '__hip_cuid_[0-9a-f]*\\|\\.static\\.[0-9a-f]*\\|\\.intern\\.[0-9a-f]*' program | sed 's/.*[._]//' | sort -u > ids";
+    let workspace = with_sources(version, script);
+    for file in ["src/main.hip", "src/twice.hip"] {
+        let used_by_host = format!("void *address_{}() {{ return &count; }}\n", &file[4..8]);
+        workspace.write(file, workspace.read(file) + &used_by_host);
+    }
+    let split = workspace.build("//:x");
+    assert_eq!((split.ran("device-compile"), unsplit(&split).len()), (2, 0));
+    assert_eq!(workspace.output("x/ids").lines().count(), 2, "{}", workspace.output("x/ids"));
+}
