@@ -1,1 +1,79 @@
 //! The Starlark evaluator and the standard rules.
+//!
+//! [`analyze`] reads `BUILD` files and turns the targets that were asked for into a graph for the
+//! engine. It runs nothing and uses no network. Rust supplies a few primitives; every standard
+//! rule is Starlark in `prelude/`, over the same primitives that users get.
+
+#![allow(
+    unsafe_code,
+    reason = "deriving `ProvidesStaticType`, as each Starlark value must, writes an `unsafe impl`"
+)]
+
+mod analysis;
+mod diagnostic;
+mod glob;
+mod label;
+mod limits;
+mod loader;
+mod prelude;
+mod primitives;
+mod resolve;
+mod session;
+mod watchdog;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hbuild_core::{Graph, NodeId, Result};
+use hbuild_toolchains::{AptRequest, Fetcher, Lock};
+
+pub use label::{Label, Pattern};
+
+/// What the command line and `hbuild.toml` tell the rules.
+#[derive(Clone, Debug, Default)]
+pub struct BuildOptions {
+    /// AMD GPU targets, sorted and without repeats.
+    pub gfx: Vec<String>,
+    /// NVIDIA GPU targets, such as `80`.
+    pub sm: Vec<String>,
+    /// The values of `-D`.
+    pub defines: BTreeMap<String, String>,
+    /// The CPU: `x86_64` or `aarch64`.
+    pub architecture: String,
+    /// Absolute paths of folders that stand in for fetched sources.
+    pub overrides: BTreeMap<Label, PathBuf>,
+}
+
+/// The work that some targets need.
+#[derive(Default)]
+pub struct Analysis {
+    /// The work.
+    pub graph: Graph,
+    /// The targets that were asked for, sorted. Each node yields a folder.
+    pub targets: Vec<(Label, NodeId)>,
+    /// What `hbuild.lock` must pin for them, by label.
+    pub apt_requests: Vec<(String, AptRequest)>,
+    /// The output of `print`, and warnings.
+    pub messages: Vec<String>,
+}
+
+/// Analyses the targets that `patterns` match in the workspace at `root`, and all that they need.
+///
+/// It blocks. If a build file outgrows its memory or time inside one built-in call, the error comes
+/// back while a thread still runs that call, so the process should then end.
+pub fn analyze(
+    root: &Path,
+    patterns: &[Pattern],
+    options: &BuildOptions,
+    fetcher: &Arc<Fetcher>,
+    lock: &Arc<Lock>,
+) -> Result<Analysis> {
+    let (workspace, patterns) = (workspace::Workspace::open(root)?, patterns.to_vec());
+    let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
+    watchdog::supervise(move |activity| {
+        let session = session::Session::new(workspace, options, fetcher, lock, activity);
+        analysis::run(session, &patterns)
+    })
+}

@@ -1,0 +1,47 @@
+rocm_toolchain(
+    name = "rocm-5.7",
+    packages = ["librocm-smi-dev"],
+    version = "5.7",
+)
+
+rocm_toolchain(
+    name = "rocm-7.2",
+    version = "7.2",
+)
+
+fetch(
+    name = "rccl-src",
+    sha256 = "a2524f602bd7b3b6afeb8ba9aff660216ee807fa836e46442d068b5ed5f51a4d",
+    urls = ["mirror://debian/pool/main/r/rccl/rccl_5.4.3.orig.tar.gz"],
+)
+
+cmake(
+    name = "rccl",
+    src = ":rccl-src",
+    defines = {
+        "BUILD_FILE_REORG_BACKWARD_COMPATIBILITY": "OFF",
+        "BUILD_TESTS": "OFF",
+        # On Debian, RCCL would install a changelog that holds the time of the build.
+        "DEBIAN:BOOL": "OFF",
+        "ROCM_PATH": "/usr",
+    },
+    prefix = "/opt/rocm",
+    toolchain = ":rocm-5.7",
+)
+
+cc_binary(
+    name = "rccl-version",
+    srcs = ["rccl-version.cpp"],
+    defines = ["__HIP_PLATFORM_AMD__"],
+    linkopts = ["-lrccl"],
+    toolchain = ":rocm-5.7",
+    deps = [":rccl"],
+)
+
+# Runs the program in the sandbox, with the RCCL that was just built. It needs no GPU.
+genrule(
+    name = "rccl-version-output",
+    cmd = "rccl-version > $OUT/version.txt",
+    toolchain = ":rocm-5.7",
+    deps = [":rccl-version"],
+)

@@ -1,0 +1,150 @@
+"""C, C++ and HIP libraries and programs. Each output is laid out like an install prefix."""
+
+load("compile.star", "compiler_env", "device_flags", "hip_compiler", "is_compiled", "is_folder", "objects")
+load("environment.star", "COMMAND_ATTRS", "OUT", "WORKSPACE", "installs", "package_folder", "prefixes", "run", "unique")
+load("providers.star", "InstallInfo", "provider")
+
+# Where other kinds of rules see these targets.
+_PREFIX = "/usr/local"
+
+# What a library and its dependencies ask of the code that uses them. Files are keyed by their path
+# in the sandbox, and each library comes before those that it needs.
+CcInfo = provider({
+    "defines": list[str],
+    "headers": dict[str, Artifact],
+    "hip": bool,
+    "includes": list[str],
+    "libraries": dict[str, Artifact],
+    "linkopts": list[list[str]],
+    "rdc": bool,
+    "trees": dict[Artifact, str],
+})
+
+def _last_of_each(items: list) -> list:
+    """Drops repeats, and keeps each item after all that came before any of its copies."""
+    return reversed(unique(reversed(items)))
+
+def _include_folders(ctx: Context) -> list[str]:
+    folders = []
+    for include in ctx.attr.includes:
+        if include.startswith("/") or include.startswith(":"):
+            fail("`includes` takes folders of the package", hint = "put another target's folder in `hdrs`", attr = "includes")
+        folders.append("/".join([package_folder(ctx)] + [name for name in include.split("/") if name not in ("", ".")]))
+    return folders + [package_folder(ctx)]
+
+def _include_root(ctx: Context, header: Target) -> str:
+    """The folder that `#include` names a header from."""
+    if is_folder(header):
+        return header.path
+    folders = [] if header.label.startswith("//") else _include_folders(ctx)
+    return max([folder for folder in folders if header.path.startswith(folder + "/")] or [header.path.rpartition("/")[0]], key = len)
+
+def _combine(ctx: Context, hip: bool) -> typing.Any:
+    """The target's own requirements, then those of its dependencies."""
+    deps = [dep[CcInfo] for dep in ctx.attr.deps if CcInfo in dep]
+    headers = {header.path: header.output for header in ctx.attr.hdrs}
+    includes = _include_folders(ctx) + [_include_root(ctx, header) for header in ctx.attr.hdrs]
+    trees = installs([dep for dep in ctx.attr.deps if CcInfo not in dep])
+    libraries = {}
+    for dep in deps:
+        headers.update(dep.headers)
+        libraries.update(dep.libraries)
+        trees.update(dep.trees)
+    linkopts = [tuple(flags) for flags in [ctx.attr.linkopts] + [flags for dep in deps for flags in dep.linkopts] if flags]
+    return CcInfo(
+        defines = unique(ctx.attr.defines + (["__HIP_PLATFORM_AMD__"] if hip else []) + [name for dep in deps for name in dep.defines]),
+        headers = headers,
+        hip = hip or any([dep.hip for dep in deps]),
+        includes = unique(includes + [folder for dep in deps for folder in dep.includes]),
+        libraries = {path: libraries[path] for path in _last_of_each([path for dep in deps for path in dep.libraries])},
+        linkopts = [list(flags) for flags in _last_of_each(linkopts)],
+        rdc = (hip and ctx.attr.rdc) or any([dep.rdc for dep in deps]),
+        trees = trees,
+    )
+
+def _compile(ctx: Context, hip: bool, info: typing.Any) -> list:
+    private = [src for src in ctx.attr.srcs if not is_compiled(src)]
+    folders = info.includes + [_include_root(ctx, src) for src in private] + [prefix + "/include" for prefix in prefixes(info.trees)]
+    flags = ["-iquote", WORKSPACE] + ["-I" + folder for folder in unique(folders)] + ["-D" + name for name in info.defines]
+    return [("/build/objects", folder) for folder in objects(ctx, hip, flags, private + info.headers.items(), info.trees)]
+
+def _link(ctx: Context, info: typing.Any, compiled: list, name: str, shared: bool) -> Artifact:
+    env = compiler_env(ctx, info.trees)
+    args = [hip_compiler(ctx, env) if info.hip else env.get("CXX", "c++"), "-o", OUT + "/" + name]
+    if shared:
+        args += ["-shared", "-Xlinker", "-soname=" + name]
+    if info.hip:
+        args += ["--hip-link"] + (device_flags(True) if info.rdc else [])
+    if any([path.endswith(".so") for path in info.libraries]):
+        args.append("-Wl,-rpath,$ORIGIN/../lib")
+    for prefix in prefixes(info.trees):
+        args += ["-L{}/lib".format(prefix), "-Xlinker", "-rpath={}/lib".format(prefix)]
+    args += list(info.libraries) + [flag for flags in info.linkopts for flag in flags]
+    if compiled:
+        args = ["/bin/sh", "-ec", 'exec "$0" /build/objects/*.o "$@"'] + args
+    linked = run(ctx, args, info.trees, compiled + info.libraries.items(), cwd = package_folder(ctx), env = env, kind = "binary", subject = name)
+    return ctx.actions.select(linked, name)
+
+def _archive(ctx: Context, compiled: list, name: str) -> Artifact:
+    env = compiler_env(ctx, {})
+    args = ["/bin/sh", "-ec", 'exec "$0" rcsD "$1" /build/objects/*.o', env.get("AR", "ar"), OUT + "/" + name]
+    return ctx.actions.select(run(ctx, args, {}, compiled, env = env, kind = "archive", subject = name), name)
+
+def _target(ctx: Context, hip: bool, binary: bool) -> list:
+    info = _combine(ctx, hip)
+    compiled = _compile(ctx, hip, info)
+    name = ctx.name.split("/")[-1]
+    files = [("lib/" + path.split("/")[-1], file) for path, file in info.libraries.items() if path.endswith(".so")]
+    own = {}
+    if binary:
+        if not compiled and not info.libraries:
+            fail("a program needs a C, C++ or HIP source, or a library that has one", attr = "srcs")
+        files.append(("bin/" + name, _link(ctx, info, compiled, name, False)))
+    elif compiled:
+        name = "lib{}.{}".format(name, "so" if ctx.attr.shared else "a")
+        library = _link(ctx, info, compiled, name, True) if ctx.attr.shared else _archive(ctx, compiled, name)
+        own["/build/libraries/{}/{}".format(ctx.label[2:].replace(":", "/").lstrip("/"), name)] = library
+        files.append(("lib/" + name, library))
+    if not binary:
+        files += [("include" + header.path.removeprefix(_include_root(ctx, header)), header.output) for header in ctx.attr.hdrs]
+
+    output = ctx.actions.merge(files)
+    if hip and not options.gfx:
+        hint = "pass `--gfx gfx90a`, or set `gfx = [\"gfx90a\"]` in hbuild.toml"
+        output = ctx.actions.fail("HIP code needs a GPU target, and none is set", hint = hint)
+        own = {path: output for path in own}
+    trees = {ctx.actions.merge([(_PREFIX, output)]): _PREFIX} | (info.trees if binary else installs(ctx.attr.deps))
+    providers = [DefaultInfo(output), InstallInfo(trees = trees)]
+    if binary:
+        return providers
+
+    # A shared library's device code is linked already.
+    rdc = any([dep[CcInfo].rdc for dep in ctx.attr.deps if CcInfo in dep]) if ctx.attr.shared else info.rdc
+    fields = {field: getattr(info, field) for field in dir(info)}
+    return providers + [CcInfo(**(fields | {"libraries": own | info.libraries, "rdc": rdc}))]
+
+def _cc_library(ctx: Context) -> list:
+    return _target(ctx, hip = False, binary = False)
+
+def _cc_binary(ctx: Context) -> list:
+    return _target(ctx, hip = False, binary = True)
+
+def _hip_library(ctx: Context) -> list:
+    return _target(ctx, hip = True, binary = False)
+
+def _hip_binary(ctx: Context) -> list:
+    return _target(ctx, hip = True, binary = True)
+
+_ATTRS = COMMAND_ATTRS | {
+    "copts": attr.string_list(),
+    "defines": attr.string_list(),
+    "hdrs": attr.label_list(),
+    "includes": attr.string_list(),
+    "linkopts": attr.string_list(),
+    "srcs": attr.label_list(),
+}
+
+cc_library = rule(_cc_library, attrs = _ATTRS | {"shared": attr.bool()})
+cc_binary = rule(_cc_binary, attrs = _ATTRS)
+hip_library = rule(_hip_library, attrs = _ATTRS | {"rdc": attr.bool(), "shared": attr.bool()})
+hip_binary = rule(_hip_binary, attrs = _ATTRS | {"rdc": attr.bool()})

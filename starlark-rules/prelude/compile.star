@@ -1,0 +1,76 @@
+"""Turns the sources of a `cc_*` or `hip_*` target into objects, with one action for each."""
+
+load("environment.star", "OUT", "WORKSPACE", "environment", "package_folder", "run")
+
+_C = ["c", "S", "s"]
+_CXX = ["C", "c++", "cc", "cpp", "cxx"]
+_HIP = ["cu", "hip"]
+
+# What a folder holds is not known before the build, so its sources are found then.
+_COMPILE_FOLDER = """\
+folder=$1 stem=$2 patterns=$3; shift 3
+set -f
+find "$folder/" ! -type d '(' $patterns ')' >/tmp/sources
+while IFS= read -r file; do
+    "$@" -c "$file" -o "%s/$stem$(printf %%s "${file#"$folder"}" | tr / ,).o"
+done </tmp/sources
+""" % OUT
+
+def extension(target: Target) -> str:
+    name = target.path.split("/")[-1]
+    return name.split(".")[-1] if "." in name else ""
+
+def is_folder(target: Target) -> bool:
+    """Of a path in another target's output, only the name tells."""
+    return target.is_folder or (target.label.startswith("//") and not extension(target))
+
+def is_compiled(target: Target) -> bool:
+    return not is_folder(target) and extension(target) in _C + _CXX + _HIP
+
+def compiler_env(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
+    """Each call names its GPU targets, so host code need not depend on the list."""
+    return {name: value for name, value in environment(ctx, trees).items() if name != "HCC_AMDGPU_TARGET"}
+
+def hip_compiler(ctx: Context, env: dict[str, str]) -> str:
+    if "HIPCXX" not in env:
+        fail(
+            "the toolchain `{}` has no HIP compiler".format(ctx.attr.toolchain.label),
+            hint = "use a `rocm_toolchain`, or name the compiler as HIPCXX in the toolchain's `env`",
+            attr = "toolchain",
+        )
+    return env["HIPCXX"]
+
+def device_flags(rdc: bool) -> list[str]:
+    return ["--offload-arch=" + gfx for gfx in options.gfx] + (["-fgpu-rdc"] if rdc else [])
+
+def objects(ctx: Context, hip: bool, flags: list[str], headers: list, trees: dict[Artifact, str]) -> list[Artifact]:
+    """Folders of objects. Each object is named after its source's path, so they can share a folder."""
+    env = compiler_env(ctx, trees)
+    flags = ["-fPIC"] + flags + ctx.attr.copts
+
+    # Options such as -std=c++20 suit only one of a target's languages.
+    is_cxx_option = lambda flag: flag.startswith("-std=") and "++" in flag
+    is_c_option = lambda flag: flag.startswith("-std=") and "++" not in flag
+    c_flags, cxx_flags = [f for f in flags if not is_cxx_option(f)], [f for f in flags if not is_c_option(f)]
+    commands = [(_C, [env.get("CC", "cc"), "-O2"] + c_flags)]
+    if hip:
+        commands.append((_CXX + _HIP, [hip_compiler(ctx, env), "-O3"] + device_flags(ctx.attr.rdc) + cxx_flags + ["-x", "hip"]))
+    else:
+        commands.append((_CXX, [env.get("CXX", "c++"), "-O2"] + cxx_flags))
+
+    found = []
+    for src in {src.path: src for src in ctx.attr.srcs}.values():
+        if is_compiled(src) and extension(src) in _HIP and not hip:
+            fail("`{}` is GPU code".format(src.label), hint = "use `hip_library` or `hip_binary`", attr = "srcs")
+        name = src.path.removeprefix(package_folder(ctx) + "/").removeprefix(WORKSPACE).replace("/", ",")
+        stem = "_" + name if name.startswith(".") else name
+        for extensions, command in commands:
+            if is_folder(src):
+                patterns = " -o ".join(["-name *." + suffix for suffix in extensions])
+                args = ["/bin/sh", "-ec", _COMPILE_FOLDER, "compile", src.path, stem, patterns] + command
+            elif extension(src) in extensions:
+                args = command + ["-c", src.path, "-o", "{}/{}.o".format(OUT, stem)]
+            else:
+                continue
+            found.append(run(ctx, args, trees, [src] + headers, cwd = package_folder(ctx), env = env, kind = "object", subject = src.label))
+    return found

@@ -1,0 +1,66 @@
+"""What every rule that runs commands makes of its `toolchain`, `deps` and `env`."""
+
+load("providers.star", "InstallInfo", "ToolchainInfo")
+
+WORKSPACE = "/build/workspace"
+OUT = "/build/out"
+PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+# For each search path, the folders below a prefix that belong on it.
+_SEARCH_PATHS = {
+    "CMAKE_PREFIX_PATH": [""],
+    "LD_LIBRARY_PATH": ["/lib", "/lib64"],
+    "PATH": ["/bin"],
+    "PKG_CONFIG_PATH": ["/lib/pkgconfig", "/lib64/pkgconfig", "/share/pkgconfig"],
+}
+
+COMMAND_ATTRS = {
+    "deps": attr.label_list(),
+    "env": attr.string_dict(),
+    "namespace": attr.string(),
+    "timeout": attr.int(),
+    "toolchain": attr.label(mandatory = True),
+}
+
+def unique(items: list) -> list:
+    return list({item: None for item in items})
+
+def package_folder(ctx: Context) -> str:
+    """Where actions see the target's package."""
+    return WORKSPACE + "/" + ctx.package if ctx.package else WORKSPACE
+
+def installs(deps: list[Target]) -> dict[Artifact, str]:
+    """The trees of `deps` and of their dependencies. A plain folder counts as a tree without a prefix."""
+    trees = {}
+    for dep in deps:
+        trees.update(dep[InstallInfo].trees if InstallInfo in dep else {dep.output: ""})
+    return trees
+
+def prefixes(trees: dict[Artifact, str]) -> list[str]:
+    """The prefixes of `trees` that programs do not search by themselves."""
+    return [prefix for prefix in unique(trees.values()) if prefix not in ("", "/", "/usr")]
+
+def toolchain_env(toolchain: Target | None) -> dict[str, str]:
+    return toolchain[ToolchainInfo].env if toolchain and ToolchainInfo in toolchain else {}
+
+def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
+    """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""
+    env = dict(toolchain_env(ctx.attr.toolchain))
+    roots = prefixes(trees)
+    if roots:
+        env.setdefault("PATH", PATH)
+        for name, folders in _SEARCH_PATHS.items():
+            rest = env[name].split(":") if name in env else []
+            env[name] = ":".join(unique([root + folder for root in roots for folder in folders] + rest))
+    return env | ctx.attr.env
+
+def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, **more: typing.Any) -> Artifact:
+    """Runs a command with the target's toolchain and with `trees` installed. Its compiler calls are offloaded."""
+    return ctx.actions.run(
+        args,
+        toolchain = ctx.attr.toolchain.output if ctx.attr.toolchain else None,
+        inputs = [("/", tree) for tree in trees] + inputs,
+        namespace = ctx.attr.namespace or ctx.name,
+        timeout = ctx.attr.timeout,
+        **more
+    )

@@ -1,0 +1,96 @@
+"""ROCm from Debian's packages, which install in /usr, with AMD's /opt/rocm layout as links."""
+
+load("environment.star", "PATH", "unique")
+load("providers.star", "ToolchainInfo")
+load("toolchain.star", "apt_source")
+
+# The source packages of ROCm. Only these come from experimental, so that the system below them is sid's.
+_ROCM_SOURCES = ["aqlprofile", "composable-kernel", "hip*", "miopen", "pkg-rocm-tools", "rccl", "rpp"] + [
+    "roc" + name
+    for name in "alution blas dbgapi fft m m-* prim profiler* r-runtime rand solver sparse thrust tracer wmma".split()
+]
+
+# `implied` names what a package's CMake files need but the package does not depend on.
+_VERSIONS = {
+    "5.7": struct(
+        release = "5.7.1",
+        llvm = "17",
+        sources = [apt_source("trixie")],
+        implied = {"librocm-smi-dev": ["liboam-dev"]},
+    ),
+    "7.2": struct(
+        release = "7.2.4",
+        llvm = "22",
+        sources = [
+            apt_source("sid", check_valid_until = False),
+            apt_source("experimental", priority = 900, only_sources = _ROCM_SOURCES, check_valid_until = False),
+        ],
+        implied = {},
+    ),
+}
+
+_PACKAGES = """
+    hipcc libamd-comgr-dev libamdhip64-dev libhsa-runtime-dev rocm-cmake
+    cmake g++ make ninja-build perl pkgconf python3
+    bash coreutils dash diffutils findutils grep gzip libc-bin mawk sed tar
+""".split()
+
+# /opt/rocm/include is no link to /usr/include, as `-isystem` with that breaks `#include_next`.
+_HEADERS = """
+    amd_comgr amd_smi ck ck_tile hip hipblas hipblas-common hipblaslt hipcub hipfft hiprand hipsolver hipsparse
+    hsa hsakmt miopen oam rccl rocblas rocfft rocm-core rocm_smi rocprim rocrand rocsolver rocsparse roctracer
+    rocwmma thrust
+""".split()
+
+def _links(llvm_version: str) -> dict[str, str]:
+    llvm = "/usr/lib/llvm-" + llvm_version
+    libraries = "/usr/lib/{}-linux-gnu".format(options.architecture)
+    links = {
+        "/opt/rocm/amdgcn": "{}/lib/clang/{}/amdgcn".format(llvm, llvm_version),
+        "/opt/rocm/bin": "/usr/bin",
+        "/opt/rocm/lib": libraries,
+        "/opt/rocm/llvm": llvm,
+        "/opt/rocm/share": "/usr/share",
+        libraries + "/llvm": llvm,
+        # hipcc looks for this name in $ROCM_PATH/llvm/bin.
+        llvm + "/bin/clang++-" + llvm_version: "clang",
+    }
+    for name in ["amdclang", "amdclang++"]:
+        links[llvm + "/bin/" + name] = "clang"
+        links["/usr/bin/" + name] = llvm + "/bin/clang"
+    for name in _HEADERS:
+        links["/opt/rocm/include/" + name] = "/usr/include/" + name
+
+    # Debian's CMake files go up four folders to find their prefix. From /opt/rocm/lib/cmake/NAME, that is /opt.
+    for name in ["bin", "include", "lib", "share"]:
+        links["/opt/" + name] = "/usr/" + name
+    return links
+
+def _rocm_toolchain(ctx: Context) -> list:
+    version = _VERSIONS[ctx.attr.version]
+    implied = [extra for name in ctx.attr.packages for extra in version.implied.get(name, [])]
+    packages = ctx.actions.apt(version.sources, sorted(unique(_PACKAGES + ctx.attr.packages + implied)))
+    layout = [(path, ctx.actions.symlink(target)) for path, target in _links(version.llvm).items()]
+    layout.append(("/opt/rocm/.info/version", ctx.actions.write(version.release + "\n")))
+
+    compilers = "/usr/lib/llvm-{}/bin".format(version.llvm)
+    env = {
+        "CC": compilers + "/clang",
+        "CMAKE_PREFIX_PATH": "/usr:/opt/rocm",
+        "CXX": compilers + "/clang++",
+        "HIPCXX": compilers + "/clang++",
+        "HIP_PLATFORM": "amd",
+        "PATH": PATH + ":" + compilers,
+    }
+    if options.gfx:
+        # What hipcc builds for when a call names no target. It would otherwise look for a GPU.
+        env["HCC_AMDGPU_TARGET"] = ",".join(options.gfx)
+    return [DefaultInfo(ctx.actions.toolchain([packages, ctx.actions.merge(layout)])), ToolchainInfo(env = env)]
+
+rocm_toolchain = rule(
+    _rocm_toolchain,
+    attrs = {
+        "packages": attr.string_list(),
+        "version": attr.string(mandatory = True, values = list(_VERSIONS)),
+    },
+)

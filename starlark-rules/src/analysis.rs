@@ -1,0 +1,229 @@
+//! Runs the rule of each needed target once, after those of its dependencies.
+//!
+//! The walk keeps its own stack, so a chain of dependencies can be of any length. What a rule
+//! returns is frozen before another rule sees it, so no result depends on the order of the walk.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use hbuild_core::{Error, Op, Result, suggest};
+use starlark::environment::{FrozenModule, Module};
+use starlark::values::structs::AllocStruct;
+use starlark::values::{FrozenHeap, FrozenValue, Value};
+
+use crate::label::join;
+use crate::loader::Loader;
+use crate::primitives::{Artifact, Context, Declaration, Reference, Target};
+use crate::resolve::{Resolved, Resolver, check_overlap};
+use crate::session::{Phase, Scope, Session};
+use crate::workspace::{self, OUTPUTS};
+use crate::{Analysis, Label, Pattern, diagnostic};
+
+/// Where actions see the workspace.
+const MIRROR: &str = "/build/workspace";
+
+pub fn run(session: Rc<Session>, patterns: &[Pattern]) -> Result<Analysis> {
+    let loader = Loader::new(session.clone())?;
+    let resolver = Resolver { loader: &loader, workspace: &session.workspace };
+    let mut walk = Walk {
+        session: &session,
+        resolver,
+        done: HashMap::new(),
+        sources: HashMap::new(),
+        heaps: Vec::new(),
+    };
+    walk.check_overrides()?;
+    let mut targets = Vec::new();
+    for target in walk.resolver.patterns(patterns)? {
+        walk.visit(&target)?;
+        targets.push((target.label.clone(), walk.done[&target.label].output.0));
+    }
+    let mut analysis = Analysis { targets, ..session.analysis.take() };
+    analysis.messages.extend(walk.warnings());
+    Ok(analysis)
+}
+
+struct Walk<'a> {
+    session: &'a Rc<Session>,
+    resolver: Resolver<'a>,
+    done: HashMap<Label, Target>,
+    sources: HashMap<String, Artifact>,
+    /// The providers in `done` point into these.
+    heaps: Vec<FrozenModule>,
+}
+
+/// A target whose dependencies are being visited.
+struct Frame {
+    target: Rc<Declaration>,
+    /// What its references name, in the order of [`Declaration::references`].
+    inputs: Vec<Resolved>,
+    visited: usize,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, root: &Rc<Declaration>) -> Result<()> {
+        if self.done.contains_key(&root.label) {
+            return Ok(());
+        }
+        let (mut stack, mut entered) =
+            (vec![self.enter(root)?], HashSet::from([root.label.clone()]));
+        while let Some(mut frame) = stack.pop() {
+            let Some(input) = frame.inputs.get(frame.visited) else {
+                let target = self
+                    .evaluate(&frame)
+                    .map_err(|error| error.with_label(&frame.target.label.to_string()))?;
+                self.done.insert(frame.target.label.clone(), target);
+                continue;
+            };
+            let next = match input {
+                Resolved::Target(next, _) if !self.done.contains_key(&next.label) => {
+                    Some(next.clone())
+                }
+                _ => None,
+            };
+            frame.visited += 1;
+            stack.push(frame);
+            if let Some(next) = next {
+                if !entered.insert(next.label.clone()) {
+                    return Err(cycle(&stack, &next));
+                }
+                stack.push(self.enter(&next)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&self, target: &Rc<Declaration>) -> Result<Frame> {
+        let resolve = |reference: &Reference| self.resolver.reference(reference, target);
+        let inputs = target.references().into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        check_overlap(inputs.iter().filter_map(|input| match input {
+            Resolved::Target(target, _) => Some(&**target),
+            Resolved::Source(_) => None,
+        }))?;
+        Ok(Frame { target: target.clone(), inputs, visited: 0 })
+    }
+
+    /// Runs the rule of a target whose dependencies are done.
+    fn evaluate(&mut self, frame: &Frame) -> Result<Target> {
+        let Declaration { label, place, .. } = &*frame.target;
+        let finished = |output, providers| Target {
+            label: label.to_string(),
+            path: format!("{MIRROR}/{OUTPUTS}/{}", label.path()),
+            is_folder: true,
+            output,
+            providers,
+        };
+        if let Some(folder) = self.session.options.overrides.get(label) {
+            return Ok(finished(
+                self.session.add(label, Op::Source(workspace::source_in(folder.clone(), ""))),
+                Vec::new(),
+            ));
+        }
+        let inputs: Vec<_> = frame.inputs.iter().map(|input| self.input(label, input)).collect();
+        let scope = Scope { session: self.session.clone(), phase: Phase::Rule(label.clone()) };
+        let frozen = Module::with_temp_heap(|module| {
+            let context = context(&frame.target, inputs, module.frozen_heap()).to_value();
+            module.set_extra_value(scope.evaluate(label.to_string(), &module, |eval| {
+                let returned =
+                    eval.eval_function(frame.target.implementation.to_value(), &[context], &[]);
+                returned.map_err(|cause| diagnostic::explain(&cause, Some(place)))
+            })?);
+            module.freeze().map_err(|cause| {
+                diagnostic::at(Error::input(starlark::Error::from(cause).to_string()), place)
+            })
+        })?;
+        let returned = frozen.extra_value().map_or(Value::new_none(), FrozenValue::to_value);
+        let (output, providers) =
+            frame.target.unpack_result(returned).map_err(|error| diagnostic::at(error, place))?;
+        self.heaps.push(frozen);
+        Ok(finished(output, providers))
+    }
+
+    fn input(&mut self, user: &Label, input: &Resolved) -> Target {
+        let session = self.session;
+        match input {
+            Resolved::Source(path) => {
+                let read = || session.add(user, Op::Source(session.workspace.source(path)));
+                let output = *self.sources.entry(path.clone()).or_insert_with(read);
+                let is_folder = session.workspace.is_folder(path);
+                Target {
+                    label: path.clone(),
+                    path: join(MIRROR, path),
+                    is_folder,
+                    output,
+                    providers: Vec::new(),
+                }
+            }
+            Resolved::Target(target, inside) if inside.is_empty() => {
+                self.done[&target.label].clone()
+            }
+            Resolved::Target(target, inside) => {
+                let whole = &self.done[&target.label];
+                let output = session.add(user, Op::Select(whole.output.0, inside.clone()));
+                Target {
+                    label: join(&whole.label, inside),
+                    path: join(&whole.path, inside),
+                    is_folder: false,
+                    output,
+                    providers: Vec::new(),
+                }
+            }
+        }
+    }
+
+    fn check_overrides(&self) -> Result<()> {
+        for (label, folder) in &self.session.options.overrides {
+            let refused = |error: Error| error.context(format!("cannot override `{label}`"));
+            let target = self.resolver.target(label).map_err(refused)?;
+            if !target.schema.overridable {
+                let error = Error::input(format!(
+                    "it is made by `{}`, which fetches no source",
+                    target.schema.name()
+                ));
+                return Err(refused(error)
+                    .with_hint("name the `fetch` or `git` target that it is built from"));
+            }
+            if !folder.is_dir() {
+                return Err(refused(Error::input(format!("{} is not a folder", folder.display()))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Options that had no effect.
+    fn warnings(&self) -> Vec<String> {
+        let (options, asked) = (&self.session.options, self.session.asked.borrow());
+        let unread = options.defines.keys().filter(|name| !asked.contains(*name)).map(|name| {
+            let similar = suggest(name, asked.iter().map(String::as_str))
+                .map(|similar| format!("; did you mean `{similar}`?"));
+            format!("warning: no recipe read `-D {name}`{}", similar.unwrap_or_default())
+        });
+        let unused = options.overrides.keys().filter(|label| !self.done.contains_key(label));
+        unread
+            .chain(unused.map(|label| {
+                format!("warning: `{label}` is overridden, but these targets do not use it")
+            }))
+            .collect()
+    }
+}
+
+fn context(target: &Declaration, inputs: Vec<Target>, heap: &FrozenHeap) -> FrozenValue {
+    let mut inputs = inputs.into_iter();
+    let values: Vec<_> = target.values.iter().map(|value| value.alloc(heap, &mut inputs)).collect();
+    let attr =
+        heap.alloc(AllocStruct(target.schema.attributes.keys().map(String::as_str).zip(values)));
+    heap.alloc(Context { label: target.label.clone(), attr })
+}
+
+fn cycle(stack: &[Frame], again: &Declaration) -> Error {
+    const ENDS: usize = 10;
+    let around =
+        stack.iter().map(|frame| &frame.target.label).skip_while(|label| **label != again.label);
+    let mut chain: Vec<_> = around.chain([&again.label]).map(Label::to_string).collect();
+    if chain.len() > 3 * ENDS {
+        chain.splice(ENDS..chain.len() - ENDS, [format!("({} more)", chain.len() - 2 * ENDS)]);
+    }
+    let error = Error::input(format!("dependency cycle: {}", chain.join(" -> ")))
+        .with_hint("remove one of these dependencies");
+    diagnostic::at(error, stack.last().map_or(&again.place, |frame| &frame.target.place))
+}

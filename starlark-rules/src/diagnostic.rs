@@ -1,0 +1,176 @@
+//! Turns mistakes in build files into errors that show the place.
+//!
+//! The place is always in a file of the user's, even where the prelude noticed the mistake.
+
+use std::fmt;
+
+use hbuild_core::{Error, suggest};
+use starlark::ErrorKind;
+use starlark::codemap::{FileSpan, Span};
+
+use crate::prelude;
+
+const MAX_CALLERS: usize = 6;
+/// The characters of a long line that are shown on each side of the place.
+const CONTEXT: usize = 100;
+
+/// One of our errors on its way through the interpreter.
+#[derive(Debug)]
+pub enum Raised {
+    /// It is about the call that raised it, and there about this attribute, if one is named.
+    InCall(Error, Option<String>),
+    /// It shows its place already.
+    Placed(Error),
+}
+
+impl fmt::Display for Raised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::InCall(error, _) | Self::Placed(error)) = self;
+        error.fmt(f)
+    }
+}
+
+impl std::error::Error for Raised {}
+
+impl From<Raised> for starlark::Error {
+    fn from(raised: Raised) -> Self {
+        Self::new_native(raised)
+    }
+}
+
+/// Hands an error of a primitive to the interpreter.
+pub fn raise(error: Error) -> starlark::Error {
+    Raised::InCall(error, None).into()
+}
+
+/// The error to show for `cause`. `target` is the declaration whose rule was running, if one was.
+pub fn explain(cause: &starlark::Error, target: Option<&FileSpan>) -> Error {
+    let raised = match cause.kind() {
+        ErrorKind::Native(native) => native.downcast_ref::<Raised>(),
+        _ => None,
+    };
+    let (error, attribute) = match raised {
+        Some(Raised::Placed(error)) => return error.clone(),
+        Some(Raised::InCall(error, attribute)) => (error.clone(), attribute.as_deref()),
+        None => (reword(cause), None),
+    };
+    let callers =
+        cause.call_stack().frames.iter().rev().filter_map(|frame| frame.location.as_ref());
+    let mut places: Vec<_> =
+        cause.span().into_iter().chain(callers).chain(target).cloned().collect();
+    if !places.iter().all(prelude::holds) {
+        places.retain(|place| !prelude::holds(place));
+    }
+    places.dedup();
+    if let (Some(attribute), Some(first)) = (attribute, places.first_mut()) {
+        *first = attribute_in(first, attribute);
+    }
+    show(error, &places)
+}
+
+/// Says that `error` is at `place`.
+pub fn at(error: Error, place: &FileSpan) -> Error {
+    show(error, std::slice::from_ref(place))
+}
+
+/// The place of the string literal `text` in `call`, or else all of `call`.
+pub fn literal_in(call: &FileSpan, text: &str) -> FileSpan {
+    let found = ['"', '\'']
+        .iter()
+        .find_map(|quote| call.source_span().find(&format!("{quote}{text}{quote}")));
+    found.map_or_else(|| call.clone(), |start| part(call, start, text.len() + 2))
+}
+
+/// Adds the candidate that `typed` is closest to as the hint, or else a few of them.
+pub fn with_choices<'a>(
+    error: Error,
+    typed: &str,
+    what: &str,
+    candidates: impl Iterator<Item = &'a str> + Clone,
+) -> Error {
+    const SHOWN: usize = 24;
+    if let Some(similar) = suggest(typed, candidates.clone()) {
+        return error.with_hint(format!("did you mean `{similar}`?"));
+    }
+    let names: Vec<_> = candidates.clone().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let more = if candidates.count() > SHOWN { " and more" } else { "" };
+    if names.is_empty() {
+        error
+    } else {
+        error.with_hint(format!("{what} are {}{more}", names.join(", ")))
+    }
+}
+
+fn attribute_in(call: &FileSpan, name: &str) -> FileSpan {
+    let source = call.source_span();
+    let is_keyword = |start: &usize| {
+        !source[..*start].ends_with(|c: char| c.is_alphanumeric() || c == '_')
+            && source[start + name.len()..].trim_start().starts_with('=')
+    };
+    let found = source.match_indices(name).map(|(start, _)| start).find(is_keyword);
+    found.map_or_else(|| call.clone(), |start| part(call, start, name.len()))
+}
+
+fn part(whole: &FileSpan, start: usize, length: usize) -> FileSpan {
+    let begin = whole.span.begin() + start as u32;
+    whole.file.file_span(Span::new(begin, begin + length as u32))
+}
+
+/// Moves the interpreter's suggestion into the hint, and says what its limits mean.
+fn reword(cause: &starlark::Error) -> Error {
+    let message = cause.without_diagnostic().to_string();
+    if matches!(cause.kind(), ErrorKind::StackOverflow(_)) {
+        return Error::input("calls nest too deeply")
+            .with_hint("look for a recursion that never ends");
+    }
+    if matches!(cause.kind(), ErrorKind::Other(_)) && message.contains("tick") {
+        return Error::input("evaluation passed its limit of steps")
+            .with_hint("look for a loop that never ends");
+    }
+    match message.rsplit_once(", did you mean ") {
+        Some((message, similar)) => {
+            Error::input(message).with_hint(format!("did you mean {similar}"))
+        }
+        None => Error::input(message),
+    }
+}
+
+/// Shows the first of `places`, and names the others as its callers.
+fn show(error: Error, places: &[FileSpan]) -> Error {
+    let Some((place, callers)) = places.split_first() else { return error };
+    let mut output = excerpt(place);
+    // The outermost callers say most: they lead to the target.
+    for caller in &callers[callers.len().saturating_sub(MAX_CALLERS)..] {
+        output += &format!("called from {}\n", position(caller));
+    }
+    error.context(position(place)).with_output(output)
+}
+
+/// `file:line:column`.
+pub fn position(place: &FileSpan) -> String {
+    let begin = place.resolve_span().begin;
+    format!("{}:{}:{}", place.filename(), begin.line + 1, begin.column + 1)
+}
+
+fn excerpt(place: &FileSpan) -> String {
+    let span = place.resolve_span();
+    let printable = |c: char| if c.is_control() { ' ' } else { c };
+    let skipped = span.begin.column.saturating_sub(CONTEXT);
+    let line: String = place
+        .file
+        .source_line(span.begin.line)
+        .chars()
+        .skip(skipped)
+        .take(2 * CONTEXT)
+        .map(printable)
+        .collect();
+    let (start, length) = (span.begin.column - skipped, line.chars().count());
+    let end = if span.end.line == span.begin.line {
+        length.min(span.end.column - skipped)
+    } else {
+        length
+    };
+    let number = (span.begin.line + 1).to_string();
+    let marks = "^".repeat(end.saturating_sub(start).max(1));
+    format!("{number} | {line}\n{} | {}{marks}\n", " ".repeat(number.len()), " ".repeat(start))
+}

@@ -1,0 +1,103 @@
+//! Finds a package's files by pattern. Only folders that a pattern can reach are read.
+
+use std::collections::BTreeSet;
+
+use globset::{GlobBuilder, GlobMatcher};
+use hbuild_core::{Error, Result};
+
+use crate::label::join;
+use crate::workspace::Workspace;
+
+/// One name of a pattern.
+enum Step {
+    /// `**`: any number of names.
+    Any,
+    Exact(String),
+    Wild(GlobMatcher),
+}
+
+/// A pattern, with the steps that a path so far can go on with. Its length marks a whole match.
+struct Cursor<'a> {
+    steps: &'a [Step],
+    next: BTreeSet<usize>,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(steps: &'a [Step], from: impl IntoIterator<Item = usize>) -> Self {
+        let skipping = |at: usize| {
+            at..=at + steps[at..].iter().take_while(|step| matches!(step, Step::Any)).count()
+        };
+        Self { steps, next: from.into_iter().flat_map(skipping).collect() }
+    }
+
+    fn after(&self, name: &str) -> Self {
+        let advance = |&at: &usize| match self.steps.get(at)? {
+            Step::Any => Some(at),
+            Step::Exact(exact) => (exact == name).then_some(at + 1),
+            Step::Wild(wild) => wild.is_match(name).then_some(at + 1),
+        };
+        Self::new(self.steps, self.next.iter().filter_map(advance))
+    }
+
+    fn matches(&self) -> bool {
+        self.next.contains(&self.steps.len())
+    }
+
+    fn goes_on(&self) -> bool {
+        self.next.first().is_some_and(|at| *at < self.steps.len())
+    }
+}
+
+/// The files and symlinks of `package` that match, sorted and relative to it.
+pub fn glob(
+    workspace: &Workspace,
+    package: &str,
+    include: &[String],
+    exclude: &[String],
+) -> Result<Vec<String>> {
+    let patterns =
+        include.iter().chain(exclude).map(|pattern| parse(pattern)).collect::<Result<Vec<_>>>()?;
+    let start: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
+    let (mut found, mut pending) = (Vec::new(), vec![(String::new(), start)]);
+    while let Some((folder, cursors)) = pending.pop() {
+        for child in workspace.list(&join(package, &folder))? {
+            let path = join(&folder, &child.name);
+            let cursors: Vec<_> = cursors.iter().map(|cursor| cursor.after(&child.name)).collect();
+            let (wanted, unwanted) = cursors.split_at(include.len());
+            if !child.is_folder {
+                if wanted.iter().any(Cursor::matches) && !unwanted.iter().any(Cursor::matches) {
+                    found.push(path);
+                }
+            } else if wanted.iter().any(Cursor::goes_on) {
+                let full = join(package, &path);
+                if !workspace.is_package(&full) && !workspace.is_foreign(&full) {
+                    pending.push((path, cursors));
+                }
+            }
+        }
+    }
+    found.sort();
+    // A leading colon would make the name a label.
+    Ok(found
+        .into_iter()
+        .map(|path| if path.starts_with(':') { format!("./{path}") } else { path })
+        .collect())
+}
+
+fn parse(pattern: &str) -> Result<Vec<Step>> {
+    let invalid = |problem: &str| {
+        Error::input(format!("{pattern:?} is not a glob pattern: {problem}"))
+            .with_hint("a pattern is a path below the package, such as \"src/**/*.hip\"")
+    };
+    let step = |name: &str| match name {
+        "" | "." | ".." => Err(invalid("it has a part that is empty, `.` or `..`")),
+        "**" => Ok(Step::Any),
+        _ if name.contains("**") => Err(invalid("`**` must stand alone between slashes")),
+        _ if !name.contains(['*', '?', '[', '{', '\\']) => Ok(Step::Exact(name.to_owned())),
+        _ => match GlobBuilder::new(name).build() {
+            Ok(glob) => Ok(Step::Wild(glob.compile_matcher())),
+            Err(cause) => Err(invalid(&cause.kind().to_string())),
+        },
+    };
+    pattern.split('/').map(step).collect()
+}

@@ -1,0 +1,108 @@
+//! Bounds on what one build file or rule can spend, so that a mistake gives an error with a place.
+//!
+//! These bounds are deterministic. What slips past them meets the [watchdog](crate::watchdog).
+
+use std::collections::HashMap;
+
+use hbuild_core::{Error, Result};
+use starlark::codemap::{CodeMap, Pos, Span};
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::syntax::{AstModule, Dialect, DialectTypes};
+use starlark::values::{Heap, Value};
+use starlark_syntax::lexer::{Lexer, Token};
+
+use crate::diagnostic::{self, raise};
+
+/// Calls and turns of loops.
+const MAX_TICKS: u64 = 3_000_000;
+const MAX_HEAP: usize = 512 << 20;
+const MAX_CALL_DEPTH: usize = 200;
+/// The parser and the compiler recurse once for each level of an expression.
+const MAX_NESTING: usize = 4000;
+/// The longest string or list that `*` makes.
+const MAX_REPEATED: i64 = 32 << 20;
+const MULTIPLY: &str = "__multiply__";
+
+pub const DIALECT: Dialect = Dialect {
+    enable_f_strings: true,
+    enable_keyword_only_arguments: true,
+    enable_load_reexport: false,
+    enable_top_level_stmt: true,
+    enable_types: DialectTypes::Enable,
+    ..Dialect::Standard
+};
+
+pub fn apply(eval: &mut Evaluator) -> Result<()> {
+    // Heaps are short-lived, and a collection would recurse through the user's data.
+    eval.disable_gc();
+    let applied = eval
+        .set_max_tick_count(MAX_TICKS)
+        .and(eval.set_max_heap_size(MAX_HEAP))
+        .and(eval.set_max_callstack_size(MAX_CALL_DEPTH));
+    applied.map_err(|cause| Error::host(cause.to_string()))
+}
+
+/// Parses a file of the user's.
+pub fn parse(path: &str, text: String) -> Result<AstModule> {
+    check_nesting(&CodeMap::new(path.to_owned(), text.clone()))?;
+    let mut ast = AstModule::parse(path, text, &DIALECT)
+        .map_err(|cause| diagnostic::explain(&cause, None))?;
+    ast.replace_binary_operators(&HashMap::from([("*".to_owned(), MULTIPLY.to_owned())]));
+    Ok(ast)
+}
+
+/// Bounds the depth of the syntax tree by the tokens on the way down to each place.
+fn check_nesting(file: &CodeMap) -> Result<()> {
+    // Where the current item of each open bracket or block starts, and the chains that outlast items.
+    let (mut starts, mut depth, mut chained) = (vec![0], 0, 0);
+    for (begin, token, end) in
+        Lexer::new(file.source(), &DIALECT, file.clone()).map_while(Result::ok)
+    {
+        match token {
+            Token::OpeningCurly | Token::OpeningRound | Token::OpeningSquare | Token::Indent => {
+                depth += 1;
+                starts.push(depth);
+            }
+            Token::ClosingCurly | Token::ClosingRound | Token::ClosingSquare | Token::Dedent
+                if starts.len() > 1 =>
+            {
+                depth = starts.pop().unwrap_or(0);
+            }
+            Token::Comma | Token::Newline | Token::Semicolon => {
+                depth = starts.last().copied().unwrap_or(0)
+            }
+            Token::Elif | Token::Lambda | Token::For => chained += 1,
+            Token::Comment(_) | Token::Identifier(_) | Token::Int(_) | Token::String(_) => {}
+            _ => depth += 1,
+        }
+        if depth > MAX_NESTING || chained > 5 * MAX_NESTING {
+            let place = file.file_span(Span::new(Pos::new(begin as u32), Pos::new(end as u32)));
+            let error = Error::input("this code nests too deeply")
+                .with_hint("split it, with variables or functions");
+            return Err(diagnostic::at(error, &place));
+        }
+    }
+    Ok(())
+}
+
+#[starlark_module]
+pub fn register(builder: &mut GlobalsBuilder) {
+    /// Stands in for `*`, which would otherwise ask for any amount of memory at once.
+    fn __multiply__<'v>(
+        #[starlark(require = pos)] a: Value<'v>,
+        #[starlark(require = pos)] b: Value<'v>,
+        heap: Heap<'v>,
+    ) -> starlark::Result<Value<'v>> {
+        let repeated = |items: Value, times: Value| {
+            Some(i64::from(times.unpack_i32()?) * i64::from(items.length().ok()?))
+        };
+        match repeated(a, b).or_else(|| repeated(b, a)) {
+            Some(length) if length > MAX_REPEATED => Err(raise(Error::input(format!(
+                "this would have {length} elements, more than the memory limit allows"
+            )))),
+            _ => a.mul(b, heap),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! `ctx.actions`: each call adds a node to the graph and returns its artifact.
+//!
+//! Nothing runs here. A node is only ever evaluated if a requested output needs it.
+
+#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allocative::Allocative;
+use either::Either;
+use hbuild_core::{Entry, Error, NodeId, Offload, Op, Result, Run, Task, TaskContext};
+use starlark::any::ProvidesStaticType;
+use starlark::environment::{Methods, MethodsBuilder};
+use starlark::eval::Evaluator;
+use starlark::values::dict::UnpackDictEntries;
+use starlark::values::none::NoneOr;
+use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
+use starlark::{methods_static, starlark_module, starlark_simple_value};
+
+use super::{Artifact, List, Target, fetching, mistake};
+use crate::diagnostic::{Raised, raise};
+use crate::session::Scope;
+
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+pub struct Actions;
+
+starlark_simple_value!(Actions);
+methods_static!(
+    METHODS = |builder| {
+        methods(builder);
+        fetching::methods(builder);
+    }
+);
+
+impl fmt::Display for Actions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<actions>")
+    }
+}
+
+#[starlark_value(type = "Actions")]
+impl<'v> StarlarkValue<'v> for Actions {
+    fn get_methods() -> Option<&'static Methods> {
+        Some(METHODS.methods())
+    }
+}
+
+/// Something to put in a tree: a target at its usual place, or an artifact at a path.
+type Placed<'v> = Either<&'v Target, (String, &'v Artifact)>;
+
+fn placements(parts: List<Placed>) -> Vec<(String, NodeId)> {
+    let place = |part: Placed| match part {
+        Either::Left(target) => (target.path.clone(), target.output.0),
+        Either::Right((path, artifact)) => (path, artifact.0),
+    };
+    parts.items.into_iter().map(place).collect()
+}
+
+/// Fails as soon as a build needs it.
+struct Unbuildable(Error);
+
+impl Task for Unbuildable {
+    fn kind(&self) -> &'static str {
+        "check"
+    }
+
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Err(self.0.clone())
+    }
+
+    fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {
+        Err(self.0.clone())
+    }
+}
+
+#[starlark_module]
+fn methods(builder: &mut MethodsBuilder) {
+    /// Runs a command in the sandbox, and yields the folder `output`.
+    fn run<'v>(
+        #[starlark(this)] _this: &Actions,
+        args: List<String>,
+        #[starlark(require = named, default = NoneOr::None)] toolchain: NoneOr<&'v Artifact>,
+        #[starlark(require = named, default = List::default())] inputs: List<Placed<'v>>,
+        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
+            String,
+            String,
+        >,
+        #[starlark(require = named, default = "/build/out")] output: &str,
+        #[starlark(require = named, default = "/build")] cwd: &str,
+        #[starlark(require = named, default = List::default())] writable: List<String>,
+        #[starlark(require = named, default = 0)] timeout: i32,
+        #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
+        #[starlark(require = named, default = false)] probes: bool,
+        #[starlark(require = named, default = "run")] kind: &str,
+        #[starlark(require = named, default = "")] subject: &str,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        if args.items.is_empty() {
+            return Err(raise(Error::input("an action needs a program to run")));
+        }
+        let seconds = u64::try_from(timeout).map_err(|_| {
+            let error =
+                Error::input("`timeout` is negative").with_hint("give seconds, or 0 for no limit");
+            Raised::InCall(error, Some("timeout".to_owned()))
+        })?;
+        let toolchain = toolchain.into_option().map(|tree| tree.0);
+        Scope::of(eval)?.add(Op::Run(Box::new(Run {
+            kind: kind.to_owned(),
+            subject: subject.to_owned(),
+            args: args.items,
+            env: env.entries.into_iter().collect(),
+            cwd: cwd.to_owned(),
+            toolchain,
+            inputs: placements(inputs),
+            writable: writable.items,
+            output: output.to_owned(),
+            timeout: (seconds > 0).then(|| Duration::from_secs(seconds)),
+            offload: toolchain
+                .and(namespace.into_option())
+                .map(|namespace| Offload { namespace, probes }),
+        })))
+    }
+
+    /// Yields a file.
+    fn write(
+        #[starlark(this)] _this: &Actions,
+        content: String,
+        #[starlark(require = named, default = false)] executable: bool,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Text { content, executable })
+    }
+
+    /// Yields a symlink.
+    fn symlink(
+        #[starlark(this)] _this: &Actions,
+        target: String,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        if target.is_empty() || target.contains('\0') {
+            return Err(raise(Error::input(format!("a symlink cannot lead to {target:?}"))));
+        }
+        Scope::of(eval)?.add(Op::Symlink(target))
+    }
+
+    /// Yields a folder that holds each part at its path.
+    fn merge<'v>(
+        #[starlark(this)] _this: &Actions,
+        parts: List<Placed<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Merge(placements(parts)))
+    }
+
+    /// Yields what is at a path in a folder.
+    fn select(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        path: String,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Select(folder.0, path))
+    }
+
+    /// Yields an error: for a target that can be analysed and locked, but not built with these options.
+    fn fail(
+        #[starlark(this)] _this: &Actions,
+        message: String,
+        #[starlark(require = named, default = "")] hint: &str,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Task(Arc::new(Unbuildable(mistake(message, hint))), Vec::new()))
+    }
+}

@@ -1,0 +1,141 @@
+//! The part of `ctx.actions` that brings pinned sources and toolchains into the graph.
+
+use hbuild_core::{Error, Op, Result};
+use hbuild_toolchains::{self as toolchains, AptRequest, AptSource};
+use starlark::environment::MethodsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::values::dict::DictRef;
+use starlark::values::none::NoneOr;
+use starlark::values::{UnpackValue, Value};
+
+use super::actions::Actions;
+use super::{Artifact, List};
+use crate::diagnostic::raise;
+use crate::session::Scope;
+use crate::workspace;
+
+fn field<'v, T: UnpackValue<'v>>(source: Value<'v>, name: &str) -> Result<T> {
+    let value = DictRef::from_value(source).and_then(|fields| fields.get_str(name));
+    value.and_then(|value| T::unpack_value(value).ok().flatten()).ok_or_else(|| {
+        Error::input(format!("an apt source lacks a valid `{name}`"))
+            .with_hint("make each source with `apt_source(...)`")
+    })
+}
+
+/// Reads what the prelude's `apt_source` returns.
+fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
+    let read =
+        |path: String| scope.session.workspace.read(&workspace::locate(scope.package(), &path)?);
+    Ok(AptSource {
+        url: field(source, "url")?,
+        suite: field(source, "suite")?,
+        components: field::<List<String>>(source, "components")?.items,
+        priority: field(source, "priority")?,
+        only_sources: field::<List<String>>(source, "only_sources")?.items,
+        keyring: field::<NoneOr<String>>(source, "keyring")?.into_option().map(read).transpose()?,
+        check_valid_until: field(source, "check_valid_until")?,
+    })
+}
+
+#[starlark_module]
+pub fn methods(builder: &mut MethodsBuilder) {
+    /// Yields the file with this hash, from the first URL that serves it.
+    fn download(
+        #[starlark(this)] _this: &Actions,
+        urls: List<String>,
+        sha256: &str,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        let scope = Scope::of(eval)?;
+        let task =
+            toolchains::download(&scope.session.fetcher, urls.items, sha256).map_err(raise)?;
+        scope.add(Op::Task(task, Vec::new()))
+    }
+
+    /// Yields an archive's content without a sole top folder. Any other file is put at `name`.
+    fn unpack(
+        #[starlark(this)] _this: &Actions,
+        archive: &Artifact,
+        name: &str,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Task(toolchains::unpack(name), vec![archive.0]))
+    }
+
+    /// Yields the files of a commit.
+    fn git(
+        #[starlark(this)] _this: &Actions,
+        urls: List<String>,
+        commit: &str,
+        #[starlark(require = named, default = true)] submodules: bool,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        let scope = Scope::of(eval)?;
+        let task = toolchains::git(&scope.session.fetcher, urls.items, commit, submodules)
+            .map_err(raise)?;
+        scope.add(Op::Task(task, Vec::new()))
+    }
+
+    /// Yields a folder with patches applied in order. Each has a name for messages.
+    fn patch<'v>(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        patches: List<(String, &'v Artifact)>,
+        #[starlark(require = named, default = 1)] strip: i32,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        let strip =
+            usize::try_from(strip).map_err(|_| raise(Error::input("`strip` is negative")))?;
+        let inputs =
+            std::iter::once(folder.0).chain(patches.items.iter().map(|(_, file)| file.0)).collect();
+        let names = patches.items.into_iter().map(|(name, _)| name).collect();
+        Scope::of(eval)?.add(Op::Task(toolchains::patch(names, strip), inputs))
+    }
+
+    /// Yields a root filesystem made of these folders.
+    fn toolchain<'v>(
+        #[starlark(this)] _this: &Actions,
+        layers: List<&'v Artifact>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Task(
+            toolchains::toolchain(),
+            layers.items.iter().map(|layer| layer.0).collect(),
+        ))
+    }
+
+    /// Yields these packages and all that they need, as the lock pins them for this target.
+    fn apt<'v>(
+        #[starlark(this)] _this: &Actions,
+        sources: List<Value<'v>>,
+        packages: List<String>,
+        #[starlark(require = named, default = List::default())] exclude: List<String>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        let scope = Scope::of(eval)?;
+        let (session, label) = (&scope.session, scope.target()?.to_string());
+        // A target's requests are made one after the other.
+        if session.analysis.borrow().apt_requests.last().is_some_and(|(last, _)| *last == label) {
+            return Err(raise(Error::input(
+                "a target can call `ctx.actions.apt` only once, as the lock pins packages by label",
+            )));
+        }
+        let request = AptRequest {
+            architecture: session.options.architecture.clone(),
+            sources: sources
+                .items
+                .into_iter()
+                .map(|source| apt_source(source, scope))
+                .collect::<Result<_>>()
+                .map_err(raise)?,
+            packages: packages.items,
+            exclude: exclude.items,
+        };
+        let task =
+            toolchains::apt_packages(&session.fetcher, &session.lock, &label, request.clone())
+                .map_err(raise)?;
+        session.analysis.borrow_mut().apt_requests.push((label, request));
+        scope.add(Op::Task(task, Vec::new()))
+    }
+}

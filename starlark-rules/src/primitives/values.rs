@@ -1,0 +1,207 @@
+//! The values that a rule's implementation works with. All are immutable.
+
+use std::fmt;
+use std::hash::Hash;
+
+use allocative::Allocative;
+use hbuild_core::{Error, NodeId};
+use starlark::any::ProvidesStaticType;
+use starlark::collections::StarlarkHasher;
+use starlark::environment::{Methods, MethodsBuilder};
+use starlark::values::typing::TypeCompiled;
+use starlark::values::{FrozenValue, Heap, NoSerialize, StarlarkValue, Value, starlark_value};
+use starlark::{methods_static, starlark_module, starlark_simple_value};
+
+use super::actions::Actions;
+use crate::Label;
+use crate::diagnostic::raise;
+
+/// A file, symlink or folder that the build can make. Rules cannot look inside.
+#[derive(Clone, Copy, Debug, PartialEq, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct Artifact(pub NodeId);
+
+starlark_simple_value!(Artifact);
+
+/// Its number depends on unrelated targets, so it must not reach a command.
+impl fmt::Display for Artifact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<artifact>")
+    }
+}
+
+#[starlark_value(type = "Artifact")]
+impl<'v> StarlarkValue<'v> for Artifact {
+    fn equals(&self, other: Value<'v>) -> starlark::Result<bool> {
+        Ok(Self::from_value(other) == Some(self))
+    }
+
+    fn write_hash(&self, hasher: &mut StarlarkHasher) -> starlark::Result<()> {
+        self.0.hash(hasher);
+        Ok(())
+    }
+}
+
+/// The provider that every rule returns: the folder that is its target's output.
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct DefaultInfo(pub Artifact);
+
+starlark_simple_value!(DefaultInfo);
+
+impl fmt::Display for DefaultInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DefaultInfo(output = {})", self.0)
+    }
+}
+
+#[starlark_value(type = "DefaultInfo")]
+impl<'v> StarlarkValue<'v> for DefaultInfo {
+    fn get_attr(&self, name: &str, heap: Heap<'v>) -> Option<Value<'v>> {
+        (name == "output").then(|| heap.alloc(self.0))
+    }
+}
+
+/// What a label or a source's path stands for in an attribute.
+#[derive(Clone, Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct Target {
+    /// For a source, its path in the workspace.
+    pub label: String,
+    /// Its usual place in the sandbox.
+    pub path: String,
+    /// Whether it is known to be a folder.
+    pub is_folder: bool,
+    pub output: Artifact,
+    pub providers: Vec<FrozenValue>,
+}
+
+starlark_simple_value!(Target);
+methods_static!(TARGET = target_members);
+
+impl Target {
+    fn provided<'v>(
+        &self,
+        provider: Value<'v>,
+        heap: Heap<'v>,
+    ) -> starlark::Result<Option<Value<'v>>> {
+        let provider = TypeCompiled::new(provider, heap)?;
+        Ok(self.providers.iter().map(|info| info.to_value()).find(|info| provider.matches(*info)))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}
+
+#[starlark_value(type = "Target")]
+impl<'v> StarlarkValue<'v> for Target {
+    fn get_methods() -> Option<&'static Methods> {
+        Some(TARGET.methods())
+    }
+
+    fn at(&self, provider: Value<'v>, heap: Heap<'v>) -> starlark::Result<Value<'v>> {
+        match self.provided(provider, heap)? {
+            Some(info) => Ok(info),
+            None => Err(raise(
+                Error::input(format!(
+                    "`{self}` does not provide {}",
+                    TypeCompiled::new(provider, heap)?
+                ))
+                .with_hint("`target.get(Provider)` gives None in place of this error"),
+            )),
+        }
+    }
+
+    fn is_in(&self, provider: Value<'v>) -> starlark::Result<bool> {
+        let Some(provider) = provider.unpack_frozen() else { return Ok(false) };
+        Heap::temp(|heap| Ok(self.provided(provider.to_value(), heap)?.is_some()))
+    }
+}
+
+#[starlark_module]
+fn target_members(builder: &mut MethodsBuilder) {
+    #[starlark(attribute)]
+    fn label(this: &Target) -> starlark::Result<String> {
+        Ok(this.label.clone())
+    }
+
+    #[starlark(attribute)]
+    fn path(this: &Target) -> starlark::Result<String> {
+        Ok(this.path.clone())
+    }
+
+    #[starlark(attribute)]
+    fn is_folder(this: &Target) -> starlark::Result<bool> {
+        Ok(this.is_folder)
+    }
+
+    #[starlark(attribute)]
+    fn output(this: &Target) -> starlark::Result<Artifact> {
+        Ok(this.output)
+    }
+
+    /// What it provides of this kind, or None.
+    fn get<'v>(
+        this: &Target,
+        #[starlark(require = pos)] provider: Value<'v>,
+        heap: Heap<'v>,
+    ) -> starlark::Result<Value<'v>> {
+        Ok(this.provided(provider, heap)?.unwrap_or(Value::new_none()))
+    }
+}
+
+/// The argument of a rule's implementation.
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct Context {
+    pub label: Label,
+    pub attr: FrozenValue,
+}
+
+starlark_simple_value!(Context);
+methods_static!(CONTEXT = context_members);
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<context of {}>", self.label)
+    }
+}
+
+#[starlark_value(type = "Context")]
+impl<'v> StarlarkValue<'v> for Context {
+    fn get_methods() -> Option<&'static Methods> {
+        Some(CONTEXT.methods())
+    }
+}
+
+#[starlark_module]
+fn context_members(builder: &mut MethodsBuilder) {
+    #[starlark(attribute)]
+    fn name(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.name().to_owned())
+    }
+
+    #[starlark(attribute)]
+    fn package(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.package().to_owned())
+    }
+
+    #[starlark(attribute)]
+    fn label(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.to_string())
+    }
+
+    #[starlark(attribute)]
+    fn attr<'v>(this: &Context) -> starlark::Result<Value<'v>> {
+        Ok(this.attr.to_value())
+    }
+
+    #[starlark(attribute)]
+    fn actions(this: &Context) -> starlark::Result<Actions> {
+        let _ = this;
+        Ok(Actions)
+    }
+}

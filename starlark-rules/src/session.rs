@@ -1,0 +1,146 @@
+//! What the primitives can reach while Starlark runs.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hbuild_core::{Error, Op, Result};
+use hbuild_toolchains::{Fetcher, Lock};
+use starlark::PrintHandler;
+use starlark::any::ProvidesStaticType;
+use starlark::environment::Module;
+use starlark::eval::Evaluator;
+
+use crate::diagnostic::raise;
+use crate::primitives::{Artifact, Declaration};
+use crate::watchdog::Activity;
+use crate::workspace::Workspace;
+use crate::{Analysis, BuildOptions, Label, limits};
+
+/// The state of one analysis.
+pub struct Session {
+    pub workspace: Workspace,
+    pub options: BuildOptions,
+    pub fetcher: Arc<Fetcher>,
+    pub lock: Arc<Lock>,
+    /// The result so far.
+    pub analysis: RefCell<Analysis>,
+    /// The `-D` names that build files have asked for.
+    pub asked: RefCell<BTreeSet<String>>,
+    activity: Activity,
+}
+
+impl Session {
+    pub fn new(
+        workspace: Workspace,
+        options: BuildOptions,
+        fetcher: Arc<Fetcher>,
+        lock: Arc<Lock>,
+        activity: Activity,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            workspace,
+            options,
+            fetcher,
+            lock,
+            analysis: RefCell::default(),
+            asked: RefCell::default(),
+            activity,
+        })
+    }
+
+    /// Adds a node on behalf of a target.
+    pub fn add(&self, label: &Label, op: Op) -> Artifact {
+        Artifact(self.analysis.borrow_mut().graph.add(label.to_string().into(), op))
+    }
+}
+
+impl PrintHandler for Session {
+    fn println(&self, text: &str) -> starlark::Result<()> {
+        self.analysis.borrow_mut().messages.push(text.to_owned());
+        Ok(())
+    }
+}
+
+/// The targets of a package, by name.
+pub type Declarations = BTreeMap<String, Rc<Declaration>>;
+
+/// What is being evaluated.
+pub enum Phase {
+    /// A `.star` file in this folder.
+    Library(String),
+    /// The `BUILD` file of this package.
+    Package(String, Rc<RefCell<Declarations>>),
+    /// The rule of this target.
+    Rule(Label),
+}
+
+/// One evaluation.
+#[derive(ProvidesStaticType)]
+pub struct Scope {
+    pub session: Rc<Session>,
+    pub phase: Phase,
+}
+
+impl Scope {
+    /// The scope that `eval` runs in.
+    pub fn of<'a>(eval: &Evaluator<'_, 'a, '_>) -> starlark::Result<&'a Self> {
+        eval.extra
+            .and_then(|extra| extra.downcast_ref())
+            .ok_or_else(|| raise(Error::input("this can only be called during analysis")))
+    }
+
+    /// Gives `work` an evaluator for `module` that is bounded and knows this scope.
+    pub fn evaluate<'v, 'a, T>(
+        &'a self,
+        name: String,
+        module: &'a Module<'v>,
+        work: impl FnOnce(&mut Evaluator<'v, 'a, '_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut eval = Evaluator::new(module);
+        limits::apply(&mut eval)?;
+        eval.extra = Some(self);
+        eval.set_print_handler(&*self.session);
+        let outer = self.session.activity.begin(name);
+        let result = work(&mut eval);
+        if !outer.is_empty() {
+            self.session.activity.begin(outer);
+        }
+        result
+    }
+
+    /// The folder that relative paths and labels start in.
+    pub fn package(&self) -> &str {
+        match &self.phase {
+            Phase::Library(package) | Phase::Package(package, _) => package,
+            Phase::Rule(label) => label.package(),
+        }
+    }
+
+    /// The declarations of the `BUILD` file that is being read. `what` needs there to be one.
+    pub fn declarations(&self, what: &str) -> starlark::Result<&RefCell<Declarations>> {
+        match &self.phase {
+            Phase::Package(_, declarations) => Ok(declarations),
+            _ => Err(raise(
+                Error::input(format!("`{what}` can only be called while a BUILD file is read"))
+                    .with_hint(
+                        "call it from a BUILD file, or from a function that a BUILD file calls",
+                    ),
+            )),
+        }
+    }
+
+    /// The target whose rule is running.
+    pub fn target(&self) -> starlark::Result<&Label> {
+        match &self.phase {
+            Phase::Rule(label) => Ok(label),
+            _ => Err(raise(Error::input("only a rule's implementation can make actions"))),
+        }
+    }
+
+    /// Adds a node for the target whose rule is running.
+    pub fn add(&self, op: Op) -> starlark::Result<Artifact> {
+        Ok(self.session.add(self.target()?, op))
+    }
+}

@@ -1,0 +1,191 @@
+//! Reads the workspace's folders and build files.
+//!
+//! Paths here are relative to the root and hold no `..`. Nothing outside the root is ever read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use hbuild_core::tree::path;
+use hbuild_core::{Error, Result, Source, suggest, text};
+
+use crate::label::join;
+
+/// The file that makes a folder a package.
+pub const BUILD_FILE: &str = "BUILD";
+/// Where outputs appear.
+pub const OUTPUTS: &str = "hbuild-out";
+/// Names that are never part of a source, a glob or a pattern.
+const IGNORED: [&str; 2] = [OUTPUTS, ".git"];
+/// Files that mark a folder as another workspace, or as a cache such as a store.
+const BOUNDARIES: [&str; 2] = ["hbuild.toml", "CACHEDIR.TAG"];
+const MAX_BUILD_FILE: u64 = 64 << 20;
+
+/// The folder that holds `hbuild.toml`.
+pub struct Workspace {
+    root: PathBuf,
+}
+
+/// An entry of a folder.
+pub struct Child {
+    pub name: String,
+    /// A symlink is never a folder.
+    pub is_folder: bool,
+}
+
+impl Workspace {
+    pub fn open(root: &Path) -> Result<Self> {
+        Ok(Self {
+            root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
+        })
+    }
+
+    fn host(&self, path: &str) -> PathBuf {
+        self.root.join(text::decode(path))
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.host(path).symlink_metadata().is_ok()
+    }
+
+    pub fn is_folder(&self, path: &str) -> bool {
+        self.host(path).is_dir()
+    }
+
+    pub fn is_package(&self, folder: &str) -> bool {
+        self.host(folder).join(BUILD_FILE).is_file()
+            && !folder.split('/').any(|name| IGNORED.contains(&name))
+    }
+
+    /// Whether globs and patterns from above stay out of `folder`.
+    pub fn is_foreign(&self, folder: &str) -> bool {
+        BOUNDARIES.iter().any(|marker| self.exists(&join(folder, marker)))
+    }
+
+    /// The node that reads `path`.
+    pub fn source(&self, path: &str) -> Source {
+        source_in(self.root.clone(), path)
+    }
+
+    /// The content of a folder, sorted.
+    pub fn list(&self, folder: &str) -> Result<Vec<Child>> {
+        let list = || -> io::Result<Vec<Child>> {
+            let child = |entry: fs_err::DirEntry| {
+                Ok(Child {
+                    name: text::encode(entry.file_name()),
+                    is_folder: entry.file_type()?.is_dir(),
+                })
+            };
+            fs_err::read_dir(self.host(folder))?.map(|entry| child(entry?)).collect()
+        };
+        let mut children = list().map_err(|cause| Error::input(cause.to_string()))?;
+        children.retain(|child| !IGNORED.contains(&child.name.as_str()));
+        children.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(children)
+    }
+
+    /// The packages in and below `folder`, sorted.
+    pub fn packages_below(&self, folder: &str) -> Result<Vec<String>> {
+        let (mut packages, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+        while let Some(folder) = pending.pop() {
+            let below = self.list(&folder)?.into_iter().filter(|child| child.is_folder);
+            pending.extend(
+                below
+                    .map(|child| join(&folder, &child.name))
+                    .filter(|child| !self.is_foreign(child)),
+            );
+            if self.is_package(&folder) {
+                packages.push(folder);
+            }
+        }
+        packages.sort();
+        Ok(packages)
+    }
+
+    /// The bytes of a file that analysis itself needs.
+    pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        let unreadable = |cause: io::Error| Error::input(format!("cannot read `{path}`: {cause}"));
+        let real = match self.host(path).canonicalize() {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Err(self.missing(path)),
+            real => real.map_err(unreadable)?,
+        };
+        if !real.starts_with(&self.root) {
+            return Err(Error::input(format!("`{path}` leaves the workspace through a symlink"))
+                .with_hint("copy the file in"));
+        }
+        match real.metadata().map_err(unreadable)? {
+            file if !file.is_file() => Err(Error::input(format!("`{path}` is not a regular file"))),
+            file if file.len() > MAX_BUILD_FILE => {
+                Err(Error::input(format!("`{path}` is larger than {} MiB", MAX_BUILD_FILE >> 20)))
+            }
+            _ => std::fs::read(real).map_err(unreadable),
+        }
+    }
+
+    /// The text of a build file, without a byte-order mark and with Unix line ends.
+    pub fn read_text(&self, path: &str) -> Result<String> {
+        let text = String::from_utf8(self.read(path)?).map_err(|cause| {
+            let line = 1 + cause.as_bytes()[..cause.utf8_error().valid_up_to()]
+                .iter()
+                .filter(|byte| **byte == b'\n')
+                .count();
+            Error::input(format!("{path}:{line}:1: this line is not valid UTF-8"))
+                .with_hint("save the file as UTF-8")
+        })?;
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    }
+
+    /// The error for a `path` that does not exist.
+    pub fn missing(&self, path: &str) -> Error {
+        let error = Error::input(format!("there is no file or folder `{path}` in the workspace"));
+        match self.similar(path) {
+            Some(similar) => error.with_hint(format!("did you mean `{similar}`?")),
+            None => error,
+        }
+    }
+
+    /// The existing path that `path` is likely a misspelling of.
+    pub fn similar(&self, path: &str) -> Option<String> {
+        path::components(path).try_fold(String::new(), |folder, name| {
+            if self.exists(&join(&folder, name)) {
+                return Some(join(&folder, name));
+            }
+            let children = self.list(&folder).ok()?;
+            suggest(name, children.iter().map(|child| child.name.as_str()))
+                .map(|name| join(&folder, name))
+        })
+    }
+}
+
+/// The node that reads `path` in the workspace or checkout at `root`.
+pub fn source_in(root: PathBuf, path: &str) -> Source {
+    Source { root, path: text::decode(path).into(), exclude: IGNORED.map(String::from).to_vec() }
+}
+
+/// The workspace's path for `path`, which a build file in `package` names.
+pub fn locate(package: &str, path: &str) -> Result<String> {
+    let outside = || {
+        Error::input(format!("{path:?} is outside the workspace"))
+            .with_hint("use a relative path that stays inside, or pin the file with `fetch`")
+    };
+    if path.is_empty() || path.contains('\0') {
+        return Err(Error::input(format!("{path:?} is not a path"))
+            .with_hint("the package's own folder is \".\""));
+    }
+    if path.starts_with('/') {
+        return Err(outside());
+    }
+    let mut names: Vec<_> = path::components(package).collect();
+    for name in path::components(path) {
+        match name {
+            ".." => _ = names.pop().ok_or_else(outside)?,
+            _ => names.push(name),
+        }
+    }
+    match names.iter().find(|name| IGNORED.contains(name)) {
+        Some(name) => {
+            Err(Error::input(format!("{path:?} lies in `{name}`, which is never a source"))
+                .with_hint("name a target's output by its label"))
+        }
+        None => Ok(names.join("/")),
+    }
+}

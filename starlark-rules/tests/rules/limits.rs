@@ -1,0 +1,57 @@
+//! Build files that are huge, or that never end.
+
+use crate::workspace::{Workspace, assert_holds, assert_refused};
+
+#[test]
+fn endless_loops_and_recursion_are_stopped() {
+    assert_refused(
+        "def f():\n    for _ in range(2000000000):\n        pass\nf()",
+        &["BUILD:", "loop that never ends"],
+    );
+    assert_refused("def f():\n    f()\nf()", &["BUILD:2:5", "recursion"]);
+}
+
+#[test]
+fn huge_values_are_refused() {
+    assert_refused("x = 'x' * 1000000 * 1000000", &["BUILD:1:5", "memory"]);
+    assert_refused("x = 2000000000 * [0]", &["BUILD:1:5", "memory"]);
+    assert_refused("s = 'x' * 300000; x = [s + str(i) for i in range(1000000)]", &["BUILD:1:", "memory"]);
+    assert_refused(
+        "x = []\nx.append(x)\napt_packages(name = 'x', packages = [], sources = x)",
+        &["BUILD:3:", "nests"],
+    );
+}
+
+#[test]
+fn deep_nesting_works_or_is_refused() {
+    let shapes = |n: usize| {
+        let elif = format!("if 0:\n  pass\n{}", "elif 0:\n  pass\n".repeat(n));
+        [
+            format!("{}{}", "[".repeat(n), "]".repeat(n)),
+            format!("1{}", " + 1".repeat(n)),
+            format!("{}1", "-".repeat(n)),
+            elif,
+        ]
+    };
+    for build in shapes(2000) {
+        assert!(Workspace::new(&[("BUILD", &build)]).labels("//...").is_empty());
+    }
+    for build in shapes(100_000) {
+        assert_refused(&build, &["BUILD:", "nests too deeply"]);
+    }
+}
+
+#[test]
+fn long_chains_work() {
+    let build = "[genrule(name = str(i), cmd = 'true', srcs = [':%d' % (i - 1)] if i else []) for i in range(10000)]";
+    assert_eq!(Workspace::new(&[("BUILD", build)]).runs("//:9999").len(), 10_000);
+}
+
+#[test]
+fn long_cycles_are_shortened() {
+    let build = "[genrule(name = str(i), cmd = '', srcs = [':%d' % ((i + 1) % 5000)]) for i in range(5000)]";
+    assert_holds(
+        &Workspace::new(&[("BUILD", build)]).error("//:0"),
+        &["//:9 -> (4981 more) -> //:4991"],
+    );
+}

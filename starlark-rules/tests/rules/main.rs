@@ -1,0 +1,8 @@
+//! Tests of analysis: real build files in, graphs and errors out.
+
+mod errors;
+mod labels;
+mod language;
+mod limits;
+mod standard;
+mod workspace;
