@@ -94,7 +94,8 @@ impl Store {
         fs_err::create_dir_all(parent)?;
         let lock = std::fs::File::open(parent)?;
         lock.lock()?;
-        let scratch = Scratch::new_in(parent, ".new-")?;
+        // No target has a colon in its name.
+        let scratch = Scratch::reclaim(parent.join(".hbuild:new"))?;
         self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), None)?;
         replace(folder, &scratch)?;
         self.index.put_stamp(self.function, folder, &self.stamp_of_all(folder)?.hash, tree)

@@ -15,15 +15,22 @@ use crate::Result;
 pub struct Scratch(PathBuf);
 
 impl Scratch {
-    /// Makes a folder with a fresh name in `parent`.
-    pub(crate) fn new_in(parent: &Path, prefix: &str) -> Result<Self> {
+    /// Makes a private folder with a fresh name in `parent`.
+    fn new_in(parent: &Path) -> Result<Self> {
+        let private = Permissions::from_mode(0o700);
         Ok(Self(
-            tempfile::Builder::new()
-                .prefix(prefix)
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(parent)?
-                .keep(),
+            tempfile::Builder::new().prefix("").permissions(private).tempdir_in(parent)?.keep(),
         ))
+    }
+
+    /// Makes the folder `path` afresh, whatever a killed process left there. The caller must keep
+    /// other processes from using it.
+    pub(super) fn reclaim(path: PathBuf) -> Result<Self> {
+        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            remove(&path);
+        }
+        fs_err::create_dir(&path)?;
+        Ok(Self(path))
     }
 
     /// Where it is.
@@ -54,7 +61,7 @@ impl Session {
         };
         let abandoned =
             fs_err::read_dir(parent)?.flatten().filter_map(|entry| claim(entry.path())).collect();
-        let folder = Scratch::new_in(parent, "")?;
+        let folder = Scratch::new_in(parent)?;
         let lock = File::open(folder.path())?;
         lock.lock()?;
         Ok(Self { folder, abandoned, count: AtomicU64::new(0), _lock: lock })
