@@ -12,7 +12,8 @@ use hbuild_starlark_rules::Label;
 const FOLDER: &str = "hbuild-out";
 const IGNORE_FILE: &str = ".gitignore";
 
-/// The folder for each of `labels`, in their order. The folders above them exist on return.
+/// The folder for each of `labels`, in their order. Analysis has refused those that overlap. The
+/// folders above them exist on return.
 pub fn prepare(
     root: &Path,
     labels: &[&Label],
@@ -20,7 +21,6 @@ pub fn prepare(
     listener: &dyn Listener,
 ) -> Result<Vec<PathBuf>> {
     let places = labels.iter().map(|label| place(label)).collect::<Result<Vec<_>>>()?;
-    refuse_overlaps(labels, &places)?;
     let top = root.join(FOLDER);
     if store.starts_with(&top) {
         return Err(Error::input(format!("the store {} lies among the outputs", store.display()))
@@ -41,21 +41,6 @@ fn place(label: &Label) -> Result<PathBuf> {
             .with_hint("rename the target"));
     }
     Ok(place)
-}
-
-fn refuse_overlaps(labels: &[&Label], places: &[PathBuf]) -> Result<()> {
-    // Paths sort by their parts, so whatever lies in a folder directly follows it.
-    let mut sorted: Vec<_> = places.iter().zip(labels).collect();
-    sorted.sort();
-    sorted.dedup();
-    match sorted.array_windows().find(|[(outer, _), (inner, _)]| inner.starts_with(outer)) {
-        Some([(_, first), (inner, second)]) => Err(Error::input(format!(
-            "the outputs of {first} and {second} overlap at {FOLDER}/{}",
-            inner.display()
-        ))
-        .with_hint("rename one of the two targets")),
-        None => Ok(()),
-    }
 }
 
 fn make_top(top: &Path, listener: &dyn Listener) -> Result<()> {

@@ -32,7 +32,7 @@ pub fn run(args: Args) -> u8 {
     let outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
     let record = progress.close();
 
-    let status = conclude(&outcome.errors);
+    let status = exit_status(&outcome.errors);
     if matches!(args.command, Command::Build { .. }) && (status == 0 || !record.actions.is_empty())
     {
         ui::note(&ui::summary(&record, status, start.elapsed()));
@@ -42,10 +42,10 @@ pub fn run(args: Args) -> u8 {
             ui::path(folder.strip_prefix(&caller).unwrap_or(folder));
         }
     }
-    match report.map(|report| report.write(&record, status, start.elapsed())) {
-        Some(Err(error)) => conclude(&[error]).max(status),
-        _ => status,
-    }
+    // Errors come last, where no summary can push them off the screen.
+    let mut errors = outcome.errors;
+    errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
+    conclude(&errors)
 }
 
 /// Honours `-C`, and opens the report.
@@ -103,21 +103,29 @@ async fn tick(progress: &Progress) -> Infallible {
     }
 }
 
-/// Shows `errors`, and returns the exit status that the first of them stands for.
+/// Shows `errors`, and returns the exit status.
 fn conclude(errors: &[Error]) -> u8 {
-    // A step that was stopped because another failed says nothing new.
-    let mut causes: Vec<_> =
-        errors.iter().filter(|error| error.kind != ErrorKind::Stopped).collect();
-    if causes.is_empty() {
-        causes.extend(errors.first());
-    }
-    // An unfit host fails every action with the same words.
-    causes.dedup_by(|a, b| a.kind == ErrorKind::Host && a.message == b.message);
-    causes.iter().for_each(|error| ui::note(&ui::render(error)));
-    causes.first().map_or(0, |error| match error.kind {
+    causes(errors).into_iter().for_each(|error| ui::note(&ui::render(error)));
+    exit_status(errors)
+}
+
+fn exit_status(errors: &[Error]) -> u8 {
+    causes(errors).first().map_or(0, |error| match error.kind {
         ErrorKind::Failed => 1,
         ErrorKind::Input => 2,
         ErrorKind::Host | ErrorKind::Damaged => 3,
         ErrorKind::Stopped => 130,
     })
+}
+
+/// The errors that say something new. A step that was stopped because another failed does not,
+/// and an unfit host fails every action with the same words.
+fn causes(errors: &[Error]) -> Vec<&Error> {
+    let mut causes: Vec<_> =
+        errors.iter().filter(|error| error.kind != ErrorKind::Stopped).collect();
+    if causes.is_empty() {
+        causes.extend(errors.first());
+    }
+    causes.dedup_by(|a, b| a.kind == ErrorKind::Host && a.message == b.message);
+    causes
 }

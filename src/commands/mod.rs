@@ -43,12 +43,14 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
     Ok(Outcome::default())
 }
 
-/// Runs `work` on another thread, so that signals are still heard.
+/// Runs `work`, which cannot be told to stop, on a thread that an interrupted hbuild does not wait
+/// for. So it must leave nothing half done that a later run would trust.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let ended = tokio::task::spawn_blocking(work).await;
-    ended.unwrap_or_else(|cause| Err(Error::host(format!("a bug in hbuild: {cause}"))))
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || _ = sender.send(work()))?;
+    result.await.unwrap_or_else(|_| Err(Error::host("a bug in hbuild: see the message above")))
 }
 
 /// The workspace around the current folder, with the targets that some labels name.
