@@ -93,7 +93,7 @@ pub struct Flags {
     /// The local store [env: HBUILD_STORE] [default: hbuild in the XDG cache folder]
     #[arg(long, value_name = "DIR", help_heading = "How to build")]
     pub store: Option<PathBuf>,
-    /// What confines actions
+    /// What confines actions; landlock is weaker, and runs the host's own tools
     #[arg(long, value_name = "KIND", default_value = "namespaces", help_heading = "How to build")]
     pub sandbox: Sandbox,
     /// Run compilers inside their outer action, neither split nor cached
@@ -111,9 +111,7 @@ pub struct Flags {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Sandbox {
-    /// Namespaces and Landlock, over a pinned toolchain
     Namespaces,
-    /// Landlock alone, over the host's own tools; weaker
     Landlock,
 }
 

@@ -18,6 +18,8 @@ use crate::{host, report};
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
 const GRACE: Duration = Duration::from_secs(2);
+/// The exit status after a signal.
+pub const INTERRUPTED: u8 = 130;
 const TICK: Duration = Duration::from_millis(100);
 
 /// Runs a command to its end, and returns the exit status.
@@ -44,6 +46,9 @@ pub fn run(args: Args) -> u8 {
     }
     // Errors come last, where no summary can push them off the screen.
     let mut errors = outcome.errors;
+    if status == INTERRUPTED {
+        conclude(&progress.failures());
+    }
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
     conclude(&errors)
 }
@@ -114,7 +119,7 @@ fn exit_status(errors: &[Error]) -> u8 {
         ErrorKind::Failed => 1,
         ErrorKind::Input => 2,
         ErrorKind::Host | ErrorKind::Damaged => 3,
-        ErrorKind::Stopped => 130,
+        ErrorKind::Stopped => INTERRUPTED,
     })
 }
 

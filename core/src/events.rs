@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use crate::Error;
+
 /// One action that is looked up or run, nested or not.
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -75,6 +77,8 @@ pub trait Listener: Send + Sync {
     fn abandoned(&self, _step: &Step) {}
     /// A step ended.
     fn finished(&self, _step: &Step, _status: Status, _usage: Usage) {}
+    /// A node could not be built. The error is also among those that the build returns.
+    fn failed(&self, _error: &Error) {}
     /// `bytes` more arrived from the network.
     fn downloaded(&self, _bytes: u64) {}
     /// Something that the user should know, though the build goes on.

@@ -2,7 +2,6 @@
 
 use hbuild_core::{Error, Result};
 use hbuild_sandbox::{Feature, landlock_abi, probe};
-use indicatif::HumanBytes;
 
 use crate::args::{Flags, Sandbox};
 use crate::{settings, ui};
@@ -17,14 +16,14 @@ pub fn run(flags: &Flags) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
     let (store, options) = (settings::open_store(flags)?, settings::engine_options(flags));
     let disk = rustix::fs::statvfs(store.folder())?;
-    let free = HumanBytes(disk.f_bavail.saturating_mul(disk.f_frsize));
+    let free = ui::bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
     let system = rustix::system::uname();
     let (release, machine) =
         (system.release().to_string_lossy(), system.machine().to_string_lossy());
     let landlock = landlock_abi().map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
     row("hbuild", env!("CARGO_PKG_VERSION"));
     row("kernel", &format!("Linux {release} on {machine}, {landlock}"));
-    row("budget", &format!("{} jobs, {} of memory", options.jobs, HumanBytes(options.memory)));
+    row("budget", &format!("{} jobs, {} of memory", options.jobs, ui::bytes(options.memory)));
     row("store", &format!("{} ({free} free)", store.folder().display()));
 
     let scratch = store.scratch()?;

@@ -17,6 +17,7 @@ use console::Style;
 pub use self::error::render;
 pub use self::progress::Progress;
 pub use self::summary::summary;
+pub use self::text::bytes;
 
 /// Writes text that this module made to standard error.
 pub fn note(text: &str) {

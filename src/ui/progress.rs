@@ -2,12 +2,12 @@
 //! elsewhere. Nothing is drawn before the first tick, so a quick build leaves only its summary.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use console::Term;
-use hbuild_core::{Listener, Status, Step, Usage};
-use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use hbuild_core::{Error, ErrorKind, Listener, Status, Step, Usage};
 
 use super::{data, note, style, text};
 use crate::report::{Action, Record};
@@ -32,7 +32,9 @@ struct State {
     running: BTreeMap<u64, (Step, Instant)>,
     warnings: BTreeSet<String>,
     last_line: Instant,
-    display: Option<ProgressBar>,
+    failures: Vec<Error>,
+    /// Whether the live display is on the screen.
+    drawn: bool,
     /// Threads that were told to stop can still send events after the end.
     closed: bool,
 }
@@ -68,7 +70,7 @@ impl Progress {
         } else if state.expected > 0 || state.record.bytes_downloaded > 0 {
             let (height, width) = Term::stderr().size();
             let frame = state.frame(now, width.into(), height.into());
-            state.display.get_or_insert_with(display).set_message(frame);
+            state.draw(&frame);
         }
     }
 
@@ -76,10 +78,13 @@ impl Progress {
     pub fn close(&self) -> Record {
         let mut state = self.state();
         state.closed = true;
-        if let Some(display) = state.display.take() {
-            display.finish_and_clear();
-        }
+        state.erase();
         std::mem::take(&mut state.record)
+    }
+
+    /// What has failed so far. An interrupted build returns no errors of its own.
+    pub fn failures(&self) -> Vec<Error> {
+        self.state().failures.clone()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -113,6 +118,12 @@ impl Listener for Progress {
         }
     }
 
+    fn failed(&self, error: &Error) {
+        if !matches!(error.kind, ErrorKind::Damaged | ErrorKind::Stopped) {
+            self.state().failures.push(error.clone());
+        }
+    }
+
     fn downloaded(&self, bytes: u64) {
         self.state().record.bytes_downloaded += bytes;
     }
@@ -134,17 +145,31 @@ impl State {
             running: BTreeMap::new(),
             warnings: BTreeSet::new(),
             last_line: Instant::now(),
-            display: None,
+            failures: Vec::new(),
+            drawn: false,
             closed: false,
         }
     }
 
     fn write(&mut self, stream: fn(&str), line: &str) {
         self.last_line = Instant::now();
-        match &self.display {
-            Some(display) => display.suspend(|| stream(line)),
-            None if self.closed => {}
-            None => stream(line),
+        if !self.closed {
+            self.erase();
+            stream(line);
+        }
+    }
+
+    /// The cursor rests at the display's start, so erasing needs no count of lines, which an
+    /// echoed `^C` or a resized window would make wrong.
+    fn draw(&mut self, frame: &str) {
+        let (rows, frame) = (frame.lines().count(), frame.replace('\n', "\x1b[K\n"));
+        let _ = io::stderr().write_all(format!("\r{frame}\x1b[J\n\x1b[{rows}A").as_bytes());
+        self.drawn = true;
+    }
+
+    fn erase(&mut self) {
+        if std::mem::take(&mut self.drawn) {
+            let _ = io::stderr().write_all(b"\r\x1b[J");
         }
     }
 
@@ -184,7 +209,7 @@ impl State {
             style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
         heading += &format!(" {} running", self.running.len());
         if self.record.bytes_downloaded > 0 {
-            heading += &format!(", {} downloaded", HumanBytes(self.record.bytes_downloaded));
+            heading += &format!(", {} downloaded", text::bytes(self.record.bytes_downloaded));
         }
         let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
             |(step, time)| {
@@ -205,14 +230,6 @@ impl State {
 fn describe(step: &Step) -> String {
     let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
     text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
-}
-
-fn display() -> ProgressBar {
-    // As a plain `TermLike`, the terminal is still drawn on under NO_COLOR.
-    let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
-    let look =
-        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-    ProgressBar::with_draw_target(None, target).with_style(look)
 }
 
 #[cfg(test)]

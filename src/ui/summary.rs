@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hbuild_core::Status;
-use indicatif::HumanBytes;
 
 use super::{style, text};
 use crate::report::{Action, Record};
+use crate::session::INTERRUPTED;
 
 #[derive(Default)]
 struct Tally {
@@ -72,7 +72,7 @@ fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> 
     let (targets, wall) = (text::count(record.outputs.len(), "target"), text::duration(wall));
     let mut line = match exit_status {
         0 => format!("{} {targets} in {wall}", style().green().bold().apply_to("Built")),
-        130 => format!("{} after {wall}", style().yellow().bold().apply_to("Stopped")),
+        INTERRUPTED => format!("{} after {wall}", style().yellow().bold().apply_to("Stopped")),
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
     };
     line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
@@ -81,7 +81,7 @@ fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> 
         line += &format!(", {} failed", total.failed);
     }
     if record.bytes_downloaded > 0 {
-        line += &format!(", {} downloaded", HumanBytes(record.bytes_downloaded));
+        line += &format!(", {} downloaded", text::bytes(record.bytes_downloaded));
     }
     line
 }

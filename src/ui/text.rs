@@ -36,6 +36,14 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+pub fn bytes(size: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| size >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1u64 << shift) as f64),
+        None => format!("{size} B"),
+    }
+}
+
 /// A number with its noun, in the plural if need be.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -47,7 +47,10 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
                 }
                 plan.finish(id, entry);
             }
-            Err(error) => built.errors.push(error),
+            Err(error) => {
+                engine.listener.failed(&error);
+                built.errors.push(error);
+            }
         }
     }
     nodes.shutdown().await;
