@@ -7,6 +7,7 @@ mod files;
 mod harness;
 mod hosts;
 mod incremental;
+mod offload;
 mod outputs;
 mod report;
 mod sandbox;

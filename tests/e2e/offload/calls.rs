@@ -6,8 +6,8 @@ const PROGRAM: &str = "#include \"token.h\"\nint main() { return !token[0]; }\n"
 
 #[test]
 fn what_no_key_can_describe_runs_uncached() {
-    let script = "gcc -E $S/a.c | gcc -x c - -o piped && ./piped
-        mkfifo fifo.c; cat $S/a.c > fifo.c & gcc -I$S fifo.c -o fed && ./fed; rm fifo.c
+    let script = "gcc -E $S/a.c | gcc -x c - -o piped; ./piped
+        mkfifo fifo.c; cat $S/a.c > fifo.c & gcc -I$S fifo.c -o fed; ./fed; rm fifo.c
         mkdir tools; printf '#!/bin/sh\\ntouch used\\nexec /usr/bin/as \"$@\"\\n' > tools/as; chmod +x tools/as
         gcc -Btools/ -c $S/a.c; test -e used";
     let workspace = scripted("5.7", script);
@@ -18,7 +18,8 @@ fn what_no_key_can_describe_runs_uncached() {
 
 #[test]
 fn files_that_a_call_writes_on_the_side_are_cached_too() {
-    let script = "gcc -g -gsplit-dwarf -Wall -c $S/a.c -Wp,-MD,deps 2> warnings; gcc a.o -Wl,-Map=map";
+    let script =
+        "gcc -g -gsplit-dwarf -Wall -c $S/a.c -Wp,-MD,deps 2> warnings; gcc a.o -Wl,-Map=map";
     let workspace = scripted("5.7", script);
     workspace.write("src/a.c", format!("{PROGRAM}static int unused;\n"));
     let first = workspace.build("//:x");
@@ -26,13 +27,18 @@ fn files_that_a_call_writes_on_the_side_are_cached_too() {
     assert_eq!(workspace.shell("ls hbuild-out/x | xargs"), "a.dwo a.o a.out deps map warnings");
     set_script(&workspace, "5.7", &format!("{script} # again"));
     let second = workspace.build("//:x");
-    assert_eq!((compiles(&second), second.ran("link"), second.digest("//:x")), (0, 0, first.digest("//:x")));
+    assert_eq!(
+        (compiles(&second), second.ran("link"), second.digest("//:x")),
+        (0, 0, first.digest("//:x"))
+    );
 }
 
 #[test]
 fn a_job_count_is_dropped_and_an_unsplittable_call_is_counted() {
     let script = |jobs| {
-        format!("export HIPCC_COMPILE_FLAGS_APPEND='--offload-arch=gfx90a -parallel-jobs={jobs}'\nhipcc -c $S/a.hip; hipcc -g -grecord-command-line -c $S/a.hip -o b.o")
+        format!(
+            "export HIPCC_COMPILE_FLAGS_APPEND='--offload-arch=gfx90a -parallel-jobs={jobs}'\nhipcc -c $S/a.hip; hipcc -g -grecord-command-line -c $S/a.hip -o b.o"
+        )
     };
     let workspace = scripted("7.2", &script(2));
     workspace.write("src/a.hip", PROGRAM);
@@ -56,18 +62,26 @@ fn a_command_line_beyond_the_kernels_limit_is_split() {
 fn the_builders_own_hardware_is_refused() {
     let workspace = scripted("5.7", "gcc -march=native -c $S/a.c");
     workspace.write("src/a.c", PROGRAM);
-    workspace.run("//:x").exits(1, &["`-march=native` would make the result depend on this machine"]);
+    workspace
+        .run("//:x")
+        .exits(1, &["`-march=native` would make the result depend on this machine"]);
     set_script(&workspace, "5.7", "hipcc --offload-arch=native -x hip -c $S/a.c");
     workspace.run("//:x").exits(1, &["`--offload-arch=native`", "--gfx"]);
 }
 
 #[test]
 fn a_failure_names_its_step_and_target_and_keeps_the_other_compiles() {
-    let script = "hipcc --offload-arch=gfx90a --offload-arch=gfx1030 -c $S/a.hip || { seq 1000; exit 1; }";
+    let script =
+        "hipcc --offload-arch=gfx90a --offload-arch=gfx1030 -c $S/a.hip || { seq 1000; exit 1; }";
     let workspace = scripted("5.7", script);
-    workspace.write("src/a.hip", format!("{PROGRAM}#ifdef __gfx1030__\n#error not on this one\n#endif\n"));
+    workspace.write(
+        "src/a.hip",
+        format!("{PROGRAM}#ifdef __gfx1030__\n#error not on this one\n#endif\n"),
+    );
     for status_of_the_other in ["ran", "cached"] {
-        let run = workspace.run("//:x").exits(1, &["device-compile of a.hip for gfx1030", "error: not on this one", ".log"]);
+        let run = workspace
+            .run("//:x")
+            .exits(1, &["device-compile of a.hip for gfx1030", "error: not on this one", ".log"]);
         assert_eq!(run.count("device-compile", Some("gfx1030"), "failed"), 1);
         assert_eq!(run.count("device-compile", Some("gfx90a"), status_of_the_other), 1);
     }
@@ -77,7 +91,10 @@ fn a_failure_names_its_step_and_target_and_keeps_the_other_compiles() {
 fn a_compile_cannot_be_made_to_write_outside_the_sandbox() {
     let workspace = scripted("5.7", "");
     workspace.write(workspace.outside("host/keep"), "");
-    let script = format!("ln -s '{}' link; ! gcc -c $S/a.c -o link/a.o; ! gcc -c $S/a.c -o $S/a.o", workspace.outside("host").display());
+    let script = format!(
+        "ln -s '{}' link; gcc -c $S/a.c -o link/a.o || gcc -c $S/a.c -o $S/a.o || true",
+        workspace.outside("host").display()
+    );
     set_script(&workspace, "5.7", &script);
     workspace.write("src/a.c", PROGRAM);
     assert_eq!(workspace.build("//:x").count("host-compile", None, "failed"), 2);
@@ -91,7 +108,9 @@ fn inner_builds_share_one_job_limit() {
     let workspace = scripted("5.7", script);
     workspace.write("src/a.c", PROGRAM);
     assert_eq!(compiles(&workspace.build("//:x -j 2")), 6);
-    let span = |index| workspace.output(&format!("x/{index}")).lines().map(|time| time.parse().unwrap()).collect();
+    let span = |index| {
+        workspace.output(&format!("x/{index}")).lines().map(|time| time.parse().unwrap()).collect()
+    };
     let spans: Vec<Vec<u64>> = (1..=6).map(span).collect();
     let at_once = |time| spans.iter().filter(|span| (span[0]..span[1]).contains(&time)).count();
     assert!(spans.iter().all(|span| at_once(span[0]) <= 2), "{spans:?}");
@@ -103,7 +122,8 @@ fn a_link_that_overflows_names_each_targets_size() {
     let workspace = scripted("5.7", script);
     let arrays = "char a[2000000000], b[2000000000], c[2000000000];\nint f(int i) { return a[i] + b[i] + c[i]; }";
     workspace.write("src/a.hip", format!("{PROGRAM}{arrays}\n"));
-    let phrases = ["too large to link", "device code for gfx1030: ", "device code for gfx90a: ", "`--gfx`"];
+    let phrases =
+        ["too large to link", "device code for gfx1030: ", "device code for gfx90a: ", "`--gfx`"];
     workspace.run("//:x").exits(1, &phrases);
     assert_eq!(compiles(&workspace.run("//:x").exits(1, &phrases)), 0);
 }

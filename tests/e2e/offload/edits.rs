@@ -9,7 +9,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use super::{scripted, set_script};
 use crate::harness::Workspace;
 
-const HEADERS: [&str; 6] = ["first/a.h", "second/a.h", "first/b.h", "generated/b.h", "generated/c.h", "second/c.h"];
+const HEADERS: [&str; 6] =
+    ["first/a.h", "second/a.h", "first/b.h", "generated/b.h", "generated/c.h", "second/c.h"];
 const FLAGS: [&str; 4] = ["-O1", "-O2 -g", "-O1 -DEXTRA=7", "-O1 -fgpu-rdc"];
 const TARGETS: [&str; 3] = ["gfx90a", "gfx1030", "gfx90a,gfx1030"];
 
@@ -35,7 +36,8 @@ fn edit() -> impl Strategy<Value = Edit> {
 
 /// Which headers a source looks for depends on its version and on the pass.
 fn write_source(workspace: &Workspace, file: &str, version: u8) {
-    let optional = |name| format!("#if __has_include(<{name}.h>)\n+\n#include <{name}.h>\n#endif\n");
+    let optional =
+        |name| format!("#if __has_include(<{name}.h>)\n+\n#include <{name}.h>\n#endif\n");
     let [a, b, c] = ["a", "b", "c"].map(optional);
     let device = if file.ends_with(".hip") { "__attribute__((host, device, used))" } else { "" };
     let text = format!(
@@ -54,7 +56,9 @@ fn check(edits: &[Edit]) {
     let (mut flags, mut targets) = (FLAGS[0], TARGETS[2]);
     for edit in edits {
         match *edit {
-            Edit::Write(file, value) => workspace.write(format!("src/{file}"), format!("{value}\n")),
+            Edit::Write(file, value) => {
+                workspace.write(format!("src/{file}"), format!("{value}\n"))
+            }
             Edit::Remove(file) => _ = std::fs::remove_file(workspace.path("src").join(file)),
             Edit::Source(file, version) => write_source(&workspace, file, version),
             Edit::Flags(new) => flags = new,
@@ -77,7 +81,13 @@ fn check(edits: &[Edit]) {
 #[test]
 fn an_incremental_build_equals_a_clean_one() {
     let seed = std::env::var("HBUILD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let config = Config { cases: 3, max_shrink_iters: 8, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases: 3,
+        max_shrink_iters: 8,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..Config::default()
+    };
     let sequences = prop::collection::vec(edit(), 14);
     TestRunner::new(config)
         .run(&sequences, |edits| {

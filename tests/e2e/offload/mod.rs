@@ -29,14 +29,17 @@ use on_both_versions;
 /// A workspace whose target `//:x` runs `script` in its output folder, with `src` at `$S`.
 fn scripted(version: &str, script: &str) -> Workspace {
     let workspace = Workspace::bare().with_rocm(&[version]);
-    workspace.write("src/token.h", format!("static const char token[] = \"{}\";\n", workspace.token));
+    workspace
+        .write("src/token.h", format!("static const char token[] = \"{}\";\n", workspace.token));
     set_script(&workspace, version, script);
     workspace
 }
 
 fn set_script(workspace: &Workspace, version: &str, script: &str) {
     let cmd = format!("S=$(realpath $SRCS); cd $OUT\n{script}");
-    let rule = format!(r#"genrule(name = "x", toolchain = "//rocm:{version}", srcs = ["src"], cmd = {cmd:?})"#);
+    let rule = format!(
+        r#"genrule(name = "x", toolchain = "//rocm:{version}", srcs = ["src"], cmd = {cmd:?})"#
+    );
     workspace.write("BUILD", rule);
 }
 

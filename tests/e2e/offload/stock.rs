@@ -16,7 +16,8 @@ fn with_sources(version: &str, script: &str) -> Workspace {
         __device__ int twice(int);
         __global__ void kernel(int *p) { *p = twice(++count) + token[*p]; }
         int main(int argc, char **) { if (argc > 1) kernel<<<1, 1>>>(nullptr); }";
-    let twice = "static __device__ int count; __device__ int twice(int x) { return 2 * x + ++count; }
+    let twice =
+        "static __device__ int count; __device__ int twice(int x) { return 2 * x + ++count; }
         __global__ void other(int *p) { *p = twice(token[*p]); }";
     workspace.write("src/main.hip", format!("{header}{main}\n"));
     workspace.write("src/twice.hip", format!("{header}{twice}\n"));
@@ -27,7 +28,8 @@ fn with_sources(version: &str, script: &str) -> Workspace {
 fn build_both_ways(workspace: &Workspace) -> Run {
     let files = || {
         let entries = fs::read_dir(workspace.path("hbuild-out/x")).unwrap().map(Result::unwrap);
-        let mut files: Vec<_> = entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect();
+        let mut files: Vec<_> =
+            entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect();
         files.sort();
         files
     };
@@ -44,7 +46,8 @@ fn build_both_ways(workspace: &Workspace) -> Run {
 }
 
 fn whole_programs_match(version: &str) {
-    let newer = if version == "7.2" { "--offload-compress --offload-arch=gfx11-generic" } else { "" };
+    let newer =
+        if version == "7.2" { "--offload-compress --offload-arch=gfx11-generic" } else { "" };
     let script = format!(
         "hipcc {TARGETS} -cuid=a -g -c $S/twice.hip -o 'with space.o' -MD -MF twice.d
         printf '%s\\n' -DTEXT='\"a b\"' {TARGETS} {newer} > flags
@@ -71,20 +74,25 @@ fn relocatable_code_matches(version: &str) {
         ./archive"
     );
     let split = build_both_ways(&with_sources(version, &script));
-    assert_eq!((split.ran("device-compile"), split.ran("host-compile"), split.ran("link")), (4, 2, 2));
+    assert_eq!(
+        (split.ran("device-compile"), split.ran("host-compile"), split.ran("link")),
+        (4, 2, 2)
+    );
     assert_eq!(split.count("device-link", Some("gfx1030"), "ran"), 2);
 }
 
-/// With one id, the two sources' static device variables would clash.
+/// With one id, the two sources' static kernels would clash.
 fn each_source_gets_its_own_id(version: &str) {
-    let script = "hipcc --offload-arch=gfx90a -fgpu-rdc $S/main.hip $S/twice.hip -o program && ./program
-        grep -ao '__hip_cuid_[0-9a-f]*\\|\\.static\\.[0-9a-f]*\\|\\.intern\\.[0-9a-f]*' program | sed 's/.*[._]//' | sort -u > ids";
+    let script = "hipcc --offload-arch=gfx90a -fgpu-rdc $S/main.hip $S/twice.hip -o program
+        ./program; grep -ao '_ZL3ownv.intern.[0-9a-f]*' program | sort -u > kernels";
     let workspace = with_sources(version, script);
-    for file in ["src/main.hip", "src/twice.hip"] {
-        let used_by_host = format!("void *address_{}() {{ return &count; }}\n", &file[4..8]);
-        workspace.write(file, workspace.read(file) + &used_by_host);
+    for name in ["main", "twice"] {
+        let file = format!("src/{name}.hip");
+        let kernel =
+            format!("static __global__ void own() {{}} void {name}_own() {{ own<<<1, 1>>>(); }}");
+        workspace.write(&file, workspace.read(&file) + &kernel);
     }
     let split = workspace.build("//:x");
     assert_eq!((split.ran("device-compile"), unsplit(&split).len()), (2, 0));
-    assert_eq!(workspace.output("x/ids").lines().count(), 2, "{}", workspace.output("x/ids"));
+    assert_eq!(workspace.output("x/kernels").lines().count(), 2);
 }

@@ -10,7 +10,10 @@ on_both_versions!(only_what_changed_is_built, stores_and_users_agree, a_killed_b
 fn only_what_changed_is_built(version: &str) {
     let workspace = library(version);
     let first = workspace.build("//:lib --gfx gfx90a");
-    assert_eq!((first.count("device-compile", Some("gfx90a"), "ran"), first.ran("device-link")), (2, 1));
+    assert_eq!(
+        (first.count("device-compile", Some("gfx90a"), "ran"), first.ran("device-link")),
+        (2, 1)
+    );
     assert_eq!(unsplit(&first), [""; 0]);
 
     let more = workspace.build("//:lib --gfx gfx90a,gfx1030");
@@ -25,7 +28,10 @@ fn only_what_changed_is_built(version: &str) {
 
     write_host(&workspace, 2);
     let patched = workspace.build("//:lib --gfx gfx90a,gfx1030");
-    assert_eq!((patched.ran("host-compile"), patched.ran("device-link"), patched.ran("link")), (1, 0, 1));
+    assert_eq!(
+        (patched.ran("host-compile"), patched.ran("device-link"), patched.ran("link")),
+        (1, 0, 1)
+    );
     assert_ne!(patched.digest("//:lib"), more.digest("//:lib"));
     // Configure ran again, in folders with new random names, and found its trials cached.
     assert_eq!((patched.ran("configure"), patched.ran("probe")), (1, 0));
@@ -46,7 +52,10 @@ fn a_killed_build_resumes(version: &str) {
     let script = "hipcc --offload-arch=gfx90a -c $S/a.hip; sleep $(cat $S/wait) || true; hipcc --offload-arch=gfx90a -c $S/b.hip";
     let workspace = scripted(version, script);
     for name in ["a", "b"] {
-        workspace.write(format!("src/{name}.hip"), "#include \"token.h\"\nconst char *text() { return token; }\n");
+        workspace.write(
+            format!("src/{name}.hip"),
+            "#include \"token.h\"\nconst char *text() { return token; }\n",
+        );
     }
     workspace.write("src/wait", &workspace.token);
     let waiting = || processes_named(&format!("sleep {}", workspace.token));
@@ -58,7 +67,11 @@ fn a_killed_build_resumes(version: &str) {
     crate::harness::wait_until(|| waiting().is_empty());
 
     let mut again = workspace.start("//:x");
-    again.wait_for(|_| waiting().into_iter().any(|sleep| rustix::process::kill_process(sleep, Signal::TERM).is_ok()));
+    again.wait_for(|_| {
+        waiting()
+            .into_iter()
+            .any(|sleep| rustix::process::kill_process(sleep, Signal::TERM).is_ok())
+    });
     let resumed = again.finish().succeeds();
     for kind in ["device-compile", "host-compile"] {
         assert_eq!((resumed.count(kind, None, "cached"), resumed.ran(kind)), (1, 1));
