@@ -52,9 +52,13 @@ def _links(llvm_version: str) -> dict[str, str]:
         "/opt/rocm/llvm": llvm,
         "/opt/rocm/share": "/usr/share",
         libraries + "/llvm": llvm,
-        # hipcc looks for this name in $ROCM_PATH/llvm/bin.
-        llvm + "/bin/clang++-" + llvm_version: "clang",
     }
+
+    # Where each version's hipcc looks for clang below ROCM_PATH.
+    if llvm_version == "17":
+        links[llvm + "/bin/clang++-17"] = "clang"
+    else:
+        links[libraries + "/llvm-" + llvm_version] = llvm
     for name in ["amdclang", "amdclang++"]:
         links[llvm + "/bin/" + name] = "clang"
         links["/usr/bin/" + name] = llvm + "/bin/clang"

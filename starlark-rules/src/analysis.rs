@@ -123,11 +123,13 @@ impl Walk<'_> {
         let scope = Scope { session: self.session.clone(), phase: Phase::Rule(label.clone()) };
         let frozen = Module::with_temp_heap(|module| {
             let context = context(&frame.target, inputs, module.frozen_heap()).to_value();
-            module.set_extra_value(scope.evaluate(label.to_string(), &module, |eval| {
-                let returned =
-                    eval.eval_function(frame.target.implementation.to_value(), &[context], &[]);
-                returned.map_err(|cause| diagnostic::explain(&cause, Some(place)))
-            })?);
+            let implementation = frame.target.implementation.to_value();
+            module.set_extra_value(scope.evaluate(
+                &label.to_string(),
+                Some(place),
+                &module,
+                |eval| eval.eval_function(implementation, &[context], &[]),
+            )?);
             module.freeze().map_err(|cause| {
                 diagnostic::at(Error::input(starlark::Error::from(cause).to_string()), place)
             })

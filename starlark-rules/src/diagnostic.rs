@@ -49,11 +49,22 @@ pub fn explain(cause: &starlark::Error, target: Option<&FileSpan>) -> Error {
         ErrorKind::Native(native) => native.downcast_ref::<Raised>(),
         _ => None,
     };
-    let (error, attribute) = match raised {
-        Some(Raised::Placed(error)) => return error.clone(),
-        Some(Raised::InCall(error, attribute)) => (error.clone(), attribute.as_deref()),
-        None => (reword(cause), None),
-    };
+    match raised {
+        Some(Raised::Placed(error)) => error.clone(),
+        Some(Raised::InCall(error, attribute)) => {
+            locate(error.clone(), attribute.as_deref(), cause, target)
+        }
+        None => locate(reword(cause), None, cause, target),
+    }
+}
+
+/// Shows `error` at the innermost place of the user's that led to `cause`.
+pub fn locate(
+    error: Error,
+    attribute: Option<&str>,
+    cause: &starlark::Error,
+    target: Option<&FileSpan>,
+) -> Error {
     let callers =
         cause.call_stack().frames.iter().rev().filter_map(|frame| frame.location.as_ref());
     let mut places: Vec<_> =
@@ -116,16 +127,12 @@ fn part(whole: &FileSpan, start: usize, length: usize) -> FileSpan {
     whole.file.file_span(Span::new(begin, begin + length as u32))
 }
 
-/// Moves the interpreter's suggestion into the hint, and says what its limits mean.
+/// Moves the interpreter's suggestion into the hint.
 fn reword(cause: &starlark::Error) -> Error {
     let message = cause.without_diagnostic().to_string();
     if matches!(cause.kind(), ErrorKind::StackOverflow(_)) {
         return Error::input("calls nest too deeply")
             .with_hint("look for a recursion that never ends");
-    }
-    if matches!(cause.kind(), ErrorKind::Other(_)) && message.contains("tick") {
-        return Error::input("evaluation passed its limit of steps")
-            .with_hint("look for a loop that never ends");
     }
     match message.rsplit_once(", did you mean ") {
         Some((message, similar)) => {

@@ -8,7 +8,10 @@
     unsafe_code,
     reason = "deriving `ProvidesStaticType`, as each Starlark value must, writes an `unsafe impl`"
 )]
-#![allow(unexpected_cfgs, reason = "the macros of starlark test for systems that rustc does not know")]
+#![allow(
+    unexpected_cfgs,
+    reason = "the macros of starlark test for systems that rustc does not know"
+)]
 
 mod analysis;
 mod diagnostic;

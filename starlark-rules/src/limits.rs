@@ -2,7 +2,9 @@
 //!
 //! These bounds are deterministic. What slips past them meets the [watchdog](crate::watchdog).
 
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use hbuild_core::{Error, Result};
 use starlark::codemap::{CodeMap, Pos, Span};
@@ -17,7 +19,9 @@ use crate::diagnostic::{self, raise};
 
 /// Calls and turns of loops.
 const MAX_TICKS: u64 = 3_000_000;
-const MAX_HEAP: usize = 512 << 20;
+/// How often the interpreter asks whether to stop.
+const TICKS_PER_CHECK: u64 = 1000;
+const MAX_HEAP: usize = 256 << 20;
 const MAX_CALL_DEPTH: usize = 200;
 /// The parser and the compiler recurse once for each level of an expression.
 const MAX_NESTING: usize = 4000;
@@ -34,14 +38,51 @@ pub const DIALECT: Dialect = Dialect {
     ..Dialect::Standard
 };
 
-pub fn apply(eval: &mut Evaluator) -> Result<()> {
-    // Heaps are short-lived, and a collection would recurse through the user's data.
-    eval.disable_gc();
-    let applied = eval
-        .set_max_tick_count(MAX_TICKS)
-        .and(eval.set_max_heap_size(MAX_HEAP))
-        .and(eval.set_max_callstack_size(MAX_CALL_DEPTH));
-    applied.map_err(|cause| Error::host(cause.to_string()))
+/// Stops one evaluation that takes too many steps or too much memory.
+///
+/// The interpreter's own limits are checked again as it returns, which replaces the error that has
+/// a place with one that has none. So this trips first, and only once, and they stand behind it.
+#[derive(Default)]
+pub struct Meter {
+    ticks: Cell<u64>,
+    tripped: OnceCell<Error>,
+}
+
+impl Meter {
+    pub fn attach<'v: 'a, 'a>(self: &Rc<Self>, eval: &mut Evaluator<'v, 'a, '_>) -> Result<()> {
+        // Heaps are short-lived, and a collection would recurse through the user's data.
+        eval.disable_gc();
+        let (meter, heap) = (self.clone(), eval.heap());
+        eval.set_check_cancelled(Box::new(move || {
+            meter.check(heap.allocated_bytes()).is_err_and(|error| meter.tripped.set(error).is_ok())
+        }));
+        let applied = eval
+            .set_max_tick_count(2 * MAX_TICKS)
+            .and(eval.set_max_heap_size(4 * MAX_HEAP))
+            .and(eval.set_max_callstack_size(MAX_CALL_DEPTH));
+        applied.map_err(|cause| Error::host(cause.to_string()))
+    }
+
+    /// Why the evaluation was stopped, if it was.
+    pub fn tripped(&self) -> Option<Error> {
+        self.tripped.get().cloned()
+    }
+
+    fn check(&self, heap_bytes: usize) -> Result<()> {
+        self.ticks.update(|ticks| ticks + TICKS_PER_CHECK);
+        if heap_bytes > MAX_HEAP {
+            let error = Error::input(format!(
+                "evaluation passed its limit of {} MiB of memory",
+                MAX_HEAP >> 20
+            ));
+            return Err(error.with_hint("look for a value that grows without end"));
+        }
+        if self.ticks.get() > MAX_TICKS {
+            let error = Error::input(format!("evaluation passed its limit of {MAX_TICKS} steps"));
+            return Err(error.with_hint("look for a loop that never ends"));
+        }
+        Ok(())
+    }
 }
 
 /// Parses a file of the user's.

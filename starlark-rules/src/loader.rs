@@ -12,7 +12,7 @@ use starlark::environment::{FrozenModule, Globals, Module};
 use starlark::eval::FileLoader;
 use starlark::syntax::AstModule;
 
-use crate::diagnostic::{self, Raised, raise};
+use crate::diagnostic::{Raised, raise};
 use crate::label::join;
 use crate::session::{Declarations, Phase, Scope, Session};
 use crate::workspace::{self, BUILD_FILE};
@@ -57,13 +57,13 @@ impl Loader {
             phase: Phase::Package(package.to_owned(), declarations.clone()),
         };
         let imports = Imports { loader: self, folder: package };
-        Module::with_temp_heap(|module| run(&scope, &module, file, ast, &self.globals, &imports))?;
+        Module::with_temp_heap(|module| run(&scope, &module, &file, ast, &self.globals, &imports))?;
         let declarations: Rc<Declarations> = Rc::new(declarations.take());
         self.packages.borrow_mut().insert(package.to_owned(), declarations.clone());
         Ok(Some(declarations))
     }
 
-    /// Finds and reads the file that a `load` in `folder` names.
+    /// The file that a `load` in `folder` names.
     fn find(&self, folder: &str, text: &str) -> Result<String> {
         let file = match text.starts_with("//") || text.starts_with([':', '@']) {
             true => workspace::locate("", &Label::parse(text, folder)?.path())?,
@@ -132,7 +132,7 @@ pub fn evaluate_library(
     let scope =
         Scope { session: session.clone(), phase: Phase::Library(path::split(file).0.to_owned()) };
     Module::with_temp_heap(|module| {
-        run(&scope, &module, file.to_owned(), ast, globals, imports)?;
+        run(&scope, &module, file, ast, globals, imports)?;
         module
             .freeze()
             .map_err(|cause| Error::input(format!("{file}: {}", starlark::Error::from(cause))))
@@ -142,18 +142,13 @@ pub fn evaluate_library(
 fn run(
     scope: &Scope,
     module: &Module,
-    file: String,
+    file: &str,
     ast: AstModule,
     globals: &Globals,
     imports: &dyn FileLoader,
 ) -> Result<()> {
-    scope.evaluate(file.clone(), module, |eval| {
+    scope.evaluate(file, None, module, |eval| {
         eval.set_loader(imports);
-        eval.eval_module(ast, globals).map(drop).map_err(|cause| {
-            match diagnostic::explain(&cause, None) {
-                unplaced if unplaced.output.is_none() => unplaced.context(file),
-                placed => placed,
-            }
-        })
+        eval.eval_module(ast, globals).map(drop)
     })
 }

@@ -9,14 +9,16 @@ use hbuild_core::{Error, Op, Result};
 use hbuild_toolchains::{Fetcher, Lock};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
+use starlark::codemap::FileSpan;
 use starlark::environment::Module;
 use starlark::eval::Evaluator;
 
-use crate::diagnostic::raise;
+use crate::diagnostic::{self, raise};
+use crate::limits::Meter;
 use crate::primitives::{Artifact, Declaration};
 use crate::watchdog::Activity;
 use crate::workspace::Workspace;
-use crate::{Analysis, BuildOptions, Label, limits};
+use crate::{Analysis, BuildOptions, Label};
 
 /// The state of one analysis.
 pub struct Session {
@@ -92,22 +94,30 @@ impl Scope {
     }
 
     /// Gives `work` an evaluator for `module` that is bounded and knows this scope.
+    /// `name` is the file or the target, and `place` is a target's declaration.
     pub fn evaluate<'v, 'a, T>(
         &'a self,
-        name: String,
+        name: &str,
+        place: Option<&FileSpan>,
         module: &'a Module<'v>,
-        work: impl FnOnce(&mut Evaluator<'v, 'a, '_>) -> Result<T>,
+        work: impl FnOnce(&mut Evaluator<'v, 'a, '_>) -> starlark::Result<T>,
     ) -> Result<T> {
-        let mut eval = Evaluator::new(module);
-        limits::apply(&mut eval)?;
+        let (mut eval, meter) = (Evaluator::new(module), Rc::new(Meter::default()));
+        meter.attach(&mut eval)?;
         eval.extra = Some(self);
         eval.set_print_handler(&*self.session);
-        let outer = self.session.activity.begin(name);
+        let outer = self.session.activity.begin(name.to_owned());
         let result = work(&mut eval);
         if !outer.is_empty() {
             self.session.activity.begin(outer);
         }
-        result
+        result.map_err(|cause| {
+            let error = match meter.tripped() {
+                Some(limit) => diagnostic::locate(limit, None, &cause, place),
+                None => diagnostic::explain(&cause, place),
+            };
+            if error.output.is_some() { error } else { error.context(name) }
+        })
     }
 
     /// The folder that relative paths and labels start in.

@@ -13,7 +13,7 @@ use hbuild_core::{Error, Result};
 /// Only the pages in use take memory. The first size is beyond `MAX_GROWTH`, so that recursion
 /// through deeply nested data meets the watchdog first; the others are for hosts that refuse it.
 const STACK_SIZES: [usize; 3] = [4 << 30, 1 << 30, 256 << 20];
-const MAX_GROWTH: u64 = 2 << 30;
+const MAX_GROWTH: u64 = 1 << 30;
 const INTERVAL: Duration = Duration::from_millis(20);
 /// Checks during one file or target. Counting them leaves out time that the process was stopped.
 const MAX_CHECKS: u32 = 3000;

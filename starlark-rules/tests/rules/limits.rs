@@ -6,7 +6,7 @@ use crate::workspace::{Workspace, assert_holds, assert_refused};
 fn endless_loops_and_recursion_are_stopped() {
     assert_refused(
         "def f():\n    for _ in range(2000000000):\n        pass\nf()",
-        &["BUILD:", "loop that never ends"],
+        &["BUILD:2:", "loop that never ends"],
     );
     assert_refused("def f():\n    f()\nf()", &["BUILD:2:5", "recursion"]);
 }
@@ -15,7 +15,10 @@ fn endless_loops_and_recursion_are_stopped() {
 fn huge_values_are_refused() {
     assert_refused("x = 'x' * 1000000 * 1000000", &["BUILD:1:5", "memory"]);
     assert_refused("x = 2000000000 * [0]", &["BUILD:1:5", "memory"]);
-    assert_refused("s = 'x' * 300000; x = [s + str(i) for i in range(1000000)]", &["BUILD:1:", "memory"]);
+    assert_refused(
+        "s = 'x' * 300000; x = [s + str(i) for i in range(1000000)]",
+        &["BUILD:1:", "memory"],
+    );
     assert_refused(
         "x = []\nx.append(x)\napt_packages(name = 'x', packages = [], sources = x)",
         &["BUILD:3:", "nests"],
