@@ -1,8 +1,7 @@
 //! A `Packages` index. Of its tens of thousands of paragraphs a request needs a few hundred, so one
 //! quick pass finds the names, and a paragraph is parsed only when it is asked for.
 
-use std::collections::HashMap;
-use std::io::Read;
+use std::io::{BufRead, Read};
 use std::ops::Range;
 
 use hbuild_core::{Error, Result};
@@ -13,11 +12,18 @@ use crate::archive::decompress;
 use crate::net::{Verified, Watch};
 
 const MAX_SIZE: u64 = 1 << 30;
+const BUCKETS: usize = 8192;
 
 pub struct Index {
     text: String,
-    /// For each name, the paragraphs of the packages that have it or provide it.
-    offers: HashMap<String, Vec<Range<usize>>>,
+    buckets: Vec<Vec<Offer>>,
+}
+
+/// A name that a package has or provides, and where that package's paragraph starts.
+#[derive(Clone)]
+struct Offer {
+    name: Range<usize>,
+    paragraph: usize,
 }
 
 impl Index {
@@ -56,53 +62,75 @@ impl Index {
         ))
     }
 
+    /// This works on bytes and copies no name, which keeps it quick even in an unoptimized build.
     pub fn new(mut text: String) -> Self {
         if text.split('\n').next().is_some_and(|line| line.ends_with('\r')) {
             text = text.replace('\r', "");
         }
         text.push_str("\n\n");
-        let mut offers: HashMap<String, Vec<_>> = HashMap::with_capacity(text.len() / 400);
-        let (mut names, mut start, mut end, mut naming) = (Vec::<&str>::new(), 0, 0, false);
-        for line in text.split_inclusive('\n') {
-            end += line.len();
-            let value = match line.as_bytes() {
-                [b'\n'] => {
-                    for name in names.drain(..) {
-                        let paragraphs = offers.entry(name.to_owned()).or_default();
-                        if paragraphs.last() != Some(&(start..end)) {
-                            paragraphs.push(start..end);
-                        }
-                    }
-                    start = end;
+        let mut buckets = vec![Vec::new(); BUCKETS];
+        let (mut paragraph, mut start, mut naming, mut rest) = (0, 0, false, text.as_bytes());
+        while let (line, Ok(length @ 1..)) = (rest, rest.skip_until(b'\n')) {
+            let value = match line {
+                [b'\n', ..] => {
+                    paragraph = start + 1;
                     None
                 }
-                [b'P' | b'p', b'a', b'c', b'k', b'a', b'g', b'e', b':', ..] => Some(&line[8..]),
-                [b'P' | b'p', b'r', b'o', b'v', b'i', b'd', b'e', b's', b':', ..] => {
-                    Some(&line[9..])
-                }
-                [b' ' | b'\t', ..] if naming => Some(line),
+                [b'P' | b'p', b'a', b'c', b'k', b'a', b'g', b'e', b':', ..] => Some(8),
+                [b'P' | b'p', b'r', b'o', b'v', b'i', b'd', b'e', b's', b':', ..] => Some(9),
+                [b' ' | b'\t', ..] if naming => Some(1),
                 _ => None,
             };
             naming = value.is_some();
-            if let Some(value) = value {
-                names.extend(
-                    value
-                        .split(',')
-                        .filter_map(|item| item.split(['(', ':']).next())
-                        .map(str::trim),
-                );
+            let mut at = value.unwrap_or(length);
+            while at < length {
+                let first = at;
+                while !matches!(line[at], b' ' | b'\t' | b'\n' | b',' | b':' | b'(') {
+                    at += 1;
+                }
+                if at > first {
+                    buckets[bucket(&line[first..at])]
+                        .push(Offer { name: start + first..start + at, paragraph });
+                    while !matches!(line[at], b',' | b'\n') {
+                        at += 1;
+                    }
+                }
+                at += 1;
             }
+            start += length;
         }
-        Self { text, offers }
+        Self { text, buckets }
     }
 
     /// The paragraphs that may offer `name`.
-    pub fn offers(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.offers.get(name).into_iter().flatten().map(|span| &self.text[span.clone()])
+    pub fn offers(&self, name: &str) -> Vec<&str> {
+        let offers = self.buckets[bucket(name.as_bytes())]
+            .iter()
+            .filter(|offer| self.text[offer.name.clone()] == *name);
+        let mut starts: Vec<_> = offers.map(|offer| offer.paragraph).collect();
+        starts.dedup();
+        starts
+            .into_iter()
+            .filter_map(|start| self.text[start..].split_inclusive("\n\n").next())
+            .collect()
     }
 
-    /// Every name on offer, in no order.
+    /// Every name on offer, in no useful order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.offers.keys().map(String::as_str)
+        self.buckets.iter().flatten().map(|offer| &self.text[offer.name.clone()])
+    }
+}
+
+/// Only a few hundred names are ever looked up, so a crude hash does.
+fn bucket(name: &[u8]) -> usize {
+    match *name {
+        [.., a, b] => {
+            (name.len() * 961
+                + usize::from(a) * 31
+                + usize::from(b)
+                + usize::from(name[name.len() / 2]) * 131)
+                % BUCKETS
+        }
+        _ => 0,
     }
 }

@@ -15,6 +15,8 @@ mod resolver;
 mod root;
 mod signature;
 mod solve;
+#[cfg(test)]
+mod solve_tests;
 
 pub use packages::apt_packages;
 pub use request::{AptRequest, AptSource};

@@ -13,8 +13,9 @@ use crate::download::parse_sha256;
 use crate::net::{Miss, Url, Watch};
 
 const MAX_SIZE: u64 = 16 << 20;
-/// The forms of an index, in the order of preference.
-const EXTENSIONS: [&str; 5] = [".zst", ".xz", ".gz", ".bz2", ""];
+/// The forms of an index, in the order of preference. Debian's xz is a quarter smaller than its
+/// gzip, but takes a second longer to decompress.
+const EXTENSIONS: [&str; 5] = [".zst", ".gz", ".xz", ".bz2", ""];
 
 /// A verified `Release` file.
 pub struct Release {

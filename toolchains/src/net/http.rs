@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, BodyReader, Proxy};
+use ureq::typestate::WithoutBody;
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::{Agent, BodyReader, Proxy, RequestBuilder};
 
+use super::proxy::{Forwarding, proxy_for};
 use super::{Miss, Url};
 
 const MAX_REDIRECTS: usize = 10;
@@ -17,7 +20,7 @@ const MAX_RESUMES: usize = 20;
 /// Connection pools, each made on first use: direct, through `http_proxy`, through `https_proxy`.
 pub struct Client {
     pub idle: Duration,
-    agents: [OnceLock<Result<Agent, String>>; 3],
+    agents: [OnceLock<Agent>; 3],
 }
 
 impl Client {
@@ -42,13 +45,7 @@ impl Client {
     fn request(&self, url: &Url, stay_local: bool, from: u64) -> Result<BodyReader<'static>, Miss> {
         let mut url = url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.agent(&url)?.get(url.request());
-            if let Some(login) = url.login() {
-                request = request.header(
-                    "Authorization",
-                    format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login)),
-                );
-            }
+            let mut request = self.prepare(&url)?;
             if from > 0 {
                 request = request.header("Range", format!("bytes={from}-"));
             }
@@ -80,25 +77,18 @@ impl Client {
         Err(Miss::Refused(format!("more than {MAX_REDIRECTS} redirects")))
     }
 
-    fn agent(&self, url: &Url) -> Result<&Agent, Miss> {
-        let direct = url.is_loopback() || exempt(&variable("no_proxy").unwrap_or_default(), url);
-        let proxy = variable(&format!("{}_proxy", url.scheme))
-            .or_else(|| variable("all_proxy"))
-            .filter(|_| !direct);
+    /// A request for `url`, by way of the right proxy.
+    fn prepare(&self, url: &Url) -> Result<RequestBuilder<WithoutBody>, Miss> {
+        let proxy = proxy_for(url)?;
+        let forwarding =
+            proxy.as_ref().filter(|proxy| proxy.scheme == "http" && url.scheme == "http");
+        let setting = proxy.as_ref().map(|proxy| Proxy::new(&proxy.with_credentials())).transpose();
+        let setting =
+            setting.map_err(|_| Miss::Refused("the proxy's address is not valid".to_owned()))?;
         let pool = if proxy.is_none() { 0 } else { 1 + usize::from(url.scheme == "https") };
         let agent = self.agents[pool].get_or_init(|| {
-            let unusable =
-                || format!("{}_proxy or all_proxy is not the address of an HTTP proxy", url.scheme);
-            if proxy.as_ref().is_some_and(|address| address.starts_with("socks")) {
-                return Err(unusable());
-            }
             let config = Agent::config_builder()
-                .proxy(
-                    proxy
-                        .map(|address| Proxy::new(&address))
-                        .transpose()
-                        .map_err(|_| unusable())?,
-                )
+                .proxy(setting)
                 .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
                 .user_agent(concat!("hbuild/", env!("CARGO_PKG_VERSION")))
                 .http_status_as_error(false)
@@ -108,10 +98,26 @@ impl Client {
                 .timeout_connect(Some(self.idle))
                 .timeout_recv_response(Some(self.idle * 2))
                 .timeout_per_read(Some(self.idle))
-                .timeout_per_write(Some(self.idle));
-            Ok(config.build().into())
+                .timeout_per_write(Some(self.idle))
+                .build();
+            match forwarding {
+                Some(_) => Agent::with_parts(config, Forwarding, DefaultResolver::default()),
+                None => config.into(),
+            }
         });
-        agent.as_ref().map_err(|why| Miss::Refused(why.clone()))
+        let mut request = agent.get(url.request());
+        for (header, login) in [
+            ("Authorization", url.login()),
+            ("Proxy-Authorization", forwarding.and_then(Url::login)),
+        ] {
+            if let Some(login) = login {
+                request = request.header(
+                    header,
+                    format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login)),
+                );
+            }
+        }
+        Ok(request)
     }
 
     fn explain(&self, cause: ureq::Error) -> Miss {
@@ -128,24 +134,6 @@ impl Client {
             _ => Miss::Transient(cause.to_string()),
         }
     }
-}
-
-/// An environment variable, in lower or else in upper case.
-fn variable(name: &str) -> Option<String> {
-    [name.to_owned(), name.to_uppercase()]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
-}
-
-/// Whether `list`, the value of `no_proxy`, names the host of `url` or a domain above it.
-fn exempt(list: &str, url: &Url) -> bool {
-    let host = format!(".{}", url.host().to_lowercase());
-    list.to_lowercase().split([',', ' ']).any(|entry| {
-        let domain = entry.trim_start_matches(['*', '.']);
-        entry == "*"
-            || entry == url.authority
-            || (!domain.is_empty() && host.ends_with(&format!(".{domain}")))
-    })
 }
 
 /// The body of a response, over as many connections as it takes.
@@ -177,29 +165,6 @@ impl Read for Transfer<'_> {
             self.body =
                 self.client.request(&self.url, self.stay_local, self.position).map_err(|_| cut)?;
             (self.start, self.resumes) = (self.position, self.resumes + 1);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_proxy_names_hosts_and_the_domains_above_them() {
-        let url = Url::parse("https://files.corp.example:8443/a", &["https"]).unwrap();
-        for list in [
-            "*",
-            "corp.example",
-            "a, .example",
-            "*.CORP.example",
-            "files.corp.example",
-            "files.corp.example:8443",
-        ] {
-            assert!(exempt(list, &url), "{list}");
-        }
-        for list in ["", ",", "orp.example", "files.corp.example:80"] {
-            assert!(!exempt(list, &url), "{list}");
         }
     }
 }

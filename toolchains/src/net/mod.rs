@@ -6,6 +6,7 @@
 mod apt_settings;
 mod attempt;
 mod http;
+mod proxy;
 mod url;
 
 use std::collections::{BTreeMap, BTreeSet};

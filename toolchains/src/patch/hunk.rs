@@ -35,10 +35,11 @@ pub struct Misfit {
 pub fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, Misfit> {
     let file: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').collect();
     let (mut result, mut done, mut offset) = (Vec::with_capacity(content.len()), 0, 0);
+    let all_crlf = file.iter().all(|line| split_ending(line).1 != b"\n");
     for (position, hunk) in hunks.iter().enumerate() {
-        let exact = hunk
-            .find(&file, Side::Old, done, offset, |a, b| a == b)
-            .filter(|_| !hunk.side(Side::Old).is_empty());
+        // A hunk with no old lines matches anywhere, so it says nothing about line ends.
+        let telling = !(all_crlf && hunk.side(Side::Old).is_empty());
+        let exact = hunk.find(&file, Side::Old, done, offset, |a, b| a == b).filter(|_| telling);
         let Some(start) = exact.or_else(|| hunk.find(&file, Side::Old, done, offset, alike)) else {
             let applied = !hunk.side(Side::New).is_empty()
                 && hunk.find(&file, Side::New, 0, 0, alike).is_some();

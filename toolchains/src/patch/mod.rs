@@ -177,11 +177,7 @@ impl Patcher<'_> {
                 None => error.with_hint("refresh the patch against this source"),
             }
         })?;
-        // `diff -N` writes a new file as an addition to an empty one.
-        if from_nothing && !before.is_empty() && after.strip_suffix(&before[..]) == Some(&before) {
-            return Err(Error::input(format!("it creates `{at}`, which exists")).with_hint(APPLIED));
-        }
-        if let Some((Entry::Symlink(_) | Entry::File { .. }, from)) = &source
+        if let Some((_, from)) = &source
             && change.origin == Origin::Renamed
             && !taken_early
         {

@@ -14,7 +14,8 @@ pub struct Change {
     pub old: Option<String>,
     /// `None` if the file is deleted.
     pub new: Option<String>,
-    /// `diff -N` marks a deleted file only by dating it to 1970.
+    /// A deletion that shows in another way: `diff -N` dates the file to 1970, and git leaves
+    /// out the content of a binary one.
     pub dated_absent: bool,
     pub origin: Origin,
     /// git's mode for the result.
@@ -96,13 +97,17 @@ impl Parser<'_> {
         if self.at_names() {
             let [old, new] =
                 [0, 1].map(|ahead| self.peek(ahead).unwrap_or_default()[4..].to_owned());
-            change.dated_absent =
-                ["\t1970-01-01 ", "\t1969-12-31 "].iter().any(|date| new.contains(date));
+            let [old_absent, new_absent] = [&old, &new]
+                .map(|field| field.contains("\t1970-01-01 ") || field.contains("\t1969-12-31 "));
+            change.dated_absent = new_absent && !old_absent;
             if change.origin == Origin::Same {
                 [change.old, change.new] =
                     [old, new].map(|field| Some(name(&field)).filter(|name| name != "/dev/null"));
             }
             self.next += 2;
+            if old_absent && !new_absent && self.starts(0, "@@ -0,0 ") {
+                change.old = None;
+            }
             if !self.starts(0, "@@ -") {
                 return Err(self.malformed("a hunk should start here"));
             }

@@ -1,0 +1,237 @@
+//! A store and an engine to run tasks in, and readable views of what they yield.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use hbuild_core::{
+    Digest, DigestFunction, Engine, Entry, Error, ErrorKind, Goal, Graph, Isolation, Listener, Op,
+    Options, Result, Status, Step, Store, Task, TaskContext, TreeEditor, Usage,
+};
+use hbuild_toolchains::{
+    AptRequest, Fetcher, Lock, LockOptions, Settings, apt_packages, update_lock,
+};
+use tempfile::TempDir;
+
+pub struct Bench {
+    pub store: Arc<Store>,
+    pub heard: Arc<Heard>,
+    pub folder: TempDir,
+}
+
+#[derive(Default)]
+pub struct Heard {
+    /// The kind and subject of each step that ran.
+    pub ran: Mutex<Vec<String>>,
+    pub warnings: Mutex<Vec<String>>,
+    pub bytes: AtomicU64,
+}
+
+impl Listener for Heard {
+    fn finished(&self, step: &Step, status: Status, _: Usage) {
+        if status == Status::Ran && step.kind != "given" {
+            self.ran.lock().unwrap().push(format!("{} {}", step.kind, step.subject));
+        }
+    }
+
+    fn downloaded(&self, bytes: u64) {
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    fn warn(&self, message: &str) {
+        self.warnings.lock().unwrap().push(message.to_owned());
+    }
+}
+
+/// Yields an entry that is stored already.
+struct Given(Entry);
+
+impl Task for Given {
+    fn kind(&self) -> &'static str {
+        "given"
+    }
+
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(vec![format!("{:?}", self.0)])
+    }
+
+    fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {
+        Ok(self.0.clone())
+    }
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let store =
+            Arc::new(Store::open(&folder.path().join("store"), DigestFunction::Blake3).unwrap());
+        Self { store, heard: Arc::default(), folder }
+    }
+
+    pub fn run(&self, task: Arc<dyn Task>, inputs: &[Entry]) -> Result<Entry> {
+        let mut graph = Graph::default();
+        let mut add = |op| graph.add("//:test".into(), op);
+        let inputs = inputs
+            .iter()
+            .map(|entry| add(Op::Task(Arc::new(Given(entry.clone())), Vec::new())))
+            .collect();
+        let node = add(Op::Task(task, inputs));
+        let goals = [Goal { node: add(Op::Merge(vec![("out".to_owned(), node)])), export: None }];
+        let options = Options {
+            jobs: 2,
+            memory: 1 << 30,
+            keep_going: false,
+            isolation: Isolation::Namespaces,
+        };
+        let engine = Engine::new(self.store.clone(), options, self.heard.clone(), None);
+        let built =
+            tokio::runtime::Runtime::new().unwrap().block_on(engine.build(Arc::new(graph), &goals));
+        match built.errors.into_iter().next() {
+            Some(error) => Err(error),
+            None => Ok(self.store.entry_at(built.trees[0].unwrap(), "out")?.unwrap()),
+        }
+    }
+
+    /// The steps that ran since this was last asked, sorted.
+    pub fn ran(&self) -> Vec<String> {
+        let mut steps = std::mem::take(&mut *self.heard.ran.lock().unwrap());
+        steps.sort();
+        steps
+    }
+
+    pub fn file(&self, content: impl AsRef<[u8]>) -> Entry {
+        Entry::file(self.store.put_bytes(content.as_ref()).unwrap(), false)
+    }
+
+    /// A tree of `name=content`, `name*=content` (executable), `name -> target` and `name/` (empty).
+    pub fn tree(&self, lines: &[&str]) -> Entry {
+        let mut tree = TreeEditor::new(&self.store);
+        for line in lines {
+            match (line.split_once('='), line.split_once(" -> ")) {
+                (Some((name, content)), _) => {
+                    let file = Entry::file(
+                        self.store.put_bytes(content.as_bytes()).unwrap(),
+                        name.ends_with('*'),
+                    );
+                    tree.insert(name.trim_end_matches('*'), file).unwrap();
+                }
+                (_, Some((name, target))) => {
+                    tree.insert(name, Entry::Symlink(target.to_owned())).unwrap()
+                }
+                _ => tree.make_folder(line).unwrap(),
+            }
+        }
+        Entry::Dir(tree.finish().unwrap())
+    }
+
+    /// The reverse of [`Bench::tree`].
+    pub fn list(&self, tree: &Entry) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut visit = |at: &str, entry: &Entry| {
+            lines.extend(match entry {
+                Entry::File { executable, .. } => {
+                    Some(format!("{at}{}={}", if *executable { "*" } else { "" }, self.text(entry)))
+                }
+                Entry::Symlink(target) => Some(format!("{at} -> {target}")),
+                Entry::Dir(tree) => (tree.size == 0).then(|| format!("{at}/")),
+            });
+            Ok(())
+        };
+        self.store.walk(digest(tree), &mut visit).unwrap();
+        lines
+    }
+
+    pub fn text(&self, file: &Entry) -> String {
+        String::from_utf8_lossy(&self.store.read(digest(file)).unwrap()).into_owned()
+    }
+
+    /// Where `at` leads in `tree`, through symlinks.
+    pub fn resolve(&self, tree: &Entry, at: &str) -> Option<String> {
+        self.store.resolve(digest(tree), at).unwrap().found.map(|(real, _)| real)
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.folder.path().join("hbuild.lock")
+    }
+
+    pub fn lock_text(&self) -> String {
+        std::fs::read_to_string(self.lock_path()).unwrap()
+    }
+
+    pub fn lock(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        requests: &[(&str, &AptRequest)],
+        options: LockOptions,
+    ) -> Result<Vec<String>> {
+        let requests: Vec<_> =
+            requests.iter().map(|&(label, request)| (label.to_owned(), request.clone())).collect();
+        let changes =
+            update_lock(&self.lock_path(), fetcher, &self.store, &requests, options, &())?;
+        Ok(changes.iter().map(ToString::to_string).collect())
+    }
+
+    /// The name and version of each pin in the lock.
+    pub fn pins(&self) -> Vec<String> {
+        let pin = |line: &str| {
+            Some(line.strip_prefix("  [\"")?.split("\", \"").take(2).collect::<Vec<_>>().join(" "))
+        };
+        let mut pins: Vec<_> = self.lock_text().lines().filter_map(pin).collect();
+        pins.sort();
+        pins
+    }
+
+    pub fn install(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        label: &str,
+        request: &AptRequest,
+    ) -> Result<Entry> {
+        self.run(
+            apt_packages(
+                fetcher,
+                &Arc::new(Lock::load(&self.lock_path())?),
+                label,
+                request.clone(),
+            )?,
+            &[],
+        )
+    }
+}
+
+pub fn digest(entry: &Entry) -> Digest {
+    match entry {
+        Entry::File { digest, .. } | Entry::Dir(digest) => *digest,
+        Entry::Symlink(_) => panic!("a symlink has no digest"),
+    }
+}
+
+/// Settings that allow no upstream.
+pub fn local() -> Settings {
+    Settings { mirrors_only: true, ..Settings::default() }
+}
+
+pub fn strings(items: &[&str]) -> Vec<String> {
+    items.iter().map(|&item| item.to_owned()).collect()
+}
+
+/// Asserts an error of this kind that says all of `parts`, and returns all that it says.
+#[track_caller]
+pub fn fails<T>(outcome: Result<T, Error>, kind: ErrorKind, parts: &[&str]) -> String {
+    let Err(error) = outcome else { panic!("it succeeded, but should have said {parts:?}") };
+    let said = format!(
+        "{error}\n{}\n{}",
+        error.output.as_deref().unwrap_or(""),
+        error.hint.as_deref().unwrap_or("")
+    );
+    assert!(
+        error.kind == kind && parts.iter().all(|part| said.contains(part)),
+        "expected {kind:?} {parts:?}, got {:?}: {said}",
+        error.kind
+    );
+    said
+}
