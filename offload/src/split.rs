@@ -17,7 +17,7 @@ use crate::{cuid, overflow, response_file};
 #[derive(Clone)]
 enum Outcome {
     /// It ended. Its temporary files are apart from the rest, under the plan's names for them.
-    Ended(Title, Finished, Files),
+    Ended(Title, Box<Finished>, Files),
     /// A step that it needs did not succeed.
     Skipped,
     /// It cannot be a job.
@@ -61,7 +61,7 @@ pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8
     for outcome in outcomes {
         let Outcome::Ended(title, mut finished, _) = outcome else { continue };
         overflow::explain(caller, &mut finished, sizes.clone()).await?;
-        if let status @ 1.. = caller.deliver(&title, finished, &driver.aliases).await? {
+        if let status @ 1.. = caller.deliver(&title, *finished, &driver.aliases).await? {
             return Ok(Some(status));
         }
     }
@@ -131,7 +131,7 @@ impl Split<'_> {
         let mut made = Files::new();
         for producer in try_join_all(producers).await? {
             match producer {
-                Outcome::Ended(_, Finished { status: 0, .. }, files) => made.extend(files),
+                Outcome::Ended(_, finished, files) if finished.status == 0 => made.extend(files),
                 _ => return Ok(Outcome::Skipped),
             }
         }
@@ -169,7 +169,7 @@ impl Split<'_> {
             Some(((*file).to_owned(), finished.outputs.remove(name)?))
         };
         let files = names.iter().filter_map(take).collect();
-        Ok(Outcome::Ended(title, finished, files))
+        Ok(Outcome::Ended(title, Box::new(finished), files))
     }
 
     /// The assembly that embeds the fat binary at `embedded`. The driver writes it itself, from

@@ -102,20 +102,11 @@ impl Op {
                 fs::utimensat(CWD, path.as_c_str(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
             }
             Self::Mount { source, target, kind, flags, options } => {
-                let options = options.as_ptr().cast();
+                let [source, target, options] = [source, target, options].map(|text| text.as_ptr());
                 // SAFETY: every pointer is a C string.
-                check(
-                    unsafe {
-                        libc::mount(
-                            source.as_ptr(),
-                            target.as_ptr(),
-                            kind.as_ptr(),
-                            *flags,
-                            options,
-                        )
-                    }
-                    .into(),
-                )?;
+                let result =
+                    unsafe { libc::mount(source, target, kind.as_ptr(), *flags, options.cast()) };
+                check(result.into())?;
             }
             Self::MakeReadOnly(path) => {
                 let change = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];

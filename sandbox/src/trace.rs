@@ -25,6 +25,8 @@ pub enum Access {
     List,
     /// Make something there, or use what is there.
     Create,
+    /// Make a symlink there.
+    Symlink,
 }
 
 /// One path of a system call, given by argument positions.
@@ -53,6 +55,7 @@ const fn at(folder: usize, usage: Usage) -> Operand {
 const INSPECT: Usage = Usage::Always(Access::Inspect);
 const EXECUTE: Usage = Usage::Always(Access::Execute);
 const CREATE: Usage = Usage::Always(Access::Create);
+const SYMLINK: Usage = Usage::Always(Access::Symlink);
 const LIST: Operand = Operand { folder: Some(0), path: None, usage: Usage::Always(Access::List) };
 /// The same on every architecture, and not yet in `libc` for all of them.
 const SYS_FCHMODAT2: c_long = 452;
@@ -72,7 +75,7 @@ const CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_utimensat, &[at(0, INSPECT)]),
     (libc::SYS_mkdirat, &[at(0, CREATE)]),
     (libc::SYS_mknodat, &[at(0, CREATE)]),
-    (libc::SYS_symlinkat, &[at(1, CREATE)]),
+    (libc::SYS_symlinkat, &[at(1, SYMLINK)]),
     (libc::SYS_linkat, &[at(0, INSPECT), at(2, CREATE)]),
     (libc::SYS_renameat, &[at(0, INSPECT), at(2, CREATE)]),
     (libc::SYS_renameat2, &[at(0, INSPECT), at(2, CREATE)]),
@@ -105,7 +108,7 @@ const OLDER_CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_utimes, &[plain(0, INSPECT)]),
     (libc::SYS_mkdir, &[plain(0, CREATE)]),
     (libc::SYS_mknod, &[plain(0, CREATE)]),
-    (libc::SYS_symlink, &[plain(1, CREATE)]),
+    (libc::SYS_symlink, &[plain(1, SYMLINK)]),
     (libc::SYS_link, &[plain(0, INSPECT), plain(1, CREATE)]),
     (libc::SYS_rename, &[plain(0, INSPECT), plain(1, CREATE)]),
     (libc::SYS_getdents, &[LIST]),
@@ -164,10 +167,9 @@ impl Tracer {
     fn request<T>(&self, request: libc::Ioctl, data: &mut T) -> io::Result<bool> {
         loop {
             // SAFETY: each caller passes the struct that its request is defined on.
-            match check(
-                unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(data)) }
-                    .into(),
-            ) {
+            let result =
+                unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(data)) };
+            match check(result.into()) {
                 Ok(_) => return Ok(true),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
@@ -228,9 +230,8 @@ fn read_string(pid: u32, address: usize) -> io::Result<Option<Vec<u8>>> {
         let local = libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: size };
         let remote = libc::iovec { iov_base: from as *mut _, iov_len: size };
         // SAFETY: `local` lies within `piece`. The kernel checks `remote`.
-        match check(
-            unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) } as c_long
-        ) {
+        let read = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
+        match check(read as c_long) {
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => break,
             result => result?,
         };

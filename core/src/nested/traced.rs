@@ -91,7 +91,20 @@ impl Traced {
             }
             self.found.insert(at, entry);
         }
+        self.inputs.untraceable |= self.leaves_own_folder(target)?;
         Ok(())
+    }
+
+    /// Whether `target` goes up out of a folder that the job made. The caller has no such folder,
+    /// so its view cannot say where the path leads.
+    fn leaves_own_folder(&mut self, target: &str) -> Result<bool> {
+        for (end, _) in target.match_indices("/..") {
+            let folder = &target[..end];
+            if self.inputs.find(folder)?.found.is_none() {
+                return Ok(self.private.locate(&path::normalize(folder)).is_ok());
+            }
+        }
+        Ok(false)
     }
 
     /// Returns false if the job has put something in the way.
@@ -127,8 +140,10 @@ impl Observer for Traced {
             Access::Inspect => {}
             Access::List => self.ask(Question::List, &target)?,
             Access::Create => {
-                self.ask(Question::Find, path::split(target.trim_end_matches('/')).0)?
+                self.ask(Question::Find, path::split(target.trim_end_matches('/')).0)?;
             }
+            // A path through it would lead somewhere else for the job than for its caller.
+            Access::Symlink => self.inputs.untraceable = true,
             // The kernel opens a program's interpreter unseen. For the toolchain's own programs
             // that is the toolchain's too, and so in the key.
             Access::Execute => {

@@ -149,3 +149,17 @@ fn a_header_that_one_gpu_target_alone_includes() {
     assert_eq!((compiles(&after), after.count("device-compile", Some("gfx1030"), "ran")), (1, 1));
     assert_ne!(after.digest("//:x"), before.digest("//:x"));
 }
+
+#[test]
+fn a_file_reached_by_a_way_that_the_call_itself_made() {
+    for way in ["ln -s $S /tmp/way; cat /tmp/way/word", "mkdir /tmp/way; cat /tmp/way/../..$S/word"]
+    {
+        let workspace =
+            scripted("5.7", &format!("gcc -wrapper \"/bin/sh,-c,{way}\" -E $S/token.h > said"));
+        for word in ["old", "new"] {
+            workspace.write("src/word", word);
+            workspace.build("//:x");
+            assert_eq!(workspace.output("x/said"), word);
+        }
+    }
+}
