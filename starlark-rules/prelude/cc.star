@@ -7,6 +7,13 @@ load("providers.star", "InstallInfo", "provider")
 # Where other kinds of rules see these targets.
 _PREFIX = "/usr/local"
 
+# Any dependency may hold C++, so the C driver is only for toolchains that have no other.
+_LINK = """\
+command -v "$1" >/dev/null && driver=$1 || driver=$2
+shift 2
+exec "$driver" {} "$@"
+"""
+
 # What a library and its dependencies ask of the code that uses them. Files are keyed by their path
 # in the sandbox, and each library comes before those that it needs.
 CcInfo = provider({
@@ -54,11 +61,11 @@ def _combine(ctx: Context, hip: bool) -> typing.Any:
     return CcInfo(
         defines = unique(ctx.attr.defines + (["__HIP_PLATFORM_AMD__"] if hip else []) + [name for dep in deps for name in dep.defines]),
         headers = headers,
-        hip = hip or any([dep.hip for dep in deps]),
+        hip = hip or True in [dep.hip for dep in deps],
         includes = unique(includes + [folder for dep in deps for folder in dep.includes]),
         libraries = {path: libraries[path] for path in _last_of_each([path for dep in deps for path in dep.libraries])},
         linkopts = [list(flags) for flags in _last_of_each(linkopts)],
-        rdc = (hip and ctx.attr.rdc) or any([dep.rdc for dep in deps]),
+        rdc = (hip and ctx.attr.rdc) or True in [dep.rdc for dep in deps],
         trees = trees,
     )
 
@@ -70,18 +77,17 @@ def _compile(ctx: Context, hip: bool, info: typing.Any) -> list:
 
 def _link(ctx: Context, info: typing.Any, compiled: list, name: str, shared: bool) -> Artifact:
     env = compiler_env(ctx, info.trees)
-    args = [hip_compiler(ctx, env) if info.hip else env.get("CXX", "c++"), "-o", OUT + "/" + name]
+    drivers = [hip_compiler(ctx, env)] * 2 if info.hip else [env.get("CXX", "c++"), env.get("CC", "cc")]
+    args = ["/bin/sh", "-ec", _LINK.format("/build/objects/*.o" if compiled else ""), "link"] + drivers + ["-o", OUT + "/" + name]
     if shared:
         args += ["-shared", "-Xlinker", "-soname=" + name]
     if info.hip:
         args += ["--hip-link"] + (device_flags(True) if info.rdc else [])
-    if any([path.endswith(".so") for path in info.libraries]):
+    if [path for path in info.libraries if path.endswith(".so")]:
         args.append("-Wl,-rpath,$ORIGIN/../lib")
     for prefix in prefixes(info.trees):
         args += ["-L{}/lib".format(prefix), "-Xlinker", "-rpath={}/lib".format(prefix)]
     args += list(info.libraries) + [flag for flags in info.linkopts for flag in flags]
-    if compiled:
-        args = ["/bin/sh", "-ec", 'exec "$0" /build/objects/*.o "$@"'] + args
     linked = run(ctx, args, info.trees, compiled + info.libraries.items(), cwd = package_folder(ctx), env = env, kind = "binary", subject = name)
     return ctx.actions.select(linked, name)
 
@@ -119,7 +125,7 @@ def _target(ctx: Context, hip: bool, binary: bool) -> list:
         return providers
 
     # A shared library's device code is linked already.
-    rdc = any([dep[CcInfo].rdc for dep in ctx.attr.deps if CcInfo in dep]) if ctx.attr.shared else info.rdc
+    rdc = (True in [dep[CcInfo].rdc for dep in ctx.attr.deps if CcInfo in dep]) if ctx.attr.shared else info.rdc
     fields = {field: getattr(info, field) for field in dir(info)}
     return providers + [CcInfo(**(fields | {"libraries": own | info.libraries, "rdc": rdc}))]
 

@@ -11,7 +11,7 @@ def _genrule(ctx: Context) -> list:
 
     # The sources are arguments, so that their names are never read as shell code.
     setup = 'SRCS="$*"; '
-    if any([" " in path for path in paths]):
+    if " " in "".join(paths):
         setup = "IFS='\n'; " + setup
     if len(" ".join(paths)) < _LONGEST_VARIABLE:
         setup += "export SRCS; "

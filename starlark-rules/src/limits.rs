@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
+use std::num::NonZeroI32;
 use std::rc::Rc;
 
 use hbuild_core::{Error, Result};
@@ -12,6 +13,7 @@ use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
 use starlark::syntax::{AstModule, Dialect, DialectTypes};
+use starlark::values::range::Range;
 use starlark::values::{Heap, Value};
 use starlark_syntax::lexer::{Lexer, Token};
 
@@ -25,8 +27,8 @@ const MAX_HEAP: usize = 256 << 20;
 const MAX_CALL_DEPTH: usize = 200;
 /// The parser and the compiler recurse once for each level of an expression.
 const MAX_NESTING: usize = 4000;
-/// The longest string or list that `*` makes.
-const MAX_REPEATED: i64 = 32 << 20;
+/// The most elements that `*` and `range` make.
+const MAX_LENGTH: i64 = 32 << 20;
 const MULTIPLY: &str = "__multiply__";
 
 pub const DIALECT: Dialect = Dialect {
@@ -139,11 +141,32 @@ pub fn register(builder: &mut GlobalsBuilder) {
         let repeated = |items: Value, times: Value| {
             Some(i64::from(times.unpack_i32()?) * i64::from(items.length().ok()?))
         };
-        match repeated(a, b).or_else(|| repeated(b, a)) {
-            Some(length) if length > MAX_REPEATED => Err(raise(Error::input(format!(
-                "this would have {length} elements, more than the memory limit allows"
-            )))),
-            _ => a.mul(b, heap),
-        }
+        repeated(a, b).or_else(|| repeated(b, a)).map_or(Ok(()), check_length)?;
+        a.mul(b, heap)
     }
+
+    /// Replaces the standard one, as `list(range(n))` asks for all its memory at once too.
+    #[starlark(as_type = Range)]
+    fn range(
+        #[starlark(require = pos)] first: i32,
+        #[starlark(require = pos)] stop: Option<i32>,
+        #[starlark(require = pos, default = 1)] step: i32,
+    ) -> starlark::Result<Range> {
+        let (start, stop) = stop.map_or((0, first), |stop| (first, stop));
+        let step = NonZeroI32::new(step)
+            .ok_or_else(|| raise(Error::input("the step of a range cannot be zero")))?;
+        check_length((i64::from(stop) - i64::from(start)) / i64::from(step.get()))?;
+        Ok(Range::new(start, stop, step))
+    }
+}
+
+fn check_length(length: i64) -> starlark::Result<()> {
+    if length <= MAX_LENGTH {
+        return Ok(());
+    }
+    let error =
+        Error::input(format!("this would have {length} elements, and the limit is {MAX_LENGTH}"));
+    Err(raise(
+        error.with_hint("use a smaller number: memory and the steps of loops are limited too"),
+    ))
 }

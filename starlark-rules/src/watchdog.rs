@@ -1,7 +1,7 @@
 //! Runs analysis on a thread with a large stack, and gives up on it if it runs away.
 //!
 //! The interpreter checks its [limits](crate::limits) only between steps, and one step, such as
-//! `sorted(range(1 << 30))`, can take any amount of memory or time.
+//! `items.extend(items)`, can take any amount of memory or time.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};

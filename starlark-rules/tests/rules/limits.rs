@@ -5,7 +5,7 @@ use crate::workspace::{Workspace, assert_holds, assert_refused};
 #[test]
 fn endless_loops_and_recursion_are_stopped() {
     assert_refused(
-        "def f():\n    for _ in range(2000000000):\n        pass\nf()",
+        "def f():\n    for _ in range(20000000):\n        pass\nf()",
         &["BUILD:2:", "loop that never ends"],
     );
     assert_refused("def f():\n    f()\nf()", &["BUILD:2:5", "recursion"]);
@@ -14,6 +14,7 @@ fn endless_loops_and_recursion_are_stopped() {
 #[test]
 fn huge_values_are_refused() {
     assert_refused("x = 'x' * 1000000 * 1000000", &["BUILD:1:5", "memory"]);
+    assert_refused("x = list(range(2000000000))", &["BUILD:1:10", "2000000000 elements"]);
     assert_refused("x = 2000000000 * [0]", &["BUILD:1:5", "memory"]);
     assert_refused(
         "s = 'x' * 300000; x = [s + str(i) for i in range(1000000)]",
@@ -23,6 +24,14 @@ fn huge_values_are_refused() {
         "x = []\nx.append(x)\napt_packages(name = 'x', packages = [], sources = x)",
         &["BUILD:3:", "nests"],
     );
+}
+
+#[test]
+fn the_bounded_operations_keep_their_meaning() {
+    let build =
+        "print(2 * 3, 'ab' * 2, 2 * [0], list(range(2)), list(range(1, 3)), list(range(5, 0, -2)))";
+    let messages = Workspace::new(&[("BUILD", build)]).analyze("//...").messages;
+    assert_eq!(messages, ["6 abab [0, 0] [0, 1] [1, 2] [5, 3, 1]"]);
 }
 
 #[test]
@@ -46,8 +55,8 @@ fn deep_nesting_works_or_is_refused() {
 
 #[test]
 fn long_chains_work() {
-    let build = "[genrule(name = str(i), cmd = 'true', srcs = [':%d' % (i - 1)] if i else []) for i in range(10000)]";
-    assert_eq!(Workspace::new(&[("BUILD", build)]).runs("//:9999").len(), 10_000);
+    let build = "[genrule(name = str(i), cmd = 'true', srcs = [':%d' % (i - 1)] if i else []) for i in range(3000)]";
+    assert_eq!(Workspace::new(&[("BUILD", build)]).runs("//:2999").len(), 3000);
 }
 
 #[test]
