@@ -15,7 +15,8 @@ fn chain() -> Workspace {
 }
 
 fn blob_holding(ws: &Workspace, content: &str) -> PathBuf {
-    ws.shell(&format!("grep -rlx '{content}' ../store/v1/blobs")).into()
+    ws.shell(&format!("find ../store/v1/blobs -type f -size -20c | xargs grep -lx '{content}'"))
+        .into()
 }
 
 #[test]

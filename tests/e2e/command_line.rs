@@ -75,7 +75,7 @@ fn mistakes_on_the_command_line_are_bad_input() {
     ws.declare(TRIVIAL);
     for (args, phrase) in [
         ("", "<LABEL>"),
-        (":x --gxf gfx90a", "--gfx"),
+        (":x --ofline", "--offline"),
         (":x -j 0", "whole number"),
         (":x --memory 16", "give a unit"),
         (":x -D name", "`=`"),

@@ -79,9 +79,9 @@ fn endless_loops_and_recursion_are_stopped() {
     let ws = Workspace::bare();
     ws.write("BUILD", "load('//:endless.star', 'go')\ngo()");
     for body in
-        ["for i in range(1 << 30):\n        for j in range(1 << 30):\n            pass", "go()"]
+        ["for i in range(1 << 20):\n        for j in range(1 << 20):\n            pass", "go()"]
     {
         ws.write("endless.star", format!("def go():\n    {body}\n"));
-        ws.run(":x").exits(2, &["endless.star:", "hint:"]);
+        ws.run(":x").exits(2, &["endless.star:", "never ends"]);
     }
 }

@@ -53,7 +53,7 @@ fn outputs_that_overlap_are_bad_input() {
     ws.write("a/BUILD", RULE);
     ws.genrule("a", &[], "true");
     ws.genrule("a-b", &[], "true");
-    ws.run("//:a //:a-b //a:b").exits(2, &["//:a and //a:b overlap"]);
+    ws.run("//:a //:a-b //a:b").exits(2, &["`//:a` and `//a:b` overlap"]);
     assert_eq!(ws.build("//:a //:a-b :a").stdout, "hbuild-out/a\nhbuild-out/a-b\n");
     ws.run(":a --store hbuild-out/a/store").exits(2, &["among the outputs"]);
 }
@@ -69,4 +69,13 @@ fn outputs_are_neither_globbed_nor_seen_by_git() {
         ws.shell("git init -q; git status --porcelain"),
         "?? BUILD\n?? a.txt\n?? hbuild.toml\n?? tools/"
     );
+}
+
+#[test]
+fn a_copy_that_a_killed_build_left_half_done_is_removed() {
+    let ws = Workspace::new();
+    ws.declare(RULE);
+    ws.write("hbuild-out/.hbuild:new/new/half", "");
+    ws.build(":b");
+    assert_eq!(ws.shell("cd hbuild-out; find . -type f | sort"), "./.gitignore\n./b/file");
 }

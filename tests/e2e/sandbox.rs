@@ -18,6 +18,7 @@ struct Trial {
 }
 
 /// Runs `test` for each user in each sandbox.
+#[expect(clippy::print_stdout, reason = "a failing test then shows which case failed")]
 fn everywhere(test: impl Fn(&Trial)) {
     for user in [User::Root, User::Ordinary] {
         for landlock in [false, true] {

@@ -2,22 +2,38 @@
 
 use rustix::process::{Signal, kill_process};
 
-use crate::harness::{Workspace, processes_named};
+use crate::harness::{Running, Workspace, processes_named};
+
+/// Ends the `total` sleepers of a build one by one, and expects `most` of them at a time.
+fn expect_at_once(mut running: Running, sleeper: &str, most: usize, total: usize) {
+    for left in (1..=total).rev() {
+        running.wait_for(|_| processes_named(sleeper).len() >= left.min(most));
+        let sleepers = processes_named(sleeper);
+        assert_eq!(sleepers.len(), left.min(most));
+        kill_process(sleepers[0], Signal::TERM).unwrap();
+        running.wait_for(|_| !processes_named(sleeper).contains(&sleepers[0]));
+    }
+    assert_eq!(running.finish().succeeds().ran("genrule"), total);
+}
 
 #[test]
 fn as_many_actions_run_as_there_are_jobs_and_no_more() {
     let ws = Workspace::new();
     let sleeper = format!("sleep 9999.{}", ws.token);
     (0..8).for_each(|n| ws.genrule(&format!("n{n}"), &[], &format!("{sleeper} || echo {n}")));
-    let mut running = ws.start("//:all -j 3");
-    for left in (1..=8).rev() {
-        running.wait_for(|_| processes_named(&sleeper).len() >= left.min(3));
-        let sleepers = processes_named(&sleeper);
-        assert_eq!(sleepers.len(), left.min(3));
-        kill_process(sleepers[0], Signal::TERM).unwrap();
-        running.wait_for(|_| !processes_named(&sleeper).contains(&sleepers[0]));
-    }
-    assert_eq!(running.finish().succeeds().ran("genrule"), 8);
+    expect_at_once(ws.start("//:all -j 3"), &sleeper, 3, 8);
+}
+
+#[test]
+fn the_memory_that_actions_needed_last_time_limits_how_many_run() {
+    let ws = Workspace::new();
+    let sleeper = format!("sleep 9999.{}", ws.token);
+    (0..6)
+        .for_each(|n| ws.genrule(&format!("n{n}"), &["script"], &format!("sh $SRCS || echo {n}")));
+    ws.write("script", "dd if=/dev/zero of=/dev/null bs=200M count=1");
+    ws.build("//:all -j 1");
+    ws.write("script", &sleeper);
+    expect_at_once(ws.start("//:all -j 6 --memory 500M"), &sleeper, 2, 6);
 }
 
 #[test]

@@ -27,6 +27,21 @@ fn each_signal_ends_a_build_with_a_report_and_keeps_finished_work() {
 }
 
 #[test]
+fn failures_that_keep_going_passed_over_are_shown_after_an_interruption() {
+    let (ws, sleeper) = quick_then_slow();
+    ws.genrule("bad", &[], "echo evidence; false");
+    ws.genrule("later", &[":slow"], &format!("{sleeper}1"));
+    let mut running = ws.start("-k -j 2 :bad :later");
+    // The scheduler knows of the failure once it has started a step that became ready after it.
+    running.wait_for(|running| running.stderr().contains("failed after"));
+    running.wait_for(|_| !processes_named(&sleeper).is_empty());
+    kill_process(processes_named(&sleeper)[0], Signal::TERM).unwrap();
+    running.wait_for(|_| !processes_named(&format!("{sleeper}1")).is_empty());
+    running.signal(Signal::INT);
+    running.finish().exits(130, &["error: //:bad", "evidence", "interrupted"]);
+}
+
+#[test]
 fn nohup_is_honoured() {
     let (ws, sleeper) = quick_then_slow();
     let mut running = ws.start_under(&["nohup"], ":slow", |command| command);

@@ -141,7 +141,7 @@ fn git_gives_the_pinned_commit_with_its_submodules() {
         "hbuild.toml",
         format!("mirrors.test = 'file://{}'", ws.root.parent().unwrap().display()),
     );
-    ws.declare(&format!("git(name = 'src', url = 'mirror://test/outer', commit = '{commit}')"));
+    ws.declare(&format!("git(name = 'src', urls = ['mirror://test/outer'], commit = '{commit}')"));
     ws.build(":src");
     assert_eq!([ws.output("src/file"), ws.output("src/sub/file")], ["pinned\n", "inner\n"]);
     assert!(!ws.path("hbuild-out/src/.git").exists());

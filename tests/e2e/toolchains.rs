@@ -12,7 +12,10 @@ fn only_the_lock_command_writes_the_lock() {
     assert!(!ws.path("hbuild.lock").exists());
     assert!(ws.build("lock").stdout.contains("//:tools"));
     let lock = ws.read("hbuild.lock");
-    assert!(lock.contains("busybox-static") && !lock.contains("://"), "{lock}");
+    assert!(
+        lock.contains("busybox-static") && !lock.contains("http:") && !lock.contains("https:"),
+        "{lock}"
+    );
     ws.build(":tools");
     ws.run(":tools -D package=dash").exits(2, &["hbuild lock"]);
     ws.run("lock --offline").exits(0, &["up to date"]);
