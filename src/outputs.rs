@@ -12,8 +12,8 @@ use hbuild_starlark_rules::Label;
 const FOLDER: &str = "hbuild-out";
 const IGNORE_FILE: &str = ".gitignore";
 
-/// The folder for each of `labels`, in their order. Analysis has refused those that overlap. The
-/// folders above them exist on return.
+/// The folder for each of `labels`, in their order. None of them may overlap. The folders
+/// above them exist on return.
 pub fn prepare(
     root: &Path,
     labels: &[&Label],

@@ -25,6 +25,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
     let (analysis, store, folders) = blocking(move || {
         let Project { workspace, analysis, .. } = Project::load(&flags, &labels, &listener)
             .map_err(|error| with_command_hint(error, &labels))?;
+        analysis.overlap.clone().map_or(Ok(()), Err)?;
         let store = settings::open_store(&flags)?;
         let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
         let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &*listener)?;

@@ -5,7 +5,6 @@ use hbuild_toolchains::{LockOptions, update_lock};
 
 use super::Project;
 use crate::args::Flags;
-use crate::settings;
 use crate::ui::Progress;
 
 pub fn run(flags: &Flags, labels: &[String], update: bool, progress: &Progress) -> Result<()> {
@@ -17,7 +16,6 @@ pub fn run(flags: &Flags, labels: &[String], update: bool, progress: &Progress) 
     let changes = update_lock(
         &workspace.lock_file(),
         &fetcher,
-        &settings::open_store(flags)?,
         &analysis.apt_requests,
         LockOptions { update, prune },
         progress,

@@ -34,11 +34,13 @@ pub fn run(session: Rc<Session>, patterns: &[Pattern]) -> Result<Analysis> {
     };
     walk.check_overrides()?;
     let mut targets = Vec::new();
-    for target in walk.resolver.patterns(patterns)? {
-        walk.visit(&target)?;
+    let requested = walk.resolver.patterns(patterns)?;
+    for target in &requested {
+        walk.visit(target)?;
         targets.push((target.label.clone(), walk.done[&target.label].output.0));
     }
-    let mut analysis = Analysis { targets, ..session.analysis.take() };
+    let overlap = check_overlap(requested.iter().map(|target| &**target)).err();
+    let mut analysis = Analysis { targets, overlap, ..session.analysis.take() };
     analysis.messages.extend(walk.warnings());
     Ok(analysis)
 }

@@ -30,7 +30,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Graph, NodeId, Result};
+use hbuild_core::{Error, Graph, NodeId, Result};
 use hbuild_toolchains::{AptRequest, Fetcher, Lock};
 
 pub use label::{Label, Pattern};
@@ -57,6 +57,8 @@ pub struct Analysis {
     pub graph: Graph,
     /// The targets that were asked for, sorted. Each node yields a folder.
     pub targets: Vec<(Label, NodeId)>,
+    /// Why they cannot be built together, if two of their outputs overlap. They can be locked.
+    pub overlap: Option<Error>,
     /// What `hbuild.lock` must pin for them, by label.
     pub apt_requests: Vec<(String, AptRequest)>,
     /// The output of `print`, and warnings.

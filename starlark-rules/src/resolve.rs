@@ -52,7 +52,6 @@ impl Resolver<'_> {
         }
         targets.sort_by(|a, b| a.label.cmp(&b.label));
         targets.dedup_by(|a, b| a.label == b.label);
-        check_overlap(targets.iter().map(|target| &**target))?;
         Ok(targets)
     }
 

@@ -132,3 +132,15 @@ fn several_processes_share_a_new_store_and_a_workspace() {
     assert_eq!(ws.shell("cat hbuild-out/n*/d/n | sort -u | wc -l"), "12");
     assert_eq!(ws.build("//:all").ran("genrule"), 0);
 }
+
+#[test]
+fn an_edited_copy_of_the_toolchain_is_never_used() {
+    let ws = Workspace::new();
+    ws.write("tools/root/word", "pinned");
+    ws.genrule("first", &[], "true");
+    ws.genrule("second", &[], "cp /word $OUT");
+    ws.build(":first");
+    ws.shell("for word in ../store/v1/trees/blake3/*/word; do test -f $word; printf edited > $word; done");
+    ws.build(":second");
+    assert_eq!(ws.output("second/word"), "pinned");
+}

@@ -54,6 +54,7 @@ fn outputs_that_overlap_are_bad_input() {
     ws.genrule("a", &[], "true");
     ws.genrule("a-b", &[], "true");
     ws.run("//:a //:a-b //a:b").exits(2, &["`//:a` and `//a:b` overlap"]);
+    ws.build("lock");
     assert_eq!(ws.build("//:a //:a-b :a").stdout, "hbuild-out/a\nhbuild-out/a-b\n");
     ws.run(":a --store hbuild-out/a/store").exits(2, &["among the outputs"]);
 }

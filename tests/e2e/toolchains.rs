@@ -42,3 +42,18 @@ fn both_rocm_versions_stand_side_by_side() {
     assert!(ws.output("5.7/version").contains("HIP version: 5.7"));
     assert!(ws.output("7.2/version").contains("HIP version: 7.2"));
 }
+
+#[test]
+fn each_architecture_has_its_pins_and_only_an_update_replaces_one() {
+    let ws = Workspace::bare();
+    ws.declare("apt_packages(name = 'tools', packages = ['busybox-static'])");
+    ws.build("lock --arch x86_64");
+    ws.build("lock --arch aarch64");
+    let lock = ws.read("hbuild.lock");
+    assert!(lock.contains("_amd64.deb") && lock.contains("_arm64.deb"), "{lock}");
+
+    ws.write("hbuild.lock", lock.replace("_arm64.deb", "_gone.deb"));
+    ws.run(":tools --arch aarch64").exits(3, &["has left every mirror", "hbuild lock --update"]);
+    ws.build("lock --update --arch aarch64");
+    assert_eq!(ws.read("hbuild.lock"), lock);
+}

@@ -122,7 +122,7 @@ impl Store {
         Ok(digest)
     }
 
-    pub(super) fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
+    fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
         let mut hasher = self.function.hasher();
         pump(BufReader::with_capacity(BUFFER / 4, reader), |piece| {
             hasher.update(piece);

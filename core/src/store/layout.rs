@@ -69,17 +69,17 @@ impl Store {
         let lock = fs_err::OpenOptions::new().create(true).append(true).open(&mark)?;
         lock.file().lock()?;
 
-        // Nothing is flushed to disk, so a layout from before the last boot may be incomplete.
-        let boot = fs_err::read("/proc/sys/kernel/random/boot_id")?;
-        if path.exists() && !self.is_careful() && fs_err::read(&mark)? == boot {
-            return Ok(path);
-        }
-        if !self.is_laid_out(&Entry::Dir(tree), &path) {
+        // Nothing is flushed to disk, so a layout from before the last boot may be incomplete. One
+        // whose stamps have changed was edited, and would put wrong results under right keys.
+        let boot = fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let state =
+            || self.stamp_of_all(&path).map(|stamp| format!("{boot}{stamp}\n").into_bytes());
+        if state().ok() != Some(fs_err::read(&mark)?) {
             let scratch = self.scratch()?;
             self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), Some(Tier::System))?;
             replace(&path, &scratch)?;
+            fs_err::write(&mark, state()?)?;
         }
-        fs_err::write(&mark, boot)?;
         Ok(path)
     }
 
@@ -115,25 +115,6 @@ impl Store {
             rest.entries.insert(name.clone(), entry);
         }
         self.put_directory(&rest)
-    }
-
-    fn is_laid_out(&self, entry: &Entry, path: &Path) -> bool {
-        let compare = || -> Result<bool> {
-            Ok(match entry {
-                Entry::File { digest, .. } => {
-                    self.copy_hashing(std::fs::File::open(path)?, &mut std::io::sink())? == *digest
-                }
-                Entry::Symlink(target) => path.read_link()? == text::decode(target),
-                Entry::Dir(tree) => {
-                    let entries = &self.directory(*tree)?.entries;
-                    path.read_dir()?.count() == entries.len()
-                        && entries.iter().all(|(name, entry)| {
-                            self.is_laid_out(entry, &path.join(text::decode(name)))
-                        })
-                }
-            })
-        };
-        compare().unwrap_or(false)
     }
 
     /// A digest of the stamps of everything in `folder`. A folder's own stamp covers its names.

@@ -76,6 +76,7 @@ fn outputs_that_overlap_are_refused() {
         ("BUILD", "genrule(name = 'a', cmd = '')"),
         ("a/BUILD", "genrule(name = 'b', cmd = '')"),
     ]);
-    assert_holds(&workspace.error("//..."), &["`//:a` and `//a:b` overlap"]);
+    let overlap = workspace.analyze("//...").overlap.unwrap();
+    assert!(overlap.message.contains("`//:a` and `//a:b` overlap"), "{overlap}");
     assert_eq!(workspace.labels("//:a"), ["//:a"]);
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hbuild_core::{Error, Listener, Result, Status, Step, Store, Usage};
+use hbuild_core::{Error, Listener, Result, Status, Step, Usage};
 
 use super::{AptEntry, Lock, LockedSource, format};
 use crate::apt::Resolver;
@@ -47,7 +47,6 @@ impl fmt::Display for LockChange {
 pub fn update_lock(
     path: &Path,
     fetcher: &Arc<Fetcher>,
-    _store: &Store,
     requests: &[(String, AptRequest)],
     options: LockOptions,
     listener: &dyn Listener,

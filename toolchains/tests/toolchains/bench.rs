@@ -170,8 +170,7 @@ impl Bench {
     ) -> Result<Vec<String>> {
         let requests: Vec<_> =
             requests.iter().map(|&(label, request)| (label.to_owned(), request.clone())).collect();
-        let changes =
-            update_lock(&self.lock_path(), fetcher, &self.store, &requests, options, &())?;
+        let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }
 
