@@ -104,7 +104,7 @@ fn a_compile_cannot_be_made_to_write_outside_the_sandbox() {
 /// In place of the compiler proper, each call runs a script that prints when it began and ended.
 #[test]
 fn inner_builds_share_one_job_limit() {
-    let script = "for i in 1 2 3 4 5 6; do gcc -wrapper /bin/sh,-c,'date +%s%N; sleep 0.3; date +%s%N' -DI=$i -S $S/a.c > $i & done; wait";
+    let script = "for i in 1 2 3 4 5 6; do gcc -wrapper /bin/sh,-c,'date +%s%N; sleep 0.3; date +%s%N' -DI=$i$(cksum < $S/token.h | tr -d ' ') -S $S/a.c > $i & done; wait";
     let workspace = scripted("5.7", script);
     workspace.write("src/a.c", PROGRAM);
     assert_eq!(compiles(&workspace.build("//:x -j 2")), 6);
