@@ -23,7 +23,10 @@ pub fn run(flags: &Flags) -> Result<()> {
     let landlock = landlock_abi().map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
     row("hbuild", env!("CARGO_PKG_VERSION"));
     row("kernel", &format!("Linux {release} on {machine}, {landlock}"));
-    row("budget", &format!("{} jobs, {} of memory", options.jobs, ui::bytes(options.memory)));
+    row(
+        "budget",
+        &format!("{}, {} of memory", ui::count(options.jobs, "job"), ui::bytes(options.memory)),
+    );
     row("store", &format!("{} ({free} free)", store.folder().display()));
 
     let scratch = store.scratch()?;

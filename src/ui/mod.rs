@@ -17,7 +17,7 @@ use console::Style;
 pub use self::error::render;
 pub use self::progress::Progress;
 pub use self::summary::summary;
-pub use self::text::bytes;
+pub use self::text::{bytes, count};
 
 /// Writes text that this module made to standard error.
 pub fn note(text: &str) {

@@ -25,8 +25,7 @@ pub fn explain(
     log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
     log.read_to_end(&mut tail)?;
     let tail = String::from_utf8_lossy(&tail);
-    let last =
-        |count: usize| shorten(tail.lines().skip(tail.lines().count().saturating_sub(count)));
+    let last = |count: usize| tail.lines().skip(tail.lines().count().saturating_sub(count));
 
     let message = match ending {
         Ending::Exited(status) => format!("{kind} failed with exit status {status}"),
@@ -39,11 +38,12 @@ pub fn explain(
     };
     let mut output: String =
         calls.iter().map(|call| format!("{}:\n{}\n", call.name, call.output)).collect();
-    output += &if calls.is_empty() {
-        last(LINES)
-    } else {
-        format!("the {kind} step ended with:\n{}", last(5))
-    };
+    let unshown = shorten(last(5).filter(|line| !output.contains(line)));
+    if calls.is_empty() {
+        output = shorten(last(LINES));
+    } else if !unshown.is_empty() {
+        output += &format!("the {kind} step ended with:\n{unshown}");
+    }
     let hint = hint(ending, &output);
     let error = Error::new(ErrorKind::Failed, message).with_output(output);
     Ok(hint.into_iter().fold(error, Error::with_hint))
