@@ -64,6 +64,13 @@ pub struct Usage {
     pub peak_rss: u64,
 }
 
+impl Usage {
+    /// What a sandbox used. The wall time is the caller's to add.
+    pub(crate) fn of(outcome: &hbuild_sandbox::Outcome) -> Self {
+        Self { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Self::default() }
+    }
+}
+
 /// Hears of a build's progress, from many threads.
 ///
 /// Every step is first counted by `expect`. One that runs is `started`, then `finished`; a cached

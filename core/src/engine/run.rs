@@ -81,7 +81,7 @@ pub async fn run(
             )?;
             Err(error.with_log(path))
         };
-        let usage = Usage { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Usage::default() };
+        let usage = Usage::of(&outcome);
         running.finish(if entry.is_ok() { Status::Ran } else { Status::Failed }, usage);
         entry
     })

@@ -15,7 +15,7 @@ use super::{Aliases, Finished, Job, Outer, Title, View, step};
 use crate::action::Command;
 use crate::engine::{blocking, excerpt, sandboxed};
 use crate::tree::path;
-use crate::{Digest, Entry, Offload, Result, Status, Store, Usage, text};
+use crate::{Digest, Entry, Offload, Result, Store, Usage, text};
 
 /// Aliases are restored in text up to this size. Trial compiles print far less.
 const LONGEST_TEXT: u64 = 4 << 20;
@@ -153,11 +153,7 @@ impl Caller {
         spec.program = text::decode(&self.program);
         let (outcome, _) = sandboxed(spec, Vec::new()).await?;
         let status = step::exit_status(outcome.ending);
-        let usage = Usage { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Usage::default() };
-        running.finish(
-            if status == 0 || offload.probes { Status::Ran } else { Status::Failed },
-            usage,
-        );
+        running.finish(step::status_of(status, offload.probes), Usage::of(&outcome));
         Ok(status)
     }
 }

@@ -58,12 +58,7 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
     blocking(move || {
         let finished = record(&store, family, &command, outcome, traced)?;
         if let Some(finished) = &finished {
-            // A trial compile that fails has answered its question.
-            let status = if finished.status == 0 || probes { Status::Ran } else { Status::Failed };
-            running.finish(
-                status,
-                Usage { cpu: outcome.cpu, peak_rss: outcome.peak_rss, ..Usage::default() },
-            );
+            running.finish(status_of(finished.status, probes), Usage::of(&outcome));
         }
         Ok(finished)
     })
@@ -152,6 +147,11 @@ fn record(
         store.index().put_hint(family, paths)?;
     }
     Ok(Some(finished))
+}
+
+/// How a step that gave `exit_status` counts. A trial compile that fails has answered its question.
+pub fn status_of(exit_status: u8, is_trial: bool) -> Status {
+    if exit_status == 0 || is_trial { Status::Ran } else { Status::Failed }
 }
 
 /// The status that a shell would give.

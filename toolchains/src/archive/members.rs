@@ -1,10 +1,8 @@
 //! Gathers the members of any kind of archive into a tree, and refuses those that would escape it
 //! or make it absurdly large.
 
-use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Error, Result, TaskContext, TreeEditor, text};
@@ -67,7 +65,7 @@ impl<'a> Members<'a> {
         if target.is_empty() || target.len() > MAX_PATH || target.contains(&0) {
             return Err(damaged(format_args!("the symlink `{at}` has no usable target")));
         }
-        self.insert(&at, Entry::Symlink(text::encode(OsStr::from_bytes(target))))
+        self.insert(&at, Entry::Symlink(text::from_bytes(target)))
     }
 
     pub fn hard_link(&mut self, name: &[u8], target: &[u8]) -> Result<()> {
@@ -119,7 +117,7 @@ impl<'a> Members<'a> {
 
 /// `name` as a path in the tree.
 fn inside(name: &[u8]) -> Result<String> {
-    let at = text::encode(OsStr::from_bytes(name));
+    let at = text::from_bytes(name);
     if name.len() > MAX_PATH {
         Err(Error::input(format!("the path `{at:.60}...` is longer than {MAX_PATH} bytes")))
     } else if at.starts_with('/') {

@@ -4,8 +4,7 @@ mod hunk;
 mod parse;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
@@ -206,7 +205,7 @@ impl Patcher<'_> {
             if content.is_empty() || content.contains(&0) || content.contains(&b'\n') {
                 return Err(Error::input(format!("it gives the symlink `{at}` no usable target")));
             }
-            Entry::Symlink(text::encode(OsStr::from_bytes(content)))
+            Entry::Symlink(text::from_bytes(content))
         } else {
             let executable = mode
                 .map_or(matches!(was, Some(Entry::File { executable: true, .. })), |mode| {

@@ -1,6 +1,5 @@
 //! Reads unified diffs, plain or git's. Text between them, such as a mail's, is passed over.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use hbuild_core::{Error, Result, text};
@@ -67,7 +66,7 @@ pub fn parse(patch: &[u8]) -> Result<Vec<Change>> {
 impl Parser<'_> {
     /// A coming line as text, without its end.
     fn peek(&self, ahead: usize) -> Option<String> {
-        let line = text::encode(OsStr::from_bytes(self.lines.get(self.next + ahead)?));
+        let line = text::from_bytes(self.lines.get(self.next + ahead)?);
         Some(line.trim_end_matches(['\r', '\n']).to_owned())
     }
 
@@ -239,7 +238,7 @@ fn name(field: &str) -> String {
     let mut rest = quoted.as_bytes();
     loop {
         let (byte, size) = match *rest {
-            [] | [b'"', ..] => return text::encode(OsStr::from_bytes(&bytes)),
+            [] | [b'"', ..] => return text::from_bytes(&bytes),
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
                 ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), 4)
             }
