@@ -87,9 +87,13 @@ impl Client {
             setting.map_err(|_| Miss::Refused("the proxy's address is not valid".to_owned()))?;
         let pool = if proxy.is_none() { 0 } else { 1 + usize::from(url.scheme == "https") };
         let agent = self.agents[pool].get_or_init(|| {
+            let ring = std::sync::Arc::new(rustls::crypto::ring::default_provider());
+            let tls = TlsConfig::builder()
+                .root_certs(RootCerts::PlatformVerifier)
+                .unversioned_rustls_crypto_provider(ring);
             let config = Agent::config_builder()
                 .proxy(setting)
-                .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+                .tls_config(tls.build())
                 .user_agent(concat!("hbuild/", env!("CARGO_PKG_VERSION")))
                 .http_status_as_error(false)
                 .max_redirects(0)
