@@ -88,6 +88,12 @@ pub struct ActionResult {
 }
 
 impl ActionResult {
+    /// Its outputs and what it printed.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> {
+        let logs = [self.stdout, self.stderr].into_iter().flatten();
+        self.outputs.values().cloned().chain(logs.map(|log| Entry::file(log, false)))
+    }
+
     /// The REAPI message, whose paths are relative to the working directory `cwd`.
     pub(crate) fn encode(&self, cwd: &str) -> Vec<u8> {
         let mut message = reapi::ActionResult {
@@ -109,6 +115,7 @@ impl ActionResult {
                 &Entry::Dir(digest) => {
                     message.output_directories.push(reapi::OutputDirectory {
                         path,
+                        tree_digest: None,
                         root_directory_digest: Some(digest.into()),
                     });
                 }

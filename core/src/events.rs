@@ -48,6 +48,8 @@ pub enum Status {
     Ran,
     /// Its result was in the store.
     Cached,
+    /// Its result was in the remote cache.
+    RemoteCached,
     /// It failed.
     Failed,
 }
@@ -88,6 +90,10 @@ pub trait Listener: Send + Sync {
     fn failed(&self, _error: &Error) {}
     /// `bytes` more arrived from the network.
     fn downloaded(&self, _bytes: u64) {}
+    /// `bytes` more went to a remote cache.
+    fn uploaded(&self, _bytes: u64) {}
+    /// The build has ended, and waits for this many results to reach a remote cache.
+    fn uploading(&self, _results: usize) {}
     /// Something that the user should know, though the build goes on.
     fn warn(&self, _message: &str) {}
 }

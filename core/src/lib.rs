@@ -11,6 +11,7 @@ mod events;
 mod graph;
 pub mod nested;
 mod reapi;
+mod sharing;
 mod store;
 pub mod text;
 pub mod tree;
@@ -20,5 +21,6 @@ pub use engine::{Built, Engine, Goal, Isolation, Options, Task, TaskContext, Tas
 pub use error::{Details, Error, ErrorKind, Result, suggest};
 pub use events::{Listener, Status, Step, Usage};
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source};
-pub use store::{Scratch, Store};
+pub use sharing::{PublicKey, RemoteCache, SecretKey, Sharing, Verdict};
+pub use store::{Incoming, Scratch, Store};
 pub use tree::{Directory, Entry, TreeEditor};

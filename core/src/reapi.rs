@@ -135,10 +135,14 @@ pub struct ActionResult {
     pub output_files: Vec<OutputFile>,
     #[prost(message, repeated, tag = "3")]
     pub output_directories: Vec<OutputDirectory>,
+    #[prost(int32, tag = "4")]
+    pub exit_code: i32,
     #[prost(message, optional, tag = "6")]
     pub stdout_digest: Option<Digest>,
     #[prost(message, optional, tag = "8")]
     pub stderr_digest: Option<Digest>,
+    #[prost(message, optional, tag = "9")]
+    pub execution_metadata: Option<Metadata>,
     #[prost(message, repeated, tag = "12")]
     pub output_symlinks: Vec<Symlink>,
 }
@@ -159,6 +163,32 @@ pub struct OutputFile {
 pub struct OutputDirectory {
     #[prost(string, tag = "1")]
     pub path: String,
+    #[prost(message, optional, tag = "3")]
+    pub tree_digest: Option<Digest>,
     #[prost(message, optional, tag = "5")]
     pub root_directory_digest: Option<Digest>,
+}
+
+/// Its folders stay encoded, since their bytes are what their digests name.
+#[derive(Clone, PartialEq, Message)]
+pub struct Tree {
+    #[prost(bytes, optional, tag = "1")]
+    pub root: Option<Vec<u8>>,
+    #[prost(bytes, repeated, tag = "2")]
+    pub children: Vec<Vec<u8>>,
+}
+
+/// `ExecutedActionMetadata`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Metadata {
+    #[prost(message, repeated, tag = "11")]
+    pub auxiliary_metadata: Vec<Any>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Any {
+    #[prost(string, tag = "1")]
+    pub type_url: String,
+    #[prost(bytes, tag = "2")]
+    pub value: Vec<u8>,
 }

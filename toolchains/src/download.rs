@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Result, Task, TaskContext, TaskCost};
+use hbuild_core::{
+    DigestFunction, Entry, Error, Result, Store, Task, TaskContext, TaskCost, Verdict,
+};
 
 use crate::Fetcher;
 use crate::date::Date;
@@ -60,6 +62,15 @@ impl Task for Download {
 
     fn cost(&self) -> TaskCost {
         TaskCost::Network
+    }
+
+    fn check(&self, store: &Store, output: &Entry) -> Result<Verdict> {
+        let mut hasher = DigestFunction::Sha256.hasher();
+        let &Entry::File { digest, executable: false, generation: 0 } = output else {
+            return Ok(Verdict::Wrong);
+        };
+        store.copy_to(digest, &mut hasher)?;
+        Ok(if hasher.finish().hash == self.sha256 { Verdict::Proven } else { Verdict::Wrong })
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Digest, Entry, Error, Result, Store, Task, TaskContext, TreeEditor};
+use hbuild_core::{Digest, Entry, Error, Result, Sharing, Store, Task, TaskContext, TreeEditor};
 use hbuild_sandbox::USER_ID;
 
 /// A task that merges its inputs, which are trees, into a root for actions to run in.
@@ -24,6 +24,10 @@ impl Task for Toolchain {
 
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec!["v1".to_owned()])
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Outline
     }
 
     fn run(&self, context: &TaskContext, layers: &[Entry]) -> Result<Entry> {

@@ -3,6 +3,7 @@
 mod budget;
 mod confine;
 mod failure;
+mod nodes;
 mod run;
 mod schedule;
 mod task;
@@ -20,6 +21,7 @@ pub use task::{Task, TaskContext, TaskCost};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 
 use crate::nested::Interceptor;
+use crate::sharing::while_uploading;
 use crate::store::{History, lock};
 use crate::{
     Digest, Error, ErrorKind, Graph, Listener, NodeId, Result, Status, Step, Store, Usage,
@@ -27,6 +29,8 @@ use crate::{
 
 /// How many downloads run at once.
 const DOWNLOADS: usize = 8;
+/// How many pieces of work on the store are under way at once, if they may wait for a remote cache.
+const LOOKUPS: usize = 64;
 
 /// Which sandbox actions run in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,10 +95,11 @@ impl Engine {
         listener: Arc<dyn Listener>,
         interceptor: Option<Arc<dyn Interceptor>>,
     ) -> Arc<Self> {
+        let least = if store.remote.is_some() { LOOKUPS } else { 4 };
         Arc::new(Self {
             budget: Budget::new(options.jobs.max(1), options.memory),
             network: Arc::new(Semaphore::new(DOWNLOADS)),
-            disk: Semaphore::new(options.jobs.clamp(2, 64) * 2),
+            disk: Semaphore::new(options.jobs.saturating_mul(2).clamp(least, 128)),
             in_flight: Mutex::default(),
             layouts: Mutex::default(),
             stopped: AtomicBool::new(false),
@@ -105,7 +110,8 @@ impl Engine {
         })
     }
 
-    /// Builds `goals`. Dropping the future kills every sandbox and tells tasks to stop.
+    /// Builds `goals`, and waits for their results to reach the remote cache. Dropping the future
+    /// kills every sandbox and tells tasks to stop.
     pub async fn build(self: Arc<Self>, graph: Arc<Graph>, goals: &[Goal]) -> Built {
         struct StopOnDrop<'a>(&'a Engine);
         impl Drop for StopOnDrop<'_> {
@@ -114,15 +120,18 @@ impl Engine {
             }
         }
         let _stop = StopOnDrop(&self);
-        loop {
-            let built = schedule::build(&self, &graph, goals).await;
-            match built.errors.iter().find(|error| error.kind == ErrorKind::Damaged) {
-                Some(damage) if self.store.become_careful() => {
-                    self.listener.warn(&format!("{damage}; rebuilding it"))
+        let build = async {
+            loop {
+                let built = schedule::build(&self, &graph, goals).await;
+                match built.errors.iter().find(|error| error.kind == ErrorKind::Damaged) {
+                    Some(damage) if self.store.become_careful() => {
+                        self.listener.warn(&format!("{damage}; rebuilding it"))
+                    }
+                    _ => return built,
                 }
-                _ => return built,
             }
-        }
+        };
+        while_uploading(&self.store, &*self.listener, build).await
     }
 
     /// Does a bounded piece of file work off the scheduler's threads.
@@ -170,8 +179,17 @@ impl Engine {
         }
     }
 
-    pub(crate) fn hit(&self, step: &Step) {
-        self.listener.finished(step, Status::Cached, Usage::default());
+    /// Tells the listener how the lookup of `step` ended: with a hit of this status, or without.
+    fn looked_up(&self, step: &Step, visit: &nodes::Visit, hit: Option<Status>) {
+        match hit {
+            Some(status) if visit.is_first => self.hit(step, status),
+            None if !visit.is_first => self.listener.expect(1),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn hit(&self, step: &Step, status: Status) {
+        self.listener.finished(step, status, Usage::default());
     }
 }
 

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use hbuild_sandbox::{Confinement, EPOCH, Ending, Outcome, Streams};
 
 use super::confine::{BUILD, TMP, host_fingerprint};
+use super::nodes::{Inputs, Value, Visit};
 use super::{Capture, Engine, Isolation, Site, Slot, blocking, failure, sandboxed};
 use crate::action::{ActionResult, Command};
-use crate::nested::{FailedCall, Outer, View};
+use crate::nested::{Calls, Outer, View};
+use crate::sharing::{Filing, Lineage, Query};
 use crate::store::lock;
 use crate::tree::path;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Result, Run, Status, Step, Store, TreeEditor, Usage, text,
+    Digest, Entry, Error, ErrorKind, Result, Run, Sharing, Status, Step, Store, TreeEditor, Usage,
+    Verdict, text,
 };
 
 /// An outer build starts this many jobs for each core, since its compiler calls only wait. The
@@ -27,49 +30,53 @@ struct Prepared {
     toolchain: Option<Digest>,
     writable: Vec<String>,
     key: Digest,
+    sharing: Sharing,
 }
 
-pub async fn run(
-    engine: &Arc<Engine>,
-    label: Arc<str>,
-    run: &Run,
-    inputs: Vec<Entry>,
-) -> Result<Entry> {
-    let step = Step::new(label, &run.kind, &run.subject);
+pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) -> Result<Value> {
+    let step = Step::new(visit.label.clone(), &run.kind, &run.subject);
     let run = &Run {
         offload: run.offload.clone().filter(|_| engine.interceptor.is_some()),
         ..run.clone()
     };
     let (spec, isolation) = (run.clone(), engine.options.isolation);
-    let action =
-        Arc::new(engine.on_disk(move |store| prepare(store, &spec, inputs, isolation)).await?);
+    let prepare = move |store: &Store, inputs: &[Entry]| prepare(store, &spec, inputs, isolation);
+    let action = Arc::new(inputs.read(engine, prepare).await?);
     let output = path::normalize(&run.output);
 
     let _alone = engine.exclusive(action.key).await;
-    let lookup = action.clone();
-    let cached = engine.on_disk(move |store| store.result(lookup.key, &lookup.command.cwd)).await?;
-    if let Some(entry) = cached.and_then(|mut result| result.outputs.remove(&output)) {
-        engine.hit(&step);
-        return Ok(entry);
+    let (wanted, folder, need) = (action.clone(), output.clone(), visit.need);
+    let look_up = move |store: &Store| {
+        let Prepared { key, sharing, ref command, .. } = *wanted;
+        let judge = &mut |result: &ActionResult, _| {
+            Ok(Verdict::plausible_if(matches!(result.outputs.get(&folder), Some(Entry::Dir(_)))))
+        };
+        store.find(&mut Query { key, cwd: &command.cwd, sharing, need, judge })
+    };
+    let hit = engine.on_disk(look_up).await?;
+    engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
+    if let Some(hit) = hit {
+        return Ok(Value { entry: hit.result.outputs[&output].clone(), is_here: hit.is_here });
     }
 
+    inputs.complete().await?;
     let slot = engine.admit(&step, false).await?;
     let running = engine.start(step.clone());
-    let (outcome, log, site, failed_calls, _slot) =
-        match execute(engine, &step, run, &action, slot).await {
-            Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Damaged) => {
-                return Err(error);
-            }
-            Err(error) => {
-                running.finish(Status::Failed, Usage::default());
-                return Err(error);
-            }
-            Ok(ended) => ended,
-        };
+    let (outcome, log, site, calls, _slot) = match execute(engine, &step, run, &action, slot).await
+    {
+        Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Damaged) => {
+            return Err(error);
+        }
+        Err(error) => {
+            running.finish(Status::Failed, Usage::default());
+            return Err(error);
+        }
+        Ok(ended) => ended,
+    };
     let store = engine.store.clone();
     blocking(move || {
         let entry = if outcome.ending == Ending::Exited(0) {
-            record(&store, &action, &site, output, log)
+            record(&store, &action, &site, output, log, &calls.lineage)
         } else {
             let path = store.log_path(action.key)?;
             let error = failure::explain(
@@ -77,19 +84,19 @@ pub async fn run(
                 outcome.ending,
                 action.command.timeout,
                 log.keep(&path)?,
-                &failed_calls,
+                &calls.failed,
             )?;
             Err(error.with_log(path))
         };
         let usage = Usage::of(&outcome);
         running.finish(if entry.is_ok() { Status::Ran } else { Status::Failed }, usage);
-        entry
+        entry.map(Value::here)
     })
     .await
 }
 
-fn prepare(store: &Store, run: &Run, inputs: Vec<Entry>, isolation: Isolation) -> Result<Prepared> {
-    let mut inputs = inputs.into_iter();
+fn prepare(store: &Store, run: &Run, inputs: &[Entry], isolation: Isolation) -> Result<Prepared> {
+    let mut inputs = inputs.iter().cloned();
     let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
         (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
         (None, Isolation::Landlock) => None,
@@ -142,7 +149,9 @@ fn prepare(store: &Store, run: &Run, inputs: Vec<Entry>, isolation: Isolation) -
         properties,
         timeout: run.timeout,
     };
-    Ok(Prepared { key: command.key(store, root), command, root, toolchain, writable })
+    // A key says too little of the host's own tools to mean the same on another machine.
+    let sharing = if toolchain.is_some() { Sharing::Whole } else { Sharing::Never };
+    Ok(Prepared { key: command.key(store, root), command, root, toolchain, writable, sharing })
 }
 
 fn fixed_environment() -> BTreeMap<String, String> {
@@ -212,7 +221,7 @@ async fn execute(
     run: &Run,
     action: &Arc<Prepared>,
     slot: Slot,
-) -> Result<(Outcome, Capture, Arc<Site>, Vec<FailedCall>, Option<Slot>)> {
+) -> Result<(Outcome, Capture, Arc<Site>, Calls, Option<Slot>)> {
     let toolchain = match action.toolchain {
         Some(tree) => Some((tree, layout(engine, tree).await?)),
         None => None,
@@ -233,7 +242,7 @@ async fn execute(
         (offload, &mut spec.confinement)
     else {
         let (outcome, log) = sandboxed(spec, log).await?;
-        return Ok((outcome, log, site, Vec::new(), Some(slot)));
+        return Ok((outcome, log, site, Calls::default(), Some(slot)));
     };
     let finder = interceptor.clone();
     let programs = engine.on_disk(move |store| finder.programs(store, toolchain)).await?;
@@ -246,8 +255,8 @@ async fn execute(
         ended = sandboxed(spec, log) => ended?,
         error = outer.serve(interceptor, calls) => return Err(error),
     };
-    let (failed_calls, slot) = outer.close();
-    Ok((outcome, log, site, failed_calls, slot))
+    let (calls, slot) = outer.close();
+    Ok((outcome, log, site, calls, slot))
 }
 
 fn record(
@@ -256,6 +265,7 @@ fn record(
     site: &Site,
     output: String,
     log: Capture,
+    lineage: &Lineage,
 ) -> Result<Entry> {
     // The action could have replaced a part of the way with a link to the host.
     let folder = site.host(&output);
@@ -271,7 +281,9 @@ fn record(
         stdout: log.save(store)?,
         stderr: None,
     };
-    store.put_result(action.command.save(store, action.root)?, &action.command.cwd, &result)?;
+    let key = action.command.save(store, action.root)?;
+    let filing = Filing { key, sharing: action.sharing, hint: None };
+    store.put_result(filing, &action.command.cwd, &result, lineage)?;
     Ok(entry)
 }
 

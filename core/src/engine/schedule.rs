@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::{Built, Engine, Goal, lost, run, task};
-use crate::{Digest, Entry, Error, Graph, NodeId, Op, Result, Store, TreeEditor, suggest};
+use super::nodes::Nodes;
+use super::{Built, Engine, Goal, lost};
+use crate::{Digest, Entry, Error, Graph, NodeId, Op, Result};
 
 pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> Built {
     let mut plan = Plan::new(graph, goals);
@@ -17,26 +18,23 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
         goals_of.entry(goal.node).or_default().push(position);
     }
 
-    let (mut nodes, mut exports) = (JoinSet::new(), JoinSet::new());
+    let nodes = Nodes::new(engine.clone(), graph.clone());
+    let (mut running, mut exports) = (JoinSet::new(), JoinSet::new());
     while built.errors.is_empty() || engine.options.keep_going {
         for id in std::mem::take(&mut plan.ready) {
-            let inputs = graph
-                .op(id)
-                .inputs()
-                .iter()
-                .filter_map(|input| plan.values[input.index()].clone())
-                .collect();
-            let (engine, graph) = (engine.clone(), graph.clone());
-            nodes.spawn(async move {
-                let entry = evaluate(engine, graph.clone(), id, inputs).await;
-                entry.map(|entry| (id, entry)).map_err(|error| error.with_label(graph.label(id)))
-            });
+            let entry = nodes.clone().evaluate(id);
+            running.spawn(async move { Ok::<_, Error>((id, entry.await?)) });
         }
-        let Some(done) = nodes.join_next().await else { break };
+        let Some(done) = running.join_next().await else { break };
         match done.unwrap_or_else(|cause| Err(lost(&cause))) {
             Ok((id, entry)) => {
                 for position in goals_of.remove(&id).unwrap_or_default() {
-                    let export = export(engine.clone(), goals[position].clone(), entry.clone());
+                    let export = export(
+                        engine.clone(),
+                        nodes.clone(),
+                        goals[position].clone(),
+                        entry.clone(),
+                    );
                     let label = graph.label(id).clone();
                     exports.spawn(async move {
                         export
@@ -45,7 +43,7 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
                             .map_err(|error| error.with_label(&label))
                     });
                 }
-                plan.finish(id, entry);
+                plan.finish(id);
             }
             Err(error) => {
                 engine.listener.failed(&error);
@@ -53,7 +51,7 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
             }
         }
     }
-    nodes.shutdown().await;
+    running.shutdown().await;
     while let Some(done) = exports.join_next().await {
         match done.unwrap_or_else(|cause| Err(lost(&cause))) {
             Ok((position, tree)) => built.trees[position] = Some(tree),
@@ -68,7 +66,6 @@ struct Plan {
     ready: Vec<NodeId>,
     /// How many of them are actions.
     steps: usize,
-    values: Vec<Option<Entry>>,
     missing: Vec<usize>,
     dependents: Vec<Vec<NodeId>>,
 }
@@ -79,7 +76,6 @@ impl Plan {
         let mut plan = Self {
             ready: Vec::new(),
             steps: 0,
-            values: vec![None; size],
             missing: vec![0; size],
             dependents: vec![Vec::new(); size],
         };
@@ -102,8 +98,7 @@ impl Plan {
         plan
     }
 
-    fn finish(&mut self, id: NodeId, entry: Entry) {
-        self.values[id.index()] = Some(entry);
+    fn finish(&mut self, id: NodeId) {
         for dependent in std::mem::take(&mut self.dependents[id.index()]) {
             self.missing[dependent.index()] -= 1;
             if self.missing[dependent.index()] == 0 {
@@ -113,72 +108,19 @@ impl Plan {
     }
 }
 
-/// `inputs` are in the order of [`Op::inputs`].
-async fn evaluate(
+async fn export(
     engine: Arc<Engine>,
-    graph: Arc<Graph>,
-    id: NodeId,
-    inputs: Vec<Entry>,
-) -> Result<Entry> {
-    let label = graph.label(id).clone();
-    match graph.op(id) {
-        Op::Symlink(target) => Ok(Entry::Symlink(target.clone())),
-        Op::Source(source) => {
-            let source = source.clone();
-            engine.on_disk(move |store| store.import_source(&source)).await
-        }
-        Op::Text { content, executable } => {
-            let (content, executable) = (content.clone(), *executable);
-            engine
-                .on_disk(move |store| {
-                    Ok(Entry::file(store.put_bytes(content.as_bytes())?, executable))
-                })
-                .await
-        }
-        Op::Merge(parts) => {
-            let parts: Vec<_> = parts.iter().map(|(at, _)| at.clone()).zip(inputs).collect();
-            let merge = move |store: &Store| {
-                let mut tree = TreeEditor::new(store);
-                parts.iter().try_for_each(|(at, entry)| tree.merge(at, entry))?;
-                tree.finish().map(Entry::Dir)
-            };
-            engine.on_disk(merge).await
-        }
-        Op::Select(_, path) => {
-            let path = path.clone();
-            engine.on_disk(move |store| select(store, &inputs[0], &path)).await
-        }
-        // Boxed, because thousands of nodes can wait at once and these futures are large.
-        Op::Run(spec) => Box::pin(run::run(&engine, label, spec, inputs)).await,
-        Op::Task(work, _) => Box::pin(task::run(&engine, label, work.clone(), inputs)).await,
-    }
-}
-
-fn select(store: &Store, tree: &Entry, path: &str) -> Result<Entry> {
-    let Entry::Dir(tree) = tree else {
-        return Err(Error::input(format!("cannot take `{path}` from a {}", tree.noun())));
-    };
-    if let Some((_, entry)) = store.resolve(*tree, path)?.found {
-        return Ok(entry);
-    }
-    let error = Error::input(format!("there is no `{path}` in the tree that it is taken from"));
-    let (folder, name) = crate::tree::path::split(path);
-    let Some((_, Entry::Dir(folder))) = store.resolve(*tree, folder)?.found else {
-        return Err(error);
-    };
-    Err(match suggest(name, store.directory(folder)?.entries.keys().map(String::as_str)) {
-        Some(similar) => error.with_hint(format!("did you mean `{similar}`?")),
-        None => error,
-    })
-}
-
-async fn export(engine: Arc<Engine>, goal: Goal, entry: Entry) -> Result<Digest> {
+    nodes: Arc<Nodes>,
+    goal: Goal,
+    entry: Entry,
+) -> Result<Digest> {
     let Entry::Dir(tree) = entry else {
         return Err(Error::input(format!(
             "a target's output must be a folder, and this is a {}",
             entry.noun()
         )));
     };
+    nodes.complete(goal.node).await?;
     if let Some(folder) = goal.export {
         engine.on_disk(move |store| store.export(tree, &folder)).await?;
     }

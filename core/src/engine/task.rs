@@ -1,15 +1,20 @@
 //! Work that hbuild does itself, such as downloading or unpacking, cached like any other action.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 
+use super::nodes::{Inputs, Value, Visit};
 use super::{Claim, Engine, blocking, stopped};
 use crate::action::{ActionResult, Command};
-use crate::{Directory, Entry, ErrorKind, Listener, Result, Status, Step, Store, Usage};
+use crate::sharing::{Filing, Lineage, Need, Origin, Query};
+use crate::store::lock;
+use crate::{
+    Directory, Entry, ErrorKind, Listener, Result, Sharing, Status, Step, Store, Usage, Verdict,
+};
 
 const OUTPUT: &str = "/out";
 
@@ -24,6 +29,14 @@ pub trait Task: Send + Sync {
     /// What it occupies while it runs.
     fn cost(&self) -> TaskCost {
         TaskCost::Core
+    }
+    /// How much of its result goes to a remote cache.
+    fn sharing(&self) -> Sharing {
+        Sharing::Whole
+    }
+    /// Checks a result from a remote cache, whose files are in `store`, against what pins it.
+    fn check(&self, _store: &Store, _output: &Entry) -> Result<Verdict> {
+        Ok(Verdict::Plausible)
     }
     /// Does the work, on a thread that may block.
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry>;
@@ -46,6 +59,7 @@ pub struct TaskContext {
     label: Arc<str>,
     runtime: Handle,
     abandoned: Arc<AtomicBool>,
+    lineage: Mutex<Lineage>,
 }
 
 impl TaskContext {
@@ -70,7 +84,11 @@ impl TaskContext {
     pub fn run(&self, task: Arc<dyn Task>, inputs: Vec<Entry>) -> Result<Entry> {
         self.check_stopped()?;
         self.listener().expect(1);
-        self.runtime.block_on(run(&self.engine, self.label.clone(), task, inputs))
+        let visit = Visit { label: self.label.clone(), need: Need::Files, is_first: true };
+        let (value, filing, origin) =
+            self.runtime.block_on(run(&self.engine, visit, task, Inputs::here(inputs)))?;
+        lock(&self.lineage).add(filing, &origin);
+        Ok(value.entry)
     }
 }
 
@@ -85,11 +103,11 @@ impl Drop for Waiter {
 
 pub async fn run(
     engine: &Arc<Engine>,
-    label: Arc<str>,
+    visit: Visit,
     task: Arc<dyn Task>,
-    inputs: Vec<Entry>,
-) -> Result<Entry> {
-    let step = Step::new(label.clone(), task.kind(), task.subject());
+    inputs: Inputs,
+) -> Result<(Value, Filing, Origin)> {
+    let step = Step::new(visit.label.clone(), task.kind(), task.subject());
     let args =
         ["hbuild-builtin", task.kind()].map(str::to_owned).into_iter().chain(task.key()?).collect();
     let command = Command {
@@ -99,16 +117,31 @@ pub async fn run(
         ..Command::default()
     };
     let root = Directory {
-        entries: (0..).map(|position: u32| position.to_string()).zip(inputs.clone()).collect(),
+        entries: (0..)
+            .map(|position: u32| position.to_string())
+            .zip(inputs.entries.clone())
+            .collect(),
     };
     let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
 
     let _alone = engine.exclusive(key).await;
-    let cached = engine.on_disk(move |store| store.result(key, "/")).await?;
-    if let Some(entry) = cached.and_then(|mut result| result.outputs.remove(OUTPUT)) {
-        engine.hit(&step);
-        return Ok(entry);
+    let filing = Filing { key, sharing: task.sharing(), hint: None };
+    let (judging, need) = (task.clone(), visit.need);
+    let look_up = move |store: &Store| {
+        let judge = &mut |result: &ActionResult, is_checkable| match result.outputs.get(OUTPUT) {
+            Some(output) if is_checkable => judging.check(store, output),
+            output => Ok(Verdict::plausible_if(output.is_some())),
+        };
+        store.find(&mut Query { key, cwd: "/", sharing: filing.sharing, need, judge })
+    };
+    let hit = engine.on_disk(look_up).await?;
+    engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
+    if let Some(hit) = hit {
+        let value = Value { entry: hit.result.outputs[OUTPUT].clone(), is_here: hit.is_here };
+        return Ok((value, filing, hit.origin));
     }
+
+    inputs.complete().await?;
     let _held = match task.cost() {
         TaskCost::Core => (Some(engine.budget.acquire(Claim::New(Duration::ZERO), 0).await), None),
         TaskCost::Network => (None, engine.network.acquire().await.ok()),
@@ -118,19 +151,22 @@ pub async fn run(
     let waiter = Waiter(Arc::default());
     let context = TaskContext {
         engine: engine.clone(),
-        label,
+        label: visit.label,
         runtime: Handle::current(),
         abandoned: waiter.0.clone(),
+        lineage: Mutex::default(),
     };
     blocking(move || {
         context.check_stopped()?;
         let (running, before) = (context.engine.start(step), thread_cpu());
-        let entry = task.run(&context, &inputs).and_then(|entry| {
+        let entry = task.run(&context, &inputs.entries).and_then(|entry| {
             let result = ActionResult {
                 outputs: [(OUTPUT.to_owned(), entry.clone())].into(),
                 ..ActionResult::default()
             };
-            context.store().put_result(key, "/", &result).map(|()| entry)
+            let lineage = std::mem::take(&mut *lock(&context.lineage));
+            context.store().put_result(filing, "/", &result, &lineage)?;
+            Ok((Value::here(entry), filing, lineage.origin))
         });
         let usage = Usage { cpu: thread_cpu().saturating_sub(before), ..Usage::default() };
         match &entry {

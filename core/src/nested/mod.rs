@@ -13,6 +13,7 @@ mod aliases;
 mod caller;
 mod folder;
 mod inputs;
+mod lookup;
 mod outer;
 mod paths;
 mod step;
@@ -25,7 +26,7 @@ use futures_util::future::BoxFuture;
 
 pub use aliases::Aliases;
 pub use caller::Caller;
-pub(crate) use outer::{FailedCall, Outer};
+pub(crate) use outer::{Calls, FailedCall, Outer};
 pub(crate) use view::View;
 
 use crate::{Digest, Entry, Result, Store};

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use super::{Caller, Interceptor, Title, View};
 use crate::engine::{Claim, Engine, Slot, blocking, lost};
+use crate::sharing::{Filing, Lineage, Origin};
 use crate::store::lock;
 use crate::{Error, Offload, Result, Step};
 
@@ -30,7 +31,14 @@ pub struct Outer {
 struct State {
     open_calls: usize,
     slot: Option<Slot>,
-    failed: Vec<FailedCall>,
+    calls: Calls,
+}
+
+/// What came of an action's calls.
+#[derive(Default)]
+pub struct Calls {
+    pub failed: Vec<FailedCall>,
+    pub lineage: Lineage,
 }
 
 /// A nested step that failed, with the start of its diagnostics.
@@ -47,7 +55,7 @@ impl Outer {
         view: View,
         slot: Slot,
     ) -> Arc<Self> {
-        let state = Mutex::new(State { open_calls: 0, slot: Some(slot), failed: Vec::new() });
+        let state = Mutex::new(State { open_calls: 0, slot: Some(slot), calls: Calls::default() });
         Arc::new(Self { engine, view: Arc::new(view), offload, label, state })
     }
 
@@ -65,21 +73,21 @@ impl Outer {
             let listener = UnixListener::from_std(listener)?;
             loop {
                 tokio::select! {
-                                   accepted = listener.accept() => {
-                calls.spawn(self.clone().answer(interceptor.clone(), accepted?.0));
+                    accepted = listener.accept() => {
+                        calls.spawn(self.clone().answer(interceptor.clone(), accepted?.0));
+                    }
+                    Some(done) = calls.join_next() => done.map_err(|cause| lost(&cause))??,
                 }
-                                   Some(done) = calls.join_next() => done.map_err(|cause| lost(&cause))??,
-                               }
             }
         };
         let Err::<std::convert::Infallible, Error>(error) = serve.await;
         error
     }
 
-    /// After the action's end: the calls that failed, and its core.
-    pub fn close(&self) -> (Vec<FailedCall>, Option<Slot>) {
+    /// After the action's end: what came of its calls, and its core.
+    pub fn close(&self) -> (Calls, Option<Slot>) {
         let mut state = lock(&self.state);
-        (std::mem::take(&mut state.failed), state.slot.take())
+        (std::mem::take(&mut state.calls), state.slot.take())
     }
 
     pub(super) fn step(&self, title: &Title) -> Step {
@@ -87,10 +95,15 @@ impl Outer {
         Step { gpu: title.gpu.clone(), ..Step::new(self.label.clone(), kind, &title.subject) }
     }
 
+    /// Notes that the action has been given the result of a step.
+    pub(super) fn note_result(&self, step: Filing, origin: &Origin) {
+        lock(&self.state).calls.lineage.add(step, origin);
+    }
+
     /// Notes a failure that may turn out to be why the action fails. Trials are expected to fail.
     pub(super) fn note_failure(&self, title: &Title, output: String) {
         let target = title.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
-        let failed = &mut lock(&self.state).failed;
+        let failed = &mut lock(&self.state).calls.failed;
         if !self.offload.probes
             && failed.len() < SHOWN
             && failed.iter().all(|call| call.output != output)

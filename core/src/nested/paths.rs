@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use crate::{Digest, Error, Result, Store};
+use crate::{Digest, Result, Store};
 
 /// Far more than any compile needs, and a bound on what a damaged list can cost.
 const MOST_BYTES: u64 = 64 << 20;
@@ -31,18 +31,17 @@ impl Paths {
         store.put_bytes(&zstd::bulk::compress(text.as_bytes(), 3)?)
     }
 
-    pub fn load(store: &Store, digest: Digest) -> Result<Self> {
+    /// Gives nothing if the list is missing, damaged or malformed.
+    pub fn load(store: &Store, digest: Digest) -> Option<Self> {
         let mut text = String::new();
-        zstd::Decoder::new(&store.read(digest)?[..])?.take(MOST_BYTES).read_to_string(&mut text)?;
+        let data = store.read(digest).ok()?;
+        zstd::Decoder::new(&data[..]).ok()?.take(MOST_BYTES).read_to_string(&mut text).ok()?;
         let record = |record: &str| match record.split_at_checked(1) {
             Some(("f", path)) => Some((Question::Find, path.to_owned())),
             Some(("l", path)) => Some((Question::List, path.to_owned())),
             _ => None,
         };
         let paths = text.split_terminator('\0').map(record).collect::<Option<_>>();
-        let complete = paths.filter(|_| (text.len() as u64) < MOST_BYTES);
-        complete
-            .map(Self)
-            .ok_or_else(|| Error::host(format!("the list of paths {digest} is malformed")))
+        paths.filter(|_| (text.len() as u64) < MOST_BYTES).map(Self)
     }
 }

@@ -6,15 +6,13 @@ use std::sync::Arc;
 use hbuild_sandbox::{Ending, Observer, Outcome, Streams};
 
 use super::inputs::Inputs;
-use super::paths::Paths;
+use super::lookup::{PATHS, look_up};
 use super::traced::Traced;
 use super::{Finished, Job, Outer};
 use crate::action::{ActionResult, Command};
 use crate::engine::{blocking, sandboxed};
-use crate::{Digest, Entry, ErrorKind, Result, Status, Store, Usage};
-
-/// The output in which a result keeps its list of paths. No job can write there.
-const PATHS: &str = "/.hbuild/paths";
+use crate::sharing::{Filing, Hint, Lineage, Origin};
+use crate::{Digest, Entry, ErrorKind, Result, Sharing, Status, Store, Usage};
 
 /// Gives nothing if the job does something that its key could not describe.
 pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished>> {
@@ -34,11 +32,13 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
     let family = command.key(&engine.store, outer.view.toolchain);
     let _alone = engine.exclusive(family).await;
     let wanted = command.clone();
-    if let Some(finished) =
+    if let Some((hit, filing)) =
         engine.on_disk(move |store| look_up(store, family, &wanted, inputs)).await?
     {
-        engine.hit(&step);
-        return Ok(Some(finished));
+        engine.hit(&step, hit.status);
+        outer.note_result(filing, &hit.origin);
+        let ActionResult { outputs, stdout, stderr } = hit.result;
+        return Ok(Some(Finished { status: 0, outputs, stdout, stderr }));
     }
 
     let _slot = engine.admit(&step, true).await?;
@@ -55,14 +55,18 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
     };
 
     let (store, probes) = (engine.store.clone(), outer.offload.probes);
-    blocking(move || {
-        let finished = record(&store, family, &command, outcome, traced)?;
-        if let Some(finished) = &finished {
+    let recorded = blocking(move || {
+        let recorded = record(&store, family, &command, outcome, traced)?;
+        if let Some((finished, _)) = &recorded {
             running.finish(status_of(finished.status, probes), Usage::of(&outcome));
         }
-        Ok(finished)
-    })
-    .await
+        Ok(recorded)
+    });
+    let Some((finished, filing)) = recorded.await? else { return Ok(None) };
+    if let Some(filing) = filing {
+        outer.note_result(filing, &Origin::local());
+    }
+    Ok(Some(finished))
 }
 
 fn command(job: &Job, cwd: String, inputs: &Inputs) -> Command {
@@ -78,42 +82,14 @@ fn command(job: &Job, cwd: String, inputs: &Inputs) -> Command {
     }
 }
 
-/// Earlier lists of paths are only guesses at the input tree. A result is checked against its own.
-fn look_up(
-    store: &Store,
-    family: Digest,
-    command: &Command,
-    mut inputs: Inputs,
-) -> Result<Option<Finished>> {
-    let mut tree_for = |paths: Digest| match Paths::load(store, paths) {
-        Err(error) if error.kind == ErrorKind::Damaged => Ok(None),
-        paths => inputs.tree_for(&paths?).map(|tree| Some(tree).filter(|_| !inputs.untraceable)),
-    };
-    for guess in store.index().hints(family)? {
-        let Some(tree) = tree_for(guess)? else { continue };
-        let Some(mut result) = store.result(command.key(store, tree), &command.cwd)? else {
-            continue;
-        };
-        let Some(Entry::File { digest: own, .. }) = result.outputs.remove(PATHS) else { continue };
-        if own == guess || tree_for(own)? == Some(tree) {
-            return Ok(Some(Finished {
-                status: 0,
-                outputs: result.outputs,
-                stdout: result.stdout,
-                stderr: result.stderr,
-            }));
-        }
-    }
-    Ok(None)
-}
-
+/// Stores what the job made, and files its result if it succeeded.
 fn record(
     store: &Store,
     family: Digest,
     command: &Command,
     outcome: Outcome,
     mut traced: Traced,
-) -> Result<Option<Finished>> {
+) -> Result<Option<(Finished, Option<Filing>)>> {
     let outputs = traced.outputs()?;
     let status = exit_status(outcome.ending);
     // A failure may be due to an output that was hidden though it is an input too.
@@ -131,22 +107,21 @@ fn record(
         stdout: traced.stdout.save(store)?,
         stderr: traced.stderr.save(store)?,
     };
-    if status == 0 {
-        let paths = traced.paths.save(store)?;
-        let mut result = ActionResult {
-            outputs: finished.outputs.clone(),
-            stdout: finished.stdout,
-            stderr: finished.stderr,
-        };
-        result.outputs.insert(PATHS.to_owned(), Entry::file(paths, false));
-        store.put_result(
-            command.save(store, traced.inputs.tree_of(&traced.found)?)?,
-            &command.cwd,
-            &result,
-        )?;
-        store.index().put_hint(family, paths)?;
+    if status != 0 {
+        return Ok(Some((finished, None)));
     }
-    Ok(Some(finished))
+    let paths = traced.paths.save(store)?;
+    let mut result = ActionResult {
+        outputs: finished.outputs.clone(),
+        stdout: finished.stdout,
+        stderr: finished.stderr,
+    };
+    result.outputs.insert(PATHS.to_owned(), Entry::file(paths, false));
+    let key = command.save(store, traced.inputs.tree_of(&traced.found)?)?;
+    let filing = Filing { key, sharing: Sharing::Whole, hint: Some(Hint { family, paths }) };
+    store.put_result(filing, &command.cwd, &result, &Lineage::default())?;
+    store.index().put_hint(family, paths)?;
+    Ok(Some((finished, Some(filing))))
 }
 
 /// How a step that gave `exit_status` counts. A trial compile that fails has answered its question.

@@ -5,6 +5,8 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use tempfile::NamedTempFile;
+
 use super::Store;
 use crate::{Digest, Error, ErrorKind, Hasher, Result};
 
@@ -48,6 +50,18 @@ impl Store {
             file.rewind()?;
         }
         self.put_reader(file)
+    }
+
+    /// Starts to store a blob that arrives in pieces from someone who may not send it right.
+    pub fn incoming(&self, digest: Digest) -> Result<Incoming<'_>> {
+        let file = NamedTempFile::new_in(self.session.path())?;
+        Ok(Incoming {
+            store: self,
+            file,
+            expected: digest,
+            left: digest.size,
+            hasher: self.function.hasher(),
+        })
     }
 
     /// A whole blob, in memory. For content of any size, use [`Store::reader`].
@@ -98,7 +112,7 @@ impl Store {
         .with_hint("build again; if this returns, check the disk that holds the store")
     }
 
-    fn open_unchecked(&self, digest: Digest) -> Result<fs_err::File> {
+    pub(super) fn open_unchecked(&self, digest: Digest) -> Result<fs_err::File> {
         match fs_err::File::open(self.blob_path(digest)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(self.damaged(digest)),
             file => Ok(file?),
@@ -111,15 +125,19 @@ impl Store {
     }
 
     fn write_blob(&self, reader: impl Read) -> Result<Digest> {
-        let mut file = tempfile::NamedTempFile::new_in(self.session.path())?;
+        let mut file = NamedTempFile::new_in(self.session.path())?;
         let digest = self.copy_hashing(reader, &mut file)?;
+        self.keep(file, digest).map(|()| digest)
+    }
+
+    fn keep(&self, file: NamedTempFile, digest: Digest) -> Result<()> {
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
         let (temporary, path) = (file.into_temp_path(), self.blob_path(digest));
         if let Err(first) = temporary.persist(&path) {
             fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
             fs_err::rename(&first.path, &path)?;
         }
-        Ok(digest)
+        Ok(())
     }
 
     fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
@@ -141,6 +159,47 @@ fn pump(mut reader: impl io::BufRead, mut take: impl FnMut(&[u8]) -> io::Result<
             Err(error) => return Err(error.into()),
         };
         reader.consume(size);
+    }
+}
+
+/// A blob on its way in. It takes no more bytes than its digest says, and if it is dropped
+/// unfinished it leaves nothing.
+pub struct Incoming<'a> {
+    store: &'a Store,
+    file: NamedTempFile,
+    expected: Digest,
+    left: u64,
+    hasher: Hasher,
+}
+
+impl Incoming<'_> {
+    /// Stores the blob if it matches its digest, and tells whether it did.
+    pub fn finish(self) -> Result<bool> {
+        let is_right = self.hasher.finish() == self.expected;
+        if is_right {
+            self.store.keep(self.file, self.expected)?;
+        }
+        Ok(is_right)
+    }
+}
+
+impl Write for Incoming<'_> {
+    /// Too many bytes are [`io::ErrorKind::InvalidData`]. Any other error is the disk's.
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        if data.len() as u64 > self.left {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "more bytes than the digest says",
+            ));
+        }
+        let size = self.file.write(data)?;
+        self.hasher.update(&data[..size]);
+        self.left -= size as u64;
+        Ok(size)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

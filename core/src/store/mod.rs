@@ -4,23 +4,26 @@
 //! content is checked against its digest whenever it is read, so damage is found, never used.
 
 mod blobs;
+mod chunks;
+mod convert;
 mod import;
 mod index;
 mod layout;
 mod scratch;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use blobs::Incoming;
 pub(crate) use import::Stamp;
-pub(crate) use index::History;
+pub(crate) use index::{HINTS, History};
 pub(crate) use layout::Tier;
 pub use scratch::Scratch;
 
-use crate::action::ActionResult;
-use crate::{Digest, DigestFunction, Directory, Entry, ErrorKind, Result};
+use crate::sharing::Remote;
+use crate::{Digest, DigestFunction, Directory, PublicKey, Result};
 
 /// The folder of this format. A later format gets its own, and reads or migrates this one.
 const FORMAT: &str = "v1";
@@ -30,7 +33,10 @@ const CACHED_ENTRIES: usize = 200_000;
 /// An open store.
 pub struct Store {
     root: PathBuf,
-    function: DigestFunction,
+    pub(crate) function: DigestFunction,
+    pub(crate) remote: Option<Remote>,
+    /// If set, results that rest on any other machine's word are misses.
+    pub(crate) trusted: Option<BTreeSet<PublicKey>>,
     index: index::Index,
     session: scratch::Session,
     directories: Mutex<DirectoryCache>,
@@ -60,6 +66,8 @@ impl Store {
             Ok(Self {
                 root,
                 function,
+                remote: None,
+                trusted: None,
                 index,
                 session,
                 directories: Mutex::default(),
@@ -98,10 +106,13 @@ impl Store {
         self.function.hash(&[])
     }
 
-    /// Reads one folder of a tree.
+    /// Reads one folder of a tree, from the remote cache if need be.
     pub fn directory(&self, digest: Digest) -> Result<Arc<Directory>> {
         if let Some(directory) = lock(&self.directories).decoded.get(&digest) {
             return Ok(directory.clone());
+        }
+        if self.remote.is_some() {
+            self.fetch_messages(&[digest])?;
         }
         let directory =
             Arc::new(Directory::decode(&self.read(digest)?).ok_or_else(|| self.damaged(digest))?);
@@ -112,27 +123,6 @@ impl Store {
         }
         cache.decoded.insert(digest, directory.clone());
         Ok(directory)
-    }
-
-    /// The result of the action `key`, whose working directory is `cwd`, if its outputs are here.
-    pub fn result(&self, key: Digest, cwd: &str) -> Result<Option<ActionResult>> {
-        let stored = self.index.result(self.function, key)?;
-        let Some(result) = stored.and_then(|data| ActionResult::decode(&data, cwd)) else {
-            return Ok(None);
-        };
-        let logs =
-            [result.stdout, result.stderr].into_iter().flatten().map(|log| Entry::file(log, false));
-        for entry in result.outputs.values().cloned().chain(logs) {
-            if !self.has_entry(&entry)? {
-                return Ok(None);
-            }
-        }
-        Ok(Some(result))
-    }
-
-    /// Records the result of an action that ran here.
-    pub(crate) fn put_result(&self, key: Digest, cwd: &str, result: &ActionResult) -> Result<()> {
-        self.index.put_result(self.function, key, &result.encode(cwd))
     }
 
     pub(crate) fn index(&self) -> &index::Index {
@@ -146,25 +136,8 @@ impl Store {
         !self.careful.swap(true, Ordering::Relaxed)
     }
 
-    fn is_careful(&self) -> bool {
+    pub(crate) fn is_careful(&self) -> bool {
         self.careful.load(Ordering::Relaxed)
-    }
-
-    fn has_entry(&self, entry: &Entry) -> Result<bool> {
-        let check = |entry: &Entry| match entry {
-            Entry::File { digest, .. } | Entry::Dir(digest) if !self.has(*digest) => {
-                Err(self.damaged(*digest))
-            }
-            _ => Ok(()),
-        };
-        let whole = check(entry).and_then(|()| match entry {
-            Entry::Dir(tree) if self.is_careful() => self.walk(*tree, &mut |_, inner| check(inner)),
-            _ => Ok(()),
-        });
-        match whole {
-            Err(error) if error.kind == ErrorKind::Damaged => Ok(false),
-            whole => whole.map(|()| true),
-        }
     }
 
     /// The part of an area of the store that is named by this digest function.

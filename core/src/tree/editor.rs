@@ -6,11 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::resolve::MAX_LINKS;
-use super::{MAX_DEPTH, path};
+use super::{MAX_DEPTH, MAX_NAME, path};
 use crate::{Digest, Directory, Entry, Error, Result, Store};
-
-/// The longest name that Linux filesystems take, in bytes.
-const MAX_NAME: usize = 255;
 
 type Folder = BTreeMap<String, Node>;
 

@@ -18,6 +18,8 @@ use crate::{Digest, reapi};
 
 /// The deepest that folders may nest.
 pub const MAX_DEPTH: usize = 256;
+/// The longest name that Linux filesystems take, in bytes.
+pub(crate) const MAX_NAME: usize = 255;
 
 /// What a name in a tree stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +44,14 @@ impl Entry {
     /// A file of generation zero.
     pub fn file(digest: Digest, executable: bool) -> Self {
         Self::File { digest, executable, generation: 0 }
+    }
+
+    /// The blob of a file or a folder.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        match self {
+            Self::File { digest, .. } | Self::Dir(digest) => Some(*digest),
+            Self::Symlink(_) => None,
+        }
     }
 
     /// "file", "symlink" or "folder", for messages.

@@ -1,6 +1,6 @@
 //! The task that unpacks one `.deb`, and what it yields.
 
-use hbuild_core::{Digest, Directory, Entry, Error, Result, Store, Task, TaskContext};
+use hbuild_core::{Digest, Directory, Entry, Error, Result, Sharing, Store, Task, TaskContext};
 
 use super::relation::Relation;
 use crate::archive::{Members, damaged, decompress, read_tar};
@@ -25,6 +25,11 @@ impl Task for UnpackDeb {
 
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec!["deb-v1".to_owned()])
+    }
+
+    /// The package itself is shared, and is the smaller form.
+    fn sharing(&self) -> Sharing {
+        Sharing::Never
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

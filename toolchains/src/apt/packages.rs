@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use hbuild_core::{Entry, Error, Result, Task, TaskContext, TaskCost};
+use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TaskCost};
 
 use super::deb::{Deb, UnpackDeb};
 use super::{AptRequest, root};
@@ -89,6 +89,10 @@ impl Task for AptPackages {
 
     fn cost(&self) -> TaskCost {
         TaskCost::Waiting
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Outline
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {

@@ -87,6 +87,10 @@ impl Client {
             setting.map_err(|_| Miss::Refused("the proxy's address is not valid".to_owned()))?;
         let pool = if proxy.is_none() { 0 } else { 1 + usize::from(url.scheme == "https") };
         let agent = self.agents[pool].get_or_init(|| {
+            #[expect(
+                deprecated,
+                reason = "downloads are pinned by hash, and ring builds far sooner"
+            )]
             let ring = std::sync::Arc::new(rustls::crypto::ring::default_provider());
             let tls = TlsConfig::builder()
                 .root_certs(RootCerts::PlatformVerifier)

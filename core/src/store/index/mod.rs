@@ -1,5 +1,7 @@
 //! The store's SQLite index: results, and what merely saves time (stamps, hints and history).
 
+mod sharing;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -8,10 +10,12 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use super::lock;
+use crate::sharing::Origin;
 use crate::{Digest, DigestFunction, Error, Result};
 
-const VERSION: i64 = 1;
-const SCHEMA: &str = "
+/// What takes an index of each version to the next. A new one has version 0.
+const MIGRATIONS: [&str; 2] = [FIRST_TABLES, sharing::TABLES];
+const FIRST_TABLES: &str = "
     BEGIN;
     CREATE TABLE results (
         function TEXT, action BLOB, result BLOB NOT NULL, origin TEXT NOT NULL, created INTEGER NOT NULL,
@@ -24,7 +28,7 @@ const SCHEMA: &str = "
     PRAGMA user_version = 1;
     COMMIT;";
 /// How many different lists of paths are kept for one nested command.
-const HINTS: i64 = 16;
+pub const HINTS: usize = 16;
 
 /// What a step cost when it last ran.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,36 +50,40 @@ impl Index {
             connection.busy_timeout(Duration::from_secs(120))?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
             let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-            if version == 0 {
-                connection.execute_batch(SCHEMA)?;
+            for migration in MIGRATIONS.iter().skip(version as usize) {
+                connection.execute_batch(migration)?;
             }
             Ok((connection, version))
         };
         let (connection, version) = connect().map_err(|cause| failure(path, &cause))?;
-        if version > VERSION {
+        if version > MIGRATIONS.len() as i64 {
             return Err(Error::host(format!("{} was written by a newer hbuild", path.display()))
                 .with_hint("upgrade hbuild, or use another store with `--store DIR`"));
         }
         Ok(Self { connection: Mutex::new(connection), path: path.to_owned() })
     }
 
-    pub(super) fn result(
+    /// The encoded result of `action`.
+    pub fn result(
         &self,
         function: DigestFunction,
         action: Digest,
-    ) -> Result<Option<Vec<u8>>> {
-        let query = "SELECT result FROM results WHERE function = ? AND action = ?";
-        self.get(query, params![function.name(), action.hash], |row| row.get(0))
+    ) -> Result<Option<(Vec<u8>, Origin)>> {
+        let query = "SELECT result, origin FROM results WHERE function = ? AND action = ?";
+        self.get(query, params![function.name(), action.hash], |row| {
+            Ok((row.get(0)?, Origin::parse(row.get_ref(1)?.as_str()?)))
+        })
     }
 
-    pub(super) fn put_result(
+    pub fn put_result(
         &self,
         function: DigestFunction,
         action: Digest,
         result: &[u8],
+        origin: &Origin,
     ) -> Result<()> {
-        let query = "REPLACE INTO results VALUES (?, ?, ?, 'local', unixepoch())";
-        self.put(query, params![function.name(), action.hash, result])
+        let query = "REPLACE INTO results VALUES (?, ?, ?, ?, unixepoch())";
+        self.put(query, params![function.name(), action.hash, result, origin.to_string()])
     }
 
     /// The digest that `path` had when it last bore `stamp`.
@@ -121,7 +129,7 @@ impl Index {
         )?;
         let oldest = "DELETE FROM hints WHERE rowid IN
             (SELECT rowid FROM hints WHERE command = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
-        self.put(oldest, params![command.hash, HINTS])
+        self.put(oldest, params![command.hash, HINTS as i64])
     }
 
     pub fn history(&self, name: &str) -> Result<Option<History>> {

@@ -1,0 +1,206 @@
+//! Evaluates single nodes, and keeps what they yield.
+//!
+//! A result from a remote cache is at first only a digest. Its files are fetched when an action
+//! that must run, or an export, needs them; and if they cannot be had, its own action runs after all.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
+
+use super::{Engine, lost, run, task};
+use crate::sharing::Need;
+use crate::{Entry, Error, ErrorKind, Graph, NodeId, Op, Result, Store, TreeEditor, suggest};
+
+/// What a node yields.
+pub struct Value {
+    pub entry: Entry,
+    /// Whether all its files are known to be in the store.
+    pub is_here: bool,
+}
+
+impl Value {
+    pub fn here(entry: Entry) -> Self {
+        Self { entry, is_here: true }
+    }
+}
+
+/// The nodes of one build.
+pub struct Nodes {
+    engine: Arc<Engine>,
+    graph: Arc<Graph>,
+    /// What each has yielded, and how bringing its files here ended.
+    values: Vec<OnceLock<(Entry, OnceCell<Result<()>>)>>,
+}
+
+/// What the inputs of one node have yielded, in the order of [`Op::inputs`].
+pub struct Inputs {
+    pub entries: Vec<Entry>,
+    /// Those whose files may not be here, with the nodes that they are among.
+    absent: Vec<(Arc<Nodes>, NodeId)>,
+}
+
+impl Inputs {
+    /// Inputs whose files are all in the store.
+    pub fn here(entries: Vec<Entry>) -> Self {
+        Self { entries, absent: Vec::new() }
+    }
+
+    /// Brings all their files into the store.
+    pub async fn complete(&self) -> Result<()> {
+        // Tasks of their own, or a long chain of lost results would be as deep a stack.
+        let mut tasks: JoinSet<_> =
+            self.absent.iter().map(|(nodes, id)| nodes.clone().complete(*id)).collect();
+        while let Some(done) = tasks.join_next().await {
+            done.map_err(|cause| lost(&cause))??;
+        }
+        Ok(())
+    }
+
+    /// Does `work`, which may read their folders but not their files.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        engine: &Engine,
+        work: impl Fn(&Store, &[Entry]) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let work = Arc::new(work);
+        let attempt = || {
+            let (work, entries) = (work.clone(), self.entries.clone());
+            engine.on_disk(move |store| work(store, &entries))
+        };
+        match attempt().await {
+            Err(error) if error.kind == ErrorKind::Damaged && !self.absent.is_empty() => {
+                self.complete().await?;
+                attempt().await
+            }
+            done => done,
+        }
+    }
+}
+
+impl Nodes {
+    pub fn new(engine: Arc<Engine>, graph: Arc<Graph>) -> Arc<Self> {
+        Arc::new(Self {
+            values: (0..graph.size()).map(|_| OnceLock::new()).collect(),
+            engine,
+            graph,
+        })
+    }
+
+    /// Evaluates a node whose inputs have been evaluated.
+    pub async fn evaluate(self: Arc<Self>, id: NodeId) -> Result<Entry> {
+        let Value { entry, is_here } = self.value(id, false).await?;
+        let _ = self.values[id.index()]
+            .set((entry.clone(), OnceCell::new_with(is_here.then_some(Ok(())))));
+        Ok(entry)
+    }
+
+    /// Brings all files of an evaluated node into the store.
+    pub fn complete(self: Arc<Self>, id: NodeId) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let Some((entry, completion)) = self.values[id.index()].get() else { return Ok(()) };
+            completion.get_or_init(|| self.bring(id, entry.clone())).await.clone()
+        })
+    }
+
+    async fn bring(self: &Arc<Self>, id: NodeId, entry: Entry) -> Result<()> {
+        match self.graph.op(id) {
+            Op::Run(_) | Op::Task(..) if self.value(id, true).await?.entry == entry => Ok(()),
+            // Later keys hold the old digest, so the engine has to start over.
+            Op::Run(_) | Op::Task(..) => Err(Error::new(
+                ErrorKind::Damaged,
+                format!(
+                    "{} has given another result than the remote cache named",
+                    self.graph.label(id)
+                ),
+            )),
+            Op::Select(..) if self.engine.on_disk(move |store| store.fetch(&entry)).await? => {
+                Ok(())
+            }
+            _ => self.inputs(id).complete().await,
+        }
+    }
+
+    fn inputs(self: &Arc<Self>, id: NodeId) -> Inputs {
+        let mut inputs = Inputs::here(Vec::new());
+        for input in self.graph.op(id).inputs() {
+            let Some((entry, completion)) = self.values[input.index()].get() else { continue };
+            inputs.entries.push(entry.clone());
+            if !matches!(completion.get(), Some(Ok(()))) {
+                inputs.absent.push((self.clone(), input));
+            }
+        }
+        inputs
+    }
+
+    /// An action that is evaluated `again` must yield its files.
+    async fn value(self: &Arc<Self>, id: NodeId, again: bool) -> Result<Value> {
+        let (engine, label, inputs) = (&self.engine, self.graph.label(id), self.inputs(id));
+        let made_of_inputs = |entry| Value { entry, is_here: inputs.absent.is_empty() };
+        let need = if again { Need::Files } else { Need::Digests };
+        let visit = Visit { label: label.clone(), need, is_first: !again };
+        let value = match self.graph.op(id) {
+            Op::Symlink(target) => Ok(Value::here(Entry::Symlink(target.clone()))),
+            Op::Source(source) => {
+                let source = source.clone();
+                engine.on_disk(move |store| store.import_source(&source)).await.map(Value::here)
+            }
+            Op::Text { content, executable } => {
+                let (content, executable) = (content.clone(), *executable);
+                let put = move |store: &Store| {
+                    Ok(Entry::file(store.put_bytes(content.as_bytes())?, executable))
+                };
+                engine.on_disk(put).await.map(Value::here)
+            }
+            Op::Merge(parts) => {
+                let places: Vec<_> = parts.iter().map(|(at, _)| at.clone()).collect();
+                let merge = move |store: &Store, entries: &[Entry]| {
+                    let mut tree = TreeEditor::new(store);
+                    places.iter().zip(entries).try_for_each(|(at, entry)| tree.merge(at, entry))?;
+                    tree.finish().map(Entry::Dir)
+                };
+                inputs.read(engine, merge).await.map(made_of_inputs)
+            }
+            Op::Select(_, path) => {
+                let path = path.clone();
+                inputs
+                    .read(engine, move |store, trees| select(store, &trees[0], &path))
+                    .await
+                    .map(made_of_inputs)
+            }
+            // Boxed, because thousands of nodes can wait at once and these futures are large.
+            Op::Run(spec) => Box::pin(run::run(engine, visit, spec, inputs)).await,
+            Op::Task(work, _) => Box::pin(task::run(engine, visit, work.clone(), inputs))
+                .await
+                .map(|(value, ..)| value),
+        };
+        value.map_err(|error| error.with_label(label))
+    }
+}
+
+/// Why an action is looked up.
+pub struct Visit {
+    pub label: Arc<str>,
+    pub need: Need,
+    /// If not, the listener has heard of a hit already, and hears more only if the action runs.
+    pub is_first: bool,
+}
+
+fn select(store: &Store, tree: &Entry, path: &str) -> Result<Entry> {
+    let Entry::Dir(tree) = tree else {
+        return Err(Error::input(format!("cannot take `{path}` from a {}", tree.noun())));
+    };
+    if let Some((_, entry)) = store.resolve(*tree, path)?.found {
+        return Ok(entry);
+    }
+    let error = Error::input(format!("there is no `{path}` in the tree that it is taken from"));
+    let (folder, name) = crate::tree::path::split(path);
+    let Some((_, Entry::Dir(folder))) = store.resolve(*tree, folder)?.found else {
+        return Err(error);
+    };
+    Err(match suggest(name, store.directory(folder)?.entries.keys().map(String::as_str)) {
+        Some(similar) => error.with_hint(format!("did you mean `{similar}`?")),
+        None => error,
+    })
+}

@@ -1,0 +1,91 @@
+//! Finds a job's result without running it.
+//!
+//! Earlier lists of paths are only guesses at its input tree. A result is checked against its own.
+
+use std::collections::{HashMap, HashSet};
+
+use super::inputs::Inputs;
+use super::paths::Paths;
+use crate::action::{ActionResult, Command};
+use crate::sharing::{Filing, Hint, Hit, Need, Query};
+use crate::{Digest, Entry, Result, Sharing, Status, Store, Verdict};
+
+/// The output in which a result keeps its list of paths. No job can write there.
+pub const PATHS: &str = "/.hbuild/paths";
+
+/// `family` is the name under which the lists of paths of `command` are kept.
+pub fn look_up(
+    store: &Store,
+    family: Digest,
+    command: &Command,
+    inputs: Inputs,
+) -> Result<Option<(Hit, Filing)>> {
+    let mut search = Search { store, family, command, inputs, trees: HashMap::new() };
+    let found = match search.among(store.index().hints(family)?, Store::find_here)? {
+        None => search.among(store.remote_hints(family)?, Store::find_remote)?,
+        found => found,
+    };
+    match &found {
+        Some((hit, filing)) if hit.status == Status::Cached => store.offer(*filing, &hit.origin)?,
+        Some((_, Filing { hint: Some(hint), .. })) => store.index().put_hint(family, hint.paths)?,
+        _ => {}
+    }
+    Ok(found)
+}
+
+struct Search<'a> {
+    store: &'a Store,
+    family: Digest,
+    command: &'a Command,
+    inputs: Inputs,
+    /// The input tree that each list of paths has given.
+    trees: HashMap<Digest, Digest>,
+}
+
+impl Search<'_> {
+    fn among(
+        &mut self,
+        guesses: Vec<Digest>,
+        find: impl Fn(&Store, &mut Query) -> Result<Option<Hit>>,
+    ) -> Result<Option<(Hit, Filing)>> {
+        let (store, command, mut tried) = (self.store, self.command, HashSet::new());
+        for guess in guesses {
+            let Some(tree) = self.tree_for(guess)?.filter(|tree| tried.insert(*tree)) else {
+                continue;
+            };
+            let (key, sharing) = (command.key(store, tree), Sharing::Whole);
+            let judge =
+                &mut |result: &ActionResult, _| self.fits(result, tree).map(Verdict::plausible_if);
+            if let Some(mut hit) = find(
+                store,
+                &mut Query { key, cwd: &command.cwd, sharing, need: Need::Files, judge },
+            )? {
+                let paths = hit.result.outputs.remove(PATHS).and_then(|paths| paths.digest());
+                let hint = paths.map(|paths| Hint { family: self.family, paths });
+                return Ok(Some((hit, Filing { key, sharing, hint })));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether `result` is one that the job could give on the input tree `tree`.
+    fn fits(&mut self, result: &ActionResult, tree: Digest) -> Result<bool> {
+        let Some(Entry::File { digest: own, .. }) = result.outputs.get(PATHS) else {
+            return Ok(false);
+        };
+        let is_possible = |(at, entry): (&String, &Entry)| {
+            at == PATHS || (self.inputs.view.is_writable(at) && !matches!(entry, Entry::Dir(_)))
+        };
+        Ok(result.outputs.iter().all(is_possible) && self.tree_for(*own)? == Some(tree))
+    }
+
+    fn tree_for(&mut self, list: Digest) -> Result<Option<Digest>> {
+        if let Some(tree) = self.trees.get(&list) {
+            return Ok(Some(*tree));
+        }
+        let Some(paths) = Paths::load(self.store, list) else { return Ok(None) };
+        let tree = Some(self.inputs.tree_for(&paths)?).filter(|_| !self.inputs.untraceable);
+        self.trees.extend(tree.map(|tree| (list, tree)));
+        Ok(tree)
+    }
+}

@@ -1,0 +1,101 @@
+//! Whose word a result rests on, and the steps that it was made from.
+//!
+//! A key covers an action's inputs, but not the cached steps that ran inside it. So a result takes
+//! on the origins of those steps, and no build can pass another's result off as its own.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{PublicKey, Sharing};
+use crate::Digest;
+
+const LOCAL: &str = "local";
+const UNSIGNED: &str = "unsigned";
+
+/// A set of words: `local` if the result was made here, and a public key or `unsigned` for each
+/// other machine that had a part in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin(BTreeSet<String>);
+
+impl Origin {
+    /// That of a result that rests on nobody else.
+    pub fn local() -> Self {
+        Self::parse(LOCAL)
+    }
+
+    /// That of a result from a cache, whose maker says that it rests on `others`.
+    pub fn remote(signer: Option<PublicKey>, others: &[String]) -> Self {
+        Self(others.iter().map(|other| other.parse().ok()).chain([signer]).map(word).collect())
+    }
+
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Self {
+        Self(text.split(' ').map(str::to_owned).collect())
+    }
+
+    /// Whether the result was made here.
+    pub fn is_local(&self) -> bool {
+        self.0.contains(LOCAL)
+    }
+
+    /// The words for other machines.
+    pub fn others(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(|word| *word != LOCAL)
+    }
+
+    /// Whether every other machine signed with one of `keys`.
+    pub fn is_within(&self, keys: &BTreeSet<PublicKey>) -> bool {
+        self.others().all(|other| keys.iter().any(|key| key.to_string() == *other))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(String::as_str).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// The word for a machine that signs with this key.
+pub fn word(signer: Option<PublicKey>) -> String {
+    signer.map_or_else(|| UNSIGNED.to_owned(), |key| key.to_string())
+}
+
+/// Where a result belongs, here and in a remote cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filing {
+    pub key: Digest,
+    pub sharing: Sharing,
+    /// How another build finds it, if it is a nested step's.
+    pub hint: Option<Hint>,
+}
+
+/// A list of paths that a nested command has used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hint {
+    /// The key of that command on the bare toolchain.
+    pub family: Digest,
+    pub paths: Digest,
+}
+
+/// What a running action has taken from the steps inside it.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    pub origin: Origin,
+    /// Those of them that were made here, which go wherever its own result goes.
+    pub parts: Vec<Filing>,
+}
+
+impl Default for Lineage {
+    fn default() -> Self {
+        Self { origin: Origin::local(), parts: Vec::new() }
+    }
+}
+
+impl Lineage {
+    pub fn add(&mut self, step: Filing, origin: &Origin) {
+        self.origin.0.extend(origin.others().cloned());
+        if origin.is_local() && step.sharing != Sharing::Never {
+            self.parts.push(step);
+        }
+    }
+}
