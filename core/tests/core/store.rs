@@ -17,7 +17,7 @@ fn open(function: DigestFunction) -> (tempfile::TempDir, Store) {
 }
 
 /// A tree from entries such as `a/b=content`, `link->target` and `folder/`.
-fn tree(store: &Store, entries: &[&str]) -> Digest {
+pub fn tree(store: &Store, entries: &[&str]) -> Digest {
     let mut tree = TreeEditor::new(store);
     for entry in entries {
         match (entry.split_once('='), entry.split_once("->")) {

@@ -1,0 +1,5 @@
+//! The store and the engine, through the crate's public interface.
+
+mod memory;
+mod sharing;
+mod store;

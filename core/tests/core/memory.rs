@@ -1,0 +1,215 @@
+//! A remote cache that a test can reach into, and runners that build chains of tasks through it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bazel_remote_apis::build::bazel::remote::execution::v2::ActionResult;
+use hbuild_core::{
+    Digest, DigestFunction, Engine, Entry, Goal, Graph, Isolation, Listener, Op, Options,
+    PublicKey, RemoteCache, Result, SecretKey, Sharing, Status, Step, Store, Task, TaskContext,
+    TreeEditor, Usage,
+};
+use prost::Message;
+use tempfile::TempDir;
+
+/// It serves results whether or not it has their blobs.
+#[derive(Default)]
+pub struct Memory {
+    pub results: Mutex<BTreeMap<Digest, ActionResult>>,
+    pub blobs: Mutex<BTreeMap<Digest, Vec<u8>>>,
+}
+
+impl Memory {
+    pub fn holds(&self, content: &str) -> bool {
+        self.blobs.lock().unwrap().values().any(|blob| blob == content.as_bytes())
+    }
+
+    pub fn lose(&self, content: &str) {
+        assert!(self.holds(content));
+        self.blobs.lock().unwrap().retain(|_, blob| blob != content.as_bytes());
+    }
+
+    pub fn put(&self, data: Vec<u8>) -> Digest {
+        let digest = DigestFunction::Blake3.hash(&data);
+        self.blobs.lock().unwrap().insert(digest, data);
+        digest
+    }
+
+    pub fn edit_results(&self, edit: impl FnMut(&mut ActionResult)) {
+        self.results.lock().unwrap().values_mut().for_each(edit);
+    }
+}
+
+impl RemoteCache for Memory {
+    fn name(&self) -> &str {
+        "memory"
+    }
+
+    fn is_writable(&self) -> bool {
+        true
+    }
+
+    fn is_reachable(&self) -> bool {
+        true
+    }
+
+    fn result(&self, key: Digest) -> Option<Vec<u8>> {
+        self.results.lock().unwrap().get(&key).map(Message::encode_to_vec)
+    }
+
+    fn put_results(&self, results: &[(Digest, Vec<u8>)]) -> Vec<bool> {
+        let decoded =
+            results.iter().map(|(key, data)| (*key, ActionResult::decode(&data[..]).unwrap()));
+        self.results.lock().unwrap().extend(decoded);
+        vec![true; results.len()]
+    }
+
+    fn download(&self, store: &Store, blobs: &[Digest]) -> Result<Vec<Digest>> {
+        let held = self.blobs.lock().unwrap();
+        let arrives = |blob: &Digest| {
+            held.get(blob).is_some_and(|data| store.put_bytes(data).unwrap() == *blob)
+        };
+        Ok(blobs.iter().copied().filter(|blob| !arrives(blob)).collect())
+    }
+
+    fn upload(&self, store: &Store, blobs: &[Digest]) -> Vec<Digest> {
+        self.blobs
+            .lock()
+            .unwrap()
+            .extend(blobs.iter().map(|blob| (*blob, store.read(*blob).unwrap())));
+        Vec::new()
+    }
+}
+
+/// Yields a folder whose `inner/text` is its input's, followed by `adds`. Its key is its name.
+#[derive(Clone)]
+pub struct Append {
+    pub name: &'static str,
+    pub adds: &'static str,
+    pub sharing: Sharing,
+    /// A step to run inside it, whose text comes first.
+    pub nested: Option<Box<Append>>,
+}
+
+pub fn append(name: &'static str) -> Append {
+    Append { name, adds: name, sharing: Sharing::Whole, nested: None }
+}
+
+fn text(store: &Store, tree: &Entry) -> Result<String> {
+    let Entry::Dir(tree) = tree else { panic!("not a folder") };
+    let Some(Entry::File { digest, .. }) = store.entry_at(*tree, "inner/text")? else {
+        panic!("no text")
+    };
+    Ok(String::from_utf8(store.read(digest)?).unwrap())
+}
+
+impl Task for Append {
+    fn kind(&self) -> &'static str {
+        self.name
+    }
+
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn sharing(&self) -> Sharing {
+        self.sharing
+    }
+
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        let store = context.store();
+        let nested =
+            self.nested.clone().map(|task| context.run(Arc::new(*task), Vec::new())).transpose()?;
+        let before: String =
+            nested.iter().chain(inputs).map(|input| text(store, input)).collect::<Result<_>>()?;
+        let mut tree = TreeEditor::new(store);
+        tree.insert(
+            "inner/text",
+            Entry::file(store.put_bytes((before + self.adds).as_bytes())?, false),
+        )?;
+        tree.finish().map(Entry::Dir)
+    }
+}
+
+#[derive(Default)]
+struct Ran(Mutex<Vec<String>>);
+
+impl Listener for Ran {
+    fn finished(&self, step: &Step, status: Status, _: Usage) {
+        if status == Status::Ran {
+            self.0.lock().unwrap().push(step.kind.clone());
+        }
+    }
+}
+
+/// A machine with a store of its own.
+pub struct Runner {
+    pub folder: TempDir,
+    pub cache: Option<Arc<Memory>>,
+    pub function: DigestFunction,
+    /// A secret key in PEM.
+    pub signer: Option<String>,
+    pub trusted: Option<Vec<PublicKey>>,
+}
+
+impl Runner {
+    pub fn new(cache: &Arc<Memory>) -> Self {
+        let (folder, cache) = (TempDir::new().unwrap(), Some(cache.clone()));
+        Self { folder, cache, function: DigestFunction::Blake3, signer: None, trusted: None }
+    }
+
+    pub fn signing(self, key: &SecretKey) -> Self {
+        Self { signer: Some(key.to_pem()), ..self }
+    }
+
+    pub fn trusting(self, keys: &[&SecretKey]) -> Self {
+        Self { trusted: Some(keys.iter().map(|key| key.public()).collect()), ..self }
+    }
+
+    pub fn store(&self) -> Store {
+        let mut store = Store::open(self.folder.path(), self.function).unwrap();
+        if let Some(cache) = self.cache.clone() {
+            let signer = self.signer.as_deref().map(|pem| SecretKey::from_pem(pem).unwrap());
+            store = store.with_remote(cache, self.function, signer).unwrap();
+        }
+        match self.trusted.clone() {
+            Some(keys) => store.with_trusted_keys(keys),
+            None => store,
+        }
+    }
+
+    /// Builds each task on the one before, with a merge between them that reads both its folders.
+    /// Gives the last one's text, and the steps that ran.
+    pub fn build(&self, chain: &[Append]) -> (String, String) {
+        let (mut graph, mut inputs) = (Graph::default(), Vec::new());
+        let mut add = |op| graph.add("//:test".into(), op);
+        let link = add(Op::Symlink("text".to_owned()));
+        for task in chain {
+            let output = add(Op::Task(Arc::new(task.clone()), inputs));
+            inputs = vec![add(Op::Merge(vec![
+                (String::new(), output),
+                ("inner/link".to_owned(), link),
+            ]))];
+        }
+        let (store, ran) = (Arc::new(self.store()), Arc::new(Ran::default()));
+        let options = Options {
+            jobs: 2,
+            memory: 1 << 30,
+            keep_going: false,
+            isolation: Isolation::Namespaces,
+        };
+        let goals = [Goal { node: inputs[0], export: Some(self.folder.path().join("out")) }];
+        let build =
+            Engine::new(store.clone(), options, ran.clone(), None).build(Arc::new(graph), &goals);
+        let built = tokio::runtime::Runtime::new().unwrap().block_on(build);
+        assert!(built.errors.is_empty(), "{:?}", built.errors);
+        (
+            text(&store, &Entry::Dir(built.trees[0].unwrap())).unwrap(),
+            ran.0.lock().unwrap().join(" "),
+        )
+    }
+}
