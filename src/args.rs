@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 /// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 4] = ["build", "lock", "doctor", "help"];
+pub const COMMANDS: [&str; 5] = ["build", "lock", "doctor", "key", "help"];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,6 +52,20 @@ pub enum Command {
     },
     /// Try the sandbox on this host, and name the fix if it is refused
     Doctor,
+    /// Make or show a key that signs results for a remote cache
+    #[command(subcommand)]
+    Key(KeyCommand),
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum KeyCommand {
+    /// Write a new secret key to FILE, and print its public key
+    Generate { file: PathBuf },
+    /// Print the public key of the secret key in FILE
+    Show {
+        #[arg(allow_hyphen_values = true)]
+        file: PathBuf,
+    },
 }
 
 // What every command accepts.
@@ -107,6 +122,28 @@ pub struct Flags {
     #[arg(long, env = "HBUILD_MIRRORS_ONLY", value_parser = FalseyValueParser::new())]
     #[arg(hide_env_values = true, help_heading = "Network")]
     pub mirrors_only: bool,
+
+    // `settings` reads the environment of these, and checks what could be a misplaced secret: clap
+    // would quote it in an error.
+    /// The cache, as grpc[s]://HOST[:PORT][/INSTANCE]; its token is HBUILD_TOKEN [env: HBUILD_REMOTE]
+    #[arg(long, value_name = "URL", help_heading = "Remote cache")]
+    pub remote: Option<String>,
+    /// Upload nothing [env: HBUILD_REMOTE_READ_ONLY]
+    #[arg(long, help_heading = "Remote cache")]
+    pub remote_read_only: bool,
+    /// The authority that signed the cache's certificate, as PEM [env: HBUILD_REMOTE_CA]
+    #[arg(long, value_name = "FILE", help_heading = "Remote cache")]
+    pub remote_ca: Option<PathBuf>,
+    /// Go on without a cache that is silent for this long [env: HBUILD_REMOTE_TIMEOUT]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Remote cache")]
+    pub remote_timeout: Option<Duration>,
+    /// Sign uploaded results with this secret key [env: HBUILD_SIGNING_KEY]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true, help_heading = "Remote cache")]
+    pub signing_key: Option<PathBuf>,
+    /// Take only others' results that this key signed; repeatable [env: HBUILD_TRUSTED_KEYS]
+    #[arg(long, value_name = "KEY_OR_FILE", allow_hyphen_values = true)]
+    #[arg(help_heading = "Remote cache")]
+    pub trusted_key: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -154,6 +191,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 fn jobs(text: &str) -> Result<usize, &'static str> {
     let count = text.trim().parse().ok().filter(|count| (1..=100_000).contains(count));
     count.ok_or("expected a whole number from 1 to 100000")
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let count = text.trim().parse().ok().filter(|count| (1..=86_400).contains(count));
+    count.map(Duration::from_secs).ok_or("expected a whole number of seconds from 1 to 86400")
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

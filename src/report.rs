@@ -18,6 +18,7 @@ pub struct Record {
     /// The digest of each target that was built.
     pub outputs: BTreeMap<String, String>,
     pub bytes_downloaded: u64,
+    pub bytes_uploaded: u64,
     /// In the order in which they ended.
     pub actions: Vec<Action>,
 }
@@ -52,8 +53,6 @@ struct Report<'a> {
     wall_ms: u64,
     cpu_ms: u64,
     peak_rss_bytes: u64,
-    /// There is no remote cache to upload to.
-    bytes_uploaded: u64,
     #[serde(flatten)]
     record: &'a Record,
 }
@@ -81,7 +80,6 @@ impl Destination {
             wall_ms: millis(wall),
             cpu_ms: millis(crate::host::own_cpu()),
             peak_rss_bytes: crate::host::own_peak_rss(),
-            bytes_uploaded: 0,
             record,
         };
         let mut writer = BufWriter::new(self.0);
@@ -112,6 +110,7 @@ fn as_word<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Er
     serializer.serialize_str(match status {
         Status::Ran => "ran",
         Status::Cached => "cached",
+        Status::RemoteCached => "remote-cached",
         Status::Failed => "failed",
     })
 }

@@ -7,6 +7,7 @@ use hbuild_core::{Engine, Error, ErrorKind, Goal, Isolation, Listener, Result, s
 
 use super::{Outcome, Project, blocking};
 use crate::args::{COMMANDS, Flags};
+use crate::settings::sharing::Sharing;
 use crate::ui::Progress;
 use crate::{outputs, settings};
 
@@ -23,13 +24,14 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
 
     let listener = progress.clone();
     let (analysis, store, folders) = blocking(move || {
-        let Project { workspace, analysis, .. } = Project::load(&flags, &labels, &listener)
+        let Project { workspace, analysis, remote, .. } = Project::load(&flags, &labels, &listener)
             .map_err(|error| with_command_hint(error, &labels))?;
         analysis.overlap.clone().map_or(Ok(()), Err)?;
+        let sharing = Sharing::gather(&flags, &remote, &workspace.root, &*listener)?;
         let store = settings::open_store(&flags)?;
         let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
         let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &*listener)?;
-        Ok((analysis, store, folders))
+        Ok((analysis, Arc::new(sharing.apply(store, listener)?), folders))
     })
     .await?;
 
@@ -37,15 +39,23 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
     let goals: Vec<_> = targets()
         .map(|((_, node), folder)| Goal { node: *node, export: Some(folder.clone()) })
         .collect();
-    let function = store.function().name();
-    let engine = Engine::new(Arc::new(store), options, progress.clone(), compilers);
+    let engine = Engine::new(store.clone(), options, progress.clone(), compilers);
     let built = engine.build(Arc::new(analysis.graph), &goals).await;
 
+    // The store follows the cache's digest function, but a report's digests are always BLAKE3.
+    let in_blake3 = move |tree: Option<_>| tree.map(|tree| store.blake3_of_tree(tree));
+    let digests: Vec<_> =
+        blocking(move || Ok(built.trees.into_iter().map(in_blake3).collect())).await?;
+
     let mut outcome = Outcome { folders: Vec::new(), errors: built.errors };
-    for (((label, _), folder), tree) in targets().zip(built.trees) {
-        if let Some(tree) = tree {
-            progress.built(label.to_string(), format!("{function}:{tree}"));
-            outcome.folders.push(folder.clone());
+    for (((label, _), folder), digest) in targets().zip(digests) {
+        match digest {
+            Some(Ok(digest)) => {
+                progress.built(label.to_string(), format!("blake3:{digest}"));
+                outcome.folders.push(folder.clone());
+            }
+            Some(Err(error)) => outcome.errors.push(error.with_label(&label.to_string())),
+            None => {}
         }
     }
     Ok(outcome)

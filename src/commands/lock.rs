@@ -9,7 +9,7 @@ use crate::ui::Progress;
 
 pub fn run(flags: &Flags, labels: &[String], update: bool, progress: &Progress) -> Result<()> {
     let everything = ["//...".to_owned()];
-    let Project { workspace, fetcher, analysis } =
+    let Project { workspace, fetcher, analysis, .. } =
         Project::load(flags, if labels.is_empty() { &everything } else { labels }, progress)?;
     // Other labels or options ask for other pins, so only the plain command knows what is unused.
     let prune = labels.is_empty() && flags.defines.is_empty();

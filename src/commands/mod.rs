@@ -2,6 +2,7 @@
 
 mod build;
 mod doctor;
+mod key;
 mod lock;
 
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use hbuild_starlark_rules::Analysis;
 use hbuild_toolchains::{Fetcher, Lock};
 
 use crate::args::{Args, Command, Flags};
-use crate::settings::Settings;
+use crate::settings::{Settings, sharing};
 use crate::ui::Progress;
 use crate::workspace::Workspace;
 
@@ -39,6 +40,10 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
             blocking(move || lock::run(&flags, &labels, update, &progress)).await?;
         }
         Command::Doctor => blocking(move || doctor::run(&flags)).await?,
+        Command::Key(command) => {
+            let command = command.clone();
+            blocking(move || key::run(&command)).await?;
+        }
     }
     Ok(Outcome::default())
 }
@@ -58,17 +63,18 @@ struct Project {
     workspace: Workspace,
     fetcher: Arc<Fetcher>,
     analysis: Analysis,
+    remote: sharing::Defaults,
 }
 
 impl Project {
     fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
         let workspace = Workspace::find()?;
-        let Settings { build, fetch } = Settings::gather(flags, &workspace)?;
+        let Settings { build, fetch, remote } = Settings::gather(flags, &workspace)?;
         let patterns = workspace.patterns(labels)?;
         let (fetcher, lock) = (Fetcher::new(fetch), Arc::new(Lock::load(&workspace.lock_file())?));
         let analysis =
             hbuild_starlark_rules::analyze(&workspace.root, &patterns, &build, &fetcher, &lock)?;
         analysis.messages.iter().for_each(|message| progress.say(message));
-        Ok(Self { workspace, fetcher, analysis })
+        Ok(Self { workspace, fetcher, analysis, remote })
     }
 }

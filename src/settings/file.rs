@@ -6,7 +6,8 @@ use std::path::Path;
 use hbuild_core::{Error, Result, suggest};
 use toml::{Spanned, Value};
 
-use super::gpu;
+use super::{gpu, sharing};
+use crate::args::seconds;
 
 /// Whose file it is.
 #[derive(Clone, Copy)]
@@ -23,10 +24,12 @@ pub struct File {
     pub extra_gfx: Vec<String>,
     pub defines: BTreeMap<String, String>,
     pub mirrors: BTreeMap<String, Vec<String>>,
+    pub remote: sharing::Defaults,
 }
 
 /// In the order in which they are read: `gfx` depends on `extra_gfx`.
-const KEYS: [&str; 5] = ["extra_gfx", "gfx", "sm", "defines", "mirrors"];
+const KEYS: [&str; 6] = ["extra_gfx", "gfx", "sm", "defines", "mirrors", "remote"];
+const REMOTE_KEYS: [&str; 5] = ["url", "read-only", "ca", "timeout", "trusted-keys"];
 
 impl File {
     pub fn read(path: &Path, scope: Scope) -> Result<Self> {
@@ -42,6 +45,10 @@ impl File {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             let excerpt = text.lines().nth(line).unwrap_or_default();
             let error = error.context(format!("{name}:{}", line + 1));
+            // Such a line may hold a secret that was put here by mistake.
+            if ["token", "signing", "@"].iter().any(|sign| excerpt.contains(sign)) {
+                return error;
+            }
             error.with_output(format!("{} | {excerpt:.200}", line + 1))
         };
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
@@ -69,6 +76,7 @@ impl File {
             }
             ("sm", Scope::Workspace) => self.sm = gpu::sm_list(&list(key, value)?)?,
             ("defines", Scope::Workspace) => self.defines = table(key, value, word)?,
+            ("remote", Scope::Workspace) => self.remote = remote(value)?,
             ("mirrors", _) => self.mirrors = table(key, value, urls)?,
             _ => {
                 let hint = match (suggest(key, KEYS), scope) {
@@ -81,6 +89,35 @@ impl File {
         }
         Ok(())
     }
+}
+
+fn remote(value: &Value) -> Result<sharing::Defaults> {
+    let mut remote = sharing::Defaults::default();
+    for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
+        let named = |error: Error| error.context(format!("`{key}`"));
+        match key.as_str() {
+            "url" => remote.url = Some(word(key, value)?),
+            "read-only" => remote.read_only = sharing::truth(&word(key, value)?).map_err(named)?,
+            "ca" => remote.ca = Some(word(key, value)?.into()),
+            "timeout" => {
+                let timeout = seconds(&word(key, value)?);
+                remote.timeout = Some(timeout.map_err(Error::input).map_err(named)?)
+            }
+            "trusted-keys" => remote.trusted_keys = Some(list(key, value)?),
+            _ => {
+                let hint = match suggest(key, REMOTE_KEYS) {
+                    Some(known) => format!("did you mean `{known}`?"),
+                    None => format!(
+                        "the keys are {}; secrets go in HBUILD_TOKEN and HBUILD_SIGNING_KEY",
+                        REMOTE_KEYS.join(", ")
+                    ),
+                };
+                let message = format!("unknown key `{key}` in `[remote]`");
+                return Err(Error::input(message).with_hint(hint));
+            }
+        }
+    }
+    Ok(remote)
 }
 
 fn word(key: &str, value: &Value) -> Result<String> {
@@ -159,6 +196,9 @@ mod tests {
             ("[defines]\nversion = 1.10", "`version` takes a string", "quotes"),
             ("[defines]\ngfx = \"gfx90a\"", "stands inside `[defines]`", "above"),
             ("[mirrors]\ndebian = \"/srv\"", "needs a URL", "file://"),
+            ("[remote]\ntrusted_keys = []", "unknown key `trusted_keys`", "`trusted-keys`"),
+            ("[remote]\ntoken = 'x'", "unknown key `token` in `[remote]`", "HBUILD_TOKEN"),
+            ("remote = 'grpc://cache'", "takes a table", "[remote]"),
             ("defines = 1", "takes a table", "[defines]"),
         ] {
             let error = parse(text).unwrap_err();

@@ -2,6 +2,8 @@
 
 mod file;
 mod gpu;
+pub mod keys;
+pub mod sharing;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,11 +20,12 @@ use crate::workspace::{MARKER, Workspace};
 pub struct Settings {
     pub build: BuildOptions,
     pub fetch: hbuild_toolchains::Settings,
+    pub remote: sharing::Defaults,
 }
 
 impl Settings {
     pub fn gather(flags: &Flags, workspace: &Workspace) -> Result<Self> {
-        let File { mut gfx, mut sm, extra_gfx, mut defines, mut mirrors } =
+        let File { mut gfx, mut sm, extra_gfx, mut defines, mut mirrors, remote } =
             File::read(&workspace.root.join(MARKER), Scope::Workspace)?;
         let user_folder = host::xdg_folder("XDG_CONFIG_HOME", ".config");
         if let Some(path) =
@@ -53,6 +56,7 @@ impl Settings {
                 mirrors,
                 apt_config: Some("/etc/apt".into()),
             },
+            remote,
         })
     }
 }
@@ -70,14 +74,17 @@ pub fn engine_options(flags: &Flags) -> Options {
 }
 
 pub fn open_store(flags: &Flags) -> Result<Store> {
-    let from_environment = || std::env::var_os("HBUILD_STORE").filter(|folder| !folder.is_empty());
-    let named = flags.store.clone().or_else(|| from_environment().map(PathBuf::from));
+    let named = flags.store.clone().or_else(|| path_variable("HBUILD_STORE"));
     let folder =
         named.or_else(|| host::xdg_folder("XDG_CACHE_HOME", ".cache")).ok_or_else(|| {
             Error::host("there is no home folder to keep the store in")
                 .with_hint("name a folder with `--store DIR` or HBUILD_STORE")
         })?;
     Store::open(&folder, DigestFunction::Blake3)
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// An empty list is most often an unset shell variable, which must not pass for a choice.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use console::Term;
 use hbuild_core::{Error, ErrorKind, Listener, Status, Step, Usage};
 
+use super::summary::traffic;
 use super::{data, note, style, text};
 use crate::report::{Action, Record};
 
@@ -16,6 +17,8 @@ use crate::report::{Action, Record};
 const ROWS: usize = 8;
 /// How long plain output stays silent before it says what is running.
 const SILENCE: Duration = Duration::from_secs(30);
+/// A wait for uploads that ends within this time of the last line gets none of its own.
+const BRIEF: Duration = Duration::from_secs(1);
 /// Kinds that come by the hundred, and get a plain line only when they are slow.
 const MINOR: [&str; 6] = ["bundle", "fetch", "probe", "scan", "unbundle", "unpack"];
 const SLOW: Duration = Duration::from_secs(5);
@@ -30,6 +33,9 @@ struct State {
     record: Record,
     expected: usize,
     running: BTreeMap<u64, (Step, Instant)>,
+    /// How many results the finished build waits to have uploaded.
+    uploading: usize,
+    said_waiting: bool,
     warnings: BTreeSet<String>,
     last_line: Instant,
     failures: Vec<Error>,
@@ -65,6 +71,7 @@ impl Progress {
         let mut state = self.state();
         if !self.live {
             if let Some(line) = state.reminder(now) {
+                state.said_waiting = state.uploading > 0;
                 state.write(note, &line);
             }
         } else if state.expected > 0 || state.record.bytes_downloaded > 0 {
@@ -110,7 +117,7 @@ impl Listener for Progress {
         state.running.remove(&step.id);
         state.record.actions.push(Action::new(step, status, usage));
         let minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
-        if !self.live && status != Status::Cached && !minor {
+        if !self.live && matches!(status, Status::Ran | Status::Failed) && !minor {
             let ending = if status == Status::Failed { "failed after " } else { "" };
             let time = text::duration(usage.wall);
             let line = format!("[{}] {} ({ending}{time})", state.fraction(), describe(step));
@@ -128,6 +135,14 @@ impl Listener for Progress {
         self.state().record.bytes_downloaded += bytes;
     }
 
+    fn uploaded(&self, bytes: u64) {
+        self.state().record.bytes_uploaded += bytes;
+    }
+
+    fn uploading(&self, results: usize) {
+        self.state().uploading = results;
+    }
+
     fn warn(&self, message: &str) {
         let mut state = self.state();
         if state.warnings.insert(message.to_owned()) {
@@ -143,6 +158,8 @@ impl State {
             record: Record::default(),
             expected: 0,
             running: BTreeMap::new(),
+            uploading: 0,
+            said_waiting: false,
             warnings: BTreeSet::new(),
             last_line: Instant::now(),
             failures: Vec::new(),
@@ -188,8 +205,18 @@ impl State {
             .collect()
     }
 
+    /// What to say once only uploads are left.
+    fn waiting(&self) -> Option<String> {
+        let line = |results| format!("Waiting to upload {results}{}", traffic(&self.record));
+        (self.uploading > 0).then(|| line(text::count(self.uploading, "result")))
+    }
+
     fn reminder(&self, now: Instant) -> Option<String> {
-        if now.saturating_duration_since(self.last_line) < SILENCE || self.running.is_empty() {
+        let silence = now.saturating_duration_since(self.last_line);
+        if let Some(line) = self.waiting() {
+            return (silence >= if self.said_waiting { SILENCE } else { BRIEF }).then_some(line);
+        }
+        if silence < SILENCE || self.running.is_empty() {
             return None;
         }
         let line = |(step, time): (&Step, Duration)| {
@@ -207,10 +234,8 @@ impl State {
     fn frame(&self, now: Instant, width: usize, height: usize) -> String {
         let mut heading =
             style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
-        heading += &format!(" {} running", self.running.len());
-        if self.record.bytes_downloaded > 0 {
-            heading += &format!(", {} downloaded", text::bytes(self.record.bytes_downloaded));
-        }
+        let running = || format!("{} running{}", self.running.len(), traffic(&self.record));
+        heading += &format!(" {}", self.waiting().unwrap_or_else(running));
         let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
             |(step, time)| {
                 format!(
@@ -259,6 +284,16 @@ mod tests {
       2.0 s  //:lib host-compile a/very/long/p...";
         assert_eq!(frame(24), expected);
         assert_eq!(frame(3).lines().count(), 2);
+    }
+
+    #[test]
+    fn a_wait_for_uploads_is_named_unless_it_is_brief() {
+        let mut state = State { uploading: 3, ..State::new() };
+        state.record.bytes_uploaded = 2048;
+        let (start, line) = (state.last_line, "Waiting to upload 3 results, 2.0 KiB uploaded");
+        assert_eq!(state.reminder(start + BRIEF / 2), None);
+        assert_eq!(state.reminder(start + BRIEF).unwrap(), line);
+        assert_eq!(text::block(&state.frame(start, 80, 24)), format!("[0/0] {line}"));
     }
 
     #[test]

@@ -13,6 +13,7 @@ use crate::session::INTERRUPTED;
 struct Tally {
     ran: usize,
     cached: usize,
+    remote: usize,
     failed: usize,
 }
 
@@ -21,6 +22,7 @@ impl Tally {
         match action.status {
             Status::Ran => self.ran += 1,
             Status::Cached => self.cached += 1,
+            Status::RemoteCached => self.remote += 1,
             Status::Failed => self.failed += 1,
         }
     }
@@ -55,15 +57,15 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
 
 fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
     let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let columns = if rows.iter().any(|(_, tally)| tally.failed > 0) { 3 } else { 2 };
-    let row = |name: &str, cells: [String; 3]| {
-        cells[..columns]
-            .iter()
-            .fold(format!("  {name:width$}"), |row, cell| format!("{row} {cell:>7}"))
+    let any = |count: fn(&Tally) -> usize| rows.iter().any(|(_, tally)| count(tally) > 0);
+    let shown = [true, true, any(|tally| tally.remote), any(|tally| tally.failed)];
+    let row = |name: &str, cells: [String; 4]| {
+        let cells = cells.iter().zip(shown).filter(|(_, shown)| *shown);
+        cells.fold(format!("  {name:width$}"), |row, (cell, _)| format!("{row} {cell:>7}"))
     };
-    let heading = row("", ["ran", "cached", "failed"].map(str::to_owned));
-    let body = rows.iter().map(|(name, tally)| {
-        row(name, [tally.ran, tally.cached, tally.failed].map(|count| count.to_string()))
+    let heading = row("", ["ran", "cached", "remote", "failed"].map(str::to_owned));
+    let body = rows.iter().map(|(name, Tally { ran, cached, remote, failed })| {
+        row(name, [ran, cached, remote, failed].map(usize::to_string))
     });
     [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
 }
@@ -76,14 +78,21 @@ fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> 
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
     };
     line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
+    if total.remote > 0 {
+        line += &format!(", {} from the remote cache", total.remote);
+    }
     // A build can succeed over failed steps, such as configure's trials. The table has those.
     if exit_status != 0 && total.failed > 0 {
         line += &format!(", {} failed", total.failed);
     }
-    if record.bytes_downloaded > 0 {
-        line += &format!(", {} downloaded", text::bytes(record.bytes_downloaded));
-    }
-    line
+    line + &traffic(record)
+}
+
+/// The bytes that were moved, as the end of a line.
+pub(super) fn traffic(record: &Record) -> String {
+    let ways = [(record.bytes_downloaded, "downloaded"), (record.bytes_uploaded, "uploaded")];
+    let used = ways.into_iter().filter(|(bytes, _)| *bytes > 0);
+    used.map(|(bytes, way)| format!(", {} {way}", text::bytes(bytes))).collect()
 }
 
 #[cfg(test)]
@@ -106,7 +115,7 @@ mod tests {
             ("whole-compile", None, Status::Cached),
         ];
         let outputs = [("//:x".to_owned(), String::new())].into();
-        let record = Record { outputs, bytes_downloaded: 0, actions: actions.map(action).into() };
+        let record = Record { outputs, actions: actions.map(action).into(), ..Record::default() };
         let expected = "                             ran  cached
   device-compile gfx1030       1       0
   device-compile gfx90a        0       2
