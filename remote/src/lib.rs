@@ -1,1 +1,18 @@
 //! The client of the Remote Execution API.
+//!
+//! [`Client`] is a remote cache for the store. It trusts nothing that a server says: content is
+//! checked against its digest, every answer has a size limit, and every wait ends once bytes stop
+//! moving.
+
+mod address;
+mod blobs;
+mod blocking;
+mod client;
+mod connection;
+mod messages;
+mod token;
+mod warnings;
+
+pub use address::Address;
+pub use client::{Client, IDLE_TIMEOUT, Settings};
+pub use token::Token;

@@ -1,0 +1,213 @@
+//! The connection to one instance of one server, for any of its services.
+//!
+//! It knows credentials, time-outs, retries and outages, and nothing of blobs or results.
+
+mod call;
+mod capabilities;
+mod outage;
+mod retry;
+mod socket;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
+use bytes::Bytes;
+use hbuild_core::{DigestFunction, Listener, Result};
+use prost::Message;
+use tonic::transport::{Channel, Endpoint};
+
+pub use call::{Call, Failure};
+pub use capabilities::{Capabilities, Chunking};
+pub use retry::Retry;
+
+use crate::Settings;
+use crate::blocking::{Executor, lock};
+use crate::messages::method;
+use crate::warnings::{Topic, Warnings};
+
+/// Room in every answer for what is not its payload.
+pub const SLACK: usize = 128 << 10;
+/// A call that moves no more than this is a lookup.
+pub const SMALL: u64 = 32 << 10;
+/// The slowest that a server is expected to verify a blob, in bytes a second.
+const VERIFYING: f64 = 20e6;
+/// How much of a request can sit unseen in the buffers of a proxy.
+const BUFFERED: u64 = 512 << 10;
+
+/// Each lane is a TCP connection, so that lookups never queue behind content.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Lookup,
+    Bulk,
+}
+
+impl Lane {
+    pub fn for_size(size: u64) -> Self {
+        if size <= SMALL { Self::Lookup } else { Self::Bulk }
+    }
+}
+
+/// What the failure of a call means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Nothing else can work without it.
+    Greeting,
+    Read,
+    /// A refused token leaves reading possible.
+    Write,
+    /// There is another way, so neither a refusal nor a stall is reported.
+    Shortcut,
+}
+
+/// A call with one request and one answer. All of them can be repeated safely.
+#[derive(Clone)]
+pub struct Request {
+    pub method: &'static str,
+    pub message: Bytes,
+    pub purpose: Purpose,
+    pub lane: Lane,
+    /// The largest answer to take.
+    pub limit: usize,
+    pub patience: Duration,
+}
+
+pub struct Connection {
+    pub settings: Settings,
+    pub executor: Executor,
+    pub listener: Arc<dyn Listener>,
+    pub warnings: Warnings,
+    endpoint: Endpoint,
+    /// By lane.
+    channels: Mutex<[Option<Channel>; 2]>,
+    traffic: Arc<call::Traffic>,
+    health: outage::Health,
+    capabilities: Mutex<Capabilities>,
+    /// Set by the first answer, or for want of one.
+    function: OnceLock<DigestFunction>,
+    writes_refused: AtomicBool,
+}
+
+impl Connection {
+    /// Dials and asks for the capabilities. A server that does not answer is no error.
+    pub fn open(
+        settings: Settings,
+        fallback: DigestFunction,
+        listener: Arc<dyn Listener>,
+        executor: Executor,
+    ) -> Result<Arc<Self>> {
+        let this = Arc::new(Self {
+            endpoint: socket::endpoint(&settings)?,
+            warnings: Warnings::new(&settings, listener.clone()),
+            settings,
+            executor,
+            listener,
+            channels: Mutex::default(),
+            traffic: Arc::default(),
+            health: outage::Health::default(),
+            capabilities: Mutex::default(),
+            function: OnceLock::new(),
+            writes_refused: AtomicBool::new(false),
+        });
+        let Settings { address, token, .. } = &this.settings;
+        if token.is_some() && !address.tls && !address.is_loopback() {
+            this.warnings.once(Topic::Unencrypted, "gets the token unencrypted: use grpcs://");
+        }
+        if let Ok(answer) = this.executor.wait(this.ask(this.greeting())) {
+            this.learn(answer, fallback);
+        }
+        this.function.get_or_init(|| fallback);
+        Ok(this)
+    }
+
+    pub fn function(&self) -> DigestFunction {
+        self.function.get().copied().unwrap_or_default()
+    }
+
+    pub fn instance(&self) -> String {
+        self.settings.address.instance.clone()
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        *lock(&self.capabilities)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.settings.read_only
+            && !self.writes_refused.load(Relaxed)
+            && !self.health.is_abandoned()
+            && self.capabilities().takes_results
+    }
+
+    /// A lookup with a small answer, to be adjusted.
+    pub fn request(&self, method: &'static str, message: &impl Message) -> Request {
+        let message = Bytes::from(message.encode_to_vec());
+        let size = message.len() as u64;
+        let (lane, patience) = (Lane::for_size(size), self.patience_after(size, 0));
+        Request { method, message, purpose: Purpose::Read, lane, limit: SLACK, patience }
+    }
+
+    /// How long silence may last once `sent` bytes have left and the server must verify `verified`.
+    pub fn patience_after(&self, sent: u64, verified: u64) -> Duration {
+        let idle = self.settings.idle_timeout;
+        let draining = (idle / 2).mul_f64(sent.min(BUFFERED) as f64 / BUFFERED as f64);
+        idle.saturating_add(draining + Duration::from_secs_f64(verified as f64 / VERIFYING))
+    }
+
+    /// Makes a call, with retries. The user has heard of any failure that is worth a warning.
+    pub async fn ask(self: &Arc<Self>, request: Request) -> Result<Bytes, Failure> {
+        let mut retry = Retry::new(self, request.purpose, Some(&request));
+        loop {
+            match attempt(self.call(request.lane)?, &request).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => retry.after(failure).await?,
+            }
+        }
+    }
+
+    /// Begins one attempt, unless the server is known not to answer.
+    pub fn call(&self, lane: Lane) -> Result<Call, Failure> {
+        self.is_up().then(|| self.call_anyway(lane)).ok_or(Failure::Off)
+    }
+
+    fn call_anyway(&self, lane: Lane) -> Call {
+        let dial = || self.executor.wait(async { socket::channel(&self.endpoint, &self.traffic) });
+        let channel = lock(&self.channels)[lane as usize].get_or_insert_with(dial).clone();
+        let authorization = self.settings.token.as_ref().map(crate::Token::header);
+        Call::new(channel, authorization, self.traffic.clone())
+    }
+
+    fn greeting(&self) -> Request {
+        let message = reapi::GetCapabilitiesRequest { instance_name: self.instance() };
+        Request { purpose: Purpose::Greeting, ..self.request(method::CAPABILITIES, &message) }
+    }
+
+    /// Takes in the answer to a greeting. `function` is used if the server has none that we know.
+    fn learn(&self, answer: Bytes, function: DigestFunction) {
+        let Ok(answer) = reapi::ServerCapabilities::decode(answer) else {
+            return self.abandon("does not speak the Remote Execution API");
+        };
+        let capabilities = Capabilities::new(answer);
+        let function = *self.function.get_or_init(|| capabilities.function().unwrap_or(function));
+        *lock(&self.capabilities) = capabilities;
+        self.health.answered();
+        if !capabilities.has(function) {
+            self.abandon(&format!("does not have the digest function {}", function.name()));
+        } else if !capabilities.takes_results && !self.settings.read_only {
+            self.refuse_writes();
+        }
+    }
+
+    fn refuse_writes(&self) {
+        self.writes_refused.store(true, Relaxed);
+        let predicate = "is read-only here, so nothing is uploaded; writing takes a token in \
+                         HBUILD_TOKEN that allows it";
+        self.warnings.once(Topic::ReadOnly, predicate);
+    }
+}
+
+async fn attempt(call: Call, request: &Request) -> Result<Bytes, Failure> {
+    let message = futures_util::stream::iter([request.message.clone()]);
+    call.watch(request.patience, call.clone().ask(request.method, message, request.limit)).await
+}

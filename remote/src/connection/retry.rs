@@ -1,0 +1,95 @@
+//! What follows a failure: another attempt, a warning, or an outage.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::{Code, Status};
+
+use super::{Connection, Failure, Purpose, Request};
+use crate::warnings::Topic;
+
+/// The pauses after cuts, in milliseconds. Together they outlast the restart of a server.
+const PAUSES: [u64; 8] = [0, 20, 50, 100, 150, 200, 230, 250];
+/// How many of them a server gets that has never answered.
+const FIRST_PAUSES: usize = 6;
+/// How often an error that may pass is tried again.
+const ERRORS: usize = 2;
+
+/// The failures of one call or transfer since it last made progress.
+pub struct Retry<'a> {
+    connection: &'a Arc<Connection>,
+    purpose: Purpose,
+    /// What a probe can repeat, to see whether an outage is over.
+    request: Option<&'a Request>,
+    failures: usize,
+}
+
+impl<'a> Retry<'a> {
+    pub fn new(
+        connection: &'a Arc<Connection>,
+        purpose: Purpose,
+        request: Option<&'a Request>,
+    ) -> Self {
+        Self { connection, purpose, request, failures: 0 }
+    }
+
+    pub fn progressed(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Returns when it is time to try again, or gives the failure back as final.
+    pub async fn after(&mut self, failure: Failure) -> Result<(), Failure> {
+        let connection = self.connection;
+        let retries = match &failure {
+            Failure::Cut(_) if connection.health.has_answered() => PAUSES.len(),
+            Failure::Cut(_) => FIRST_PAUSES,
+            Failure::Refused(status) if may_pass(status.code()) => ERRORS,
+            _ => 0,
+        };
+        if self.failures < retries {
+            tokio::time::sleep(Duration::from_millis(PAUSES[self.failures])).await;
+            self.failures += 1;
+            return Ok(());
+        }
+        match (&failure, self.purpose) {
+            (Failure::Off, _) | (Failure::Stalled, Purpose::Shortcut) => {}
+            (Failure::Refused(status), purpose)
+                if purpose != Purpose::Greeting || is_denial(status.code()) =>
+            {
+                connection.refused(status, purpose)
+            }
+            _ => connection.begin_outage(&failure, self.request.cloned()),
+        }
+        Err(failure)
+    }
+}
+
+impl Connection {
+    /// Acts on the refusal of a call, or of one item in a batch.
+    pub fn refused(&self, status: &Status, purpose: Purpose) {
+        match (status.code(), purpose) {
+            (_, Purpose::Shortcut) => {}
+            (code, Purpose::Write) if is_denial(code) => self.refuse_writes(),
+            (code, _) if is_denial(code) => self.abandon(match self.settings.token {
+                Some(_) => "refused the token in HBUILD_TOKEN",
+                None => "wants a token, and HBUILD_TOKEN is not set",
+            }),
+            // Eviction explains the first two, and the caller deals with the others.
+            (Code::NotFound | Code::FailedPrecondition | Code::DataLoss | Code::OutOfRange, _) => {}
+            (code, _) => {
+                let what = if purpose == Purpose::Write { "an upload" } else { "a request" };
+                let text = self.warnings.quote(status.message());
+                self.warnings.once(Topic::Failed, &format!("refused {what} ({code:?}: {text})"));
+            }
+        }
+    }
+}
+
+pub fn is_denial(code: Code) -> bool {
+    matches!(code, Code::Unauthenticated | Code::PermissionDenied)
+}
+
+fn may_pass(code: Code) -> bool {
+    use Code::{Aborted, Cancelled, DeadlineExceeded, Internal, Unknown};
+    matches!(code, Aborted | Cancelled | DeadlineExceeded | Internal | Unknown)
+}
