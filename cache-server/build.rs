@@ -1,0 +1,8 @@
+//! Lets the binary find a prebuilt RocksDB where it was linked against one.
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
+    if let Ok(folder) = std::env::var("ROCKSDB_LIB_DIR") {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}");
+    }
+}

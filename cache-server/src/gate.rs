@@ -1,0 +1,189 @@
+//! What every request passes through: authentication, the memory budget and the idle limit.
+//!
+//! Nothing of a request's body is read before its token is checked.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::{Buf, Bytes};
+use http::{Request, header};
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::Sleep;
+use tonic::service::Routes;
+use tonic::{Result, Status};
+use tower::ServiceExt;
+
+use crate::auth::{Grant, Tokens};
+use crate::cache::{Cache, Lease};
+use crate::{grpc, web};
+
+/// A flag and a length.
+const GRPC_PREFIX: usize = 5;
+
+pub struct Gate {
+    pub cache: Arc<Cache>,
+    tokens: Tokens,
+    grpc: Routes,
+}
+
+impl Gate {
+    pub fn new(cache: Arc<Cache>, tokens: Tokens) -> Self {
+        Self { grpc: grpc::routes(cache.clone()), cache, tokens }
+    }
+
+    pub async fn handle(&self, request: Request<Incoming>) -> Response {
+        if request.uri().path() == "/health" {
+            return "ok\n".into_response();
+        }
+        let running = Counted::new(&self.cache.metrics.requests);
+        let kind = request.headers().get(header::CONTENT_TYPE);
+        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let request = request.map(|body| Watched::new(body, self.cache.limits.idle_timeout));
+        let outcome = match self.tokens.authenticate(request.headers()) {
+            Ok(grant) if is_grpc => self.call(grant, request).await,
+            Ok(grant) => web::handle(&self.cache, grant, request.map(Body::new)).await,
+            Err(status) => {
+                self.cache.metrics.unauthenticated_requests.inc();
+                Err(status)
+            }
+        };
+        let mut response = outcome.unwrap_or_else(|status| match is_grpc {
+            true => status.into_http(),
+            false => web::refuse(&status),
+        });
+        let held = Arc::new((running, response.extensions_mut().remove()));
+        response.map(|body| Body::new(Sending { body, held }))
+    }
+
+    /// A message states its length first, so it can wait for memory before it is received.
+    async fn call(&self, grant: Grant, mut request: Request<Watched>) -> Result<Response> {
+        let length = request.body_mut().peek_length().await?;
+        if length > grpc::MAX_MESSAGE {
+            let message = format!("a message has at most {} bytes", grpc::MAX_MESSAGE);
+            return Err(Status::invalid_argument(message));
+        }
+        request.extensions_mut().insert(Arc::new(self.cache.lease(length as u64).await));
+        request.extensions_mut().insert(grant);
+        let Ok(response) = self.grpc.clone().oneshot(request).await;
+        Ok(response.map(Body::new))
+    }
+}
+
+/// Counts in a gauge for as long as it lives.
+pub struct Counted(Gauge);
+
+impl Counted {
+    pub fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+/// A request's body, which fails if the client keeps the server waiting.
+struct Watched {
+    body: Incoming,
+    peeked: Option<Bytes>,
+    idle: Duration,
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+impl Watched {
+    fn new(body: Incoming, idle: Duration) -> Self {
+        Self { body, peeked: None, idle, waiting: None }
+    }
+
+    async fn peek_length(&mut self) -> Result<usize> {
+        let mut start = Bytes::new();
+        while start.len() < GRPC_PREFIX
+            && let Some(frame) = self.frame().await
+        {
+            let data = frame?.into_data().unwrap_or_default();
+            start = if start.is_empty() { data } else { [start, data].concat().into() };
+        }
+        let length = start.get(1..GRPC_PREFIX).map_or(0, |mut bytes| bytes.get_u32());
+        self.peeked = Some(start);
+        Ok(length as usize)
+    }
+}
+
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>>>> {
+        if let Some(data) = self.peeked.take() {
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
+            self.waiting = None;
+            let cut = |_| Status::unavailable("the request was cut short");
+            return Poll::Ready(frame.map(|frame| frame.map_err(cut)));
+        }
+        let idle = self.idle;
+        let waiting = self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(idle)));
+        ready!(waiting.as_mut().poll(context));
+        Poll::Ready(Some(Err(Status::deadline_exceeded("the client stopped sending"))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        if self.peeked.is_some() { SizeHint::default() } else { self.body.size_hint() }
+    }
+}
+
+type Held = Arc<(Counted, Option<Arc<Lease>>)>;
+
+/// A response's body. The request counts as running, and keeps its lease, until the last byte has
+/// left the connection's queue.
+struct Sending {
+    body: Body,
+    held: Held,
+}
+
+struct Queued {
+    data: Bytes,
+    _held: Held,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl http_body::Body for Sending {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(context);
+        let hold = |data| Bytes::from_owner(Queued { data, _held: self.held.clone() });
+        frame.map_ok(|frame| frame.map_data(hold))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

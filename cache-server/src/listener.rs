@@ -1,0 +1,163 @@
+//! Connections: accepting them within the limit, and draining them on a signal.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::gate::{Counted, Gate};
+use crate::log;
+
+const MAX_STREAMS: u32 = 64;
+/// How long a drain waits for clients to hang up once their requests are answered.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
+}
+
+/// Serves until SIGTERM or SIGINT, then lets running requests finish. A second signal ends that.
+pub async fn serve(
+    listener: TcpListener,
+    gate: Arc<Gate>,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut signalled = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    _ = writeln!(io::stdout(), "listening on {}", listener.local_addr()?);
+    let draining = CancellationToken::new();
+    tokio::select! {
+        () = accept(listener, &gate, tls, &draining) => {}
+        () = signalled() => {}
+    }
+    draining.cancel();
+    tokio::select! {
+        () = drained(&gate) => {}
+        () = sleep(gate.cache.limits.drain_timeout) => log::warn("some requests did not finish"),
+        () = signalled() => {}
+    }
+    Ok(())
+}
+
+async fn drained(gate: &Gate) {
+    let metrics = &gate.cache.metrics;
+    let mut busy = Instant::now();
+    while metrics.connections.get() > 0 && busy.elapsed() < LINGER {
+        sleep(Duration::from_millis(10)).await;
+        if metrics.requests.get() > 0 {
+            busy = Instant::now();
+        }
+    }
+}
+
+async fn accept(
+    listener: TcpListener,
+    gate: &Arc<Gate>,
+    tls: Option<TlsAcceptor>,
+    draining: &CancellationToken,
+) {
+    let (metrics, limits) = (&gate.cache.metrics, &gate.cache.limits);
+    loop {
+        match listener.accept().await {
+            Ok(_) if metrics.connections.get() >= limits.max_connections.into() => {
+                metrics.refused_connections.inc();
+            }
+            Ok((socket, _)) => {
+                let open = Counted::new(&metrics.connections);
+                let (gate, tls, draining) = (gate.clone(), tls.clone(), draining.child_token());
+                tokio::spawn(async move {
+                    connect(socket, gate, tls, draining).await;
+                    drop(open);
+                });
+            }
+            Err(error) => {
+                log::warn(format_args!("cannot accept a connection: {error}"));
+                sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+async fn connect(
+    socket: TcpStream,
+    gate: Arc<Gate>,
+    tls: Option<TlsAcceptor>,
+    draining: CancellationToken,
+) {
+    let idle = gate.cache.limits.idle_timeout;
+    _ = socket.set_nodelay(true);
+    // Ends a connection whose peer takes no more data.
+    _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, idle.as_millis() as u32);
+    match tls {
+        None => converse(socket, gate, draining).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = timeout(idle, tls.accept(socket)).await {
+                converse(stream, gate, draining).await;
+            }
+        }
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    gate: Arc<Gate>,
+    draining: CancellationToken,
+) {
+    let limits = &gate.cache.limits;
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(limits.idle_timeout)
+        .keep_alive_timeout(limits.idle_timeout)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_frame_size(128 << 10)
+        .max_send_buf_size(256 << 10)
+        .initial_stream_window_size(limits.stream_window)
+        // Streams that wait for memory must not use up the window of those that have it.
+        .initial_connection_window_size(limits.stream_window * MAX_STREAMS);
+
+    let used = AtomicBool::new(false);
+    let service = hyper::service::service_fn(|request| {
+        used.store(true, Relaxed);
+        let gate = gate.clone();
+        async move { Ok::<_, Infallible>(gate.handle(request).await) }
+    });
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let silent = async {
+        sleep(limits.idle_timeout).await;
+        if used.load(Relaxed) {
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        () = silent => {}
+        () = draining.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Finding and reading entries.
+//!
+//! No byte is returned unchecked. An entry whose bytes are lost or damaged leaves the index as
+//! soon as that is noticed, so the next lookup asks the client for it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use tonic::{Code, Result, Status};
+
+use super::codec::Packed;
+use super::entry::{self, Entry};
+use super::objects::Stamp;
+use super::{Store, folder};
+use crate::digest::{Digest, Key, Scope};
+
+/// One loss in a bucket seldom comes alone.
+const WARY_SECONDS: u64 = 3600;
+
+/// Content that was complete when it was found.
+pub struct Blob {
+    pub key: Key,
+    pub size: u64,
+    /// `None` if it is a single piece.
+    pub chunks: Option<Vec<Digest>>,
+}
+
+impl Blob {
+    /// The key and size of each piece, in order.
+    pub fn pieces(&self) -> impl Iterator<Item = (Key, u64)> + Send {
+        let whole = (self.chunks.is_none() && self.size > 0).then_some((self.key, self.size));
+        let chunks = self.chunks.iter().flatten();
+        whole.into_iter().chain(chunks.map(|chunk| (self.key.scope().key_of(*chunk), chunk.size)))
+    }
+}
+
+/// A series of lookups. Whatever it finds counts as used.
+pub struct Visit<'a> {
+    pub store: &'a Store,
+    used: Vec<(Key, Entry)>,
+}
+
+impl Visit<'_> {
+    pub fn blob(&mut self, scope: Scope, digest: Digest) -> Result<Option<Blob>> {
+        let key = scope.key_of(digest);
+        if digest.size == 0 {
+            let empty = digest == digest.function.digest(b"");
+            return Ok(empty.then_some(Blob { key, size: 0, chunks: None }));
+        }
+        Ok(self.find(key)?.filter(|blob| blob.size == digest.size))
+    }
+
+    pub fn find(&mut self, key: Key) -> Result<Option<Blob>> {
+        let Some(entry) = self.entry(&key)? else { return Ok(None) };
+        if !entry.chunked {
+            return Ok(Some(Blob { key, size: entry.size, chunks: None }));
+        }
+        let Some(list) = present(self.store.load(&key))? else { return Ok(None) };
+        let chunks = entry::decode_chunks(&list.bytes);
+        let complete = self.has_pieces(key.scope(), &chunks)?;
+        Ok(complete.then_some(Blob { key, size: entry.size, chunks: Some(chunks) }))
+    }
+
+    pub(super) fn has_pieces(&mut self, scope: Scope, pieces: &[Digest]) -> Result<bool> {
+        for piece in pieces {
+            if self.entry(&scope.key_of(*piece))?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn entry(&mut self, key: &Key) -> Result<Option<Entry>> {
+        let store = self.store;
+        let Some(mut entry) = store.entry(key)? else { return Ok(None) };
+        let mut changed = false;
+        if entry.external
+            && (!store.is_remote() || store.seconds() < store.wary_until.load(Relaxed))
+        {
+            let stamp = store.objects.stamp(&entry::object_name(key, entry.id));
+            let stamp = stamp.map_err(|error| store.failed(error))?;
+            changed = stamp != Some(Stamp { length: entry.length, modified: entry.modified });
+            if changed && present(store.load(key))?.is_none() {
+                return Ok(None);
+            }
+            entry.modified = stamp.map_or(0, |stamp| stamp.modified);
+        }
+        if changed || store.needs_touch(&entry) {
+            self.used.push((*key, entry));
+            if self.used.len() >= 1024 {
+                self.record();
+            }
+        }
+        Ok(Some(entry))
+    }
+
+    /// A full disk must not stop reads, so a failure is only logged.
+    fn record(&mut self) {
+        if !self.used.is_empty()
+            && let Err(error) = self.store.index.touch(&std::mem::take(&mut self.used))
+        {
+            self.store.index_failed(error);
+        }
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        self.record();
+    }
+}
+
+impl Store {
+    pub fn visit(&self) -> Visit<'_> {
+        Visit { store: self, used: Vec::new() }
+    }
+
+    /// One piece. Fails with `NOT_FOUND` if it is gone, and `DATA_LOSS` if it is damaged.
+    pub fn load(&self, key: &Key) -> Result<Packed> {
+        loop {
+            let Some(entry) = self.entry(key)? else {
+                return Err(Status::not_found("the blob is no longer in the cache"));
+            };
+            let bytes = match self.stored_bytes(key, &entry)? {
+                Some(bytes) if checksum(&bytes) == entry.checksum => {
+                    return Ok(Packed { bytes, compressed: entry.compressed, size: entry.size });
+                }
+                bytes => bytes,
+            };
+            let removed = self.index.remove_if(key, |current| current.id == entry.id);
+            // If another thread replaced or evicted the entry meanwhile, nothing was lost.
+            if removed.map_err(|error| self.index_failed(error))?.is_some() {
+                self.release(key, &entry);
+                self.metrics.damaged_entries.inc();
+                self.wary_until.store(self.seconds() + WARY_SECONDS, Relaxed);
+                let name = entry::object_name(key, entry.id);
+                self.warn(format_args!("dropped {name}, which was lost or damaged"));
+                if bytes.is_some() {
+                    return Err(Status::data_loss("the stored blob was damaged; upload it again"));
+                }
+            }
+        }
+    }
+
+    /// All of a blob that the caller knows to be small.
+    pub fn read(&self, blob: &Blob) -> Result<Bytes> {
+        if blob.chunks.is_none() && blob.size > 0 {
+            return self.load(&blob.key)?.into_plain();
+        }
+        let mut data = Vec::with_capacity(blob.size as usize);
+        for (key, _) in blob.pieces() {
+            data.extend_from_slice(&self.load(&key)?.into_plain()?);
+        }
+        Ok(data.into())
+    }
+
+    /// Reads every piece, so that all the damaged ones are dropped, and says if there was none.
+    pub fn scrub(&self, blob: &Blob) -> Result<bool> {
+        let check = |all: bool, (key, _)| Ok(present(self.load(&key))?.is_some() && all);
+        blob.pieces().try_fold(true, check)
+    }
+
+    /// Among the newest thousandth of the cache, order is not worth a write.
+    pub(super) fn needs_touch(&self, entry: &Entry) -> bool {
+        entry.tentative || self.index.age(entry) > self.quota / 1024
+    }
+
+    pub(super) fn entry(&self, key: &Key) -> Result<Option<Entry>> {
+        self.index.get(key).map_err(|error| self.index_failed(error))
+    }
+
+    fn stored_bytes(&self, key: &Key, entry: &Entry) -> Result<Option<Bytes>> {
+        if entry.external {
+            let bytes = self.objects.read(&entry::object_name(key, entry.id), entry.length);
+            return bytes.map_err(|error| self.failed(error));
+        }
+        match self.index.contents(entry) {
+            Ok(bytes) => Ok(bytes.map(Bytes::from)),
+            Err(error) if folder::is_damage(&error) => Ok(None),
+            Err(error) => Err(self.index_failed(error)),
+        }
+    }
+}
+
+/// Digests were checked on the way in. This only has to catch accidents, and is far faster.
+pub fn checksum(bytes: &[u8]) -> u64 {
+    crc_fast::crc64_nvme(bytes)
+}
+
+/// Turns the errors for lost and damaged data into `None`.
+pub fn present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => Ok(None),
+        other => other.map(Some),
+    }
+}

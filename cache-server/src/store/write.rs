@@ -1,0 +1,174 @@
+//! Adding and removing entries, within the quota.
+//!
+//! Callers verify content against its key first. A blob that is already there is read back before
+//! it is believed, so uploading it again always repairs it.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use tonic::{Result, Status};
+
+use super::Store;
+use super::codec::{self, MAX_PIECE, Packed};
+use super::entry::{self, Entry};
+use super::index::{Eviction, Row};
+use super::read::{checksum, present};
+use crate::digest::{Digest, Function, Key};
+
+/// The largest piece kept in the index, after compression.
+const MAX_INLINE: usize = 32 << 10;
+
+pub struct Piece {
+    pub key: Key,
+    pub data: Bytes,
+    /// `data` in zstd, if it arrived so.
+    pub frame: Option<Bytes>,
+}
+
+impl Store {
+    /// Stores values that fit in memory. Any that is too large for a piece is cut into chunks,
+    /// which `function` names.
+    pub fn put(&self, function: Function, values: Vec<Piece>) -> Result<()> {
+        let mut seen = HashSet::new();
+        let mut rows = Vec::new();
+        let mut add = |rows: &mut Vec<Row>, piece: Piece| -> Result<()> {
+            if seen.insert(piece.key) {
+                rows.extend(self.prepare(piece)?);
+            }
+            Ok(())
+        };
+        let mut lists = Vec::new();
+        for mut value in values {
+            if value.data.len() <= MAX_PIECE {
+                add(&mut rows, value)?;
+                continue;
+            }
+            let mut chunks = Vec::new();
+            while !value.data.is_empty() {
+                let data = value.data.split_to(codec::first_chunk(&value.data));
+                let digest = function.digest(&data);
+                add(&mut rows, Piece { key: value.key.scope().key_of(digest), data, frame: None })?;
+                chunks.push(digest);
+            }
+            lists.push((value.key, chunks));
+        }
+        self.commit(rows)?;
+        lists.iter().try_for_each(|(key, chunks)| self.put_chunked(*key, chunks))
+    }
+
+    /// Stores a chunk of an unfinished upload. If it is new, returns an id for [`Self::withdraw`].
+    pub fn put_tentative(&self, key: Key, data: Bytes) -> Result<Option<u64>> {
+        let Some((key, entry, bytes)) = self.prepare(Piece { key, data, frame: None })? else {
+            return Ok(None);
+        };
+        self.commit(vec![(key, Entry { tentative: true, ..entry }, bytes)])?;
+        Ok(Some(entry.id))
+    }
+
+    /// Removes a chunk of a failed upload, unless something else has come to rely on it.
+    pub fn withdraw(&self, key: &Key, id: u64) -> Result<bool> {
+        self.remove_if(key, |entry| entry.id == id && entry.tentative)
+    }
+
+    pub fn remove(&self, key: &Key) -> Result<bool> {
+        self.remove_if(key, |_| true)
+    }
+
+    /// Makes `key` the concatenation of stored pieces.
+    pub fn put_chunked(&self, key: Key, chunks: &[Digest]) -> Result<()> {
+        if !self.visit().has_pieces(key.scope(), chunks)? {
+            return Err(Status::resource_exhausted(
+                "part of the blob was evicted while it arrived: the cache's quota is too small",
+            ));
+        }
+        let size = chunks.iter().map(|chunk| chunk.size).sum();
+        let list = Bytes::from(entry::encode_chunks(chunks));
+        let entry = Entry { size, chunked: true, ..self.describe(&list) };
+        self.commit(vec![(key, entry, Some(list))])
+    }
+
+    /// Evicts until `bytes` more fit in the quota.
+    pub fn make_room(&self, bytes: u64) -> Result<()> {
+        let limit = self.quota.saturating_sub(bytes);
+        loop {
+            match self.index.evict(limit).map_err(|error| self.index_failed(error))? {
+                Eviction::Unneeded => return Ok(()),
+                Eviction::Requeued => {}
+                Eviction::Removed(key, entry) => {
+                    self.release(&key, &entry);
+                    self.metrics.evictions.inc();
+                    self.metrics.evicted_bytes.inc_by(entry.cost());
+                }
+            }
+        }
+    }
+
+    fn remove_if(&self, key: &Key, condition: impl FnOnce(&Entry) -> bool) -> Result<bool> {
+        let entry =
+            self.index.remove_if(key, condition).map_err(|error| self.index_failed(error))?;
+        Ok(entry.inspect(|entry| self.release(key, entry)).is_some())
+    }
+
+    /// The row for a piece, still with its bytes, or `None` if a sound copy is stored.
+    fn prepare(&self, piece: Piece) -> Result<Option<Row>> {
+        if piece.key.is_blob() && (piece.data.is_empty() || self.keep(&piece.key)?) {
+            return Ok(None);
+        }
+        let Packed { bytes, compressed, size } = Packed::new(piece.data, piece.frame);
+        let external = bytes.len() > MAX_INLINE;
+        let entry = Entry { size, compressed, external, ..self.describe(&bytes) };
+        Ok(Some((piece.key, entry, Some(bytes))))
+    }
+
+    fn keep(&self, key: &Key) -> Result<bool> {
+        let Some(entry) = self.entry(key)? else { return Ok(false) };
+        if present(self.load(key))?.is_none() {
+            return Ok(false);
+        }
+        if !self.needs_touch(&entry) {
+            return Ok(true);
+        }
+        self.index.touch(&[(*key, entry)]).map_err(|error| self.index_failed(error))
+    }
+
+    fn describe(&self, bytes: &[u8]) -> Entry {
+        let (id, length) = (self.index.new_id(), bytes.len() as u64);
+        Entry { id, length, checksum: checksum(bytes), ..Entry::default() }
+    }
+
+    /// Stores all of the rows or none.
+    fn commit(&self, mut rows: Vec<Row>) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let cost = rows.iter().map(|(_, entry, _)| entry.cost()).sum();
+        if cost > self.quota {
+            return Err(Status::resource_exhausted("the upload is larger than the cache's quota"));
+        }
+        self.make_room(cost)?;
+        if self.folder.space().0 < self.reserve + cost {
+            let folder = self.folder.path.display();
+            let fix = "free some, or lower --max-size";
+            return Err(self.failed(format_args!("No space left for {folder}: {fix}")));
+        }
+        let mut attempted = Vec::new();
+        let mut write = || {
+            for (key, entry, bytes) in &mut rows {
+                let Some(bytes) = bytes.take_if(|_| entry.external) else { continue };
+                attempted.push((*key, entry.id));
+                let written = self.objects.write(&entry::object_name(key, entry.id), &bytes);
+                entry.modified = written.map_err(|error| self.failed(error))?;
+            }
+            self.index.insert(&rows).map_err(|error| self.index_failed(error))
+        };
+        match write() {
+            Ok(replaced) => replaced.iter().for_each(|(key, entry)| self.release(key, entry)),
+            Err(status) => {
+                attempted.iter().for_each(|(key, id)| self.remove_object(key, *id));
+                return Err(status);
+            }
+        }
+        // Other writers may have taken the same room.
+        self.make_room(0)
+    }
+}

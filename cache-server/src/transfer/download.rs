@@ -1,0 +1,88 @@
+//! One outgoing blob. The next piece is read while the last is sent.
+//!
+//! A stream that cannot deliver every byte ends with an error, never early.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+use tonic::{Code, Result, Status};
+
+use crate::cache::{Cache, Job};
+use crate::digest::Key;
+use crate::store::codec::{self, Packed};
+use crate::store::{Blob, Store};
+
+const MESSAGE_SIZE: usize = 256 << 10;
+
+/// A piece, and the part of it that is wanted.
+type Part = (Key, Range<usize>);
+
+/// The bytes of `range`, or if `compressed` a series of zstd frames that hold them.
+pub async fn download(
+    cache: Arc<Cache>,
+    blob: Blob,
+    range: Range<u64>,
+    compressed: bool,
+) -> BoxStream<'static, Result<Bytes>> {
+    let lease = cache.lease_stream(blob.size).await;
+    let sent = cache.metrics.sent_bytes.clone();
+    let count = parts(&blob, range.clone()).count();
+    if count == 0 {
+        return stream::iter(compressed.then(|| Ok(codec::raw_frame(b"")))).boxed();
+    }
+    let (jobs, queue) = mpsc::channel(if cache.store.is_remote() { 4 } else { 1 });
+    // A task of its own can give up the lease when the client stops reading.
+    tokio::spawn(async move {
+        let (blob, idle) = (Arc::new(blob), cache.limits.idle_timeout);
+        for part in parts(&blob, range) {
+            let Ok(Ok(slot)) = tokio::time::timeout(idle, jobs.reserve()).await else { return };
+            let blob = blob.clone();
+            slot.send(cache.run(move |store| read(store, &blob, part, compressed)));
+        }
+        _ = tokio::time::timeout(idle, jobs.closed()).await;
+        drop(lease);
+    });
+    let pieces = stream::try_unfold((queue, count), |(mut queue, left)| async move {
+        if left == 0 {
+            return Ok::<_, Status>(None);
+        }
+        let stalled = || Status::deadline_exceeded("the client stopped reading");
+        let job: Job<Bytes> = queue.recv().await.ok_or_else(stalled)?;
+        Ok(Some((job.await?, (queue, left - 1))))
+    });
+    let messages = pieces.map_ok(|mut piece: Bytes| {
+        stream::iter(std::iter::from_fn(move || {
+            (!piece.is_empty())
+                .then(|| Ok::<_, Status>(piece.split_to(piece.len().min(MESSAGE_SIZE))))
+        }))
+    });
+    messages.try_flatten().inspect_ok(move |bytes| _ = sent.inc_by(bytes.len() as u64)).boxed()
+}
+
+fn parts(blob: &Blob, range: Range<u64>) -> impl Iterator<Item = Part> + Send {
+    let mut end = 0;
+    blob.pieces().filter_map(move |(key, size)| {
+        let start = end;
+        end += size;
+        let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
+        let wanted = within(range.start)..within(range.end);
+        (!wanted.is_empty()).then_some((key, wanted))
+    })
+}
+
+fn read(store: &Store, blob: &Blob, (key, wanted): Part, compressed: bool) -> Result<Bytes> {
+    let piece = store.load(&key).inspect_err(|status| {
+        // The client will ask which chunks to send again, and should hear of them all.
+        if status.code() == Code::DataLoss {
+            _ = store.scrub(blob);
+        }
+    })?;
+    if compressed && wanted.len() as u64 == piece.size {
+        return Ok(piece.into_frame());
+    }
+    let data = piece.into_plain()?.slice(wanted);
+    Ok(if compressed { Packed::new(data, None).into_frame() } else { data })
+}

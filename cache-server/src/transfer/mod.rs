@@ -1,0 +1,11 @@
+//! Moving blobs of any size between clients and the store, a few chunks at a time.
+
+mod download;
+mod partials;
+mod splice;
+mod upload;
+
+pub use download::download;
+pub use partials::{Partials, Writer};
+pub use splice::{check_chunk_count, splice};
+pub use upload::{Target, Upload};

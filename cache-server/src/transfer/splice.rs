@@ -1,0 +1,86 @@
+//! Making a blob of blobs that are already stored. They are read and hashed first.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, StreamExt};
+use tonic::{Result, Status};
+
+use crate::cache::Cache;
+use crate::digest::{Digest, Scope};
+use crate::store::codec::{MAX_PIECE, MIN_CHUNK};
+use crate::store::{Blob, Piece, Store, present};
+
+/// The limit is enough for the smallest content-defined chunks, and for a client with smaller ones.
+pub fn check_chunk_count(blob: Digest, count: usize) -> Result<()> {
+    let limit = (blob.size as usize / MIN_CHUNK + 1).max(1 << 16);
+    if count > limit {
+        return Err(Status::invalid_argument(format!("{blob} can have at most {limit} chunks")));
+    }
+    Ok(())
+}
+
+pub async fn splice(
+    cache: &Arc<Cache>,
+    scope: Scope,
+    blob: Digest,
+    chunks: Vec<Digest>,
+) -> Result<()> {
+    cache.check_size(blob.size)?;
+    let total = chunks.iter().fold(0, |sum: u64, chunk| sum.saturating_add(chunk.size));
+    if total != blob.size {
+        let message = format!("the chunks of {blob} add up to {total} bytes");
+        return Err(Status::invalid_argument(message));
+    }
+    let _lease = cache.lease_stream(blob.size).await;
+    let key = scope.key_of(blob);
+    let pieces = cache.run(move |store| flatten(store, scope, blob, &chunks)).await?;
+    if blob.size <= MAX_PIECE as u64 {
+        let job = cache.run(move |store| {
+            let data = present(store.read(&Blob { key, size: total, chunks: Some(pieces) }))?;
+            let data = data.ok_or_else(lost)?;
+            blob.verify(blob.function.digest(&data))?;
+            store.put(blob.function, vec![Piece { key, data, frame: None }])
+        });
+        return job.await;
+    }
+
+    let load = |at: usize| {
+        let key = scope.key_of(pieces[at]);
+        cache.run(move |store| {
+            present(store.load(&key))?.map(|piece| piece.into_plain()).transpose()
+        })
+    };
+    let ahead = if cache.store.is_remote() { 8 } else { 2 };
+    let mut contents = stream::iter(0..pieces.len()).map(load).buffered(ahead);
+    let mut hasher = Some(blob.function.hasher());
+    // Reading goes on past a loss, so that the client learns of every damaged chunk at once.
+    while let Some(data) = contents.next().await {
+        let Some((mut current, data)) = hasher.take().zip(data?) else { continue };
+        let job = cache.run(move |_| {
+            current.update(&data);
+            Ok(current)
+        });
+        hasher = Some(job.await?);
+    }
+    drop(contents);
+    blob.verify(hasher.ok_or_else(lost)?.finish(total))?;
+    cache.run(move |store| store.put_chunked(key, &pieces)).await
+}
+
+fn lost() -> Status {
+    Status::not_found("a chunk is no longer in the cache")
+}
+
+/// Replaces each chunk that is itself chunked by its pieces, so that lists never nest.
+fn flatten(store: &Store, scope: Scope, blob: Digest, chunks: &[Digest]) -> Result<Vec<Digest>> {
+    let mut visit = store.visit();
+    let mut pieces = Vec::with_capacity(chunks.len());
+    for chunk in chunks {
+        match visit.require(scope, *chunk)?.chunks {
+            Some(inner) => pieces.extend(inner),
+            None => pieces.extend((chunk.size > 0).then_some(*chunk)),
+        }
+        check_chunk_count(blob, pieces.len())?;
+    }
+    Ok(pieces)
+}

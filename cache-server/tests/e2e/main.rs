@@ -1,0 +1,1 @@
+//! Drives the real `hbuild-cache` binary.
