@@ -161,7 +161,10 @@ impl<'a> Repository<'a> {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("git");
         for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-            if name.starts_with("GIT_") && !KEPT.iter().any(|kept| name.starts_with(kept)) {
+            let is_setting =
+                name.starts_with("GIT_") && !KEPT.iter().any(|kept| name.starts_with(kept));
+            // hbuild's own variables hold its token and its signing key.
+            if is_setting || name.starts_with("HBUILD_") {
                 command.env_remove(name);
             }
         }
