@@ -41,6 +41,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
         .collect();
     let engine = Engine::new(store.clone(), options, progress.clone(), compilers);
     let built = engine.build(Arc::new(analysis.graph), &goals).await;
+    progress.uploading(0);
 
     // The store follows the cache's digest function, but a report's digests are always BLAKE3.
     let in_blake3 = move |tree: Option<_>| tree.map(|tree| store.blake3_of_tree(tree));

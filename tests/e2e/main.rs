@@ -9,6 +9,7 @@ mod hosts;
 mod incremental;
 mod offload;
 mod outputs;
+mod remote;
 mod report;
 mod sandbox;
 mod scheduling;

@@ -89,6 +89,12 @@ impl Workspace {
         self.with_shared_store()
     }
 
+    /// Adds a real C compiler of a few megabytes to `//tools:sh`, as `cc`. It has no headers.
+    pub fn with_c_compiler(self) -> Self {
+        toolchains::add_c_compiler(&self);
+        self
+    }
+
     /// Moves to the store below Cargo's target folder, which outlasts the test run.
     pub fn with_shared_store(self) -> Self {
         Self { store: Path::new(env!("CARGO_TARGET_TMPDIR")).join("store"), ..self }

@@ -123,7 +123,7 @@ impl Run {
 
     /// How many actions of `kind` ended with `status`, for `gpu` or for any target.
     pub fn count(&self, kind: &str, gpu: Option<&str>, status: &str) -> usize {
-        assert!(["ran", "cached", "failed"].contains(&status));
+        assert!(["ran", "cached", "remote-cached", "failed"].contains(&status));
         let actions = self.report().actions.iter();
         let on_gpu = actions.filter(|action| gpu.is_none() || action.gpu.as_deref() == gpu);
         on_gpu.filter(|action| action.kind == kind && action.status == status).count()

@@ -19,6 +19,33 @@ static BUSYBOX: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fs_err::read(workspace.path("hbuild-out/busybox/usr/bin/busybox")).unwrap()
 });
 
+/// The Tiny C Compiler and the libraries that it loads, by their paths in a toolchain.
+static TINY_C: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+    let workspace = Workspace::bare().with_shared_store();
+    workspace.declare(r#"apt_packages(name = "tcc", packages = ["tcc"])"#);
+    workspace.build("lock");
+    workspace.build("//:tcc");
+    let libraries = workspace.shell("ls hbuild-out/tcc/usr/lib/*-linux-gnu/*.so.*");
+    let read = |path: &str| fs_err::read(workspace.path(path)).unwrap();
+    let mut files = vec![("usr/bin/cc".to_owned(), read("hbuild-out/tcc/usr/bin/tcc"))];
+    for path in libraries.lines() {
+        let name = path.rsplit('/').next().unwrap();
+        if ["ld-", "libc.", "libm."].iter().any(|start| name.starts_with(start)) {
+            files.push((format!("usr/lib/{name}"), read(path)));
+        }
+    }
+    files
+});
+
+pub fn add_c_compiler(workspace: &Workspace) {
+    for (path, content) in &*TINY_C {
+        workspace.write(format!("tools/root/{path}"), content);
+        workspace.chmod(format!("tools/root/{path}"), 0o755);
+    }
+    workspace.symlink("tools/root/lib", "usr/lib");
+    workspace.symlink("tools/root/lib64", "usr/lib");
+}
+
 /// Adds `//tools:sh`, as source files, so that it needs no network in any store.
 pub fn add_shell(workspace: &Workspace) {
     workspace.write("tools/BUILD", r#"toolchain(name = "sh", layers = ["root"])"#);

@@ -45,7 +45,7 @@ fn set_script(workspace: &Workspace, version: &str, script: &str) {
 
 /// A workspace whose target `//:lib` is a CMake project with a shared library of relocatable
 /// device code, made from `kernel.cpp` and `host.cpp`.
-fn library(version: &str) -> Workspace {
+pub fn library(version: &str) -> Workspace {
     let workspace = Workspace::bare().with_rocm(&[version]);
     workspace.declare(&format!(
         r#"cmake(name = "lib", src = "src", toolchain = "//rocm:{version}", defines = {{"CMAKE_CXX_COMPILER": "hipcc"}})"#
@@ -80,7 +80,7 @@ fn write_host(workspace: &Workspace, answer: u32) {
 }
 
 /// How many compiles of any kind ran.
-fn compiles(run: &Run) -> usize {
+pub fn compiles(run: &Run) -> usize {
     let actions = run.report().actions.iter();
     actions.filter(|action| action.kind.ends_with("-compile") && action.status == "ran").count()
 }
