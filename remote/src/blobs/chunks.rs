@@ -28,13 +28,15 @@ impl Chunking {
     fn largest(self) -> u64 {
         self.average * 4
     }
-
-    pub(super) fn suits(self, blob: Digest) -> bool {
-        blob.size > self.largest() && blob.size / self.average < MOST_CHUNKS as u64 * 3 / 4
-    }
 }
 
 impl Blobs {
+    pub(super) fn is_worth_chunking(&self, blob: Digest, chunking: Chunking) -> bool {
+        blob.size > chunking.largest()
+            && blob.size / chunking.average < MOST_CHUNKS as u64 * 3 / 4
+            && !self.chunks_stalled.load(Relaxed)
+    }
+
     /// Tells whether the server has the blob now.
     pub(super) fn splice(&self, store: &Store, blob: Digest, chunking: Chunking) -> bool {
         let connection = &self.connection;
@@ -50,8 +52,14 @@ impl Blobs {
         };
         let request = connection.request(method::SPLICE, &message);
         let patience = connection.patience_after(request.message.len() as u64, blob.size);
-        let request = Request { purpose: Purpose::Shortcut, patience, ..request };
-        connection.executor.wait(connection.ask(request)).is_ok()
+        self.try_shortcut(Request { patience, ..request }).is_some()
+    }
+
+    fn try_shortcut(&self, request: Request) -> Option<Bytes> {
+        let request = Request { purpose: Purpose::Shortcut, ..request };
+        let answer = self.connection.executor.wait(self.connection.ask(request));
+        self.chunks_stalled.fetch_or(matches!(answer, Err(Failure::Stalled)), Relaxed);
+        answer.ok()
     }
 
     /// Makes sure that the server has each chunk of a blob, and lists them.
@@ -139,9 +147,6 @@ impl Blobs {
     /// The server's list of a blob's chunks, if it is plausible.
     fn split(&self, blob: Digest, chunking: Chunking) -> Option<Vec<Digest>> {
         let connection = &self.connection;
-        if self.split_stalled.load(Relaxed) {
-            return None;
-        }
         let message = reapi::SplitBlobRequest {
             instance_name: connection.instance(),
             blob_digest: Some(messages::from_digest(blob)),
@@ -150,16 +155,13 @@ impl Blobs {
         };
         let most = MOST_CHUNKS.min((blob.size / chunking.smallest()) as usize + 1);
         let request = Request {
-            purpose: Purpose::Shortcut,
             limit: most * DIGEST_SIZE + SLACK,
             // Silence may be the server cutting the blob up, or a stall. The stream will tell.
             patience: connection.settings.idle_timeout / 2,
             ..connection.request(method::SPLIT, &message)
         };
-        let answer = connection.executor.wait(connection.ask(request));
-        self.split_stalled.fetch_or(matches!(answer, Err(Failure::Stalled)), Relaxed);
         let plausible = |chunk: &Digest| (1..=chunking.largest()).contains(&chunk.size);
-        let chunks: Vec<_> = (messages::items(answer.ok()?, 1).take(most))
+        let chunks: Vec<_> = (messages::items(self.try_shortcut(request)?, 1).take(most))
             .map(|item| messages::digest(item).filter(plausible))
             .collect::<Option<_>>()?;
         (total(&chunks) == blob.size).then_some(chunks)

@@ -72,7 +72,8 @@ impl Blobs {
         if !self.connection.is_up() || !has_space(store, digest) {
             return Ok(false);
         }
-        if let Some(chunking) = self.connection.capabilities().split.filter(|it| it.suits(digest))
+        if let Some(chunking) = self.connection.capabilities().split
+            && self.is_worth_chunking(digest, chunking)
             && self.assemble(store, digest, chunking)?
         {
             return Ok(true);

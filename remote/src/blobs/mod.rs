@@ -34,7 +34,8 @@ pub struct Blobs {
     uploading: claims::Claims,
     /// What the server has served damaged, and has not been sent since.
     damaged: Mutex<HashSet<Digest>>,
-    split_stalled: AtomicBool,
+    /// Whether a split or splice has stalled, after which none is tried.
+    chunks_stalled: AtomicBool,
 }
 
 impl Blobs {
@@ -46,7 +47,7 @@ impl Blobs {
             downloading: claims::Claims::default(),
             uploading: claims::Claims::default(),
             damaged: Mutex::default(),
-            split_stalled: AtomicBool::new(false),
+            chunks_stalled: AtomicBool::new(false),
         }
     }
 

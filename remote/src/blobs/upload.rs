@@ -73,8 +73,9 @@ impl Blobs {
     fn upload_large(&self, store: &Store, digest: Digest) -> bool {
         let _turn = self.outgoing.turn();
         // A repair goes whole, as the server's chunks may be what is damaged.
-        let chunking = (self.connection.capabilities().splice)
-            .filter(|chunking| chunking.suits(digest) && !self.is_damaged(digest));
+        let chunking = (self.connection.capabilities().splice).filter(|&chunking| {
+            self.is_worth_chunking(digest, chunking) && !self.is_damaged(digest)
+        });
         self.connection.is_up()
             && (chunking.is_some_and(|chunking| self.splice(store, digest, chunking))
                 || self.write_stream(digest, || Ok(store.reader(digest)?)))

@@ -81,7 +81,7 @@ impl Blobs {
         let connection = &self.connection;
         let message = api::QueryWriteStatusRequest { resource_name: upload.name.clone() };
         let request = connection.request(method::QUERY_WRITE, &message);
-        let request = Request { purpose: Purpose::Shortcut, ..request };
+        let request = Request { purpose: Purpose::Query, ..request };
         let answer = connection.executor.wait(connection.ask(request)).ok()?;
         let status = api::QueryWriteStatusResponse::decode(answer).ok()?;
         (status.complete || (0..=upload.size as i64).contains(&status.committed_size))

@@ -57,7 +57,9 @@ pub enum Purpose {
     Read,
     /// A refused token leaves reading possible.
     Write,
-    /// There is another way, so neither a refusal nor a stall is reported.
+    /// A refusal is an answer like any other.
+    Query,
+    /// There is another way, so not even a stall is reported.
     Shortcut,
 }
 

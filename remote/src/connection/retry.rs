@@ -1,7 +1,7 @@
 //! What follows a failure: another attempt, a warning, or an outage.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tonic::{Code, Status};
 
@@ -14,6 +14,8 @@ const PAUSES: [u64; 8] = [0, 20, 50, 100, 150, 200, 230, 250];
 const FIRST_PAUSES: usize = 6;
 /// How often an error that may pass is tried again.
 const ERRORS: usize = 2;
+/// For how long after a first failure attempts begin. Each may be slow to fail.
+const PERSISTENCE: Duration = Duration::from_secs(3);
 
 /// The failures of one call or transfer since it last made progress.
 pub struct Retry<'a> {
@@ -22,6 +24,7 @@ pub struct Retry<'a> {
     /// What a probe can repeat, to see whether an outage is over.
     request: Option<&'a Request>,
     failures: usize,
+    first_failure: Option<Instant>,
 }
 
 impl<'a> Retry<'a> {
@@ -30,11 +33,11 @@ impl<'a> Retry<'a> {
         purpose: Purpose,
         request: Option<&'a Request>,
     ) -> Self {
-        Self { connection, purpose, request, failures: 0 }
+        Self { connection, purpose, request, failures: 0, first_failure: None }
     }
 
     pub fn progressed(&mut self) {
-        self.failures = 0;
+        (self.failures, self.first_failure) = (0, None);
     }
 
     /// Returns when it is time to try again, or gives the failure back as final.
@@ -46,7 +49,8 @@ impl<'a> Retry<'a> {
             Failure::Refused(status) if may_pass(status.code()) => ERRORS,
             _ => 0,
         };
-        if self.failures < retries {
+        let failing_for = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        if self.failures < retries && failing_for < PERSISTENCE {
             tokio::time::sleep(Duration::from_millis(PAUSES[self.failures])).await;
             self.failures += 1;
             return Ok(());
@@ -68,7 +72,7 @@ impl Connection {
     /// Acts on the refusal of a call, or of one item in a batch.
     pub fn refused(&self, status: &Status, purpose: Purpose) {
         match (status.code(), purpose) {
-            (_, Purpose::Shortcut) => {}
+            (_, Purpose::Query | Purpose::Shortcut) => {}
             (code, Purpose::Write) if is_denial(code) => self.refuse_writes(),
             (code, _) if is_denial(code) => self.abandon(match self.settings.token {
                 Some(_) => "refused the token in HBUILD_TOKEN",

@@ -86,13 +86,14 @@ fn a_stall_in_the_middle_of_a_stream_is_not_paid_for_twice() {
 }
 
 #[test]
-fn a_stalled_split_costs_one_wait() {
+fn a_stalled_split_or_splice_costs_one_wait() {
     let fake = Fake::chunking(64 << 10);
-    fake.state().stalls = vec!["split"];
-    let runner = Runner::impatient(&fake.url);
-    (0..2).for_each(|seed| runner.fetch(&[fake.hold(noise(seed, 3 * MIB))]));
-    assert_eq!(fake.count("split"), 1);
-    runner.assert_quiet();
+    fake.state().stalls = vec!["split", "splice"];
+    let (from, to) = (Runner::impatient(&fake.url), Runner::impatient(&fake.url));
+    (0..2).for_each(|seed| to.fetch(&from.share(&[noise(seed, 3 * MIB)])));
+    assert_eq!([fake.count("split"), fake.count("splice")], [1, 1]);
+    from.assert_quiet();
+    to.assert_quiet();
 }
 
 #[test]

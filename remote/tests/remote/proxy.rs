@@ -16,6 +16,8 @@ pub struct Link {
     pub stall_at: Option<usize>,
     pub bytes_a_second: Option<usize>,
     pub closed: bool,
+    /// Turns off `split_blob_support` and `splice_blob_support` in the next capabilities.
+    pub hide_chunks: bool,
 }
 
 pub struct Proxy {
@@ -63,6 +65,11 @@ fn pump(mut from: TcpStream, mut to: TcpStream, link: &Mutex<Link>) {
         let (passed, rate) = (link.passed, link.bytes_a_second);
         if link.closed || link.cuts.extract_if(.., |at| *at <= passed).count() > 0 {
             break;
+        }
+        if link.hide_chunks
+            && let Some(at) = buffer[..size].windows(4).position(|it| it == [0x48, 1, 0x50, 1])
+        {
+            (buffer[at + 1], buffer[at + 3], link.hide_chunks) = (0, 0, false);
         }
         drop(link);
         if let Some(rate) = rate {

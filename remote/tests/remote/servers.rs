@@ -22,8 +22,13 @@ struct Server {
 
 impl Server {
     fn hbuild_cache(flags: &[&str]) -> Self {
-        let program = std::env::current_exe().unwrap().with_file_name("../hbuild-cache");
-        assert!(program.exists(), "hbuild-cache is not built: run `cargo test --workspace`");
+        let program = std::env::current_exe()
+            .unwrap()
+            .with_file_name("../hbuild-cache");
+        assert!(
+            program.exists(),
+            "hbuild-cache is not built: run `cargo test --workspace`"
+        );
         let folder = TempDir::new().unwrap();
         let mut child = Command::new(program)
             .args(["serve", "--listen", "127.0.0.1:0", "--dir"])
@@ -33,17 +38,30 @@ impl Server {
             .spawn()
             .unwrap();
         let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let port = line.trim().strip_prefix("listening on 127.0.0.1:").expect(&line).parse();
+        BufReader::new(child.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        let port = line
+            .trim()
+            .strip_prefix("listening on 127.0.0.1:")
+            .expect(&line)
+            .parse();
         Self::new(port.unwrap(), child, folder)
     }
 
     fn casd() -> Self {
         let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/tool");
         let found = Command::new(tool).arg("buildbox-casd").output().unwrap();
-        assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
+        assert!(
+            found.status.success(),
+            "{}",
+            String::from_utf8_lossy(&found.stderr)
+        );
         let folder = TempDir::new().unwrap();
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let child = Command::new(String::from_utf8(found.stdout).unwrap().trim())
             .args([&format!("--bind={address}"), "--quota-high=1G"])
             .arg(folder.path())
@@ -57,7 +75,12 @@ impl Server {
     }
 
     fn new(port: u16, child: Child, folder: TempDir) -> Self {
-        Self { port, url: format!("grpc://127.0.0.1:{port}"), child, _folder: folder }
+        Self {
+            port,
+            url: format!("grpc://127.0.0.1:{port}"),
+            child,
+            _folder: folder,
+        }
     }
 }
 
@@ -91,8 +114,12 @@ fn tls_works_with_a_trusted_certificate_only() {
     let key = write("key", ours.signing_key.serialize_pem());
     let server = Server::hbuild_cache(&["--tls-cert", &cert, "--tls-key", &key]);
     let url = format!("grpcs://127.0.0.1:{}/team", server.port);
-    let trusting =
-        |file: &str| Runner::with(Settings { ca_file: Some(file.into()), ..settings(&url) });
+    let trusting = |file: &str| {
+        Runner::with(Settings {
+            ca_file: Some(file.into()),
+            ..settings(&url)
+        })
+    };
     let (from, to) = (trusting(&cert), trusting(&cert));
     assert_eq!(from.client.function(), DigestFunction::Blake3);
     round_trip(&from, &to);
@@ -115,36 +142,46 @@ fn a_small_change_to_a_large_blob_moves_little() {
     }
 }
 
+/// A runner that moves large blobs whole.
+fn streaming(proxy: &Proxy) -> Runner {
+    proxy.link().hide_chunks = true;
+    let runner = Runner::new(&proxy.url);
+    assert!(!proxy.link().hide_chunks);
+    runner
+}
+
 #[test]
 fn our_chunks_are_the_servers_own() {
     let server = Server::hbuild_cache(&[]);
     let old = noise(0, 16 * MIB);
-    // Over HTTP the blob arrives whole, so it is the server that cuts it up.
-    let (digest, mut http) = (
-        DigestFunction::Blake3.hash(&old),
-        TcpStream::connect(("127.0.0.1", server.port)).unwrap(),
-    );
-    let head =
-        format!("PUT /cas/{digest} HTTP/1.1\r\nHost: x\r\nContent-Length: {}\r\n\r\n", old.len());
-    std::io::Write::write_all(&mut http, &[head.as_bytes(), &old].concat()).unwrap();
-    let status = BufReader::new(http).lines().next().unwrap().unwrap();
-    assert!(status.starts_with("HTTP/1.1 20"), "{status}");
+    let new = [b"inserted", &old[..]].concat();
+    streaming(&Proxy::new(server.port)).share(&[old]);
     let runner = Runner::new(&server.url);
-    runner.share(&[[b"inserted", &old[..]].concat()]);
-    assert!((1..4 * MIB).contains(&runner.uploaded()), "{}", runner.uploaded());
+    runner.share(&[new]);
+    assert!(
+        (1..4 * MIB).contains(&runner.uploaded()),
+        "{}",
+        runner.uploaded()
+    );
 }
 
 #[test]
 fn transfers_resume_after_a_cut() {
-    let server = Server::hbuild_cache(&[]);
-    let proxy = Proxy::new(server.port);
-    proxy.link().cuts = vec![30 * MIB, 75 * MIB];
-    let (from, to) = (Runner::new(&proxy.url), Runner::new(&proxy.url));
-    to.fetch(&from.share(&[noise(0, 40 * MIB)]));
-    let link = proxy.link();
-    assert!(link.cuts.is_empty() && link.passed < 104 * MIB, "{}", link.passed);
-    from.assert_quiet();
-    to.assert_quiet();
+    for connect in [streaming, |proxy: &Proxy| Runner::new(&proxy.url)] {
+        let server = Server::hbuild_cache(&[]);
+        let proxy = Proxy::new(server.port);
+        proxy.link().cuts = vec![30 * MIB, 75 * MIB];
+        let (from, to) = (connect(&proxy), connect(&proxy));
+        to.fetch(&from.share(&[noise(0, 40 * MIB)]));
+        let link = proxy.link();
+        assert!(
+            link.cuts.is_empty() && link.passed < 100 * MIB,
+            "{}",
+            link.passed
+        );
+        from.assert_quiet();
+        to.assert_quiet();
+    }
 }
 
 #[test]
