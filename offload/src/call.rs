@@ -181,7 +181,8 @@ pub fn is_job_count(arg: &str) -> bool {
     arg.starts_with("-parallel-jobs=") || arg.starts_with("--offload-jobs=")
 }
 
-fn asks_for_native(arg: &str) -> bool {
+/// Whether an argument asks about the builder's own processor or GPU.
+pub fn asks_for_native(arg: &str) -> bool {
     const OPTIONS: [&str; 6] =
         ["march", "mcpu", "mtune", "offload-arch", "gpu-arch", "amdgpu-target"];
     let Some((option, values)) = arg.rsplit_once('=') else { return false };

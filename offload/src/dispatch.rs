@@ -1,4 +1,4 @@
-//! Chooses the way for one compiler call.
+//! Chooses the way for one call of GCC or Clang.
 
 use hbuild_core::Result;
 use hbuild_core::nested::{Caller, Job};
@@ -15,13 +15,7 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
     let fixed: Vec<_> = kept.iter().map(|arg| aliases.fix(arg)).collect();
     let call = Call::read(&fixed);
     if let Some(flag) = &call.native {
-        let fix = "name the processor, or pass GPU targets with `hbuild --gfx`";
-        caller
-            .say(format!(
-                "hbuild: error: `{flag}` would make the result depend on this machine: {fix}\n"
-            ))
-            .await?;
-        return Ok(1);
+        return refuse_native(caller, flag).await;
     }
 
     // Response files are left to the compiler, unless something in them had to change.
@@ -55,10 +49,25 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
         {
             return Ok(status);
         }
-        if let Some(mut finished) = caller.run(job).await? {
-            overflow::explain(caller, &mut finished, Vec::new()).await?;
-            return caller.deliver(&call.title(), finished, &aliases).await;
+        if let Some(status) = run_as_one(caller, job).await? {
+            return Ok(status);
         }
     }
     caller.run_whole(&call.uncached_title(), args(name, &kept), call.reads_input).await
+}
+
+/// Runs a whole call as `job`, and gives its exit status, or nothing if it cannot be a job.
+pub async fn run_as_one(caller: &Caller, job: Job) -> Result<Option<u8>> {
+    let (title, aliases) = (job.title.clone(), job.aliases.clone());
+    let Some(mut finished) = caller.run(job).await? else { return Ok(None) };
+    overflow::explain(caller, &mut finished, Vec::new()).await?;
+    caller.deliver(&title, finished, &aliases).await.map(Some)
+}
+
+/// Fails a call because `flag` asks about the builder's own processor or GPU.
+pub async fn refuse_native(caller: &Caller, flag: &str) -> Result<u8> {
+    let fix = "name the processor, or pass GPU targets with `hbuild --gfx` or `--sm`";
+    let message =
+        format!("hbuild: error: `{flag}` would make the result depend on this machine: {fix}\n");
+    caller.say(message).await.map(|()| 1)
 }

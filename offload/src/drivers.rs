@@ -38,7 +38,7 @@ pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
 fn is_driver(name: &str) -> bool {
     let is_version = |part: &&str| part.chars().all(|c| c.is_ascii_digit() || c == '.');
     let tool = name.rsplit('-').find(|part| !is_version(part));
-    matches!(tool, Some("cc" | "c++" | "gcc" | "g++" | "clang" | "clang++"))
+    matches!(tool, Some("cc" | "c++" | "gcc" | "g++" | "clang" | "clang++" | "nvcc"))
 }
 
 #[cfg(test)]
@@ -47,12 +47,24 @@ mod tests {
 
     #[test]
     fn tells_drivers_from_their_neighbours() {
-        for name in
-            ["clang", "clang-17", "g++", "x86_64-linux-gnu-gcc-14", "x86_64-conda-linux-gnu-c++"]
-        {
+        for name in [
+            "nvcc",
+            "clang",
+            "clang-17",
+            "g++",
+            "x86_64-linux-gnu-gcc-14",
+            "x86_64-conda-linux-gnu-c++",
+        ] {
             assert!(is_driver(name), "{name}");
         }
-        for name in ["clang-offload-bundler", "x86_64-linux-gnu-gcc-ar-14", "hipcc", "cc1", "14"] {
+        for name in [
+            "clang-offload-bundler",
+            "x86_64-linux-gnu-gcc-ar-14",
+            "hipcc",
+            "nvcc.profile",
+            "cc1",
+            "14",
+        ] {
             assert!(!is_driver(name), "{name}");
         }
     }

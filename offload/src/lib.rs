@@ -2,7 +2,7 @@
 //!
 //! A call takes the first of three ways that fits it:
 //!
-//! 1. A HIP compile or device link is *split*: each command of the driver's own plan is a job.
+//! 1. A HIP or CUDA compile or device link is *split*: each command of the driver's own plan is a job.
 //! 2. Any other call is one job.
 //! 3. A call that no key could describe runs whole and uncached.
 //!
@@ -14,17 +14,19 @@ mod cuid;
 mod dispatch;
 mod drivers;
 mod environment;
+mod nvcc;
 mod overflow;
 mod plan;
 mod response_file;
 mod split;
+mod steps;
 mod tool;
 
 use futures_util::future::BoxFuture;
 use hbuild_core::nested::{Caller, Interceptor};
 use hbuild_core::{Digest, Result, Store};
 
-/// The [`Interceptor`] for GCC and Clang, HIP included.
+/// The [`Interceptor`] for GCC, Clang and nvcc.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Compilers;
 
@@ -34,6 +36,9 @@ impl Interceptor for Compilers {
     }
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>> {
-        Box::pin(dispatch::handle(caller))
+        match caller.program.ends_with("nvcc") {
+            true => Box::pin(nvcc::handle(caller)),
+            false => Box::pin(dispatch::handle(caller)),
+        }
     }
 }

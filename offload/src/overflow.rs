@@ -36,7 +36,7 @@ pub async fn explain(
                 size as f64 / f64::from(1 << 20)
             );
         }
-        note += "  build for fewer targets with `--gfx`, use generic targets, or compile with `--offload-compress`\n";
+        note += "  build for fewer targets with `--gfx` or `--sm`, use generic targets, or compile with `--offload-compress`\n";
         store.put_bytes(&[note.as_bytes(), &printed].concat())
     };
     finished.stderr = Some(caller.with_store(explain).await?);

@@ -50,7 +50,8 @@ pub async fn shorten(caller: &Caller, job: &mut Job) -> Result<()> {
     Ok(())
 }
 
-fn words(content: &str) -> Vec<String> {
+/// Splits at spaces outside quotes.
+pub fn words(content: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut chars = content.trim_start_matches('\u{feff}').chars();
     while let Some(c) = chars.next() {

@@ -1,31 +1,16 @@
 //! Runs a HIP call as the steps of its driver's plan, each a job of its own.
 
-use std::collections::BTreeMap;
-
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, try_join_all};
-use hbuild_core::nested::{Caller, Finished, Job, Title};
+use futures_util::future::try_join_all;
+use hbuild_core::nested::{Caller, Job};
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Result, text};
 
 use crate::call::Call;
 use crate::plan::Plan;
-use crate::tool::{TEMPORARY, Tool, temporary};
-use crate::{cuid, overflow, response_file};
-
-/// What became of one step.
-#[derive(Clone)]
-enum Outcome {
-    /// It ended. Its temporary files are apart from the rest, under the plan's names for them.
-    Ended(Title, Box<Finished>, Files),
-    /// A step that it needs did not succeed.
-    Skipped,
-    /// It cannot be a job.
-    Unfit,
-}
-
-type Files = BTreeMap<String, Entry>;
-type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
+use crate::steps::{self, Outcome, Pending};
+use crate::tool::{Tool, temporary};
+use crate::{cuid, response_file};
 
 /// One call being split. `driver` is that call as a single job.
 struct Split<'a> {
@@ -48,37 +33,7 @@ pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8
             plan.producers(index).into_iter().map(|producer| steps[producer].clone()).collect();
         steps.push(split.step(tool, producers, &ids).boxed().shared());
     }
-    let outcomes = try_join_all(steps).await?;
-    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unfit)) {
-        return Ok(None);
-    }
-
-    if !plan.warnings.is_empty() {
-        caller.say(driver.aliases.restore(&plan.warnings)).await?;
-    }
-    let sizes: Vec<_> = outcomes.iter().filter_map(Outcome::device_code).collect();
-    // In the driver's order, so that the last pass's dependency file stands, as it would have.
-    for outcome in outcomes {
-        let Outcome::Ended(title, mut finished, _) = outcome else { continue };
-        overflow::explain(caller, &mut finished, sizes.clone()).await?;
-        if let status @ 1.. = caller.deliver(&title, *finished, &driver.aliases).await? {
-            return Ok(Some(status));
-        }
-    }
-    Ok(Some(0))
-}
-
-impl Outcome {
-    /// For a device link, its target and the size of what it made.
-    fn device_code(&self) -> Option<(String, u64)> {
-        let Self::Ended(title, _, files) = self else { return None };
-        let (target, Some(Entry::File { digest, .. })) =
-            (title.gpu.clone()?, files.values().next())
-        else {
-            return None;
-        };
-        (title.kind == "device-link").then_some((target, digest.size))
-    }
+    steps::conclude(caller, &driver.aliases, &plan.warnings, try_join_all(steps).await?).await
 }
 
 impl Split<'_> {
@@ -88,16 +43,7 @@ impl Split<'_> {
         let id = (self.call.compiles_hip && !self.call.has_own_cuid).then_some(cuid::PLACEHOLDER);
         // At the end, since `--driver-mode` and its kin must stay first.
         job.args.extend(flags.iter().copied().chain(id).map(str::to_owned));
-        job.env.insert("TMPDIR".to_owned(), TEMPORARY.to_owned());
-        job.files.insert(
-            TEMPORARY.to_owned(),
-            self.caller.with_store(|store| Ok(Entry::Dir(store.empty_tree()))).await?,
-        );
-        let Some(Finished { status: 0, stderr: Some(printed), .. }) = self.caller.run(job).await?
-        else {
-            return Ok(None);
-        };
-        self.caller.with_store(move |store| Ok(Some(text::from_bytes(&store.read(printed)?)))).await
+        steps::ask(self.caller, job).await
     }
 
     /// Gives each source its id, and returns the ids.
@@ -128,13 +74,10 @@ impl Split<'_> {
         producers: Vec<Pending<'_>>,
         ids: &[String],
     ) -> Result<Outcome> {
-        let mut made = Files::new();
-        for producer in try_join_all(producers).await? {
-            match producer {
-                Outcome::Ended(_, finished, files) if finished.status == 0 => made.extend(files),
-                _ => return Ok(Outcome::Skipped),
-            }
-        }
+        let made = match steps::files_of(producers).await? {
+            Ok(made) => made,
+            Err(outcome) => return Ok(outcome),
+        };
         let embedded = made
             .keys()
             .find(|file| file.ends_with(".hipfb") && tool.script().is_some())

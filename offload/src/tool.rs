@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
-/// The driver's temporary folder while it plans. It marks the files that pass between steps.
-pub const TEMPORARY: &str = "/tmp/hbuild-plan";
+use crate::steps::TEMPORARY;
 
 #[derive(Debug)]
 pub struct Tool {

@@ -90,15 +90,16 @@ impl Inputs {
             return Ok(inputs);
         };
         if self.view.is_writable(folder) {
-            let names =
-                self.view.live.list(&self.job.aliases.restore(folder)).unwrap_or_else(|_| {
-                    self.untraceable = true;
-                    Vec::new()
-                });
+            let names = match self.job.files.contains_key(folder) {
+                true => Ok(Vec::new()),
+                false => self.view.live.list(&self.job.aliases.restore(folder)),
+            };
+            self.untraceable |= names.is_err();
             let private =
                 self.job.files.keys().filter(|file| path::split(file).0 == folder).cloned();
             let all: Vec<_> = names
                 .iter()
+                .flatten()
                 .map(|name| path::join(folder, &self.job.aliases.fix(name)))
                 .chain(private)
                 .collect();

@@ -63,7 +63,8 @@ pub struct Job {
     /// Files that it is known to write. What the caller has there is hidden from it. Other files
     /// that it leaves behind are outputs too.
     pub outputs: Vec<String>,
-    /// Files directly in `/tmp` that it can see though the caller cannot, by absolute path.
+    /// What it can see below `/tmp` though the caller cannot, by absolute path. Each folder on the
+    /// way needs an entry too.
     pub files: BTreeMap<String, Entry>,
     /// Random names of the caller's, which the job sees as fixed ones. `args`, `env` and `outputs`
     /// hold the fixed ones.

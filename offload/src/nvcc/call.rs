@@ -1,0 +1,254 @@
+//! Reads nvcc's command line, as far as is needed to name the call and to choose its way.
+//!
+//! What a call does is read from its plan, so options that this misses cost nothing but a name.
+
+use hbuild_core::nested::Title;
+use hbuild_core::tree::path;
+
+use crate::call::asks_for_native;
+
+/// With these nvcc prints, keeps or runs something itself.
+const UNSPLITTABLE: [&str; 20] = [
+    "--clean-targets",
+    "--dryrun",
+    "--fdevice-time-trace",
+    "--keep",
+    "--keep-dir",
+    "--run",
+    "--save-temps",
+    "--time",
+    "--verbose",
+    "-clean",
+    "-dryrun",
+    "-fdevice-time-trace",
+    "-keep",
+    "-keep-dir",
+    "-run",
+    "-save-temps",
+    "-time",
+    "-v",
+    "-grecord-command-line",
+    "-frecord-gcc-switches",
+];
+const PREPROCESS: [&str; 6] = [
+    "--generate-dependencies",
+    "--generate-nonsystem-dependencies",
+    "--preprocess",
+    "-E",
+    "-M",
+    "-MM",
+];
+/// Each option that asks for dependencies beside a compile, and the one that asks for them alone.
+const DEPENDENCIES: [(&str, &str); 4] = [
+    ("--generate-dependencies-with-compile", "-M"),
+    ("--generate-nonsystem-dependencies-with-compile", "-MM"),
+    ("-MD", "-M"),
+    ("-MMD", "-MM"),
+];
+const OUTPUT: [&str; 2] = ["-o", "--output-file"];
+const SOURCES: [&str; 7] = ["c", "cc", "cpp", "cu", "cubin", "cxx", "ptx"];
+
+/// The arguments after the program's name.
+#[derive(Clone, Debug)]
+pub struct Call(pub Vec<String>);
+
+impl Call {
+    /// The call without the options that only say how to use the machine.
+    pub fn new(args: Vec<String>) -> Self {
+        let is_moot = |arg: &String| {
+            matches!(
+                arg.as_str(),
+                "--jobserver" | "-jobserver" | "--objdir-as-tempdir" | "-objtemp"
+            ) || arg.strip_prefix("-t").is_some_and(|count| count.parse::<u32>().is_ok())
+        };
+        let mut call = Self(args).without(&["-t", "--threads"]);
+        call.0.retain(|arg| !is_moot(arg));
+        call
+    }
+
+    /// The value of `-o`.
+    pub fn output(&self) -> Option<&str> {
+        self.value_of(&OUTPUT)
+    }
+
+    /// The files that it is told to write.
+    pub fn outputs(&self) -> Vec<String> {
+        let named = self.output().into_iter().chain(self.value_of(&["-MF", "--dependency-output"]));
+        named.filter(|file| *file != "-").map(str::to_owned).collect()
+    }
+
+    /// Whether it settles its own random seed.
+    pub fn has_own_seed(&self) -> bool {
+        self.value_of(&["-frandom-seed", "--frandom-seed"]).is_some()
+    }
+
+    /// Whether it reads standard input.
+    pub fn reads_input(&self) -> bool {
+        self.has(&["/dev/stdin"]) || (self.has(&["-"]) && self.output() != Some("-"))
+    }
+
+    /// An argument that asks about the builder's own processor or GPU.
+    pub fn native(&self) -> Option<String> {
+        if self.value_of(&["-arch", "--gpu-architecture"]) == Some("native") {
+            return Some("-arch=native".to_owned());
+        }
+        let passed_on = self
+            .0
+            .iter()
+            .filter(|arg| !arg.starts_with("-D"))
+            .flat_map(|arg| arg.split([',', ' ']));
+        passed_on.into_iter().find(|word| asks_for_native(word)).map(str::to_owned)
+    }
+
+    /// Whether to ask for its plan.
+    pub fn should_split(&self) -> bool {
+        matches!(self.work(), "compile" | "link")
+            && self.output() != Some("-")
+            && !self
+                .0
+                .iter()
+                .any(|arg| UNSPLITTABLE.contains(&arg.split('=').next().unwrap_or(arg)))
+    }
+
+    /// Its name as one job. `way` says how it runs, unless that is how such a call always does.
+    pub fn title(&self, way: &str) -> Title {
+        self.titled(match (way, self.work()) {
+            ("whole", work @ ("preprocess" | "probe")) => work.to_owned(),
+            (_, work) => format!("{way}-{work}"),
+        })
+    }
+
+    /// A step of `kind` on its source, or else on its output.
+    pub fn titled(&self, kind: String) -> Title {
+        let file = self.source().or(self.output());
+        Title { kind, gpu: None, subject: path::split(file.unwrap_or_default()).1.to_owned() }
+    }
+
+    /// The call that writes to `file` the dependencies that this one would, and does nothing else.
+    pub fn for_dependencies(&self, file: &str) -> Option<Self> {
+        let mut alone = self.clone().without(&OUTPUT).without(&["-MF", "--dependency-output"]);
+        let (position, option) = alone.0.iter().enumerate().find_map(|(position, arg)| {
+            Some((position, DEPENDENCIES.iter().find(|(beside, _)| beside == arg)?.1))
+        })?;
+        option.clone_into(&mut alone.0[position]);
+        let target =
+            self.output().filter(|_| self.value_of(&["-MT", "--dependency-target-name"]).is_none());
+        alone.0.extend(
+            target
+                .into_iter()
+                .flat_map(|target| ["-MT", target])
+                .chain(["-o", file])
+                .map(str::to_owned),
+        );
+        Some(alone)
+    }
+
+    fn work(&self) -> &'static str {
+        let is_object = |arg: &String| [".a", ".o", ".so"].iter().any(|end| arg.ends_with(end));
+        if self.has(&PREPROCESS) {
+            "preprocess"
+        } else if self.source().is_some() || self.has(&["-c", "-dc", "-dw"]) {
+            "compile"
+        } else if self.output().is_some() || self.0.iter().any(is_object) {
+            "link"
+        } else {
+            "probe"
+        }
+    }
+
+    fn source(&self) -> Option<&str> {
+        let is_source = |arg: &&str| {
+            !arg.starts_with('-')
+                && Some(*arg) != self.output()
+                && arg.rsplit_once('.').is_some_and(|(_, extension)| SOURCES.contains(&extension))
+        };
+        self.0.iter().map(String::as_str).find(is_source)
+    }
+
+    fn has(&self, flags: &[&str]) -> bool {
+        self.0.iter().any(|arg| flags.contains(&arg.as_str()))
+    }
+
+    /// The last value of an option, which follows a space or an equals sign.
+    fn value_of(&self, names: &[&str]) -> Option<&str> {
+        self.0.iter().enumerate().rev().find_map(|(position, arg)| match arg.split_once('=') {
+            Some((name, value)) => names.contains(&name).then_some(value),
+            None => self
+                .0
+                .get(position + 1)
+                .filter(|_| names.contains(&arg.as_str()))
+                .map(String::as_str),
+        })
+    }
+
+    /// The call without an option that takes a value.
+    fn without(self, names: &[&str]) -> Self {
+        let (mut kept, mut rest) = (Vec::new(), self.0.into_iter());
+        while let Some(arg) = rest.next() {
+            // The value of an option for another tool may look like one of nvcc's own.
+            let is_passed_on = arg.starts_with("-X") || arg.ends_with("-options");
+            match arg.split_once('=') {
+                Some((name, _)) if names.contains(&name) => {}
+                None if names.contains(&arg.as_str()) => _ = rest.next(),
+                None if is_passed_on => kept.extend([arg].into_iter().chain(rest.next())),
+                _ => kept.push(arg),
+            }
+        }
+        Self(kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Call {
+        Call::new(line.split(' ').map(str::to_owned).collect())
+    }
+
+    #[test]
+    fn names_each_kind_of_call() {
+        for (line, kind, split) in [
+            ("-c a.cu -o a.o", "whole-compile", true),
+            ("-x cu -c a.inl", "whole-compile", true),
+            ("-dlink a.o -o b.o", "whole-link", true),
+            ("-M -dc a.cu", "preprocess", false),
+            ("a.cu --keep-dir=tmp", "whole-compile", false),
+            ("--version", "probe", false),
+        ] {
+            let call = read(line);
+            assert_eq!(
+                (call.title("whole").kind.as_str(), call.should_split()),
+                (kind, split),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn drops_only_its_own_thread_count() {
+        let call = read("-t 4 --threads=0 -t8 -Xlinker -t -target-dir x a.cu");
+        assert_eq!(call.0.join(" "), "-Xlinker -t -target-dir x a.cu");
+    }
+
+    #[test]
+    fn asks_for_the_same_dependencies_alone() {
+        let alone = |line| read(line).for_dependencies("a.d").map(|call| call.0.join(" "));
+        assert_eq!(alone("-MMD -c a.cu -o x/a.o").unwrap(), "-MM -c a.cu -MT x/a.o -o a.d");
+        assert_eq!(alone("-MD -MT t -MF=a.d -c a.cu -o a.o").unwrap(), "-M -MT t -c a.cu -o a.d");
+        assert_eq!(alone("-optf flags a.cu"), None);
+    }
+
+    #[test]
+    fn notices_questions_about_the_builder() {
+        for line in [
+            "-arch native",
+            "--gpu-architecture=native",
+            "-Xcompiler=-O2,-march=native",
+            "-Xcompiler=-mcpu=native",
+        ] {
+            assert!(read(line).native().is_some(), "{line}");
+        }
+        assert_eq!(read("-arch=sm_80 native.cu").native(), None);
+    }
+}

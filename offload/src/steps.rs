@@ -1,0 +1,101 @@
+//! What all split calls share: asking the driver, passing temporary files on, and the ending.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::{BoxFuture, Shared, try_join_all};
+use hbuild_core::nested::{Aliases, Caller, Finished, Job, Title};
+use hbuild_core::{Entry, Result, text};
+
+use crate::overflow;
+
+/// The driver's temporary folder while it plans. It marks the files that pass between steps.
+pub const TEMPORARY: &str = "/tmp/hbuild-plan";
+
+/// What became of one step.
+#[derive(Clone)]
+pub enum Outcome {
+    /// It ended. Its temporary files are apart from the rest, under the plan's names for them.
+    Ended(Title, Box<Finished>, Files),
+    /// A step that it needs did not succeed.
+    Skipped,
+    /// It cannot be a job.
+    Unfit,
+}
+
+pub type Files = BTreeMap<String, Entry>;
+pub type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
+
+/// What the driver prints as errors in `job`, which must run nothing else, if it succeeds.
+pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<String>> {
+    give_own_folder(caller, &mut job).await?;
+    let Some(Finished { status: 0, stderr: Some(printed), .. }) = caller.run(job).await? else {
+        return Ok(None);
+    };
+    caller.with_store(move |store| Ok(Some(text::from_bytes(&store.read(printed)?)))).await
+}
+
+/// Gives `job` a temporary folder that holds nothing of the caller's.
+pub async fn give_own_folder(caller: &Caller, job: &mut Job) -> Result<()> {
+    let empty = caller.with_store(|store| Ok(Entry::Dir(store.empty_tree()))).await?;
+    job.env.insert("TMPDIR".to_owned(), TEMPORARY.to_owned());
+    job.files.insert(TEMPORARY.to_owned(), empty);
+    Ok(())
+}
+
+/// The temporary files of `producers`, or else the outcome of the step that needs them.
+pub async fn files_of(producers: Vec<Pending<'_>>) -> Result<Result<Files, Outcome>> {
+    let mut made = Files::new();
+    for producer in try_join_all(producers).await? {
+        let files = match producer {
+            Outcome::Ended(_, finished, files) if finished.status == 0 => files,
+            _ => return Ok(Err(Outcome::Skipped)),
+        };
+        // Run one after the other, the second would have built on the first one's file.
+        if files.iter().any(|(file, entry)| made.get(file).is_some_and(|other| other != entry)) {
+            return Ok(Err(Outcome::Unfit));
+        }
+        made.extend(files);
+    }
+    Ok(Ok(made))
+}
+
+/// Gives the caller what the steps made, and returns the call's exit status. If a step could not be
+/// a job, it gives nothing, and the caller has seen nothing.
+pub async fn conclude(
+    caller: &Caller,
+    aliases: &Aliases,
+    warnings: &str,
+    outcomes: Vec<Outcome>,
+) -> Result<Option<u8>> {
+    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unfit)) {
+        return Ok(None);
+    }
+    if !warnings.is_empty() {
+        caller.say(aliases.restore(warnings)).await?;
+    }
+    let sizes: Vec<_> = outcomes.iter().filter_map(Outcome::device_code).collect();
+    // In the driver's order, so that the last pass's dependency file stands, as it would have.
+    for outcome in outcomes {
+        let Outcome::Ended(title, mut finished, _) = outcome else { continue };
+        overflow::explain(caller, &mut finished, sizes.clone()).await?;
+        if let status @ 1.. = caller.deliver(&title, *finished, aliases).await? {
+            return Ok(Some(status));
+        }
+    }
+    Ok(Some(0))
+}
+
+impl Outcome {
+    /// For a device link, its target and the size of the code that it made.
+    fn device_code(&self) -> Option<(String, u64)> {
+        let Self::Ended(title, _, files) = self else { return None };
+        let size = |entry: &Entry| {
+            if let Entry::File { digest, .. } = entry { Some(digest.size) } else { None }
+        };
+        title
+            .gpu
+            .clone()
+            .filter(|_| title.kind == "device-link")
+            .zip(files.values().filter_map(size).max())
+    }
+}
