@@ -1,1 +1,14 @@
 //! Drives the real `hbuild-cache` binary.
+
+mod access;
+mod chunks;
+mod damage;
+mod harness;
+mod http;
+mod lifecycle;
+mod limits;
+mod protocol;
+mod quota;
+mod results;
+mod resumption;
+mod s3;
