@@ -60,6 +60,8 @@ pub struct Call {
     pub compiles_hip: bool,
     /// Whether it settles its own compilation unit id.
     pub has_own_cuid: bool,
+    /// Whether GCC would put a random number into its object, as it does for link-time optimisation.
+    pub needs_seed: bool,
     /// Whether it reads standard input.
     pub reads_input: bool,
     /// Whether it loads code or specs, which may read any variable.
@@ -85,6 +87,7 @@ impl Call {
             dependency_file: None,
             compiles_hip: false,
             has_own_cuid: starts(&["-cuid=", "-fuse-cuid=none"]),
+            needs_seed: has("-c") && starts(&["-flto"]) && !starts(&["-frandom-seed"]),
             reads_input: has("/dev/stdin"),
             is_extended: starts(&["-fplugin", "-fpass-plugin", "-specs", "--specs", "-wrapper"])
                 || has("-load"),

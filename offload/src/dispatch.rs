@@ -12,8 +12,14 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
     let expanded = response_file::expand(caller).await?;
     let aliases = environment::aliases(&caller.cwd, &expanded);
     let kept: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
-    let fixed: Vec<_> = kept.iter().map(|arg| aliases.fix(arg)).collect();
+    let mut fixed: Vec<_> = kept.iter().map(|arg| aliases.fix(arg)).collect();
     let call = Call::read(&fixed);
+    if call.needs_seed && !caller.program.contains("clang") {
+        fixed.push(format!(
+            "-frandom-seed={}",
+            path::join(&aliases.fix(&caller.cwd), call.output.as_deref().unwrap_or_default())
+        ));
+    }
     if let Some(flag) = &call.native {
         return refuse_native(caller, flag).await;
     }

@@ -82,6 +82,28 @@ impl Call {
         self.value_of(&["-frandom-seed", "--frandom-seed"]).is_some()
     }
 
+    /// Whether it may say which GPUs to build for.
+    pub fn names_targets(&self) -> bool {
+        const OPTIONS: [&str; 8] = [
+            "-arch",
+            "--gpu-architecture",
+            "-code",
+            "--gpu-code",
+            "-gencode",
+            "--generate-code",
+            "-optf",
+            "--options-file",
+        ];
+        self.value_of(&OPTIONS).is_some()
+    }
+
+    /// Whether its output can hold code for several GPUs.
+    pub fn takes_many_targets(&self) -> bool {
+        const FOR_ONE: [&str; 8] =
+            ["-cubin", "--cubin", "-ptx", "--ptx", "-optix-ir", "--optix-ir", "-E", "--preprocess"];
+        self.work() != "probe" && !self.has(&FOR_ONE)
+    }
+
     /// Whether it reads standard input.
     pub fn reads_input(&self) -> bool {
         self.has(&["/dev/stdin"]) || (self.has(&["-"]) && self.output() != Some("-"))

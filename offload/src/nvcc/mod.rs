@@ -21,12 +21,14 @@ use crate::{dispatch, environment};
 const VARIABLES: [&str; 5] =
     ["CUDAFE_FLAGS", "INCLUDES", "LIBRARIES", "PTXAS_FLAGS", "SYSTEM_INCLUDES"];
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+/// The arguments for a call that names no GPU target, which the rules set from `--sm`.
+const DEFAULT_TARGETS: &str = "HBUILD_NVCC_TARGETS";
 
 /// Does what the call asks, and gives its exit status.
 pub async fn handle(caller: &Caller) -> Result<u8> {
     let given = caller.args.get(1..).unwrap_or_default();
     let aliases = environment::aliases(&caller.cwd, given);
-    let call = Call::new(given.iter().map(|arg| aliases.fix(arg)).collect());
+    let mut call = Call::new(given.iter().map(|arg| aliases.fix(arg)).collect());
     let added = FLAG_VARIABLES
         .iter()
         .filter_map(|name| caller.env.get(*name))
@@ -35,6 +37,14 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
     if let Some(flag) = all.native() {
         return dispatch::refuse_native(caller, &flag).await;
     }
+
+    let targets = caller
+        .env
+        .get(DEFAULT_TARGETS)
+        .filter(|_| !all.names_targets() && all.takes_many_targets());
+    let targets: Vec<_> =
+        targets.iter().flat_map(|flags| flags.split_whitespace()).map(str::to_owned).collect();
+    call.0.extend(targets.clone());
 
     if !call.reads_input() {
         let mut driver = Job {
@@ -68,7 +78,13 @@ pub async fn handle(caller: &Caller) -> Result<u8> {
             return Ok(status);
         }
     }
-    caller.run_whole(&call.title("uncached"), caller.args.clone(), call.reads_input()).await
+    caller
+        .run_whole(
+            &call.title("uncached"),
+            [caller.args.clone(), targets].concat(),
+            call.reads_input(),
+        )
+        .await
 }
 
 /// One call being split. `driver` is that call as a single job.

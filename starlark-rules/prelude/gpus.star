@@ -1,0 +1,28 @@
+"""Which GPU targets a rule builds for, and how tools spell them."""
+
+def gencode(sm: list[str]) -> list[str]:
+    """nvcc's arguments for these targets. The last is also kept as PTX, which newer GPUs can run."""
+    machine_code = ["-gencode=arch=compute_{0},code=sm_{0}".format(target) for target in sm]
+    return machine_code + ["-gencode=arch=compute_{0},code=compute_{0}".format(target) for target in sm[-1:]]
+
+def _among(targets: list[str], supported: list[str]) -> list[str]:
+    return [target for target in targets if not supported or target in supported or target.split(":")[0] in supported]
+
+def gfx_of(ctx: Context) -> list[str]:
+    """Those of `--gfx` that the target supports."""
+    return _among(options.gfx, getattr(ctx.attr, "supported_gfx", []))
+
+def sm_of(ctx: Context) -> list[str]:
+    """Those of `--sm` that the target supports."""
+    return _among(options.sm, [target.removeprefix("sm_") for target in getattr(ctx.attr, "supported_sm", [])])
+
+def unless_unsupported(ctx: Context, output: Artifact) -> Artifact:
+    """Says which requested targets are left out. If that is all of one vendor's, it fails."""
+    for flag, wanted, built in [("gfx", options.gfx, gfx_of(ctx)), ("sm", options.sm, sm_of(ctx))]:
+        left_out = ", ".join([target for target in wanted if target not in built])
+        if left_out and not built:
+            supported = ",".join(getattr(ctx.attr, "supported_" + flag))
+            return ctx.actions.fail("this recipe does not support " + left_out, hint = "pass some of `--{} {}`".format(flag, supported))
+        if left_out:
+            print("{} does not support {}, and is built for {} only".format(ctx.label, left_out, ", ".join(built)))
+    return output

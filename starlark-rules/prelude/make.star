@@ -1,0 +1,158 @@
+"""Upstream Makefile and autotools projects, which build in a writable copy of their source."""
+
+load("environment.star", "OUT", "environment", "installs", "run")
+load("gpus.star", "gencode", "gfx_of", "sm_of")
+load("recipe.star", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
+
+# One folder down, so that a Makefile can write to `../build`.
+_SOURCE = WORK + "/source"
+
+# A stored tree has no times, but make decides by them. So configure lists the files that were
+# patched and those that it wrote, and the build makes each lot newer than the one before. Inputs
+# are dated in the year 2000.
+_CONFIGURE = """\
+autogen=$1 before=$2 after=$3; shift 3
+touch -t 200101010000 /tmp/epoch
+if [ -n "$autogen" ]; then hook autogen "$autogen"
+elif [ -e configure ]; then :
+elif [ -e autogen.sh ]; then NOCONFIGURE=1 script autogen.sh
+elif [ -e configure.ac ]; then
+    command -v autoreconf >/dev/null || { echo 'the toolchain has no autoreconf: add autoconf, automake and libtool to its packages' >&2; exit 127; }
+    autoreconf --install
+else echo "there is no configure, autogen.sh or configure.ac in $PWD: set subdir, or use the make rule" >&2; exit 1
+fi
+hook pre_configure "$before"
+script configure "$@" || { status=$?; [ ! -e config.log ] || sed '/^## Cache variables/q' config.log | tail -n 60; exit $status; }
+hook post_configure "$after"
+
+cd %s
+find . '(' -name autom4te.cache -o -name config.log ')' -prune -exec rm -rf {} +
+find source -type f -newer unpatched -print0 | sort -z >/tmp/changed
+find source -type f -newer /tmp/epoch -print0 | sort -z >/tmp/written
+mv /tmp/changed /tmp/written .
+""" % WORK
+
+# Archives and checkouts often lose the executable bit.
+_SCRIPT = """\
+script() { file=$1; shift; [ -x "$file" ] || chmod +x "$file"; "./$file" "$@"; }
+"""
+
+_RESTORE_TIMES = """\
+(cd %s; xargs -0r touch -t 200101010000 <changed; xargs -0r touch -t 200101020000 <written)
+""" % WORK
+
+_BUILD = """\
+command -v make >/dev/null || {{ echo 'the toolchain has no make: add it to its packages' >&2; exit 127; }}
+hook pre_build "$1"
+make -j{jobs} {variables} {targets}
+hook post_build "$2"
+"""
+
+_INSTALL = """\
+hook pre_install "$3"
+{install}
+hook post_install "$4"
+[ -n "$(ls -A "$OUT")" ] || {{ echo 'nothing was installed in $DESTDIR: name the files to take in `outputs`' >&2; exit 1; }}
+"""
+
+_CHECK = """\
+case $(make -n {variables} check 2>&1) in *'make: *** No rule to make target '?"check'."*)
+    echo 'the Makefile has no check target'; exit {status}
+esac
+VERBOSE=1 make {variables} check
+"""
+
+_TAKE = """\
+take() {
+    folder=$1 pattern=$2 found=
+    IFS=; for file in $pattern; do
+        [ -e "$file" ] || [ -L "$file" ] || continue
+        mkdir -p "$folder"; cp -RP -- "$file" "$folder/"; found=yes
+    done; unset IFS
+    [ -n "$found" ] || { echo "the build made nothing that matches \\`$pattern\\` of \\`outputs\\`" >&2; exit 1; }
+}
+"""
+
+def _words(words: list[str]) -> str:
+    """Shell text that stands for exactly these words."""
+    return " ".join(["'" + word.replace("'", "'\\''") + "'" for word in words])
+
+def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
+    """Adds the variables by which Makefiles usually take their GPU targets."""
+    env = {"SRC": _SOURCE}
+    gfx, sm = gfx_of(ctx), sm_of(ctx)
+    if gfx:
+        env |= {name: ",".join(gfx) for name in ["AMDGPU_TARGETS", "GPU_TARGETS"]}
+    if sm:
+        env["NVCC_GENCODE"] = " ".join(gencode(sm))
+    return env | environment(ctx, trees) | {name: located(ctx, value) for name, value in ctx.attr.env.items()}
+
+def _install(ctx: Context, variables: str) -> str:
+    targets = ctx.attr.install_targets or ([] if ctx.attr.outputs else ["install"])
+    lines = ['make {} DESTDIR="$OUT" {}'.format(variables, _words(targets))] if targets else []
+    for pattern, folder in sorted(ctx.attr.outputs.items()):
+        if folder.startswith("/") or ".." in folder.split("/"):
+            fail("`{}` is not a folder below the prefix".format(folder), hint = "such as \"bin\" or \"lib\"", attr = "outputs")
+        lines.append("take " + _words([OUT + ctx.attr.prefix.rstrip("/") + "/" + folder, pattern]))
+    return "\n".join(lines)
+
+def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str]) -> list:
+    """Builds and installs the tree that the parts `work` put in place."""
+    assignments = _words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
+    script = _BUILD.format(
+        jobs = '"$HBUILD_JOBS"' if ctx.attr.parallel else "1",
+        targets = _words(ctx.attr.targets),
+        variables = assignments,
+    )
+    in_build_tree = lambda args: run(
+        ctx,
+        args,
+        trees,
+        work + ctx.attr.data,
+        cwd = project_folder(ctx, _SOURCE),
+        env = _environment(ctx, trees) | {"OUT": OUT},
+        kind = "build",
+        writable = [WORK],
+    )
+    install = _INSTALL.format(install = _install(ctx, assignments))
+    output = in_build_tree(["/bin/sh", "-ec", HOOK + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
+    check = check_command(ctx, setup + script, _CHECK.format(status = NO_TESTS, variables = assignments))
+    return installed(ctx, output, trees, in_build_tree(check))
+
+def _make(ctx: Context) -> list:
+    prefix = {"PREFIX": ctx.attr.prefix, "prefix": ctx.attr.prefix}
+    return _build(ctx, installs(ctx.attr.deps), [(_SOURCE, ctx.attr.src.output)], "", prefix)
+
+def _autotools(ctx: Context) -> list:
+    trees = installs(ctx.attr.deps)
+    args = ["--prefix=" + ctx.attr.prefix] + [located(ctx, arg) for arg in ctx.attr.configure_args]
+    configured = run(
+        ctx,
+        ["/bin/sh", "-ec", HOOK + _SCRIPT + _CONFIGURE, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
+        trees,
+        [(_SOURCE, ctx.attr.src.output), (WORK + "/unpatched", ctx.actions.write(""))] + ctx.attr.data,
+        cwd = project_folder(ctx, _SOURCE),
+        env = _environment(ctx, trees),
+        kind = "configure",
+        output = WORK,
+        probes = True,
+    )
+    return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {})
+
+_ATTRS = RECIPE_ATTRS | {
+    "install_targets": attr.string_list(),
+    "outputs": attr.string_dict(),
+    "parallel": attr.bool(default = True),
+    "targets": attr.string_list(),
+    "variables": attr.string_dict(),
+}
+
+make = rule(_make, attrs = _ATTRS)
+
+autotools = rule(
+    _autotools,
+    attrs = _ATTRS | CONFIGURE_ATTRS | {
+        "autogen": attr.string(),
+        "configure_args": attr.string_list(),
+    },
+)

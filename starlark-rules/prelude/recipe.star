@@ -1,0 +1,82 @@
+"""What the rules for upstream's own build systems have in common."""
+
+load("environment.star", "COMMAND_ATTRS", "environment", "run")
+load("gpus.star", "unless_unsupported")
+load("providers.star", "InstallInfo")
+load("test.star", "gpu_attr")
+
+WORK = "/build/work"
+
+# Hooks and defines are arguments, so that they are never read as part of a script.
+HOOK = """\
+hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
+"""
+
+# How the usual check of a build system says that the project has no tests. Automake's tests use it too.
+NO_TESTS = 77
+
+RECIPE_ATTRS = COMMAND_ATTRS | {
+    "check": attr.string(),
+    "check_gpu": gpu_attr(),
+    "data": attr.label_list(),
+    "post_build": attr.string(),
+    "post_install": attr.string(),
+    "pre_build": attr.string(),
+    "pre_install": attr.string(),
+    "prefix": attr.string(default = "/usr"),
+    "src": attr.label(mandatory = True),
+    "subdir": attr.string(),
+    "supported_gfx": attr.string_list(),
+    "supported_sm": attr.string_list(),
+}
+
+CONFIGURE_ATTRS = {
+    "post_configure": attr.string(),
+    "pre_configure": attr.string(),
+}
+
+def project_folder(ctx: Context, source: str) -> str:
+    """The folder of the project, in the source tree at `source`. It also checks `prefix`."""
+    prefix, subdir = ctx.attr.prefix, ctx.attr.subdir
+    if not prefix.startswith("/") or ":" in prefix or ".." in prefix.split("/"):
+        fail("`prefix` must be an absolute path without `:` and `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
+    if subdir.startswith("/") or ".." in subdir.split("/"):
+        fail("`subdir` must be a folder inside `src`", attr = "subdir")
+    return (source + "/" + subdir).rstrip("/")
+
+def located(ctx: Context, text: str) -> str:
+    """`text` with the path of each `$(location LABEL)` that is among the target's `data`."""
+    if "$(location " not in text:
+        return text
+    here = "//{}:".format(ctx.package)
+    for target in ctx.attr.data:
+        label = target.label
+        for name in [label] + ([label.removeprefix(here), ":" + label.removeprefix(here)] if label.startswith(here) else []):
+            text = text.replace("$(location {})".format(name), target.path)
+    if "$(location " in text:
+        label = text.split("$(location ")[1].split(")")[0]
+        fail("`$(location {})` names nothing in `data`".format(label), hint = "add \"{}\" to `data`".format(label))
+    return text
+
+def build_hooks(ctx: Context) -> list[str]:
+    hooks = [ctx.attr.pre_build, ctx.attr.post_build, ctx.attr.pre_install, ctx.attr.post_install]
+    return [located(ctx, hook) for hook in hooks]
+
+def configure_hooks(ctx: Context) -> list[str]:
+    return [located(ctx, hook) for hook in [ctx.attr.pre_configure, ctx.attr.post_configure]]
+
+def check_command(ctx: Context, build: str, usual: str) -> list[str]:
+    """The command of the check step. The build tree is no output, so it repeats the script `build` first."""
+    script = HOOK + build + ('hook check "$3"\n' if ctx.attr.check else usual)
+    return ["/bin/sh", "-ec", script, "check"] + build_hooks(ctx)[:2] + [located(ctx, ctx.attr.check)]
+
+def installed(ctx: Context, output: Artifact, trees: dict[Artifact, str], check: Artifact) -> list:
+    """The providers of a recipe whose `DESTDIR` tree is `output`, and which was built with `trees`."""
+    output = unless_unsupported(ctx, output)
+    trees = {output: ctx.attr.prefix.rstrip("/")} | trees
+    return [
+        DefaultInfo(output),
+        InstallInfo(trees = trees),
+        RunInfo(run(ctx, [ctx.name.split("/")[-1]], trees, [], env = environment(ctx, trees)), guess = True),
+        TestInfo(check, gpu = ctx.attr.check_gpu, after = [output], skip_status = None if ctx.attr.check else NO_TESTS),
+    ]
