@@ -50,7 +50,17 @@ impl Store {
     /// Looks in the store, then in the remote cache.
     pub(crate) fn find(&self, query: &mut Query) -> Result<Option<Hit>> {
         let Some(hit) = self.find_here(query)? else { return self.find_remote(query) };
-        self.offer(Filing { key: query.key, sharing: query.sharing, hint: None }, &hit.origin)?;
+        let filing = Filing { key: query.key, sharing: query.sharing, hint: None };
+        // An index of version 1 does not say which downloads an outline needs beside it. Running
+        // the task again finds them, all cached.
+        if query.sharing == Sharing::Outline
+            && hit.origin.is_local()
+            && self.writable_remote(filing).is_some()
+            && self.index().parts(self.function(), query.key)?.is_none()
+        {
+            return Ok(None);
+        }
+        self.offer(filing, &hit.origin)?;
         Ok(Some(hit))
     }
 
@@ -90,7 +100,7 @@ impl Store {
         result: &ActionResult,
         lineage: &Lineage,
     ) -> Result<()> {
-        if !lineage.parts.is_empty() {
+        if !lineage.parts.is_empty() || filing.sharing == Sharing::Outline {
             self.index().put_parts(self.function(), filing.key, &lineage.parts)?;
         }
         self.index().put_result(

@@ -81,13 +81,13 @@ impl Store {
             && origin.is_local()
             && !self.index().was_sent(&remote.name, filing.key, KEPT)?
         {
-            let parts = self.index().parts(self.function(), filing.key)?;
+            let parts = self.index().parts(self.function(), filing.key)?.unwrap_or_default();
             parts.into_iter().chain([filing]).for_each(|filing| remote.outbox.post(filing, false));
         }
         Ok(())
     }
 
-    fn writable_remote(&self, filing: Filing) -> Option<&Remote> {
+    pub(super) fn writable_remote(&self, filing: Filing) -> Option<&Remote> {
         self.remote_for(filing.sharing).filter(|remote| remote.cache.is_writable())
     }
 }

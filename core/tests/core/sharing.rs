@@ -212,7 +212,10 @@ fn both_functions_give_one_blake3_digest() {
 fn an_index_of_the_first_version_keeps_its_results() {
     let mut runner = Runner::new(&Arc::default());
     let cache = runner.cache.take();
-    runner.build(&[append("a")]);
+    let tools =
+        Append { sharing: Sharing::Outline, nested: Some(Box::new(append("n"))), ..append("t") };
+    let chain = [tools, append("a")];
+    runner.build(&chain);
     let index = rusqlite::Connection::open(runner.folder.path().join("v1/index.sqlite")).unwrap();
     let origin: String =
         index.query_row("SELECT origin FROM results", [], |row| row.get(0)).unwrap();
@@ -220,8 +223,11 @@ fn an_index_of_the_first_version_keeps_its_results() {
     index.execute_batch("DROP TABLE caches; DROP TABLE sent; DROP TABLE parts; DROP TABLE chunks; PRAGMA user_version = 1").unwrap();
 
     runner.cache = cache.clone();
-    gives(&runner.trusting(&[]), &[append("a")], "a", "");
-    assert!(cache.unwrap().holds("a"));
+    let runner = runner.trusting(&[]);
+    // Only the outline's task runs, once, to learn which steps must be sent with it.
+    gives(&runner, &chain, "nta", "t");
+    gives(&runner, &chain, "nta", "");
+    assert!(cache.is_some_and(|cache| cache.holds("n") && cache.holds("nta")));
 }
 
 #[test]

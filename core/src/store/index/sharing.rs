@@ -63,8 +63,8 @@ impl Index {
         self.put("REPLACE INTO sent VALUES (?, ?, unixepoch())", params![cache, action.hash])
     }
 
-    /// The steps inside `action` that were made here.
-    pub fn parts(&self, function: DigestFunction, action: Digest) -> Result<Vec<Filing>> {
+    /// The steps inside `action` that were made here, if they were recorded.
+    pub fn parts(&self, function: DigestFunction, action: Digest) -> Result<Option<Vec<Filing>>> {
         let query = "SELECT parts FROM parts WHERE function = ? AND action = ?";
         let data: Option<Vec<u8>> =
             self.get(query, params![function.name(), action.hash], |row| row.get(0))?;
@@ -76,8 +76,8 @@ impl Index {
                 hint: hint.map(|(family, paths)| Hint { family, paths }),
             })
         };
-        let message = Parts::decode(&data.unwrap_or_default()[..]).unwrap_or_default();
-        Ok(message.parts.into_iter().filter_map(filing).collect())
+        let message = data.and_then(|data| Parts::decode(&data[..]).ok());
+        Ok(message.map(|message| message.parts.into_iter().filter_map(filing).collect()))
     }
 
     pub fn put_parts(
