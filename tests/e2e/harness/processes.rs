@@ -6,13 +6,16 @@ use rustix::process::Pid;
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "what the test waits for never happened");
-        std::thread::sleep(Duration::from_millis(5));
+        // Polling must not take the processor from what it waits for.
+        std::thread::sleep((start.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 }
 

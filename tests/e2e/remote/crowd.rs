@@ -9,14 +9,15 @@ use crate::harness::{Workspace, wait_until};
 
 const CLIENTS: usize = 32;
 const TARGETS: usize = 24;
+const SIZES: [u64; 8] = [100, 2000, 2000, 50_000, 50_000, 300_000, 1_000_000, 2_500_000];
 const KILLS: usize = 6;
 
 #[test]
 fn every_client_ends_with_the_right_outputs() {
-    let mut fleet = Fleet::of(Workspace::new(), "--max-size 16M");
+    let mut fleet = Fleet::of(Workspace::new(), "--max-size 6M");
     // Small and large blobs, which together are twice the quota.
     for n in 0..TARGETS {
-        declare_noise(&fleet.ws, &format!("n{n}"), [2000, 1 << 20, 3 << 20][n % 3]);
+        declare_noise(&fleet.ws, &format!("n{n}"), SIZES[n % SIZES.len()]);
     }
     let expected = fleet.build("first", "//:all").report().outputs.clone();
     let link = Link::to(fleet.cache.port(), Faults::default());
@@ -46,7 +47,7 @@ fn every_client_ends_with_the_right_outputs() {
         // Going by traffic, not by time, puts each kill among transfers.
         let storm = scope.spawn(|| {
             for _ in 0..KILLS {
-                let next = link.carried() + (12 << 20);
+                let next = link.carried() + (2 << 20);
                 wait_until(|| link.carried() > next || calm.load(SeqCst));
                 fleet.cache.restart();
             }
