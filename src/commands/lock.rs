@@ -16,7 +16,7 @@ pub fn run(flags: &Flags, labels: &[String], update: bool, progress: &Progress) 
     let changes = update_lock(
         &workspace.lock_file(),
         &fetcher,
-        &analysis.apt_requests,
+        &analysis.requests,
         LockOptions { update, prune },
         progress,
     )?;

@@ -1,6 +1,7 @@
 //! Settles each setting: a flag wins, then the environment, the workspace's file and the user's.
 
 mod file;
+mod foreign;
 mod gpu;
 pub mod keys;
 pub mod sharing;
@@ -55,6 +56,9 @@ impl Settings {
                 mirrors_only: flags.mirrors_only,
                 mirrors,
                 apt_config: Some("/etc/apt".into()),
+                conda_config: foreign::conda_files(),
+                conda_alias: foreign::conda_alias(),
+                docker_config: foreign::docker_file(),
             },
             remote,
         })

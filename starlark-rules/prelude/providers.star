@@ -11,3 +11,17 @@ ToolchainInfo = provider({"env": dict[str, str]})
 
 # Trees that `deps` puts at `/`, each with its install prefix. It covers dependencies too.
 InstallInfo = provider({"trees": dict[Artifact, str]})
+
+# How a layer combines with others in `toolchain`.
+LayerInfo = provider({
+    # What is left of the layer beside one that is a system. None leaves it whole.
+    "add_on": Artifact | None,
+    # The packages that were asked for and are then lost.
+    "dropped": list[str],
+    # Its variables, without `paths`.
+    "env": dict[str, str],
+    # Whether it brings the C library, the shell and the host compiler.
+    "is_system": bool,
+    # For each search path, the folders that go before those of `env`, whichever layer that comes from.
+    "paths": dict[str, list[str]],
+})

@@ -1,8 +1,7 @@
 """ROCm from Debian's packages, which install in /usr, with AMD's /opt/rocm layout as links."""
 
 load("environment.star", "PATH", "unique")
-load("providers.star", "ToolchainInfo")
-load("toolchain.star", "apt_source")
+load("toolchain.star", "apt_source", "toolchain_providers", "whole_layer")
 
 # The source packages of ROCm. Only these come from experimental, so that the system below them is sid's.
 _ROCM_SOURCES = ["aqlprofile", "composable-kernel", "hip*", "miopen", "pkg-rocm-tools", "rccl", "rpp"] + [
@@ -89,7 +88,7 @@ def _rocm_toolchain(ctx: Context) -> list:
     if options.gfx:
         # What hipcc builds for when a call names no target. It would otherwise look for a GPU.
         env["HCC_AMDGPU_TARGET"] = ",".join(options.gfx)
-    return [DefaultInfo(ctx.actions.toolchain([packages, ctx.actions.merge(layout)])), ToolchainInfo(env = env)]
+    return toolchain_providers(ctx.actions.toolchain([packages, ctx.actions.merge(layout)]), whole_layer(env, is_system = True))
 
 rocm_toolchain = rule(
     _rocm_toolchain,

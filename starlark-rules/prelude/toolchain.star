@@ -1,7 +1,19 @@
 """Toolchains: whole root filesystems, made of pinned packages and other folders."""
 
-load("environment.star", "toolchain_env")
-load("providers.star", "ToolchainInfo")
+load("environment.star", "PATH", "toolchain_env", "unique")
+load("providers.star", "InstallInfo", "LayerInfo", "ToolchainInfo")
+
+def toolchain_providers(root: Artifact, layer: typing.Any) -> list:
+    """What a toolchain with this `LayerInfo` provides."""
+    env = dict(layer.env)
+    for name, folders in layer.paths.items():
+        rest = env.get(name, PATH if name == "PATH" else "")
+        env[name] = ":".join(unique(folders + (rest.split(":") if rest else [])))
+    return [DefaultInfo(root), ToolchainInfo(env = env), layer]
+
+def whole_layer(env: dict[str, str], *, paths: dict[str, list[str]] = {}, is_system: bool = False) -> typing.Any:
+    """The `LayerInfo` of a layer that never gives way."""
+    return LayerInfo(env = env, paths = paths, is_system = is_system, add_on = None, dropped = [])
 
 def apt_source(
         suite: str,
@@ -37,12 +49,61 @@ apt_packages = rule(
     },
 )
 
+def _conda_packages(ctx: Context) -> list:
+    prefix = ctx.attr.prefix.rstrip("/")
+    root = ctx.actions.conda(ctx.attr.channels, ctx.attr.packages, prefix = ctx.attr.prefix, exclude = ctx.attr.exclude)
+    layer = whole_layer({"CONDA_PREFIX": prefix}, paths = {"PATH": [prefix + "/bin"]})
+    return toolchain_providers(root, layer) + [InstallInfo(trees = {root: prefix})]
+
+conda_packages = rule(
+    _conda_packages,
+    attrs = {
+        "channels": attr.string_list(default = ["conda-forge"]),
+        "exclude": attr.string_list(),
+        "packages": attr.string_list(mandatory = True),
+        "prefix": attr.string(default = "/opt/conda"),
+    },
+)
+
+def _oci_image(ctx: Context) -> list:
+    if bool(ctx.attr.image) == bool(ctx.attr.layout):
+        fail("an image comes from either `image` or `layout`", hint = 'write `image = "REGISTRY/NAME:TAG"` or `layout = "FOLDER"`')
+    if ctx.attr.image and ctx.attr.tag:
+        fail("`tag` chooses among the images of a `layout`", hint = "put the tag in `image`, after a colon", attr = "tag")
+    files, env = ctx.actions.image(ctx.attr.image) if ctx.attr.image else ctx.actions.image_in(ctx.attr.layout, tag = ctx.attr.tag)
+    return toolchain_providers(ctx.actions.toolchain([files]), whole_layer(env | ctx.attr.env, is_system = True))
+
+oci_image = rule(
+    _oci_image,
+    attrs = {
+        "env": attr.string_dict(),
+        "image": attr.string(),
+        "layout": attr.label(),
+        "tag": attr.string(),
+    },
+)
+
 def _toolchain(ctx: Context) -> list:
-    env = {}
-    for layer in ctx.attr.layers:
-        env.update(toolchain_env(layer))
-    root = ctx.actions.toolchain([layer.output for layer in ctx.attr.layers])
-    return [DefaultInfo(root), ToolchainInfo(env = env | ctx.attr.env)]
+    layers = [(layer, layer.get(LayerInfo) or whole_layer(toolchain_env(layer))) for layer in ctx.attr.layers]
+    has_system = any([info.is_system for _, info in layers])
+    env, paths, add_ons, dropped = {}, {}, [], []
+    for layer, info in layers:
+        env.update(info.env)
+        for name, folders in info.paths.items():
+            paths[name] = paths.get(name, []) + folders
+        add_ons.append(info.add_on or layer.output)
+        dropped.extend(info.dropped)
+        if has_system and info.dropped:
+            print("{} takes its system from another layer than {}, so it lacks that one's {}".format(ctx.label, layer.label, ", ".join(info.dropped)))
+
+    can_give_way = not has_system and any([info.add_on for _, info in layers])
+    return toolchain_providers(ctx.actions.toolchain(add_ons if has_system else [layer.output for layer in ctx.attr.layers]), LayerInfo(
+        env = env | ctx.attr.env,
+        paths = {name: folders for name, folders in paths.items() if name not in ctx.attr.env},
+        is_system = has_system,
+        add_on = ctx.actions.merge([("/", part) for part in add_ons]) if can_give_way else None,
+        dropped = dropped if can_give_way else [],
+    ))
 
 toolchain = rule(
     _toolchain,

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use hbuild_core::tree::path;
 use hbuild_core::{
     DigestFunction, Entry, Error, Result, Store, Task, TaskContext, TaskCost, Verdict,
 };
 
 use crate::Fetcher;
 use crate::date::Date;
-use crate::net::{SCHEMES, Url, Verified, Watch};
+use crate::net::{Channel, Repository, SCHEMES, Url, Verified, Watch};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
 pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Result<Arc<dyn Task>> {
@@ -25,7 +26,12 @@ pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Resu
             "take it from upstream's release notes or from `sha256sum FILE`; or give 64 zeros, and the error shows the real one",
         ));
     };
-    Ok(Arc::new(Download { fetcher: fetcher.clone(), urls, sha256, pinned: None }))
+    Ok(Arc::new(Download {
+        fetcher: fetcher.clone(),
+        origin: Origin::Urls(urls),
+        sha256,
+        pinned: None,
+    }))
 }
 
 pub fn parse_sha256(text: &str) -> Option<[u8; 32]> {
@@ -35,10 +41,19 @@ pub fn parse_sha256(text: &str) -> Option<[u8; 32]> {
 
 pub struct Download {
     pub fetcher: Arc<Fetcher>,
-    /// Never empty.
-    pub urls: Vec<Url>,
+    pub origin: Origin,
     pub sha256: [u8; 32],
     pub pinned: Option<Pinned>,
+}
+
+/// Where a file comes from.
+pub enum Origin {
+    /// Never empty.
+    Urls(Vec<Url>),
+    /// A path in a conda channel.
+    Channel(Channel, String),
+    /// A blob of an image.
+    Registry(Repository),
 }
 
 /// What else the lock knows of a file.
@@ -53,7 +68,11 @@ impl Task for Download {
     }
 
     fn subject(&self) -> String {
-        self.urls[0].file_name().to_owned()
+        match &self.origin {
+            Origin::Urls(urls) => urls[0].file_name().to_owned(),
+            Origin::Channel(_, file) => path::split(file).1.to_owned(),
+            Origin::Registry(_) => format!("layer {}", hex::encode(&self.sha256[..6])),
+        }
     }
 
     fn key(&self) -> Result<Vec<String>> {
@@ -75,7 +94,15 @@ impl Task for Download {
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let (pinned, name) = (self.pinned.as_ref(), self.subject());
-        let places = self.fetcher.places(&self.urls, pinned.and_then(|pin| pin.published))?;
+        let places = match &self.origin {
+            Origin::Urls(urls) => self.fetcher.places(urls, pinned.and_then(|pin| pin.published)),
+            Origin::Channel(channel, file) => {
+                self.fetcher.channel_places(channel, std::slice::from_ref(file))
+            }
+            Origin::Registry(repository) => self
+                .fetcher
+                .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
+        }?;
         let watch =
             Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
         let fetched = self.fetcher.fetch(places, watch, |_, body| {

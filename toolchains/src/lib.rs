@@ -1,23 +1,28 @@
-//! Fetching, unpacking, patching, apt resolution and the lock file.
+//! Fetching, unpacking, patching, apt, conda and OCI resolution, and the lock file.
 //!
 //! Each function that gives a [`Task`](hbuild_core::Task) checks its arguments and does nothing
 //! else, so describing a build costs no I/O.
 
 mod apt;
 mod archive;
+mod conda;
 mod date;
 mod download;
 mod git;
 mod lock;
 mod net;
+mod oci;
 mod patch;
 mod toolchain;
+mod workers;
 
 pub use apt::{AptRequest, AptSource, apt_packages};
 pub use archive::unpack;
+pub use conda::{CondaRequest, conda_packages};
 pub use download::download;
 pub use git::git;
-pub use lock::{Lock, LockChange, LockOptions, update_lock};
+pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
 pub use net::{Fetcher, Settings};
+pub use oci::{OciLayout, OciRequest, oci_image};
 pub use patch::patch;
 pub use toolchain::toolchain;

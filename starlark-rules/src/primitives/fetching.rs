@@ -1,7 +1,16 @@
 //! The part of `ctx.actions` that brings pinned sources and toolchains into the graph.
 
+#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use hbuild_core::tree::path;
 use hbuild_core::{Error, Op, Result};
-use hbuild_toolchains::{self as toolchains, AptRequest, AptSource};
+use hbuild_toolchains::{
+    self as toolchains, AptRequest, AptSource, CondaRequest, OciLayout, OciRequest, Request,
+};
+use starlark::collections::SmallMap;
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -10,7 +19,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{UnpackValue, Value};
 
 use super::actions::Actions;
-use super::{Artifact, List};
+use super::{Artifact, List, Target};
 use crate::diagnostic::raise;
 use crate::session::Scope;
 use crate::workspace;
@@ -36,6 +45,23 @@ fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
         keyring: field::<NoneOr<String>>(source, "keyring")?.into_option().map(read).transpose()?,
         check_valid_until: field(source, "check_valid_until")?,
     })
+}
+
+/// Notes what `ctx.actions.METHOD` needs from the lock.
+fn ask_lock(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
+    let (label, mut analysis) = (scope.target()?.to_string(), scope.session.analysis.borrow_mut());
+    // A target's requests are made one after the other.
+    let mut own = analysis.requests.iter().rev().take_while(|(other, _)| *other == label);
+    if own.any(|(_, earlier)| discriminant(earlier) == discriminant(&request)) {
+        return Err(raise(Error::input(format!(
+            "a target can call `ctx.actions.{method}` only once, as the lock pins packages by label"
+        ))));
+    }
+    if let Request::Apt(request) = &request {
+        analysis.apt_requests.push((label.clone(), request.clone()));
+    }
+    analysis.requests.push((label, request));
+    Ok(())
 }
 
 #[starlark_module]
@@ -115,12 +141,6 @@ pub fn methods(builder: &mut MethodsBuilder) {
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
         let (session, label) = (&scope.session, scope.target()?.to_string());
-        // A target's requests are made one after the other.
-        if session.analysis.borrow().apt_requests.last().is_some_and(|(last, _)| *last == label) {
-            return Err(raise(Error::input(
-                "a target can call `ctx.actions.apt` only once, as the lock pins packages by label",
-            )));
-        }
         let request = AptRequest {
             architecture: session.options.architecture.clone(),
             sources: sources
@@ -135,7 +155,70 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let task =
             toolchains::apt_packages(&session.fetcher, &session.lock, &label, request.clone())
                 .map_err(raise)?;
-        session.analysis.borrow_mut().apt_requests.push((label, request));
+        ask_lock(scope, "apt", Request::Apt(request))?;
         scope.add(Op::Task(task, Vec::new()))
+    }
+
+    /// Yields a root with these conda packages at `prefix`, as the lock pins them for this target.
+    fn conda(
+        #[starlark(this)] _this: &Actions,
+        channels: List<String>,
+        packages: List<String>,
+        #[starlark(require = named)] prefix: &str,
+        #[starlark(require = named, default = List::default())] exclude: List<String>,
+        #[starlark(require = named, default = List::default())] omit: List<String>,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        let scope = Scope::of(eval)?;
+        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let request = CondaRequest {
+            architecture: session.options.architecture.clone(),
+            channels: channels.items,
+            packages: packages.items,
+            exclude: exclude.items,
+        };
+        let (fetcher, lock) = (&session.fetcher, &session.lock);
+        let task =
+            toolchains::conda_packages(fetcher, lock, &label, request.clone(), prefix, omit.items)
+                .map_err(raise)?;
+        ask_lock(scope, "conda", Request::Conda(request))?;
+        scope.add(Op::Task(task, Vec::new()))
+    }
+
+    /// The files and the environment of an image in a registry, as the lock pins it for this target.
+    fn image(
+        #[starlark(this)] _this: &Actions,
+        image: String,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<(Artifact, SmallMap<String, String>)> {
+        let scope = Scope::of(eval)?;
+        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let request = OciRequest { architecture: session.options.architecture.clone(), image };
+        let (task, env) =
+            toolchains::oci_image(&session.fetcher, &session.lock, &label, request.clone())
+                .map_err(raise)?;
+        ask_lock(scope, "image", Request::Oci(request))?;
+        Ok((scope.add(Op::Task(task, Vec::new()))?, env.into_iter().collect()))
+    }
+
+    /// The files of an image in an OCI layout and, if that is a source folder, its environment.
+    fn image_in(
+        #[starlark(this)] _this: &Actions,
+        layout: &Target,
+        #[starlark(require = named, default = "")] tag: &str,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<(Artifact, SmallMap<String, String>)> {
+        let scope = Scope::of(eval)?;
+        let session = &scope.session;
+        let task =
+            OciLayout { architecture: session.options.architecture.clone(), tag: tag.to_owned() };
+        let read = |file: &str| {
+            let at: Vec<_> = path::components(&layout.label).chain([file]).collect();
+            session.workspace.read(&at.join("/"))
+        };
+        // The task reports what is wrong with a layout, and only if a build needs it.
+        let is_source = !layout.label.starts_with("//");
+        let env = is_source.then(|| task.env(&read).ok()).flatten().unwrap_or_default();
+        Ok((scope.add(Op::Task(Arc::new(task), vec![layout.output.0]))?, env.into_iter().collect()))
     }
 }

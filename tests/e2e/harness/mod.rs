@@ -89,6 +89,13 @@ impl Workspace {
         self.with_shared_store()
     }
 
+    /// Declares `//:cuda`, with a fresh lock, and moves to the shared store, where it is already
+    /// unpacked.
+    pub fn with_cuda(self) -> Self {
+        toolchains::add_cuda(&self);
+        self.with_shared_store()
+    }
+
     /// Adds a real C compiler of a few megabytes to `//tools:sh`, as `cc`. It has no headers.
     pub fn with_c_compiler(self) -> Self {
         toolchains::add_c_compiler(&self);

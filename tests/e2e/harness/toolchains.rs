@@ -1,4 +1,4 @@
-//! Real toolchains from the machine's Debian mirror.
+//! Real toolchains from the machine's Debian mirror, and from conda-forge.
 //!
 //! Mirrors drop superseded packages, so each test run locks them afresh, once. They are unpacked
 //! into a store below Cargo's target folder, which later runs find again.
@@ -75,5 +75,28 @@ pub fn add_rocm(workspace: &Workspace, versions: &[&str]) {
         first.read("hbuild.lock")
     });
     workspace.write("rocm/BUILD", &rules);
-    workspace.write("hbuild.lock", lock);
+    add_pins(workspace, lock);
+}
+
+pub fn add_cuda(workspace: &Workspace) {
+    const RULE: &str = r#"cuda_toolchain(name = "cuda", version = "13.0")"#;
+    static LOCK: LazyLock<String> = LazyLock::new(|| {
+        let first = Workspace::bare().with_shared_store();
+        first.declare(RULE);
+        first.build("lock");
+        first.declare(r#"genrule(name = "first", toolchain = ":cuda", cmd = "true")"#);
+        first.build("//:first");
+        first.read("hbuild.lock")
+    });
+    workspace.declare(RULE);
+    add_pins(workspace, &LOCK);
+}
+
+/// Adds the entries of `lock` to the workspace's own.
+fn add_pins(workspace: &Workspace, lock: &str) {
+    let entries = &lock[lock.find("\n[[").unwrap()..];
+    match fs_err::read_to_string(workspace.path("hbuild.lock")) {
+        Ok(earlier) => workspace.write("hbuild.lock", earlier + entries),
+        Err(_) => workspace.write("hbuild.lock", lock),
+    }
 }

@@ -19,5 +19,5 @@ mod solve;
 mod solve_tests;
 
 pub use packages::apt_packages;
-pub use request::{AptRequest, AptSource};
+pub use request::{AptRequest, AptSource, fits};
 pub use resolver::Resolver;

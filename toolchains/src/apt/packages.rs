@@ -1,21 +1,15 @@
 //! The task that turns a request's pins into a root filesystem.
 
-use std::cmp::Reverse;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TaskCost};
+use hbuild_core::{Entry, Result, Sharing, Task, TaskContext, TaskCost};
 
 use super::deb::{Deb, UnpackDeb};
 use super::{AptRequest, root};
-use crate::download::{Download, Pinned};
+use crate::download::{Download, Origin, Pinned};
 use crate::lock::{LockedSource, Pin};
 use crate::net::Url;
-use crate::{Fetcher, Lock};
-
-/// The fewest packages that are under way at once. The engine limits how many of them download, and
-/// how many unpack.
-const WORKERS: usize = 8;
+use crate::{Fetcher, Lock, workers};
 
 /// A task that yields the tree of the packages that `lock` pins for `request`.
 pub fn apt_packages(
@@ -42,7 +36,7 @@ struct AptPackages {
 
 impl AptPackages {
     fn sources(&self) -> Result<&[LockedSource]> {
-        self.lock.apt_sources(&self.label, &self.request)
+        Ok(self.lock.pins(&self.label, &self.request.clone().into())?.sources())
     }
 
     fn obtain(
@@ -54,7 +48,7 @@ impl AptPackages {
     ) -> Result<Deb> {
         let download = Download {
             fetcher: self.fetcher.clone(),
-            urls: vec![repository.join_file(&pin.path)],
+            origin: Origin::Urls(vec![repository.join_file(&pin.path)]),
             sha256: pin.sha256,
             pinned: Some(Pinned { size: pin.size, published: source.date }),
         };
@@ -104,35 +98,14 @@ impl Task for AptPackages {
             .map(|source| source.repository())
             .collect::<Result<Vec<_>>>()?;
         let sources = repositories.iter().zip(self.sources()?);
-        let mut work: Vec<_> = sources
+        let work: Vec<_> = sources
             .flat_map(|(url, source)| source.packages.iter().map(move |pin| (url, source, pin)))
             .collect();
-        work.sort_by_key(|(_, _, pin)| Reverse(pin.size));
-
-        let (next, failure) = (AtomicUsize::new(0), OnceLock::<Error>::new());
-        let debs: Vec<OnceLock<Deb>> = work.iter().map(|_| OnceLock::new()).collect();
-        let worker = || {
-            while failure.get().is_none() {
-                let position = next.fetch_add(1, Ordering::Relaxed);
-                let Some((url, source, pin)) = work.get(position) else { return };
-                match self.obtain(context, url, source, pin) {
-                    Ok(deb) => _ = debs[position].set(deb),
-                    Err(error) => _ = failure.set(error),
-                }
-            }
-        };
-        let workers = std::thread::available_parallelism()
-            .map_or(WORKERS, |cores| cores.get().clamp(WORKERS, 2 * WORKERS));
-        std::thread::scope(|scope| {
-            (0..workers.min(work.len())).for_each(|_| _ = scope.spawn(worker))
-        });
-        match failure.into_inner() {
-            Some(error) => Err(error),
-            None => root::assemble(
-                context.store(),
-                debs.into_iter().filter_map(OnceLock::into_inner).collect(),
-            )
-            .map(Entry::Dir),
-        }
+        let debs = workers::map(
+            &work,
+            |(_, _, pin)| pin.size,
+            |(url, source, pin)| self.obtain(context, url, source, pin),
+        )?;
+        root::assemble(context.store(), debs).map(Entry::Dir)
     }
 }

@@ -132,9 +132,11 @@ impl Release {
     /// The indexes that `source` needs, each in all its forms.
     pub fn indexes(&self, source: &AptSource, architecture: &str) -> Result<Vec<Vec<IndexFile>>> {
         let mut indexes = Vec::new();
-        for component in
-            if source.is_flat() { vec![""] } else { super::request::sorted(&source.components) }
-        {
+        for component in if source.is_flat() {
+            vec![""]
+        } else {
+            crate::lock::fingerprint::sorted(&source.components)
+        } {
             let path = |architecture| match component {
                 "" => "Packages".to_owned(),
                 _ => format!("{component}/binary-{architecture}/Packages"),

@@ -1,11 +1,10 @@
 //! What a recipe asks of apt repositories.
 
-use std::collections::BTreeSet;
-
 use hbuild_core::{Error, Result};
 use sha2::{Digest, Sha256};
 
 use super::relation::Relation;
+use crate::lock::fingerprint::{Fingerprint, sorted, unknown_architecture};
 use crate::net::{SCHEMES, Url};
 
 /// Packages to install, with all that they depend on.
@@ -78,8 +77,7 @@ impl AptRequest {
         match self.architecture.as_str() {
             "x86_64" => Ok("amd64"),
             "aarch64" => Ok("arm64"),
-            other => Err(Error::input(format!("unknown CPU architecture {other:?}"))
-                .with_hint("use x86_64 or aarch64")),
+            other => Err(unknown_architecture(other)),
         }
     }
 
@@ -133,14 +131,9 @@ impl AptRequest {
         Ok(())
     }
 
-    /// What the lock keeps to notice a changed request. The encoding is part of the lock's format:
-    /// lists of strings, with the length before each list and each string.
     pub(crate) fn fingerprint(&self) -> Result<String> {
-        let mut hasher = Sha256::new();
-        let mut add = |list: Vec<&str>| {
-            hasher.update(format!("{};", list.len()));
-            list.iter().for_each(|item| hasher.update(format!("{}:{item}", item.len())));
-        };
+        let mut fingerprint = Fingerprint::default();
+        let mut add = |list: Vec<&str>| fingerprint.add(list);
         add(vec![&self.architecture]);
         add(sorted(&self.packages));
         add(sorted(&self.exclude));
@@ -164,12 +157,8 @@ impl AptRequest {
             add(sorted(&source.components));
             add(sorted(&source.only_sources));
         }
-        Ok(hex::encode(&hasher.finalize()[..16]))
+        Ok(fingerprint.finish())
     }
-}
-
-pub fn sorted(names: &[String]) -> Vec<&str> {
-    names.iter().map(|name| name.trim()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Whether `name` fits `pattern`, in which `*` stands for any text.

@@ -21,13 +21,27 @@ pub struct Members<'a> {
     count: usize,
     bytes: u64,
     max_bytes: u64,
+    /// For a layer of an image, what the layers below it came to.
+    lower: Option<Digest>,
 }
 
 impl<'a> Members<'a> {
     /// For an archive of `size` bytes.
     pub fn new(context: &'a TaskContext, size: u64) -> Self {
         let max_bytes = size.saturating_mul(MAX_RATIO).saturating_add(FREE_BYTES);
-        Self { context, tree: TreeEditor::new(context.store()), count: 0, bytes: 0, max_bytes }
+        Self {
+            context,
+            tree: TreeEditor::new(context.store()),
+            count: 0,
+            bytes: 0,
+            max_bytes,
+            lower: None,
+        }
+    }
+
+    /// For a layer on top of `lower`. Its paths may be absolute, and its hard links may lead down.
+    pub fn of_layer(context: &'a TaskContext, size: u64, lower: Digest) -> Self {
+        Self { lower: Some(lower), ..Self::new(context, size) }
     }
 
     pub fn folder(&mut self, name: &[u8]) -> Result<()> {
@@ -70,9 +84,20 @@ impl<'a> Members<'a> {
 
     pub fn hard_link(&mut self, name: &[u8], target: &[u8]) -> Result<()> {
         let at = self.admit(name)?;
-        let target =
-            inside(target).map_err(|error| error.context(format_args!("the hard link `{at}`")))?;
-        match self.tree.get(&target)? {
+        let target = self
+            .inside(target)
+            .map_err(|error| error.context(format_args!("the hard link `{at}`")))?;
+        let found = match (self.tree.get(&target)?, self.lower) {
+            (None, Some(lower)) => {
+                let (store, (folder, name)) = (self.context.store(), path::split(&target));
+                match store.resolve(lower, folder)?.found {
+                    Some((_, Entry::Dir(folder))) => store.entry_at(folder, name)?,
+                    _ => None,
+                }
+            }
+            (found, _) => found,
+        };
+        match found {
             None | Some(Entry::Dir(_)) => Err(Error::input(format!(
                 "the hard link `{at}` leads to `{target}`, which is no earlier file of the archive"
             ))),
@@ -96,7 +121,11 @@ impl<'a> Members<'a> {
         if self.count > MAX_MEMBERS {
             return Err(too_large(format_args!("it has more than {MAX_MEMBERS} members")));
         }
-        inside(name)
+        self.inside(name)
+    }
+
+    fn inside(&self, name: &[u8]) -> Result<String> {
+        inside(name.strip_prefix(b"/").filter(|_| self.lower.is_some()).unwrap_or(name))
     }
 
     fn insert(&mut self, at: &str, entry: Entry) -> Result<()> {

@@ -3,13 +3,14 @@
 //! Released versions of hbuild read this format. It may gain keys and kinds of entry; any other
 //! change needs a new `version`.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use hbuild_core::{Error, Result};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::{AptEntry, Lock, LockedSource, Pin};
+use super::{Blob, Entry, Kind, Lock, LockedImage, LockedSource, Pin, Pins};
 use crate::date::Date;
 use crate::download::parse_sha256;
 
@@ -22,12 +23,21 @@ struct EntryText {
     label: String,
     architecture: String,
     request: String,
-    source: Vec<SourceText>,
+    source: Option<Vec<SourceText>>,
+    image: Option<ImageText>,
+}
+
+#[derive(Deserialize)]
+struct ImageText {
+    manifest: String,
+    layers: Vec<(u64, String)>,
+    env: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
 struct SourceText {
     repository: String,
+    #[serde(default)]
     suite: String,
     date: Option<String>,
     packages: Vec<(String, String, String, u64, String)>,
@@ -58,24 +68,32 @@ pub fn parse(data: &[u8]) -> Result<Lock> {
         }
         _ => return Err(broken("it has no valid `version`")),
     }
-    let entries: Vec<EntryText> = match table.remove("apt") {
-        Some(entries) => {
-            entries.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?
+    let mut entries = Vec::new();
+    for kind in [Kind::Apt, Kind::Conda, Kind::Oci] {
+        let Some(list) = table.remove(kind.name()) else { continue };
+        let list: Vec<EntryText> =
+            list.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?;
+        for EntryText { label, architecture, request, source, image } in list {
+            let pins = match (kind, source, image) {
+                (Kind::Oci, _, Some(image)) => Pins::Image(parse_image(image)?),
+                (Kind::Apt | Kind::Conda, Some(sources), _) => {
+                    Pins::Packages(sources.into_iter().map(parse_source).collect::<Result<_>>()?)
+                }
+                _ => return Err(broken(&format!("the entry of {label} has no pins"))),
+            };
+            entries.push(Entry { kind, label, architecture, request, pins });
         }
-        None => Vec::new(),
+    }
+    Ok(Lock { entries, unknown: table.keys().cloned().collect() })
+}
+
+fn parse_image(ImageText { manifest, layers, env }: ImageText) -> Result<LockedImage> {
+    let digest = |text: &str| {
+        let sha256 = text.strip_prefix("sha256:").and_then(parse_sha256);
+        sha256.ok_or_else(|| broken(&format!("{text:?} is not a sha256 digest")))
     };
-    let entry = |EntryText { label, architecture, request, source }| {
-        Ok(AptEntry {
-            label,
-            architecture,
-            request,
-            sources: source.into_iter().map(parse_source).collect::<Result<_>>()?,
-        })
-    };
-    Ok(Lock {
-        apt: entries.into_iter().map(entry).collect::<Result<_>>()?,
-        unknown: table.keys().cloned().collect(),
-    })
+    let layers = layers.iter().map(|(size, text)| Ok(Blob { size: *size, sha256: digest(text)? }));
+    Ok(LockedImage { manifest: digest(&manifest)?, env, layers: layers.collect::<Result<_>>()? })
 }
 
 fn parse_source(
@@ -109,34 +127,46 @@ fn broken(why: &str) -> Error {
 
 pub fn render(lock: &Lock) -> String {
     let mut text = format!("{HEADER}version = {VERSION}\n");
-    for AptEntry { label, architecture, request, sources } in &lock.apt {
+    for Entry { kind, label, architecture, request, pins } in &lock.entries {
         let [label, architecture, request] =
             [label, architecture, request].map(|field| quote(field));
         let _ = write!(
             text,
-            "\n[[apt]]\nlabel = {label}\narchitecture = {architecture}\nrequest = {request}\n"
+            "\n[[{}]]\nlabel = {label}\narchitecture = {architecture}\nrequest = {request}\n",
+            kind.name()
         );
-        for LockedSource { repository, suite, date, packages } in sources {
-            let _ = write!(
-                text,
-                "\n[[apt.source]]\nrepository = {}\nsuite = {}\n",
-                quote(repository),
-                quote(suite)
-            );
-            text.extend(date.map(|date| format!("date = \"{date}\"\n")));
-            text.push_str("packages = [\n");
-            for Pin { name, version, path, size, sha256 } in packages {
-                let [name, version, path] = [name, version, path].map(|field| quote(field));
-                let _ = writeln!(
-                    text,
-                    "  [{name}, {version}, {path}, {size}, \"{}\"],",
-                    hex::encode(sha256)
-                );
+        match pins {
+            Pins::Packages(sources) => {
+                sources.iter().for_each(|source| render_source(&mut text, *kind, source))
             }
-            text.push_str("]\n");
+            Pins::Image(image) => render_image(&mut text, image),
         }
     }
     text
+}
+
+fn render_source(text: &mut String, kind: Kind, source: &LockedSource) {
+    let LockedSource { repository, suite, date, packages } = source;
+    let _ = write!(text, "\n[[{}.source]]\nrepository = {}\n", kind.name(), quote(repository));
+    text.extend((kind == Kind::Apt).then(|| format!("suite = {}\n", quote(suite))));
+    text.extend(date.map(|date| format!("date = \"{date}\"\n")));
+    text.push_str("packages = [\n");
+    for Pin { name, version, path, size, sha256 } in packages {
+        let [name, version, path] = [name, version, path].map(|field| quote(field));
+        let _ =
+            writeln!(text, "  [{name}, {version}, {path}, {size}, \"{}\"],", hex::encode(sha256));
+    }
+    text.push_str("]\n");
+}
+
+fn render_image(text: &mut String, LockedImage { manifest, env, layers }: &LockedImage) {
+    let manifest = hex::encode(manifest);
+    let _ = write!(text, "\n[oci.image]\nmanifest = \"sha256:{manifest}\"\nlayers = [\n");
+    for Blob { size, sha256 } in layers {
+        let _ = writeln!(text, "  [{size}, \"sha256:{}\"],", hex::encode(sha256));
+    }
+    text.push_str("]\n\n[oci.image.env]\n");
+    text.extend(env.iter().map(|(name, value)| format!("{} = {}\n", quote(name), quote(value))));
 }
 
 /// A basic string, whatever style the TOML library would choose.

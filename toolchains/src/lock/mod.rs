@@ -1,22 +1,28 @@
 //! `hbuild.lock`: the files that each request came to. A build only reads it.
 
+mod change;
+pub mod fingerprint;
 mod format;
+mod request;
 mod update;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 
+pub use change::LockChange;
 use hbuild_core::{Error, Result};
-pub use update::{LockChange, LockOptions, update_lock};
+use request::Kind;
+pub use request::Request;
+pub use update::{LockOptions, update_lock};
 
-use crate::AptRequest;
 use crate::date::Date;
 
 /// The pins of a workspace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
-    apt: Vec<AptEntry>,
+    entries: Vec<Entry>,
     /// The kinds of entry that a newer hbuild added. They do not stop a build, but would be lost
     /// by a rewrite.
     unknown: Vec<String>,
@@ -24,19 +30,45 @@ pub struct Lock {
 
 /// What one target's request came to, on one architecture.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct AptEntry {
+struct Entry {
+    kind: Kind,
     label: String,
     architecture: String,
     /// The request's fingerprint.
     request: String,
-    /// One for each source of the request, in its order.
-    sources: Vec<LockedSource>,
+    pins: Pins,
 }
 
-/// The packages that were taken from one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pins {
+    /// One for each source or channel of the request, in its order.
+    Packages(Vec<LockedSource>),
+    Image(LockedImage),
+}
+
+/// An image for one architecture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockedImage {
+    /// The sha256 of its manifest.
+    pub manifest: [u8; 32],
+    /// Rules need it before anything is fetched.
+    pub env: BTreeMap<String, String>,
+    /// The lowest comes first.
+    pub layers: Vec<Blob>,
+}
+
+/// A file of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blob {
+    pub size: u64,
+    pub sha256: [u8; 32],
+}
+
+/// The packages that were taken from one apt source or conda channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockedSource {
     pub repository: String,
+    /// A channel has none.
     pub suite: String,
     /// When its index was published, which says where in the snapshot archive to look.
     pub date: Option<Date>,
@@ -60,16 +92,31 @@ impl fmt::Display for Pin {
     }
 }
 
-impl AptEntry {
-    fn pins(&self) -> impl Iterator<Item = &Pin> {
-        self.sources.iter().flat_map(|source| &source.packages)
+impl Pins {
+    pub fn sources(&self) -> &[LockedSource] {
+        if let Self::Packages(sources) = self { sources } else { &[] }
+    }
+
+    pub fn image(&self) -> Option<&LockedImage> {
+        if let Self::Image(image) = self { Some(image) } else { None }
+    }
+}
+
+impl Entry {
+    /// Entries with one slot take each other's place.
+    fn slot(&self) -> (&str, &str, Kind) {
+        (&self.label, &self.architecture, self.kind)
+    }
+
+    fn packages(&self) -> impl Iterator<Item = &Pin> {
+        self.pins.sources().iter().flat_map(|source| &source.packages)
     }
 
     /// Whether it was made for `request`, whose fingerprint is given.
-    fn answers(&self, request: &AptRequest, fingerprint: &str) -> bool {
+    fn answers(&self, request: &Request, fingerprint: &str) -> bool {
         self.request == fingerprint
-            && self.architecture == request.architecture
-            && self.sources.len() == request.sources.len()
+            && (self.kind, self.architecture.as_str()) == (request.kind(), request.architecture())
+            && self.pins.sources().len() == request.source_count()
     }
 }
 
@@ -83,22 +130,23 @@ impl Lock {
         }
     }
 
-    /// The pins of each source of `request`.
-    pub(crate) fn apt_sources(&self, label: &str, request: &AptRequest) -> Result<&[LockedSource]> {
-        let (fingerprint, architecture) = (request.fingerprint()?, &request.architecture);
-        let mut entries = self
-            .apt
-            .iter()
-            .filter(|entry| entry.label == label && entry.architecture == *architecture)
-            .peekable();
-        let message = match entries.peek() {
-            Some(_) => format!(
+    /// What `request` came to.
+    pub(crate) fn pins(&self, label: &str, request: &Request) -> Result<&Pins> {
+        let (fingerprint, architecture, kind) =
+            (request.fingerprint()?, request.architecture(), request.kind());
+        let is_its = |entry: &&Entry| entry.slot() == (label, architecture, kind);
+        let mut entries = self.entries.iter().filter(is_its).peekable();
+        let message = match (entries.peek(), kind) {
+            (None, _) => format!("hbuild.lock has no pins for {label} on {architecture}"),
+            (_, Kind::Oci) => {
+                format!("the image of {label} has changed since hbuild.lock was written")
+            }
+            _ => format!(
                 "the packages or sources of {label} have changed since hbuild.lock was written"
             ),
-            None => format!("hbuild.lock has no pins for {label} on {architecture}"),
         };
         match entries.find(|entry| entry.answers(request, &fingerprint)) {
-            Some(entry) => Ok(&entry.sources),
+            Some(entry) => Ok(&entry.pins),
             None => Err(Error::input(message).with_hint("run `hbuild lock`")),
         }
     }

@@ -1,8 +1,6 @@
 //! Brings the lock in line with the requests of a workspace. A pin moves only when it must, or when
 //! the user asks.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -12,9 +10,8 @@ use std::time::Instant;
 
 use hbuild_core::{Error, Listener, Result, Status, Step, Usage};
 
-use super::{AptEntry, Lock, LockedSource, format};
-use crate::apt::Resolver;
-use crate::{AptRequest, Fetcher};
+use super::{Entry, Lock, LockChange, LockedSource, Pins, Request, format};
+use crate::{Fetcher, apt, conda, oci};
 
 /// How far [`update_lock`] goes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,28 +23,12 @@ pub struct LockOptions {
     pub prune: bool,
 }
 
-/// What happened to one entry. It displays as one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LockChange {
-    /// The target.
-    pub label: String,
-    /// The CPU architecture.
-    pub architecture: String,
-    what: String,
-}
-
-impl fmt::Display for LockChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}): {}", self.label, self.architecture, self.what)
-    }
-}
-
 /// Pins `requests`, each with its label, in the lock at `path`. The file is replaced in one step,
-/// and only if all went well and something changed. Indexes are held in memory, not in the store.
+/// and only if all went well and something changed. Indexes are not kept in the store.
 pub fn update_lock(
     path: &Path,
     fetcher: &Arc<Fetcher>,
-    requests: &[(String, AptRequest)],
+    requests: &[(String, impl Clone + Into<Request>)],
     options: LockOptions,
     listener: &dyn Listener,
 ) -> Result<Vec<LockChange>> {
@@ -60,71 +41,57 @@ pub fn update_lock(
     let _ = turn.file().lock();
     let old = Lock::load(path)?;
 
-    let (mut resolver, mut entries) = (Resolver::new(fetcher, listener), Vec::<AptEntry>::new());
+    let mut apt = apt::Resolver::new(fetcher, listener);
+    let mut conda = conda::Resolver::new(fetcher, listener);
+    let mut entries = Vec::<Entry>::new();
     for (label, request) in requests {
-        let fingerprint = request
-            .check()
-            .and_then(|()| request.fingerprint())
-            .map_err(|error| error.with_label(label))?;
-        let answers = |entry: &&AptEntry| entry.answers(request, &fingerprint);
+        let request: Request = request.clone().into();
+        let fingerprint = request.fingerprint().map_err(|error| error.with_label(label))?;
+        let answers = |entry: &&Entry| entry.answers(&request, &fingerprint);
         if entries.iter().filter(answers).any(|entry| entry.label == *label) {
             continue;
         }
-        let earlier = || {
-            old.apt
-                .iter()
-                .filter(|entry| entry.label == *label && entry.architecture == request.architecture)
-        };
+        let (architecture, kind) = (request.architecture(), request.kind());
+        let earlier =
+            || old.entries.iter().filter(|entry| entry.slot() == (label, architecture, kind));
         // An equal request lends its pins, so renaming a target moves none.
         let reusable =
-            earlier().chain(&old.apt).filter(|_| !options.update).chain(&entries).find(answers);
-        let mut sources = match reusable {
-            Some(entry) => entry.sources.clone(),
+            earlier().chain(&old.entries).filter(|_| !options.update).chain(&entries).find(answers);
+        let mut pins = match reusable {
+            Some(entry) => entry.pins.clone(),
             None => {
-                let kept = earlier()
-                    .filter(|_| !options.update)
-                    .flat_map(AptEntry::pins)
-                    .map(|pin| pin.sha256)
-                    .collect();
-                as_step(listener, label, || resolver.resolve(request, kept))?
+                let kept = earlier().filter(|_| !options.update).flat_map(Entry::packages);
+                let kept = kept.map(|pin| pin.sha256).collect();
+                as_step(listener, label, kind.name(), || match &request {
+                    Request::Apt(request) => apt.resolve(request, kept).map(Pins::Packages),
+                    Request::Conda(request) => conda.resolve(request, &kept).map(Pins::Packages),
+                    Request::Oci(request) => {
+                        oci::resolve(fetcher, request, listener).map(Pins::Image)
+                    }
+                })?
             }
         };
-        if let Some(same) = earlier().find(answers) {
-            keep_dates(&mut sources, &same.sources);
+        if let (Pins::Packages(sources), Some(same)) = (&mut pins, earlier().find(answers)) {
+            keep_dates(sources, same.pins.sources());
         }
-        entries.push(AptEntry {
-            label: label.clone(),
-            architecture: request.architecture.clone(),
-            request: fingerprint,
-            sources,
-        });
+        let (label, architecture) = (label.clone(), architecture.to_owned());
+        entries.push(Entry { kind, label, architecture, request: fingerprint, pins });
     }
 
-    let same_slot =
-        |a: &AptEntry, b: &AptEntry| (&a.label, &a.architecture) == (&b.label, &b.architecture);
-    let change = |entry: &AptEntry, what| LockChange {
-        label: entry.label.clone(),
-        architecture: entry.architecture.clone(),
-        what,
-    };
     let mut changes = Vec::new();
-    for entry in entries.iter().filter(|entry| !old.apt.contains(entry)) {
-        changes.push(change(
-            entry,
-            describe(old.apt.iter().find(|earlier| same_slot(earlier, entry)), entry),
-        ));
+    for entry in entries.iter().filter(|entry| !old.entries.contains(entry)) {
+        let earlier = old.entries.iter().find(|earlier| earlier.slot() == entry.slot());
+        changes.push(LockChange::between(earlier, entry));
     }
-    let mut new = Lock { apt: entries.clone(), unknown: Vec::new() };
-    for earlier in old.apt.iter().filter(|earlier| !entries.contains(earlier)) {
+    let mut new = Lock { entries: entries.clone(), unknown: Vec::new() };
+    for earlier in old.entries.iter().filter(|earlier| !entries.contains(earlier)) {
         let in_scope = entries.is_empty()
             || entries.iter().any(|entry| entry.architecture == earlier.architecture);
-        let named = entries.iter().any(|entry| same_slot(earlier, entry));
+        let named = entries.iter().any(|entry| entry.slot() == earlier.slot());
         if !(named || options.prune && in_scope) {
-            new.apt.push(earlier.clone());
-        } else if !changes.iter().any(|change| {
-            (&change.label, &change.architecture) == (&earlier.label, &earlier.architecture)
-        }) {
-            changes.push(change(earlier, "removed pins that nothing uses".to_owned()));
+            new.entries.push(earlier.clone());
+        } else if !changes.iter().any(|change| change.slot() == earlier.slot()) {
+            changes.push(LockChange::removal(earlier));
         }
     }
     if changes.is_empty() {
@@ -137,17 +104,20 @@ pub fn update_lock(
         ))
         .with_hint("upgrade hbuild"));
     }
-    new.apt.sort_by(|a, b| {
-        (&a.label, &a.architecture, &a.request).cmp(&(&b.label, &b.architecture, &b.request))
-    });
-    changes.sort_by(|a, b| (&a.label, &a.architecture).cmp(&(&b.label, &b.architecture)));
+    new.entries.sort_by(|a, b| (a.kind, a.slot(), &a.request).cmp(&(b.kind, b.slot(), &b.request)));
+    changes.sort_by(|a, b| a.slot().cmp(&b.slot()));
     write(path, folder, &format::render(&new))
         .map_err(|error| error.context(format_args!("cannot write {}", path.display())))?;
     Ok(changes)
 }
 
-fn as_step<T>(listener: &dyn Listener, label: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (step, start) = (Step::new(label.into(), "lock", "apt"), Instant::now());
+fn as_step<T>(
+    listener: &dyn Listener,
+    label: &str,
+    subject: &str,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let (step, start) = (Step::new(label.into(), "lock", subject), Instant::now());
     listener.expect(1);
     listener.started(&step);
     let outcome = work();
@@ -166,37 +136,6 @@ fn keep_dates(sources: &mut [LockedSource], earlier: &[LockedSource]) {
         .zip(earlier)
         .filter(|(now, then)| now.packages == then.packages)
         .for_each(|(now, then)| now.date = then.date);
-}
-
-fn describe(earlier: Option<&AptEntry>, entry: &AptEntry) -> String {
-    let (count, megabytes) =
-        (entry.pins().count(), entry.pins().map(|pin| pin.size as f64).sum::<f64>() / 1e6);
-    let total = format!("{count} package{}, {megabytes:.1} MB", if count == 1 { "" } else { "s" });
-    let Some(earlier) = earlier else { return format!("pinned {total}") };
-    let mut before: BTreeMap<_, _> = earlier.pins().map(|pin| (&pin.name, pin)).collect();
-    let (mut added, mut updated) = (Vec::new(), Vec::new());
-    for pin in entry.pins() {
-        match before.remove(&pin.name) {
-            None => added.push(pin.to_string()),
-            Some(old) if old != pin => updated.push(format!("{old} -> {}", pin.version)),
-            Some(_) => {}
-        }
-    }
-    let removed = before.values().map(|pin| pin.to_string()).collect();
-    let lists = [("updated", updated), ("added", added), ("removed", removed)]
-        .into_iter()
-        .filter(|(_, list)| !list.is_empty());
-    let parts: Vec<_> = lists
-        .map(|(verb, list)| match list.len() {
-            ..=3 => format!("{verb} {}", list.join(", ")),
-            length => format!("{verb} {} and {} more", list[..2].join(", "), length - 2),
-        })
-        .collect();
-    if parts.is_empty() {
-        format!("the same {total}, for a changed request")
-    } else {
-        format!("{}; now {total}", parts.join("; "))
-    }
 }
 
 fn write(path: &Path, folder: &Path, text: &str) -> Result<()> {

@@ -184,9 +184,7 @@ impl Fetcher {
     fn open(&self, place: &Place) -> Result<Box<dyn Read + '_>, Miss> {
         match (place.forbidden, place.url.scheme.as_str()) {
             (Some(flag), _) => Err(Miss::Forbidden(flag)),
-            (None, "http" | "https") => {
-                Ok(Box::new(self.client.get(&place.url, place.stay_local)?))
-            }
+            (None, "http" | "https") => Ok(Box::new(self.client.get(place)?)),
             (None, "file") => {
                 let miss = |cause: io::Error| match cause.kind() {
                     io::ErrorKind::NotFound => Miss::Absent("no such file".to_owned()),

@@ -1,4 +1,4 @@
-//! One HTTP transfer: proxies, redirects, and resuming after a cut.
+//! One HTTP transfer: proxies, redirects, logins, and resuming after a cut.
 
 use std::io::{self, Read};
 use std::sync::OnceLock;
@@ -11,7 +11,8 @@ use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, BodyReader, Proxy, RequestBuilder};
 
 use super::proxy::{Forwarding, proxy_for};
-use super::{Miss, Url};
+use super::registry::MANIFESTS;
+use super::{Miss, Place, Url};
 
 const MAX_REDIRECTS: usize = 10;
 /// How often one transfer is resumed. Each time, it must have made progress.
@@ -28,24 +29,26 @@ impl Client {
         Self { idle, agents: Default::default() }
     }
 
-    /// Starts to fetch `url`. With `stay_local`, no redirect may leave this machine.
-    pub fn get(&self, url: &Url, stay_local: bool) -> Result<Transfer<'_>, Miss> {
-        let body = self.request(url, stay_local, 0)?;
-        Ok(Transfer {
-            client: self,
-            url: url.clone(),
-            stay_local,
-            body,
-            start: 0,
-            position: 0,
-            resumes: 0,
-        })
+    /// Starts to fetch what is at `place`.
+    pub fn get(&self, place: &Place) -> Result<Transfer<'_>, Miss> {
+        let body = self.request(place, 0)?;
+        Ok(Transfer { client: self, place: place.clone(), body, start: 0, position: 0, resumes: 0 })
     }
 
-    fn request(&self, url: &Url, stay_local: bool, from: u64) -> Result<BodyReader<'static>, Miss> {
-        let mut url = url.clone();
+    fn request(&self, place: &Place, from: u64) -> Result<BodyReader<'static>, Miss> {
+        let (mut url, mut has_logged_in) = (place.url.clone(), false);
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.prepare(&url)?;
+            // A registry sends us on to storage that must not see its login.
+            let login = place.login.as_ref().filter(|_| url.has_server_of(&place.url));
+            let sent = login.and_then(|login| login.header());
+            if let Some(header) = &sent {
+                request = request.header("Authorization", header);
+            }
+            if place.login.is_some() {
+                url.check_encrypted()?;
+                request = request.header("Accept", MANIFESTS);
+            }
             if from > 0 {
                 request = request.header("Range", format!("bytes={from}-"));
             }
@@ -56,6 +59,18 @@ impl Client {
             let resumed = header("Content-Range")
                 .is_some_and(|range| range.starts_with(&format!("bytes {from}-")));
             let status = format!("HTTP {}", response.status());
+            match (response.status().as_u16(), login) {
+                (401, Some(login)) if !has_logged_in => {
+                    let challenges = response.headers().get_all("WWW-Authenticate");
+                    let challenges: Vec<_> =
+                        challenges.iter().filter_map(|it| it.to_str().ok()).collect();
+                    login.renew(self, place, &challenges, sent)?;
+                    has_logged_in = true;
+                    continue;
+                }
+                (401 | 403, Some(login)) => return Err(login.refusal(&status)),
+                _ => {}
+            }
             match (response.status().as_u16(), header("Location")) {
                 (200, _) if from == 0 => return Ok(response.into_body().into_reader()),
                 (206, _) if resumed => return Ok(response.into_body().into_reader()),
@@ -63,7 +78,7 @@ impl Client {
                     url = url
                         .redirect(&location)
                         .map_err(|error| Miss::Refused(format!("a bad redirect: {error}")))?;
-                    if stay_local && !url.is_loopback() {
+                    if place.stay_local && !url.is_loopback() {
                         return Err(Miss::Refused(format!(
                             "it redirects to {url}, which --mirrors-only forbids"
                         )));
@@ -147,8 +162,7 @@ impl Client {
 /// The body of a response, over as many connections as it takes.
 pub struct Transfer<'a> {
     client: &'a Client,
-    url: Url,
-    stay_local: bool,
+    place: Place,
     body: BodyReader<'static>,
     /// Where the present connection began.
     start: u64,
@@ -170,8 +184,7 @@ impl Read for Transfer<'_> {
             if self.position == self.start || self.resumes == MAX_RESUMES {
                 return Err(cut);
             }
-            self.body =
-                self.client.request(&self.url, self.stay_local, self.position).map_err(|_| cut)?;
+            self.body = self.client.request(&self.place, self.position).map_err(|_| cut)?;
             (self.start, self.resumes) = (self.position, self.resumes + 1);
         }
     }

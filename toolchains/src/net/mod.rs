@@ -1,12 +1,15 @@
 //! Decides which places may be asked for a file, and asks them in turn.
 //!
-//! Every contact with the network starts at [`Fetcher::places`], so `offline` and `mirrors_only`
-//! are enforced there alone.
+//! Every contact with the network starts at a [`Place`] from `Fetcher::place`, so `offline` and
+//! `mirrors_only` are enforced there alone.
 
 mod apt_settings;
 mod attempt;
+mod channel;
+mod credentials;
 mod http;
 mod proxy;
+mod registry;
 mod url;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +18,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub use attempt::{Miss, Misses, Verified, Watch};
+pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
+pub use registry::Repository;
 pub use url::{SCHEMES, Url};
 
 use crate::date::{DAY, Date};
@@ -39,6 +44,12 @@ pub struct Settings {
     pub mirrors: BTreeMap<String, Vec<String>>,
     /// The folder of the machine's apt settings, which is read only when a download needs it.
     pub apt_config: Option<PathBuf>,
+    /// The files that may hold the machine's conda settings, the strongest first.
+    pub conda_config: Vec<PathBuf>,
+    /// A `channel_alias` that wins over those files.
+    pub conda_alias: Option<String>,
+    /// Docker's `config.json`, which is read only when a registry asks for a login.
+    pub docker_config: Option<PathBuf>,
 }
 
 /// The way to the network. Making one costs nothing.
@@ -46,12 +57,16 @@ pub struct Fetcher {
     settings: Settings,
     client: http::Client,
     apt_mirrors: OnceLock<Vec<Url>>,
+    condarcs: OnceLock<Result<Vec<channel::Condarc>>>,
+    /// By the URL of a repository in a registry.
+    logins: Mutex<BTreeMap<String, Arc<registry::Login>>>,
     /// Servers whose last answer was a passing failure. They are asked last, so that a dead mirror
     /// costs one time-out and not one per package.
     ailing: Mutex<BTreeSet<String>>,
 }
 
 /// Somewhere to ask.
+#[derive(Clone)]
 pub struct Place {
     pub url: Url,
     /// Why it may not be contacted, if that is so.
@@ -59,6 +74,8 @@ pub struct Place {
     /// Whether it may not send us on to another machine.
     pub stay_local: bool,
     role: Role,
+    /// Set if it is in a registry.
+    login: Option<Arc<registry::Login>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +97,8 @@ impl Fetcher {
             settings,
             client: http::Client::new(idle),
             apt_mirrors: OnceLock::new(),
+            condarcs: OnceLock::new(),
+            logins: Mutex::default(),
             ailing: Mutex::default(),
         })
     }
@@ -146,7 +165,13 @@ impl Fetcher {
             Role::Upstream if mirrors_only && !url.is_loopback() => Some("--mirrors-only"),
             _ => None,
         };
-        Place { url, forbidden, stay_local: mirrors_only && role != Role::Mirror, role }
+        Place {
+            url,
+            forbidden,
+            stay_local: mirrors_only && role != Role::Mirror,
+            role,
+            login: None,
+        }
     }
 
     fn configured(&self, name: &str) -> Result<Vec<Url>> {

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
 
+use super::Miss;
+
 /// The schemes that hbuild itself can fetch.
 pub const SCHEMES: [&str; 4] = ["https", "http", "file", "mirror"];
 
@@ -21,6 +23,7 @@ pub struct Url {
     pub authority: String,
     pub path: String,
     query: Option<String>,
+    hides_token: bool,
 }
 
 impl Url {
@@ -57,6 +60,7 @@ impl Url {
             authority: authority.to_owned(),
             path: path.to_owned(),
             query,
+            hides_token: false,
         };
         let port = authority
             .rsplit(']')
@@ -83,6 +87,11 @@ impl Url {
         }
     }
 
+    /// The same URL, displayed without a `/t/TOKEN` in its path, which is how conda logs in.
+    pub fn hiding_token(self) -> Self {
+        Self { hides_token: true, ..self }
+    }
+
     /// The host, without a port or brackets.
     pub fn host(&self) -> &str {
         match self.authority.strip_prefix('[') {
@@ -94,6 +103,33 @@ impl Url {
     pub fn is_loopback(&self) -> bool {
         self.host().eq_ignore_ascii_case("localhost")
             || self.host().parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
+    pub fn has_server_of(&self, other: &Self) -> bool {
+        (&self.scheme, &self.authority) == (&other.scheme, &other.authority)
+    }
+
+    /// Registries are spoken to in the clear only on this machine.
+    pub fn check_encrypted(&self) -> Result<(), Miss> {
+        match self.scheme == "https" || self.is_loopback() {
+            true => Ok(()),
+            false => {
+                Err(Miss::Refused(format!("{self} is plain HTTP, which only loopback may use")))
+            }
+        }
+    }
+
+    /// The same URL with more parameters in its query.
+    pub fn with_parameters(self, parameters: &[(&str, &str)]) -> Self {
+        let added =
+            parameters.iter().map(|(name, value)| format!("{name}={}", escape(value, b"%&#+=?")));
+        let query: Vec<_> = self.query.iter().cloned().chain(added).collect();
+        Self { query: Some(query.join("&")), ..self }
+    }
+
+    /// The same URL with a `user:password`, or with none.
+    pub fn with_login(self, login: Option<&str>) -> Self {
+        Self { credentials: login.map(|login| escape(login, b"%@")), ..self }
     }
 
     /// `rest`, a part of a URL's path, below this URL.
@@ -119,7 +155,9 @@ impl Url {
             _ if absolute => location.to_owned(),
             _ if location.starts_with("//") => format!("{scheme}:{location}"),
             _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
-            _ if location.starts_with('?') => format!("{self}{location}"),
+            _ if location.starts_with('?') => {
+                format!("{scheme}://{authority}{}{location}", self.path)
+            }
             _ => format!(
                 "{scheme}://{authority}{}/{location}",
                 path::split(&self.path).0.trim_end_matches('/')
@@ -129,10 +167,10 @@ impl Url {
         if next.path.contains("/../") {
             next.path = path::normalize(&next.path);
         }
-        if (&next.scheme, &next.authority) == (scheme, authority) {
+        if next.has_server_of(self) {
             next.credentials = next.credentials.or_else(|| self.credentials.clone());
         }
-        Ok(next)
+        Ok(Self { hides_token: self.hides_token, ..next })
     }
 
     /// The last name of its path.
@@ -184,7 +222,13 @@ impl Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.authority, self.path)
+        write!(f, "{}://{}", self.scheme, self.authority)?;
+        let token =
+            self.path.split_once("/t/").filter(|_| self.hides_token && self.scheme != "file");
+        match token.and_then(|(before, rest)| Some((before, rest.split_once('/')?.1))) {
+            Some((before, after)) => write!(f, "{before}/{after}"),
+            None => f.write_str(&self.path),
+        }
     }
 }
 

@@ -1,0 +1,175 @@
+//! The task that turns one package into the files that it puts below a prefix.
+
+use std::io::{self, BufReader, Seek};
+
+use hbuild_core::{Digest, Entry, Error, Result, Sharing, Store, Task, TaskContext, TreeEditor};
+use rattler_conda_types::package::{
+    EntryPoint, FileMode, HasPrefix, LinkJson, NoArchLinks, PackageFile, PathsJson,
+};
+use serde::Deserialize;
+
+use super::placeholder;
+use crate::archive::{Members, damaged, decompress, head, read_tar};
+
+/// The most that is read of a file in `info`.
+const MAX_INFO: u64 = 256 << 20;
+
+pub struct Install {
+    pub name: String,
+    /// Without a slash at its end.
+    pub prefix: String,
+    /// The interpreter for packages that suit any, such as `python3.13`.
+    pub python: Option<String>,
+}
+
+impl Task for Install {
+    fn kind(&self) -> &'static str {
+        "unpack"
+    }
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(["conda-v1".to_owned(), self.prefix.clone()]
+            .into_iter()
+            .chain(self.python.clone())
+            .collect())
+    }
+
+    /// The package itself is shared, and is the smaller form.
+    fn sharing(&self) -> Sharing {
+        Sharing::Never
+    }
+
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        unpack(context, inputs)
+            .and_then(|package| self.install(context.store(), package))
+            .map_err(|error| error.context(format_args!("cannot unpack {}", self.name)))
+    }
+}
+
+/// A `.conda` is a zip of two tar archives, which together are what a `.tar.bz2` holds.
+fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Digest> {
+    let [Entry::File { digest, .. }] = inputs else {
+        return Err(Error::input("it is not a single file"));
+    };
+    let (mut file, mut members) =
+        (context.store().open_file(*digest)?, Members::new(context, digest.size));
+    let is_zip = head(&mut file, 2)? == b"PK";
+    file.rewind()?;
+    if is_zip {
+        let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
+        for index in 0..archive.len() {
+            let part = archive.by_index(index).map_err(damaged)?;
+            if part.name_raw().ends_with(b".tar.zst") {
+                read_tar(decompress(part).map_err(damaged)?, &mut members)?;
+            }
+        }
+    } else {
+        read_tar(decompress(file).map_err(damaged)?, &mut members)?;
+    }
+    members.finish()
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    #[serde(default)]
+    noarch: serde_json::Value,
+}
+
+impl Install {
+    fn install(&self, store: &Store, package: Digest) -> Result<Entry> {
+        let summary: Summary =
+            info(store, package, "index.json", |text| Ok(serde_json::from_str(text)?))?
+                .ok_or_else(|| {
+                    Error::input("it has no info/index.json, so it is no conda package")
+                })?;
+        let mut files = TreeEditor::open(store, package);
+        files.remove("info")?;
+        for (at, mode, placeholder) in placeholders(store, package)? {
+            let Some(Entry::File { digest, executable, .. }) = files.get(&at)? else { continue };
+            let mut content = store.read(digest)?;
+            match mode {
+                FileMode::Text => {
+                    content = placeholder::in_text(&content, &placeholder, &self.prefix)
+                }
+                FileMode::Binary => {
+                    placeholder::in_binary(&mut content, &placeholder, &self.prefix)
+                        .map_err(|error| error.context(format_args!("`{at}`")))?
+                }
+            }
+            files.insert(&at, Entry::file(store.put_bytes(&content)?, executable))?;
+        }
+        if summary.noarch == "python" {
+            self.place_python(store, package, &mut files)?;
+        }
+        files.finish().map(Entry::Dir)
+    }
+
+    /// Moves modules to where the interpreter looks, and writes the programs that start them.
+    fn place_python(&self, store: &Store, package: Digest, files: &mut TreeEditor) -> Result<()> {
+        let python = self.python.as_ref().ok_or_else(|| {
+            Error::input("it is a Python package, and `python` is not among the packages")
+                .with_hint("take `python` out of `exclude`, or put this package in")
+        })?;
+        let modules = format!("lib/{python}/site-packages");
+        for (from, to) in [("site-packages", modules.as_str()), ("python-scripts", "bin")] {
+            if let Some(folder) = files.remove(from)? {
+                files.merge(to, &folder)?;
+            }
+        }
+        if let Some(LinkJson { noarch: NoArchLinks::Python(links), .. }) =
+            info(store, package, "link.json", <LinkJson as PackageFile>::from_str)?
+        {
+            for EntryPoint { command, module, function } in links.entry_points {
+                let (prefix, name) = (&self.prefix, function.split('.').next().unwrap_or_default());
+                let script = format!(
+                    "#!{prefix}/bin/{python}\nimport sys\nfrom {module} import {name}\n\
+                     if __name__ == \"__main__\":\n    sys.exit({function}())\n"
+                );
+                let script = Entry::file(store.put_bytes(script.as_bytes())?, true);
+                files.insert(&format!("bin/{command}"), script)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each file that names the folder in which it was built, with that name.
+fn placeholders(store: &Store, package: Digest) -> Result<Vec<(String, FileMode, String)>> {
+    let mut found = Vec::new();
+    if let Some(list) = info(store, package, "paths.json", <PathsJson as PackageFile>::from_str)? {
+        for file in list.paths {
+            let at = file.relative_path.to_string_lossy().into_owned();
+            found.extend(file.prefix_placeholder.map(|it| (at, it.file_mode, it.placeholder)));
+        }
+    } else if let Some(list) =
+        info(store, package, "has_prefix", <HasPrefix as PackageFile>::from_str)?
+    {
+        for file in list.files {
+            let at = file.relative_path.to_string_lossy().into_owned();
+            found.push((at, file.file_mode, file.prefix.into_owned()));
+        }
+    }
+    found.retain(|(_, _, placeholder)| !placeholder.is_empty());
+    Ok(found)
+}
+
+fn info<T>(
+    store: &Store,
+    package: Digest,
+    name: &str,
+    parse: impl FnOnce(&str) -> io::Result<T>,
+) -> Result<Option<T>> {
+    let Some(Entry::File { digest, .. }) = store.entry_at(package, &format!("info/{name}"))? else {
+        return Ok(None);
+    };
+    if digest.size > MAX_INFO {
+        return Err(Error::input(format!("its info/{name} is larger than 256 MiB")));
+    }
+    parse(&String::from_utf8_lossy(&store.read(digest)?))
+        .map(Some)
+        .map_err(|cause| Error::input(format!("its info/{name} cannot be read: {cause}")))
+}

@@ -1,0 +1,15 @@
+//! Toolchains from conda channels, without conda.
+//!
+//! Locking turns a request into pins ([`Resolver`]). A build turns pins into a tree
+//! ([`conda_packages`]), and never reads an index or runs a package's script.
+
+mod index;
+mod install;
+mod packages;
+mod placeholder;
+mod request;
+mod resolver;
+
+pub use packages::conda_packages;
+pub use request::CondaRequest;
+pub use resolver::Resolver;

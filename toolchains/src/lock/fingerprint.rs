@@ -1,0 +1,29 @@
+//! What the lock keeps to notice a changed request. The encoding is part of the lock's format:
+//! lists of strings, with the length before each list and each string.
+
+use std::collections::BTreeSet;
+
+use hbuild_core::Error;
+use sha2::{Digest, Sha256};
+
+#[derive(Default)]
+pub struct Fingerprint(Sha256);
+
+impl Fingerprint {
+    pub fn add(&mut self, list: Vec<&str>) {
+        self.0.update(format!("{};", list.len()));
+        list.iter().for_each(|item| self.0.update(format!("{}:{item}", item.len())));
+    }
+
+    pub fn finish(self) -> String {
+        hex::encode(&self.0.finalize()[..16])
+    }
+}
+
+pub fn sorted(names: &[String]) -> Vec<&str> {
+    names.iter().map(|name| name.trim()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub fn unknown_architecture(name: &str) -> Error {
+    Error::input(format!("unknown CPU architecture {name:?}")).with_hint("use x86_64 or aarch64")
+}
