@@ -1,4 +1,4 @@
-//! Outages. During one, calls fail at once, and only a probe in the background waits for the server.
+//! Outages. During one, calls fail at once, and only a background probe waits for the server.
 //!
 //! A server can answer a greeting and still fail at everything else, so the probe repeats the very
 //! call that failed. Where that proves nothing, each outage lasts longer than the one before.

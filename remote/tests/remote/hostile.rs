@@ -93,6 +93,17 @@ fn a_servers_text_is_made_safe() {
 }
 
 #[test]
+fn a_token_in_the_clear_is_warned_of_beyond_loopback() {
+    let fake = Fake::start();
+    with_token(&fake.url).assert_quiet();
+    // Linux takes this for the machine itself, though it is no loopback address.
+    let url = format!("grpc://0.0.0.0:{}", fake.port);
+    Runner::new(&url).assert_quiet();
+    with_token(&url).assert_one_warning("unencrypted");
+    assert_eq!(fake.count("capabilities"), 3);
+}
+
+#[test]
 fn a_refused_token_ends_the_use_of_the_cache() {
     for call in ["capabilities", "get"] {
         let fake = Fake::start();

@@ -22,13 +22,8 @@ struct Server {
 
 impl Server {
     fn hbuild_cache(flags: &[&str]) -> Self {
-        let program = std::env::current_exe()
-            .unwrap()
-            .with_file_name("../hbuild-cache");
-        assert!(
-            program.exists(),
-            "hbuild-cache is not built: run `cargo test --workspace`"
-        );
+        let program = std::env::current_exe().unwrap().with_file_name("../hbuild-cache");
+        assert!(program.exists(), "hbuild-cache is not built: run `cargo test --workspace`");
         let folder = TempDir::new().unwrap();
         let mut child = Command::new(program)
             .args(["serve", "--listen", "127.0.0.1:0", "--dir"])
@@ -38,30 +33,17 @@ impl Server {
             .spawn()
             .unwrap();
         let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let port = line
-            .trim()
-            .strip_prefix("listening on 127.0.0.1:")
-            .expect(&line)
-            .parse();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let port = line.trim().strip_prefix("listening on 127.0.0.1:").expect(&line).parse();
         Self::new(port.unwrap(), child, folder)
     }
 
     fn casd() -> Self {
         let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/tool");
         let found = Command::new(tool).arg("buildbox-casd").output().unwrap();
-        assert!(
-            found.status.success(),
-            "{}",
-            String::from_utf8_lossy(&found.stderr)
-        );
+        assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
         let folder = TempDir::new().unwrap();
-        let address = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let child = Command::new(String::from_utf8(found.stdout).unwrap().trim())
             .args([&format!("--bind={address}"), "--quota-high=1G"])
             .arg(folder.path())
@@ -75,12 +57,7 @@ impl Server {
     }
 
     fn new(port: u16, child: Child, folder: TempDir) -> Self {
-        Self {
-            port,
-            url: format!("grpc://127.0.0.1:{port}"),
-            child,
-            _folder: folder,
-        }
+        Self { port, url: format!("grpc://127.0.0.1:{port}"), child, _folder: folder }
     }
 }
 
@@ -114,12 +91,8 @@ fn tls_works_with_a_trusted_certificate_only() {
     let key = write("key", ours.signing_key.serialize_pem());
     let server = Server::hbuild_cache(&["--tls-cert", &cert, "--tls-key", &key]);
     let url = format!("grpcs://127.0.0.1:{}/team", server.port);
-    let trusting = |file: &str| {
-        Runner::with(Settings {
-            ca_file: Some(file.into()),
-            ..settings(&url)
-        })
-    };
+    let trusting =
+        |file: &str| Runner::with(Settings { ca_file: Some(file.into()), ..settings(&url) });
     let (from, to) = (trusting(&cert), trusting(&cert));
     assert_eq!(from.client.function(), DigestFunction::Blake3);
     round_trip(&from, &to);
@@ -158,11 +131,7 @@ fn our_chunks_are_the_servers_own() {
     streaming(&Proxy::new(server.port)).share(&[old]);
     let runner = Runner::new(&server.url);
     runner.share(&[new]);
-    assert!(
-        (1..4 * MIB).contains(&runner.uploaded()),
-        "{}",
-        runner.uploaded()
-    );
+    assert!((1..4 * MIB).contains(&runner.uploaded()), "{}", runner.uploaded());
 }
 
 #[test]
@@ -174,11 +143,7 @@ fn transfers_resume_after_a_cut() {
         let (from, to) = (connect(&proxy), connect(&proxy));
         to.fetch(&from.share(&[noise(0, 40 * MIB)]));
         let link = proxy.link();
-        assert!(
-            link.cuts.is_empty() && link.passed < 100 * MIB,
-            "{}",
-            link.passed
-        );
+        assert!(link.cuts.is_empty() && link.passed < 100 * MIB, "{}", link.passed);
         from.assert_quiet();
         to.assert_quiet();
     }
