@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Error, TestResult};
 
 /// One action that is looked up or run, nested or not.
 #[derive(Clone, Debug)]
@@ -86,6 +86,8 @@ pub trait Listener: Send + Sync {
     fn abandoned(&self, _step: &Step) {}
     /// A step ended.
     fn finished(&self, _step: &Step, _status: Status, _usage: Usage) {}
+    /// The test of the target `label` has a result. If the build starts over, it gets another.
+    fn tested(&self, _label: &str, _result: &TestResult) {}
     /// A node could not be built. The error is also among those that the build returns.
     fn failed(&self, _error: &Error) {}
     /// `bytes` more arrived from the network.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Task;
+use crate::{Task, Vendor};
 
 /// A node of a [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,6 +71,8 @@ pub enum Op {
     Run(Box<Run>),
     /// Runs a built-in task on what these nodes yield.
     Task(Arc<dyn Task>, Vec<NodeId>),
+    /// Runs a command in the sandbox to see whether it passes, and yields an empty folder.
+    Test(Box<Test>),
 }
 
 impl Op {
@@ -80,9 +82,8 @@ impl Op {
             Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => Vec::new(),
             Self::Merge(parts) => parts.iter().map(|(_, node)| *node).collect(),
             Self::Select(tree, _) => vec![*tree],
-            Self::Run(run) => {
-                run.toolchain.into_iter().chain(run.inputs.iter().map(|(_, node)| *node)).collect()
-            }
+            Self::Run(run) => run.needs().collect(),
+            Self::Test(test) => test.run.needs().chain(test.after.iter().copied()).collect(),
             Self::Task(_, inputs) => inputs.clone(),
         }
     }
@@ -127,6 +128,26 @@ pub struct Run {
     pub timeout: Option<Duration>,
     /// Set to make its compiler calls cached actions of their own.
     pub offload: Option<Offload>,
+}
+
+impl Run {
+    /// Its toolchain, then its inputs.
+    pub(crate) fn needs(&self) -> impl Iterator<Item = NodeId> {
+        self.toolchain.into_iter().chain(self.inputs.iter().map(|(_, node)| *node))
+    }
+}
+
+/// A command that passes if it exits with 0. What it writes is dropped.
+#[derive(Clone, Debug)]
+pub struct Test {
+    /// The command.
+    pub run: Run,
+    /// Whose GPU it needs. Without one on the host, it is skipped.
+    pub gpu: Option<Vendor>,
+    /// What must be built first, though the command does not see it. It is no part of the key.
+    pub after: Vec<NodeId>,
+    /// The exit status by which it says that there is nothing to test. Its last line says why.
+    pub skip_status: Option<u8>,
 }
 
 /// How the compiler calls of a [`Run`] are treated.

@@ -8,6 +8,7 @@ mod digest;
 mod engine;
 mod error;
 mod events;
+mod gpu;
 mod graph;
 pub mod nested;
 mod reapi;
@@ -17,10 +18,14 @@ pub mod text;
 pub mod tree;
 
 pub use digest::{Digest, DigestFunction, Hasher};
-pub use engine::{Built, Engine, Goal, Isolation, Options, Task, TaskContext, TaskCost};
+pub use engine::{
+    Built, Engine, Goal, Isolation, Launch, Options, Task, TaskContext, TaskCost, TestEnding,
+    TestResult,
+};
 pub use error::{Details, Error, ErrorKind, Result, suggest};
 pub use events::{Listener, Status, Step, Usage};
-pub use graph::{Graph, NodeId, Offload, Op, Run, Source};
+pub use gpu::Vendor;
+pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
 pub use sharing::{PublicKey, RemoteCache, SecretKey, Sharing, Verdict};
 pub use store::{Incoming, Scratch, Store};
 pub use tree::{Directory, Entry, TreeEditor};

@@ -9,6 +9,7 @@
 mod call;
 mod error;
 mod filter;
+mod grants;
 mod mounts;
 mod probe;
 #[path = "../guest/protocol.rs"]
@@ -22,11 +23,12 @@ mod trace;
 
 pub use call::Call;
 pub use error::{Error, Facility};
+pub use grants::{Grants, Group};
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
 pub use spec::{Bind, Confinement, EPOCH, Namespaces, Spec, Streams, USER_ID};
-pub use supervise::{Ending, Observer, Outcome, run};
+pub use supervise::{Ending, Observer, Outcome, run, run_with};
 pub use trace::Access;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));

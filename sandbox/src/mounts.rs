@@ -12,7 +12,7 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use rustix::process::{getegid, geteuid};
 
 use crate::setup::{Op, c_string};
-use crate::{Namespaces, SHIM, USER_ID};
+use crate::{Grants, Namespaces, SHIM, USER_ID};
 
 /// The devices that every sandbox has.
 pub const DEVICES: [&str; 5] =
@@ -25,7 +25,7 @@ const LINKS: [(&str, &str); 4] = [
 ];
 
 /// The steps from a fresh `clone` to standing in the new root.
-pub fn steps(spec: &Namespaces) -> io::Result<Vec<Op>> {
+pub fn steps(spec: &Namespaces, grants: &Grants) -> io::Result<Vec<Op>> {
     let mut ops = vec![
         Op::Write(c"/proc/self/setgroups", b"deny".to_vec()),
         Op::Write(c"/proc/self/uid_map", format!("{USER_ID} {} 1", geteuid().as_raw()).into()),
@@ -37,7 +37,7 @@ pub fn steps(spec: &Namespaces) -> io::Result<Vec<Op>> {
         Op::Enter(c_string(&spec.staging)?),
         Op::MakeFolder(c"root".into()),
     ];
-    mount_points(spec, &mut ops)?;
+    mount_points(spec, grants, &mut ops)?;
 
     let mut layers = String::from("lowerdir=points");
     for (index, layer) in spec.layers.iter().enumerate() {
@@ -45,46 +45,75 @@ pub fn steps(spec: &Namespaces) -> io::Result<Vec<Op>> {
         layers += &format!(":{index}");
     }
     ops.push(mount("overlay", "root", c"overlay", MS_RDONLY | MS_NOSUID | MS_NODEV, &layers)?);
-    ops.push(mount(
-        "proc",
-        "root/proc",
-        c"proc",
-        MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC,
-        "",
-    )?);
+    let access = if grants.process_files { 0 } else { MS_RDONLY };
+    ops.push(mount("proc", "root/proc", c"proc", access | MS_NOSUID | MS_NODEV | MS_NOEXEC, "")?);
+    if grants.process_files {
+        protect_kernel_files(&mut ops)?;
+    }
     ops.push(mount("tmpfs", "root/dev/shm", c"tmpfs", MS_NOSUID | MS_NODEV, "")?);
     for bind in &spec.writable {
         ops.push(mount(&bind.source, under("root", &bind.target), c"", MS_BIND, "")?);
     }
+    for bind in &grants.writable {
+        ops.push(mount(&bind.source, under("root", &bind.target), c"", MS_BIND | MS_REC, "")?);
+    }
 
     // A device on a read-only mount still takes writes, but its mode is safe even from root.
-    let mut read_only: Vec<_> = DEVICES.iter().map(|device| (*device, Path::new(device))).collect();
+    let mut read_only: Vec<_> = devices(grants).map(|device| (device, device)).collect();
+    read_only.extend(grants.readable.iter().map(|bind| (&*bind.source, &*bind.target)));
     if !spec.intercepted.is_empty() {
         ops.extend([Op::MakeFile(c"shim".into(), SHIM), Op::FixTime(c"shim".into()), Op::Listen]);
-        read_only.extend(spec.intercepted.iter().map(|path| ("shim", path.as_path())));
+        read_only.extend(spec.intercepted.iter().map(|path| (Path::new("shim"), path.as_path())));
     }
     for (source, target) in read_only {
-        let target = under("root", target);
-        ops.extend([
-            mount(source, &target, c"", MS_BIND, "")?,
-            Op::MakeReadOnly(c_string(&target)?),
-        ]);
+        ops.extend(show(source, &under("root", target))?);
     }
     ops.extend([Op::Enter(c"root".into()), Op::PivotRoot]);
     Ok(ops)
 }
 
+fn devices(grants: &Grants) -> impl Iterator<Item = &Path> {
+    DEVICES.iter().map(Path::new).chain(grants.devices.iter().map(PathBuf::as_path))
+}
+
+/// Mounts `source` read-only.
+fn show(source: &Path, target: &Path) -> io::Result<[Op; 2]> {
+    Ok([mount(source, target, c"", MS_BIND | MS_REC, "")?, Op::MakeReadOnly(c_string(target)?)])
+}
+
+/// Makes all of `/proc` read-only that is not a process's. A sandbox that root started would
+/// otherwise own the kernel's settings.
+fn protect_kernel_files(ops: &mut Vec<Op>) -> io::Result<()> {
+    let mut names = BTreeSet::new();
+    for entry in std::fs::read_dir("/proc")? {
+        let entry = entry?;
+        let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        if !is_process && !entry.file_type()?.is_symlink() {
+            names.insert(under("root", &entry.path()));
+        }
+    }
+    for path in names {
+        ops.extend(show(&path, &path)?);
+    }
+    Ok(())
+}
+
 /// Makes the top layer, which holds a place for each mount.
-fn mount_points(spec: &Namespaces, ops: &mut Vec<Op>) -> io::Result<()> {
-    let targets = spec.writable.iter().map(|bind| bind.target.as_path());
-    let targets = targets.chain(["/proc", "/dev/shm"].map(Path::new));
+fn mount_points(spec: &Namespaces, grants: &Grants, ops: &mut Vec<Op>) -> io::Result<()> {
+    let (shown, files): (Vec<_>, Vec<_>) =
+        grants.readable.iter().partition(|bind| bind.source.is_dir());
+    let files: Vec<_> = devices(grants).chain(files.iter().map(|bind| &*bind.target)).collect();
+    let binds = spec.writable.iter().chain(&grants.writable).chain(shown);
+    let targets = (binds.map(|bind| bind.target.as_path()))
+        .chain(files.iter().filter_map(|file| file.parent()))
+        .chain(["/proc", "/dev/shm"].map(Path::new));
     let folders: BTreeSet<&Path> = targets.flat_map(Path::ancestors).collect();
     let point = |path: &Path| c_string(under("points", path));
     for folder in &folders {
         ops.push(Op::MakeFolder(point(folder)?));
     }
-    for device in DEVICES {
-        ops.push(Op::MakeFile(point(device.as_ref())?, b""));
+    for file in files {
+        ops.push(Op::MakeFile(point(file)?, b""));
     }
     for (path, target) in LINKS {
         ops.push(Op::Symlink { target: c_string(target)?, path: point(path.as_ref())? });

@@ -10,7 +10,7 @@ use landlock::{
 
 use crate::mounts::DEVICES;
 use crate::setup::{Op, c_string, check};
-use crate::{Confinement, Error, Facility};
+use crate::{Confinement, Error, Facility, Grants};
 
 /// Earlier versions forbid every rename across folders.
 const OLDEST: i32 = 2;
@@ -31,7 +31,7 @@ pub fn landlock_abi() -> Result<i32, Error> {
 }
 
 /// An empty ruleset, and the steps that fill and apply it once the sandbox's paths exist.
-pub fn prepare(confinement: &Confinement) -> Result<(OwnedFd, Vec<Op>), Error> {
+pub fn prepare(confinement: &Confinement, grants: &Grants) -> Result<(OwnedFd, Vec<Op>), Error> {
     let abi = ABI::from(landlock_abi()?.min(NEWEST));
     let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
     let create = || {
@@ -53,7 +53,10 @@ pub fn prepare(confinement: &Confinement) -> Result<(OwnedFd, Vec<Op>), Error> {
     match confinement {
         Confinement::Namespaces(spec) => {
             rules.extend([(Path::new("/"), read), (Path::new("/dev/shm"), all)]);
-            rules.extend(spec.writable.iter().map(|bind| (bind.target.as_path(), all)));
+            let writable = spec.writable.iter().chain(&grants.writable);
+            rules.extend(writable.map(|bind| (bind.target.as_path(), all)));
+            rules.extend(grants.devices.iter().map(|path| (path.as_path(), for_files)));
+            rules.extend(grants.process_files.then_some((Path::new("/proc"), for_files)));
         }
         Confinement::Landlock { readable, writable } => {
             for path in readable.iter().filter(|path| path.exists()) {
@@ -65,8 +68,16 @@ pub fn prepare(confinement: &Confinement) -> Result<(OwnedFd, Vec<Op>), Error> {
     let allow = |(path, access): (&Path, BitFlags<AccessFs>)| {
         Ok(Op::Allow { path: c_string(path)?, access: access.bits() })
     };
-    let ops: io::Result<_> = rules.into_iter().map(allow).chain([Ok(Op::Restrict)]).collect();
-    Ok((ruleset, ops?))
+    let mut ops = rules.into_iter().map(allow).collect::<io::Result<Vec<_>>>()?;
+    if grants.streams {
+        let write = (AccessFs::WriteFile | AccessFs::Truncate) & all;
+        let rights = [AccessFs::ReadFile.into(), write, write];
+        ops.extend(
+            (0..).zip(rights).map(|(fd, access)| Op::AllowStream { fd, access: access.bits() }),
+        );
+    }
+    ops.push(Op::Restrict);
+    Ok((ruleset, ops))
 }
 
 fn refused(cause: io::Error) -> Error {

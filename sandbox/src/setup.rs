@@ -50,6 +50,7 @@ pub enum Op {
         flags: c_ulong,
         options: CString,
     },
+    /// Covers the mounts below it too.
     MakeReadOnly(CString),
     Enter(CString),
     /// Makes the working directory the root, and drops the old one.
@@ -59,6 +60,11 @@ pub enum Op {
     WatchChildren,
     Allow {
         path: CString,
+        access: u64,
+    },
+    /// Allows opening a standard stream again, if it is a file or a device.
+    AllowStream {
+        fd: RawFd,
         access: u64,
     },
     Restrict,
@@ -116,7 +122,7 @@ impl Op {
                         libc::SYS_mount_setattr,
                         libc::AT_FDCWD,
                         path.as_ptr(),
-                        0,
+                        libc::AT_RECURSIVE,
                         change.as_ptr(),
                         32usize,
                     )
@@ -140,14 +146,16 @@ impl Op {
                 check(unsafe { libc::dup2(list.as_raw_fd(), CHILDREN_FD) }.into())?;
             }
             Self::Allow { path, access } => {
-                #[repr(C, packed)]
-                struct PathBeneath(u64, RawFd);
                 let place = fs::open(path.as_c_str(), OFlags::PATH, Mode::empty())?;
-                let rule = PathBeneath(*access, place.as_raw_fd());
-                // SAFETY: `rule` is a `landlock_path_beneath_attr`, which is rule type 1.
-                check(unsafe {
-                    libc::syscall(libc::SYS_landlock_add_rule, RULESET_FD, 1, &raw const rule, 0)
-                })?;
+                allow(place.as_raw_fd(), *access)?;
+            }
+            Self::AllowStream { fd, access } => {
+                // SAFETY: `Descriptors` put a stream there, and it stays open.
+                let stream = fs::fstat(unsafe { BorrowedFd::borrow_raw(*fd) })?;
+                if !fs::FileType::from_raw_mode(stream.st_mode).is_dir() {
+                    // Landlock takes no rule for a pipe or a socket, and needs none.
+                    let _ = allow(*fd, *access);
+                }
             }
             Self::Restrict => {
                 rustix::thread::set_no_new_privs(true)?;
@@ -202,7 +210,7 @@ impl Op {
             Self::Allow { path, .. } => {
                 format!("add a Landlock rule for {}", path.to_string_lossy())
             }
-            Self::Restrict => "apply Landlock".to_owned(),
+            Self::AllowStream { .. } | Self::Restrict => "apply Landlock".to_owned(),
             Self::Filter { .. } => "install a seccomp filter".to_owned(),
             Self::Listen => "open the shim's socket".to_owned(),
             Self::WatchChildren => "open /proc/thread-self/children".to_owned(),
@@ -231,6 +239,17 @@ impl Op {
 
 pub fn check(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn allow(place: RawFd, access: u64) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct PathBeneath(u64, RawFd);
+    let rule = PathBeneath(access, place);
+    // SAFETY: `rule` is a `landlock_path_beneath_attr`, which is rule type 1.
+    check(unsafe {
+        libc::syscall(libc::SYS_landlock_add_rule, RULESET_FD, 1, &raw const rule, 0)
+    })?;
+    Ok(())
 }
 
 fn arrange(fds: &[RawFd; KEPT_FDS]) -> io::Result<()> {

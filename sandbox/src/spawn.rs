@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
-use crate::{Confinement, Error, Facility, INIT, Spec, filter, mounts, ruleset, trace};
+use crate::{Confinement, Error, Facility, Grants, INIT, Spec, filter, mounts, ruleset, trace};
 
 /// Held for reading while a child has copies of the parent's descriptors.
 static SPAWNING: RwLock<()> = RwLock::new(());
@@ -29,7 +29,8 @@ pub fn wait_for_spawns() {
 
 /// A running init. Dropping it ends the sandbox and reaps it.
 pub struct Init {
-    pid: Pid,
+    /// It leads the process group of the command.
+    pub pid: Pid,
     /// Our end of the status socket.
     pub status: OwnedFd,
 }
@@ -62,14 +63,14 @@ struct Job<'a> {
     failure: Option<(usize, io::Error)>,
 }
 
-pub fn spawn(spec: &Spec, streams: [BorrowedFd<'_>; 3]) -> Result<Init, Error> {
+pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Result<Init, Error> {
     let (status, inner) = rustix::net::socketpair(
         AddressFamily::UNIX,
         SocketType::SEQPACKET,
         SocketFlags::CLOEXEC,
         None,
     )?;
-    let (ruleset, restrict) = ruleset::prepare(&spec.confinement)?;
+    let (ruleset, restrict) = ruleset::prepare(&spec.confinement, grants)?;
     let [input, output, errors] = streams.map(|fd| fd.as_raw_fd());
     // `input` also holds the place of the list of children, which the child must open itself.
     let fds = [
@@ -93,7 +94,7 @@ pub fn spawn(spec: &Spec, streams: [BorrowedFd<'_>; 3]) -> Result<Init, Error> {
                 | libc::CLONE_NEWIPC
                 | libc::CLONE_NEWUTS
                 | libc::CLONE_NEWCGROUP;
-            ops.extend(mounts::steps(root)?);
+            ops.extend(mounts::steps(root, grants)?);
         }
         Confinement::Landlock { .. } => ops.push(Op::WatchChildren),
     }

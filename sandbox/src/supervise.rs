@@ -16,10 +16,13 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::protocol::{EXEC_FAILED, FINISHED, Status};
 use crate::spawn::{Init, spawn};
 use crate::trace::Tracer;
-use crate::{Access, Confinement, Error, Spec, Streams};
+use crate::{Access, Confinement, Error, Grants, Group, Spec, Streams};
 
 /// Hears from a running sandbox. An error from any method ends the sandbox.
 pub trait Observer {
+    /// Hears that the sandbox stands.
+    fn started(&mut self, _group: Group) {}
+
     /// Takes a piece of the command's output.
     fn output(&mut self, data: &[u8]) -> io::Result<()>;
 
@@ -83,7 +86,18 @@ pub fn run(
     stop: BorrowedFd<'_>,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
-    let (init, pipes) = start(spec)?;
+    run_with(spec, &Grants::default(), stop, observer)
+}
+
+/// Does as [`run`], in a sandbox that also has `grants`.
+pub fn run_with(
+    spec: &Spec,
+    grants: &Grants,
+    stop: BorrowedFd<'_>,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Error> {
+    let (init, pipes) = start(spec, grants)?;
+    observer.started(Group(init.pid));
     if matches!(&spec.confinement, Confinement::Namespaces(root) if !root.intercepted.is_empty()) {
         observer.listen(receive_fd(&init)?.into());
     }
@@ -133,10 +147,10 @@ struct Pipe {
     write: OwnedFd,
 }
 
-fn start(spec: &Spec) -> Result<(Init, Vec<Pipe>), Error> {
+fn start(spec: &Spec, grants: &Grants) -> Result<(Init, Vec<Pipe>), Error> {
     let count = match &spec.streams {
         Streams::Given(streams) => {
-            return Ok((spawn(spec, streams.each_ref().map(AsFd::as_fd))?, Vec::new()));
+            return Ok((spawn(spec, grants, streams.each_ref().map(AsFd::as_fd))?, Vec::new()));
         }
         Streams::Merged => 1,
         Streams::Separate => 2,
@@ -150,7 +164,11 @@ fn start(spec: &Spec) -> Result<(Init, Vec<Pipe>), Error> {
     // An empty pipe, where the host's /dev/null would be a file of the host in the command's hands.
     let input = File::from(pipe_with(PipeFlags::CLOEXEC)?.0);
     Ok((
-        spawn(spec, [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()])?,
+        spawn(
+            spec,
+            grants,
+            [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()],
+        )?,
         pipes,
     ))
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use hbuild_sandbox::{Bind, Confinement, Namespaces, Observer, Outcome, Spec, Streams};
+use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Observer, Outcome, Spec, Streams};
 use tokio::sync::oneshot;
 
 use super::blocking;
@@ -170,10 +170,32 @@ pub fn host_fingerprint() -> String {
 /// Runs a sandbox on a thread of its own. Dropping the future kills it.
 pub async fn sandboxed<O: Observer + Send + 'static>(
     spec: Spec,
+    observer: O,
+) -> Result<(Outcome, O)> {
+    sandboxed_with(spec, Grants::default(), observer).await
+}
+
+/// Does as [`sandboxed`], with `grants`.
+pub async fn sandboxed_with<O: Observer + Send + 'static>(
+    mut spec: Spec,
+    grants: Grants,
     mut observer: O,
 ) -> Result<(Outcome, O)> {
     let (stop, _keep_running) = io::pipe()?;
-    blocking(move || Ok((hbuild_sandbox::run(&spec, stop.as_fd(), &mut observer)?, observer))).await
+    stage_apart(&mut spec, &grants);
+    blocking(move || {
+        Ok((hbuild_sandbox::run_with(&spec, &grants, stop.as_fd(), &mut observer)?, observer))
+    })
+    .await
+}
+
+/// Moves the staging folder off `/sys`, if `grants` show parts of that.
+pub fn stage_apart(spec: &mut Spec, grants: &Grants) {
+    if let Confinement::Namespaces(root) = &mut spec.confinement
+        && grants.readable.iter().any(|bind| bind.source.starts_with(&root.staging))
+    {
+        root.staging = "/sys/fs".into();
+    }
 }
 
 /// Collects one output stream: in memory while it is short, then in a file.

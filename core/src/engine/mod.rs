@@ -3,10 +3,12 @@
 mod budget;
 mod confine;
 mod failure;
+mod launch;
 mod nodes;
 mod run;
 mod schedule;
 mod task;
+mod test;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,7 +19,9 @@ use std::time::Instant;
 pub(crate) use budget::{Budget, Claim, Slot};
 pub(crate) use confine::{Capture, Site, sandboxed, under};
 pub(crate) use failure::excerpt;
+pub use launch::Launch;
 pub use task::{Task, TaskContext, TaskCost};
+pub use test::{TestEnding, TestResult};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 
 use crate::nested::Interceptor;
@@ -85,6 +89,8 @@ pub struct Engine {
     in_flight: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
     layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
     stopped: AtomicBool,
+    /// Whether tests run though they have passed before.
+    tests_again: AtomicBool,
 }
 
 impl Engine {
@@ -103,6 +109,7 @@ impl Engine {
             in_flight: Mutex::default(),
             layouts: Mutex::default(),
             stopped: AtomicBool::new(false),
+            tests_again: AtomicBool::new(false),
             store,
             options,
             listener,

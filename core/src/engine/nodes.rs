@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
-use super::{Engine, lost, run, task};
+use super::{Engine, lost, run, task, test};
 use crate::sharing::Need;
 use crate::{Entry, Error, ErrorKind, Graph, NodeId, Op, Result, Store, TreeEditor, suggest};
 
@@ -171,6 +171,7 @@ impl Nodes {
             }
             // Boxed, because thousands of nodes can wait at once and these futures are large.
             Op::Run(spec) => Box::pin(run::run(engine, visit, spec, inputs)).await,
+            Op::Test(spec) => Box::pin(test::run(engine, visit, spec, inputs)).await,
             Op::Task(work, _) => Box::pin(task::run(engine, visit, work.clone(), inputs))
                 .await
                 .map(|(value, ..)| value),

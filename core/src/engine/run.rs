@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_sandbox::{Confinement, EPOCH, Ending, Outcome, Streams};
+use hbuild_sandbox::{Confinement, EPOCH, Ending, Grants, Outcome, Streams};
 
-use super::confine::{BUILD, TMP, host_fingerprint};
+use super::confine::{BUILD, TMP, host_fingerprint, sandboxed_with};
 use super::nodes::{Inputs, Value, Visit};
-use super::{Capture, Engine, Isolation, Site, Slot, blocking, failure, sandboxed};
+use super::{Capture, Engine, Isolation, Site, Slot, blocking, failure};
 use crate::action::{ActionResult, Command};
+use crate::gpu::Gpu;
 use crate::nested::{Calls, Outer, View};
 use crate::sharing::{Filing, Lineage, Query};
 use crate::store::lock;
@@ -24,13 +25,22 @@ use crate::{
 const CALLS_PER_CORE: usize = 8;
 
 /// An action whose inputs are known.
-struct Prepared {
-    command: Command,
-    root: Digest,
-    toolchain: Option<Digest>,
-    writable: Vec<String>,
-    key: Digest,
-    sharing: Sharing,
+pub struct Prepared {
+    pub command: Command,
+    pub root: Digest,
+    pub toolchain: Option<Digest>,
+    pub writable: Vec<String>,
+    pub key: Digest,
+    pub sharing: Sharing,
+    pub grants: Grants,
+}
+
+impl Prepared {
+    /// Gives it `gpu`. Its key is then out of date.
+    pub fn add_gpu(&mut self, store: &Store, gpu: &Gpu) -> Result<()> {
+        self.command.env.extend(gpu.env.clone());
+        gpu.grant(store, self.root, &mut self.grants)
+    }
 }
 
 pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) -> Result<Value> {
@@ -95,7 +105,12 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
     .await
 }
 
-fn prepare(store: &Store, run: &Run, inputs: &[Entry], isolation: Isolation) -> Result<Prepared> {
+pub fn prepare(
+    store: &Store,
+    run: &Run,
+    inputs: &[Entry],
+    isolation: Isolation,
+) -> Result<Prepared> {
     let mut inputs = inputs.iter().cloned();
     let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
         (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
@@ -151,7 +166,8 @@ fn prepare(store: &Store, run: &Run, inputs: &[Entry], isolation: Isolation) -> 
     };
     // A key says too little of the host's own tools to mean the same on another machine.
     let sharing = if toolchain.is_some() { Sharing::Whole } else { Sharing::Never };
-    Ok(Prepared { key: command.key(store, root), command, root, toolchain, writable, sharing })
+    let (key, grants) = (command.key(store, root), Grants::default());
+    Ok(Prepared { key, command, root, toolchain, writable, sharing, grants })
 }
 
 fn fixed_environment() -> BTreeMap<String, String> {
@@ -215,7 +231,7 @@ fn writable_folders(run: &Run) -> Result<Vec<String>> {
 }
 
 /// Runs the action. Its core comes back too, for storing the outputs.
-async fn execute(
+pub async fn execute(
     engine: &Arc<Engine>,
     step: &Step,
     run: &Run,
@@ -241,7 +257,7 @@ async fn execute(
     let (Some(((offload, interceptor), toolchain)), Confinement::Namespaces(root)) =
         (offload, &mut spec.confinement)
     else {
-        let (outcome, log) = sandboxed(spec, log).await?;
+        let (outcome, log) = sandboxed_with(spec, action.grants.clone(), log).await?;
         return Ok((outcome, log, site, Calls::default(), Some(slot)));
     };
     let finder = interceptor.clone();
@@ -252,7 +268,7 @@ async fn execute(
     let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
     let outer = Outer::new(engine.clone(), step.label.clone(), offload, view, slot);
     let (outcome, log) = tokio::select! {
-        ended = sandboxed(spec, log) => ended?,
+        ended = sandboxed_with(spec, action.grants.clone(), log) => ended?,
         error = outer.serve(interceptor, calls) => return Err(error),
     };
     let (calls, slot) = outer.close();
@@ -287,7 +303,7 @@ fn record(
     Ok(entry)
 }
 
-async fn layout(engine: &Engine, toolchain: Digest) -> Result<PathBuf> {
+pub async fn layout(engine: &Engine, toolchain: Digest) -> Result<PathBuf> {
     let (once, store) =
         (lock(&engine.layouts).entry(toolchain).or_default().clone(), engine.store.clone());
     once.get_or_try_init(|| blocking(move || store.shared_layout(toolchain))).await.cloned()

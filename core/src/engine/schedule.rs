@@ -86,7 +86,8 @@ impl Plan {
                 continue;
             }
             let inputs = graph.op(id).inputs();
-            plan.steps += usize::from(matches!(graph.op(id), Op::Run(_) | Op::Task(..)));
+            plan.steps +=
+                usize::from(matches!(graph.op(id), Op::Run(_) | Op::Task(..) | Op::Test(_)));
             plan.missing[id.index()] = inputs.len();
             if inputs.is_empty() {
                 plan.ready.push(id);

@@ -145,6 +145,11 @@ impl Store {
         self.root.join(area).join(self.function.name())
     }
 
+    /// The file that a test locks while it has the GPUs.
+    pub(crate) fn gpu_lock(&self) -> PathBuf {
+        self.root.join("gpu.lock")
+    }
+
     /// Where the whole output of the failed action `key` is kept.
     pub(crate) fn log_path(&self, key: Digest) -> Result<PathBuf> {
         let folder = self.root.join("logs");
