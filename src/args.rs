@@ -8,12 +8,14 @@ use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 /// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 5] = ["build", "lock", "doctor", "key", "help"];
+pub const COMMANDS: [&str; 7] = ["build", "test", "run", "lock", "doctor", "key", "help"];
 
 const EXAMPLES: &str = "\
 Examples:
   hbuild //rocm:rccl --gfx gfx90a,gfx1030   Build one target for two GPUs
   hbuild //...                              Build every target of the workspace
+  hbuild test //...                         Run every test of the workspace
+  hbuild run //app:solver -- input.dat      Build a program, and run it
   hbuild lock                               Pin the toolchains that the BUILD files ask for
 
 Exit status: 0 success, 1 an action failed, 2 bad input, 3 an unfit host or an unobtainable
@@ -41,6 +43,20 @@ pub enum Command {
         #[arg(value_name = "LABEL", required = true)]
         labels: Vec<String>,
     },
+    /// Run tests in the sandbox, unless they have passed before
+    Test {
+        /// Run them though they have passed before
+        #[arg(long)]
+        rerun: bool,
+        /// Write JUnit XML to FILE [default: hbuild-out/tests:junit.xml]
+        #[arg(long, value_name = "FILE")]
+        junit: Option<PathBuf>,
+        /// Tests, or patterns such as //pkg/... to pick them from
+        #[arg(value_name = "LABEL", required = true)]
+        labels: Vec<String>,
+    },
+    /// Build a program, and run it in this folder with its pinned runtime
+    Run(RunArgs),
     /// Pin the packages of toolchains in hbuild.lock
     Lock {
         /// Move existing pins to the newest packages too
@@ -55,6 +71,21 @@ pub enum Command {
     /// Make or show a key that signs results for a remote cache
     #[command(subcommand)]
     Key(KeyCommand),
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct RunArgs {
+    /// Run this program of the target's PATH [default: the one with the target's name]
+    #[arg(long, value_name = "NAME")]
+    pub program: Option<String>,
+    /// Set a variable for the program
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub env: Vec<(String, String)>,
+    /// The target
+    pub label: String,
+    /// The program's arguments
+    #[arg(last = true)]
+    pub args: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, Subcommand)]

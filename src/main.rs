@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod host;
+mod junit;
 mod outputs;
 mod report;
 mod session;

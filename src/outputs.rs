@@ -10,6 +10,8 @@ use hbuild_core::{Error, Listener, Result, text};
 use hbuild_starlark_rules::Label;
 
 const FOLDER: &str = "hbuild-out";
+/// No target has a colon in its name.
+const JUNIT_FILE: &str = "tests:junit.xml";
 const IGNORE_FILE: &str = ".gitignore";
 
 /// The folder for each of `labels`, in their order. None of them may overlap. The folders
@@ -32,6 +34,14 @@ pub fn prepare(
     above.dedup();
     above.into_iter().skip(1).try_for_each(|folder| make_real_folder(&top.join(folder)))?;
     Ok(places.iter().map(|place| top.join(place)).collect())
+}
+
+/// The usual place of the JUnit file, with nothing there.
+pub fn junit(root: &Path, listener: &dyn Listener) -> Result<PathBuf> {
+    let top = root.join(FOLDER);
+    make_top(&top, listener)?;
+    let _ = std::fs::remove_file(top.join(JUNIT_FILE));
+    Ok(top.join(JUNIT_FILE))
 }
 
 fn place(label: &Label) -> Result<PathBuf> {

@@ -1,12 +1,14 @@
 //! The record of one invocation, and its JSON form. Numbers are integers.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_core::{Error, Result, Status, Step, Usage};
+use hbuild_core::{Error, Result, Status, Step, TestEnding, TestResult, Usage};
 use serde::{Serialize, Serializer};
 
 /// Raised when a field goes away or changes its meaning.
@@ -21,6 +23,60 @@ pub struct Record {
     pub bytes_uploaded: u64,
     /// In the order in which they ended.
     pub actions: Vec<Action>,
+    /// The tests that were asked for, by label.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tests: BTreeMap<String, TestCase>,
+    #[serde(skip)]
+    pub junit: Option<crate::junit::Destination>,
+}
+
+/// What has come of a test.
+#[derive(Default, Serialize)]
+pub struct TestCase {
+    pub status: Verdict,
+    pub cached: bool,
+    pub wall_ms: u64,
+    /// Why it did not pass.
+    pub message: String,
+    pub device: Option<String>,
+    #[serde(skip)]
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Passed,
+    Failed,
+    Skipped,
+    /// It did not get to run.
+    #[default]
+    Error,
+}
+
+impl TestCase {
+    pub fn new(result: &TestResult) -> Self {
+        let (status, message) = match &result.ending {
+            TestEnding::Passed(_) => (Verdict::Passed, String::new()),
+            TestEnding::Failed(error) => (Verdict::Failed, error.message.clone()),
+            TestEnding::Skipped(reason) => (Verdict::Skipped, reason.clone()),
+        };
+        Self {
+            status,
+            cached: matches!(result.ending, TestEnding::Passed(status) if status != Status::Ran),
+            wall_ms: millis(result.wall),
+            message,
+            device: result.device.clone(),
+            output: hbuild_core::text::encode(OsStr::from_bytes(&result.output)),
+        }
+    }
+
+    /// A test that `cause` kept from running.
+    pub fn untried(cause: &Error) -> Self {
+        let label = cause.label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default();
+        let output = cause.output.clone().unwrap_or_default();
+        Self { message: format!("{label}{cause}"), output, ..Self::default() }
+    }
 }
 
 /// A step that ended.

@@ -32,14 +32,18 @@ pub fn run(args: Args) -> u8 {
     };
     let progress = Arc::new(Progress::new());
     let outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
-    let record = progress.close();
+    let mut record = progress.close();
 
     let status = exit_status(&outcome.errors);
-    if matches!(args.command, Command::Build { .. }) && (status == 0 || !record.actions.is_empty())
-    {
+    let has_stdout = !args.flags.report.as_deref().is_some_and(report::is_stdout);
+    let show = if has_stdout { ui::data } else { ui::note };
+    record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
+    let builds =
+        matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
+    if builds && (status == 0 || !record.actions.is_empty()) {
         ui::note(&ui::summary(&record, status, start.elapsed()));
     }
-    if !args.flags.report.as_deref().is_some_and(report::is_stdout) {
+    if has_stdout {
         for folder in &outcome.folders {
             ui::path(folder.strip_prefix(&caller).unwrap_or(folder));
         }
@@ -49,8 +53,15 @@ pub fn run(args: Args) -> u8 {
     if status == INTERRUPTED {
         conclude(&progress.failures());
     }
+    errors.extend(record.junit.take().and_then(|junit| junit.write(&record.tests).err()));
+    let ran = outcome.program.map(commands::attend).transpose();
+    let own_status = ran.unwrap_or_else(|error| {
+        errors.push(error);
+        None
+    });
+    let status = own_status.unwrap_or_else(|| exit_status(&errors));
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
-    conclude(&errors)
+    if errors.is_empty() { status } else { conclude(&errors) }
 }
 
 /// Honours `-C`, and opens the report.

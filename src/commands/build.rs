@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hbuild_core::nested::Interceptor;
-use hbuild_core::{Engine, Error, ErrorKind, Goal, Isolation, Listener, Result, suggest};
+use hbuild_core::{Engine, Error, ErrorKind, Goal, Isolation, Listener, Result, Store, suggest};
 
 use super::{Outcome, Project, blocking};
 use crate::args::{COMMANDS, Flags};
@@ -15,14 +15,7 @@ const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the 
     tools, can tell which host files exist, and can change the modes and times of yours";
 
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
-    let options = settings::engine_options(&flags);
-    let compilers: Option<Arc<dyn Interceptor>> =
-        if flags.no_offload { None } else { Some(Arc::new(hbuild_offload::Compilers)) };
-    if options.isolation == Isolation::Landlock {
-        progress.warn(LANDLOCK_WARNING);
-    }
-
-    let listener = progress.clone();
+    let (listener, own_flags) = (progress.clone(), flags.clone());
     let (analysis, store, folders) = blocking(move || {
         let Project { workspace, analysis, remote, .. } = Project::load(&flags, &labels, &listener)
             .map_err(|error| with_command_hint(error, &labels))?;
@@ -39,7 +32,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
     let goals: Vec<_> = targets()
         .map(|((_, node), folder)| Goal { node: *node, export: Some(folder.clone()) })
         .collect();
-    let engine = Engine::new(store.clone(), options, progress.clone(), compilers);
+    let engine = engine(&own_flags, store.clone(), &progress);
     let built = engine.build(Arc::new(analysis.graph), &goals).await;
     progress.uploading(0);
 
@@ -48,7 +41,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
     let digests: Vec<_> =
         blocking(move || Ok(built.trees.into_iter().map(in_blake3).collect())).await?;
 
-    let mut outcome = Outcome { folders: Vec::new(), errors: built.errors };
+    let mut outcome = Outcome { errors: built.errors, ..Outcome::default() };
     for (((label, _), folder), digest) in targets().zip(digests) {
         match digest {
             Some(Ok(digest)) => {
@@ -60,6 +53,17 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
         }
     }
     Ok(outcome)
+}
+
+/// The engine that `flags` ask for.
+pub fn engine(flags: &Flags, store: Arc<Store>, progress: &Arc<Progress>) -> Arc<Engine> {
+    let options = settings::engine_options(flags);
+    let compilers: Option<Arc<dyn Interceptor>> =
+        if flags.no_offload { None } else { Some(Arc::new(hbuild_offload::Compilers)) };
+    if options.isolation == Isolation::Landlock {
+        progress.warn(LANDLOCK_WARNING);
+    }
+    Engine::new(store, options, progress.clone(), compilers)
 }
 
 /// A misspelt command arrives here as a label.

@@ -4,14 +4,17 @@ mod build;
 mod doctor;
 mod key;
 mod lock;
+mod run;
+mod test;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Launch, Result};
 use hbuild_starlark_rules::Analysis;
 use hbuild_toolchains::{Fetcher, Lock};
 
+pub use self::run::attend;
 use crate::args::{Args, Command, Flags};
 use crate::settings::{Settings, sharing};
 use crate::ui::Progress;
@@ -23,11 +26,13 @@ pub struct Outcome {
     /// The outputs that were built.
     pub folders: Vec<PathBuf>,
     pub errors: Vec<Error>,
+    /// What to run once hbuild has said its piece.
+    pub program: Option<Launch>,
 }
 
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
-        Self { folders: Vec::new(), errors: vec![error] }
+        Self { errors: vec![error], ..Self::default() }
     }
 }
 
@@ -35,6 +40,10 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
     let (flags, progress) = (args.flags.clone(), progress.clone());
     match &args.command {
         Command::Build { labels } => return build::run(flags, labels.clone(), progress).await,
+        Command::Test { rerun, junit, labels } => {
+            return test::run(flags, labels.clone(), *rerun, junit.clone(), progress).await;
+        }
+        Command::Run(args) => return run::run(flags, args.clone(), progress).await,
         Command::Lock { update, labels } => {
             let (update, labels) = (*update, labels.clone());
             blocking(move || lock::run(&flags, &labels, update, &progress)).await?;

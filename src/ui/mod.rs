@@ -7,6 +7,7 @@ mod error;
 mod progress;
 mod summary;
 mod text;
+mod verdicts;
 
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -17,7 +18,8 @@ use console::Style;
 pub use self::error::render;
 pub use self::progress::Progress;
 pub use self::summary::summary;
-pub use self::text::{bytes, count};
+pub use self::text::{block as plain, bytes, count};
+pub use self::verdicts::test_line;
 
 /// Writes text that this module made to standard error.
 pub fn note(text: &str) {

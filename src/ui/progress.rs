@@ -7,11 +7,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use console::Term;
-use hbuild_core::{Error, ErrorKind, Listener, Status, Step, Usage};
+use hbuild_core::{Error, ErrorKind, Listener, Status, Step, TestResult, Usage};
 
 use super::summary::traffic;
 use super::{data, note, style, text};
-use crate::report::{Action, Record};
+use crate::junit;
+use crate::report::{Action, Record, TestCase, Verdict};
 
 /// How many running steps the live display names.
 const ROWS: usize = 8;
@@ -64,6 +65,30 @@ impl Progress {
     /// Records the digest of a target.
     pub fn built(&self, label: String, digest: String) {
         self.state().record.outputs.insert(label, digest);
+    }
+
+    /// Records where the results of tests are to go.
+    pub fn write_junit_to(&self, destination: junit::Destination) {
+        self.state().record.junit = Some(destination);
+    }
+
+    /// Records a test, which counts as not run until it has a result.
+    pub fn expect_test(&self, label: String) {
+        let test = TestCase { message: "hbuild stopped first".to_owned(), ..TestCase::default() };
+        self.state().record.tests.insert(label, test);
+    }
+
+    /// If the test `label` has no result, blames the first of `suspects` that is no failed test.
+    pub fn explain_untried<'a>(&self, label: &str, suspects: impl FnOnce() -> Vec<&'a Error>) {
+        let tests = &mut self.state().record.tests;
+        let has = |label: &str, status| tests.get(label).is_some_and(|test| test.status == status);
+        let is_test =
+            |error: &Error| error.label.as_ref().is_some_and(|label| has(label, Verdict::Failed));
+        if has(label, Verdict::Error)
+            && let Some(cause) = suspects().into_iter().find(|error| !is_test(error))
+        {
+            tests.insert(label.to_owned(), TestCase::untried(cause));
+        }
     }
 
     /// Redraws the display, or breaks a long silence.
@@ -123,6 +148,10 @@ impl Listener for Progress {
             let line = format!("[{}] {} ({ending}{time})", state.fraction(), describe(step));
             state.write(note, &line);
         }
+    }
+
+    fn tested(&self, label: &str, result: &TestResult) {
+        self.state().record.tests.insert(label.to_owned(), TestCase::new(result));
     }
 
     fn failed(&self, error: &Error) {

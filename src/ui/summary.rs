@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hbuild_core::Status;
 
-use super::{style, text};
+use super::{style, text, verdicts};
 use crate::report::{Action, Record};
 use crate::session::INTERRUPTED;
 
@@ -52,6 +52,13 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
         }
     }
     lines.push(headline(record, &total, exit_status, wall));
+    if !record.tests.is_empty() {
+        lines.push(format!(
+            "{} {}",
+            style().bold().apply_to("Tests:"),
+            verdicts::tally(&record.tests)
+        ));
+    }
     lines.join("\n")
 }
 
@@ -73,6 +80,9 @@ fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
 fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> String {
     let (targets, wall) = (text::count(record.outputs.len(), "target"), text::duration(wall));
     let mut line = match exit_status {
+        0 if !record.tests.is_empty() => {
+            format!("{} in {wall}", style().green().bold().apply_to("Tested"))
+        }
         0 => format!("{} {targets} in {wall}", style().green().bold().apply_to("Built")),
         INTERRUPTED => format!("{} after {wall}", style().yellow().bold().apply_to("Stopped")),
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),

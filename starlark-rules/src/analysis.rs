@@ -13,7 +13,7 @@ use starlark::values::{FrozenHeap, FrozenValue, Value};
 
 use crate::label::join;
 use crate::loader::Loader;
-use crate::primitives::{Artifact, Context, Declaration, Reference, Target};
+use crate::primitives::{Artifact, Context, Declaration, Reference, RunInfo, Target, TestInfo};
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
 use crate::workspace::{self, OUTPUTS};
@@ -41,6 +41,16 @@ pub fn run(session: Rc<Session>, patterns: &[Pattern]) -> Result<Analysis> {
     }
     let overlap = check_overlap(requested.iter().map(|target| &**target)).err();
     let mut analysis = Analysis { targets, overlap, ..session.analysis.take() };
+    for Declaration { label, .. } in requested.iter().map(|target| &**target) {
+        for info in walk.done[label].providers.iter().map(|info| info.to_value()) {
+            analysis
+                .tests
+                .extend(TestInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
+            analysis
+                .programs
+                .extend(RunInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
+        }
+    }
     analysis.messages.extend(walk.warnings());
     Ok(analysis)
 }

@@ -30,8 +30,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Graph, NodeId, Result};
-use hbuild_toolchains::{AptRequest, Fetcher, Lock};
+use hbuild_core::{Error, Graph, NodeId, Result, Run, Test};
+use hbuild_toolchains::{AptRequest, Fetcher, Lock, Request};
 
 pub use label::{Label, Pattern};
 
@@ -57,12 +57,27 @@ pub struct Analysis {
     pub graph: Graph,
     /// The targets that were asked for, sorted. Each node yields a folder.
     pub targets: Vec<(Label, NodeId)>,
+    /// The tests among them.
+    pub tests: BTreeMap<Label, Test>,
+    /// Those of them that can be run.
+    pub programs: BTreeMap<Label, Program>,
     /// Why they cannot be built together, if two of their outputs overlap. They can be locked.
     pub overlap: Option<Error>,
     /// What `hbuild.lock` must pin for them, by label.
+    pub requests: Vec<(String, Request)>,
+    /// Those of `requests` that are for apt.
     pub apt_requests: Vec<(String, AptRequest)>,
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
+}
+
+/// How to run a target.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The command, with its runtime.
+    pub run: Run,
+    /// Whether the rule only guesses that the target's output has a program of that name.
+    pub is_guess: bool,
 }
 
 /// Analyses the targets that `patterns` match in the workspace at `root`, and all that they need.

@@ -2,6 +2,7 @@
 
 mod actions;
 mod attr;
+mod commands;
 mod data;
 mod fetching;
 mod rule;
@@ -18,6 +19,7 @@ use starlark::values::starlark_value_as_type::StarlarkValueAsType;
 use starlark::values::tuple::UnpackTuple;
 use starlark::values::typing::StarlarkNever;
 
+pub use commands::{RunInfo, TestInfo};
 pub use data::Reference;
 pub use rule::Declaration;
 pub use values::{Artifact, Context, Target};
@@ -39,6 +41,7 @@ pub fn globals(options: &BuildOptions) -> GlobalsBuilder {
     .with(functions)
     .with(limits::register)
     .with(rule::register)
+    .with(commands::register)
     .with_namespace("attr", attr::register);
     builder.namespace("options", |builder| {
         builder.set("gfx", options.gfx.clone());

@@ -24,6 +24,7 @@ use starlark::values::{
 };
 
 use super::attr::Attribute;
+use super::commands::{RunInfo, TestInfo};
 use super::data::{Data, Reference};
 use super::values::{Artifact, DefaultInfo};
 use crate::Label;
@@ -106,7 +107,10 @@ impl Declaration {
         let infos = ListRef::from_value(returned)
             .ok_or_else(|| wrong(&format!("returned a value of type {}", returned.get_type())))?;
         let is_provider = |info: &Value| {
-            Record::from_value(*info).is_some() || DefaultInfo::from_value(*info).is_some()
+            Record::from_value(*info).is_some()
+                || DefaultInfo::from_value(*info).is_some()
+                || TestInfo::from_value(*info).is_some()
+                || RunInfo::from_value(*info).is_some()
         };
         if let Some(other) = infos.iter().find(|info| !is_provider(info)) {
             return Err(wrong(&format!(

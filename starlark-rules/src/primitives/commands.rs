@@ -1,0 +1,99 @@
+//! `TestInfo` and `RunInfo`: the providers that `hbuild test` and `hbuild run` look for.
+//!
+//! Each names an artifact of `ctx.actions.run`, and takes only its command. The artifact itself is
+//! built only if an output needs it, so building a target never runs its test.
+
+use std::fmt;
+
+use allocative::Allocative;
+use hbuild_core::{Error, Op, Run, Test, Vendor};
+use starlark::any::ProvidesStaticType;
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::values::none::NoneOr;
+use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
+use starlark::{starlark_module, starlark_simple_value};
+
+use super::{Artifact, List};
+use crate::Program;
+use crate::diagnostic::{Raised, raise};
+use crate::session::Scope;
+
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct TestInfo(pub Test);
+
+starlark_simple_value!(TestInfo);
+
+impl fmt::Display for TestInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("TestInfo(...)")
+    }
+}
+
+#[starlark_value(type = "TestInfo")]
+impl<'v> StarlarkValue<'v> for TestInfo {}
+
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct RunInfo(pub Program);
+
+starlark_simple_value!(RunInfo);
+
+impl fmt::Display for RunInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RunInfo(...)")
+    }
+}
+
+#[starlark_value(type = "RunInfo")]
+impl<'v> StarlarkValue<'v> for RunInfo {}
+
+fn command_of(artifact: &Artifact, eval: &mut Evaluator) -> starlark::Result<Run> {
+    match Scope::of(eval)?.session.analysis.borrow().graph.op(artifact.0) {
+        Op::Run(run) => Ok(Run::clone(run)),
+        _ => Err(raise(Error::input("`command` must be what `ctx.actions.run` returned"))),
+    }
+}
+
+#[allow(non_snake_case)]
+#[starlark_module]
+pub fn register(builder: &mut GlobalsBuilder) {
+    #[starlark(as_type = TestInfo)]
+    fn TestInfo<'v>(
+        command: &Artifact,
+        #[starlark(require = named, default = "")] gpu: &str,
+        #[starlark(require = named, default = List::default())] after: List<&'v Artifact>,
+        #[starlark(require = named, default = NoneOr::None)] skip_status: NoneOr<i32>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<TestInfo> {
+        let wrong = |name: &str, message: &str| {
+            Raised::InCall(
+                Error::input(format!("`{name}` must be {message}")),
+                Some(name.to_owned()),
+            )
+        };
+        let gpu = match gpu {
+            "" => None,
+            "amd" => Some(Vendor::Amd),
+            "nvidia" => Some(Vendor::Nvidia),
+            _ => return Err(wrong("gpu", r#""amd", "nvidia" or """#).into()),
+        };
+        let skip_status = match skip_status.into_option() {
+            None => None,
+            Some(status @ 1..=255) => Some(status as u8),
+            Some(_) => return Err(wrong("skip_status", "from 1 to 255").into()),
+        };
+        let after = after.items.iter().map(|artifact| artifact.0).collect();
+        Ok(TestInfo(Test { run: command_of(command, eval)?, gpu, after, skip_status }))
+    }
+
+    #[starlark(as_type = RunInfo)]
+    fn RunInfo(
+        command: &Artifact,
+        #[starlark(require = named, default = false)] guess: bool,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<RunInfo> {
+        Ok(RunInfo(Program { run: command_of(command, eval)?, is_guess: guess }))
+    }
+}
