@@ -1,6 +1,6 @@
 //! What every request passes through: authentication, the memory budget and the idle limit.
 //!
-//! Nothing of a request's body is read before its token is checked.
+//! Nothing of a request's body is kept before its token is checked.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::{Buf, Bytes};
-use http::{Request, header};
-use http_body::{Frame, SizeHint};
+use http::{Request, Version, header};
+use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,6 +26,7 @@ use crate::{grpc, web};
 
 /// A flag and a length.
 const GRPC_PREFIX: usize = 5;
+const DISCARD_TIME: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     pub cache: Arc<Cache>,
@@ -45,7 +46,9 @@ impl Gate {
         let running = Counted::new(&self.cache.metrics.requests);
         let kind = request.headers().get(header::CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        let request = request.map(|body| Watched::new(body, self.cache.limits.idle_timeout));
+        let eager =
+            request.version() < Version::HTTP_2 && !request.headers().contains_key(header::EXPECT);
+        let request = request.map(|body| Watched::new(body, self.cache.limits.idle_timeout, eager));
         let outcome = match self.tokens.authenticate(request.headers()) {
             Ok(grant) if is_grpc => self.call(grant, request).await,
             Ok(grant) => web::handle(&self.cache, grant, request.map(Body::new)).await,
@@ -94,15 +97,17 @@ impl Drop for Counted {
 
 /// A request's body, which fails if the client keeps the server waiting.
 struct Watched {
-    body: Incoming,
+    body: Body,
+    /// The client sends all of the body before it reads the response.
+    eager: bool,
     peeked: Option<Bytes>,
     idle: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
 }
 
 impl Watched {
-    fn new(body: Incoming, idle: Duration) -> Self {
-        Self { body, peeked: None, idle, waiting: None }
+    fn new(body: Incoming, idle: Duration, eager: bool) -> Self {
+        Self { body: Body::new(body), eager, peeked: None, idle, waiting: None }
     }
 
     async fn peek_length(&mut self) -> Result<usize> {
@@ -116,6 +121,17 @@ impl Watched {
         let length = start.get(1..GRPC_PREFIX).map_or(0, |mut bytes| bytes.get_u32());
         self.peeked = Some(start);
         Ok(length as usize)
+    }
+}
+
+/// Closing the connection on an eager client would show it a broken pipe in place of the refusal.
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if self.eager && !self.body.is_end_stream() {
+            let mut body = std::mem::take(&mut self.body);
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(tokio::time::timeout(DISCARD_TIME, discard));
+        }
     }
 }
 
