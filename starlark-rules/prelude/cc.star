@@ -1,11 +1,16 @@
-"""C, C++ and HIP libraries and programs. Each output is laid out like an install prefix."""
+"""C, C++, HIP and CUDA libraries and programs. Each output is laid out like an install prefix."""
 
-load("compile.star", "compiler_env", "device_flags", "hip_compiler", "is_compiled", "is_folder", "objects")
-load("environment.star", "COMMAND_ATTRS", "OUT", "WORKSPACE", "installs", "package_folder", "prefixes", "run", "unique")
+load("compile.star", "compiler_env", "cuda_compiler", "cuda_home", "device_flags", "hip_compiler", "is_compiled", "is_folder", "objects")
+load("environment.star", "COMMAND_ATTRS", "OUT", "environment", "installs", "package_folder", "prefixes", "run", "unique")
+load("gpus.star", "gencode")
 load("providers.star", "InstallInfo", "provider")
+load("test.star", "gpu_attr")
 
 # Where other kinds of rules see these targets.
 _PREFIX = "/usr/local"
+
+# For each GPU language, the option that names its targets, and an example.
+_TARGETS = {"cuda": ("sm", "90"), "hip": ("gfx", "gfx90a")}
 
 # Any dependency may hold C++, so the C driver is only for toolchains that have no other.
 _LINK = """\
@@ -26,6 +31,9 @@ CcInfo = provider({
     "rdc": bool,
     "trees": dict[Artifact, str],
 })
+
+# Marks a library that needs the CUDA runtime, and says whether its device code is still to be linked.
+_CudaInfo = provider({"rdc": bool})
 
 def _last_of_each(items: list) -> list:
     """Drops repeats, and keeps each item after all that came before any of its copies."""
@@ -69,14 +77,28 @@ def _combine(ctx: Context, hip: bool) -> typing.Any:
         trees = trees,
     )
 
-def _compile(ctx: Context, hip: bool, info: typing.Any) -> list:
+def _cuda_of(ctx: Context, is_cuda: bool) -> typing.Any:
+    """The `_CudaInfo` of the target with its dependencies, if any of them is CUDA."""
+    rdc = [dep[_CudaInfo].rdc for dep in ctx.attr.deps if _CudaInfo in dep] + ([ctx.attr.rdc] if is_cuda else [])
+    return _CudaInfo(rdc = True in rdc) if rdc else None
+
+def _compile(ctx: Context, language: str, info: typing.Any) -> list:
     private = [src for src in ctx.attr.srcs if not is_compiled(src)]
     folders = info.includes + [_include_root(ctx, src) for src in private] + [prefix + "/include" for prefix in prefixes(info.trees)]
-    flags = ["-iquote", WORKSPACE] + ["-I" + folder for folder in unique(folders)] + ["-D" + name for name in info.defines]
-    return [("/build/objects", folder) for folder in objects(ctx, hip, flags, private + info.headers.items(), info.trees)]
+    flags = ["-I" + folder for folder in unique(folders)] + ["-D" + name for name in info.defines]
+    return [("/build/objects", folder) for folder in objects(ctx, language, flags, private + info.headers.items(), info.trees)]
 
-def _link(ctx: Context, info: typing.Any, compiled: list, name: str, shared: bool) -> Artifact:
+def _link_cuda_device_code(ctx: Context, info: typing.Any, compiled: list, name: str) -> Artifact:
     env = compiler_env(ctx, info.trees)
+    archives = [(path, file) for path, file in info.libraries.items() if path.endswith(".a")]
+    args = ["/bin/sh", "-ec", 'exec "$0" {} "$@"'.format("/build/objects/*.o" if compiled else ""), cuda_compiler(ctx, env)]
+    args += [path for path, _ in archives] + ["-dlink", "-Xcompiler=-fPIC", "-o", OUT + "/device-code.o"] + gencode(options.sm)
+    return run(ctx, args, info.trees, compiled + archives, env = env, kind = "object", subject = name)
+
+def _link(ctx: Context, info: typing.Any, cuda: typing.Any, compiled: list, name: str, shared: bool) -> Artifact:
+    env = compiler_env(ctx, info.trees)
+    if cuda and cuda.rdc:
+        compiled = compiled + [("/build/objects", _link_cuda_device_code(ctx, info, compiled, name))]
     drivers = [hip_compiler(ctx, env)] * 2 if info.hip else [env.get("CXX", "c++"), env.get("CC", "cc")]
     args = ["/bin/sh", "-ec", _LINK.format("/build/objects/*.o" if compiled else ""), "link"] + drivers + ["-o", OUT + "/" + name]
     if shared:
@@ -88,6 +110,9 @@ def _link(ctx: Context, info: typing.Any, compiled: list, name: str, shared: boo
     for prefix in prefixes(info.trees):
         args += ["-L{}/lib".format(prefix), "-Xlinker", "-rpath={}/lib".format(prefix)]
     args += list(info.libraries) + [flag for flags in info.linkopts for flag in flags]
+    if cuda:
+        libraries = cuda_home(ctx, env) + "/lib64"
+        args += ["-L" + libraries, "-L{}/stubs".format(libraries), "-lcudadevrt", "-lcudart_static", "-ldl", "-lpthread", "-lrt"]
     linked = run(ctx, args, info.trees, compiled + info.libraries.items(), cwd = package_folder(ctx), env = env, kind = "binary", subject = name)
     return ctx.actions.select(linked, name)
 
@@ -96,50 +121,73 @@ def _archive(ctx: Context, compiled: list, name: str) -> Artifact:
     args = ["/bin/sh", "-ec", 'exec "$0" rcsD "$1" /build/objects/*.o', env.get("AR", "ar"), OUT + "/" + name]
     return ctx.actions.select(run(ctx, args, {}, compiled, env = env, kind = "archive", subject = name), name)
 
-def _target(ctx: Context, hip: bool, binary: bool) -> list:
-    info = _combine(ctx, hip)
-    compiled = _compile(ctx, hip, info)
+def _runnable(ctx: Context, name: str, trees: dict[Artifact, str], test: bool) -> list:
+    """The providers of the program `name`, which `trees` install."""
+    args, data = (ctx.attr.args, list(ctx.attr.data)) if test else ([], [])
+    command = run(ctx, [_PREFIX + "/bin/" + name] + args, trees, data, cwd = package_folder(ctx), env = environment(ctx, trees))
+    return [RunInfo(command)] + ([TestInfo(command, gpu = ctx.attr.gpu)] if test else [])
+
+def _target(ctx: Context, language: str, binary: bool, test: bool = False) -> list:
+    info, cuda = _combine(ctx, language == "hip"), _cuda_of(ctx, language == "cuda")
+    compiled = _compile(ctx, language, info)
     name = ctx.name.split("/")[-1]
     files = [("lib/" + path.split("/")[-1], file) for path, file in info.libraries.items() if path.endswith(".so")]
     own = {}
     if binary:
         if not compiled and not info.libraries:
-            fail("a program needs a C, C++ or HIP source, or a library that has one", attr = "srcs")
-        files.append(("bin/" + name, _link(ctx, info, compiled, name, False)))
+            fail("a program needs a C, C++, HIP or CUDA source, or a library that has one", attr = "srcs")
+        files.append(("bin/" + name, _link(ctx, info, cuda, compiled, name, False)))
     elif compiled:
         name = "lib{}.{}".format(name, "so" if ctx.attr.shared else "a")
-        library = _link(ctx, info, compiled, name, True) if ctx.attr.shared else _archive(ctx, compiled, name)
+        library = _link(ctx, info, cuda, compiled, name, True) if ctx.attr.shared else _archive(ctx, compiled, name)
         own["/build/libraries/{}/{}".format(ctx.label[2:].replace(":", "/").lstrip("/"), name)] = library
         files.append(("lib/" + name, library))
     if not binary:
         files += [("include" + header.path.removeprefix(_include_root(ctx, header)), header.output) for header in ctx.attr.hdrs]
 
     output = ctx.actions.merge(files)
-    if hip and not options.gfx:
-        hint = "pass `--gfx gfx90a`, or set `gfx = [\"gfx90a\"]` in hbuild.toml"
-        output = ctx.actions.fail("HIP code needs a GPU target, and none is set", hint = hint)
+    if language in _TARGETS and not getattr(options, _TARGETS[language][0]):
+        hint = "pass `--{0} {1}`, or set `{0} = [\"{1}\"]` in hbuild.toml".format(*_TARGETS[language])
+        output = ctx.actions.fail("{} code needs a GPU target, and none is set".format(language.upper()), hint = hint)
         own = {path: output for path in own}
     trees = {ctx.actions.merge([(_PREFIX, output)]): _PREFIX} | (info.trees if binary else installs(ctx.attr.deps))
     providers = [DefaultInfo(output), InstallInfo(trees = trees)]
     if binary:
-        return providers
+        return providers + _runnable(ctx, name, trees, test)
 
     # A shared library's device code is linked already.
     rdc = (True in [dep[CcInfo].rdc for dep in ctx.attr.deps if CcInfo in dep]) if ctx.attr.shared else info.rdc
+    if cuda:
+        providers.append((_cuda_of(ctx, False) or _CudaInfo(rdc = False)) if ctx.attr.shared else cuda)
     fields = {field: getattr(info, field) for field in dir(info)}
     return providers + [CcInfo(**(fields | {"libraries": own | info.libraries, "rdc": rdc}))]
 
 def _cc_library(ctx: Context) -> list:
-    return _target(ctx, hip = False, binary = False)
+    return _target(ctx, "cc", binary = False)
 
 def _cc_binary(ctx: Context) -> list:
-    return _target(ctx, hip = False, binary = True)
+    return _target(ctx, "cc", binary = True)
 
 def _hip_library(ctx: Context) -> list:
-    return _target(ctx, hip = True, binary = False)
+    return _target(ctx, "hip", binary = False)
 
 def _hip_binary(ctx: Context) -> list:
-    return _target(ctx, hip = True, binary = True)
+    return _target(ctx, "hip", binary = True)
+
+def _cuda_library(ctx: Context) -> list:
+    return _target(ctx, "cuda", binary = False)
+
+def _cuda_binary(ctx: Context) -> list:
+    return _target(ctx, "cuda", binary = True)
+
+def _cc_test(ctx: Context) -> list:
+    return _target(ctx, "cc", binary = True, test = True)
+
+def _hip_test(ctx: Context) -> list:
+    return _target(ctx, "hip", binary = True, test = True)
+
+def _cuda_test(ctx: Context) -> list:
+    return _target(ctx, "cuda", binary = True, test = True)
 
 _ATTRS = COMMAND_ATTRS | {
     "copts": attr.string_list(),
@@ -154,3 +202,11 @@ cc_library = rule(_cc_library, attrs = _ATTRS | {"shared": attr.bool()})
 cc_binary = rule(_cc_binary, attrs = _ATTRS)
 hip_library = rule(_hip_library, attrs = _ATTRS | {"rdc": attr.bool(), "shared": attr.bool()})
 hip_binary = rule(_hip_binary, attrs = _ATTRS | {"rdc": attr.bool()})
+cuda_library = rule(_cuda_library, attrs = _ATTRS | {"rdc": attr.bool(), "shared": attr.bool()})
+cuda_binary = rule(_cuda_binary, attrs = _ATTRS | {"rdc": attr.bool()})
+
+_TEST_ATTRS = _ATTRS | {"args": attr.string_list(), "data": attr.label_list()}
+
+cc_test = rule(_cc_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr()})
+hip_test = rule(_hip_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr("amd"), "rdc": attr.bool()})
+cuda_test = rule(_cuda_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr("nvidia"), "rdc": attr.bool()})

@@ -1,15 +1,10 @@
 """An upstream CMake project, in two actions: configure, then build and install."""
 
-load("environment.star", "COMMAND_ATTRS", "OUT", "environment", "installs", "run")
-load("providers.star", "InstallInfo")
+load("environment.star", "OUT", "environment", "installs", "run")
+load("gpus.star", "gfx_of", "sm_of")
+load("recipe.star", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
 
 _SOURCE = "/build/source"
-_WORK = "/build/work"
-
-# Hooks and defines are arguments, so that they are never read as part of these scripts.
-_HOOK = """\
-hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
-"""
 
 # Older ROCm projects pass flags that only hipcc knows. All others get clang, which keeps C++ files host-only.
 _PREFER_HIPCC = """\
@@ -31,10 +26,18 @@ _BUILD = """\
 hook pre_build "$1"
 cmake --build . --parallel "$HBUILD_JOBS"
 hook post_build "$2"
+"""
+
+_INSTALL = """\
 hook pre_install "$3"
 DESTDIR="$OUT" cmake --install .
 hook post_install "$4"
 """
+
+_CHECK = """\
+case $(ctest --show-only) in *'Total Tests: 0') echo 'the project has no tests for ctest'; exit %d; esac
+ctest --output-on-failure
+""" % NO_TESTS
 
 def _defines(ctx: Context) -> list[str]:
     defines = {
@@ -42,66 +45,45 @@ def _defines(ctx: Context) -> list[str]:
         "CMAKE_INSTALL_PREFIX": ctx.attr.prefix,
         "CMAKE_SUPPRESS_REGENERATION": "ON",
     }
-    if options.gfx:
+    gfx, sm = gfx_of(ctx), sm_of(ctx)
+    if gfx:
         for name in ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]:
-            defines[name] = ";".join(options.gfx)
-    if options.sm:
-        defines["CMAKE_CUDA_ARCHITECTURES"] = ";".join(options.sm)
+            defines[name] = ";".join(gfx)
+    if sm:
+        defines["CMAKE_CUDA_ARCHITECTURES"] = ";".join(sm)
 
     # The last value of a variable wins. Sorting keeps the order in the BUILD file out of the key.
-    return ["-D{}={}".format(name, value) for name, value in defines.items() + sorted(ctx.attr.defines.items())]
+    return ["-D{}={}".format(name, located(ctx, value)) for name, value in defines.items() + sorted(ctx.attr.defines.items())]
 
 def _cmake(ctx: Context) -> list:
-    prefix, subdir = ctx.attr.prefix, ctx.attr.subdir
-    if not prefix.startswith("/") or ":" in prefix or ".." in prefix.split("/"):
-        fail("`prefix` must be an absolute path without `:` and `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
-    if subdir.startswith("/") or ".." in subdir.split("/"):
-        fail("`subdir` must be a folder inside `src`", attr = "subdir")
-
     trees = installs(ctx.attr.deps)
     env = environment(ctx, trees) | {"SRC": _SOURCE}
     inputs = [(_SOURCE, ctx.attr.src.output)] + ctx.attr.data
-    script = _HOOK + 'project="$1" before="$2" after="$3"; shift 3\n'
+    script = HOOK + 'project="$1" before="$2" after="$3"; shift 3\n'
     if "HIPCXX" in env and "CXX" not in ctx.attr.env:
         script += _PREFER_HIPCC
-    project = (_SOURCE + "/" + subdir).rstrip("/")
     configured = run(
         ctx,
-        ["/bin/sh", "-ec", script + _CONFIGURE, "configure", project, ctx.attr.pre_configure, ctx.attr.post_configure] + _defines(ctx),
+        ["/bin/sh", "-ec", script + _CONFIGURE, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),
         trees,
         inputs,
-        cwd = _WORK,
+        cwd = WORK,
         env = env,
         kind = "configure",
-        output = _WORK,
+        output = WORK,
         probes = True,
     )
-    hooks = [ctx.attr.pre_build, ctx.attr.post_build, ctx.attr.pre_install, ctx.attr.post_install]
-    installed = run(
+    in_build_tree = lambda args: run(
         ctx,
-        ["/bin/sh", "-ec", _HOOK + _BUILD, "build"] + hooks,
+        args,
         trees,
-        inputs + [(_WORK, configured)],
-        cwd = _WORK,
+        inputs + [(WORK, configured)],
+        cwd = WORK,
         env = env | {"OUT": OUT},
         kind = "build",
-        writable = [_WORK],
+        writable = [WORK],
     )
-    return [DefaultInfo(installed), InstallInfo(trees = {installed: prefix.rstrip("/")} | trees)]
+    output = in_build_tree(["/bin/sh", "-ec", HOOK + _BUILD + _INSTALL, "build"] + build_hooks(ctx))
+    return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)))
 
-cmake = rule(
-    _cmake,
-    attrs = COMMAND_ATTRS | {
-        "data": attr.label_list(),
-        "defines": attr.string_dict(),
-        "post_build": attr.string(),
-        "post_configure": attr.string(),
-        "post_install": attr.string(),
-        "pre_build": attr.string(),
-        "pre_configure": attr.string(),
-        "pre_install": attr.string(),
-        "prefix": attr.string(default = "/usr"),
-        "src": attr.label(mandatory = True),
-        "subdir": attr.string(),
-    },
-)
+cmake = rule(_cmake, attrs = RECIPE_ATTRS | CONFIGURE_ATTRS | {"defines": attr.string_dict()})

@@ -1,9 +1,11 @@
-"""Turns the sources of a `cc_*` or `hip_*` target into objects, with one action for each."""
+"""Turns the sources of a `cc_*`, `hip_*` or `cuda_*` target into objects, with one action for each."""
 
 load("environment.star", "OUT", "WORKSPACE", "environment", "package_folder", "run")
+load("gpus.star", "gencode")
 
 _C = ["c", "S", "s"]
 _CXX = ["C", "c++", "cc", "cpp", "cxx"]
+_CUDA = ["cu"]
 _HIP = ["cu", "hip"]
 
 # What a folder holds is not known before the build, so its sources are found then.
@@ -29,39 +31,63 @@ def is_compiled(target: Target) -> bool:
 
 def compiler_env(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Each call names its GPU targets, so host code need not depend on the list."""
-    return {name: value for name, value in environment(ctx, trees).items() if name != "HCC_AMDGPU_TARGET"}
+    return {name: value for name, value in environment(ctx, trees).items() if name not in ("HBUILD_NVCC_TARGETS", "HCC_AMDGPU_TARGET")}
 
-def hip_compiler(ctx: Context, env: dict[str, str]) -> str:
-    if "HIPCXX" not in env:
+def _compiler(ctx: Context, env: dict[str, str], language: str, variable: str, rule: str) -> str:
+    if variable not in env:
         fail(
-            "the toolchain `{}` has no HIP compiler".format(ctx.attr.toolchain.label),
-            hint = "use a `rocm_toolchain`, or name the compiler as HIPCXX in the toolchain's `env`",
+            "the toolchain `{}` has no {} compiler".format(ctx.attr.toolchain.label, language),
+            hint = "use a `{}`, or name the compiler as {} in the toolchain's `env`".format(rule, variable),
             attr = "toolchain",
         )
-    return env["HIPCXX"]
+    return env[variable]
+
+def hip_compiler(ctx: Context, env: dict[str, str]) -> str:
+    return _compiler(ctx, env, "HIP", "HIPCXX", "rocm_toolchain")
+
+def cuda_compiler(ctx: Context, env: dict[str, str]) -> str:
+    return _compiler(ctx, env, "CUDA", "CUDACXX", "cuda_toolchain")
+
+def cuda_home(ctx: Context, env: dict[str, str]) -> str:
+    return env.get("CUDA_HOME") or cuda_compiler(ctx, env).removesuffix("/bin/nvcc")
+
+def _for_nvcc(flags: list[str]) -> list[str]:
+    """nvcc splits a definition at commas, and passes an option that it does not know on as one word."""
+    flags = [flag.replace(",", "\\,") if flag.startswith("-D") else flag for flag in flags]
+    return ["-forward-unknown-to-host-compiler", "-iquote" + WORKSPACE] + flags
 
 def device_flags(rdc: bool) -> list[str]:
     return ["--offload-arch=" + gfx for gfx in options.gfx] + (["-fgpu-rdc"] if rdc else [])
 
-def objects(ctx: Context, hip: bool, flags: list[str], headers: list, trees: dict[Artifact, str]) -> list[Artifact]:
+def objects(ctx: Context, language: str, flags: list[str], headers: list, trees: dict[Artifact, str]) -> list[Artifact]:
     """Folders of objects. Each object is named after its source's path, so they can share a folder."""
     env = compiler_env(ctx, trees)
-    flags = ["-fPIC"] + flags + ctx.attr.copts
+    flags = flags + ctx.attr.copts
 
     # Options such as -std=c++20 suit only one of a target's languages.
     is_cxx_option = lambda flag: flag.startswith("-std=") and "++" in flag
     is_c_option = lambda flag: flag.startswith("-std=") and "++" not in flag
     c_flags, cxx_flags = [f for f in flags if not is_cxx_option(f)], [f for f in flags if not is_c_option(f)]
-    commands = [(_C, [env.get("CC", "cc"), "-O2"] + c_flags)]
-    if hip:
-        commands.append((_CXX + _HIP, [hip_compiler(ctx, env), "-O3"] + device_flags(ctx.attr.rdc) + cxx_flags + ["-x", "hip"]))
+    common = ["-fPIC", "-iquote", WORKSPACE]
+    if language == "cuda":
+        nvcc = [cuda_compiler(ctx, env), "-O3", "-Xcompiler=-fPIC"]
+        commands = [
+            (_C, [env.get("CC", "cc"), "-O2", "-isystem", cuda_home(ctx, env) + "/include"] + common + c_flags),
+            (_CXX, nvcc + _for_nvcc(cxx_flags) + ["-x", "c++"]),
+            (_CUDA, nvcc + gencode(options.sm) + (["-rdc=true"] if ctx.attr.rdc else []) + _for_nvcc(cxx_flags)),
+        ]
     else:
-        commands.append((_CXX, [env.get("CXX", "c++"), "-O2"] + cxx_flags))
+        commands = [(_C, [env.get("CC", "cc"), "-O2"] + common + c_flags)]
+        if language == "hip":
+            commands.append((_CXX + _HIP, [hip_compiler(ctx, env), "-O3"] + device_flags(ctx.attr.rdc) + common + cxx_flags + ["-x", "hip"]))
+        else:
+            commands.append((_CXX, [env.get("CXX", "c++"), "-O2"] + common + cxx_flags))
 
     found = []
     for src in {src.path: src for src in ctx.attr.srcs}.values():
-        if is_compiled(src) and extension(src) in _HIP and not hip:
-            fail("`{}` is GPU code".format(src.label), hint = "use `hip_library` or `hip_binary`", attr = "srcs")
+        if is_compiled(src) and not [extensions for extensions, _ in commands if extension(src) in extensions]:
+            hint = "use `hip_library` or `hip_binary`" + (", or `cuda_library` or `cuda_binary`" if extension(src) in _CUDA else "")
+            fail("`{}` is GPU code".format(src.label), hint = hint, attr = "srcs")
         name = src.path.removeprefix(package_folder(ctx) + "/").removeprefix(WORKSPACE).replace("/", ",")
         stem = "_" + name if name.startswith(".") else name
         for extensions, command in commands:

@@ -1,5 +1,6 @@
 """What every rule that runs commands makes of its `toolchain`, `deps` and `env`."""
 
+load("gpus.star", "gencode", "gfx_of", "sm_of")
 load("providers.star", "InstallInfo", "ToolchainInfo")
 
 WORKSPACE = "/build/workspace"
@@ -46,6 +47,13 @@ def toolchain_env(toolchain: Target | None) -> dict[str, str]:
 def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""
     env = dict(toolchain_env(ctx.attr.toolchain))
+
+    # What hipcc and nvcc build for when a call names no target.
+    if "HCC_AMDGPU_TARGET" in env and gfx_of(ctx) != options.gfx:
+        env["HCC_AMDGPU_TARGET"] = ",".join(gfx_of(ctx))
+    if "CUDACXX" in env and sm_of(ctx):
+        env["HBUILD_NVCC_TARGETS"] = " ".join(gencode(sm_of(ctx)))
+
     roots = prefixes(trees)
     if roots:
         env.setdefault("PATH", PATH)

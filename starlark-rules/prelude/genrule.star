@@ -1,11 +1,12 @@
 """A shell command as a target."""
 
-load("environment.star", "COMMAND_ATTRS", "OUT", "environment", "installs", "package_folder", "run")
+load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "WORKSPACE", "environment", "installs", "package_folder", "run")
 
 # Linux takes 128 KiB of bytes in one variable, and a character has up to four.
 _LONGEST_VARIABLE = 30000
 
-def _genrule(ctx: Context) -> list:
+def shell_command(ctx: Context) -> Artifact:
+    """Runs the target's `cmd` on its `srcs`."""
     paths = [src.path for src in ctx.attr.srcs]
     trees = installs(ctx.attr.deps)
 
@@ -15,7 +16,7 @@ def _genrule(ctx: Context) -> list:
         setup = "IFS='\n'; " + setup
     if len(" ".join(paths)) < _LONGEST_VARIABLE:
         setup += "export SRCS; "
-    return [DefaultInfo(run(
+    return run(
         ctx,
         ["/bin/sh", "-ec", setup + ctx.attr.cmd, "cmd"] + paths,
         trees,
@@ -23,7 +24,20 @@ def _genrule(ctx: Context) -> list:
         cwd = package_folder(ctx),
         env = environment(ctx, trees) | {"OUT": OUT},
         kind = "genrule",
-    ))]
+    )
+
+def _program(ctx: Context, output: Artifact) -> Artifact:
+    """The command of `hbuild run`, which takes the output as an install prefix."""
+    trees = installs(ctx.attr.deps)
+    top = "/".join([part for part in [WORKSPACE, "hbuild-out", ctx.package, ctx.name] if part])
+    env = environment(ctx, trees)
+    env["PATH"] = ":".join([top + "/bin", top + "/usr/bin", top, env.get("PATH", PATH)])
+    env["LD_LIBRARY_PATH"] = ":".join([folder for folder in [top + "/lib", top + "/usr/lib", env.get("LD_LIBRARY_PATH")] if folder])
+    return run(ctx, [ctx.name.split("/")[-1]], trees, [(top, output)], env = env)
+
+def _genrule(ctx: Context) -> list:
+    output = shell_command(ctx)
+    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True)]
 
 genrule = rule(
     _genrule,

@@ -85,7 +85,7 @@ def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
         env |= {name: ",".join(gfx) for name in ["AMDGPU_TARGETS", "GPU_TARGETS"]}
     if sm:
         env["NVCC_GENCODE"] = " ".join(gencode(sm))
-    return env | environment(ctx, trees) | {name: located(ctx, value) for name, value in ctx.attr.env.items()}
+    return env | environment(ctx, trees)
 
 def _install(ctx: Context, variables: str) -> str:
     targets = ctx.attr.install_targets or ([] if ctx.attr.outputs else ["install"])

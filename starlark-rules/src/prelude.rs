@@ -31,15 +31,39 @@ macro_rules! file {
 
 /// Each file loads only those before it.
 const FILES: &[File] = &[
-    file!("providers.star", "provider", "ToolchainInfo", "InstallInfo"),
+    file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo"),
+    file!("gpus.star", "gencode"),
     file!("environment.star"),
     file!("sources.star", "fetch", "git", "patch"),
-    file!("toolchain.star", "apt_source", "apt_packages", "toolchain"),
+    file!(
+        "toolchain.star",
+        "apt_source",
+        "apt_packages",
+        "conda_packages",
+        "oci_image",
+        "toolchain"
+    ),
     file!("rocm.star", "rocm_toolchain"),
+    file!("cuda.star", "cuda_toolchain"),
     file!("genrule.star", "genrule"),
+    file!("test.star", "sh_test"),
+    file!("recipe.star"),
     file!("cmake.star", "cmake"),
+    file!("make.star", "make", "autotools"),
     file!("compile.star"),
-    file!("cc.star", "CcInfo", "cc_library", "cc_binary", "hip_library", "hip_binary"),
+    file!(
+        "cc.star",
+        "CcInfo",
+        "cc_library",
+        "cc_binary",
+        "cc_test",
+        "hip_library",
+        "hip_binary",
+        "hip_test",
+        "cuda_library",
+        "cuda_binary",
+        "cuda_test"
+    ),
 ];
 
 /// Whether `place` is in the prelude.

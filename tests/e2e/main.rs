@@ -2,6 +2,7 @@
 
 mod caching;
 mod command_line;
+mod cuda;
 mod errors;
 mod files;
 mod harness;
@@ -9,10 +10,12 @@ mod hosts;
 mod incremental;
 mod offload;
 mod outputs;
+mod recipes;
 mod remote;
 mod report;
 mod sandbox;
 mod scheduling;
 mod signals;
 mod sources;
+mod testing;
 mod toolchains;

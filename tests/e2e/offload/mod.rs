@@ -86,7 +86,7 @@ pub fn compiles(run: &Run) -> usize {
 }
 
 /// The kinds of the calls that were not split, or not cached.
-fn unsplit(run: &Run) -> Vec<&str> {
+pub fn unsplit(run: &Run) -> Vec<&str> {
     let kinds = run.report().actions.iter().map(|action| action.kind.as_str());
     kinds.filter(|kind| kind.starts_with("whole-") || kind.starts_with("uncached-")).collect()
 }

@@ -1,0 +1,156 @@
+//! Calls of the real nvcc, and the rules that make them.
+
+use crate::harness::{Run, Workspace};
+use crate::offload::{compiles, unsplit};
+
+/// A workspace with `kernel.cu`, which defines no external symbol, and `main.cu`.
+pub fn sources(workspace: Workspace) -> Workspace {
+    let token = &workspace.token;
+    let launch = "struct Start { Start() { kernel<<<1, 1>>>(nullptr); } } start;";
+    workspace.write(
+        "src/kernel.cu",
+        format!(
+            "namespace {{ __global__ void kernel(double *p) {{ *p = {token}.0; }} {launch} }}\n"
+        ),
+    );
+    workspace.write(
+        "src/main.cu",
+        format!("__global__ void other(double *p) {{ *p = {token}.5; }}\nint main() {{}}\n"),
+    );
+    workspace
+}
+
+/// `//:x` runs `script` in its output folder, with `src` at `$S`.
+fn scripted(script: &str) -> Workspace {
+    let workspace = sources(Workspace::bare().with_cuda());
+    let cmd = format!("S=$SRCS; cd $OUT\n{script}");
+    workspace.declare(&format!(
+        r#"genrule(name = "x", toolchain = ":cuda", srcs = ["src"], cmd = {cmd:?})"#
+    ));
+    workspace
+}
+
+/// How many of cicc and ptxas ran for `gpu`, and how many were cached.
+pub fn device_steps(run: &Run, gpu: &str) -> [usize; 2] {
+    ["ran", "cached"].map(|status| run.count("device-compile", Some(gpu), status))
+}
+
+#[test]
+fn split_output_is_what_nvcc_itself_writes() {
+    // A call that keeps its temporary files runs whole, and so is the stock compiler.
+    let workspace = scripted(
+        r#"set -- -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=compute_90 -frandom-seed=1 --threads 2
+        mkdir whole split /tmp/kept
+        build() {
+            nvcc "$@" -dc $S/kernel.cu -o kernel.o -MMD -MP -DTEXT='"a b"'
+            nvcc "$@" -rdc=true $S/main.cu kernel.o -o app
+        }
+        (cd whole; build "$@" --keep --keep-dir /tmp/kept)
+        (cd split; build "$@")
+        diff -r whole split
+        cuobjdump --list-elf --list-ptx split/kernel.o >code"#,
+    );
+    let run = workspace.build("//:x");
+    assert_eq!(unsplit(&run), ["whole-compile"; 2]);
+    assert_eq!([device_steps(&run, "sm_80"), device_steps(&run, "sm_90")], [[4, 0], [4, 0]]);
+    assert_eq!(run.count("device-link", Some("sm_80"), "ran"), 1);
+    let code = workspace.output("x/code");
+    assert!(
+        code.contains("sm_80.cubin") && code.contains("sm_90.ptx") && !code.contains("sm_90.cubin"),
+        "{code}"
+    );
+}
+
+#[test]
+fn a_new_target_reruns_only_what_sees_the_list() {
+    let workspace = scripted("nvcc -c $S/kernel.cu; nvcc -c $S/list.cu");
+    workspace.write(
+        "src/list.cu",
+        format!("__device__ double list[] = {{__CUDA_ARCH_LIST__, {}.0}};\n", workspace.token),
+    );
+    assert_eq!(device_steps(&workspace.build("//:x --sm 80"), "sm_80"), [4, 0]);
+    let more = workspace.build("//:x --sm 80,90");
+    assert_eq!([device_steps(&more, "sm_80"), device_steps(&more, "sm_90")], [[2, 2], [4, 0]]);
+    assert_eq!(unsplit(&more), [""; 0]);
+}
+
+#[test]
+fn five_compiles_at_once_give_one_object() {
+    // Each has a file time and a key of its own, so none is a hit for another.
+    let workspace = sources(Workspace::bare().with_cuda());
+    for number in 0..5 {
+        let cmd = format!(
+            "cp $SRCS /tmp; cd /tmp; sleep 0.{number}; LD_UNUSED={number} nvcc -dc kernel.cu -o $OUT/kernel.o"
+        );
+        workspace.declare(&format!(
+            r#"genrule(name = "x{number}", namespace = "x", toolchain = ":cuda", srcs = ["src/kernel.cu"], cmd = {cmd:?})"#
+        ));
+    }
+    let run = workspace.build("//:x0 //:x1 //:x2 //:x3 //:x4 --sm 80 -j 5");
+    assert_eq!(device_steps(&run, "sm_80"), [10, 0]);
+    assert!(run.report().outputs.values().all(|digest| digest == run.digest("//:x0")));
+}
+
+#[test]
+fn errors_reach_the_user_and_the_builders_gpu_is_refused() {
+    let workspace = scripted("nvcc $(cat $S/flags) -c $S/main.cu");
+    workspace.write("src/flags", "-arch=native");
+    workspace
+        .run("//:x")
+        .exits(1, &["`-arch=native` would make the result depend on this machine", "--sm"]);
+    workspace.write("src/flags", "");
+    workspace.write("src/main.cu", "#ifdef __CUDA_ARCH__\nint broken = nothing;\n#endif\n");
+    workspace
+        .run("//:x --sm 80")
+        .exits(1, &["device-compile of main.cu for sm_80", "\"nothing\" is undefined"]);
+}
+
+#[test]
+fn rules_link_device_code_across_libraries() {
+    let workspace = Workspace::bare().with_cuda();
+    workspace.declare(
+        r#"cuda_library(name = "twice", srcs = ["twice.cu"], hdrs = ["twice.h"], defines = ["PAIR=1,2"], rdc = True, toolchain = ":cuda")
+cuda_binary(name = "app", srcs = ["app.cu", "main.cpp"], deps = [":twice"], rdc = True, toolchain = ":cuda")
+genrule(name = "x", deps = [":app"], toolchain = ":cuda", cmd = "app >$OUT/said; cuobjdump -lelf $(command -v app) >$OUT/code")"#,
+    );
+    workspace.write("twice.h", "__device__ double twice(double);\n");
+    workspace.write(
+        "twice.cu",
+        format!("__device__ double twice(double x) {{ return 2 * x + {}.0; }}\n", workspace.token),
+    );
+    workspace.write(
+        "app.cu",
+        "#include \"twice.h\"\n__global__ void kernel(double *p) { *p = twice(*p); }\n",
+    );
+    workspace.write(
+        "main.cpp",
+        "#include <cstdio>\n#include <cuda_runtime.h>\nint main() { printf(\"%d %d %s\", PAIR, cudaGetErrorName(cudaSuccess)); }\n",
+    );
+    workspace.run("//:app").exits(2, &["CUDA code needs a GPU target", "--sm 90"]);
+    let run = workspace.build("//:x --sm 80,90");
+    assert_eq!((run.ran("device-link"), unsplit(&run)), (2, vec![]));
+    assert_eq!(workspace.output("x/said"), "1 2 cudaSuccess");
+    assert!(["sm_80", "sm_90"].iter().all(|gpu| workspace.output("x/code").contains(gpu)));
+}
+
+#[test]
+fn a_cmake_project_is_built_per_target() {
+    let workspace = sources(Workspace::bare().with_cuda());
+    workspace.declare(r#"cmake(name = "app", src = "src", toolchain = ":cuda")"#);
+    workspace.write(
+        "src/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.21)
+        project(app LANGUAGES CUDA)
+        find_package(CUDAToolkit REQUIRED)
+        add_executable(app main.cu)
+        set_target_properties(app PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
+        install(TARGETS app)\n",
+    );
+    assert_eq!(unsplit(&workspace.build("//:app --sm 80")), [""; 0]);
+    let more = workspace.build("//:app --sm 80,90");
+    assert_eq!([device_steps(&more, "sm_80"), device_steps(&more, "sm_90")], [[0, 2], [2, 0]]);
+    workspace.write("src/README", "");
+    let again = workspace.build("//:app --sm 80,90");
+    assert_eq!((again.ran("build"), compiles(&again)), (1, 0));
+    assert_eq!(again.digest("//:app"), more.digest("//:app"));
+}
