@@ -19,6 +19,10 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -78,6 +82,8 @@ pub struct Report {
     pub bytes_uploaded: u64,
     pub outputs: BTreeMap<String, String>,
     pub actions: Vec<Action>,
+    #[serde(default)]
+    pub tests: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -6,6 +6,7 @@ mod crowd;
 mod faults;
 mod keys;
 mod link;
+mod passes;
 mod peers;
 mod secrets;
 mod settings;
