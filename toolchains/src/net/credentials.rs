@@ -9,9 +9,6 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-/// The name under which Docker files the login for its own registry.
-const HUB: &str = "index.docker.io";
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Config {
@@ -40,8 +37,8 @@ impl Auth {
     }
 }
 
-/// The `user:password` for `server`, a host with its port.
-pub fn find(path: &Path, server: &str) -> Result<Option<String>, String> {
+/// The `user:password` for the registry that goes by any of `hosts`.
+pub fn find(path: &Path, hosts: &[String]) -> Result<Option<String>, String> {
     let text = match fs_err::read_to_string(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|cause| cause.to_string())?,
@@ -55,7 +52,7 @@ pub fn find(path: &Path, server: &str) -> Result<Option<String>, String> {
     // Older versions of Docker wrote whole URLs.
     let is_its = |key: &String| {
         let host = key.rsplit("://").next().and_then(|rest| rest.split('/').next());
-        host == Some(server) || server == HUB && host == HUB.strip_prefix("index.")
+        hosts.iter().any(|known| host == Some(known))
     };
     let own_helper = config.cred_helpers.iter().find(|(key, _)| is_its(key));
     let saved = config.auths.iter().filter(|(key, _)| is_its(key)).collect::<Vec<_>>();

@@ -62,8 +62,10 @@ impl Fetcher {
             url.path = format!("/v2/{name}");
             let mut logins = self.logins.lock().unwrap_or_else(PoisonError::into_inner);
             let login = logins.entry(url.to_string()).or_insert_with(|| {
+                let mut hosts = vec![url.authority.clone()];
+                hosts.extend((role == Role::Upstream).then(|| repository.registry.clone()));
                 let config = self.settings.docker_config.clone();
-                Arc::new(Login { name, given, config, state: Mutex::default() })
+                Arc::new(Login { name, hosts, given, config, state: Mutex::default() })
             });
             Ok(Place { login: Some(login.clone()), ..self.place(url.join(file), role) })
         };
@@ -74,6 +76,8 @@ impl Fetcher {
 /// The right to pull from one repository, shared by all transfers from it.
 pub struct Login {
     name: String,
+    /// What Docker's settings may call the server.
+    hosts: Vec<String>,
     /// The `user:password` in a mirror's URL.
     given: Option<String>,
     config: Option<PathBuf>,
@@ -116,7 +120,7 @@ impl Login {
         }
         let password = match (&self.given, &self.config) {
             (None, Some(config)) => {
-                credentials::find(config, &place.url.authority).map_err(Miss::Refused)?
+                credentials::find(config, &self.hosts).map_err(Miss::Refused)?
             }
             (given, _) => given.clone(),
         };

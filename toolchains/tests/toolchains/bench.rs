@@ -9,7 +9,7 @@ use hbuild_core::{
     Options, Result, Status, Step, Store, Task, TaskContext, TreeEditor, Usage,
 };
 use hbuild_toolchains::{
-    AptRequest, Fetcher, Lock, LockOptions, Settings, apt_packages, update_lock,
+    AptRequest, Fetcher, Lock, LockOptions, Request, Settings, apt_packages, update_lock,
 };
 use tempfile::TempDir;
 
@@ -170,6 +170,19 @@ impl Bench {
     ) -> Result<Vec<String>> {
         let requests: Vec<_> =
             requests.iter().map(|&(label, request)| (label.to_owned(), request.clone())).collect();
+        let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
+        Ok(changes.iter().map(ToString::to_string).collect())
+    }
+
+    /// Locks one request of any kind, for `//:a`.
+    pub fn pin(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        request: Request,
+        update: bool,
+    ) -> Result<Vec<String>> {
+        let (requests, options) =
+            ([("//:a".to_owned(), request)], LockOptions { update, prune: true });
         let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }

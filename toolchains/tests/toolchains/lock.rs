@@ -41,7 +41,7 @@ fn the_format_is_frozen() {
         packages: strings(&["a"]),
         exclude: vec![],
     };
-    let newer = format!("{RELEASED}later_key = 1\n\n[[conda]]\nlabel = \"//:c\"\n");
+    let newer = format!("{RELEASED}later_key = 1\n\n[[later]]\nlabel = \"//:c\"\n");
     for text in [&newer, RELEASED, &format!("\u{feff}{}", RELEASED.replace('\n', "\r\n"))] {
         std::fs::write(bench.lock_path(), text).unwrap();
         let task = apt_packages(
@@ -60,7 +60,7 @@ fn the_format_is_frozen() {
     fails(
         bench.lock(&fetcher, &[("//:b", &request)], PRUNE),
         Input,
-        &["`conda` entries", "upgrade hbuild"],
+        &["`later` entries", "upgrade hbuild"],
     );
 }
 

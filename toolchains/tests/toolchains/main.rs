@@ -1,14 +1,17 @@
 //! Tests through a real engine and store, against servers and repositories on this machine.
 
+mod archives;
 mod bench;
 mod repository;
 mod server;
 
 mod apt;
+mod conda;
 mod debian;
 mod download;
 mod git;
 mod lock;
+mod oci;
 mod patch;
 mod signatures;
 mod toolchain;
