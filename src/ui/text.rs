@@ -22,9 +22,12 @@ pub fn line(text: &str) -> String {
 
 /// `text` with its lines and tabs, without its colours, and with other controls spelt out.
 pub fn block(text: &str) -> String {
-    let plain = console::strip_ansi_codes(text);
     let with_tabs = |row: &str| row.split('\t').map(line).collect::<Vec<_>>().join("\t");
-    plain.lines().map(with_tabs).collect::<Vec<_>>().join("\n")
+    // Line by line, or an escape sequence that never ends would take all later lines with it.
+    text.lines()
+        .map(|row| with_tabs(&console::strip_ansi_codes(row)))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn duration(time: Duration) -> String {
@@ -61,5 +64,6 @@ mod tests {
             r"a\xff"
         );
         assert_eq!(block("\x1b[31mred\x1b[0m\r\n\tx\ry\x08\n"), "red\n\tx\\ry\\u{8}");
+        assert!(block("\x1bPnever ended\nlast").ends_with("\nlast"));
     }
 }

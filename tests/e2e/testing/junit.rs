@@ -32,7 +32,12 @@ fn every_ending_and_any_output_make_valid_xml() {
     ws.write("bytes", bytes);
     ws.genrule("broken", &[], "echo no such header; false");
     sh_test(&ws, "<&\"é>", r#"srcs = ["bytes"]"#, "cat bytes; sleep 0.1");
-    sh_test(&ws, "loud", "", "echo first; head -c 5000000 /dev/urandom; echo; echo last; false");
+    sh_test(
+        &ws,
+        "loud",
+        "",
+        "echo first; head -c 5000000 /dev/urandom; printf '\\n\\033P\\nlast\\n'; false",
+    );
     sh_test(&ws, "orphan", r#"srcs = [":broken"]"#, "true");
     sh_test(&ws, "skipped", r#"gpu = "amd""#, "false");
     let test = |args| ws.start_under(&["HIP_VISIBLE_DEVICES="], args, |command| command).finish();
