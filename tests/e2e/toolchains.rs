@@ -1,5 +1,9 @@
 //! `hbuild lock`, real toolchains from Debian and conda-forge, and how layers combine.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc;
+
 use serde_json::json;
 
 use crate::harness::{Server, Workspace};
@@ -217,4 +221,49 @@ toolchain(name = 'layered', layers = [':pulled', 'extra'])
 
     ws.declare("oci_image(name = 'neither')");
     ws.run(":neither").exits(2, &["either `image` or `layout`"]);
+}
+
+#[test]
+fn a_registrys_login_comes_from_dockers_settings_or_its_helper() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (server, (sender, logins)) = (listener.local_addr().unwrap().to_string(), mpsc::channel());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            for line in lines.take_while(|line| !line.is_empty()) {
+                if let Some((_, login)) = line.split_once("Basic ") {
+                    sender.send(login.to_owned()).unwrap();
+                }
+            }
+            let refusal =
+                "401 No\r\nWWW-Authenticate: Basic\r\nConnection: close\r\nContent-Length: 0";
+            let _ = write!(stream, "HTTP/1.1 {refusal}\r\n\r\n");
+        }
+    });
+    let ws = Workspace::bare();
+    ws.declare(&format!("oci_image(name = 'x', image = '{server}/tools')"));
+    let saved = json!({"auths": {&server: {"username": "a", "password": "b"}}});
+    ws.write(ws.outside("home/.docker/config.json"), saved.to_string());
+    ws.run("lock").exits(3, &["the login was refused", "docker login"]);
+    assert_eq!(logins.try_iter().collect::<Vec<_>>(), ["YTpi"]);
+
+    let answer = r#"{"Username": "c", "Secret": "d"}"#;
+    ws.write(
+        "helper",
+        format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {server}' ] && echo '{answer}'\n"),
+    );
+    // Another test's child could still hold open a file that this process wrote.
+    ws.shell("install helper docker-credential-test");
+    let path = format!("{}:{}", ws.root.display(), std::env::var("PATH").unwrap());
+    for config in [
+        json!({"credHelpers": {&server: "test"}}),
+        json!({"credsStore": "test", "auths": {&server: {}}}),
+    ] {
+        ws.write("config.json", config.to_string());
+        let run = ws.start_under(&[], "lock", |command| {
+            command.env("DOCKER_CONFIG", &ws.root).env("PATH", &path)
+        });
+        run.finish().exits(3, &["the login was refused"]);
+        assert_eq!(logins.try_iter().collect::<Vec<_>>(), ["Yzpk"]);
+    }
 }
