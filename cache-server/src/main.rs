@@ -55,6 +55,9 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
+    // glibc maps large buffers afresh, a page fault at a time, unless it has seen a larger one freed.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * store::codec::MAX_PIECE)));
+
     let metrics = Arc::new(Metrics::default());
     let store = Store::open(&args.dir, args.max_size, s3.as_ref(), metrics.clone())?;
     let cores = std::thread::available_parallelism().map_or(2, usize::from);

@@ -48,10 +48,9 @@ def located(ctx: Context, text: str) -> str:
     """`text` with the path of each `$(location LABEL)` that is among the target's `data`."""
     if "$(location " not in text:
         return text
-    here = "//{}:".format(ctx.package)
     for target in ctx.attr.data:
-        label = target.label
-        for name in [label] + ([label.removeprefix(here), ":" + label.removeprefix(here)] if label.startswith(here) else []):
+        in_package = target.label.removeprefix("//{}:".format(ctx.package)).removeprefix(ctx.package + "/")
+        for name in [target.label, in_package, ":" + in_package]:
             text = text.replace("$(location {})".format(name), target.path)
     if "$(location " in text:
         label = text.split("$(location ")[1].split(")")[0]

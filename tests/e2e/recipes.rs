@@ -43,7 +43,7 @@ $(BUILD)/test%: FORCE
 \tmkdir -p $(BUILD); echo \"// $$(git describe 2>/dev/null)\" >$(BUILD)/version.h
 \tpython3 generate.py $(BUILD)/kernel.o $(NVCC_GENCODE)
 \tgcc -flto -c '$(SECOND)/lto.c' -o $(BUILD)/lto.o
-\tnvcc $(NVCC_GENCODE) -include $(BUILD)/version.h ../main.cu $(BUILD)/*.o -Xcompiler -flto=auto -o $@
+\tnvcc $(NVCC_GENCODE) -include $(BUILD)/version.h ../main.cu $(BUILD)/*.o -o $@
 FORCE:\n",
     );
     workspace.write(

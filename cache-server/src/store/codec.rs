@@ -14,12 +14,16 @@ pub const MAX_PIECE: usize = AVERAGE_CHUNK * 4;
 /// RFC 8878 asks decoders to support windows of 8 MiB, and encoders to need no more.
 pub const MAX_WINDOW_LOG: u8 = 23;
 
+/// The zstd level for all that the server compresses, unless a sender is waiting for it.
+const LEVEL: i32 = 1;
+/// Twice as fast on machine code, which then takes 62% of its size, not 38%.
+const HURRIED_LEVEL: i32 = -10;
+
 const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const MAX_BLOCK: usize = 128 << 10;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Compressor<'static>> =
-        RefCell::new(Compressor::new(1).expect("1 is a zstd level"));
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
@@ -47,7 +51,7 @@ impl Packed {
     /// `frame` is `data` as its sender compressed it, which saves compressing it again.
     pub fn new(data: Bytes, frame: Option<Bytes>) -> Self {
         let size = data.len() as u64;
-        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data));
+        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data, LEVEL));
         match frame.filter(|frame| saves_enough(frame, &data)) {
             Some(bytes) => Self { bytes, compressed: true, size },
             None => Self { bytes: data, compressed: false, size },
@@ -67,8 +71,19 @@ fn saves_enough(frame: &[u8], data: &[u8]) -> bool {
     frame.len() < data.len() - data.len() / 32
 }
 
-fn compress(data: &[u8]) -> Option<Bytes> {
-    let run = |data: &[u8]| COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(data)).ok();
+/// A frame for `data` when it arrives faster than it can be compressed as usual.
+pub fn compress_hurriedly(data: &[u8]) -> Option<Bytes> {
+    compress(data, HURRIED_LEVEL)
+}
+
+fn compress(data: &[u8], level: i32) -> Option<Bytes> {
+    let run = |data: &[u8]| {
+        COMPRESSOR
+            .with_borrow_mut(|zstd| {
+                zstd.set_compression_level(level).and_then(|()| zstd.compress(data))
+            })
+            .ok()
+    };
     if data.len() < 128 {
         return None;
     }

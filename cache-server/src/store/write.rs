@@ -57,8 +57,8 @@ impl Store {
     }
 
     /// Stores a chunk of an unfinished upload. If it is new, returns an id for [`Self::withdraw`].
-    pub fn put_tentative(&self, key: Key, data: Bytes) -> Result<Option<u64>> {
-        let Some((key, entry, bytes)) = self.prepare(Piece { key, data, frame: None })? else {
+    pub fn put_tentative(&self, piece: Piece) -> Result<Option<u64>> {
+        let Some((key, entry, bytes)) = self.prepare(piece)? else {
             return Ok(None);
         };
         self.commit(vec![(key, Entry { tentative: true, ..entry }, bytes)])?;

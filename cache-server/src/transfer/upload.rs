@@ -17,6 +17,8 @@ use crate::store::codec::{self, AVERAGE_CHUNK, MAX_PIECE};
 /// Nearly every chunk ends within this many bytes, so buffers seldom need to be larger.
 const USUAL_CHUNK: usize = 2 * AVERAGE_CHUNK;
 const MAX_STORING: usize = 8;
+/// So much of an upload is compressed as usual even if its sender must wait, which is not for long.
+const UNHURRIED: u64 = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -146,6 +148,9 @@ impl Upload {
 
     /// Sends the first `length` pending bytes on their way as a chunk.
     async fn cut(&mut self, length: usize) -> Result<()> {
+        // The last chunk is still being stored, so data is arriving faster than that.
+        let is_hurried =
+            self.received > UNHURRIED && self.storing.iter().any(|job| !job.0.is_finished());
         self.settle(MAX_STORING - 1).await?;
         let turn = Arc::new(self.cache.chunks_in_flight.clone().acquire_owned().await);
         let mut rest = Vec::with_capacity(USUAL_CHUNK);
@@ -173,7 +178,8 @@ impl Upload {
         self.storing.push_back(self.cache.run(move |store| {
             let _turn = turn;
             let digest = chunk_function.digest(&data);
-            Ok((digest, store.put_tentative(scope.key_of(digest), data)?))
+            let frame = is_hurried.then(|| codec::compress_hurriedly(&data)).flatten();
+            Ok((digest, store.put_tentative(Piece { key: scope.key_of(digest), data, frame })?))
         }));
         Ok(())
     }
