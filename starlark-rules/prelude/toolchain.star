@@ -85,7 +85,7 @@ oci_image = rule(
 
 def _toolchain(ctx: Context) -> list:
     layers = [(layer, layer.get(LayerInfo) or whole_layer(toolchain_env(layer))) for layer in ctx.attr.layers]
-    has_system = any([info.is_system for _, info in layers])
+    has_system = True in [info.is_system for _, info in layers]
     env, paths, add_ons, dropped = {}, {}, [], []
     for layer, info in layers:
         env.update(info.env)
@@ -96,7 +96,7 @@ def _toolchain(ctx: Context) -> list:
         if has_system and info.dropped:
             print("{} takes its system from another layer than {}, so it lacks that one's {}".format(ctx.label, layer.label, ", ".join(info.dropped)))
 
-    can_give_way = not has_system and any([info.add_on for _, info in layers])
+    can_give_way = not has_system and bool([info for _, info in layers if info.add_on])
     return toolchain_providers(ctx.actions.toolchain(add_ons if has_system else [layer.output for layer in ctx.attr.layers]), LayerInfo(
         env = env | ctx.attr.env,
         paths = {name: folders for name, folders in paths.items() if name not in ctx.attr.env},
