@@ -136,7 +136,7 @@ impl Caller {
         args: Vec<String>,
         reads_input: bool,
     ) -> Result<u8> {
-        let Outer { engine, view, offload, .. } = &*self.outer;
+        let Outer { engine, view, .. } = &*self.outer;
         let step = self.outer.step(title);
         engine.listener.expect(1);
         let _slot = if reads_input { None } else { Some(engine.admit(&step, true).await?) };
@@ -153,7 +153,7 @@ impl Caller {
         spec.program = text::decode(&self.program);
         let (outcome, _) = sandboxed(spec, Vec::new()).await?;
         let status = step::exit_status(outcome.ending);
-        running.finish(step::status_of(status, offload.probes), Usage::of(&outcome));
+        running.finish(step::status_of(status, self.outer.is_trial(title)), Usage::of(&outcome));
         Ok(status)
     }
 }

@@ -19,6 +19,7 @@ use crate::{Error, Offload, Result, Step};
 
 /// How many failed calls an error shows.
 const SHOWN: usize = 2;
+const PROBE: &str = "probe";
 
 pub struct Outer {
     pub(super) engine: Arc<Engine>,
@@ -91,8 +92,13 @@ impl Outer {
     }
 
     pub(super) fn step(&self, title: &Title) -> Step {
-        let kind = if self.offload.probes { "probe" } else { &title.kind };
+        let kind = if self.is_trial(title) { PROBE } else { &title.kind };
         Step { gpu: title.gpu.clone(), ..Step::new(self.label.clone(), kind, &title.subject) }
+    }
+
+    /// Whether a step only asks a question, to which failing is an answer.
+    pub(super) fn is_trial(&self, title: &Title) -> bool {
+        self.offload.probes || title.kind == PROBE
     }
 
     /// Notes that the action has been given the result of a step.
@@ -104,7 +110,7 @@ impl Outer {
     pub(super) fn note_failure(&self, title: &Title, output: String) {
         let target = title.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
         let failed = &mut lock(&self.state).calls.failed;
-        if !self.offload.probes
+        if !self.is_trial(title)
             && failed.len() < SHOWN
             && failed.iter().all(|call| call.output != output)
         {

@@ -17,7 +17,7 @@ use crate::{Digest, Entry, ErrorKind, Result, Sharing, Status, Store, Usage};
 /// Gives nothing if the job does something that its key could not describe.
 pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished>> {
     let (engine, view, job) = (&outer.engine, outer.view.clone(), Arc::new(job));
-    let step = outer.step(&job.title);
+    let (step, is_trial) = (outer.step(&job.title), outer.is_trial(&job.title));
     let inputs = {
         let (job, cwd) = (job.clone(), cwd.clone());
         engine.on_disk(move |_| Inputs::new(view, job, &cwd)).await?
@@ -54,11 +54,11 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
         ended => ended?,
     };
 
-    let (store, probes) = (engine.store.clone(), outer.offload.probes);
+    let store = engine.store.clone();
     let recorded = blocking(move || {
         let recorded = record(&store, family, &command, outcome, traced)?;
         if let Some((finished, _)) = &recorded {
-            running.finish(status_of(finished.status, probes), Usage::of(&outcome));
+            running.finish(status_of(finished.status, is_trial), Usage::of(&outcome));
         }
         Ok(recorded)
     });
