@@ -16,10 +16,16 @@ fetch(
     urls = ["mirror://debian/pool/main/u/ucx/ucx_1.13.1.orig.tar.xz"],
 )
 
+patch(
+    name = "ucx-patched",
+    src = ":ucx-src",
+    patches = ["ucx-cstdint.patch"],
+)
+
 # UCX 1.13.1 with its ROCm transports, from autogen.sh.
 autotools(
     name = "ucx",
-    src = ":ucx-src",
+    src = ":ucx-patched",
     # Debian's archive has renamed a folder that configure needs.
     autogen = "mv debian.upstream debian; ./autogen.sh",
     configure_args = [
