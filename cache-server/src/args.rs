@@ -59,7 +59,7 @@ pub struct Limits {
     /// Memory for batches and small streams; further ones wait
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     pub buffer_memory: u64,
-    /// What a client may send ahead on one HTTP/2 stream; raise it for distant clients
+    /// What a client may send ahead on one HTTP/2 stream, at least; raise it for distant clients
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = window)]
     pub stream_window: u32,
     /// Drop a request that makes no progress for this long

@@ -21,6 +21,10 @@ use crate::gate::{Counted, Gate};
 use crate::log;
 
 const MAX_STREAMS: u32 = 64;
+/// A few clients cannot keep the server busy unless their streams may send further ahead. So a new
+/// connection's window is its share of this among those that are open, up to [`WIDE_WINDOW`].
+const SHARED_WINDOW: u32 = 4 << 20;
+const WIDE_WINDOW: u32 = 2 << 20;
 /// How long a drain waits for clients to hang up once their requests are answered.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -125,6 +129,8 @@ async fn converse(
     draining: CancellationToken,
 ) {
     let limits = &gate.cache.limits;
+    let share = i64::from(SHARED_WINDOW) / gate.cache.metrics.connections.get().max(1);
+    let window = (share as u32).min(WIDE_WINDOW).max(limits.stream_window);
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
     builder
@@ -135,9 +141,9 @@ async fn converse(
         .max_concurrent_streams(MAX_STREAMS)
         .max_frame_size(128 << 10)
         .max_send_buf_size(256 << 10)
-        .initial_stream_window_size(limits.stream_window)
+        .initial_stream_window_size(window)
         // Streams that wait for memory must not use up the window of those that have it.
-        .initial_connection_window_size(limits.stream_window * MAX_STREAMS);
+        .initial_connection_window_size(window * MAX_STREAMS);
 
     let used = AtomicBool::new(false);
     let service = hyper::service::service_fn(|request| {

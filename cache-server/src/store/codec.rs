@@ -16,6 +16,9 @@ pub const MAX_WINDOW_LOG: u8 = 23;
 
 /// The zstd level for all that the server compresses, unless a sender is waiting for it.
 const LEVEL: i32 = 1;
+/// For a small piece, building entropy tables would take most of the time of every read.
+const SMALL_LEVEL: i32 = -1;
+const SMALL: usize = 16 << 10;
 /// Twice as fast on machine code, which then takes 62% of its size, not 38%.
 const HURRIED_LEVEL: i32 = -10;
 
@@ -51,7 +54,8 @@ impl Packed {
     /// `frame` is `data` as its sender compressed it, which saves compressing it again.
     pub fn new(data: Bytes, frame: Option<Bytes>) -> Self {
         let size = data.len() as u64;
-        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data, LEVEL));
+        let level = if data.len() <= SMALL { SMALL_LEVEL } else { LEVEL };
+        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data, level));
         match frame.filter(|frame| saves_enough(frame, &data)) {
             Some(bytes) => Self { bytes, compressed: true, size },
             None => Self { bytes: data, compressed: false, size },
