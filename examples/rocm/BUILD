@@ -46,6 +46,40 @@ genrule(
     deps = [":rccl-version"],
 )
 
+rocm_toolchain(
+    name = "rocblas-tools",
+    packages = [
+        "git",
+        "libroctx-dev",
+    ],
+    version = "7.2",
+)
+
+fetch(
+    name = "rocblas-src",
+    sha256 = "bc374b57579fa8458132f73d9a152517af63b9f411a2176b72829f4a1d6021c1",
+    urls = ["mirror://debian/pool/main/r/rocblas/rocblas_6.4.4.orig.tar.gz"],
+)
+
+patch(
+    name = "rocblas-patched",
+    src = ":rocblas-src",
+    patches = ["rocblas-hip7.patch"],
+)
+
+# All of rocBLAS 6.4.4 but Tensile's tuned GEMM kernels, whose generator is not on the mirror that
+# this recipe was tried with. GEMM falls back to rocBLAS's own, slower source kernels.
+cmake(
+    name = "rocblas",
+    src = ":rocblas-patched",
+    defines = {
+        "BUILD_WITH_HIPBLASLT": "OFF",
+        "BUILD_WITH_TENSILE": "OFF",
+    },
+    prefix = "/opt/rocm",
+    toolchain = ":rocblas-tools",
+)
+
 # The package of the headers also holds 2 GB of static libraries.
 rocm_toolchain(
     name = "ck-tools",
