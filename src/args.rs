@@ -7,8 +7,11 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use crate::commands;
+
 /// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 7] = ["build", "test", "run", "lock", "doctor", "key", "help"];
+pub const COMMANDS: [&str; 9] =
+    ["build", "test", "run", "diff", "inspect", "lock", "doctor", "key", "help"];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,6 +60,10 @@ pub enum Command {
     },
     /// Build a program, and run it in this folder with its pinned runtime
     Run(RunArgs),
+    /// Say where two packages, folders or binaries differ
+    Diff(commands::diff::Args),
+    /// List the GPU targets in a file, with their code size
+    Inspect(commands::inspect::Args),
     /// Pin the packages of toolchains in hbuild.lock
     Lock {
         /// Move existing pins to the newest packages too

@@ -59,7 +59,7 @@ pub fn run(args: Args) -> u8 {
         errors.push(error);
         None
     });
-    let status = own_status.unwrap_or_else(|| exit_status(&errors));
+    let status = own_status.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
     if errors.is_empty() { status } else { conclude(&errors) }
 }

@@ -14,6 +14,7 @@ mod cuid;
 mod dispatch;
 mod drivers;
 mod environment;
+pub mod fatbin;
 mod nvcc;
 mod overflow;
 mod plan;

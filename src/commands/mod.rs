@@ -1,7 +1,9 @@
 //! The commands, one to a file, and the steps that they share.
 
 mod build;
+pub mod diff;
 mod doctor;
+pub mod inspect;
 mod key;
 mod lock;
 mod run;
@@ -26,6 +28,8 @@ pub struct Outcome {
     /// The outputs that were built.
     pub folders: Vec<PathBuf>,
     pub errors: Vec<Error>,
+    /// Whether a comparison found a difference, which it has shown.
+    pub differs: bool,
     /// What to run once hbuild has said its piece.
     pub program: Option<Launch>,
 }
@@ -44,6 +48,14 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
             return test::run(flags, labels.clone(), *rerun, junit.clone(), progress).await;
         }
         Command::Run(args) => return run::run(flags, args.clone(), progress).await,
+        Command::Diff(args) => {
+            let args = args.clone();
+            return blocking(move || diff::run(&args)).await;
+        }
+        Command::Inspect(args) => {
+            let args = args.clone();
+            return blocking(move || inspect::run(&args)).await;
+        }
         Command::Lock { update, labels } => {
             let (update, labels) = (*update, labels.clone());
             blocking(move || lock::run(&flags, &labels, update, &progress)).await?;

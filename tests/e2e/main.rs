@@ -3,6 +3,7 @@
 mod caching;
 mod command_line;
 mod cuda;
+mod diff;
 mod errors;
 mod files;
 mod harness;
@@ -10,6 +11,7 @@ mod hosts;
 mod incremental;
 mod offload;
 mod outputs;
+mod packages;
 mod recipes;
 mod remote;
 mod report;

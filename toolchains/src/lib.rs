@@ -17,7 +17,7 @@ mod toolchain;
 mod workers;
 
 pub use apt::{AptRequest, AptSource, apt_packages};
-pub use archive::unpack;
+pub use archive::{decompress, unpack};
 pub use conda::{CondaRequest, conda_packages};
 pub use download::download;
 pub use git::git;

@@ -1,0 +1,31 @@
+//! What a build takes from outside its workspace.
+
+/// A pinned input.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Material {
+    /// What sort of thing it is.
+    pub kind: MaterialKind,
+    /// A package's name, or else a file's or a repository's.
+    pub name: String,
+    /// A package's version. It is empty for the rest.
+    pub version: String,
+    /// Where the recipe says that it is, without credentials.
+    pub location: String,
+    /// In hexadecimal: a commit's id, or else the file's SHA-256.
+    pub hash: String,
+}
+
+/// The sorts of [`Material`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MaterialKind {
+    /// A downloaded file.
+    File,
+    /// A git commit.
+    Commit,
+    /// A Debian package.
+    Deb,
+    /// A conda package.
+    Conda,
+    /// A layer of an image.
+    Layer,
+}

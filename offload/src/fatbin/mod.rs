@@ -1,0 +1,1 @@
+//! Finds the GPU code in a file.

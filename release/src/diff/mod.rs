@@ -1,0 +1,1 @@
+//! Says where two files or folders differ.

@@ -1,0 +1,5 @@
+//! Packages, their provenance, and the comparison of two builds.
+
+pub mod diff;
+pub mod package;
+pub mod sbom;

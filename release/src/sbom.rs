@@ -1,0 +1,1 @@
+//! The SPDX bill of materials of a package.
