@@ -5,6 +5,7 @@ mod attr;
 mod commands;
 mod data;
 mod fetching;
+mod packaging;
 mod rule;
 mod values;
 
@@ -21,6 +22,7 @@ use starlark::values::typing::StarlarkNever;
 
 pub use commands::{RunInfo, TestInfo};
 pub use data::Reference;
+pub use packaging::ReleaseInfo;
 pub use rule::Declaration;
 pub use values::{Artifact, Context, Target};
 
@@ -42,6 +44,7 @@ pub fn globals(options: &BuildOptions) -> GlobalsBuilder {
     .with(limits::register)
     .with(rule::register)
     .with(commands::register)
+    .with(packaging::register)
     .with_namespace("attr", attr::register);
     builder.namespace("options", |builder| {
         builder.set("gfx", options.gfx.clone());
