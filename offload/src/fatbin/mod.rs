@@ -1,1 +1,207 @@
 //! Finds the GPU code in a file.
+//!
+//! Files are untrusted. Each is read in pieces through a [`Region`], and no size that it claims is
+//! allocated before it has been checked against the file's length and a fixed limit.
+
+pub mod archive;
+mod budget;
+mod bundle;
+mod cuda;
+pub mod elf;
+mod offloading;
+mod packed;
+mod processor;
+mod region;
+
+use std::collections::BTreeMap;
+
+use hbuild_core::{Error, Result};
+
+pub use self::budget::{Budget, Quota};
+use self::elf::{Elf, Holds};
+pub use self::packed::Packed;
+pub use self::region::Region;
+
+const MAX_TARGETS: usize = 1000;
+const MAX_TARGET_NAME: usize = 256;
+
+/// All the code that a file has for one GPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// Such as `gfx90a`, `gfx90a:xnack-`, `sm_80`, or `compute_90` for PTX. It is printable ASCII.
+    pub name: String,
+    /// The size of its code objects, once they are decompressed.
+    pub code_size: u64,
+    /// How many code objects there are.
+    pub code_objects: u64,
+}
+
+/// One entry of a fat binary.
+pub struct Image<'a> {
+    /// The name of its [`Target`].
+    pub target: String,
+    /// A code object, PTX or bitcode.
+    pub code: Packed<'a>,
+}
+
+/// The kinds of file that can hold GPU code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// A program, a library or an object, for a host or for a GPU.
+    Elf,
+    /// An `ar` archive.
+    Archive,
+    /// One or more of Clang's offload bundles, CUDA's fat binaries or LLVM's offloading binaries.
+    Fat,
+}
+
+impl Format {
+    /// The format of a file that starts with `head`, of which 32 bytes are enough.
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
+            _ if head.starts_with(b"!<arch>\n") => Some(Self::Archive),
+            _ => Reader::of(head).map(|_| Self::Fat),
+        }
+    }
+}
+
+/// The GPU targets that have code in the file `data`, by name. A file of another format has none,
+/// and one that is truncated or malformed is an error.
+pub fn targets(data: &[u8]) -> Result<Vec<Target>> {
+    targets_in(&Region::from(data), &Budget::default())
+}
+
+/// As [`targets`], for a file that need not be in memory.
+pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<Target>> {
+    let mut tally = Tally { budget, targets: BTreeMap::new() };
+    if Format::of(&file.head(32)?) == Some(Format::Archive) {
+        for member in archive::members(file)? {
+            let name = member.name.escape_ascii();
+            tally.file(&member.content).map_err(|error| error.context(name))?;
+        }
+    } else {
+        tally.file(file)?;
+    }
+    Ok(tally.targets.into_values().collect())
+}
+
+/// The fat binaries that lie one after another in `section`, as a linker leaves them.
+pub fn split<'a>(section: &Region<'a>, budget: &Budget) -> Result<Vec<Region<'a>>> {
+    let (mut found, mut quota) = (Vec::new(), Quota::new("fat binaries"));
+    let mut rest = section.after_zeros()?;
+    while !rest.is_empty() {
+        budget.check()?;
+        quota.take(0)?;
+        let length = (Reader::of_region(&rest)?.length)(&rest, budget)?;
+        found.push(rest.slice(0, length, "a fat binary")?);
+        rest = rest.after(length, "a fat binary")?.after_zeros()?;
+    }
+    Ok(found)
+}
+
+/// The entries of one of the results of [`split`], without the host's and the empty ones.
+pub fn images<'a>(fat: &Region<'a>, budget: &Budget) -> Result<Vec<Image<'a>>> {
+    let mut images = (Reader::of_region(fat)?.images)(fat, budget)?;
+    images.retain(|image| image.code.size() > 0);
+    Ok(images)
+}
+
+/// How to read one kind of fat binary.
+struct Reader {
+    /// Never gives zero.
+    length: fn(&Region<'_>, &Budget) -> Result<u64>,
+    images: for<'a> fn(&Region<'a>, &Budget) -> Result<Vec<Image<'a>>>,
+}
+
+impl Reader {
+    fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x50, 0xed, 0x55, 0xba, ..] => Some(cuda::READER),
+            [0x10, 0xff, 0x10, 0xad, ..] => Some(offloading::READER),
+            // The second byte of the version tells it from text.
+            [b'C', b'C', b'O', b'B', _, 0, ..] => Some(bundle::COMPRESSED),
+            _ => head.starts_with(bundle::MAGIC).then_some(bundle::PLAIN),
+        }
+    }
+
+    fn of_region(fat: &Region<'_>) -> Result<Self> {
+        Self::of(&fat.head(32)?)
+            .ok_or_else(|| Error::input("unknown data lies where a fat binary should start"))
+    }
+}
+
+struct Tally<'b> {
+    budget: &'b Budget,
+    targets: BTreeMap<String, Target>,
+}
+
+impl Tally<'_> {
+    fn file(&mut self, file: &Region<'_>) -> Result<()> {
+        self.budget.check()?;
+        match Format::of(&file.head(32)?) {
+            Some(Format::Elf) => self.elf(file),
+            Some(Format::Fat) => self.fat(file),
+            Some(Format::Archive) | None => Ok(()),
+        }
+    }
+
+    fn elf(&mut self, file: &Region<'_>) -> Result<()> {
+        let elf = Elf::parse(file)?;
+        if let Some(target) = elf.gpu()? {
+            return self.add(target, file.len());
+        }
+        // Sections that share their bytes could ask for the same work without end.
+        let mut unclaimed = file.len();
+        for section in &elf.sections {
+            let within = |error: Error| error.context(section.name.escape_ascii());
+            match section.holds().map_err(within)? {
+                Holds::FatBinaries => {
+                    unclaimed = unclaimed
+                        .checked_sub(section.content.stored().len())
+                        .ok_or_else(|| Error::input("sections of GPU code overlap"))?;
+                    let content = section.content.open(self.budget).map_err(within)?;
+                    self.fat(&content).map_err(within)?;
+                }
+                Holds::Image(target) => self.add(target, section.content.size())?,
+                Holds::Code | Holds::Data => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn fat(&mut self, section: &Region<'_>) -> Result<()> {
+        for fat in split(section, self.budget)? {
+            self.budget.check()?;
+            for image in images(&fat, self.budget)? {
+                self.add(image.target, image.code.size())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: String, size: u64) -> Result<()> {
+        if size > 0 {
+            let empty = Target { name: name.clone(), code_size: 0, code_objects: 0 };
+            let target = self.targets.entry(name).or_insert(empty);
+            target.code_size = target.code_size.saturating_add(size);
+            target.code_objects += 1;
+        }
+        if self.targets.len() > MAX_TARGETS {
+            return Err(Error::input(format!("it names more than {MAX_TARGETS} GPU targets")));
+        }
+        Ok(())
+    }
+}
+
+/// `name` as text, if it could be the name of a target.
+fn target_name(name: &[u8]) -> Result<&str> {
+    let fits = (1..=MAX_TARGET_NAME).contains(&name.len()) && name.iter().all(u8::is_ascii_graphic);
+    let text = str::from_utf8(name).ok().filter(|_| fits);
+    text.ok_or_else(|| Error::input("the name of a GPU target is malformed"))
+}
+
+/// The little-endian number that `bytes` spell.
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
