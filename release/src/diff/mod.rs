@@ -1,1 +1,70 @@
-//! Says where two files or folders differ.
+//! Says where two files or folders differ, and which GPU targets one holds.
+//!
+//! The verdict comes from the bytes alone, before any format is read. The descent only explains
+//! it, so no limit and no malformed file can make two things that differ look the same.
+
+mod binary;
+mod bytes;
+mod causes;
+mod contents;
+mod gpu;
+mod inspect;
+mod members;
+mod names;
+mod pairing;
+mod report;
+mod verdict;
+mod walk;
+
+use std::path::Path;
+use std::time::Duration;
+
+use hbuild_core::Result;
+
+use self::contents::Content;
+pub use self::inspect::{Holder, Inventory, TargetSize, inspect};
+pub use self::report::{Cause, Change, Comparison, Finding, Level, Step};
+use self::walk::Walk;
+
+/// How far the explanation of a difference goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// About how many findings are listed. The rest are counted.
+    pub findings: usize,
+    /// When the descent stops.
+    pub time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { findings: 100, time: Duration::from_secs(60) }
+    }
+}
+
+/// Compares two files or folders within the default [`Limits`]. It fails only if one cannot be read.
+pub fn compare(a: &Path, b: &Path) -> Result<Comparison> {
+    Ok(Verdict::of(a, b)?.explain(Limits::default()))
+}
+
+/// Whether two files or folders are the same, which takes at most one reading of each.
+pub struct Verdict {
+    differing: Option<[Content; 2]>,
+}
+
+impl Verdict {
+    /// Compares them. Links are followed here, and not within folders.
+    pub fn of(a: &Path, b: &Path) -> Result<Self> {
+        let sides = [Content::at(a)?, Content::at(b)?];
+        Ok(Self { differing: (!verdict::same(&sides)?).then_some(sides) })
+    }
+
+    /// Whether they are the same.
+    pub fn is_same(&self) -> bool {
+        self.differing.is_none()
+    }
+
+    /// Looks for where they differ.
+    pub fn explain(self, limits: Limits) -> Comparison {
+        self.differing.map_or_else(Comparison::same, |sides| Walk::run(&sides, limits))
+    }
+}

@@ -1,0 +1,185 @@
+//! Compares ELF files, of the host or of a GPU, by section and then by symbol.
+
+use hbuild_core::Result;
+use hbuild_offload::fatbin::elf::{Elf, Holds, Role, Section, Symbol};
+use hbuild_offload::fatbin::{Budget, Region};
+
+use super::pairing::pair;
+use super::report::{Cause, Change, Finding, Level, Step};
+use super::walk::Walk;
+use super::{bytes, names};
+
+/// A section, with its symbols by offset.
+struct Part<'e> {
+    section: &'e Section<'static>,
+    holds: Holds,
+    symbols: &'e [Symbol],
+}
+
+impl Walk {
+    pub fn elves(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+        let Some([a, b]) = self.read(sides, |file, _| Elf::parse(file))? else {
+            return self.bytes(sides);
+        };
+        let symbols = self.read([&a, &b], |elf, _| elf.symbols())?.unwrap_or_default();
+        let is_placed = self.location.iter().any(|step| step.kind == Level::Target);
+        let parts = [&parts(&a, &symbols[0])[..], &parts(&b, &symbols[1])[..]];
+        match [a.gpu()?, b.gpu()?] {
+            [Some(a), Some(b)] if a == b && !is_placed => {
+                return self.within(Step::new(Level::Target, a), |walk| walk.sections(parts));
+            }
+            [Some(a), Some(b)] if a != b => {
+                self.report(Finding::new(Change::Metadata, "target differs").with_values([a, b]));
+            }
+            _ if (a.machine, a.flags) != (b.machine, b.flags) => {
+                let values = [&a, &b].map(|elf| format!("{}, flags {:#x}", elf.machine, elf.flags));
+                self.report(Finding::new(Change::Metadata, "machine differs").with_values(values));
+            }
+            _ => {}
+        }
+        self.sections(parts)
+    }
+
+    fn sections(&mut self, sides: [&[Part<'_>]; 2]) -> Result<()> {
+        let pairing = pair(sides, |part| &part.section.name);
+        self.membership(&pairing, "sections", Part::step)?;
+        let mut differing = Vec::new();
+        for &parts in &pairing.both {
+            let [a, b] = parts.map(|part| part.section);
+            if (a.reserved, a.flags) != (b.reserved, b.flags)
+                || !bytes::same([a.content.stored(), b.content.stored()], &self.budget)?
+            {
+                differing.push(parts);
+            }
+        }
+        // Tables mostly follow from the code, so they are the first to be left out.
+        differing.sort_by_key(|[part, _]| match part.holds {
+            Holds::FatBinaries | Holds::Image(_) => 0,
+            Holds::Code => 1,
+            Holds::Data => 2,
+        });
+        self.list(&differing, "sections that differ", |walk, &parts| {
+            walk.within(parts[0].step(), |walk| walk.section(parts))
+        })
+    }
+
+    fn section(&mut self, parts: [&Part<'_>; 2]) -> Result<()> {
+        let sections @ [a, b] = parts.map(|part| part.section);
+        if a.flags != b.flags {
+            let flags = sections.map(|section| format!("{:#x}", section.flags));
+            self.report(Finding::new(Change::Metadata, "flags differ").with_values(flags));
+        }
+        if a.reserved != b.reserved {
+            let sizes = sections.map(|section| format!("{} bytes", section.reserved));
+            self.report(
+                Finding::new(Change::Metadata, "size in memory differs").with_values(sizes),
+            );
+        }
+        if bytes::same([a.content.stored(), b.content.stored()], &self.budget)? {
+            return Ok(());
+        }
+        self.packed([&a.content, &b.content], |walk, sides| match (&parts[0].holds, &a.name[..]) {
+            (Holds::FatBinaries, _) => walk.fat_binaries(sides),
+            (Holds::Image(_), _) => walk.files(sides),
+            (_, b".note.gnu.build-id") => walk.build_id(sides, 16, "the build id differs"),
+            (_, b".gnu_debuglink") => walk.build_id(sides, 0, "the link to the debug file differs"),
+            _ => walk.symbols(parts, sides),
+        })
+    }
+
+    fn build_id(&mut self, sides: [&Region<'static>; 2], start: u64, summary: &str) -> Result<()> {
+        let ids = [sides[0].window(start, 64)?, sides[1].window(start, 64)?];
+        let finding = Finding::new(Change::Content, summary).with_causes([Cause::BuildId]);
+        self.report(finding.with_values(ids.map(hex::encode)));
+        Ok(())
+    }
+
+    fn symbols(&mut self, parts: [&Part<'_>; 2], sides: [&Region<'static>; 2]) -> Result<()> {
+        let (before, is_code) = (self.count(), parts[0].holds == Holds::Code);
+        let symbols = parts.map(|part| part.symbols);
+        let mut differing = Vec::new();
+        // Against a stripped file, every symbol would seem to be gone.
+        if symbols.iter().all(|symbols| !symbols.is_empty()) {
+            let pairing = pair(symbols, |symbol| &symbol.name);
+            self.membership(&pairing, "symbols", symbol_step)?;
+            for [a, b] in pairing.both {
+                let [in_a, in_b] = [(sides[0], a), (sides[1], b)]
+                    .map(|(side, symbol)| side.slice(symbol.offset, symbol.size, "a symbol"));
+                if let (Ok(in_a), Ok(in_b)) = (in_a, in_b)
+                    && !bytes::same([&in_a, &in_b], &self.budget)?
+                {
+                    differing.push((a, [in_a, in_b]));
+                }
+            }
+        }
+        // One function that grows moves the others, whose addresses of each other then change.
+        differing.sort_by_key(|(symbol, [a, b])| (a.len() == b.len(), symbol.role != Role::Kernel));
+        let is_unexplained = differing.is_empty() && self.count() == before;
+        // The gaps in code are padding, which means nothing once sizes have changed.
+        let gaps_count = !is_code || sides[0].len() == sides[1].len();
+        self.list(&differing, "symbols that differ", |walk, (symbol, [a, b])| {
+            let finding = bytes::describe([a, b], !is_code, &walk.budget)?;
+            walk.report_at(symbol_step(symbol), finding);
+            Ok(())
+        })?;
+        if is_unexplained || (gaps_count && !same_gaps(sides, symbols, &self.budget)?) {
+            let finding = bytes::describe(sides, !is_code, &self.budget)?;
+            self.report(finding);
+        }
+        Ok(())
+    }
+}
+
+impl Part<'_> {
+    fn step(&self) -> Step {
+        match &self.holds {
+            Holds::Image(target) => Step::new(Level::Target, target),
+            _ => Step::new(Level::Section, &self.section.name),
+        }
+    }
+}
+
+fn parts<'e>(elf: &'e Elf<'static>, symbols: &'e [Symbol]) -> Vec<Part<'e>> {
+    let start = |index| symbols.partition_point(|symbol| symbol.section < index);
+    let part = |(index, section): (usize, &'e Section<'static>)| Part {
+        section,
+        holds: section.holds().unwrap_or(Holds::Data),
+        symbols: &symbols[start(index)..start(index + 1)],
+    };
+    elf.sections.iter().enumerate().skip(1).map(part).collect()
+}
+
+fn symbol_step(symbol: &Symbol) -> Step {
+    let (kind, name) = match (symbol.role, symbol.name.strip_suffix(b".kd")) {
+        (Role::Kernel, Some(kernel)) => (Level::Kernel, kernel),
+        (Role::Kernel, None) => (Level::Kernel, &symbol.name[..]),
+        (Role::Function, _) => (Level::Function, &symbol.name[..]),
+        (Role::Variable, _) => (Level::Variable, &symbol.name[..]),
+    };
+    Step { kind, name: names::demangled(name) }
+}
+
+/// Whether the bytes that belong to no symbol are the same.
+fn same_gaps(sides: [&Region<'_>; 2], symbols: [&[Symbol]; 2], budget: &Budget) -> Result<bool> {
+    let [a, b] = [gaps(sides[0], symbols[0])?, gaps(sides[1], symbols[1])?];
+    for (a, b) in a.iter().zip(&b) {
+        if !bytes::same([a, b], budget)? {
+            return Ok(false);
+        }
+    }
+    Ok(a.len() == b.len())
+}
+
+fn gaps<'a>(section: &Region<'a>, symbols: &[Symbol]) -> Result<Vec<Region<'a>>> {
+    let (mut gaps, mut covered) = (Vec::new(), 0);
+    let ranges = symbols.iter().map(|symbol| (symbol.offset, symbol.size));
+    for (offset, size) in ranges.chain([(section.len(), 0)]) {
+        if offset.checked_add(size).is_some_and(|end| end <= section.len()) {
+            if offset > covered {
+                gaps.push(section.slice(covered, offset - covered, "a gap")?);
+            }
+            covered = covered.max(offset + size);
+        }
+    }
+    Ok(gaps)
+}
