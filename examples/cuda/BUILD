@@ -30,6 +30,13 @@ make(
     },
 )
 
+release(
+    name = "nccl-pkg",
+    src = ":nccl",
+    format = "tar.zst",
+    version = "2.29.7-1",
+)
+
 # `hbuild run //cuda:allreduce --program allreduce` checks that NCCL on the GPUs at hand.
 make(
     name = "allreduce",

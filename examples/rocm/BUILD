@@ -29,6 +29,14 @@ cmake(
     toolchain = ":rocm-5.7",
 )
 
+release(
+    name = "rccl-pkg",
+    src = ":rccl",
+    format = "tar.zst",
+    license = "BSD-3-Clause",
+    version = "5.4.3-1",
+)
+
 cc_binary(
     name = "rccl-version",
     srcs = ["rccl-version.cpp"],

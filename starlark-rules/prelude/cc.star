@@ -2,8 +2,8 @@
 
 load("compile.star", "compiler_env", "cuda_compiler", "cuda_home", "device_flags", "hip_compiler", "is_compiled", "is_folder", "objects")
 load("environment.star", "COMMAND_ATTRS", "OUT", "environment", "installs", "package_folder", "prefixes", "run", "unique")
-load("gpus.star", "gencode")
-load("providers.star", "InstallInfo", "provider")
+load("gpus.star", "gencode", "gpu_names")
+load("providers.star", "ContentInfo", "InstallInfo", "provider")
 load("test.star", "gpu_attr")
 
 # Where other kinds of rules see these targets.
@@ -151,7 +151,9 @@ def _target(ctx: Context, language: str, binary: bool, test: bool = False) -> li
         output = ctx.actions.fail("{} code needs a GPU target, and none is set".format(language.upper()), hint = hint)
         own = {path: output for path in own}
     trees = {ctx.actions.merge([(_PREFIX, output)]): _PREFIX} | (info.trees if binary else installs(ctx.attr.deps))
-    providers = [DefaultInfo(output), InstallInfo(trees = trees)]
+    gpus = gpu_names(ctx, amd = language == "hip", nvidia = language == "cuda") if compiled else []
+    content = ContentInfo(gpus = gpus, gpus_if_any = gpu_names(ctx), prefix = "/usr", toolchain = ctx.attr.toolchain)
+    providers = [DefaultInfo(output), InstallInfo(trees = trees), content]
     if binary:
         return providers + _runnable(ctx, name, trees, test)
 

@@ -1,7 +1,7 @@
 """What every rule that runs commands makes of its `toolchain`, `deps` and `env`."""
 
-load("gpus.star", "gencode", "gfx_of", "sm_of")
-load("providers.star", "InstallInfo", "ToolchainInfo")
+load("gpus.star", "gencode", "gfx_of", "gpu_names", "sm_of")
+load("providers.star", "ContentInfo", "InstallInfo", "ToolchainInfo")
 
 WORKSPACE = "/build/workspace"
 OUT = "/build/out"
@@ -43,6 +43,12 @@ def prefixes(trees: dict[Artifact, str]) -> list[str]:
 
 def toolchain_env(toolchain: Target | None) -> dict[str, str]:
     return toolchain[ToolchainInfo].env if toolchain and ToolchainInfo in toolchain else {}
+
+def destdir_content(ctx: Context) -> typing.Any:
+    """The `ContentInfo` of a build that hbuild cannot see into. It owes code for each GPU compiler that it is given."""
+    env = toolchain_env(ctx.attr.toolchain) | ctx.attr.env
+    gpus = gpu_names(ctx, amd = "HIPCXX" in env, nvidia = "CUDACXX" in env)
+    return ContentInfo(gpus = gpus, gpus_if_any = gpu_names(ctx), prefix = "/", toolchain = ctx.attr.toolchain)
 
 def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""

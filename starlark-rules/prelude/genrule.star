@@ -1,6 +1,6 @@
 """A shell command as a target."""
 
-load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "WORKSPACE", "environment", "installs", "package_folder", "run")
+load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "WORKSPACE", "destdir_content", "environment", "installs", "package_folder", "run")
 
 # Linux takes 128 KiB of bytes in one variable, and a character has up to four.
 _LONGEST_VARIABLE = 30000
@@ -37,7 +37,7 @@ def _program(ctx: Context, output: Artifact) -> Artifact:
 
 def _genrule(ctx: Context) -> list:
     output = shell_command(ctx)
-    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True)]
+    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True), destdir_content(ctx)]
 
 genrule = rule(
     _genrule,

@@ -16,6 +16,10 @@ def sm_of(ctx: Context) -> list[str]:
     """Those of `--sm` that the target supports."""
     return _among(options.sm, [target.removeprefix("sm_") for target in getattr(ctx.attr, "supported_sm", [])])
 
+def gpu_names(ctx: Context, amd: bool = True, nvidia: bool = True) -> list[str]:
+    """The target's GPU targets of these vendors, as binaries name them."""
+    return (gfx_of(ctx) if amd else []) + (["sm_" + target for target in sm_of(ctx)] if nvidia else [])
+
 def unless_unsupported(ctx: Context, output: Artifact) -> Artifact:
     """Says which requested targets are left out. If that is all of one vendor's, it fails."""
     for flag, wanted, built in [("gfx", options.gfx, gfx_of(ctx)), ("sm", options.sm, sm_of(ctx))]:

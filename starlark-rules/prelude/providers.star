@@ -12,6 +12,18 @@ ToolchainInfo = provider({"env": dict[str, str]})
 # Trees that `deps` puts at `/`, each with its install prefix. It covers dependencies too.
 InstallInfo = provider({"trees": dict[Artifact, str]})
 
+# What `release` needs to know of a target's output.
+ContentInfo = provider({
+    # The GPU targets that it must have code for, as in gfx90a and sm_80.
+    "gpus": list[str],
+    # Those that it must have if it has any code for their vendor.
+    "gpus_if_any": list[str],
+    # Where it belongs: "/" for a `DESTDIR` tree.
+    "prefix": str,
+    # What built it, and so can strip it.
+    "toolchain": Target | None,
+})
+
 # How a layer combines with others in `toolchain`.
 LayerInfo = provider({
     # What is left of the layer beside one that is a system. None leaves it whole.

@@ -1,6 +1,6 @@
 """What the rules for upstream's own build systems have in common."""
 
-load("environment.star", "COMMAND_ATTRS", "environment", "run")
+load("environment.star", "COMMAND_ATTRS", "destdir_content", "environment", "run")
 load("gpus.star", "unless_unsupported")
 load("providers.star", "InstallInfo")
 load("test.star", "gpu_attr")
@@ -76,6 +76,7 @@ def installed(ctx: Context, output: Artifact, trees: dict[Artifact, str], check:
     return [
         DefaultInfo(output),
         InstallInfo(trees = trees),
+        destdir_content(ctx),
         RunInfo(run(ctx, [ctx.name.split("/")[-1]], trees, [], env = environment(ctx, trees)), guess = True),
         TestInfo(check, gpu = ctx.attr.check_gpu, after = [output], skip_status = None if ctx.attr.check else NO_TESTS),
     ]

@@ -31,7 +31,7 @@ macro_rules! file {
 
 /// Each file loads only those before it.
 const FILES: &[File] = &[
-    file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo"),
+    file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo", "ContentInfo"),
     file!("gpus.star", "gencode"),
     file!("environment.star"),
     file!("sources.star", "fetch", "git", "patch"),
@@ -64,6 +64,8 @@ const FILES: &[File] = &[
         "cuda_binary",
         "cuda_test"
     ),
+    file!("strip.star"),
+    file!("release.star", "release"),
 ];
 
 /// Whether `place` is in the prelude.

@@ -1,4 +1,23 @@
 //! Makes packages of a tree.
+//!
+//! A package's bytes follow from the tree and the [`Metadata`] alone: not from the clock, the user,
+//! the number of cores or the store's digest function. If a change here or in a library alters
+//! them, `BEHAVIOUR_VERSION` must rise.
+
+mod archive;
+mod deb;
+mod gpus;
+mod metadata;
+mod oci;
+mod pacman;
+#[cfg(test)]
+mod tests;
+
+use archive::Packer;
+pub use gpus::Gpus;
+use hbuild_core::{Digest, Directory, Entry, Error, Result, Task, TaskContext};
+pub use metadata::{Format, Metadata, Mistake};
+pub(crate) use oci::CREATED;
 
 /// What a package is known by.
 #[derive(Clone, Debug)]
@@ -9,4 +28,59 @@ pub struct Identity {
     pub version: String,
     /// An SPDX expression or any other text. It is empty if the recipe names none.
     pub license: String,
+}
+
+/// A task that yields a folder with one package of its first input, a tree that stands for `/`.
+/// An image can take the tree of its lower layer as a second input.
+pub struct Package {
+    metadata: Metadata,
+    gpus: Gpus,
+}
+
+impl Package {
+    /// Checks `metadata` against the grammar of its format.
+    pub fn new(metadata: Metadata, gpus: Gpus) -> Result<Self, Mistake> {
+        metadata.check()?;
+        gpus.check()?;
+        Ok(Self { metadata, gpus })
+    }
+
+    fn pack(&self, packer: &Packer, tree: Digest, base: Option<Digest>) -> Result<Entry> {
+        let members = packer.members(tree)?;
+        self.gpus.look_for(packer, &members)?;
+        let file = |digest| Entry::file(digest, false);
+        let package = match self.metadata.format {
+            Format::Tar => file(packer.tar_zst(&members, "")?),
+            Format::Pacman => file(pacman::pack(packer, &self.metadata, &members)?),
+            Format::Deb => file(deb::pack(packer, &self.metadata, members)?),
+            Format::Oci => Entry::Dir(oci::pack(packer, &self.metadata, tree, base)?),
+        };
+        let folder = Directory { entries: [(self.metadata.file_name(), package)].into() };
+        packer.store.put_directory(&folder).map(Entry::Dir)
+    }
+}
+
+impl Task for Package {
+    fn kind(&self) -> &'static str {
+        "package"
+    }
+
+    fn subject(&self) -> String {
+        self.metadata.file_name()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        let fields = serde_json::to_string(&(&self.metadata, &self.gpus));
+        Ok(vec!["v1".to_owned(), fields.map_err(std::io::Error::from)?])
+    }
+
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        let packer = Packer { store: context.store(), check_stopped: &|| context.check_stopped() };
+        match *inputs {
+            [Entry::Dir(tree)] => self.pack(&packer, tree, None),
+            [Entry::Dir(tree), Entry::Dir(base)] => self.pack(&packer, tree, Some(base)),
+            _ => Err(Error::input("only a folder can be packed")),
+        }
+        .map_err(|error| error.context(format_args!("cannot make {}", self.subject())))
+    }
 }

@@ -19,7 +19,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{Artifact, List, Target, fetching, mistake};
+use super::{Artifact, List, Target, fetching, mistake, packaging};
 use crate::diagnostic::{Raised, raise};
 use crate::session::Scope;
 
@@ -31,6 +31,7 @@ methods_static!(
     METHODS = |builder| {
         methods(builder);
         fetching::methods(builder);
+        packaging::methods(builder);
     }
 );
 

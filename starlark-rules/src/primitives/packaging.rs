@@ -1,15 +1,26 @@
-//! `ReleaseInfo`: the provider that marks a target's output as packages.
+//! `ctx.actions.package`, and `ReleaseInfo`: the provider that marks a target's output as packages.
+
+#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
 
 use std::fmt;
+use std::sync::Arc;
 
 use allocative::Allocative;
-use hbuild_release::package::Identity;
+use hbuild_core::{Error, Op};
+use hbuild_release::package::{Format, Gpus, Identity, Metadata, Mistake, Package};
 use starlark::any::ProvidesStaticType;
-use starlark::environment::GlobalsBuilder;
+use starlark::environment::{GlobalsBuilder, MethodsBuilder};
+use starlark::eval::Evaluator;
+use starlark::values::dict::UnpackDictEntries;
+use starlark::values::none::NoneOr;
 use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
-/// A rule can return it only if `Declaration::unpack_result` counts it as a provider.
+use super::actions::Actions;
+use super::{Artifact, List};
+use crate::diagnostic::{Raised, with_choices};
+use crate::session::Scope;
+
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
 pub struct ReleaseInfo(pub Identity);
@@ -35,5 +46,73 @@ pub fn register(builder: &mut GlobalsBuilder) {
         #[starlark(require = named, default = "")] license: &str,
     ) -> starlark::Result<ReleaseInfo> {
         Ok(ReleaseInfo(Identity { name, version, license: license.to_owned() }))
+    }
+}
+
+#[starlark_module]
+pub fn methods(builder: &mut MethodsBuilder) {
+    /// Yields a folder with one package of `folder`, which stands for `/`.
+    fn package<'v>(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        #[starlark(require = named)] format: &str,
+        #[starlark(require = named)] package_name: String,
+        #[starlark(require = named)] version: String,
+        #[starlark(require = named, default = "")] description: &str,
+        #[starlark(require = named, default = "")] license: &str,
+        #[starlark(require = named, default = "")] url: &str,
+        #[starlark(require = named, default = "")] maintainer: &str,
+        #[starlark(require = named, default = List::default())] depends: List<String>,
+        #[starlark(require = named, default = List::default())] provides: List<String>,
+        #[starlark(require = named, default = List::default())] conflicts: List<String>,
+        #[starlark(require = named, default = List::default())] gpus: List<String>,
+        #[starlark(require = named, default = List::default())] gpus_if_any: List<String>,
+        #[starlark(require = named, default = List::default())] gpu_exempt: List<String>,
+        #[starlark(require = named, default = NoneOr::None)] base: NoneOr<&'v Artifact>,
+        #[starlark(require = named, default = List::default())] entrypoint: List<String>,
+        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
+            String,
+            String,
+        >,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        let about = |name: &str, error: Error| Raised::InCall(error, Some(name.to_owned()));
+        let Some((_, format)) = Format::ALL.into_iter().find(|(name, _)| *name == format) else {
+            let error = Error::input(format!("{format:?} is no format of packages"));
+            let names = Format::ALL.into_iter().map(|(name, _)| name);
+            return Err(about("format", with_choices(error, format, "the formats", names)).into());
+        };
+        let base = base.into_option().map(|tree| tree.0);
+        for (name, is_given) in [
+            ("base", base.is_some()),
+            ("entrypoint", !entrypoint.items.is_empty()),
+            ("env", !env.entries.is_empty()),
+        ] {
+            if is_given && format != Format::Oci {
+                let error = Error::input(format!("only an image has `{name}`"));
+                return Err(about(name, error.with_hint("remove it, or use the format oci")).into());
+            }
+        }
+        let scope = Scope::of(eval)?;
+        let metadata = Metadata {
+            format,
+            name: package_name,
+            version,
+            architecture: scope.session.options.architecture.clone(),
+            description: description.to_owned(),
+            license: license.to_owned(),
+            url: url.to_owned(),
+            maintainer: maintainer.to_owned(),
+            depends: depends.items,
+            provides: provides.items,
+            conflicts: conflicts.items,
+            entrypoint: entrypoint.items,
+            env: env.entries.into_iter().collect(),
+        };
+        let gpus =
+            Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
+        let task = Package::new(metadata, gpus)
+            .map_err(|Mistake { attribute, error }| about(attribute, error))?;
+        scope.add(Op::Task(Arc::new(task), [folder.0].into_iter().chain(base).collect()))
     }
 }

@@ -4,5 +4,6 @@ mod errors;
 mod labels;
 mod language;
 mod limits;
+mod releases;
 mod standard;
 mod workspace;

@@ -1,0 +1,209 @@
+//! Reads a package's binaries, and refuses one that lacks a GPU target.
+//!
+//! The unit is what gets loaded: each program or library with code for a vendor's GPUs must have
+//! all of that vendor's targets. Loose code objects often come one to a target, so count as one.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+
+use globset::{GlobBuilder, GlobSet};
+use hbuild_core::{Error, ErrorKind, Result};
+use hbuild_offload::fatbin::{self, Budget, Format, Region};
+use serde::Serialize;
+
+use super::Mistake;
+use super::archive::{Member, Packer};
+use super::metadata::is_word;
+
+/// How many files an error lists.
+const SHOWN: usize = 12;
+/// Where an ELF header names its machine, and how it names GPUs.
+const MACHINE: Range<usize> = 18..20;
+const CUDA: &[u8] = &[190, 0];
+const AMDGPU: &[u8] = &[224, 0];
+
+/// The GPU code that a package must have. Targets are named as `hbuild inspect` prints them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Gpus {
+    /// Targets that must be there.
+    pub required: Vec<String>,
+    /// Targets that must be there if there is any code for their vendor.
+    pub if_any: Vec<String>,
+    /// Patterns for files that need not have every target. What they have still counts.
+    pub exempt: Vec<String>,
+}
+
+/// Something with GPU code.
+struct Holder {
+    name: String,
+    targets: BTreeSet<String>,
+    is_exempt: bool,
+}
+
+impl Holder {
+    fn lacks(&self, wanted: &str) -> bool {
+        !self.is_exempt
+            && self.targets.iter().any(|found| is_amd(found) == is_amd(wanted))
+            && !self.has(wanted)
+    }
+
+    fn has(&self, wanted: &str) -> bool {
+        self.targets.iter().any(|found| serves(found, wanted))
+    }
+}
+
+impl Gpus {
+    pub(super) fn check(&self) -> Result<(), Mistake> {
+        let is_target = |name: &&String| {
+            ["gfx", "sm_", "compute_", "lto_"].iter().any(|start| name.starts_with(start))
+                && is_word(name, "+-:_")
+        };
+        if let Some(name) = self.required.iter().chain(&self.if_any).find(|it| !is_target(it)) {
+            let hint = "name targets as in gfx90a, gfx90a:xnack+ and sm_80, or compute_90 for PTX";
+            return Err(Mistake::new("gpus", name, "is no GPU target", hint));
+        }
+        self.exemptions().map(drop)
+    }
+
+    fn exemptions(&self) -> Result<GlobSet, Mistake> {
+        let wrong = |cause: globset::Error| {
+            let problem = format!("is no pattern: {}", cause.kind());
+            let hint = "write a path in the package, as in \"usr/lib/libfoo_gfx*.so\"";
+            Mistake::new("gpu_exempt", cause.glob().unwrap_or_default(), &problem, hint)
+        };
+        let mut set = GlobSet::builder();
+        for pattern in self.exempt.iter().map(|pattern| pattern.trim_start_matches('/')) {
+            set.add(GlobBuilder::new(pattern).literal_separator(true).build().map_err(wrong)?);
+        }
+        set.build().map_err(wrong)
+    }
+
+    pub(super) fn look_for(&self, packer: &Packer, members: &[Member]) -> Result<()> {
+        if self.required.is_empty() && self.if_any.is_empty() {
+            return Ok(());
+        }
+        let holders = self.holders(packer, members)?;
+        let absent: Vec<_> =
+            self.required.iter().filter(|it| !holders.iter().any(|one| one.has(it))).collect();
+        let wanted: BTreeSet<_> = self.required.iter().chain(&self.if_any).collect();
+        let lacking = holders.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
+        let lacking: Vec<_> = lacking.collect();
+        const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
+            GPU_TARGETS, CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE, or else name the targets that \
+            it must have in `gpus`";
+        if !absent.is_empty() && holders.is_empty() {
+            let message = format!("it lacks {}, and has no GPU code at all", list(absent));
+            Err(Error::input(message).with_hint(
+                "turn on the project's GPU support, or write `gpus = []` for a host-only package",
+            ))
+        } else if !absent.is_empty() {
+            let error = Error::input(format!("it lacks {}", list(absent)));
+            Err(error.with_output(table(&holders.iter().collect::<Vec<_>>())).with_hint(PASS_ON))
+        } else if let Some(first) = lacking.first() {
+            let missing = list(wanted.into_iter().filter(|it| first.lacks(it)));
+            Err(Error::input(format!("{} lacks {missing}", first.name))
+                .with_output(table(&lacking))
+                .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn holders(&self, packer: &Packer, members: &[Member]) -> Result<Vec<Holder>> {
+        let exemptions = self.exemptions().map_err(|mistake| mistake.error)?;
+        let (mut holders, mut loose) = (Vec::new(), Vec::new());
+        let scratch = packer.store.scratch()?;
+        for member in members {
+            let Some(content) = member.content() else { continue };
+            let (mut reader, mut head) = (packer.reader(content)?, Vec::new());
+            reader.by_ref().take(32).read_to_end(&mut head)?;
+            let is_loose = match Format::of(&head) {
+                None => continue,
+                Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
+                Some(format) => format == Format::Fat,
+            };
+            // A checked copy, which can be read in pieces.
+            let mut copy = tempfile::tempfile_in(scratch.path())?;
+            io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
+            let (name, is_exempt) =
+                (format!("/{}", member.path), exemptions.is_match(&member.path));
+            let found = fatbin::targets_in(&Region::of_file(copy)?, &Budget::default());
+            let targets: BTreeSet<_> = match found {
+                Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
+                Err(error) if error.kind != ErrorKind::Input => return Err(error),
+                Err(_) if is_exempt => continue,
+                Err(error) => {
+                    return Err(error
+                        .context(format_args!("cannot read the GPU code of {name}"))
+                        .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
+                }
+            };
+            if !targets.is_empty() {
+                let group = if is_loose && !is_exempt { &mut loose } else { &mut holders };
+                group.push(Holder { name, targets, is_exempt });
+            }
+        }
+        if let [first, others @ ..] = &mut loose[..] {
+            if !others.is_empty() {
+                first.name += &format!(" (with {} more loose code objects)", others.len());
+            }
+            others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
+        }
+        holders.extend(loose.into_iter().next());
+        Ok(holders)
+    }
+}
+
+fn is_amd(target: &str) -> bool {
+    target.starts_with("gfx")
+}
+
+/// Whether code for `found` is what someone who asked for `wanted` can run. Without a word on
+/// xnack, they mean it off, as GPUs come.
+fn serves(found: &str, wanted: &str) -> bool {
+    let (mut features, mut asked) = (found.split(':'), wanted.split(':'));
+    if features.next() != asked.next() {
+        return wanted.starts_with("sm_") && found.strip_suffix(['a', 'f']) == Some(wanted);
+    }
+    features.all(|feature| {
+        let name = feature.trim_end_matches(['+', '-']);
+        let choice = asked.clone().find(|choice| choice.starts_with(name));
+        choice.map_or(feature != "xnack+", |choice| choice == feature)
+    })
+}
+
+fn list<'a>(targets: impl IntoIterator<Item = &'a String>) -> String {
+    targets.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+}
+
+fn table(holders: &[&Holder]) -> String {
+    let line = |holder: &&Holder| format!("{} has {}\n", holder.name, list(&holder.targets));
+    let mut table: String = holders.iter().take(SHOWN).map(line).collect();
+    if holders.len() > SHOWN {
+        table += &format!("and {} more files\n", holders.len() - SHOWN);
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::serves;
+
+    #[test]
+    fn code_serves_those_who_can_run_it() {
+        for (found, wanted, expected) in [
+            ("gfx90a", "gfx90a:xnack+", true),
+            ("gfx90a:xnack-", "gfx90a", true),
+            ("gfx90a:sramecc+:xnack+", "gfx90a:xnack+", true),
+            ("gfx90a:xnack+", "gfx90a", false),
+            ("gfx90a:xnack-", "gfx90a:xnack+", false),
+            ("gfx90a", "gfx90", false),
+            ("sm_90a", "sm_90", true),
+            ("sm_90", "sm_90a", false),
+            ("compute_90", "sm_90", false),
+        ] {
+            assert_eq!(serves(found, wanted), expected, "{found} for {wanted}");
+        }
+    }
+}

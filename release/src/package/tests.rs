@@ -1,0 +1,88 @@
+//! The exact bytes of each format. If these hashes change, so must `BEHAVIOUR_VERSION`.
+
+use std::cell::Cell;
+
+use hbuild_core::{DigestFunction, ErrorKind, Store, TreeEditor, text};
+
+use super::*;
+
+/// Enough repeats and noise to take the compressors through many blocks.
+fn payload() -> Vec<u8> {
+    let noise =
+        (0..30_000u64).map(|n| format!("{:x} ", n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40));
+    noise.collect::<String>().repeat(3).into_bytes()
+}
+
+fn tree(store: &Store) -> Digest {
+    let file =
+        |content: &[u8], executable| Entry::file(store.put_bytes(content).unwrap(), executable);
+    let long = format!("usr/share/{}", "é".repeat(120));
+    let mut tree = TreeEditor::new(store);
+    for (path, entry) in [
+        ("etc/tool.conf", file(b"", false)),
+        ("usr/bin/link", Entry::Symlink(format!("..//../{long}"))),
+        ("usr/bin/tool", file(&payload(), true)),
+        (&text::from_bytes(b"usr/share/caf\xe9 #1"), file(b"Latin-1\n", false)),
+        (&long, file(b"long\n", false)),
+        ("var/empty", Entry::Dir(store.empty_tree())),
+    ] {
+        tree.insert(path, entry).unwrap();
+    }
+    tree.finish().unwrap()
+}
+
+fn package(format: Format) -> Package {
+    let metadata = Metadata {
+        format,
+        name: "tool".into(),
+        version: "1.2-3".into(),
+        architecture: "x86_64".into(),
+        description: "A tool\n\nIt has more to say.".into(),
+        license: "MIT".into(),
+        depends: vec!["other".into()],
+        ..Metadata::default()
+    };
+    Package::new(metadata, Gpus::default()).unwrap()
+}
+
+#[test]
+fn bytes_are_fixed_under_either_digest_function() {
+    let expected = ["HASHES"];
+    for function in [DigestFunction::Blake3, DigestFunction::Sha256] {
+        let folder = tempfile::tempdir().unwrap();
+        let store = &Store::open(folder.path(), function).unwrap();
+        let packer = Packer { store, check_stopped: &|| Ok(()) };
+        let mut found = Vec::new();
+        for (_, format) in Format::ALL {
+            let Ok(Entry::Dir(output)) = package(format).pack(&packer, tree(store), None) else {
+                panic!("{format:?} was not made");
+            };
+            // An image's index holds the hashes of all its blobs.
+            for member in packer.members(output).unwrap() {
+                let is_top = !member.path.contains('/') || member.path.ends_with("/index.json");
+                if let Some(content) = member.content().filter(|_| is_top) {
+                    found.push(format!("{} {}", packer.sha256(content).unwrap(), member.path));
+                }
+            }
+        }
+        assert_eq!(found, expected, "{found:#?}");
+    }
+}
+
+#[test]
+fn packing_stops_in_the_middle_of_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = &Store::open(folder.path(), DigestFunction::Blake3).unwrap();
+    let large = Entry::file(store.put_bytes(&vec![0; 8 << 20]).unwrap(), false);
+    let tree = store.put_directory(&Directory { entries: [("a".into(), large)].into() }).unwrap();
+    for (_, format) in Format::ALL {
+        let asked = Cell::new(0);
+        let check_stopped = || match asked.replace(asked.get() + 1) {
+            ..30 => Ok(()),
+            _ => Err(Error::new(ErrorKind::Stopped, "stopped")),
+        };
+        let ended =
+            package(format).pack(&Packer { store, check_stopped: &check_stopped }, tree, None);
+        assert_eq!(ended.unwrap_err().kind, ErrorKind::Stopped, "{format:?}");
+    }
+}

@@ -1,0 +1,95 @@
+"""A target's output as a package, with its debug symbols as a second one if it is stripped."""
+
+load("environment.star", "toolchain_env")
+load("gpus.star", "gpu_names")
+load("providers.star", "ContentInfo")
+load("strip.star", "strip")
+
+_RELATIONS = ["conflicts", "depends", "provides"]
+
+def _default_name(ctx: Context) -> str:
+    """The name of the target that is packed, or else the release's own, in characters that the format takes."""
+    src = ctx.attr.src
+    is_target = src.is_folder and src.label.startswith("//")
+    name = (src.label.split(":")[-1] if is_target else ctx.name.removesuffix("-pkg")).split("/")[-1]
+    is_deb = ctx.attr.format == "deb"
+    allowed = "abcdefghijklmnopqrstuvwxyz0123456789+-." + ("" if is_deb else "_@")
+    return "".join([c if c.lower() in allowed else "-" for c in (name.lower() if is_deb else name).elems()]).lstrip("+-._@")
+
+def _root(ctx: Context, prefix: str) -> Artifact:
+    """The files as they are installed."""
+    if not prefix.startswith("/") or ".." in prefix.split("/"):
+        fail("`prefix` must be an absolute path without `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
+    src = ctx.attr.src
+    is_file = not src.is_folder and not src.label.startswith("//")
+
+    # The inner merge refuses a file in a target's output, which would otherwise become the prefix itself.
+    return ctx.actions.merge([(prefix, ctx.actions.merge([(src.label.split("/")[-1] if is_file else "/", src.output)]))])
+
+def _gpus(ctx: Context, content: typing.Any) -> dict[str, list[str]]:
+    gpus = ctx.attr.gpus
+    if gpus == None:
+        return {"gpus": content.gpus, "gpus_if_any": content.gpus_if_any}
+    if type(gpus) != "list" or [gpu for gpu in gpus if type(gpu) != "string"]:
+        fail("`gpus` must be a list of strings", hint = "write [\"gfx90a\", \"sm_80\"], or [] for a host-only package", attr = "gpus")
+    return {"gpus": gpus}
+
+def _debug_package(ctx: Context, symbols: Artifact, name: str, common: dict[str, str]) -> Artifact:
+    version = ctx.attr.version
+    format, suffix, depends = {
+        "deb": ("deb", "-dbgsym", ["{} (= {})".format(name, version)]),
+        "pkg.tar.zst": ("pkg.tar.zst", "-debug", ["{}={}".format(name, version)]),
+    }.get(ctx.attr.format, ("tar.zst", "-debug", []))
+    description = "Debug symbols for " + name
+    return ctx.actions.package(symbols, format = format, package_name = name + suffix, description = description, depends = depends, **common)
+
+def _release(ctx: Context) -> list:
+    content = ctx.attr.src.get(ContentInfo) or ContentInfo(gpus = [], gpus_if_any = gpu_names(ctx), prefix = "/", toolchain = None)
+    name, root = ctx.attr.package_name or _default_name(ctx), _root(ctx, ctx.attr.prefix or content.prefix)
+    symbols = None
+    if ctx.attr.strip:
+        toolchain = ctx.attr.toolchain or content.toolchain
+        if not toolchain:
+            fail("`strip` needs a toolchain, and `src` names none", hint = "set `toolchain` to one with binutils", attr = "strip")
+        root, symbols = strip(ctx, root, toolchain)
+
+    lost = [field for field in _RELATIONS if getattr(ctx.attr, field) and ctx.attr.format in ("oci", "tar.zst")]
+    if lost:
+        print("{}: the format {} has no place for `{}`".format(ctx.label, ctx.attr.format, "`, `".join(lost)))
+    common = {field: getattr(ctx.attr, field) for field in ["license", "maintainer", "url", "version"]}
+    own = {field: getattr(ctx.attr, field) for field in _RELATIONS + ["description", "entrypoint", "format", "gpu_exempt"]}
+    packages = [ctx.actions.package(
+        root,
+        package_name = name,
+        base = ctx.attr.base.output if ctx.attr.base else None,
+        env = toolchain_env(ctx.attr.base) | ctx.attr.env,
+        **(common | own | _gpus(ctx, content))
+    )]
+    if symbols:
+        packages.append(_debug_package(ctx, symbols, name, common))
+    return [
+        DefaultInfo(ctx.actions.merge([("/", package) for package in packages])),
+        ReleaseInfo(name = name, version = ctx.attr.version, license = ctx.attr.license),
+    ]
+
+release = rule(
+    _release,
+    attrs = {field: attr.string_list() for field in _RELATIONS} | {
+        "base": attr.label(),
+        "description": attr.string(),
+        "entrypoint": attr.string_list(),
+        "env": attr.string_dict(),
+        "format": attr.string(default = "tar.zst", values = ["deb", "oci", "pkg.tar.zst", "tar.zst"]),
+        "gpu_exempt": attr.string_list(),
+        "gpus": attr.data(),
+        "license": attr.string(),
+        "maintainer": attr.string(),
+        "package_name": attr.string(),
+        "prefix": attr.string(),
+        "src": attr.label(mandatory = True),
+        "strip": attr.bool(),
+        "toolchain": attr.label(),
+        "url": attr.string(),
+        "version": attr.string(mandatory = True),
+    },
+)
