@@ -53,14 +53,18 @@ impl Walk {
             }
         }
         // Tables mostly follow from the code, so they are the first to be left out.
-        differing.sort_by_key(|[part, _]| match part.holds {
-            Holds::FatBinaries | Holds::Image(_) => 0,
-            Holds::Code => 1,
-            Holds::Data => 2,
-        });
-        self.list(&differing, "sections that differ", |walk, &parts| {
-            walk.within(parts[0].step(), |walk| walk.section(parts))
-        })
+        differing.sort_by_key(|[part, _]| part.holds == Holds::Data);
+        let (host, gpu): (Vec<_>, Vec<_>) = differing
+            .into_iter()
+            .partition(|[part, _]| matches!(part.holds, Holds::Code | Holds::Data));
+        let explain = |walk: &mut Self, sections: &[[&Part<'_>; 2]]| {
+            walk.list(sections, "sections that differ", |walk, &parts| {
+                walk.within(parts[0].step(), |walk| walk.section(parts))
+            })
+        };
+        // One section holds all GPU code, and gets most of the report.
+        self.allowing(self.left() - host.len().min(self.left() / 3), |walk| explain(walk, &gpu))?;
+        explain(self, &host)
     }
 
     fn section(&mut self, parts: [&Part<'_>; 2]) -> Result<()> {

@@ -13,6 +13,8 @@ use super::{bytes, names};
 
 /// How far before a difference in PTX the start of its function is looked for.
 const PTX_REACH: u64 = 16 << 20;
+/// Missing targets matter most, so they have an allowance apart from the rest.
+const TARGET_FINDINGS: usize = 128;
 
 struct Bundle {
     number: usize,
@@ -64,7 +66,7 @@ impl Walk {
         for (side, only) in pairing.only.iter_mut().enumerate() {
             only.retain(|image| lacking.insert((side, image.target.clone())));
         }
-        self.membership(&pairing, "targets", step)?;
+        self.allowing(TARGET_FINDINGS, |walk| walk.membership(&pairing, "targets", step))?;
         let mut differing = Vec::new();
         for images in pairing.both {
             if !bytes::same(images.map(|image| image.code.stored()), &self.budget)? {

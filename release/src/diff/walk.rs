@@ -9,7 +9,7 @@ use hbuild_offload::fatbin::{Budget, Format, Packed, Region};
 use super::contents::{Content, MAX_DEPTH, Shape};
 use super::pairing::Pairing;
 use super::report::{Cause, Change, Comparison, Finding, Step};
-use super::{Limits, bytes, names};
+use super::{Limits, bytes, causes, names};
 
 /// What an entry may use of its list's allowance, however long the list is.
 const MIN_SHARE: usize = 5;
@@ -60,6 +60,24 @@ impl Walk {
         self.location.pop();
     }
 
+    /// How many more findings the current list may have.
+    pub fn left(&self) -> usize {
+        self.ceiling.saturating_sub(self.count())
+    }
+
+    /// Runs `work` with an allowance of its own.
+    pub fn allowing(
+        &mut self,
+        findings: usize,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let outer = self.ceiling;
+        self.ceiling = self.count() + findings;
+        work(self)?;
+        self.ceiling = outer;
+        Ok(())
+    }
+
     /// Explains as many of `entries` as the allowance lasts for, and counts the rest as `what`.
     pub fn list<T>(
         &mut self,
@@ -67,9 +85,8 @@ impl Walk {
         what: &str,
         mut explain: impl FnMut(&mut Self, &T) -> Result<()>,
     ) -> Result<()> {
-        let ceiling = self.ceiling;
         for (done, entry) in entries.iter().enumerate() {
-            let (left, waiting) = (ceiling.saturating_sub(self.count()), entries.len() - done);
+            let (left, waiting) = (self.left(), entries.len() - done);
             if left == 0 && done > 0 {
                 self.report(Finding::new(
                     Change::Cut,
@@ -77,10 +94,9 @@ impl Walk {
                 ));
                 break;
             }
-            self.ceiling = self.count() + (left / waiting).max(MIN_SHARE).min(left);
-            explain(self, entry)?;
+            let share = (left / waiting).max(MIN_SHARE).min(left);
+            self.allowing(share, |walk| explain(walk, entry))?;
         }
-        self.ceiling = ceiling;
         Ok(())
     }
 
@@ -91,19 +107,17 @@ impl Walk {
         what: &str,
         step: impl Fn(&T) -> Step,
     ) -> Result<()> {
-        let ceiling = self.ceiling;
-        let share = ceiling.saturating_sub(self.count()) / 4;
+        let share = self.left() / 4;
         let sides = [(Change::Removed, "only in A"), (Change::Added, "only in B")];
         for (entries, (change, words)) in pairing.only.iter().zip(sides) {
-            self.ceiling = self.count() + share;
-            self.list(entries, &format!("{what} {words}"), |walk, entry| {
+            let report = |walk: &mut Self, entry: &&T| {
                 let step = step(entry);
-                let causes = super::causes::of_name(&step.name);
+                let causes = causes::of_name(&step.name);
                 walk.report_at(step, Finding::new(change, words).with_causes(causes));
                 Ok(())
-            })?;
+            };
+            self.allowing(share, |walk| walk.list(entries, &format!("{what} {words}"), report))?;
         }
-        self.ceiling = ceiling;
         if let Some(first) = pairing.reordered {
             let finding = Finding::new(Change::Order, format!("{what} are in another order, from"));
             let first = first.map(|entry| step(entry).to_string());
