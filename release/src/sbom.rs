@@ -69,9 +69,11 @@ pub fn spdx(
 
 /// The declared licence. Text that is no expression of listed licences becomes one of its own.
 fn license(text: &str) -> (&str, Vec<Value>) {
-    // Validators know no `+` and no reference that the document does not define.
+    // Validators take no `+`, no undefined reference, and no operator in small letters.
+    let mut words = text.split([' ', '(', ')']);
     let is_listed = !text.contains("Ref-")
-        && !text.contains('+')
+        && !text.contains(|c: char| c == '+' || c.is_control())
+        && !words.any(|word| ["and", "or", "with"].contains(&word))
         && !text.contains(UNKNOWN)
         && spdx::Expression::parse(text).is_ok();
     match text {

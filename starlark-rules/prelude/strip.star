@@ -11,6 +11,7 @@ for tool in "$objcopy" "$readelf" od; do
     command -v "$tool" >/dev/null || { echo "the toolchain has no $tool: add binutils and coreutils to its packages" >&2; exit 127; }
 done
 split() {
+    case $1 in *.debug | usr/lib/debug/*) return 0; esac
     case $(od -An -v -tx1 -N20 -w20 "./$1") in " 7f 45 4c 46 "*" 0"[23]" 00 $machine 00") ;; *) return 0; esac
     case $("$readelf" -SW "./$1") in *" .symtab "* | *" .debug_"*) ;; *) return 0; esac
     symbols=$debug/$1.debug

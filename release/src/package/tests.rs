@@ -47,7 +47,12 @@ fn package(format: Format) -> Package {
 
 #[test]
 fn bytes_are_fixed_under_either_digest_function() {
-    let expected = ["HASHES"];
+    let expected = [
+        "946d9eecfabfac972ee3b4b7201176fcf294af38d478ea1af5e72f3eb9a3173a tool-1.2-3-x86_64.tar.zst",
+        "ce989a14eaff00792e945bdedbde6b14b22f1d159ad0ed7db4c03e4988b32a57 tool-1.2-3-x86_64.pkg.tar.zst",
+        "d10134f7d40e1c2cea81053bf1a9c68c686dfae1831b679431a5e0365d117cd8 tool_1.2-3_amd64.deb",
+        "e97172ce17622512c3f3e36f222ce05820c0aa550810c7e954c3ca1254978376 tool-1.2-3-x86_64.oci/index.json",
+    ];
     for function in [DigestFunction::Blake3, DigestFunction::Sha256] {
         let folder = tempfile::tempdir().unwrap();
         let store = &Store::open(folder.path(), function).unwrap();
