@@ -10,7 +10,7 @@ use crate::args::Limits;
 use crate::metrics::Metrics;
 use crate::store::Store;
 use crate::store::codec::MAX_PIECE;
-use crate::transfer::Partials;
+use crate::transfer::{Partials, Recuts, recut_in_time};
 
 /// A buffer this small is no larger than the request's other costs.
 const FREE_BUFFER: u64 = 64 << 10;
@@ -23,6 +23,7 @@ pub struct Cache {
     pub metrics: Arc<Metrics>,
     pub limits: Limits,
     pub partials: Partials,
+    pub recuts: Recuts,
     /// Chunks between the network and the store, over all uploads.
     pub chunks_in_flight: Arc<Semaphore>,
     /// In KiB.
@@ -43,6 +44,7 @@ impl Cache {
         Arc::new(Self {
             store,
             partials: Partials::new(metrics.partial_uploads.clone()),
+            recuts: Recuts::default(),
             metrics,
             chunks_in_flight: semaphore(2 * threads),
             buffers: semaphore((limits.buffer_memory >> 10) as usize),
@@ -95,6 +97,11 @@ impl Cache {
         Lease { _buffer: None, _transfer: self.transfers.clone().acquire_owned().await.ok() }
     }
 
+    /// Whether a large blob is on its way in or out.
+    pub fn is_streaming(&self) -> bool {
+        self.transfers.available_permits() < self.limits.max_transfers as usize
+    }
+
     /// Clears away what crashes, outages and vanished clients leave. Call it before the first
     /// request.
     pub fn start_upkeep(self: &Arc<Self>) {
@@ -108,6 +115,7 @@ impl Cache {
                 std::thread::sleep(SWEEP_INTERVAL);
             }
         });
+        tokio::spawn(recut_in_time(self.clone()));
         let cache = self.clone();
         tokio::spawn(async move {
             loop {

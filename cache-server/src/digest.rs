@@ -29,6 +29,11 @@ impl Function {
         }
     }
 
+    /// The reverse of `as u8`.
+    pub fn from_tag(tag: u8) -> Self {
+        if tag == Self::Sha256 as u8 { Self::Sha256 } else { Self::Blake3 }
+    }
+
     pub fn hasher(self) -> Hasher {
         match self {
             Self::Sha256 => Hasher::Sha256(sha2::Sha256::new()),
@@ -83,7 +88,7 @@ impl Digest {
     }
 
     pub fn to_proto(self) -> reapi::Digest {
-        reapi::Digest { hash: hex::encode(self.hash), size_bytes: self.size as i64 }
+        reapi::Digest { hash: blake3::Hash::from(self.hash).to_hex().as_str().into(), size_bytes: self.size as i64 }
     }
 
     /// Refuses content whose digest is `actual`, unless that is this digest.
@@ -103,7 +108,7 @@ impl fmt::Display for Digest {
 
 pub fn parse_hash(text: &str) -> Result<Hash> {
     let mut hash = Hash::default();
-    if hex::decode_to_slice(text, &mut hash).is_err() || text.contains(char::is_uppercase) {
+    if hex::decode_to_slice(text, &mut hash).is_err() || text.bytes().any(|c| c.is_ascii_uppercase()) {
         return Err(Status::invalid_argument("a hash must be 64 lowercase hexadecimal digits"));
     }
     Ok(hash)
@@ -132,6 +137,12 @@ impl Scope {
         self.key(function.map_or(Key::RESULT + 0xf, |known| Key::RESULT + known as u8), action)
     }
 
+    pub fn slice(self, upload: u64, position: u64) -> Key {
+        // The hash spreads the slices over the folders.
+        let numbers = [upload, position].map(u64::to_be_bytes);
+        self.key(Key::SLICE, blake3::hash(numbers.as_flattened()).into())
+    }
+
     fn key(self, tag: u8, hash: Hash) -> Key {
         let mut key = [tag; Key::LENGTH];
         key[..16].copy_from_slice(&self.0);
@@ -147,9 +158,20 @@ pub struct Key(pub [u8; Self::LENGTH]);
 impl Key {
     pub const LENGTH: usize = 49;
     const RESULT: u8 = 0x10;
+    const SLICE: u8 = 0x20;
 
     pub fn is_blob(&self) -> bool {
         self.0[16] < Self::RESULT
+    }
+
+    pub fn is_slice(&self) -> bool {
+        self.0[16] == Self::SLICE
+    }
+
+    /// The digest of the blob that has this key.
+    pub fn digest(&self, size: u64) -> Digest {
+        let hash = std::array::from_fn(|at| self.0[17 + at]);
+        Digest { function: Function::from_tag(self.0[16]), hash, size }
     }
 
     pub fn scope(&self) -> Scope {

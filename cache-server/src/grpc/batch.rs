@@ -13,7 +13,7 @@ use super::reapi::{
 };
 use crate::cache::{Cache, Lease};
 use crate::digest::{Digest, Function, Scope};
-use crate::store::{Piece, Visit, codec};
+use crate::store::{Form, Piece, Visit, codec};
 
 /// How much unpacked data is gathered before it is stored.
 const GROUP_BYTES: usize = 1 << 20;
@@ -96,6 +96,7 @@ pub async fn read(
     let metrics = cache.metrics.clone();
     let job = cache.run(move |store| {
         let mut visit = store.visit();
+        visit.expect(scope, &digests)?;
         let respond = |digest: Digest| {
             let found = read_one(&mut visit, scope, digest, zstd);
             if found.is_ok() { &metrics.blob_hits } else { &metrics.blob_misses }.inc();
@@ -124,9 +125,9 @@ fn read_one(
     if !zstd || blob.size == 0 {
         return Ok((visit.store.read(&blob)?, Compressor::Identity));
     }
-    let piece = match blob.chunks {
-        None => visit.store.load(&blob.key)?,
-        Some(_) => codec::Packed::new(visit.store.read(&blob)?, None),
+    let piece = match blob.form {
+        Form::Whole(entry) => visit.store.load_seen(&blob.key, entry)?,
+        _ => codec::Packed::new(visit.store.read(&blob)?, None),
     };
     Ok((piece.bytes, if piece.compressed { Compressor::Zstd } else { Compressor::Identity }))
 }

@@ -10,6 +10,7 @@ use super::reapi::{self, chunking_function, compressor};
 use super::{Caller, Service, batch, parse_digests, tree};
 use crate::auth::Access;
 use crate::digest::{Digest, Scope};
+use crate::store::Form;
 use crate::store::codec::{MAX_PIECE, MIN_CHUNK};
 use crate::transfer;
 
@@ -18,12 +19,16 @@ const CHUNKS_PER_MESSAGE: usize = 8192;
 impl Service {
     /// A blob's chunks, and the function that gives chunks of such sizes.
     async fn split(&self, scope: Scope, digest: Digest) -> Result<(Vec<reapi::Digest>, i32)> {
-        let blob = self.0.run(move |store| store.visit().require(scope, digest)).await?;
+        let mut blob = self.0.run(move |store| store.visit().require(scope, digest)).await?;
+        if blob.is_sliced() {
+            blob = transfer::recut(&self.0, blob.key).await?;
+        }
         // Chunks of an HTTP upload can be named by the other digest function. Any blob is a valid
         // chunk of itself.
-        let chunks =
-            blob.chunks.filter(|all| all.iter().all(|one| one.function == digest.function));
-        let chunks = chunks.unwrap_or_else(|| Vec::from_iter((digest.size > 0).then_some(digest)));
+        let chunks = match blob.form {
+            Form::Chunks(all) if all.iter().all(|one| one.function == digest.function) => all,
+            _ => vec![digest],
+        };
         let usual = chunks.iter().rev().skip(1).all(|chunk| chunk.size >= MIN_CHUNK as u64)
             && chunks.iter().all(|chunk| chunk.size <= MAX_PIECE as u64);
         let function = match usual {
@@ -49,9 +54,12 @@ impl ContentAddressableStorage for Service {
         let job = self.0.run(move |store| {
             let mut visit = store.visit();
             let mut missing_blob_digests = Vec::new();
-            for digest in parse_digests(function, request.blob_digests)? {
-                if visit.blob(scope, digest)?.is_none() {
-                    missing_blob_digests.push(digest.to_proto());
+            for digests in parse_digests(function, request.blob_digests)?.chunks(1024) {
+                visit.expect(scope, digests)?;
+                for digest in digests {
+                    if visit.blob(scope, *digest)?.is_none() {
+                        missing_blob_digests.push(digest.to_proto());
+                    }
                 }
             }
             Ok(Response::new(reapi::FindMissingBlobsResponse { missing_blob_digests }))

@@ -9,18 +9,15 @@ use zstd::bulk::{Compressor, Decompressor};
 
 pub const AVERAGE_CHUNK: usize = 512 << 10;
 pub const MIN_CHUNK: usize = AVERAGE_CHUNK / 4;
-/// Content up to this size is stored whole, and anything larger as chunks.
+/// Content up to this size is stored whole, and anything larger in pieces.
 pub const MAX_PIECE: usize = AVERAGE_CHUNK * 4;
 /// RFC 8878 asks decoders to support windows of 8 MiB, and encoders to need no more.
 pub const MAX_WINDOW_LOG: u8 = 23;
 
-/// The zstd level for all that the server compresses, unless a sender is waiting for it.
+/// The zstd level for all that the server compresses.
 const LEVEL: i32 = 1;
-/// For a small piece, building entropy tables would take most of the time of every read.
-const SMALL_LEVEL: i32 = -1;
-const SMALL: usize = 16 << 10;
-/// Twice as fast on machine code, which then takes 62% of its size, not 38%.
-const HURRIED_LEVEL: i32 = -10;
+/// Unpacking a piece this small would take a fifth of the time of every read, to save little.
+const SMALL: usize = 8 << 10;
 
 const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const MAX_BLOCK: usize = 128 << 10;
@@ -54,12 +51,15 @@ impl Packed {
     /// `frame` is `data` as its sender compressed it, which saves compressing it again.
     pub fn new(data: Bytes, frame: Option<Bytes>) -> Self {
         let size = data.len() as u64;
-        let level = if data.len() <= SMALL { SMALL_LEVEL } else { LEVEL };
-        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data, level));
+        let frame = frame.filter(|frame| is_portable(frame)).or_else(|| compress(&data));
         match frame.filter(|frame| saves_enough(frame, &data)) {
             Some(bytes) => Self { bytes, compressed: true, size },
-            None => Self { bytes: data, compressed: false, size },
+            None => Self::plain(data),
         }
+    }
+
+    pub fn plain(data: Bytes) -> Self {
+        Self { size: data.len() as u64, bytes: data, compressed: false }
     }
 
     pub fn into_plain(self) -> Result<Bytes> {
@@ -75,20 +75,15 @@ fn saves_enough(frame: &[u8], data: &[u8]) -> bool {
     frame.len() < data.len() - data.len() / 32
 }
 
-/// A frame for `data` when it arrives faster than it can be compressed as usual.
-pub fn compress_hurriedly(data: &[u8]) -> Option<Bytes> {
-    compress(data, HURRIED_LEVEL)
-}
-
-fn compress(data: &[u8], level: i32) -> Option<Bytes> {
+fn compress(data: &[u8]) -> Option<Bytes> {
     let run = |data: &[u8]| {
         COMPRESSOR
             .with_borrow_mut(|zstd| {
-                zstd.set_compression_level(level).and_then(|()| zstd.compress(data))
+                zstd.set_compression_level(LEVEL).and_then(|()| zstd.compress(data))
             })
             .ok()
     };
-    if data.len() < 128 {
+    if data.len() <= SMALL {
         return None;
     }
     // A few samples tell data that is compressed already, for a small part of the work.

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::digest::{Digest, Function, Key};
+use crate::digest::Key;
 
 /// What an entry's rows take in the index, roughly.
 const OVERHEAD: u64 = 256;
@@ -26,9 +26,9 @@ pub struct Entry {
     pub external: bool,
     /// The bytes are one zstd frame.
     pub compressed: bool,
-    /// The bytes are a list of chunks.
+    /// The bytes are a list of pieces.
     pub chunked: bool,
-    /// A chunk of an unfinished upload, which nothing else has used.
+    /// A piece of an unfinished upload, which nothing else has used.
     pub tentative: bool,
 }
 
@@ -81,27 +81,4 @@ pub fn parse_object_name(name: &str) -> Option<(Key, u64)> {
     hex::decode_to_slice(scope, &mut key.0[..17]).ok()?;
     hex::decode_to_slice(hash, &mut key.0[17..]).ok()?;
     Some((key, u64::from_str_radix(id, 16).ok()?))
-}
-
-pub fn encode_chunks(chunks: &[Digest]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(chunks.len() * 37);
-    for chunk in chunks {
-        bytes.put_u8(chunk.function as u8);
-        bytes.put_slice(&chunk.hash);
-        bytes.put_u32(chunk.size as u32);
-    }
-    bytes
-}
-
-pub fn decode_chunks(bytes: &[u8]) -> Vec<Digest> {
-    let decode = |row: &[u8; 37]| Digest {
-        function: if row[0] == Function::Sha256 as u8 {
-            Function::Sha256
-        } else {
-            Function::Blake3
-        },
-        hash: std::array::from_fn(|at| row[1 + at]),
-        size: (&row[33..]).get_u32().into(),
-    };
-    bytes.as_chunks().0.iter().map(decode).collect()
 }

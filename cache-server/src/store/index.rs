@@ -4,7 +4,7 @@
 //! system when it returns. A use only rewrites the entry; eviction moves it in the queue later.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -34,6 +34,8 @@ pub struct Totals {
     clock: u64,
     /// Nothing in the queue is before this, so a search skips RocksDB's tombstones.
     head: u64,
+    /// Advances whenever an entry is removed, replaced or moved in the queue.
+    revision: u64,
 }
 
 /// An entry, with its bytes unless they are external.
@@ -52,6 +54,7 @@ pub struct Index {
     totals: Mutex<Totals>,
     clock: AtomicU64,
     next_id: AtomicU64,
+    revision: AtomicU64,
 }
 
 impl Index {
@@ -66,9 +69,10 @@ impl Index {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         Ok(Self {
             db,
-            totals: Mutex::new(Totals { bytes, entries, clock, head }),
+            totals: Mutex::new(Totals { bytes, entries, clock, head, revision: 0 }),
             clock: clock.into(),
             next_id: next_id.max(now as u64).into(),
+            revision: 0.into(),
         })
     }
 
@@ -80,6 +84,11 @@ impl Index {
         self.next_id.fetch_add(1, Relaxed)
     }
 
+    /// Entries that are read after this call are current for as long as its answer is.
+    pub fn revision(&self) -> u64 {
+        self.revision.load(SeqCst)
+    }
+
     /// Roughly, how many bytes were stored since the entry's last recorded use.
     pub fn age(&self, entry: &Entry) -> u64 {
         self.clock.load(Relaxed).saturating_sub(entry.used)
@@ -88,6 +97,13 @@ impl Index {
     pub fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
         let bytes = self.db.get_pinned_cf(self.family(ENTRIES), key.0)?;
         Ok(bytes.and_then(|bytes| Entry::decode(&bytes)))
+    }
+
+    /// Does as [`Self::get`] for each key, for half the work.
+    pub fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Entry>>, Error> {
+        let keys = keys.iter().map(|key| &key.0);
+        let rows = self.db.batched_multi_get_cf(self.family(ENTRIES), keys, false).into_iter();
+        rows.map(|row| Ok(row?.and_then(|bytes| Entry::decode(&bytes)))).collect()
     }
 
     pub fn contents(&self, entry: &Entry) -> Result<Option<Vec<u8>>, Error> {
@@ -102,7 +118,7 @@ impl Index {
                 if let Some(old) = self.get(&key)? {
                     self.delete(batch, totals, &key, &old);
                     replaced.push((key, old));
-                    entry.tentative = false;
+                    entry.tentative &= old.tentative;
                 }
                 totals.bytes += entry.cost();
                 totals.entries += 1;
@@ -117,12 +133,13 @@ impl Index {
         })
     }
 
-    /// Records a use of each entry, and says whether all are still there.
-    pub fn touch(&self, seen: &[(Key, Entry)]) -> Result<bool, Error> {
+    /// Records a use of each entry, and says whether all are still there. They were read after
+    /// `revision`, if that is known.
+    pub fn touch(&self, seen: &[(Key, Entry)], revision: Option<u64>) -> Result<bool, Error> {
         self.change(|batch, totals| {
-            let mut all = true;
+            let (mut all, is_current) = (true, revision == Some(totals.revision));
             for (key, seen) in seen {
-                let Some(mut entry) = self.get(key)? else {
+                let Some(mut entry) = (if is_current { Some(*seen) } else { self.get(key)? }) else {
                     all = false;
                     continue;
                 };
@@ -163,6 +180,7 @@ impl Index {
             let Ok(key) = key.try_into().map(Key) else { return Ok(Eviction::Requeued) };
             let Some(entry) = self.get(&key)? else { return Ok(Eviction::Requeued) };
             if entry.used > entry.queued {
+                totals.revision += 1;
                 self.enqueue(batch, &key, &Entry { queued: entry.used, ..entry });
                 return Ok(Eviction::Requeued);
             }
@@ -186,11 +204,12 @@ impl Index {
         let (mut batch, mut totals) = (WriteBatch::default(), *current);
         let outcome = edit(&mut batch, &mut totals)?;
         if !batch.is_empty() {
-            let Totals { bytes, entries, clock, head } = totals;
+            let Totals { bytes, entries, clock, head, revision } = totals;
             let numbers = [bytes, entries, clock, head, self.next_id.load(Relaxed)];
             batch.put(TOTALS, numbers.map(u64::to_be_bytes).as_flattened());
             self.db.write(batch)?;
             self.clock.store(clock, Relaxed);
+            self.revision.store(revision, SeqCst);
             *current = totals;
         }
         Ok(outcome)
@@ -209,6 +228,7 @@ impl Index {
         }
         totals.bytes = totals.bytes.saturating_sub(entry.cost());
         totals.entries = totals.entries.saturating_sub(1);
+        totals.revision += 1;
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {
@@ -222,18 +242,26 @@ impl Index {
 
 /// Memory is bounded by the block cache and the write buffers, however large the index grows.
 fn open_database(path: &Path, write_buffer: usize) -> Result<DB, Error> {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE));
-    table.set_cache_index_and_filter_blocks(true);
-    table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
-    table.set_partition_filters(true);
-    table.set_bloom_filter(10.0, false);
+    let cache = Cache::new_lru_cache(BLOCK_CACHE);
+    let table = |family: &str| {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&cache);
+        table.set_cache_index_and_filter_blocks(true);
+        if family == CONTENTS {
+            // No read of these misses, and what was written together is mostly read together.
+            table.set_block_size(32 << 10);
+        } else {
+            table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
+            table.set_partition_filters(true);
+            table.set_bloom_filter(10.0, false);
+        }
+        table
+    };
 
     // Space reserved ahead of use would be more than a small quota.
     let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
     options.create_if_missing(true);
     options.create_missing_column_families(true);
-    options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(write_buffer);
     options.set_db_write_buffer_size(2 * write_buffer);
@@ -244,6 +272,10 @@ fn open_database(path: &Path, write_buffer: usize) -> Result<DB, Error> {
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
     options.set_max_log_file_size(1 << 20);
-    let families = ["default", ENTRIES, QUEUE, CONTENTS].map(|name| (name, options.clone()));
+    let families = ["default", ENTRIES, QUEUE, CONTENTS].map(|name| {
+        let mut options = options.clone();
+        options.set_block_based_table_factory(&table(name));
+        (name, options)
+    });
     DB::open_cf_with_opts(&options, path, families)
 }

@@ -1,12 +1,14 @@
 //! The cache's contents. Every call blocks.
 //!
-//! An entry is a piece of at most [`codec::MAX_PIECE`] bytes, or a list of pieces that are blobs
-//! in their own right. Bytes are stored before the index names them and removed after it forgets
-//! them, so a crash can only leave spare objects, which a sweep removes.
+//! An entry is a piece of at most [`codec::MAX_PIECE`] bytes, or a list of such pieces.
+//! Bytes are stored before the index names them and removed after it forgets them, so a crash can
+//! only leave spare objects, which a sweep removes.
 
+mod blob;
 pub mod codec;
 mod entry;
 mod folder;
+mod holds;
 mod index;
 mod objects;
 mod read;
@@ -22,17 +24,22 @@ use std::time::Instant;
 
 use tonic::Status;
 
-pub use self::read::{Blob, Visit, present};
+pub use self::blob::{Blob, Form, SLICE};
+pub use self::read::{Visit, present};
 pub use self::write::Piece;
-use self::{entry::Entry, folder::Folder, index::Index, objects::Objects};
+use self::{entry::Entry, folder::Folder, holds::Holds, index::Index, objects::Objects};
 use crate::digest::Key;
 use crate::failure::Failure;
 use crate::log;
 use crate::metrics::Metrics;
 
+/// Below this size, making chunks keeps a sender waiting only for a moment.
+const MIN_SLICED: u64 = 64 << 20;
+
 pub struct Store {
     folder: Folder,
     index: Index,
+    holds: Holds,
     objects: Box<dyn Objects>,
     metrics: Arc<Metrics>,
     quota: u64,
@@ -62,6 +69,7 @@ impl Store {
         let write_buffer = (quota.min(folder.space().1) / 64).clamp(64 << 10, 8 << 20);
         let store = Self {
             index: folder.open_index(write_buffer)?,
+            holds: Holds::default(),
             folder,
             objects,
             metrics,
@@ -80,13 +88,18 @@ impl Store {
         self.objects.is_remote()
     }
 
+    /// Whether it pays to take a blob as slices, and to write it again as chunks.
+    pub fn may_slice(&self, size: u64) -> bool {
+        !self.is_remote() && (MIN_SLICED..=self.quota / 4).contains(&size)
+    }
+
     pub fn update_metrics(&self) {
         let totals = self.index.totals();
         self.metrics.size_bytes.set(totals.bytes as i64);
         self.metrics.entries.set(totals.entries as i64);
     }
 
-    /// Every object written so far is before this mark.
+    /// A number that is never given again. Every object written so far is before it.
     pub fn mark(&self) -> u64 {
         self.index.new_id()
     }

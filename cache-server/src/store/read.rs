@@ -3,6 +3,7 @@
 //! No byte is returned unchecked. An entry whose bytes are lost or damaged leaves the index as
 //! soon as that is noticed, so the next lookup asks the client for it.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
@@ -11,59 +12,61 @@ use tonic::{Code, Result, Status};
 use super::codec::Packed;
 use super::entry::{self, Entry};
 use super::objects::Stamp;
-use super::{Store, folder};
+use super::{Blob, Form, Store, folder};
 use crate::digest::{Digest, Key, Scope};
 
 /// One loss in a bucket seldom comes alone.
 const WARY_SECONDS: u64 = 3600;
 
-/// Content that was complete when it was found.
-pub struct Blob {
-    pub key: Key,
-    pub size: u64,
-    /// `None` if it is a single piece.
-    pub chunks: Option<Vec<Digest>>,
-}
-
-impl Blob {
-    /// The key and size of each piece, in order.
-    pub fn pieces(&self) -> impl Iterator<Item = (Key, u64)> + Send {
-        let whole = (self.chunks.is_none() && self.size > 0).then_some((self.key, self.size));
-        let chunks = self.chunks.iter().flatten();
-        whole.into_iter().chain(chunks.map(|chunk| (self.key.scope().key_of(*chunk), chunk.size)))
-    }
-}
-
 /// A series of lookups. Whatever it finds counts as used.
 pub struct Visit<'a> {
     pub store: &'a Store,
     used: Vec<(Key, Entry)>,
+    /// What the index had for keys that are about to be looked up.
+    ahead: HashMap<Key, Option<Entry>>,
+    /// The index's revision before the first lookup.
+    revision: u64,
 }
 
 impl Visit<'_> {
+    /// Makes the lookups of these blobs cheaper.
+    pub fn expect(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
+        let keys: Vec<_> = digests.iter().map(|digest| scope.key_of(*digest)).collect();
+        let entries = self.store.index.get_many(&keys);
+        let entries = entries.map_err(|error| self.store.index_failed(error))?;
+        self.ahead = keys.into_iter().zip(entries).collect();
+        Ok(())
+    }
+
     pub fn blob(&mut self, scope: Scope, digest: Digest) -> Result<Option<Blob>> {
         let key = scope.key_of(digest);
         if digest.size == 0 {
             let empty = digest == digest.function.digest(b"");
-            return Ok(empty.then_some(Blob { key, size: 0, chunks: None }));
+            return Ok(empty.then_some(Blob { key, size: 0, form: Form::Chunks(Vec::new()) }));
         }
         Ok(self.find(key)?.filter(|blob| blob.size == digest.size))
     }
 
     pub fn find(&mut self, key: Key) -> Result<Option<Blob>> {
-        let Some(entry) = self.entry(&key)? else { return Ok(None) };
-        if !entry.chunked {
-            return Ok(Some(Blob { key, size: entry.size, chunks: None }));
+        loop {
+            let Some(entry) = self.entry(&key)? else { return Ok(None) };
+            if !entry.chunked {
+                return Ok(Some(Blob { key, size: entry.size, form: Form::Whole(entry) }));
+            }
+            let Some(blob) = self.store.listed(key, entry)? else { return Ok(None) };
+            if self.has_pieces(&blob)? {
+                return Ok(Some(blob));
+            }
+            // Its slices may have given way to chunks meanwhile.
+            if !blob.is_sliced() || self.store.entry(&key)?.is_none_or(|now| now.id == entry.id) {
+                return Ok(None);
+            }
         }
-        let Some(list) = present(self.store.load(&key))? else { return Ok(None) };
-        let chunks = entry::decode_chunks(&list.bytes);
-        let complete = self.has_pieces(key.scope(), &chunks)?;
-        Ok(complete.then_some(Blob { key, size: entry.size, chunks: Some(chunks) }))
     }
 
-    pub(super) fn has_pieces(&mut self, scope: Scope, pieces: &[Digest]) -> Result<bool> {
-        for piece in pieces {
-            if self.entry(&scope.key_of(*piece))?.is_none() {
+    pub(super) fn has_pieces(&mut self, blob: &Blob) -> Result<bool> {
+        for (piece, _) in blob.pieces() {
+            if self.entry(&piece)?.is_none() {
                 return Ok(false);
             }
         }
@@ -72,7 +75,8 @@ impl Visit<'_> {
 
     fn entry(&mut self, key: &Key) -> Result<Option<Entry>> {
         let store = self.store;
-        let Some(mut entry) = store.entry(key)? else { return Ok(None) };
+        let entry = self.ahead.remove(key).map_or_else(|| store.entry(key), Ok)?;
+        let Some(mut entry) = entry else { return Ok(None) };
         let mut changed = false;
         if entry.external
             && (!store.is_remote() || store.seconds() < store.wary_until.load(Relaxed))
@@ -96,8 +100,9 @@ impl Visit<'_> {
 
     /// A full disk must not stop reads, so a failure is only logged.
     fn record(&mut self) {
-        if !self.used.is_empty()
-            && let Err(error) = self.store.index.touch(&std::mem::take(&mut self.used))
+        let used = std::mem::take(&mut self.used);
+        if !used.is_empty()
+            && let Err(error) = self.store.index.touch(&used, Some(self.revision))
         {
             self.store.index_failed(error);
         }
@@ -112,15 +117,17 @@ impl Drop for Visit<'_> {
 
 impl Store {
     pub fn visit(&self) -> Visit<'_> {
-        Visit { store: self, used: Vec::new() }
+        Visit { store: self, used: Vec::new(), ahead: HashMap::new(), revision: self.index.revision() }
     }
 
     /// One piece. Fails with `NOT_FOUND` if it is gone, and `DATA_LOSS` if it is damaged.
     pub fn load(&self, key: &Key) -> Result<Packed> {
+        self.load_seen(key, self.entry(key)?.ok_or_else(gone)?)
+    }
+
+    /// Does as [`Self::load`], for a key that was seen to have `entry`.
+    pub fn load_seen(&self, key: &Key, mut entry: Entry) -> Result<Packed> {
         loop {
-            let Some(entry) = self.entry(key)? else {
-                return Err(Status::not_found("the blob is no longer in the cache"));
-            };
             let bytes = match self.stored_bytes(key, &entry)? {
                 Some(bytes) if checksum(&bytes) == entry.checksum => {
                     return Ok(Packed { bytes, compressed: entry.compressed, size: entry.size });
@@ -139,13 +146,20 @@ impl Store {
                     return Err(Status::data_loss("the stored blob was damaged; upload it again"));
                 }
             }
+            entry = self.entry(key)?.ok_or_else(gone)?;
         }
+    }
+
+    /// The blob whose `entry` is a list. Its pieces may be missing.
+    pub(super) fn listed(&self, key: Key, entry: Entry) -> Result<Option<Blob>> {
+        let list = present(self.load_seen(&key, entry))?;
+        Ok(list.map(|list| Blob { key, size: list.size, form: Form::decode(&list.bytes) }))
     }
 
     /// All of a blob that the caller knows to be small.
     pub fn read(&self, blob: &Blob) -> Result<Bytes> {
-        if blob.chunks.is_none() && blob.size > 0 {
-            return self.load(&blob.key)?.into_plain();
+        if let Form::Whole(entry) = blob.form {
+            return self.load_seen(&blob.key, entry)?.into_plain();
         }
         let mut data = Vec::with_capacity(blob.size as usize);
         for (key, _) in blob.pieces() {
@@ -180,6 +194,10 @@ impl Store {
             Err(error) => Err(self.index_failed(error)),
         }
     }
+}
+
+fn gone() -> Status {
+    Status::not_found("the blob is no longer in the cache")
 }
 
 /// Digests were checked on the way in. This only has to catch accidents, and is far faster.

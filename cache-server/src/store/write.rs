@@ -8,12 +8,12 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use tonic::{Result, Status};
 
-use super::Store;
 use super::codec::{self, MAX_PIECE, Packed};
 use super::entry::{self, Entry};
 use super::index::{Eviction, Row};
 use super::read::{checksum, present};
-use crate::digest::{Digest, Function, Key};
+use super::{Blob, Form, Store};
+use crate::digest::{Function, Key};
 
 /// The largest piece kept in the index, after compression.
 const MAX_INLINE: usize = 32 << 10;
@@ -43,48 +43,37 @@ impl Store {
                 add(&mut rows, value)?;
                 continue;
             }
-            let mut chunks = Vec::new();
+            let (size, mut chunks) = (value.data.len() as u64, Vec::new());
             while !value.data.is_empty() {
                 let data = value.data.split_to(codec::first_chunk(&value.data));
                 let digest = function.digest(&data);
                 add(&mut rows, Piece { key: value.key.scope().key_of(digest), data, frame: None })?;
                 chunks.push(digest);
             }
-            lists.push((value.key, chunks));
+            lists.push(Blob { key: value.key, size, form: Form::Chunks(chunks) });
         }
         self.commit(rows)?;
-        lists.iter().try_for_each(|(key, chunks)| self.put_chunked(*key, chunks))
-    }
-
-    /// Stores a chunk of an unfinished upload. If it is new, returns an id for [`Self::withdraw`].
-    pub fn put_tentative(&self, piece: Piece) -> Result<Option<u64>> {
-        let Some((key, entry, bytes)) = self.prepare(piece)? else {
-            return Ok(None);
-        };
-        self.commit(vec![(key, Entry { tentative: true, ..entry }, bytes)])?;
-        Ok(Some(entry.id))
-    }
-
-    /// Removes a chunk of a failed upload, unless something else has come to rely on it.
-    pub fn withdraw(&self, key: &Key, id: u64) -> Result<bool> {
-        self.remove_if(key, |entry| entry.id == id && entry.tentative)
+        lists.iter().try_for_each(|blob| self.put_list(blob))
     }
 
     pub fn remove(&self, key: &Key) -> Result<bool> {
         self.remove_if(key, |_| true)
     }
 
-    /// Makes `key` the concatenation of stored pieces.
-    pub fn put_chunked(&self, key: Key, chunks: &[Digest]) -> Result<()> {
-        if !self.visit().has_pieces(key.scope(), chunks)? {
+    /// Makes a blob of stored pieces.
+    pub fn put_list(&self, blob: &Blob) -> Result<()> {
+        if !self.visit().has_pieces(blob)? {
             return Err(Status::resource_exhausted(
                 "part of the blob was evicted while it arrived: the cache's quota is too small",
             ));
         }
-        let size = chunks.iter().map(|chunk| chunk.size).sum();
-        let list = Bytes::from(entry::encode_chunks(chunks));
+        let (key, size, list) = (blob.key, blob.size, Bytes::from(blob.form.encode()));
+        let old = self.entry(&key)?.filter(|old| old.chunked);
+        let old = old.map(|old| self.listed(key, old)).transpose()?.flatten();
         let entry = Entry { size, chunked: true, ..self.describe(&list) };
-        self.commit(vec![(key, entry, Some(list))])
+        self.commit(vec![(key, entry, Some(list))])?;
+        let old = old.filter(Blob::is_sliced);
+        old.iter().flat_map(Blob::pieces).try_for_each(|(slice, _)| self.remove(&slice).map(drop))
     }
 
     /// Evicts until `bytes` more fit in the quota.
@@ -103,32 +92,39 @@ impl Store {
         }
     }
 
-    fn remove_if(&self, key: &Key, condition: impl FnOnce(&Entry) -> bool) -> Result<bool> {
+    pub(super) fn remove_if(&self, key: &Key, condition: impl FnOnce(&Entry) -> bool) -> Result<bool> {
         let entry =
             self.index.remove_if(key, condition).map_err(|error| self.index_failed(error))?;
         Ok(entry.inspect(|entry| self.release(key, entry)).is_some())
     }
 
     /// The row for a piece, still with its bytes, or `None` if a sound copy is stored.
-    fn prepare(&self, piece: Piece) -> Result<Option<Row>> {
+    pub(super) fn prepare(&self, piece: Piece) -> Result<Option<Row>> {
         if piece.key.is_blob() && (piece.data.is_empty() || self.keep(&piece.key)?) {
             return Ok(None);
         }
-        let Packed { bytes, compressed, size } = Packed::new(piece.data, piece.frame);
+        Ok(Some(self.row(piece)))
+    }
+
+    pub(super) fn row(&self, piece: Piece) -> Row {
+        let Packed { bytes, compressed, size } = match piece.key.is_slice() {
+            true => Packed::plain(piece.data),
+            false => Packed::new(piece.data, piece.frame),
+        };
         let external = bytes.len() > MAX_INLINE;
         let entry = Entry { size, compressed, external, ..self.describe(&bytes) };
-        Ok(Some((piece.key, entry, Some(bytes))))
+        (piece.key, entry, Some(bytes))
     }
 
     fn keep(&self, key: &Key) -> Result<bool> {
         let Some(entry) = self.entry(key)? else { return Ok(false) };
-        if present(self.load(key))?.is_none() {
+        if present(self.load_seen(key, entry))?.is_none() {
             return Ok(false);
         }
         if !self.needs_touch(&entry) {
             return Ok(true);
         }
-        self.index.touch(&[(*key, entry)]).map_err(|error| self.index_failed(error))
+        self.index.touch(&[(*key, entry)], None).map_err(|error| self.index_failed(error))
     }
 
     fn describe(&self, bytes: &[u8]) -> Entry {
@@ -137,7 +133,7 @@ impl Store {
     }
 
     /// Stores all of the rows or none.
-    fn commit(&self, mut rows: Vec<Row>) -> Result<()> {
+    pub(super) fn commit(&self, mut rows: Vec<Row>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }

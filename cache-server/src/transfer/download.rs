@@ -17,8 +17,8 @@ use crate::store::{Blob, Store};
 
 const MESSAGE_SIZE: usize = 256 << 10;
 
-/// A piece, and the part of it that is wanted.
-type Part = (Key, Range<usize>);
+/// A piece, where it starts in the blob, and the part of it that is wanted.
+type Part = (Key, u64, Range<usize>);
 
 /// The bytes of `range`, or if `compressed` a series of zstd frames that hold them.
 pub async fn download(
@@ -28,6 +28,9 @@ pub async fn download(
     compressed: bool,
 ) -> BoxStream<'static, Result<Bytes>> {
     let lease = cache.lease_stream(blob.size).await;
+    if blob.is_sliced() {
+        cache.recuts.note(blob.key);
+    }
     let sent = cache.metrics.sent_bytes.clone();
     let count = parts(&blob, range.clone()).count();
     if count == 0 {
@@ -69,17 +72,26 @@ fn parts(blob: &Blob, range: Range<u64>) -> impl Iterator<Item = Part> + Send {
         end += size;
         let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
         let wanted = within(range.start)..within(range.end);
-        (!wanted.is_empty()).then_some((key, wanted))
+        (!wanted.is_empty()).then_some((key, start, wanted))
     })
 }
 
-fn read(store: &Store, blob: &Blob, (key, wanted): Part, compressed: bool) -> Result<Bytes> {
-    let piece = store.load(&key).inspect_err(|status| {
-        // The client will ask which chunks to send again, and should hear of them all.
-        if status.code() == Code::DataLoss {
-            _ = store.scrub(blob);
+fn read(store: &Store, blob: &Blob, (key, start, wanted): Part, compressed: bool) -> Result<Bytes> {
+    let piece = match store.load(&key) {
+        // The slices may have given way to chunks since the stream began.
+        Err(status) if status.code() == Code::NotFound && blob.is_sliced() => {
+            let now = store.visit().find(blob.key)?.ok_or(status)?;
+            let range = start + wanted.start as u64..start + wanted.end as u64;
+            let parts = parts(&now, range).map(|part| read(store, &now, part, compressed));
+            return Ok(parts.collect::<Result<Vec<_>>>()?.concat().into());
         }
-    })?;
+        // The client will ask which chunks to send again, and should hear of them all.
+        Err(status) if status.code() == Code::DataLoss => {
+            _ = store.scrub(blob);
+            return Err(status);
+        }
+        piece => piece?,
+    };
     if compressed && wanted.len() as u64 == piece.size {
         return Ok(piece.into_frame());
     }

@@ -2,10 +2,12 @@
 
 mod download;
 mod partials;
+mod recut;
 mod splice;
 mod upload;
 
 pub use download::download;
 pub use partials::{Partials, Writer};
+pub use recut::{Recuts, recut, recut_in_time};
 pub use splice::{check_chunk_count, splice};
 pub use upload::{Target, Upload};

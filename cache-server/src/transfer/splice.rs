@@ -8,7 +8,7 @@ use tonic::{Result, Status};
 use crate::cache::Cache;
 use crate::digest::{Digest, Scope};
 use crate::store::codec::{MAX_PIECE, MIN_CHUNK};
-use crate::store::{Blob, Piece, Store, present};
+use crate::store::{Blob, Form, Piece, Store, present};
 
 /// The limit is enough for the smallest content-defined chunks, and for a client with smaller ones.
 pub fn check_chunk_count(blob: Digest, count: usize) -> Result<()> {
@@ -33,10 +33,13 @@ pub async fn splice(
     }
     let _lease = cache.lease_stream(blob.size).await;
     let key = scope.key_of(blob);
+    for chunk in chunks.iter().filter(|chunk| chunk.size > MAX_PIECE as u64) {
+        super::recut(cache, scope.key_of(*chunk)).await?;
+    }
     let pieces = cache.run(move |store| flatten(store, scope, blob, &chunks)).await?;
     if blob.size <= MAX_PIECE as u64 {
         let job = cache.run(move |store| {
-            let data = present(store.read(&Blob { key, size: total, chunks: Some(pieces) }))?;
+            let data = present(store.read(&Blob { key, size: total, form: Form::Chunks(pieces) }))?;
             let data = data.ok_or_else(lost)?;
             blob.verify(blob.function.digest(&data))?;
             store.put(blob.function, vec![Piece { key, data, frame: None }])
@@ -64,7 +67,7 @@ pub async fn splice(
     }
     drop(contents);
     blob.verify(hasher.ok_or_else(lost)?.finish(total))?;
-    cache.run(move |store| store.put_chunked(key, &pieces)).await
+    cache.run(move |store| store.put_list(&Blob { key, size: total, form: Form::Chunks(pieces) })).await
 }
 
 fn lost() -> Status {
@@ -76,9 +79,10 @@ fn flatten(store: &Store, scope: Scope, blob: Digest, chunks: &[Digest]) -> Resu
     let mut visit = store.visit();
     let mut pieces = Vec::with_capacity(chunks.len());
     for chunk in chunks {
-        match visit.require(scope, *chunk)?.chunks {
-            Some(inner) => pieces.extend(inner),
-            None => pieces.extend((chunk.size > 0).then_some(*chunk)),
+        match visit.require(scope, *chunk)?.form {
+            Form::Whole(_) => pieces.push(*chunk),
+            Form::Chunks(inner) => pieces.extend(inner),
+            Form::Slices(_) => return Err(Status::aborted(format!("{chunk} was just replaced"))),
         }
         check_chunk_count(blob, pieces.len())?;
     }

@@ -1,6 +1,6 @@
-//! One incoming blob. It is cut into chunks as it arrives, and has no key until it is verified.
+//! One incoming blob. It is cut into pieces as it arrives, and has no key until it is verified.
 //!
-//! Cutting, hashing the whole, and storing each chunk run on different threads. An upload is
+//! Cutting, hashing the whole, and storing each piece run on different threads. An upload is
 //! consistent at every `await`, so it can go on after its request was cancelled.
 
 use std::collections::VecDeque;
@@ -11,14 +11,12 @@ use tonic::{Result, Status};
 
 use crate::cache::{Cache, Job};
 use crate::digest::{Digest, Function, Hash, Hasher, Key, Scope};
-use crate::store::Piece;
 use crate::store::codec::{self, AVERAGE_CHUNK, MAX_PIECE};
+use crate::store::{Blob, Form, Piece, SLICE};
 
 /// Nearly every chunk ends within this many bytes, so buffers seldom need to be larger.
 const USUAL_CHUNK: usize = 2 * AVERAGE_CHUNK;
 const MAX_STORING: usize = 8;
-/// So much of an upload is compressed as usual even if its sender must wait, which is not for long.
-const UNHURRIED: u64 = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -54,30 +52,43 @@ impl Target {
     }
 }
 
-/// A stored chunk, and its id if this upload was the first to bring it.
-type Chunk = (Digest, Option<u64>);
+/// The key and size of a piece that the store holds for this upload.
+type Held = (Key, u64);
 
 pub struct Upload {
     cache: Arc<Cache>,
     scope: Scope,
     target: Target,
+    /// The id of its slices, unless it is cut into chunks at once.
+    slices: Option<u64>,
     received: u64,
-    /// What follows the last chunk.
+    /// What follows the last piece.
     pending: Vec<u8>,
     /// How much to gather before looking for the next boundary.
     wanted: usize,
     hashing: Option<Job<Vec<Hasher>>>,
-    storing: VecDeque<Job<Chunk>>,
-    stored: Vec<Chunk>,
+    storing: VecDeque<Job<Held>>,
+    stored: Vec<Held>,
 }
 
 impl Upload {
     pub fn new(cache: Arc<Cache>, scope: Scope, target: Target) -> Self {
+        let sliced = matches!(target, Target::Blob(digest) if cache.store.may_slice(digest.size));
+        let slices = sliced.then(|| cache.store.mark());
+        Self::start(cache, scope, target, slices)
+    }
+
+    pub fn in_chunks(cache: Arc<Cache>, scope: Scope, digest: Digest) -> Self {
+        Self::start(cache, scope, Target::Blob(digest), None)
+    }
+
+    fn start(cache: Arc<Cache>, scope: Scope, target: Target, slices: Option<u64>) -> Self {
         let large = matches!(target, Target::Blob(digest) if digest.size > MAX_PIECE as u64);
         Self {
             cache,
             scope,
             target,
+            slices,
             received: 0,
             pending: Vec::new(),
             wanted: if large { USUAL_CHUNK } else { MAX_PIECE + 1 },
@@ -107,11 +118,11 @@ impl Upload {
             self.received += now.len() as u64;
             data = later;
             while self.pending.len() >= self.wanted {
-                match codec::first_chunk(&self.pending) {
-                    length if length == self.pending.len() && length < MAX_PIECE => {
-                        self.wanted = MAX_PIECE;
-                    }
-                    length => self.cut(length).await?,
+                let length = self.first_piece();
+                if self.slices.is_none() && length == self.pending.len() && length < MAX_PIECE {
+                    self.wanted = MAX_PIECE;
+                } else {
+                    self.cut(length).await?;
                 }
             }
         }
@@ -131,26 +142,33 @@ impl Upload {
             return job.await;
         }
         while !self.pending.is_empty() {
-            self.cut(codec::first_chunk(&self.pending)).await?;
+            self.cut(self.first_piece()).await?;
         }
         self.settle(0).await?;
-        let hashers = self.hashing.take().expect("a chunk was cut").await?;
+        let hashers = self.hashing.take().expect("a piece was cut").await?;
         let key = target.key(scope, hashers.into_iter().map(|hasher| hasher.finish(size)))?;
         let cache = self.cache.clone();
         let job = cache.run(move |store| {
-            let chunks: Vec<_> = self.stored.iter().map(|(digest, _)| *digest).collect();
-            store.put_chunked(key, &chunks)?;
-            self.stored.clear();
+            let chunks = self.stored.iter().map(|(key, size)| key.digest(*size));
+            let form = self.slices.map_or_else(|| Form::Chunks(chunks.collect()), Form::Slices);
+            store.put_list(&Blob { key, size, form })?;
+            self.slices.inspect(|_| self.cache.recuts.note(key));
+            // Moves the upload here, so that its pieces are held until now.
+            drop(self);
             Ok(())
         });
         job.await
     }
 
-    /// Sends the first `length` pending bytes on their way as a chunk.
+    fn first_piece(&self) -> usize {
+        match self.slices {
+            Some(_) => self.pending.len().min(SLICE),
+            None => codec::first_chunk(&self.pending),
+        }
+    }
+
+    /// Sends the first `length` pending bytes on their way as a piece.
     async fn cut(&mut self, length: usize) -> Result<()> {
-        // The last chunk is still being stored, so data is arriving faster than that.
-        let is_hurried =
-            self.received > UNHURRIED && self.storing.iter().any(|job| !job.0.is_finished());
         self.settle(MAX_STORING - 1).await?;
         let turn = Arc::new(self.cache.chunks_in_flight.clone().acquire_owned().await);
         let mut rest = Vec::with_capacity(USUAL_CHUNK);
@@ -174,45 +192,45 @@ impl Upload {
             job.await
         })));
 
-        let scope = self.scope;
+        let (scope, position) = (self.scope, (self.stored.len() + self.storing.len()) as u64);
+        let slice = self.slices.map(|upload| scope.slice(upload, position));
         self.storing.push_back(self.cache.run(move |store| {
             let _turn = turn;
-            let digest = chunk_function.digest(&data);
-            let frame = is_hurried.then(|| codec::compress_hurriedly(&data)).flatten();
-            Ok((digest, store.put_tentative(Piece { key: scope.key_of(digest), data, frame })?))
+            let key = slice.unwrap_or_else(|| scope.key_of(chunk_function.digest(&data)));
+            store.hold(Piece { key, data, frame: None })?;
+            Ok((key, length as u64))
         }));
         Ok(())
     }
 
-    /// Waits until at most `limit` chunks are still being stored.
+    /// Waits until at most `limit` pieces are still being stored.
     async fn settle(&mut self, limit: usize) -> Result<()> {
         while self.storing.len() > limit {
-            let chunk = (&mut self.storing[0]).await;
+            let piece = (&mut self.storing[0]).await;
             self.storing.pop_front();
-            self.stored.push(chunk?);
+            self.stored.push(piece?);
         }
         Ok(())
     }
 }
 
-/// An upload that does not finish takes its chunks with it.
+/// An upload that does not finish takes its pieces with it.
 impl Drop for Upload {
     fn drop(&mut self) {
         if self.stored.is_empty() && self.storing.is_empty() {
             return;
         }
-        let (cache, scope) = (self.cache.clone(), self.scope);
+        let cache = self.cache.clone();
         let (storing, mut stored) =
             (std::mem::take(&mut self.storing), std::mem::take(&mut self.stored));
         tokio::spawn(async move {
             for job in storing {
                 stored.extend(job.await);
             }
-            for (digest, id) in stored {
-                if let Some(id) = id {
-                    _ = cache.run(move |store| store.withdraw(&scope.key_of(digest), id)).await;
-                }
-            }
+            cache.run(move |store| {
+                stored.iter().for_each(|(key, _)| store.let_go(key));
+                Ok(())
+            });
         });
     }
 }

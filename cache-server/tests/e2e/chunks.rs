@@ -25,6 +25,31 @@ async fn a_streamed_blob_is_split_as_a_client_would_split_it() {
 }
 
 #[tokio::test]
+async fn a_very_large_stream_is_cut_and_compressed_later() {
+    let mut server = Server::start("");
+    let mut data = text(0, 5 * MIB).repeat(13);
+    data.truncate(64 * MIB + 1);
+    let digest = server.client().put(&data).await;
+    // The restart forgets the work, and the read finds it again. The slices go in mid-stream.
+    server.restart();
+    let client = server.client();
+    let mut stream = client.open_read(&client.name("blobs", &digest), 0, 0).await.unwrap();
+    let mut read = stream.message().await.unwrap().unwrap().data;
+    let expected: Vec<_> = cut(&data).iter().map(|chunk| client.digest(chunk)).collect();
+    assert_eq!(server.client().split(&digest).await.unwrap(), expected);
+    assert!(server.blob_bytes() < 8 * MIB);
+    while let Some(message) = stream.message().await.unwrap() {
+        read.extend(message.data);
+    }
+    assert!(read == data);
+
+    data[0] ^= 1;
+    let second = client.put(&data).await;
+    eventually("the slices are gone", async || server.blob_bytes() < 10 * MIB).await;
+    assert!(client.get(&second).await.unwrap() == data);
+}
+
+#[tokio::test]
 async fn a_small_change_costs_little_to_send_and_to_store() {
     let server = Server::start("");
     let client = server.client().sha256();

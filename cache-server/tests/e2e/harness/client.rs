@@ -1,7 +1,7 @@
 //! REAPI's calls, with as little between the test and the wire as will do.
 
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
-use bazel_remote_apis::google::bytestream::{QueryWriteStatusRequest, ReadRequest, WriteRequest};
+use bazel_remote_apis::google::bytestream::{QueryWriteStatusRequest, ReadRequest, ReadResponse, WriteRequest};
 use futures_util::TryStreamExt;
 use reapi::action_cache_client::ActionCacheClient;
 use reapi::capabilities_client::CapabilitiesClient;
@@ -11,7 +11,7 @@ use sha2::Digest as _;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
-use tonic::{Code, Request, Result};
+use tonic::{Code, Request, Result, Streaming};
 
 use super::{KIB, reapi};
 
@@ -155,11 +155,19 @@ impl Client {
         Ok((reply.get_ref().committed_size as usize, reply.get_ref().complete))
     }
 
-    pub async fn read(&self, name: &str, read_offset: i64, read_limit: i64) -> Result<Vec<u8>> {
+    pub async fn open_read(
+        &self,
+        name: &str,
+        read_offset: i64,
+        read_limit: i64,
+    ) -> Result<Streaming<ReadResponse>> {
         let request =
             self.request(ReadRequest { resource_name: name.into(), read_offset, read_limit });
-        let messages =
-            ByteStreamClient::new(self.channel.clone()).read(request).await?.into_inner();
+        Ok(ByteStreamClient::new(self.channel.clone()).read(request).await?.into_inner())
+    }
+
+    pub async fn read(&self, name: &str, read_offset: i64, read_limit: i64) -> Result<Vec<u8>> {
+        let messages = self.open_read(name, read_offset, read_limit).await?;
         Ok(messages.map_ok(|message| message.data).try_collect::<Vec<_>>().await?.concat())
     }
 
