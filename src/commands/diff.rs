@@ -65,10 +65,9 @@ fn hand_over(args: &Args) -> Result<()> {
     match Command::new("diffoscope").args([absolute(&args.a)?, absolute(&args.b)?]).status() {
         Ok(status) if matches!(status.code(), Some(0 | 1)) => {}
         Ok(status) => ui::note(&format!("warning: diffoscope ended with {status}")),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => ui::note(
-            "hint: diffoscope is not on PATH; install it with your package manager, \
-             or with `pipx install diffoscope`",
-        ),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => {
+            ui::note("hint: diffoscope is not on PATH; install your distribution's package of it")
+        }
         Err(cause) => return Err(Error::host(format!("cannot run diffoscope: {cause}"))),
     }
     Ok(())
