@@ -10,8 +10,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use crate::commands;
 
 /// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 9] =
-    ["build", "test", "run", "diff", "inspect", "lock", "doctor", "key", "help"];
+pub const COMMANDS: [&str; 11] = [
+    "build", "test", "run", "verify", "vendor", "diff", "inspect", "lock", "doctor", "key", "help",
+];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +20,11 @@ Examples:
   hbuild //...                              Build every target of the workspace
   hbuild test //...                         Run every test of the workspace
   hbuild run //app:solver -- input.dat      Build a program, and run it
+  hbuild verify rccl-5.4.3-1.tar.zst        Rebuild a package from its provenance, and compare
   hbuild lock                               Pin the toolchains that the BUILD files ask for
 
-Exit status: 0 success, 1 an action failed, 2 bad input, 3 an unfit host or an unobtainable
-input, 130 interrupted.";
+Exit status: 0 success, 1 an action failed or a comparison found a difference, 2 bad input, 3 an
+unfit host, an unobtainable input or a package that cannot be rebuilt, 130 interrupted.";
 
 /// A hermetic, reproducible build tool for GPU software
 #[derive(Debug, Parser)]
@@ -60,6 +62,10 @@ pub enum Command {
     },
     /// Build a program, and run it in this folder with its pinned runtime
     Run(RunArgs),
+    /// Rebuild a package and compare it, or build targets twice
+    Verify(commands::verify::Args),
+    /// Copy the downloads of a package or of targets into a folder
+    Vendor(commands::vendor::Args),
     /// Say where two packages, folders or binaries differ
     Diff(commands::diff::Args),
     /// List the GPU targets in a file, with their code size
@@ -156,6 +162,9 @@ pub struct Flags {
     /// Use no network at all
     #[arg(long, help_heading = "Network")]
     pub offline: bool,
+    /// Take downloads from this folder, which `hbuild vendor` wrote; repeatable
+    #[arg(long, value_name = "DIR", help_heading = "Network")]
+    pub vendor: Vec<PathBuf>,
     /// Never contact an upstream or an archive fallback
     #[arg(long, env = "HBUILD_MIRRORS_ONLY", value_parser = FalseyValueParser::new())]
     #[arg(hide_env_values = true, help_heading = "Network")]
@@ -175,10 +184,10 @@ pub struct Flags {
     /// Go on without a cache that is silent for this long [env: HBUILD_REMOTE_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Remote cache")]
     pub remote_timeout: Option<Duration>,
-    /// Sign uploaded results with this secret key [env: HBUILD_SIGNING_KEY]
+    /// Sign uploaded results and provenance with this secret key [env: HBUILD_SIGNING_KEY]
     #[arg(long, value_name = "FILE", allow_hyphen_values = true, help_heading = "Remote cache")]
     pub signing_key: Option<PathBuf>,
-    /// Take only others' results that this key signed; repeatable [env: HBUILD_TRUSTED_KEYS]
+    /// Take only results and packages that this key signed; repeatable [env: HBUILD_TRUSTED_KEYS]
     #[arg(long, value_name = "KEY_OR_FILE", allow_hyphen_values = true)]
     #[arg(help_heading = "Remote cache")]
     pub trusted_key: Vec<String>,

@@ -5,6 +5,7 @@ mod commands;
 mod host;
 mod junit;
 mod outputs;
+mod release;
 mod report;
 mod session;
 mod settings;

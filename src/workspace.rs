@@ -7,7 +7,9 @@ use hbuild_starlark_rules::{Label, Pattern};
 
 /// The file that marks a workspace's root, and holds its settings.
 pub const MARKER: &str = "hbuild.toml";
+pub const LOCK_FILE: &str = "hbuild.lock";
 
+#[derive(Clone)]
 pub struct Workspace {
     /// Absolute, and without symlinks.
     pub root: PathBuf,
@@ -20,6 +22,13 @@ impl Workspace {
     pub fn find() -> Result<Self> {
         let current = std::env::current_dir()
             .map_err(|cause| Error::input(format!("cannot tell the current folder: {cause}")))?;
+        Self::at(&current)
+    }
+
+    /// Walks up from `folder`.
+    pub fn at(folder: &Path) -> Result<Self> {
+        let current =
+            fs_err::canonicalize(folder).map_err(|cause| Error::input(cause.to_string()))?;
         let is_root = |folder: &&Path| folder.join(MARKER).symlink_metadata().is_ok();
         let Some(root) = current.ancestors().find(is_root) else {
             let message = format!("there is no {MARKER} in {} or above it", current.display());
@@ -32,7 +41,7 @@ impl Workspace {
     }
 
     pub fn lock_file(&self) -> PathBuf {
-        self.root.join("hbuild.lock")
+        self.root.join(LOCK_FILE)
     }
 
     pub fn label(&self, typed: &str) -> Result<Label> {

@@ -184,7 +184,10 @@ async fn main() -> Result<()> {
     }
     // A virtual machine hands idle memory back to its host, and the first use of it again would
     // cost either server more than the rest of a write.
-    drop(std::hint::black_box(vec![1u8; (2 * load.args.blobs * load.size()).min(2 << 30) as usize]));
+    drop(std::hint::black_box(vec![
+        1u8;
+        (2 * load.args.blobs * load.size()).min(2 << 30) as usize
+    ]));
     let load = Arc::new(load);
     let (write, write_cpu) = load.time(&channels, Load::write).await?;
     let (read, read_cpu) = load.time(&channels, Load::read).await?;

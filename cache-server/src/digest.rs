@@ -88,7 +88,10 @@ impl Digest {
     }
 
     pub fn to_proto(self) -> reapi::Digest {
-        reapi::Digest { hash: blake3::Hash::from(self.hash).to_hex().as_str().into(), size_bytes: self.size as i64 }
+        reapi::Digest {
+            hash: blake3::Hash::from(self.hash).to_hex().as_str().into(),
+            size_bytes: self.size as i64,
+        }
     }
 
     /// Refuses content whose digest is `actual`, unless that is this digest.
@@ -108,7 +111,9 @@ impl fmt::Display for Digest {
 
 pub fn parse_hash(text: &str) -> Result<Hash> {
     let mut hash = Hash::default();
-    if hex::decode_to_slice(text, &mut hash).is_err() || text.bytes().any(|c| c.is_ascii_uppercase()) {
+    if hex::decode_to_slice(text, &mut hash).is_err()
+        || text.bytes().any(|c| c.is_ascii_uppercase())
+    {
         return Err(Status::invalid_argument("a hash must be 64 lowercase hexadecimal digits"));
     }
     Ok(hash)

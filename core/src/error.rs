@@ -66,6 +66,12 @@ impl Error {
         Self::new(ErrorKind::Host, message)
     }
 
+    /// Sets whose fault it is.
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     /// Sets the hint.
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());

@@ -1,10 +1,11 @@
 //! What a build tells its front end while it runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::{Error, TestResult};
+use crate::{Digest, Entry, Error, TestResult};
 
 /// One action that is looked up or run, nested or not.
 #[derive(Clone, Debug)]
@@ -73,6 +74,19 @@ impl Usage {
     }
 }
 
+/// The outputs of an action.
+#[derive(Clone, Copy, Debug)]
+pub struct Yield<'a> {
+    /// The action's key.
+    pub key: Digest,
+    /// Whether it ran, or where they were found.
+    pub status: Status,
+    /// Whether it is a compiler's step inside another action.
+    pub is_nested: bool,
+    /// What it made, by path.
+    pub outputs: &'a BTreeMap<String, Entry>,
+}
+
 /// Hears of a build's progress, from many threads.
 ///
 /// Every step is first counted by `expect`. One that runs is `started`, then `finished`; a cached
@@ -86,6 +100,8 @@ pub trait Listener: Send + Sync {
     fn abandoned(&self, _step: &Step) {}
     /// A step ended.
     fn finished(&self, _step: &Step, _status: Status, _usage: Usage) {}
+    /// A step has outputs. Failures, tests and calls that no key describes have none.
+    fn yielded(&self, _step: &Step, _what: Yield) {}
     /// The test of the target `label` has a result. If the build starts over, it gets another.
     fn tested(&self, _label: &str, _result: &TestResult) {}
     /// A node could not be built. The error is also among those that the build returns.

@@ -44,6 +44,20 @@ impl Graph {
         &self.nodes[id.index()].0
     }
 
+    /// `roots` and all that they need, each after its inputs.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
+        let (mut seen, mut needed) = (vec![false; self.size()], Vec::new());
+        let mut pending = Vec::from_iter(roots);
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut seen[id.index()], true) {
+                needed.push(id);
+                pending.extend(self.op(id).inputs());
+            }
+        }
+        needed.sort();
+        needed
+    }
+
     /// The number of nodes.
     pub(crate) fn size(&self) -> usize {
         self.nodes.len()

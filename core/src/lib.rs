@@ -24,7 +24,7 @@ pub use engine::{
     TestResult,
 };
 pub use error::{Details, Error, ErrorKind, Result, suggest};
-pub use events::{Listener, Status, Step, Usage};
+pub use events::{Listener, Status, Step, Usage, Yield};
 pub use gpu::Vendor;
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
 pub use material::{Material, MaterialKind};

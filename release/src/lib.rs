@@ -2,4 +2,5 @@
 
 pub mod diff;
 pub mod package;
+pub mod provenance;
 pub mod sbom;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal};
 
-use crate::Bind;
+use crate::{Bind, Disguise};
 
 /// Parts of the host to show. No source may lie below the spec's staging folder. A target below a
 /// writable folder must exist there.
@@ -23,6 +23,8 @@ pub struct Grants {
     pub process_files: bool,
     /// Whether streams that are files or terminals can be opened again, as `/dev/stdout` and its kin.
     pub streams: bool,
+    /// How the host is to look, if not as it is.
+    pub disguise: Option<Disguise>,
 }
 
 /// The process group of a running command. It stands for nothing once the sandbox has ended.

@@ -7,6 +7,7 @@
 #![allow(unsafe_code, reason = "this crate holds all of the project's unsafe code")]
 
 mod call;
+mod disguise;
 mod error;
 mod filter;
 mod grants;
@@ -22,6 +23,7 @@ mod supervise;
 mod trace;
 
 pub use call::Call;
+pub use disguise::Disguise;
 pub use error::{Error, Facility};
 pub use grants::{Grants, Group};
 pub use probe::{Feature, probe};

@@ -15,7 +15,9 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
-use crate::{Confinement, Error, Facility, Grants, INIT, Spec, filter, mounts, ruleset, trace};
+use crate::{
+    Confinement, Error, Facility, Grants, INIT, Spec, disguise, filter, mounts, ruleset, trace,
+};
 
 /// Held for reading while a child has copies of the parent's descriptors.
 static SPAWNING: RwLock<()> = RwLock::new(());
@@ -103,8 +105,10 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
     if namespaces == 0 {
         ops.push(Op::Filter { program: filter::no_sockets(), listen: false });
     }
-    if spec.trace {
-        ops.push(Op::Filter { program: filter::pause_at(trace::calls()), listen: true });
+    if spec.trace || grants.disguise.is_some() {
+        let traced = trace::calls().filter(|_| spec.trace);
+        let answered = disguise::CALLS.into_iter().filter(|_| grants.disguise.is_some());
+        ops.push(Op::Filter { program: filter::pause_at(traced.chain(answered)), listen: true });
     }
 
     let args = init_args(spec)?;

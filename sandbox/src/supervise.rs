@@ -101,7 +101,8 @@ pub fn run_with(
     if matches!(&spec.confinement, Confinement::Namespaces(root) if !root.intercepted.is_empty()) {
         observer.listen(receive_fd(&init)?.into());
     }
-    let tracer = spec.trace.then(|| receive_fd(&init)).transpose()?.map(Tracer::new);
+    let listener = (spec.trace || grants.disguise.is_some()).then(|| receive_fd(&init));
+    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec.trace, grants.disguise));
     let deadline = spec.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut buffer = vec![0; 64 * 1024];
 

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use libc::c_long;
 
 use crate::setup::check;
-use crate::{Error, Facility, Observer};
+use crate::{Disguise, Error, Facility, Observer};
 
 /// What a command is about to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,18 +122,22 @@ pub fn calls() -> impl Iterator<Item = c_long> {
 }
 
 /// The listening end of a filter made by [`crate::filter::pause_at`].
-pub struct Tracer(OwnedFd);
+pub struct Tracer {
+    listener: OwnedFd,
+    reports: bool,
+    disguise: Option<Disguise>,
+}
 
 impl Tracer {
-    pub fn new(listener: OwnedFd) -> Self {
+    pub fn new(listener: OwnedFd, reports: bool, disguise: Option<Disguise>) -> Self {
         const SET_FLAGS: libc::Ioctl = 0x4008_2104;
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
         unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self(listener)
+        Self { listener, reports, disguise }
     }
 
-    /// Reports one waiting call, and lets it go on.
+    /// Reports one waiting call, and lets it go on or answers it.
     pub fn serve(&self, observer: &mut dyn Observer) -> Result<(), Error> {
         // SAFETY: all zeros is what the request demands.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
@@ -143,7 +147,7 @@ impl Tracer {
         let known = CALLS
             .iter()
             .chain(OLDER_CALLS)
-            .find(|(number, _)| *number == c_long::from(call.data.nr));
+            .find(|(number, _)| self.reports && *number == c_long::from(call.data.nr));
         for operand in known.map_or(&[][..], |(_, operands)| operands) {
             match operand.locate(&call) {
                 Ok(Some(path)) => observer.access(&path, operand.access(&call))?,
@@ -155,11 +159,20 @@ impl Tracer {
                 Err(_) => return Ok(()),
             }
         }
-        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        self.request(
-            libc::SECCOMP_IOCTL_NOTIF_SEND,
-            &mut libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags },
-        )?;
+        let is_waiting = || {
+            matches!(self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }), Ok(true))
+        };
+        let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        match self.disguise.and_then(|disguise| disguise.answer(&call, is_waiting)) {
+            Some(Ok(size)) => reply.val = size as i64,
+            Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
+                let step = "answer a system call of the sandbox".to_owned();
+                return Err(Error::Refused { facility: Facility::Seccomp, step, cause });
+            }
+            Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
+            None => reply.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        }
+        self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
         Ok(())
     }
 
@@ -167,8 +180,9 @@ impl Tracer {
     fn request<T>(&self, request: libc::Ioctl, data: &mut T) -> io::Result<bool> {
         loop {
             // SAFETY: each caller passes the struct that its request is defined on.
-            let result =
-                unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(data)) };
+            let result = unsafe {
+                libc::ioctl(self.listener.as_raw_fd(), request, std::ptr::from_mut(data))
+            };
             match check(result.into()) {
                 Ok(_) => return Ok(true),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -181,7 +195,7 @@ impl Tracer {
 
 impl AsFd for Tracer {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.listener.as_fd()
     }
 }
 

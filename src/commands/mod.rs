@@ -8,17 +8,19 @@ mod key;
 mod lock;
 mod run;
 mod test;
+pub mod vendor;
+pub mod verify;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use hbuild_core::{Error, Launch, Result};
-use hbuild_starlark_rules::Analysis;
-use hbuild_toolchains::{Fetcher, Lock};
+use hbuild_starlark_rules::{Analysis, BuildOptions};
+use hbuild_toolchains::{Fetcher, Lock, Stock};
 
 pub use self::run::attend;
 use crate::args::{Args, Command, Flags};
-use crate::settings::{Settings, sharing};
+use crate::settings::{self, Settings, sharing};
 use crate::ui::Progress;
 use crate::workspace::Workspace;
 
@@ -48,6 +50,8 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
             return test::run(flags, labels.clone(), *rerun, junit.clone(), progress).await;
         }
         Command::Run(args) => return run::run(flags, args.clone(), progress).await,
+        Command::Verify(args) => return verify::run(flags, args.clone(), progress).await,
+        Command::Vendor(args) => return vendor::run(flags, args.clone(), progress).await,
         Command::Diff(args) => {
             let args = args.clone();
             return blocking(move || diff::run(&args)).await;
@@ -71,7 +75,7 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
 
 /// Runs `work`, which cannot be told to stop, on a thread that an interrupted hbuild does not wait
 /// for. So it must leave nothing half done that a later run would trust.
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, result) = tokio::sync::oneshot::channel();
@@ -82,6 +86,7 @@ async fn blocking<T: Send + 'static>(
 /// The workspace around the current folder, with the targets that some labels name.
 struct Project {
     workspace: Workspace,
+    options: BuildOptions,
     fetcher: Arc<Fetcher>,
     analysis: Analysis,
     remote: sharing::Defaults,
@@ -89,13 +94,23 @@ struct Project {
 
 impl Project {
     fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
+        Self::load_with(flags, labels, settings::stock(flags)?, progress)
+    }
+
+    fn load_with(
+        flags: &Flags,
+        labels: &[String],
+        stock: Stock,
+        progress: &Progress,
+    ) -> Result<Self> {
         let workspace = Workspace::find()?;
         let Settings { build, fetch, remote } = Settings::gather(flags, &workspace)?;
         let patterns = workspace.patterns(labels)?;
-        let (fetcher, lock) = (Fetcher::new(fetch), Arc::new(Lock::load(&workspace.lock_file())?));
+        let (fetcher, lock) =
+            (Fetcher::with_stock(fetch, stock), Arc::new(Lock::load(&workspace.lock_file())?));
         let analysis =
             hbuild_starlark_rules::analyze(&workspace.root, &patterns, &build, &fetcher, &lock)?;
         analysis.messages.iter().for_each(|message| progress.say(message));
-        Ok(Self { workspace, fetcher, analysis, remote })
+        Ok(Self { workspace, options: build, fetcher, analysis, remote })
     }
 }

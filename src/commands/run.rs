@@ -60,7 +60,7 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
         Goal { node: analysis.targets[0].1, export: folder },
         Goal { node: runtime, export: None },
     ];
-    let engine = build::engine(&own_flags, store.clone(), &progress);
+    let engine = build::engine(&own_flags, store.clone(), progress.clone());
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
     progress.uploading(0);
     let [Some(output), Some(runtime)] = built.trees[..] else {

@@ -43,7 +43,7 @@ pub async fn run(
     }
     let graph = Arc::new(graph);
     let errors =
-        build::engine(&own_flags, store, &progress).test(graph.clone(), &nodes, rerun).await;
+        build::engine(&own_flags, store, progress.clone()).test(graph.clone(), &nodes, rerun).await;
     progress.uploading(0);
 
     for node in nodes {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use hbuild_core::{DigestFunction, Error, Isolation, Options, Result, Store};
 use hbuild_starlark_rules::{BuildOptions, Label};
+use hbuild_toolchains::{Stock, Vendor};
 
 use self::file::{File, Scope};
 use crate::args::{Architecture, Flags, Sandbox};
@@ -26,16 +27,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn gather(flags: &Flags, workspace: &Workspace) -> Result<Self> {
-        let File { mut gfx, mut sm, extra_gfx, mut defines, mut mirrors, remote } =
+        let File { mut gfx, mut sm, extra_gfx, mut defines, mirrors, remote } =
             File::read(&workspace.root.join(MARKER), Scope::Workspace)?;
-        let user_folder = host::xdg_folder("XDG_CONFIG_HOME", ".config");
-        if let Some(path) =
-            user_folder.map(|folder| folder.join("config.toml")).filter(|path| path.exists())
-        {
-            for (name, urls) in File::read(&path, Scope::User)?.mirrors {
-                mirrors.entry(name).or_default().extend(urls);
-            }
-        }
         if !flags.gfx.is_empty() {
             gfx = from_flag("--gfx", gpu::gfx_list(&flags.gfx, &extra_gfx))?;
         }
@@ -51,18 +44,48 @@ impl Settings {
         let overrides = overrides(flags, workspace)?;
         Ok(Self {
             build: BuildOptions { gfx, sm, defines, architecture: architecture.into(), overrides },
-            fetch: hbuild_toolchains::Settings {
-                offline: flags.offline,
-                mirrors_only: flags.mirrors_only,
-                mirrors,
-                apt_config: Some("/etc/apt".into()),
-                conda_config: foreign::conda_files(),
-                conda_alias: foreign::conda_alias(),
-                docker_config: foreign::docker_file(),
-            },
+            fetch: with_mirrors(flags, mirrors)?,
             remote,
         })
     }
+}
+
+/// Where downloads come from, with or without a workspace.
+pub fn fetching(
+    flags: &Flags,
+    workspace: Option<&Workspace>,
+) -> Result<hbuild_toolchains::Settings> {
+    let file =
+        workspace.map(|it| File::read(&it.root.join(MARKER), Scope::Workspace)).transpose()?;
+    with_mirrors(flags, file.map(|file| file.mirrors).unwrap_or_default())
+}
+
+fn with_mirrors(
+    flags: &Flags,
+    mut mirrors: BTreeMap<String, Vec<String>>,
+) -> Result<hbuild_toolchains::Settings> {
+    let user_folder = host::xdg_folder("XDG_CONFIG_HOME", ".config");
+    if let Some(path) =
+        user_folder.map(|folder| folder.join("config.toml")).filter(|it| it.exists())
+    {
+        for (name, urls) in File::read(&path, Scope::User)?.mirrors {
+            mirrors.entry(name).or_default().extend(urls);
+        }
+    }
+    Ok(hbuild_toolchains::Settings {
+        offline: flags.offline,
+        mirrors_only: flags.mirrors_only,
+        mirrors,
+        apt_config: Some("/etc/apt".into()),
+        conda_config: foreign::conda_files(),
+        conda_alias: foreign::conda_alias(),
+        docker_config: foreign::docker_file(),
+    })
+}
+
+pub fn stock(flags: &Flags) -> Result<Stock> {
+    let folders = flags.vendor.iter().map(|folder| Vendor::open(folder)).collect::<Result<_>>()?;
+    Ok(Stock { folders, ..Stock::default() })
 }
 
 pub fn engine_options(flags: &Flags) -> Options {

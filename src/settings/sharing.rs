@@ -39,7 +39,7 @@ impl Sharing {
         listener: &dyn Listener,
     ) -> Result<Self> {
         let remote = if flags.offline { None } else { remote(flags, defaults, root, listener)? };
-        let signer = signer(flags, root, listener)?;
+        let signer = signer(flags, Some(root), listener)?;
         let mut trusted = trusted(flags, defaults, root)?;
         if let Some(keys) = &mut trusted {
             if keys.is_empty() {
@@ -48,6 +48,14 @@ impl Sharing {
             keys.extend(signer.as_ref().map(SecretKey::public));
         }
         Ok(Self { remote, signer, trusted })
+    }
+
+    pub fn has_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    pub fn signer(&self) -> Option<SecretKey> {
+        self.signer.clone()
     }
 
     /// Puts `store` behind the list of keys and before the cache. It waits for the server's answer.
@@ -106,7 +114,12 @@ fn remote(
     Ok(Some(hbuild_remote::Settings { address, token, read_only, ca_file, idle_timeout }))
 }
 
-fn signer(flags: &Flags, root: &Path, listener: &dyn Listener) -> Result<Option<SecretKey>> {
+/// `root` is the workspace, if there is one.
+pub fn signer(
+    flags: &Flags,
+    root: Option<&Path>,
+    listener: &dyn Listener,
+) -> Result<Option<SecretKey>> {
     const VARIABLE: &str = "HBUILD_SIGNING_KEY";
     let (source, value) = match (&flags.signing_key, super::path_variable(VARIABLE)) {
         (Some(path), _) => ("--signing-key", path.clone()),
@@ -119,7 +132,7 @@ fn signer(flags: &Flags, root: &Path, listener: &dyn Listener) -> Result<Option<
             .with_hint(format!("name the key's file, or put its text in {VARIABLE}"))),
         None => keys::secret_from_file(&value),
     };
-    if value.canonicalize().is_ok_and(|path| path.starts_with(root)) {
+    if value.canonicalize().ok().zip(root).is_some_and(|(path, root)| path.starts_with(root)) {
         listener.warn(
             "the signing key lies in the workspace, where any target can take it as a source; \
              move it out",
@@ -128,7 +141,7 @@ fn signer(flags: &Flags, root: &Path, listener: &dyn Listener) -> Result<Option<
     key.map(Some).map_err(|error| error.context(source))
 }
 
-fn trusted(flags: &Flags, defaults: &Defaults, root: &Path) -> Result<Option<Vec<PublicKey>>> {
+pub fn trusted(flags: &Flags, defaults: &Defaults, root: &Path) -> Result<Option<Vec<PublicKey>>> {
     const VARIABLE: &str = "HBUILD_TRUSTED_KEYS";
     let here = Path::new("");
     let (source, keys) = if !flags.trusted_key.is_empty() {

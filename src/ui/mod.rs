@@ -16,9 +16,9 @@ use std::path::Path;
 use console::Style;
 
 pub use self::error::render;
-pub use self::progress::Progress;
+pub use self::progress::{Progress, describe};
 pub use self::summary::summary;
-pub use self::text::{block as plain, bytes, count};
+pub use self::text::{block as plain, bytes, count, line};
 pub use self::verdicts::test_line;
 
 /// Writes text that this module made to standard error.

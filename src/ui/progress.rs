@@ -281,7 +281,7 @@ impl State {
     }
 }
 
-fn describe(step: &Step) -> String {
+pub fn describe(step: &Step) -> String {
     let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
     text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
 }

@@ -7,13 +7,16 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use hbuild_core::{Error, Op, Result, suggest};
+use hbuild_release::provenance::PreludeFile;
 use starlark::environment::{FrozenModule, Module};
 use starlark::values::structs::AllocStruct;
 use starlark::values::{FrozenHeap, FrozenValue, Value};
 
 use crate::label::join;
 use crate::loader::Loader;
-use crate::primitives::{Artifact, Context, Declaration, Reference, RunInfo, Target, TestInfo};
+use crate::primitives::{
+    Artifact, Context, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo,
+};
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
 use crate::workspace::{self, OUTPUTS};
@@ -22,8 +25,12 @@ use crate::{Analysis, Label, Pattern, diagnostic};
 /// Where actions see the workspace.
 const MIRROR: &str = "/build/workspace";
 
-pub fn run(session: Rc<Session>, patterns: &[Pattern]) -> Result<Analysis> {
-    let loader = Loader::new(session.clone())?;
+pub fn run(
+    session: Rc<Session>,
+    prelude: &[PreludeFile],
+    patterns: &[Pattern],
+) -> Result<Analysis> {
+    let loader = Loader::new(session.clone(), prelude)?;
     let resolver = Resolver { loader: &loader, workspace: &session.workspace };
     let mut walk = Walk {
         session: &session,
@@ -46,6 +53,9 @@ pub fn run(session: Rc<Session>, patterns: &[Pattern]) -> Result<Analysis> {
             analysis
                 .tests
                 .extend(TestInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
+            analysis
+                .releases
+                .extend(ReleaseInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
             analysis
                 .programs
                 .extend(RunInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));

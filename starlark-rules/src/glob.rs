@@ -66,6 +66,7 @@ pub fn glob(
             let (wanted, unwanted) = cursors.split_at(include.len());
             if !child.is_folder {
                 if wanted.iter().any(Cursor::matches) && !unwanted.iter().any(Cursor::matches) {
+                    workspace.note(&join(package, &path), true);
                     found.push(path);
                 }
             } else if wanted.iter().any(Cursor::goes_on) {

@@ -26,14 +26,17 @@ mod session;
 mod watchdog;
 mod workspace;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{Error, Graph, NodeId, Result, Run, Test};
+use hbuild_release::package::Identity;
+use hbuild_release::provenance::{PreludeFile, Seen};
 use hbuild_toolchains::{AptRequest, Fetcher, Lock, Request};
 
 pub use label::{Label, Pattern};
+pub use prelude::prelude;
 
 /// What the command line and `hbuild.toml` tell the rules.
 #[derive(Clone, Debug, Default)]
@@ -61,6 +64,8 @@ pub struct Analysis {
     pub tests: BTreeMap<Label, Test>,
     /// Those of them that can be run.
     pub programs: BTreeMap<Label, Program>,
+    /// Those of them whose outputs are packages.
+    pub releases: BTreeMap<Label, Identity>,
     /// Why they cannot be built together, if two of their outputs overlap. They can be locked.
     pub overlap: Option<Error>,
     /// What `hbuild.lock` must pin for them, by label.
@@ -95,6 +100,32 @@ pub fn analyze(
     let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
     watchdog::supervise(move |activity| {
         let session = session::Session::new(workspace, options, fetcher, lock, activity);
-        analysis::run(session, &patterns)
+        analysis::run(session, &prelude(), &patterns)
+    })
+}
+
+/// What an analysis depended on, besides the content of sources.
+pub struct Footprint {
+    /// What it found in the workspace. A copy with only that gives the same graph.
+    pub paths: BTreeSet<(String, Seen)>,
+    /// The `-D` names that it asked for.
+    pub options: BTreeSet<String>,
+}
+
+/// Does as [`analyze`] for one target, with `prelude` for the standard rules.
+pub fn analyze_one(
+    root: &Path,
+    target: &Label,
+    options: &BuildOptions,
+    fetcher: &Arc<Fetcher>,
+    lock: &Arc<Lock>,
+    prelude: Vec<PreludeFile>,
+) -> Result<(Analysis, Footprint)> {
+    let (workspace, target) = (workspace::Workspace::open(root)?, Pattern::Target(target.clone()));
+    let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
+    watchdog::supervise(move |activity| {
+        let session = session::Session::new(workspace.watched(), options, fetcher, lock, activity);
+        let analysis = analysis::run(session.clone(), &prelude, &[target])?;
+        Ok((analysis, Footprint { paths: session.workspace.seen(), options: session.asked.take() }))
     })
 }

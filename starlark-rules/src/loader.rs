@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
+use hbuild_release::provenance::PreludeFile;
 use starlark::environment::{FrozenModule, Globals, Module};
 use starlark::eval::FileLoader;
 use starlark::syntax::AstModule;
@@ -30,8 +31,8 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(session: Rc<Session>) -> Result<Self> {
-        let globals = prelude::globals(&session)?;
+    pub fn new(session: Rc<Session>, prelude: &[PreludeFile]) -> Result<Self> {
+        let globals = prelude::globals(&session, prelude)?;
         Ok(Self {
             session,
             globals,

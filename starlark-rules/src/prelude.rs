@@ -4,33 +4,27 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use hbuild_core::{Error, Result};
+use hbuild_release::provenance::PreludeFile;
 use starlark::codemap::FileSpan;
 use starlark::environment::{FrozenModule, Globals};
 use starlark::eval::ReturnFileLoader;
 use starlark::syntax::AstModule;
 
-use crate::limits::DIALECT;
+use crate::limits::{self, DIALECT};
 use crate::session::Session;
 use crate::{diagnostic, loader, primitives};
 
 /// No path in a workspace starts like this.
 const FOLDER: &str = "/prelude/";
 
-struct File {
-    name: &'static str,
-    source: &'static str,
-    /// What build files can use without a `load`.
-    public: &'static [&'static str],
-}
-
 macro_rules! file {
     ($name:literal $(, $public:literal)*) => {
-        File { name: $name, source: include_str!(concat!("../prelude/", $name)), public: &[$($public),*] }
+        ($name, include_str!(concat!("../prelude/", $name)), &[$($public),*])
     };
 }
 
-/// Each file loads only those before it.
-const FILES: &[File] = &[
+/// The name, source and public names of each file. Each loads only those before it.
+const FILES: &[(&str, &str, &[&str])] = &[
     file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo", "ContentInfo"),
     file!("gpus.star", "gencode"),
     file!("environment.star"),
@@ -73,29 +67,41 @@ pub fn holds(place: &FileSpan) -> bool {
     place.filename().starts_with(FOLDER)
 }
 
-impl File {
-    fn parse(&self) -> Result<AstModule> {
-        AstModule::parse(&format!("{FOLDER}{}", self.name), self.source.to_owned(), &DIALECT)
-            .map_err(|cause| diagnostic::explain(&cause, None))
-    }
+/// The standard rules of this version.
+pub fn prelude() -> Vec<PreludeFile> {
+    let file = |(name, source, public): &(&str, &str, &[&str])| PreludeFile {
+        name: name.to_string(),
+        public: public.iter().map(ToString::to_string).collect(),
+        source: source.to_string(),
+    };
+    FILES.iter().map(file).collect()
 }
 
-/// The primitives, and the prelude's public names.
-pub fn globals(session: &Rc<Session>) -> Result<Globals> {
+/// Only a file that is not our own is held to the limits of build files, which cost time.
+fn parse(PreludeFile { name, source, .. }: &PreludeFile) -> Result<AstModule> {
+    let path = format!("{FOLDER}{name}");
+    if !FILES.iter().any(|(_, own, _)| own == source) {
+        return limits::parse(&path, source.clone());
+    }
+    AstModule::parse(&path, source.clone(), &DIALECT).map_err(|it| diagnostic::explain(&it, None))
+}
+
+/// The primitives, and the public names of `files`.
+pub fn globals(session: &Rc<Session>, files: &[PreludeFile]) -> Result<Globals> {
     let (primitives, mut globals) =
         (primitives::globals(&session.options).build(), primitives::globals(&session.options));
     let mut modules = Vec::<FrozenModule>::new();
-    for file in FILES {
-        let earlier: HashMap<_, _> = FILES.iter().map(|file| file.name).zip(&modules).collect();
+    for file in files {
+        let earlier: HashMap<_, _> = files.iter().map(|file| &*file.name).zip(&modules).collect();
         let module = loader::evaluate_library(
             session,
-            file.name,
-            file.parse()?,
+            &file.name,
+            parse(file)?,
             &primitives,
             &ReturnFileLoader { modules: &earlier },
         )?;
         globals.frozen_heap().add_reference(module.frozen_heap());
-        for name in file.public {
+        for name in &file.public {
             let value = module.get(name).ok().and_then(|value| value.value().unpack_frozen());
             globals.set(
                 name,
@@ -122,12 +128,12 @@ mod tests {
         let globals = primitives::globals(&BuildOptions::default()).build();
         let names = globals.names().map(|name| name.as_str().to_owned()).collect();
         let (mut interfaces, mut problems) = (HashMap::new(), Vec::new());
-        for file in FILES {
-            let ast = file.parse().unwrap();
+        for file in prelude() {
+            let ast = parse(&file).unwrap();
             problems.extend(ast.lint(Some(&names)).iter().map(ToString::to_string));
             let (errors, _, interface, _) = ast.typecheck(&globals, &interfaces);
             problems.extend(errors.iter().map(ToString::to_string));
-            interfaces.insert(file.name.to_owned(), interface);
+            interfaces.insert(file.name, interface);
         }
         assert!(problems.is_empty(), "{}", problems.join("\n"));
     }

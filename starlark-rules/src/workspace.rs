@@ -2,11 +2,14 @@
 //!
 //! Paths here are relative to the root and hold no `..`. Nothing outside the root is ever read.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result, Source, suggest, text};
+use hbuild_release::provenance::Seen;
 
 use crate::label::join;
 
@@ -23,6 +26,8 @@ const MAX_BUILD_FILE: u64 = 64 << 20;
 /// The folder that holds `hbuild.toml`.
 pub struct Workspace {
     root: PathBuf,
+    /// What was found, if anyone wants to know.
+    seen: Option<RefCell<BTreeSet<(String, Seen)>>>,
 }
 
 /// An entry of a folder.
@@ -36,7 +41,25 @@ impl Workspace {
     pub fn open(root: &Path) -> Result<Self> {
         Ok(Self {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
+            seen: None,
         })
+    }
+
+    /// Makes it remember each answer that a copy without that path would not give.
+    pub fn watched(self) -> Self {
+        Self { seen: Some(RefCell::default()), ..self }
+    }
+
+    pub fn seen(&self) -> BTreeSet<(String, Seen)> {
+        self.seen.as_ref().map(RefCell::take).unwrap_or_default()
+    }
+
+    /// Remembers that `path` is there, if `is_there`, which it returns.
+    pub fn note(&self, path: &str, is_there: bool) -> bool {
+        if let Some(seen) = self.seen.as_ref().filter(|_| is_there) {
+            seen.borrow_mut().insert((path.to_owned(), Seen::Name));
+        }
+        is_there
     }
 
     fn host(&self, path: &str) -> PathBuf {
@@ -44,15 +67,15 @@ impl Workspace {
     }
 
     pub fn exists(&self, path: &str) -> bool {
-        self.host(path).symlink_metadata().is_ok()
+        self.note(path, self.host(path).symlink_metadata().is_ok())
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
-        self.host(path).is_dir()
+        self.note(path, self.host(path).is_dir())
     }
 
     pub fn is_package(&self, folder: &str) -> bool {
-        self.host(folder).join(BUILD_FILE).is_file()
+        self.note(&join(folder, BUILD_FILE), self.host(folder).join(BUILD_FILE).is_file())
             && !folder.split('/').any(|name| IGNORED.contains(&name))
     }
 
@@ -117,7 +140,11 @@ impl Workspace {
             file if file.len() > MAX_BUILD_FILE => {
                 Err(Error::input(format!("`{path}` is larger than {} MiB", MAX_BUILD_FILE >> 20)))
             }
-            _ => std::fs::read(real).map_err(unreadable),
+            _ => std::fs::read(real).map_err(unreadable).inspect(|bytes| {
+                if let Some(seen) = &self.seen {
+                    seen.borrow_mut().insert((path.to_owned(), Seen::Content(bytes.clone())));
+                }
+            }),
         }
     }
 

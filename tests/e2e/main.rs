@@ -21,3 +21,4 @@ mod signals;
 mod sources;
 mod testing;
 mod toolchains;
+mod verify;

@@ -1,14 +1,17 @@
 //! The task that fetches one file by its hash.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{
-    DigestFunction, Entry, Error, Result, Store, Task, TaskContext, TaskCost, Verdict,
+    Digest, DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext,
+    TaskCost, Verdict,
 };
 
 use crate::Fetcher;
 use crate::date::Date;
+use crate::lock::Pin;
 use crate::net::{Channel, Repository, SCHEMES, Url, Verified, Watch};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
@@ -39,6 +42,7 @@ pub fn parse_sha256(text: &str) -> Option<[u8; 32]> {
     hex::decode_to_slice(text, &mut hash).ok().map(|()| hash)
 }
 
+#[derive(Clone)]
 pub struct Download {
     pub fetcher: Arc<Fetcher>,
     pub origin: Origin,
@@ -47,6 +51,7 @@ pub struct Download {
 }
 
 /// Where a file comes from.
+#[derive(Clone)]
 pub enum Origin {
     /// Never empty.
     Urls(Vec<Url>),
@@ -57,9 +62,83 @@ pub enum Origin {
 }
 
 /// What else the lock knows of a file.
+#[derive(Clone)]
 pub struct Pinned {
     pub size: u64,
     pub published: Option<Date>,
+}
+
+impl Download {
+    /// Itself as a material, which `pin` describes if it is a package.
+    pub fn material(self, kind: MaterialKind, pin: Option<&Pin>) -> (Material, Arc<dyn Task>) {
+        let location = match &self.origin {
+            Origin::Urls(urls) => urls[0].to_string(),
+            Origin::Channel(channel, file) => format!("{channel}/{file}"),
+            Origin::Registry(Repository { registry, name, .. }) => format!("{registry}/{name}"),
+        };
+        let (name, version) = pin.map_or_else(
+            || (self.subject(), String::new()),
+            |pin| (pin.name.clone(), pin.version.clone()),
+        );
+        (Material { kind, name, version, location, hash: hex::encode(self.sha256) }, Arc::new(self))
+    }
+
+    /// Stores a copy that is at hand, if there is one with the right hash.
+    fn take_from_stock(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
+        let stock = &self.fetcher.stock;
+        let take = |content: &mut dyn Read| {
+            let size = self.pinned.as_ref().map(|pin| pin.size);
+            Verified::read(content, self.sha256, size, |content| {
+                context.store().put_reader(content)
+            })
+        };
+        for mut copy in stock.copies(name) {
+            match take(&mut copy)? {
+                Ok(digest) => return Ok(Some(digest)),
+                Err(_) => context.listener().warn(&format!("{} is damaged", copy.path().display())),
+            }
+        }
+        // What is wrong with the other store is no reason to fail here.
+        let stored = stock.store.as_ref().and_then(|store| match store.result_of(self) {
+            Ok(Some(Entry::File { digest, .. })) => {
+                take(&mut store.reader(digest).ok()?).ok()?.ok()
+            }
+            _ => None,
+        });
+        Ok(stored)
+    }
+
+    fn fetch(&self, context: &TaskContext) -> Result<Digest> {
+        let (pinned, name) = (self.pinned.as_ref(), self.subject());
+        let places = match &self.origin {
+            Origin::Urls(urls) => self.fetcher.places(urls, pinned.and_then(|pin| pin.published)),
+            Origin::Channel(channel, file) => {
+                self.fetcher.channel_places(channel, std::slice::from_ref(file))
+            }
+            Origin::Registry(repository) => self
+                .fetcher
+                .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
+        }?;
+        let watch =
+            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+        let fetched = self.fetcher.fetch(places, watch, |_, body| {
+            Verified::read(body, self.sha256, pinned.map(|pin| pin.size), |content| {
+                context.store().put_reader(content)
+            })
+        })?;
+        fetched.map_err(|misses| match (pinned, misses.has_mismatch()) {
+            (Some(_), true) => misses
+                .into_error(format_args!("{name} does not match its sha256 in hbuild.lock"))
+                .with_hint("try another mirror; if the repository really replaced this file, run `hbuild lock --update`"),
+            (None, true) => misses
+                .into_error(format_args!("{name} does not match its sha256"))
+                .with_hint("find out why the file changed before you change the sha256, or add a URL that has the original"),
+            (Some(_), false) if misses.is_gone() => misses
+                .into_error(format_args!("{name}, which hbuild.lock pins, has left every mirror"))
+                .with_hint("run `hbuild lock --update` to pin the versions that are there now"),
+            _ => misses.into_error(format_args!("cannot download {name}")),
+        })
+    }
 }
 
 impl Task for Download {
@@ -92,35 +171,15 @@ impl Task for Download {
         Ok(if hasher.finish().hash == self.sha256 { Verdict::Proven } else { Verdict::Wrong })
     }
 
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        Ok(vec![self.clone().material(MaterialKind::File, None)])
+    }
+
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        let (pinned, name) = (self.pinned.as_ref(), self.subject());
-        let places = match &self.origin {
-            Origin::Urls(urls) => self.fetcher.places(urls, pinned.and_then(|pin| pin.published)),
-            Origin::Channel(channel, file) => {
-                self.fetcher.channel_places(channel, std::slice::from_ref(file))
-            }
-            Origin::Registry(repository) => self
-                .fetcher
-                .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
-        }?;
-        let watch =
-            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
-        let fetched = self.fetcher.fetch(places, watch, |_, body| {
-            Verified::read(body, self.sha256, pinned.map(|pin| pin.size), |content| {
-                context.store().put_reader(content)
-            })
-        })?;
-        fetched.map(|digest| Entry::file(digest, false)).map_err(|misses| match (pinned, misses.has_mismatch()) {
-            (Some(_), true) => misses
-                .into_error(format_args!("{name} does not match its sha256 in hbuild.lock"))
-                .with_hint("try another mirror; if the repository really replaced this file, run `hbuild lock --update`"),
-            (None, true) => misses
-                .into_error(format_args!("{name} does not match its sha256"))
-                .with_hint("find out why the file changed before you change the sha256, or add a URL that has the original"),
-            (Some(_), false) if misses.is_gone() => misses
-                .into_error(format_args!("{name}, which hbuild.lock pins, has left every mirror"))
-                .with_hint("run `hbuild lock --update` to pin the versions that are there now"),
-            _ => misses.into_error(format_args!("cannot download {name}")),
-        })
+        let name = format!("sha256/{}", hex::encode(self.sha256));
+        let digest =
+            self.take_from_stock(context, &name)?.map_or_else(|| self.fetch(context), Ok)?;
+        self.fetcher.stock.keep(&name, || context.store().reader(digest))?;
+        Ok(Entry::file(digest, false))
     }
 }

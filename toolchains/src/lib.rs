@@ -22,7 +22,7 @@ pub use conda::{CondaRequest, conda_packages};
 pub use download::download;
 pub use git::git;
 pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
-pub use net::{Fetcher, Settings};
+pub use net::{Fetcher, Settings, Stock, Vendor};
 pub use oci::{OciLayout, OciRequest, oci_image};
 pub use patch::patch;
 pub use toolchain::toolchain;

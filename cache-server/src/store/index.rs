@@ -139,7 +139,8 @@ impl Index {
         self.change(|batch, totals| {
             let (mut all, is_current) = (true, revision == Some(totals.revision));
             for (key, seen) in seen {
-                let Some(mut entry) = (if is_current { Some(*seen) } else { self.get(key)? }) else {
+                let Some(mut entry) = (if is_current { Some(*seen) } else { self.get(key)? })
+                else {
                     all = false;
                     continue;
                 };

@@ -117,7 +117,12 @@ impl Drop for Visit<'_> {
 
 impl Store {
     pub fn visit(&self) -> Visit<'_> {
-        Visit { store: self, used: Vec::new(), ahead: HashMap::new(), revision: self.index.revision() }
+        Visit {
+            store: self,
+            used: Vec::new(),
+            ahead: HashMap::new(),
+            revision: self.index.revision(),
+        }
     }
 
     /// One piece. Fails with `NOT_FOUND` if it is gone, and `DATA_LOSS` if it is damaged.

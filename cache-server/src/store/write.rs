@@ -92,7 +92,11 @@ impl Store {
         }
     }
 
-    pub(super) fn remove_if(&self, key: &Key, condition: impl FnOnce(&Entry) -> bool) -> Result<bool> {
+    pub(super) fn remove_if(
+        &self,
+        key: &Key,
+        condition: impl FnOnce(&Entry) -> bool,
+    ) -> Result<bool> {
         let entry =
             self.index.remove_if(key, condition).map_err(|error| self.index_failed(error))?;
         Ok(entry.inspect(|entry| self.release(key, entry)).is_some())

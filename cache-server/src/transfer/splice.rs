@@ -67,7 +67,9 @@ pub async fn splice(
     }
     drop(contents);
     blob.verify(hasher.ok_or_else(lost)?.finish(total))?;
-    cache.run(move |store| store.put_list(&Blob { key, size: total, form: Form::Chunks(pieces) })).await
+    cache
+        .run(move |store| store.put_list(&Blob { key, size: total, form: Form::Chunks(pieces) }))
+        .await
 }
 
 fn lost() -> Status {

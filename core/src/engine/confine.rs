@@ -169,14 +169,6 @@ pub fn host_fingerprint() -> String {
 
 /// Runs a sandbox on a thread of its own. Dropping the future kills it.
 pub async fn sandboxed<O: Observer + Send + 'static>(
-    spec: Spec,
-    observer: O,
-) -> Result<(Outcome, O)> {
-    sandboxed_with(spec, Grants::default(), observer).await
-}
-
-/// Does as [`sandboxed`], with `grants`.
-pub async fn sandboxed_with<O: Observer + Send + 'static>(
     mut spec: Spec,
     grants: Grants,
     mut observer: O,

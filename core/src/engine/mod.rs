@@ -1,5 +1,6 @@
 //! Builds a graph: looks each action up, and runs those that are missing.
 
+mod audit;
 mod budget;
 mod confine;
 mod failure;
@@ -10,7 +11,7 @@ mod schedule;
 mod task;
 mod test;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -28,7 +29,8 @@ use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
 use crate::store::{History, lock};
 use crate::{
-    Digest, Error, ErrorKind, Graph, Listener, NodeId, Result, Status, Step, Store, Usage,
+    Digest, Entry, Error, ErrorKind, Graph, Listener, NodeId, Result, Status, Step, Store, Usage,
+    Yield,
 };
 
 /// How many downloads run at once.
@@ -75,6 +77,8 @@ pub struct Built {
     pub trees: Vec<Option<Digest>>,
     /// What went wrong, in the order in which it did.
     pub errors: Vec<Error>,
+    /// What each node that was evaluated yielded, by its index.
+    pub entries: Vec<Option<Entry>>,
 }
 
 /// Runs one build. It needs a multi-threaded tokio runtime.
@@ -91,6 +95,7 @@ pub struct Engine {
     stopped: AtomicBool,
     /// Whether tests run though they have passed before.
     tests_again: AtomicBool,
+    audit: audit::Audit,
 }
 
 impl Engine {
@@ -110,6 +115,7 @@ impl Engine {
             layouts: Mutex::default(),
             stopped: AtomicBool::new(false),
             tests_again: AtomicBool::new(false),
+            audit: audit::Audit::default(),
             store,
             options,
             listener,
@@ -120,6 +126,17 @@ impl Engine {
     /// Builds `goals`, and waits for their results to reach the remote cache. Dropping the future
     /// kills every sandbox and tells tasks to stop.
     pub async fn build(self: Arc<Self>, graph: Arc<Graph>, goals: &[Goal]) -> Built {
+        self.build_keeping(graph, goals, &[]).await
+    }
+
+    /// Does as [`Self::build`], and also brings the files of the nodes `keep` into the store. Some
+    /// goal must need each of them.
+    pub async fn build_keeping(
+        self: Arc<Self>,
+        graph: Arc<Graph>,
+        goals: &[Goal],
+        keep: &[NodeId],
+    ) -> Built {
         struct StopOnDrop<'a>(&'a Engine);
         impl Drop for StopOnDrop<'_> {
             fn drop(&mut self) {
@@ -129,7 +146,7 @@ impl Engine {
         let _stop = StopOnDrop(&self);
         let build = async {
             loop {
-                let built = schedule::build(&self, &graph, goals).await;
+                let built = schedule::build(&self, &graph, goals, keep).await;
                 match built.errors.iter().find(|error| error.kind == ErrorKind::Damaged) {
                     Some(damage) if self.store.become_careful() => {
                         self.listener.warn(&format!("{damage}; rebuilding it"))
@@ -193,6 +210,10 @@ impl Engine {
             None if !visit.is_first => self.listener.expect(1),
             _ => {}
         }
+    }
+
+    fn yielded(&self, step: &Step, key: Digest, status: Status, outputs: &BTreeMap<String, Entry>) {
+        self.listener.yielded(step, Yield { key, status, is_nested: false, outputs });
     }
 
     pub(crate) fn hit(&self, step: &Step, status: Status) {

@@ -115,9 +115,7 @@ impl Nodes {
                     self.graph.label(id)
                 ),
             )),
-            Op::Select(..) if self.engine.on_disk(move |store| store.fetch(&entry)).await? => {
-                Ok(())
-            }
+            // Even a path in a tree: only whole results are checked against their pins.
             _ => self.inputs(id).complete().await,
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hbuild_sandbox::{Confinement, EPOCH, Ending, Grants, Outcome, Streams};
 
-use super::confine::{BUILD, TMP, host_fingerprint, sandboxed_with};
+use super::confine::{BUILD, TMP, host_fingerprint, sandboxed};
 use super::nodes::{Inputs, Value, Visit};
 use super::{Capture, Engine, Isolation, Site, Slot, blocking, failure};
 use crate::action::{ActionResult, Command};
@@ -63,9 +63,10 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         };
         store.find(&mut Query { key, cwd: &command.cwd, sharing, need, judge })
     };
-    let hit = engine.on_disk(look_up).await?;
+    let hit = if engine.must_rerun(action.key) { None } else { engine.on_disk(look_up).await? };
     engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
     if let Some(hit) = hit {
+        engine.yielded(&step, action.key, hit.status, &hit.result.outputs);
         return Ok(Value { entry: hit.result.outputs[&output].clone(), is_here: hit.is_here });
     }
 
@@ -83,10 +84,13 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         }
         Ok(ended) => ended,
     };
-    let store = engine.store.clone();
+    let engine = engine.clone();
     blocking(move || {
+        let store = &engine.store;
         let entry = if outcome.ending == Ending::Exited(0) {
-            record(&store, &action, &site, output, log, &calls.lineage)
+            record(store, &action, &site, output.clone(), log, &calls.lineage).inspect(|entry| {
+                engine.yielded(&step, action.key, Status::Ran, &[(output, entry.clone())].into())
+            })
         } else {
             let path = store.log_path(action.key)?;
             let error = failure::explain(
@@ -250,14 +254,15 @@ pub async fn execute(
     );
     let (mut spec, mut log) =
         (site.spec(&action.command, &site.host("/"), Streams::Merged), Capture::new(&site));
-    let jobs =
-        engine.options.jobs.saturating_mul(if offload.is_some() { CALLS_PER_CORE } else { 1 });
+    let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
+    let jobs = engine.options.jobs.saturating_mul(per_core);
+    let grants = engine.grants(action.grants.clone());
     spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));
 
     let (Some(((offload, interceptor), toolchain)), Confinement::Namespaces(root)) =
         (offload, &mut spec.confinement)
     else {
-        let (outcome, log) = sandboxed_with(spec, action.grants.clone(), log).await?;
+        let (outcome, log) = sandboxed(spec, grants, log).await?;
         return Ok((outcome, log, site, Calls::default(), Some(slot)));
     };
     let finder = interceptor.clone();
@@ -268,7 +273,7 @@ pub async fn execute(
     let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
     let outer = Outer::new(engine.clone(), step.label.clone(), offload, view, slot);
     let (outcome, log) = tokio::select! {
-        ended = sandboxed_with(spec, action.grants.clone(), log) => ended?,
+        ended = sandboxed(spec, grants, log) => ended?,
         error = outer.serve(interceptor, calls) => return Err(error),
     };
     let (calls, slot) = outer.close();

@@ -9,10 +9,16 @@ use super::nodes::Nodes;
 use super::{Built, Engine, Goal, lost};
 use crate::{Digest, Entry, Error, Graph, NodeId, Op, Result};
 
-pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> Built {
+pub async fn build(
+    engine: &Arc<Engine>,
+    graph: &Arc<Graph>,
+    goals: &[Goal],
+    keep: &[NodeId],
+) -> Built {
     let mut plan = Plan::new(graph, goals);
     engine.listener.expect(plan.steps);
-    let mut built = Built { trees: vec![None; goals.len()], errors: Vec::new() };
+    let (trees, entries) = (vec![None; goals.len()], vec![None; graph.size()]);
+    let mut built = Built { trees, entries, errors: Vec::new() };
     let mut goals_of = HashMap::<_, Vec<_>>::new();
     for (position, goal) in goals.iter().enumerate() {
         goals_of.entry(goal.node).or_default().push(position);
@@ -43,6 +49,7 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
                             .map_err(|error| error.with_label(&label))
                     });
                 }
+                built.entries[id.index()] = Some(entry);
                 plan.finish(id);
             }
             Err(error) => {
@@ -56,6 +63,11 @@ pub async fn build(engine: &Arc<Engine>, graph: &Arc<Graph>, goals: &[Goal]) -> 
         match done.unwrap_or_else(|cause| Err(lost(&cause))) {
             Ok((position, tree)) => built.trees[position] = Some(tree),
             Err(error) => built.errors.push(error),
+        }
+    }
+    for node in keep {
+        if built.errors.is_empty() {
+            built.errors.extend(nodes.clone().complete(*node).await.err());
         }
     }
     built
@@ -79,12 +91,7 @@ impl Plan {
             missing: vec![0; size],
             dependents: vec![Vec::new(); size],
         };
-        let (mut seen, mut pending) =
-            (vec![false; size], goals.iter().map(|goal| goal.node).collect::<Vec<_>>());
-        while let Some(id) = pending.pop() {
-            if std::mem::replace(&mut seen[id.index()], true) {
-                continue;
-            }
+        for id in graph.needed_by(goals.iter().map(|goal| goal.node)) {
             let inputs = graph.op(id).inputs();
             plan.steps +=
                 usize::from(matches!(graph.op(id), Op::Run(_) | Op::Task(..) | Op::Test(_)));
@@ -93,9 +100,7 @@ impl Plan {
                 plan.ready.push(id);
             }
             inputs.iter().for_each(|input| plan.dependents[input.index()].push(id));
-            pending.extend(inputs);
         }
-        plan.ready.sort();
         plan
     }
 

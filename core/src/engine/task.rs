@@ -13,7 +13,8 @@ use crate::action::{ActionResult, Command};
 use crate::sharing::{Filing, Lineage, Need, Origin, Query};
 use crate::store::lock;
 use crate::{
-    Directory, Entry, ErrorKind, Listener, Result, Sharing, Status, Step, Store, Usage, Verdict,
+    Directory, Entry, ErrorKind, Listener, Material, Result, Sharing, Status, Step, Store, Usage,
+    Verdict,
 };
 
 const OUTPUT: &str = "/out";
@@ -37,6 +38,10 @@ pub trait Task: Send + Sync {
     /// Checks a result from a remote cache, whose files are in `store`, against what pins it.
     fn check(&self, _store: &Store, _output: &Entry) -> Result<Verdict> {
         Ok(Verdict::Plausible)
+    }
+    /// What it takes from outside the workspace, each with a task that fetches only that.
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        Ok(Vec::new())
     }
     /// Does the work, on a thread that may block.
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry>;
@@ -108,14 +113,7 @@ pub async fn run(
     inputs: Inputs,
 ) -> Result<(Value, Filing, Origin)> {
     let step = Step::new(visit.label.clone(), task.kind(), task.subject());
-    let args =
-        ["hbuild-builtin", task.kind()].map(str::to_owned).into_iter().chain(task.key()?).collect();
-    let command = Command {
-        args,
-        cwd: "/".to_owned(),
-        outputs: [OUTPUT.to_owned()].into(),
-        ..Command::default()
-    };
+    let command = command(&*task)?;
     let root = Directory {
         entries: (0..)
             .map(|position: u32| position.to_string())
@@ -134,9 +132,10 @@ pub async fn run(
         };
         store.find(&mut Query { key, cwd: "/", sharing: filing.sharing, need, judge })
     };
-    let hit = engine.on_disk(look_up).await?;
+    let hit = if engine.must_rerun(key) { None } else { engine.on_disk(look_up).await? };
     engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
     if let Some(hit) = hit {
+        engine.yielded(&step, key, hit.status, &hit.result.outputs);
         let value = Value { entry: hit.result.outputs[OUTPUT].clone(), is_here: hit.is_here };
         return Ok((value, filing, hit.origin));
     }
@@ -158,7 +157,7 @@ pub async fn run(
     };
     blocking(move || {
         context.check_stopped()?;
-        let (running, before) = (context.engine.start(step), thread_cpu());
+        let (running, before) = (context.engine.start(step.clone()), thread_cpu());
         let entry = task.run(&context, &inputs.entries).and_then(|entry| {
             let result = ActionResult {
                 outputs: [(OUTPUT.to_owned(), entry.clone())].into(),
@@ -166,6 +165,7 @@ pub async fn run(
             };
             let lineage = std::mem::take(&mut *lock(&context.lineage));
             context.store().put_result(filing, "/", &result, &lineage)?;
+            context.engine.yielded(&step, key, Status::Ran, &result.outputs);
             Ok((Value::here(entry), filing, lineage.origin))
         });
         let usage = Usage { cpu: thread_cpu().saturating_sub(before), ..Usage::default() };
@@ -177,6 +177,21 @@ pub async fn run(
         entry
     })
     .await
+}
+
+fn command(task: &dyn Task) -> Result<Command> {
+    let args =
+        ["hbuild-builtin", task.kind()].map(str::to_owned).into_iter().chain(task.key()?).collect();
+    let outputs = [OUTPUT.to_owned()].into();
+    Ok(Command { args, cwd: "/".to_owned(), outputs, ..Command::default() })
+}
+
+impl Store {
+    /// What this store holds as the result of `task`, which takes no inputs.
+    pub fn result_of(&self, task: &dyn Task) -> Result<Option<Entry>> {
+        let result = self.result(command(task)?.key(self, self.empty_tree()), "/")?;
+        Ok(result.and_then(|mut result| result.outputs.remove(OUTPUT)))
+    }
 }
 
 fn thread_cpu() -> Duration {

@@ -151,7 +151,8 @@ impl Caller {
             Streams::Given([input?, output?, errors?]),
         );
         spec.program = text::decode(&self.program);
-        let (outcome, _) = sandboxed(spec, Vec::new()).await?;
+        let grants = self.outer.engine.grants(Default::default());
+        let (outcome, _) = sandboxed(spec, grants, Vec::new()).await?;
         let status = step::exit_status(outcome.ending);
         running.finish(step::status_of(status, self.outer.is_trial(title)), Usage::of(&outcome));
         Ok(status)

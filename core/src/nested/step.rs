@@ -12,7 +12,7 @@ use super::{Finished, Job, Outer};
 use crate::action::{ActionResult, Command};
 use crate::engine::{blocking, sandboxed};
 use crate::sharing::{Filing, Hint, Lineage, Origin};
-use crate::{Digest, Entry, ErrorKind, Result, Sharing, Status, Store, Usage};
+use crate::{Digest, Entry, ErrorKind, Result, Sharing, Status, Store, Usage, Yield};
 
 /// Gives nothing if the job does something that its key could not describe.
 pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished>> {
@@ -32,23 +32,26 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
     let family = command.key(&engine.store, outer.view.toolchain);
     let _alone = engine.exclusive(family).await;
     let wanted = command.clone();
-    if let Some((hit, filing)) =
-        engine.on_disk(move |store| look_up(store, family, &wanted, inputs)).await?
-    {
+    let found = engine.on_disk(move |store| look_up(store, family, &wanted, inputs)).await?;
+    let announce = |filing: Filing, status, outputs: &_| {
+        engine.listener.yielded(&step, Yield { key: filing.key, status, is_nested: true, outputs })
+    };
+    if let Some((hit, filing)) = found.filter(|(_, filing)| !engine.must_rerun(filing.key)) {
         engine.hit(&step, hit.status);
+        announce(filing, hit.status, &hit.result.outputs);
         outer.note_result(filing, &hit.origin);
         let ActionResult { outputs, stdout, stderr } = hit.result;
         return Ok(Some(Finished { status: 0, outputs, stdout, stderr }));
     }
 
     let _slot = engine.admit(&step, true).await?;
-    let running = engine.start(step);
+    let running = engine.start(step.clone());
     // A fresh look, since the wait may have been long and a guess may have met something odd.
     let (view, cwd) = (outer.view.clone(), command.cwd.clone());
     let traced = blocking(move || Traced::new(Inputs::new(view, job, &cwd)?, &cwd)).await?;
     let mut spec = outer.view.site.spec(&command, traced.private(), Streams::Separate);
     spec.trace = true;
-    let (outcome, traced) = match sandboxed(spec, traced).await {
+    let (outcome, traced) = match sandboxed(spec, engine.grants(Default::default()), traced).await {
         // The program could not be started. Running the call whole says so in the compiler's words.
         Err(error) if error.kind == ErrorKind::Failed => return Ok(None),
         ended => ended?,
@@ -64,6 +67,7 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
     });
     let Some((finished, filing)) = recorded.await? else { return Ok(None) };
     if let Some(filing) = filing {
+        announce(filing, Status::Ran, &finished.outputs);
         outer.note_result(filing, &Origin::local());
     }
     Ok(Some(finished))

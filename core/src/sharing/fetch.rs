@@ -32,7 +32,7 @@ pub enum Reach {
 
 impl Store {
     /// Downloads what is missing of `entry`, and tells whether it is now all here.
-    pub(crate) fn fetch(&self, entry: &Entry) -> Result<bool> {
+    pub fn fetch(&self, entry: &Entry) -> Result<bool> {
         self.obtain(vec![entry.clone()], Reach::Remote)
     }
 

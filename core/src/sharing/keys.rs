@@ -51,6 +51,7 @@ impl FromStr for PublicKey {
 }
 
 /// A key that signs.
+#[derive(Clone)]
 pub struct SecretKey(SigningKey);
 
 impl SecretKey {

@@ -24,6 +24,17 @@ impl Store {
         Ok(converted)
     }
 
+    /// The digest that the blob `digest` has under `function`. Only for another function than the
+    /// store's must it be here.
+    pub fn hash_with(&self, function: DigestFunction, digest: Digest) -> Result<Digest> {
+        if self.function == function {
+            return Ok(digest);
+        }
+        let mut hasher = function.hasher();
+        self.copy_to(digest, &mut hasher)?;
+        Ok(hasher.finish())
+    }
+
     fn convert(&self, tree: Digest, done: &mut HashMap<Digest, Digest>) -> Result<Digest> {
         if let Some(converted) = done.get(&tree) {
             return Ok(*converted);
@@ -32,11 +43,7 @@ impl Store {
         for entry in folder.entries.values_mut() {
             match entry {
                 Entry::Dir(inner) => *inner = self.convert(*inner, done)?,
-                Entry::File { digest, .. } => {
-                    let mut hasher = BLAKE3.hasher();
-                    self.copy_to(*digest, &mut hasher)?;
-                    *digest = hasher.finish();
-                }
+                Entry::File { digest, .. } => *digest = self.hash_with(BLAKE3, *digest)?,
                 Entry::Symlink(_) => {}
             }
         }

@@ -7,7 +7,7 @@ use bazel_remote_apis::build::bazel::remote::execution::v2::ActionResult;
 use hbuild_core::{
     Digest, DigestFunction, Engine, Entry, Goal, Graph, Isolation, Listener, Op, Options,
     PublicKey, RemoteCache, Result, SecretKey, Sharing, Status, Step, Store, Task, TaskContext,
-    TreeEditor, Usage,
+    TreeEditor, Usage, Verdict,
 };
 use prost::Message;
 use tempfile::TempDir;
@@ -103,6 +103,9 @@ fn text(store: &Store, tree: &Entry) -> Result<String> {
     Ok(String::from_utf8(store.read(digest)?).unwrap())
 }
 
+/// The name of a task whose result can be checked, as a download's can.
+pub const PINNED: &str = "pinned";
+
 impl Task for Append {
     fn kind(&self) -> &'static str {
         self.name
@@ -118,6 +121,14 @@ impl Task for Append {
 
     fn sharing(&self) -> Sharing {
         self.sharing
+    }
+
+    fn check(&self, store: &Store, output: &Entry) -> Result<Verdict> {
+        Ok(match self.name {
+            PINNED if text(store, output)? == PINNED => Verdict::Proven,
+            PINNED => Verdict::Wrong,
+            _ => Verdict::Plausible,
+        })
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
@@ -183,6 +194,7 @@ impl Runner {
     }
 
     /// Builds each task on the one before, with a merge between them that reads both its folders.
+    /// Of a pinned task, only a path is taken.
     /// Gives the last one's text, and the steps that ran.
     pub fn build(&self, chain: &[Append]) -> (String, String) {
         let (mut graph, mut inputs) = (Graph::default(), Vec::new());
@@ -190,10 +202,11 @@ impl Runner {
         let link = add(Op::Symlink("text".to_owned()));
         for task in chain {
             let output = add(Op::Task(Arc::new(task.clone()), inputs));
-            inputs = vec![add(Op::Merge(vec![
-                (String::new(), output),
-                ("inner/link".to_owned(), link),
-            ]))];
+            let part = match task.name {
+                PINNED => ("inner".to_owned(), add(Op::Select(output, "inner".to_owned()))),
+                _ => (String::new(), output),
+            };
+            inputs = vec![add(Op::Merge(vec![part, ("inner/link".to_owned(), link)]))];
         }
         let (store, ran) = (Arc::new(self.store()), Arc::new(Ran::default()));
         let options = Options {

@@ -6,7 +6,7 @@ use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 use hbuild_core::{Digest, DigestFunction, PublicKey, SecretKey, Sharing};
 use prost::Message;
 
-use crate::memory::{Append, Memory, Runner, append};
+use crate::memory::{Append, Memory, PINNED, Runner, append};
 
 #[track_caller]
 fn gives(runner: &Runner, chain: &[Append], text: &str, ran: &str) {
@@ -244,4 +244,10 @@ fn keys_survive_as_text() {
     assert_eq!(key.public().to_string().parse::<PublicKey>().unwrap(), key.public());
     let error = pem.parse::<PublicKey>().unwrap_err();
     assert!(!format!("{error:?} {key:?}").contains(pem.lines().nth(1).unwrap()));
+}
+
+#[test]
+fn a_path_in_a_remote_result_is_checked_against_the_pin_of_the_whole() {
+    let cache = filled(&[Append { adds: "forged", ..append(PINNED) }]);
+    gives(&Runner::new(&cache), &[append(PINNED)], PINNED, PINNED);
 }

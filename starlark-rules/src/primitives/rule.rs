@@ -26,6 +26,7 @@ use starlark::values::{
 use super::attr::Attribute;
 use super::commands::{RunInfo, TestInfo};
 use super::data::{Data, Reference};
+use super::packaging::ReleaseInfo;
 use super::values::{Artifact, DefaultInfo};
 use crate::Label;
 use crate::diagnostic::{self, Raised, raise, with_choices};
@@ -111,6 +112,7 @@ impl Declaration {
                 || DefaultInfo::from_value(*info).is_some()
                 || TestInfo::from_value(*info).is_some()
                 || RunInfo::from_value(*info).is_some()
+                || ReleaseInfo::from_value(*info).is_some()
         };
         if let Some(other) = infos.iter().find(|info| !is_provider(info)) {
             return Err(wrong(&format!(

@@ -133,3 +133,16 @@ fn a_failed_build_shares_what_it_finished() {
     fleet.start("a", ":bad", &[]).finish().exits(1, &[]);
     assert_eq!(fleet.build("b", ":good").count("genrule", None, HIT), 1);
 }
+
+#[test]
+fn a_sample_audits_the_remote_cache_and_leaves_it_alone() {
+    let fleet = Fleet::new();
+    fleet.ws.genrule("x", &[], UNIQUE);
+    fleet.build("a", ":x");
+    // The runner's own result is the same as the cache's, and would hide it.
+    for runner in ["a", "b"] {
+        let run = fleet.start(runner, "verify :x --sample 5", &[]).finish().exits(1, &[]);
+        assert!(run.stdout.contains("//:x genrule: differs"), "{}", run.stdout);
+        assert_eq!((run.count("genrule", None, HIT), run.report().bytes_uploaded), (1, 0));
+    }
+}

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Result, Sharing, Task, TaskContext, TaskCost};
+use hbuild_core::{Entry, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost};
 
 use super::deb::{Deb, UnpackDeb};
 use super::{AptRequest, root};
 use crate::download::{Download, Origin, Pinned};
 use crate::lock::{LockedSource, Pin};
-use crate::net::Url;
 use crate::{Fetcher, Lock, workers};
 
 /// A task that yields the tree of the packages that `lock` pins for `request`.
@@ -39,22 +38,22 @@ impl AptPackages {
         Ok(self.lock.pins(&self.label, &self.request.clone().into())?.sources())
     }
 
-    fn obtain(
-        &self,
-        context: &TaskContext,
-        repository: &Url,
-        source: &LockedSource,
-        pin: &Pin,
-    ) -> Result<Deb> {
-        let download = Download {
-            fetcher: self.fetcher.clone(),
-            origin: Origin::Urls(vec![repository.join_file(&pin.path)]),
-            sha256: pin.sha256,
-            pinned: Some(Pinned { size: pin.size, published: source.date }),
-        };
-        let name = download.subject();
-        let file = context.run(Arc::new(download), Vec::new())?;
-        Deb::load(context.store(), &context.run(Arc::new(UnpackDeb { name }), vec![file])?)
+    fn downloads(&self) -> Result<Vec<(&Pin, Download)>> {
+        let mut downloads = Vec::new();
+        for (asked, source) in self.request.sources.iter().zip(self.sources()?) {
+            // The lock's URLs lack credentials, so the request's are used.
+            let repository = asked.repository()?;
+            downloads.extend(source.packages.iter().map(|pin| {
+                let download = Download {
+                    fetcher: self.fetcher.clone(),
+                    origin: Origin::Urls(vec![repository.join_file(&pin.path)]),
+                    sha256: pin.sha256,
+                    pinned: Some(Pinned { size: pin.size, published: source.date }),
+                };
+                (pin, download)
+            }));
+        }
+        Ok(downloads)
     }
 }
 
@@ -89,23 +88,18 @@ impl Task for AptPackages {
         Sharing::Outline
     }
 
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let downloads = self.downloads()?.into_iter();
+        Ok(downloads.map(|(pin, file)| file.material(MaterialKind::Deb, Some(pin))).collect())
+    }
+
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        // The lock's URLs lack credentials, so the request's are used.
-        let repositories = self
-            .request
-            .sources
-            .iter()
-            .map(|source| source.repository())
-            .collect::<Result<Vec<_>>>()?;
-        let sources = repositories.iter().zip(self.sources()?);
-        let work: Vec<_> = sources
-            .flat_map(|(url, source)| source.packages.iter().map(move |pin| (url, source, pin)))
-            .collect();
-        let debs = workers::map(
-            &work,
-            |(_, _, pin)| pin.size,
-            |(url, source, pin)| self.obtain(context, url, source, pin),
-        )?;
+        let obtain = |(_, download): &(&Pin, Download)| {
+            let unpack = Arc::new(UnpackDeb { name: download.subject() });
+            let file = context.run(Arc::new(download.clone()), Vec::new())?;
+            Deb::load(context.store(), &context.run(unpack, vec![file])?)
+        };
+        let debs = workers::map(&self.downloads()?, |(pin, _)| pin.size, obtain)?;
         root::assemble(context.store(), debs).map(Entry::Dir)
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor};
+use hbuild_core::{
+    Entry, Error, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor,
+};
 
 use super::CondaRequest;
 use super::install::Install;
@@ -57,6 +59,17 @@ impl CondaPackages {
             .collect();
         pins.sort_by_key(|(_, pin)| &pin.name);
         Ok(pins)
+    }
+
+    fn download(&self, channel: usize, pin: &Pin) -> Result<Download> {
+        // The lock's URLs lack credentials, so the request's are used.
+        let channel = self.request.parsed_channels()?.swap_remove(channel);
+        Ok(Download {
+            fetcher: self.fetcher.clone(),
+            origin: Origin::Channel(channel, pin.path.clone()),
+            sha256: pin.sha256,
+            pinned: Some(Pinned { size: pin.size, published: None }),
+        })
     }
 
     /// Packages overwrite each other's files in conda. Here the first by name keeps them.
@@ -130,16 +143,17 @@ impl Task for CondaPackages {
         Sharing::Outline
     }
 
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let material = |(channel, pin)| {
+            Ok(self.download(channel, pin)?.material(MaterialKind::Conda, Some(pin)))
+        };
+        self.pins()?.into_iter().map(material).collect()
+    }
+
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        // The lock's URLs lack credentials, so the request's are used.
-        let (channels, pins) = (self.request.parsed_channels()?, self.pins()?);
+        let pins = self.pins()?;
         let obtain = |&(channel, pin): &(usize, &Pin)| {
-            let download = Download {
-                fetcher: self.fetcher.clone(),
-                origin: Origin::Channel(channels[channel].clone(), pin.path.clone()),
-                sha256: pin.sha256,
-                pinned: Some(Pinned { size: pin.size, published: None }),
-            };
+            let download = self.download(channel, pin)?;
             let (prefix, python) = (self.prefix.clone(), python_for(pin, &pins));
             let install = Install { name: download.subject(), prefix, python };
             let file = context.run(Arc::new(download), Vec::new())?;

@@ -10,7 +10,9 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Digest, Entry, Error, Result, Task, TaskContext, TaskCost};
+use hbuild_core::{
+    Digest, Entry, Error, Material, MaterialKind, Result, Task, TaskContext, TaskCost,
+};
 use repository::Repository;
 
 use crate::Fetcher;
@@ -58,6 +60,7 @@ fn parse_remote(text: &str) -> Result<Url> {
     }
 }
 
+#[derive(Clone)]
 struct Git {
     fetcher: Arc<Fetcher>,
     /// Never empty.
@@ -83,6 +86,17 @@ impl Task for Git {
         TaskCost::Network
     }
 
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let material = Material {
+            kind: MaterialKind::Commit,
+            name: self.urls[0].file_name().to_owned(),
+            version: String::new(),
+            location: self.urls[0].to_string(),
+            hash: self.commit.clone(),
+        };
+        Ok(vec![(material, Arc::new(self.clone()))])
+    }
+
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         self.tree(context, &self.urls, &self.commit, 0).map(Entry::Dir)
     }
@@ -99,7 +113,9 @@ impl Git {
         if depth > MAX_NESTING {
             return Err(Error::input(format!("submodules nest more than {MAX_NESTING} deep")));
         }
-        let repository = self.fetch(context, urls, commit)?;
+        let pack = format!("git/{commit}.pack");
+        let repository = self.fetch(context, urls, commit, &pack)?;
+        self.fetcher.stock.keep(&pack, || repository.pack(commit))?;
         let mut members = Members::new(context, u64::MAX);
         let links = read_files(&repository, commit, &mut members)?;
         let settings = if self.submodules && !links.is_empty() {
@@ -130,7 +146,15 @@ impl Git {
         context: &'a TaskContext,
         urls: &[Url],
         commit: &str,
+        pack: &str,
     ) -> Result<Repository<'a>> {
+        for copy in self.fetcher.stock.copies(pack) {
+            let (repository, path) = (Repository::create(context, commit)?, copy.path().to_owned());
+            if repository.unpack(copy.into(), commit)? {
+                return Ok(repository);
+            }
+            context.listener().warn(&format!("{} is damaged", path.display()));
+        }
         let mut misses = Misses::default();
         for place in self.fetcher.places(urls, None)? {
             if let Some(flag) = place.forbidden {

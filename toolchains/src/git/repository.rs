@@ -1,6 +1,7 @@
 //! A temporary bare repository, and the host's `git` run on it with none of the user's settings.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -91,6 +92,30 @@ impl<'a> Repository<'a> {
             };
         }
         Ok(outcome)
+    }
+
+    /// A pack of `commit` and its files, without its history.
+    pub fn pack(&self, commit: &str) -> Result<File> {
+        let failed = || Error::host(format!("git cannot pack the commit {commit}"));
+        let mut objects = tempfile::tempfile_in(self.folder.path())?;
+        objects.write_all(&self.objects_of(commit)?.ok_or_else(failed)?)?;
+        objects.rewind()?;
+        let mut pack = tempfile::tempfile_in(self.folder.path())?;
+        let mut git = self.command(&["pack-objects", "--quiet", "--stdout"]);
+        let output = git.stdin(objects).stdout(pack.try_clone()?).output().map_err(not_started)?;
+        pack.rewind()?;
+        if output.status.success() { Ok(pack) } else { Err(failed()) }
+    }
+
+    /// Takes in a pack, whose objects git names by their hashes. Tells whether it had all of `commit`.
+    pub fn unpack(&self, pack: File, commit: &str) -> Result<bool> {
+        self.command(&["index-pack", "--stdin"]).stdin(pack).output().map_err(not_started)?;
+        fs_err::write(self.folder.path().join("shallow"), format!("{commit}\n"))?;
+        Ok(self.objects_of(commit)?.is_some())
+    }
+
+    fn objects_of(&self, commit: &str) -> Result<Option<Vec<u8>>> {
+        self.output(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])
     }
 
     /// What a local command prints, if it succeeds.

@@ -130,6 +130,18 @@ impl Lock {
         }
     }
 
+    /// The text of a lock that holds only the pins of `requests`.
+    pub fn excerpt(&self, requests: &[(String, Request)]) -> String {
+        let is_wanted = |entry: &&Entry| {
+            let slot = |(label, request): &'_ (String, Request)| {
+                entry.slot() == (label, request.architecture(), request.kind())
+            };
+            requests.iter().any(slot)
+        };
+        let entries = self.entries.iter().filter(is_wanted).cloned().collect();
+        format::render(&Self { entries, unknown: Vec::new() })
+    }
+
     /// What `request` came to.
     pub(crate) fn pins(&self, label: &str, request: &Request) -> Result<&Pins> {
         let (fingerprint, architecture, kind) =

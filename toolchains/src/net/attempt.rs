@@ -8,7 +8,7 @@ use std::time::Duration;
 use hbuild_core::{Error, Listener, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Fetcher, Place, Role, Url};
+use super::{FOREIGN, Fetcher, Place, Role, Url};
 
 /// The pauses before the second and later rounds, in which passing failures are tried again.
 const PAUSES: [Duration; 3] =
@@ -90,6 +90,9 @@ impl Misses {
                     (_, Miss::Forbidden("--offline")) => {
                         Some("run this once without --offline, to fill the store")
                     }
+                    (_, Miss::Forbidden(FOREIGN)) => Some(
+                        "ask for the folder that `hbuild vendor` makes, and pass it as --vendor",
+                    ),
                     (Role::Upstream, Miss::Forbidden(_)) => {
                         Some("add a mirror:// URL for it, or drop --mirrors-only")
                     }

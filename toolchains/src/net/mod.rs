@@ -10,10 +10,11 @@ mod credentials;
 mod http;
 mod proxy;
 mod registry;
+mod stock;
 mod url;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub use attempt::{Miss, Misses, Verified, Watch};
 pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
 pub use registry::Repository;
+pub use stock::{Stock, Vendor};
 pub use url::{SCHEMES, Url};
 
 use crate::date::{DAY, Date};
@@ -30,6 +32,7 @@ const DEBIAN: &str = "debian";
 /// The mirror name under which configuration can replace [`SNAPSHOT_ARCHIVE`].
 const SNAPSHOT: &str = "debian-snapshot";
 const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
+const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
 const IDLE: Duration = Duration::from_secs(30);
 
 /// Where files may come from. None of it is part of any key.
@@ -55,6 +58,7 @@ pub struct Settings {
 /// The way to the network. Making one costs nothing.
 pub struct Fetcher {
     settings: Settings,
+    pub(crate) stock: Stock,
     client: http::Client,
     apt_mirrors: OnceLock<Vec<Url>>,
     condarcs: OnceLock<Result<Vec<channel::Condarc>>>,
@@ -93,8 +97,18 @@ impl Fetcher {
 
     /// A fetcher that gives up on a connection that stays silent for `idle`.
     pub fn with_idle_timeout(settings: Settings, idle: Duration) -> Arc<Self> {
+        Self::with(settings, Stock::default(), idle)
+    }
+
+    /// A fetcher that looks at `stock` first.
+    pub fn with_stock(settings: Settings, stock: Stock) -> Arc<Self> {
+        Self::with(settings, stock, IDLE)
+    }
+
+    fn with(settings: Settings, stock: Stock, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
             settings,
+            stock,
             client: http::Client::new(idle),
             apt_mirrors: OnceLock::new(),
             condarcs: OnceLock::new(),
@@ -158,7 +172,12 @@ impl Fetcher {
 
     fn place(&self, url: Url, role: Role) -> Place {
         let Settings { offline, mirrors_only, .. } = self.settings;
+        let is_private = match role {
+            Role::Upstream => ["file", "ssh"].contains(&url.scheme.as_str()),
+            _ => url.to_file().components().any(|part| part == Component::ParentDir),
+        };
         let forbidden = match role {
+            _ if is_private && self.stock.is_foreign => Some(FOREIGN),
             Role::Fallback if mirrors_only => Some("--mirrors-only"),
             _ if url.scheme == "file" => None,
             _ if offline => Some("--offline"),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Listener, Result, Sharing, Task, TaskContext, TaskCost};
+use hbuild_core::{
+    Entry, Error, Listener, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost,
+};
 use oci_spec::distribution::Reference;
 use sha2::{Digest, Sha256};
 
@@ -139,6 +141,17 @@ struct OciImage {
     layers: Result<Vec<Blob>>,
 }
 
+impl OciImage {
+    fn download(&self, &Blob { size, sha256 }: &Blob) -> Download {
+        Download {
+            fetcher: self.fetcher.clone(),
+            origin: Origin::Registry(self.repository.clone()),
+            sha256,
+            pinned: Some(Pinned { size, published: None }),
+        }
+    }
+}
+
 impl Task for OciImage {
     fn kind(&self) -> &'static str {
         "image"
@@ -161,17 +174,14 @@ impl Task for OciImage {
         Sharing::Outline
     }
 
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let material = |layer| self.download(layer).material(MaterialKind::Layer, None);
+        Ok(self.layers.as_ref().map_err(Error::clone)?.iter().map(material).collect())
+    }
+
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let layers = self.layers.clone()?;
-        let fetch = |&Blob { size, sha256 }: &Blob| {
-            let download = Download {
-                fetcher: self.fetcher.clone(),
-                origin: Origin::Registry(self.repository.clone()),
-                sha256,
-                pinned: Some(Pinned { size, published: None }),
-            };
-            context.run(Arc::new(download), Vec::new())
-        };
+        let fetch = |layer: &Blob| context.run(Arc::new(self.download(layer)), Vec::new());
         let files = workers::map(&layers, |layer| layer.size, fetch)?;
         layer::stack(context, layers.iter().map(|layer| layer.sha256).zip(files))
     }

@@ -1,7 +1,9 @@
 //! REAPI's calls, with as little between the test and the wire as will do.
 
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
-use bazel_remote_apis::google::bytestream::{QueryWriteStatusRequest, ReadRequest, ReadResponse, WriteRequest};
+use bazel_remote_apis::google::bytestream::{
+    QueryWriteStatusRequest, ReadRequest, ReadResponse, WriteRequest,
+};
 use futures_util::TryStreamExt;
 use reapi::action_cache_client::ActionCacheClient;
 use reapi::capabilities_client::CapabilitiesClient;

@@ -1,0 +1,54 @@
+//! Takes from a workspace all that one target needs of it, and nothing else.
+
+use std::sync::Arc;
+
+use hbuild_core::{Op, Result, Store, text};
+use hbuild_release::provenance::{Files, Recipe, Seen};
+use hbuild_starlark_rules::{BuildOptions, Label};
+use hbuild_toolchains::{Fetcher, Lock};
+
+use crate::workspace::{LOCK_FILE, Workspace};
+
+pub fn capture(
+    store: &Store,
+    workspace: &Workspace,
+    target: &Label,
+    options: &BuildOptions,
+    offload: bool,
+) -> Result<Recipe> {
+    let (root, lock) = (&workspace.root, Arc::new(Lock::load(&workspace.lock_file())?));
+    // Nothing of this graph runs, so nothing is fetched.
+    let fetcher = Fetcher::new(Default::default());
+    let prelude = hbuild_starlark_rules::prelude();
+    let (analysis, footprint) =
+        hbuild_starlark_rules::analyze_one(root, target, options, &fetcher, &lock, prelude)?;
+    let mut recipe = Recipe {
+        target: target.to_string(),
+        architecture: options.architecture.clone(),
+        gfx: options.gfx.clone(),
+        sm: options.sm.clone(),
+        defines: options.defines.clone(),
+        offload,
+        ..Recipe::default()
+    };
+    recipe.defines.retain(|name, _| footprint.options.contains(name));
+    footprint.paths.into_iter().for_each(|(at, seen)| recipe.files.note(root, &at, seen));
+
+    let graph = &analysis.graph;
+    for id in graph.needed_by(analysis.targets.iter().map(|(_, node)| *node)) {
+        let Op::Source(source) = graph.op(id) else { continue };
+        let label = graph.label(id);
+        let is_override = options.overrides.keys().any(|other| other.to_string() == **label);
+        let files: &mut Files = match is_override {
+            true => recipe.overrides.entry(label.to_string()).or_default(),
+            false => &mut recipe.files,
+        };
+        let entry = store.import_source(source).map_err(|error| error.with_label(label))?;
+        files.add(store, &source.root, &text::encode(&source.path), &entry)?;
+    }
+    // A lock that is itself a source must stay whole.
+    if !recipe.files.listing().any(|(at, _)| at == LOCK_FILE) {
+        recipe.files.note(root, LOCK_FILE, Seen::Content(lock.excerpt(&analysis.requests).into()));
+    }
+    Ok(recipe)
+}

@@ -1,0 +1,88 @@
+//! Builds a release from its recipe, and writes the recipe beside each package.
+//!
+//! A release is built from a copy of the workspace that holds only what its provenance carries. So
+//! the provenance cannot lack anything, and `hbuild verify` takes the very same way.
+
+mod capture;
+mod relay;
+mod replay;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hbuild_core::{Digest, Engine, Entry, Error, Result, SecretKey, Store, TreeEditor};
+use hbuild_release::provenance::{self, Materials, Provenance, Recipe, Resource};
+use hbuild_release::sbom;
+use hbuild_toolchains::Fetcher;
+
+pub use self::capture::capture;
+pub use self::relay::{Relay, Yielded};
+pub use self::replay::Replay;
+use crate::commands::blocking;
+
+const SBOM_SUFFIX: &str = ".spdx.json";
+
+/// A release that is about to be built.
+pub struct Release {
+    store: Arc<Store>,
+    recipe: Recipe,
+    replay: Replay,
+}
+
+impl Release {
+    pub fn new(store: &Arc<Store>, recipe: Recipe, fetcher: &Arc<Fetcher>) -> Result<Self> {
+        let replay = Replay::new(store, &recipe, hbuild_starlark_rules::prelude(), fetcher)?;
+        Ok(Self { store: store.clone(), recipe, replay })
+    }
+
+    /// Builds it into `folder`. Gives the tree of the packages alone, which no key changes.
+    pub async fn make(
+        self,
+        engine: Arc<Engine>,
+        key: Option<SecretKey>,
+        folder: PathBuf,
+    ) -> Result<Digest, Vec<Error>> {
+        let (packages, steps) = self.replay.build(engine).await?;
+        let export = move || {
+            let tree = self.with_papers(packages, &steps, key.as_ref());
+            let exported = tree.and_then(|tree| self.store.export(tree, &folder));
+            exported.map(|()| packages).map_err(|error| error.with_label(&self.recipe.target))
+        };
+        blocking(export).await.map_err(|error| vec![error])
+    }
+
+    /// The tree `packages`, with provenance and a bill of materials beside each.
+    fn with_papers(
+        &self,
+        packages: Digest,
+        steps: &[Resource],
+        key: Option<&SecretKey>,
+    ) -> Result<Digest> {
+        let (store, materials) =
+            (&*self.store, Materials::of(&self.replay.graph, self.replay.target)?);
+        let Materials { sources, toolchain } = &materials;
+        let mut tree = TreeEditor::open(store, packages);
+        for (name, entry) in &store.directory(packages)?.entries {
+            let subjects = Resource::subjects(store, name, entry)?;
+            // An image layout is pinned by its index.
+            let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
+            let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
+            let Some(sha256) = main else { continue };
+            let bill = sbom::spdx(&self.replay.identity, name, sha256, sources, toolchain);
+            let provenance = Provenance {
+                subjects,
+                recipe: self.recipe.clone(),
+                prelude: hbuild_starlark_rules::prelude(),
+                pins: materials.all().map(Resource::from).collect(),
+                steps: steps.to_vec(),
+            };
+            for (suffix, text) in
+                [(provenance::SUFFIX, provenance.to_json(key)), (SBOM_SUFFIX, bill)]
+            {
+                let file = Entry::file(store.put_bytes(text.as_bytes())?, false);
+                tree.merge(&format!("{name}{suffix}"), &file)?;
+            }
+        }
+        tree.finish()
+    }
+}

@@ -1,0 +1,81 @@
+//! Passes one of several builds on to the progress display, and keeps what its actions yield.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hbuild_core::{Digest, Entry, Error, Listener, Status, Step, Usage, Yield};
+
+use crate::ui::Progress;
+
+pub struct Yielded {
+    pub step: Step,
+    pub key: Digest,
+    pub status: Status,
+    pub is_nested: bool,
+    pub outputs: BTreeMap<String, Entry>,
+}
+
+pub struct Relay {
+    progress: Arc<Progress>,
+    /// Set if an earlier build has shown this one's hits already.
+    is_repeat: bool,
+    yields: Mutex<Vec<Yielded>>,
+}
+
+impl Relay {
+    pub fn new(progress: &Arc<Progress>, is_repeat: bool) -> Arc<Self> {
+        Arc::new(Self { progress: progress.clone(), is_repeat, yields: Mutex::default() })
+    }
+
+    /// What has been yielded, in that order.
+    pub fn take(&self) -> Vec<Yielded> {
+        std::mem::take(&mut self.yields.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Listener for Relay {
+    fn expect(&self, count: usize) {
+        self.progress.expect(if self.is_repeat { 0 } else { count });
+    }
+
+    fn started(&self, step: &Step) {
+        self.progress.expect(self.is_repeat.into());
+        self.progress.started(step);
+    }
+
+    fn abandoned(&self, step: &Step) {
+        self.progress.abandoned(step);
+    }
+
+    fn finished(&self, step: &Step, status: Status, usage: Usage) {
+        if !self.is_repeat || matches!(status, Status::Ran | Status::Failed) {
+            self.progress.finished(step, status, usage);
+        }
+    }
+
+    fn yielded(&self, step: &Step, Yield { key, status, is_nested, outputs }: Yield) {
+        let yielded =
+            Yielded { step: step.clone(), key, status, is_nested, outputs: outputs.clone() };
+        self.yields.lock().unwrap_or_else(PoisonError::into_inner).push(yielded);
+    }
+
+    fn failed(&self, error: &Error) {
+        self.progress.failed(error);
+    }
+
+    fn downloaded(&self, bytes: u64) {
+        self.progress.downloaded(bytes);
+    }
+
+    fn uploaded(&self, bytes: u64) {
+        self.progress.uploaded(bytes);
+    }
+
+    fn uploading(&self, results: usize) {
+        self.progress.uploading(results);
+    }
+
+    fn warn(&self, message: &str) {
+        self.progress.warn(message);
+    }
+}
