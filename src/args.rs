@@ -10,8 +10,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use crate::commands;
 
 /// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 11] = [
-    "build", "test", "run", "verify", "vendor", "diff", "inspect", "lock", "doctor", "key", "help",
+pub const COMMANDS: [&str; 12] = [
+    "build", "test", "run", "verify", "vendor", "diff", "inspect", "import", "lock", "doctor",
+    "key", "help",
 ];
 
 const EXAMPLES: &str = "\
@@ -70,7 +71,9 @@ pub enum Command {
     Diff(commands::diff::Args),
     /// List the GPU targets in a file, with their code size
     Inspect(commands::inspect::Args),
-    /// Pin the packages of toolchains in hbuild.lock
+    /// Write a BUILD file beside a PKGBUILD
+    Import(commands::import::Args),
+    /// Pin the packages of toolchains, and the sources of PKGBUILDs, in hbuild.lock
     Lock {
         /// Move existing pins to the newest packages too
         #[arg(long)]

@@ -40,7 +40,8 @@ pub fn run(args: Args) -> u8 {
     record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
     let builds =
         matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
-    if (builds && status == 0) || !record.actions.is_empty() {
+    let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
+    if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
         ui::note(&ui::summary(&record, status, start.elapsed()));
     }
     if has_stdout {

@@ -26,6 +26,8 @@ pub enum MaterialKind {
     Deb,
     /// A conda package.
     Conda,
+    /// A pacman package.
+    Pacman,
     /// A layer of an image.
     Layer,
 }

@@ -115,6 +115,7 @@ fn input(id: &str, material: &Material) -> Value {
             let stem = location.strip_suffix(".deb").and_then(|stem| stem.rsplit_once('_'));
             purl(vendor, name, version, &[("arch", stem.map(|it| it.1.to_owned())), checksum])
         }
+        MaterialKind::Pacman => purl("alpm/arch", name, version, &[checksum]),
         MaterialKind::Conda => {
             let folder = |up| location.rsplit('/').nth(up).map(str::to_owned);
             purl("conda", name, version, &[("channel", folder(2)), checksum, ("subdir", folder(1))])

@@ -3,6 +3,7 @@
 mod build;
 pub mod diff;
 mod doctor;
+pub mod import;
 pub mod inspect;
 mod key;
 mod lock;
@@ -60,9 +61,9 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
             let args = args.clone();
             return blocking(move || inspect::run(&args)).await;
         }
+        Command::Import(args) => return import::run(flags, args.clone(), progress).await,
         Command::Lock { update, labels } => {
-            let (update, labels) = (*update, labels.clone());
-            blocking(move || lock::run(&flags, &labels, update, &progress)).await?;
+            return lock::run(flags, labels.clone(), *update, progress).await;
         }
         Command::Doctor => blocking(move || doctor::run(&flags)).await?,
         Command::Key(command) => {
@@ -103,6 +104,12 @@ impl Project {
         stock: Stock,
         progress: &Progress,
     ) -> Result<Self> {
+        let project = Self::load_quietly(flags, labels, stock)?;
+        project.analysis.messages.iter().for_each(|message| progress.say(message));
+        Ok(project)
+    }
+
+    fn load_quietly(flags: &Flags, labels: &[String], stock: Stock) -> Result<Self> {
         let workspace = Workspace::find()?;
         let Settings { build, fetch, remote } = Settings::gather(flags, &workspace)?;
         let patterns = workspace.patterns(labels)?;
@@ -110,7 +117,6 @@ impl Project {
             (Fetcher::with_stock(fetch, stock), Arc::new(Lock::load(&workspace.lock_file())?));
         let analysis =
             hbuild_starlark_rules::analyze(&workspace.root, &patterns, &build, &fetcher, &lock)?;
-        analysis.messages.iter().for_each(|message| progress.say(message));
         Ok(Self { workspace, options: build, fetcher, analysis, remote })
     }
 }

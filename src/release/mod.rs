@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hbuild_core::{Digest, Engine, Entry, Error, Result, SecretKey, Store, TreeEditor};
+use hbuild_release::package::Identity;
 use hbuild_release::provenance::{self, Materials, Provenance, Recipe, Resource};
 use hbuild_release::sbom;
 use hbuild_toolchains::Fetcher;
@@ -68,7 +69,15 @@ impl Release {
             let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
             let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
             let Some(sha256) = main else { continue };
-            let bill = sbom::spdx(&self.replay.identity, name, sha256, sources, toolchain);
+            // One recipe can make several of these, and only makepkg knows their names.
+            let own = match entry {
+                Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
+                    Identity::of_pacman(store.reader(*digest)?)?
+                }
+                _ => None,
+            };
+            let identity = own.as_ref().unwrap_or(&self.replay.identity);
+            let bill = sbom::spdx(identity, name, sha256, sources, toolchain);
             let provenance = Provenance {
                 subjects,
                 recipe: self.recipe.clone(),

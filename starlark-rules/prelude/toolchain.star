@@ -65,6 +65,24 @@ conda_packages = rule(
     },
 )
 
+def _pacman_packages(ctx: Context) -> list:
+    repositories = {name: ctx.attr.servers.get(name, ctx.attr.server) for name in ctx.attr.repositories}
+    for name in ctx.attr.servers:
+        if name not in repositories:
+            fail("`servers` names `{}`, which is not among `repositories`".format(name), attr = "servers")
+    return [DefaultInfo(ctx.actions.pacman(repositories, ctx.attr.packages, exclude = ctx.attr.exclude))]
+
+pacman_packages = rule(
+    _pacman_packages,
+    attrs = {
+        "exclude": attr.string_list(),
+        "packages": attr.string_list(mandatory = True),
+        "repositories": attr.string_list(default = ["core", "extra"]),
+        "server": attr.string(default = "mirror://arch/$repo/os/$arch"),
+        "servers": attr.string_dict(),
+    },
+)
+
 def _oci_image(ctx: Context) -> list:
     if bool(ctx.attr.image) == bool(ctx.attr.layout):
         fail("an image comes from either `image` or `layout`", hint = 'write `image = "REGISTRY/NAME:TAG"` or `layout = "FOLDER"`')

@@ -33,7 +33,7 @@ use std::sync::Arc;
 use hbuild_core::{Error, Graph, NodeId, Result, Run, Test};
 use hbuild_release::package::Identity;
 use hbuild_release::provenance::{PreludeFile, Seen};
-use hbuild_toolchains::{AptRequest, Fetcher, Lock, Request};
+use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
 
 pub use label::{Label, Pattern};
 pub use prelude::prelude;
@@ -70,10 +70,25 @@ pub struct Analysis {
     pub overlap: Option<Error>,
     /// What `hbuild.lock` must pin for them, by label.
     pub requests: Vec<(String, Request)>,
+    /// The PKGBUILDs among all that they need, whose `requests` are only known once they have run.
+    pub pkgbuilds: Vec<Pkgbuild>,
     /// Those of `requests` that are for apt.
     pub apt_requests: Vec<(String, AptRequest)>,
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
+}
+
+/// A target that builds a PKGBUILD.
+#[derive(Clone, Debug)]
+pub struct Pkgbuild {
+    /// The target.
+    pub label: Label,
+    /// Yields the folder that describes the PKGBUILD.
+    pub described: NodeId,
+    /// What it asks of the lock.
+    pub request: PkgbuildRequest,
+    /// Other names by which recipes depend on it.
+    pub provides: Vec<String>,
 }
 
 /// How to run a target.

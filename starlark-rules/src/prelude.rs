@@ -35,6 +35,7 @@ const FILES: &[(&str, &str, &[&str])] = &[
         "apt_packages",
         "conda_packages",
         "oci_image",
+        "pacman_packages",
         "toolchain"
     ),
     file!("rocm.star", "rocm_toolchain"),
@@ -60,6 +61,8 @@ const FILES: &[(&str, &str, &[&str])] = &[
     ),
     file!("strip.star"),
     file!("release.star", "release"),
+    file!("makepkg.star"),
+    file!("pkgbuild.star", "MAKEPKG", "makepkg_toolchain", "pkgbuild"),
 ];
 
 /// Whether `place` is in the prelude.

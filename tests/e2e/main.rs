@@ -1,5 +1,6 @@
 //! End-to-end tests: each runs the real binary in a workspace of its own. See `harness`.
 
+mod arch;
 mod caching;
 mod command_line;
 mod cuda;

@@ -1,4 +1,4 @@
-//! Fetching, unpacking, patching, apt, conda and OCI resolution, and the lock file.
+//! Fetching, unpacking, patching, apt, conda, pacman and OCI resolution, and the lock file.
 //!
 //! Each function that gives a [`Task`](hbuild_core::Task) checks its arguments and does nothing
 //! else, so describing a build costs no I/O.
@@ -12,7 +12,9 @@ mod git;
 mod lock;
 mod net;
 mod oci;
+mod pacman;
 mod patch;
+mod pkgbuild;
 mod toolchain;
 mod workers;
 
@@ -24,5 +26,7 @@ pub use git::git;
 pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
 pub use net::{Fetcher, Settings, Stock, Vendor};
 pub use oci::{OciLayout, OciRequest, oci_image};
+pub use pacman::{PacmanRequest, pacman_packages};
 pub use patch::patch;
+pub use pkgbuild::{PkgbuildRequest, Srcinfo, pin_sources, pkgbuild_sources};
 pub use toolchain::toolchain;

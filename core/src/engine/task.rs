@@ -192,6 +192,19 @@ impl Store {
         let result = self.result(command(task)?.key(self, self.empty_tree()), "/")?;
         Ok(result.and_then(|mut result| result.outputs.remove(OUTPUT)))
     }
+
+    /// Records `output`, which the caller has made sure of, as the result of such a task.
+    pub fn put_result_of(&self, task: &dyn Task, output: Entry) -> Result<()> {
+        let key = command(task)?.save(self, self.empty_tree())?;
+        let outputs = [(OUTPUT.to_owned(), output)].into();
+        let result = ActionResult { outputs, ..ActionResult::default() };
+        self.put_result(
+            Filing { key, sharing: task.sharing(), hint: None },
+            "/",
+            &result,
+            &Lineage::default(),
+        )
+    }
 }
 
 fn thread_cpu() -> Duration {

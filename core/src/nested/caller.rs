@@ -11,6 +11,7 @@ use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use super::inputs::Inputs;
+use super::outer::PROBE;
 use super::{Aliases, Finished, Job, Outer, Title, View, step};
 use crate::action::Command;
 use crate::engine::{blocking, excerpt, sandboxed};
@@ -76,7 +77,16 @@ impl Caller {
     /// Looks up or runs `job`. The caller sees nothing of it until [`Caller::deliver`]. Gives
     /// nothing if the job did what no key could describe, such as reading a FIFO.
     pub async fn run(&self, job: Job) -> Result<Option<Finished>> {
+        let job = Job { title: self.titled(&job.title), ..job };
         step::run(&self.outer, job.aliases.fix(&self.cwd), job).await
+    }
+
+    /// An action that both configures and builds tells its trial compiles by `HBUILD_PROBES`, or by
+    /// autoconf's name for them.
+    fn titled(&self, title: &Title) -> Title {
+        let is_trial =
+            self.env.contains_key("HBUILD_PROBES") || title.subject.starts_with("conftest");
+        Title { kind: if is_trial { PROBE.into() } else { title.kind.clone() }, ..title.clone() }
     }
 
     /// Gives the caller a job's files and messages, and returns the status that it should see.
@@ -87,7 +97,7 @@ impl Caller {
         aliases: &Aliases,
     ) -> Result<u8> {
         let (outer, streams, title, aliases) =
-            (self.outer.clone(), self.streams.clone(), title.clone(), aliases.clone());
+            (self.outer.clone(), self.streams.clone(), self.titled(title), aliases.clone());
         blocking(move || {
             let View { store, live, .. } = &*outer.view;
             for (stream, printed) in
@@ -137,6 +147,7 @@ impl Caller {
         reads_input: bool,
     ) -> Result<u8> {
         let Outer { engine, view, .. } = &*self.outer;
+        let title = &self.titled(title);
         let step = self.outer.step(title);
         engine.listener.expect(1);
         let _slot = if reads_input { None } else { Some(engine.admit(&step, true).await?) };

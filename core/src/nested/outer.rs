@@ -19,7 +19,7 @@ use crate::{Error, Offload, Result, Step};
 
 /// How many failed calls an error shows.
 const SHOWN: usize = 2;
-const PROBE: &str = "probe";
+pub const PROBE: &str = "probe";
 
 pub struct Outer {
     pub(super) engine: Arc<Engine>,

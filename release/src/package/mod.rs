@@ -10,6 +10,7 @@ mod gpus;
 mod metadata;
 mod oci;
 mod pacman;
+mod pkginfo;
 #[cfg(test)]
 mod tests;
 

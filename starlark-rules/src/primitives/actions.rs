@@ -31,6 +31,7 @@ methods_static!(
     METHODS = |builder| {
         methods(builder);
         fetching::methods(builder);
+        super::arch::methods(builder);
         packaging::methods(builder);
     }
 );

@@ -48,7 +48,7 @@ fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
 }
 
 /// Notes what `ctx.actions.METHOD` needs from the lock.
-fn ask_lock(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
+pub fn ask_lock(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
     let (label, mut analysis) = (scope.target()?.to_string(), scope.session.analysis.borrow_mut());
     // A target's requests are made one after the other.
     let mut own = analysis.requests.iter().rev().take_while(|(other, _)| *other == label);

@@ -1,6 +1,7 @@
 //! The functions and types that Rust gives to Starlark. The prelude has no others than users do.
 
 mod actions;
+mod arch;
 mod attr;
 mod commands;
 mod data;

@@ -40,7 +40,7 @@ impl Server {
 fn answer(mut stream: &TcpStream, folder: &Path) -> io::Result<()> {
     let lines = BufReader::new(stream).lines().map_while(Result::ok);
     let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let path = request.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    let path = request.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
     if path.contains("stall") {
         return io::copy(&mut stream, &mut io::sink()).map(drop);
     }

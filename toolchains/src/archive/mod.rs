@@ -10,18 +10,24 @@ use std::sync::Arc;
 
 pub use compression::decompress;
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Result, Task, TaskContext, TreeEditor};
+use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor};
 pub use members::{MAX_PATH, Members, damaged};
 pub use tar::read_tar;
 
 /// A task that unpacks its one input, and drops a sole top folder. A file that is no archive is
 /// put in a tree as `name`.
 pub fn unpack(name: &str) -> Arc<dyn Task> {
-    Arc::new(Unpack { name: name.to_owned() })
+    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Whole })
+}
+
+/// Does as [`unpack`] for a package, which is itself shared and is the smaller form.
+pub fn unpack_unshared(name: &str) -> Arc<dyn Task> {
+    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Never })
 }
 
 struct Unpack {
     name: String,
+    sharing: Sharing,
 }
 
 impl Task for Unpack {
@@ -35,6 +41,10 @@ impl Task for Unpack {
 
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec!["v1".to_owned(), self.name.clone()])
+    }
+
+    fn sharing(&self) -> Sharing {
+        self.sharing
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

@@ -3,6 +3,7 @@
 //! The tree is read from git's objects, never from a checkout, so it follows from the commit alone:
 //! no filter, attribute, hook or setting takes part.
 
+mod history;
 mod repository;
 
 use std::collections::BTreeMap;
@@ -11,13 +12,14 @@ use std::sync::Arc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{
-    Digest, Entry, Error, Material, MaterialKind, Result, Task, TaskContext, TaskCost,
+    Digest, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext, TaskCost,
 };
+pub use history::{History, Mirror};
 use repository::Repository;
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};
-use crate::net::{Miss, Misses, Url};
+use crate::net::{Miss, Misses, Url, Watch};
 
 const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
 const MAX_NESTING: usize = 16;
@@ -34,7 +36,7 @@ pub fn git(
     let Some(first) = urls.first() else {
         return Err(Error::input("a git source needs at least one URL"));
     };
-    if !matches!(commit.len(), 40 | 64) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if !is_hash(commit) {
         return Err(Error::input(format!("{commit:?} is not the full hash of a commit"))
             .with_hint(format!("a branch, a tag or a short hash can change its meaning; `git ls-remote {first}` lists the hashes")));
     }
@@ -44,6 +46,35 @@ pub fn git(
         commit: commit.to_ascii_lowercase(),
         submodules,
     }))
+}
+
+fn is_hash(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// A repository with the commits `wanted`, from the first of `urls` that has them. Each of
+/// `attempts` is what to ask for.
+fn fetch_from<'a>(
+    store: &Store,
+    fetcher: &Fetcher,
+    watch: Watch<'a>,
+    urls: &[Url],
+    attempts: &[&[&str]],
+    wanted: &[&str],
+) -> Result<Result<Repository<'a>, Misses>> {
+    let mut misses = Misses::default();
+    for place in fetcher.places(urls, None)? {
+        if let Some(flag) = place.forbidden {
+            misses.add(&place, Miss::Forbidden(flag));
+            continue;
+        }
+        let repository = Repository::create(store, watch, wanted.first().unwrap_or(&""))?;
+        match repository.fetch(&place, attempts, wanted, fetcher.idle_timeout())? {
+            Ok(()) => return Ok(Ok(repository)),
+            Err(miss) => misses.add(&place, miss),
+        }
+    }
+    Ok(Err(misses))
 }
 
 /// A URL, an absolute path, or `user@host:path`.
@@ -114,7 +145,9 @@ impl Git {
             return Err(Error::input(format!("submodules nest more than {MAX_NESTING} deep")));
         }
         let pack = format!("git/{commit}.pack");
-        let repository = self.fetch(context, urls, commit, &pack)?;
+        let watch =
+            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+        let repository = self.fetch(context.store(), watch, urls, commit, &pack)?;
         self.fetcher.stock.keep(&pack, || repository.pack(commit))?;
         let mut members = Members::new(context, u64::MAX);
         let links = read_files(&repository, commit, &mut members)?;
@@ -143,31 +176,25 @@ impl Git {
 
     fn fetch<'a>(
         &self,
-        context: &'a TaskContext,
+        store: &Store,
+        watch: Watch<'a>,
         urls: &[Url],
         commit: &str,
         pack: &str,
     ) -> Result<Repository<'a>> {
         for copy in self.fetcher.stock.copies(pack) {
-            let (repository, path) = (Repository::create(context, commit)?, copy.path().to_owned());
+            let (repository, path) =
+                (Repository::create(store, watch, commit)?, copy.path().to_owned());
             if repository.unpack(copy.into(), commit)? {
                 return Ok(repository);
             }
-            context.listener().warn(&format!("{} is damaged", path.display()));
+            watch.listener.warn(&format!("{} is damaged", path.display()));
         }
-        let mut misses = Misses::default();
-        for place in self.fetcher.places(urls, None)? {
-            if let Some(flag) = place.forbidden {
-                misses.add(&place, Miss::Forbidden(flag));
-                continue;
-            }
-            let repository = Repository::create(context, commit)?;
-            match repository.fetch(&place, commit, self.fetcher.idle_timeout())? {
-                Ok(()) => return Ok(repository),
-                Err(miss) => misses.add(&place, miss),
-            }
-        }
-        Err(misses.into_error(format_args!("cannot fetch the commit {commit}")))
+        // Not every server gives out commits by hash.
+        let attempts: [&[_]; 2] =
+            [&["--depth=1", commit], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]];
+        fetch_from(store, &self.fetcher, watch, urls, &attempts, &[commit])?
+            .map_err(|misses| misses.into_error(format_args!("cannot fetch the commit {commit}")))
     }
 }
 

@@ -7,17 +7,17 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use hbuild_core::{Error, Result, Scratch, TaskContext};
+use hbuild_core::{Error, Result, Scratch, Store};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::net::{Miss, Place};
+use crate::net::{Miss, Place, Watch};
 
 /// The starts of those variables of git's that only say how to reach a server, or git's own parts.
 const KEPT: [&str; 4] = ["GIT_SSL_", "GIT_SSH", "GIT_PROXY_SSL_", "GIT_EXEC_PATH"];
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Repository<'a> {
-    context: &'a TaskContext,
+    watch: Watch<'a>,
     folder: Scratch,
 }
 
@@ -35,8 +35,8 @@ impl Drop for Process {
 
 impl<'a> Repository<'a> {
     /// An empty one that can hold `commit`.
-    pub fn create(context: &'a TaskContext, commit: &str) -> Result<Self> {
-        let repository = Self { context, folder: context.store().scratch()? };
+    pub fn create(store: &Store, watch: Watch<'a>, commit: &str) -> Result<Self> {
+        let repository = Self { watch, folder: store.scratch()? };
         let mut arguments = vec!["init", "--quiet", "--bare", "--template="];
         arguments.extend((commit.len() == 64).then_some("--object-format=sha256"));
         let output = repository.command(&arguments).output().map_err(not_started)?;
@@ -47,13 +47,16 @@ impl<'a> Repository<'a> {
         }
     }
 
-    /// Gets `commit` alone, or else the whole history: not every server gives out commits by hash.
-    pub fn fetch(&self, place: &Place, commit: &str, idle: Duration) -> Result<Result<(), Miss>> {
+    /// Asks for each of `attempts` in turn, until it has the commits `wanted`.
+    pub fn fetch(
+        &self,
+        place: &Place,
+        attempts: &[&[&str]],
+        wanted: &[&str],
+        idle: Duration,
+    ) -> Result<Result<(), Miss>> {
         let (url, mut outcome) = (place.url.with_credentials(), Ok(()));
-        for wanted in [
-            ["--depth=1", &url, commit],
-            [&url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"],
-        ] {
+        for attempt in attempts {
             let mut arguments = vec![
                 "-c",
                 "gc.auto=0",
@@ -73,45 +76,69 @@ impl<'a> Repository<'a> {
                 place.url.is_loopback().then_some(["-c", "http.proxy="]).into_iter().flatten(),
             );
             arguments.extend(
-                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]
-                    .into_iter()
-                    .chain(wanted),
+                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules", &url]
+                    .iter()
+                    .chain(*attempt),
             );
             // A server may think for long before it sends its first object.
             outcome = match self.watch(&arguments, idle * 4)? {
                 Err(Miss::Refused(said)) => Err(Miss::Refused(place.url.scrub(&said))),
                 Err(silence) => return Ok(Err(silence)),
-                Ok(())
-                    if self
-                        .output(&["cat-file", "-e", &format!("{commit}^{{commit}}")])?
-                        .is_some() =>
-                {
-                    return Ok(Ok(()));
-                }
+                Ok(()) if self.has_commits(wanted)? => return Ok(Ok(())),
                 Ok(()) => Err(Miss::Absent("the repository has no such commit".to_owned())),
             };
         }
         Ok(outcome)
     }
 
-    /// A pack of `commit` and its files, without its history.
-    pub fn pack(&self, commit: &str) -> Result<File> {
-        let failed = || Error::host(format!("git cannot pack the commit {commit}"));
-        let mut objects = tempfile::tempfile_in(self.folder.path())?;
-        objects.write_all(&self.objects_of(commit)?.ok_or_else(failed)?)?;
-        objects.rewind()?;
-        let mut pack = tempfile::tempfile_in(self.folder.path())?;
-        let mut git = self.command(&["pack-objects", "--quiet", "--stdout"]);
-        let output = git.stdin(objects).stdout(pack.try_clone()?).output().map_err(not_started)?;
-        pack.rewind()?;
-        if output.status.success() { Ok(pack) } else { Err(failed()) }
+    fn has_commits(&self, commits: &[&str]) -> Result<bool> {
+        commits.iter().try_fold(true, |all, commit| {
+            Ok(all && self.output(&["cat-file", "-e", &format!("{commit}^{{commit}}")])?.is_some())
+        })
     }
 
-    /// Takes in a pack, whose objects git names by their hashes. Tells whether it had all of `commit`.
+    /// A pack of `commit` and its files, without its history.
+    pub fn pack(&self, commit: &str) -> Result<File> {
+        self.pack_objects(&self.objects_of(commit)?.unwrap_or_default(), &[])
+    }
+
+    /// A pack of all that `tips` reach, and its index. It is packed anew on one thread, so that its
+    /// bytes do not depend on the server.
+    pub fn pack_history(&self, tips: &[&str]) -> Result<[File; 2]> {
+        let flags = ["--revs", "--threads=1", "--no-reuse-object", "--delta-base-offset"];
+        let mut pack = self.pack_objects((tips.join("\n") + "\n").as_bytes(), &flags)?;
+        let path = |name| self.folder.path().join(name);
+        io::copy(&mut pack, &mut fs_err::File::create(path("own.pack"))?)?;
+        self.output(&["index-pack", "own.pack"])?.ok_or_else(cannot_pack)?;
+        Ok([File::open(path("own.pack"))?, File::open(path("own.idx"))?])
+    }
+
+    fn pack_objects(&self, list: &[u8], flags: &[&str]) -> Result<File> {
+        let mut objects = tempfile::tempfile_in(self.folder.path())?;
+        objects.write_all(list)?;
+        objects.rewind()?;
+        let mut pack = tempfile::tempfile_in(self.folder.path())?;
+        let mut git = self.command(&[&["pack-objects", "--quiet", "--stdout"], flags].concat());
+        let output = git.stdin(objects).stdout(pack.try_clone()?).output().map_err(not_started)?;
+        pack.rewind()?;
+        if output.status.success() && !list.is_empty() { Ok(pack) } else { Err(cannot_pack()) }
+    }
+
+    /// Takes in a pack, whose objects git names by their hashes. A damaged one adds nothing.
+    pub fn take_in(&self, pack: File) -> Result<()> {
+        self.command(&["index-pack", "--stdin"]).stdin(pack).output().map(drop).map_err(not_started)
+    }
+
+    /// Takes in a pack, and tells whether it had `commit` with all its files.
     pub fn unpack(&self, pack: File, commit: &str) -> Result<bool> {
-        self.command(&["index-pack", "--stdin"]).stdin(pack).output().map_err(not_started)?;
+        self.take_in(pack)?;
         fs_err::write(self.folder.path().join("shallow"), format!("{commit}\n"))?;
         Ok(self.objects_of(commit)?.is_some())
+    }
+
+    /// Whether it has all that `tips` reach.
+    pub fn has_history(&self, tips: &[&str]) -> Result<bool> {
+        Ok(self.output(&[&["rev-list", "--objects", "--quiet"], tips].concat())?.is_some())
     }
 
     fn objects_of(&self, commit: &str) -> Result<Option<Vec<u8>>> {
@@ -155,7 +182,7 @@ impl<'a> Repository<'a> {
         });
         let (mut said, mut heard) = (Vec::new(), Instant::now());
         loop {
-            self.context.check_stopped()?;
+            (self.watch.check_stopped)()?;
             match pieces.recv_timeout(POLL) {
                 Ok(piece) => {
                     said.drain(..said.len().saturating_sub(64 * 1024));
@@ -211,6 +238,11 @@ impl<'a> Repository<'a> {
             .process_group(0);
         command
     }
+}
+
+fn cannot_pack() -> Error {
+    Error::host("git cannot pack the repository's objects")
+        .with_hint("check that the store's disk has room")
 }
 
 fn not_started(cause: io::Error) -> Error {

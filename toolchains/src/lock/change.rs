@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Entry, Kind, LockedImage, Pins};
+use super::{Entry, Kind, LockedImage, LockedInput, Pins};
 
 /// What happened to one entry. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,9 @@ impl LockChange {
         let what = match &entry.pins {
             Pins::Packages(_) => describe(earlier, entry),
             Pins::Image(image) => describe_image(earlier.and_then(|it| it.pins.image()), image),
+            Pins::Inputs(inputs) => {
+                describe_inputs(earlier.map_or(&[], |it| it.pins.inputs()), inputs)
+            }
         };
         Self::of(entry, what)
     }
@@ -57,6 +60,15 @@ fn describe_image(earlier: Option<&LockedImage>, image: &LockedImage) -> String 
         None => format!("pinned {}; {total}", short(image)),
         Some(old) if old == image => format!("the same {total}, for a changed request"),
         Some(old) => format!("updated {} -> {}; now {total}", short(old), short(image)),
+    }
+}
+
+fn describe_inputs(earlier: &[LockedInput], inputs: &[LockedInput]) -> String {
+    let new = inputs.iter().filter(|input| !earlier.contains(input));
+    match new.map(|input| input.name.as_str()).collect::<Vec<_>>().join(", ") {
+        _ if inputs.is_empty() => "no source needs a pin".to_owned(),
+        names if names.is_empty() => "dropped or reordered sources".to_owned(),
+        names => format!("pinned {names}"),
     }
 }
 

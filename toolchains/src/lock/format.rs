@@ -10,7 +10,7 @@ use hbuild_core::{Error, Result};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::{Blob, Entry, Kind, Lock, LockedImage, LockedSource, Pin, Pins};
+use super::{Blob, Entry, Kind, Lock, LockedImage, LockedInput, LockedSource, Pin, Pins};
 use crate::date::Date;
 use crate::download::parse_sha256;
 
@@ -25,6 +25,8 @@ struct EntryText {
     request: String,
     source: Option<Vec<SourceText>>,
     image: Option<ImageText>,
+    #[serde(default)]
+    input: Vec<LockedInput>,
 }
 
 #[derive(Deserialize)]
@@ -69,14 +71,15 @@ pub fn parse(data: &[u8]) -> Result<Lock> {
         _ => return Err(broken("it has no valid `version`")),
     }
     let mut entries = Vec::new();
-    for kind in [Kind::Apt, Kind::Conda, Kind::Oci] {
+    for kind in [Kind::Apt, Kind::Conda, Kind::Oci, Kind::Pacman, Kind::Pkgbuild] {
         let Some(list) = table.remove(kind.name()) else { continue };
         let list: Vec<EntryText> =
             list.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?;
-        for EntryText { label, architecture, request, source, image } in list {
+        for EntryText { label, architecture, request, source, image, input } in list {
             let pins = match (kind, source, image) {
                 (Kind::Oci, _, Some(image)) => Pins::Image(parse_image(image)?),
-                (Kind::Apt | Kind::Conda, Some(sources), _) => {
+                (Kind::Pkgbuild, ..) => Pins::Inputs(input),
+                (Kind::Apt | Kind::Conda | Kind::Pacman, Some(sources), _) => {
                     Pins::Packages(sources.into_iter().map(parse_source).collect::<Result<_>>()?)
                 }
                 _ => return Err(broken(&format!("the entry of {label} has no pins"))),
@@ -140,6 +143,7 @@ pub fn render(lock: &Lock) -> String {
                 sources.iter().for_each(|source| render_source(&mut text, *kind, source))
             }
             Pins::Image(image) => render_image(&mut text, image),
+            Pins::Inputs(inputs) => inputs.iter().for_each(|input| render_input(&mut text, input)),
         }
     }
     text
@@ -148,7 +152,7 @@ pub fn render(lock: &Lock) -> String {
 fn render_source(text: &mut String, kind: Kind, source: &LockedSource) {
     let LockedSource { repository, suite, date, packages } = source;
     let _ = write!(text, "\n[[{}.source]]\nrepository = {}\n", kind.name(), quote(repository));
-    text.extend((kind == Kind::Apt).then(|| format!("suite = {}\n", quote(suite))));
+    text.extend((kind != Kind::Conda).then(|| format!("suite = {}\n", quote(suite))));
     text.extend(date.map(|date| format!("date = \"{date}\"\n")));
     text.push_str("packages = [\n");
     for Pin { name, version, path, size, sha256 } in packages {
@@ -167,6 +171,14 @@ fn render_image(text: &mut String, LockedImage { manifest, env, layers }: &Locke
     }
     text.push_str("]\n\n[oci.image.env]\n");
     text.extend(env.iter().map(|(name, value)| format!("{} = {}\n", quote(name), quote(value))));
+}
+
+fn render_input(text: &mut String, LockedInput { name, url, asked, pins }: &LockedInput) {
+    let [name, url, asked] = [name, url, asked].map(|field| quote(field));
+    let _ = write!(text, "\n[[pkgbuild.input]]\nname = {name}\nurl = {url}\nasked = {asked}\n");
+    text.extend(
+        pins.iter().map(|(name, hash)| format!("pins.{} = {}\n", quote(name), quote(hash))),
+    );
 }
 
 /// A basic string, whatever style the TOML library would choose.

@@ -44,6 +44,20 @@ pub enum Pins {
     /// One for each source or channel of the request, in its order.
     Packages(Vec<LockedSource>),
     Image(LockedImage),
+    Inputs(Vec<LockedInput>),
+}
+
+/// A source of a PKGBUILD.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+pub struct LockedInput {
+    /// Of its file or folder.
+    pub name: String,
+    /// As the PKGBUILD has it.
+    pub url: String,
+    /// The fingerprint of all that the PKGBUILD says of it.
+    pub asked: String,
+    /// A file's `sha256`, or the object of each of a repository's refs.
+    pub pins: BTreeMap<String, String>,
 }
 
 /// An image for one architecture.
@@ -97,6 +111,10 @@ impl Pins {
         if let Self::Packages(sources) = self { sources } else { &[] }
     }
 
+    pub fn inputs(&self) -> &[LockedInput] {
+        if let Self::Inputs(inputs) = self { inputs } else { &[] }
+    }
+
     pub fn image(&self) -> Option<&LockedImage> {
         if let Self::Image(image) = self { Some(image) } else { None }
     }
@@ -140,6 +158,13 @@ impl Lock {
         };
         let entries = self.entries.iter().filter(is_wanted).cloned().collect();
         format::render(&Self { entries, unknown: Vec::new() })
+    }
+
+    /// The sources that the PKGBUILD of `label` had when it was last locked.
+    pub(crate) fn inputs(&self, label: &str, architecture: &str) -> &[LockedInput] {
+        let entry =
+            self.entries.iter().find(|it| it.slot() == (label, architecture, Kind::Pkgbuild));
+        entry.map_or(&[], |entry| entry.pins.inputs())
     }
 
     /// What `request` came to.

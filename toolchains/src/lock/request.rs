@@ -2,7 +2,7 @@
 
 use hbuild_core::Result;
 
-use crate::{AptRequest, CondaRequest, OciRequest};
+use crate::{AptRequest, CondaRequest, OciRequest, PacmanRequest, PkgbuildRequest};
 
 /// What a target needs pinned. It can have one of each kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +13,10 @@ pub enum Request {
     Conda(CondaRequest),
     /// An image in a registry.
     Oci(OciRequest),
+    /// pacman packages.
+    Pacman(PacmanRequest),
+    /// The sources of a PKGBUILD.
+    Pkgbuild(PkgbuildRequest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +24,8 @@ pub enum Kind {
     Apt,
     Conda,
     Oci,
+    Pacman,
+    Pkgbuild,
 }
 
 impl Kind {
@@ -29,6 +35,8 @@ impl Kind {
             Self::Apt => "apt",
             Self::Conda => "conda",
             Self::Oci => "oci",
+            Self::Pacman => "pacman",
+            Self::Pkgbuild => "pkgbuild",
         }
     }
 }
@@ -45,6 +53,8 @@ impl Request {
             Self::Apt(_) => Kind::Apt,
             Self::Conda(_) => Kind::Conda,
             Self::Oci(_) => Kind::Oci,
+            Self::Pacman(_) => Kind::Pacman,
+            Self::Pkgbuild(_) => Kind::Pkgbuild,
         }
     }
 
@@ -53,6 +63,8 @@ impl Request {
             Self::Apt(request) => &request.architecture,
             Self::Conda(request) => &request.architecture,
             Self::Oci(request) => &request.architecture,
+            Self::Pacman(request) => &request.architecture,
+            Self::Pkgbuild(request) => &request.architecture,
         }
     }
 
@@ -61,7 +73,8 @@ impl Request {
         match self {
             Self::Apt(request) => request.sources.len(),
             Self::Conda(request) => request.channels.len(),
-            Self::Oci(_) => 0,
+            Self::Pacman(request) => request.repositories.len(),
+            Self::Oci(_) | Self::Pkgbuild(_) => 0,
         }
     }
 
@@ -71,6 +84,8 @@ impl Request {
             Self::Apt(request) => request.check().and_then(|()| request.fingerprint()),
             Self::Conda(request) => request.check().and_then(|()| request.fingerprint()),
             Self::Oci(request) => request.fingerprint(),
+            Self::Pacman(request) => request.fingerprint(),
+            Self::Pkgbuild(request) => Ok(request.fingerprint()),
         }
     }
 }

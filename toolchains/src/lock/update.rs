@@ -11,7 +11,7 @@ use std::time::Instant;
 use hbuild_core::{Error, Listener, Result, Status, Step, Usage};
 
 use super::{Entry, Lock, LockChange, LockedSource, Pins, Request, format};
-use crate::{Fetcher, apt, conda, oci};
+use crate::{Fetcher, apt, conda, oci, pacman};
 
 /// How far [`update_lock`] goes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,6 +54,10 @@ pub fn update_lock(
         let (architecture, kind) = (request.architecture(), request.kind());
         let earlier =
             || old.entries.iter().filter(|entry| entry.slot() == (label, architecture, kind));
+        if matches!(&request, Request::Pkgbuild(it) if it.inputs.is_none()) {
+            entries.extend(earlier().next().cloned());
+            continue;
+        }
         // An equal request lends its pins, so renaming a target moves none.
         let reusable =
             earlier().chain(&old.entries).filter(|_| !options.update).chain(&entries).find(answers);
@@ -67,6 +71,12 @@ pub fn update_lock(
                     Request::Conda(request) => conda.resolve(request, &kept).map(Pins::Packages),
                     Request::Oci(request) => {
                         oci::resolve(fetcher, request, listener).map(Pins::Image)
+                    }
+                    Request::Pacman(request) => {
+                        pacman::resolve(fetcher, request, listener).map(Pins::Packages)
+                    }
+                    Request::Pkgbuild(request) => {
+                        Ok(Pins::Inputs(request.inputs.clone().unwrap_or_default()))
                     }
                 })?
             }

@@ -1,0 +1,149 @@
+"""An Arch Linux recipe as it stands, built by the real makepkg."""
+
+load("cuda.star", "cuda_toolchain")
+load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "environment", "installs", "run", "unique")
+load("gpus.star", "gfx_of", "sm_of")
+load("makepkg.star", "HELPERS", "helpers")
+load("providers.star", "InstallInfo")
+load("rocm.star", "rocm_toolchain")
+load("toolchain.star", "apt_packages", "toolchain")
+
+_RECIPE = "/build/recipe"
+_SOURCES = "/build/sources"
+_WORK = "/build/work"
+
+# The Debian packages that makepkg needs.
+MAKEPKG = """
+    makepkg bash binutils bzip2 coreutils dash diffutils fakeroot file findutils git grep gzip libarchive-tools
+    libc-bin mawk patch sed util-linux xz-utils zstd
+""".split()
+
+# What Arch's base-devel lets every recipe take for granted.
+_BASE_DEVEL = "autoconf automake bison debianutils flex g++ libtool make pkgconf tar".split()
+
+# What lies beside a PKGBUILD without being its source: hbuild's files, and what makepkg leaves.
+_NO_SOURCES = [".*", "BUILD", "hbuild.lock", "hbuild.toml", "*.log", "*.tar", "*.tar.*", "*.tgz", "*.zip"]
+
+# Puts stand-ins where makepkg looks for the sources that the rule drops or replaces.
+_SET_UP = """\
+command -v makepkg >/dev/null || { echo 'the toolchain has no makepkg: use makepkg_toolchain, or add MAKEPKG to its packages' >&2; exit 127; }
+for name; do
+    rm -f "./$name"
+    given=/build/hbuild/sources/$name
+    [ ! -d "$given" ] || [ "$(ls -A "$given" | wc -l)" != 1 ] || [ ! -f "$given"/* ] || given=$(echo "$given"/*)
+    if [ -f "$given" ]; then cp "$given" "./$name"; else : > "./$name"; fi
+done
+"""
+
+# A failed command at the top level does not stop bash, and would leave a variable empty without a word.
+_DESCRIBE = """\
+bash -n PKGBUILD
+makepkg --config /build/hbuild/makepkg.conf --printsrcinfo > /tmp/info 2> /tmp/errors && status=0 || status=$?
+cat /tmp/errors >&2
+if grep -qiE 'No such file|not found|not resolve|unreachable|refused|not connect|Permission denied' /tmp/errors; then
+    echo 'The top level of the PKGBUILD runs in the sandbox too, where it has only the toolchain and `srcs`, and no network.' >&2
+    exit 1
+fi
+[ $status = 0 ] || exit $status
+{ cat /tmp/info; grep -owE '[0-9a-f]{7,40}' PKGBUILD | grep -E '[a-f]|.{12}' | sed 's/^/word = /'; } > "$OUT/SRCINFO"
+"""
+
+# Dependents see the files of all packages. Where two have one path, the first wins.
+_BUILD = """\
+makepkg --config /build/hbuild/makepkg.conf --nodeps --holdver --skippgpcheck $HBUILD_CHECK
+mkdir "$OUT/root"
+for package in "$PKGDEST"/*; do
+    case ${package##*/} in *-debug-*) ;; *) bsdtar -xkf "$package" -C "$OUT/root" ;; esac
+done
+cd "$OUT/root" && rm -f .BUILDINFO .CHANGELOG .INSTALL .MTREE .PKGINFO
+"""
+
+def _say_fixed_targets(ctx: Context, text: str) -> None:
+    """Goes by the text, so that it is said on every build, cached or not."""
+    lines = [line.split("#")[0] for line in text.splitlines() if "rocm-supported-gfx" not in line]
+    for flag, wanted, signs in [
+        ("gfx", gfx_of(ctx), ["GPU_TARGETS", "HIP_ARCHITECTURES", "offload-arch", "with-rocm-arch"]),
+        ("sm", sm_of(ctx), ["CUDA_ARCHITECTURES", "gencode", "GENCODE"]),
+    ]:
+        fixed = [line.strip() for line in lines for sign in signs if sign in line]
+        is_overridden = [name for name in ctx.attr.defines for sign in signs if sign in name]
+        if wanted and fixed and not is_overridden:
+            print("{}: the PKGBUILD chooses its own GPU targets, so --{} may have no effect: {}".format(ctx.label, flag, fixed[0]))
+
+def _base_name(target: Target) -> str:
+    return target.label.split("/")[-1].split(":")[-1]
+
+def _pkgbuild(ctx: Context) -> list:
+    text, stand_ins = ctx.actions.read(ctx.attr.src), ctx.attr.drop_sources + ctx.attr.replaced
+    _say_fixed_targets(ctx, text)
+    for name in stand_ins:
+        if not name or "/" in name or name in (".", "..", "PKGBUILD"):
+            fail("{} is not the file name of a source".format(repr(name)), hint = "write what stands before `::`, or else the URL's last part")
+    if stand_ins or ctx.attr.patches:
+        text += "\n. {}/amendments\n".format(HELPERS)
+
+    patches = [("{}/patches/{}/{}".format(HELPERS, at, _base_name(patch)), patch.output) for at, patch in enumerate(ctx.attr.patches)]
+    inputs = helpers(ctx, [path for path, _ in patches]) + patches + [(_RECIPE + "/PKGBUILD", ctx.actions.write(text))]
+    inputs += [(HELPERS + "/sources/" + name, source.output) for name, source in zip(ctx.attr.replaced, ctx.attr.replacements)]
+    inputs += [(_RECIPE + "/" + _base_name(file), file.output) for file in ctx.attr.srcs if _base_name(file) not in ("PKGBUILD", _base_name(ctx.attr.src))]
+
+    trees = installs(ctx.attr.deps)
+    folders = {"BUILDDIR": _WORK, "OUT": OUT, "PKGDEST": OUT + "/packages", "SRCDEST": _SOURCES}
+
+    def makepkg(script: str, trees: dict[Artifact, str], more: list, kind: str) -> Artifact:
+        # On Arch, the compiler is GCC unless the recipe names another.
+        env = {name: value for name, value in environment(ctx, trees).items() if name not in ("CC", "CXX") or name in ctx.attr.env}
+        env["PATH"] = HELPERS + "/bin:" + env.get("PATH", PATH)
+        env["HBUILD_CHECK"] = "--check" if ctx.attr.check else "--nocheck"
+        args = ["/bin/sh", "-ec", _SET_UP + script, kind] + stand_ins
+        return run(ctx, args, trees, inputs + more, cwd = _RECIPE, env = env | folders, kind = kind, writable = [_RECIPE, _SOURCES, _WORK])
+
+    # Without `deps`, so that `hbuild lock` builds none of them.
+    described = makepkg(_DESCRIBE, {}, [], "describe")
+    sources = ctx.actions.pkgbuild_sources(described, mirrors = ctx.attr.mirrors, provides = ctx.attr.provides)
+    built = makepkg(_BUILD, trees, [(_SOURCES, sources)], "build")
+    return [
+        DefaultInfo(ctx.actions.select(built, "packages")),
+        InstallInfo(trees = {ctx.actions.select(built, "root"): ""} | trees),
+        ReleaseInfo(name = ctx.name, version = ""),
+    ]
+
+_pkgbuild_rule = rule(
+    _pkgbuild,
+    attrs = COMMAND_ATTRS | {
+        "check": attr.bool(default = True),
+        "defines": attr.string_dict(),
+        "drop_sources": attr.string_list(),
+        "mirrors": attr.string_dict(),
+        "patch_dir": attr.string(),
+        "patches": attr.label_list(),
+        "provides": attr.string_list(),
+        "replaced": attr.string_list(),
+        "replacements": attr.label_list(),
+        "src": attr.label(mandatory = True),
+        "srcs": attr.label_list(),
+    },
+)
+
+def pkgbuild(*, name: str, src: str = "PKGBUILD", srcs: list[str] | None = None, replace_sources: dict[str, str] = {}, **more: typing.Any) -> None:
+    """Builds the packages of a PKGBUILD. Its local sources are by default the files beside it."""
+    folder = src.removeprefix(":").removeprefix("./").rpartition("/")[0]
+    folder = folder + "/" if folder else ""
+    if srcs == None:
+        srcs = glob([folder + "*"], exclude = [folder + pattern for pattern in _NO_SOURCES])
+    _pkgbuild_rule(name = name, src = src, srcs = srcs, replaced = replace_sources.keys(), replacements = replace_sources.values(), **more)
+
+def makepkg_toolchain(*, name: str, packages: list[str] = [], rocm: str = "", cuda: str = "") -> None:
+    """A Debian system with makepkg, Arch's base-devel and `packages`, and with these versions of ROCm and CUDA."""
+    packages = sorted(unique(MAKEPKG + _BASE_DEVEL + packages))
+    if rocm and cuda:
+        rocm_toolchain(name = name + "-rocm", version = rocm, packages = packages)
+        cuda_toolchain(name = name + "-cuda", version = cuda, system = False)
+        toolchain(name = name, layers = [":" + name + "-rocm", ":" + name + "-cuda"])
+    elif rocm:
+        rocm_toolchain(name = name, version = rocm, packages = packages)
+    elif cuda:
+        cuda_toolchain(name = name, version = cuda, packages = packages)
+    else:
+        apt_packages(name = name + "-packages", packages = packages)
+        toolchain(name = name, layers = [":" + name + "-packages"])

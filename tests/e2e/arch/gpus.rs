@@ -1,0 +1,63 @@
+//! A CMake recipe for both vendors' GPUs, with the paths that Arch has for their tools.
+
+use super::{edit, member, package, recipe};
+use crate::harness::Workspace;
+
+const PROJECT: &str = r#"cmake_minimum_required(VERSION 3.21)
+project(demo CXX)
+find_package(hip REQUIRED)
+include(GNUInstallDirs)
+add_library(demo SHARED demo.cpp)
+target_link_libraries(demo hip::device)
+install(TARGETS demo)
+file(WRITE ${CMAKE_BINARY_DIR}/said "${WORD}")
+"#;
+
+const BODY: &str = r#"source=(CMakeLists.txt demo.cpp demo.cu) sha256sums=(SKIP SKIP SKIP)
+build() {
+  export HIPCC_COMPILE_FLAGS_APPEND="-parallel-jobs=$(nproc)"
+  cmake -S . -B build -D WORD=recipe -D CMAKE_INSTALL_PREFIX=/opt/rocm -D hip_DIR=/opt/rocm/lib/cmake/hip \
+    -D CMAKE_CXX_COMPILER=/opt/rocm/llvm/bin/amdclang++ -D CMAKE_CXX_FLAGS="$CXXFLAGS -fcf-protection=none"
+  cmake --build build -j $(nproc)
+  /opt/rocm/bin/hipcc --cuda-device-only -c demo.cpp -o device.o
+  echo 'int c;' > c.c; /opt/rocm/lib/llvm/bin/amdclang -c c.c
+  /opt/cuda/bin/nvcc --threads $(nproc) -c demo.cu -o cuda.o
+  rocm-supported-gfx -e gfx90a > targets
+}
+package() { DESTDIR="$pkgdir" cmake --install build; cp build/said targets cuda.o "$pkgdir"; }"#;
+
+#[test]
+fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
+    let ws = Workspace::bare().with_shared_store();
+    ws.declare("makepkg_toolchain(name = 'tools', rocm = '5.7', cuda = '13.0')");
+    let kernel = format!("__global__ void k{}(int *x) {{ *x = 1; }}\n", ws.token);
+    ws.write("demo/CMakeLists.txt", PROJECT);
+    ws.write("demo/demo.cpp", format!("#include <hip/hip_runtime.h>\n{kernel}"));
+    ws.write("demo/demo.cu", kernel);
+    recipe(&ws, "demo", BODY, "defines = {'WORD': 'rule'}");
+    ws.build("lock");
+    let build = "//demo --gfx gfx90a,gfx1030 --sm 80";
+    let first = ws.build(build);
+    assert!(
+        first.count("device-compile", Some("gfx1030"), "ran") > 0
+            && !first.stderr.contains("its own GPU")
+    );
+    let file = package("demo", "demo-1.0-1");
+    assert_eq!([member(&ws, &file, "said"), member(&ws, &file, "targets")], ["rule", "gfx1030"]);
+    let found = ws.build(&format!("inspect {file}")).stdout;
+    let expected = ["opt/rocm/lib/libdemo.so", "gfx1030", "gfx90a", "sm_80"];
+    assert!(expected.iter().all(|it| found.contains(it)) && !found.contains("gfx906"), "{found}");
+
+    edit(&ws, "demo/PKGBUILD", "pkgrel=1", "pkgrel=2");
+    let second = ws.build(build);
+    assert_eq!(
+        (second.ran("build"), second.ran("host-compile"), second.ran("device-compile")),
+        (1, 0, 0)
+    );
+
+    edit(&ws, "demo/PKGBUILD", "-D WORD=recipe", "-D GPU_TARGETS=gfx90a");
+    let fixed = ws.run(build).exits(0, &["chooses its own GPU targets", "GPU_TARGETS=gfx90a"]);
+    assert_eq!(fixed.ran("device-compile"), 0);
+    ws.shell(&format!("tar --zstd -xf {} opt", package("demo", "demo-1.0-2")));
+    assert!(!ws.build("inspect opt").stdout.contains("gfx1030"));
+}

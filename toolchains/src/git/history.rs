@@ -1,0 +1,215 @@
+//! Git repositories with their history, for recipes that run git themselves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hbuild_core::{
+    DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext,
+    TaskCost, TreeEditor,
+};
+
+use super::repository::Repository;
+use super::{fetch_from, is_hash, parse_remote};
+use crate::Fetcher;
+use crate::net::{Url, Watch};
+
+const PACK: &str = "objects/pack/pack-pinned.pack";
+const EVERY_REF: &str = "+refs/*:refs/*";
+
+/// The task that yields a bare repository with some refs, all that they reach, and nothing else.
+#[derive(Clone)]
+pub struct History {
+    fetcher: Arc<Fetcher>,
+    urls: Vec<Url>,
+    /// The object of each ref. [`Self::HEAD`] is among them.
+    refs: BTreeMap<String, String>,
+}
+
+impl History {
+    /// The branch that a clone checks out.
+    pub const HEAD: &str = "refs/heads/pinned";
+
+    pub fn new(
+        fetcher: &Arc<Fetcher>,
+        urls: &[String],
+        refs: BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let is_sound = |(name, object): (&String, &String)| {
+            name.starts_with("refs/") && !name.contains(char::is_whitespace) && is_hash(object)
+        };
+        if !refs.contains_key(Self::HEAD) || !refs.iter().all(is_sound) {
+            return Err(Error::input("hbuild.lock has a damaged pin of a git repository")
+                .with_hint("run `hbuild lock --update`"));
+        }
+        let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<_>>()?;
+        Ok(Self { fetcher: fetcher.clone(), urls, refs })
+    }
+
+    /// Its result, made of `mirror`.
+    pub fn take_from(&self, store: &Store, mirror: &Mirror) -> Result<Entry> {
+        self.tree(store, &mirror.0)
+    }
+
+    fn objects(&self) -> Vec<&str> {
+        self.refs.values().map(String::as_str).collect()
+    }
+
+    fn packed_refs(&self) -> String {
+        self.refs.iter().map(|(name, object)| format!("{object} {name}\n")).collect()
+    }
+
+    fn tree(&self, store: &Store, repository: &Repository) -> Result<Entry> {
+        let [pack, index] = repository.pack_history(&self.objects())?;
+        let text = |text: String| store.put_bytes(text.as_bytes());
+        let mut tree = TreeEditor::new(store);
+        for (at, digest) in [
+            ("HEAD", text(format!("ref: {}\n", Self::HEAD))?),
+            ("config", text("[core]\n\tbare = true\n".to_owned())?),
+            ("objects/pack/pack-pinned.idx", store.put_reader(index)?),
+            (PACK, store.put_reader(pack)?),
+            ("packed-refs", text(self.packed_refs())?),
+        ] {
+            tree.insert(at, Entry::file(digest, false))?;
+        }
+        tree.make_folder("refs")?;
+        tree.finish().map(Entry::Dir)
+    }
+}
+
+impl Task for History {
+    fn kind(&self) -> &'static str {
+        "git"
+    }
+
+    fn subject(&self) -> String {
+        format!("{} {:.12}", self.urls[0].file_name(), self.refs[Self::HEAD])
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(vec!["history".to_owned(), self.packed_refs()])
+    }
+
+    fn cost(&self) -> TaskCost {
+        TaskCost::Network
+    }
+
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let material = |object: &str| Material {
+            kind: MaterialKind::Commit,
+            name: self.urls[0].file_name().to_owned(),
+            version: String::new(),
+            location: self.urls[0].to_string(),
+            hash: object.to_owned(),
+        };
+        let task: Arc<dyn Task> = Arc::new(self.clone());
+        Ok(self.objects().into_iter().map(|object| (material(object), task.clone())).collect())
+    }
+
+    fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
+        let (store, objects, stock) = (context.store(), self.objects(), &self.fetcher.stock);
+        let watch =
+            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+        let name = format!(
+            "git/history-{}.pack",
+            DigestFunction::Sha256.hash(self.packed_refs().as_bytes())
+        );
+        // Another store's copy is as good as a download, once git has hashed its objects.
+        let stored = stock.store.as_ref().and_then(|other| {
+            let Entry::Dir(tree) = other.result_of(self).ok()?? else { return None };
+            let Entry::File { digest, .. } = other.entry_at(tree, PACK).ok()?? else { return None };
+            let mut file = tempfile::tempfile_in(store.folder()).ok()?;
+            other.copy_to(digest, &mut file).ok()?;
+            std::io::Seek::rewind(&mut file).ok().map(|()| file)
+        });
+        let mut found = None;
+        for pack in stock.copies(&name).map(Into::into).chain(stored) {
+            let repository = Repository::create(store, watch, objects[0])?;
+            repository.take_in(pack)?;
+            if repository.has_history(&objects)? {
+                found = Some(repository);
+                break;
+            }
+            context.listener().warn(&format!("a copy of {} is damaged", self.subject()));
+        }
+        let repository = match found {
+            Some(repository) => repository,
+            None => fetch_from(
+                store,
+                &self.fetcher,
+                watch,
+                &self.urls,
+                &[&objects, &[EVERY_REF]],
+                &objects,
+            )?
+            .map_err(|misses| misses.into_error(format_args!("cannot fetch {}", self.subject())))?,
+        };
+        let entry = self.tree(store, &repository)?;
+        if let Entry::Dir(tree) = entry
+            && let Some(Entry::File { digest, .. }) = store.entry_at(tree, PACK)?
+        {
+            stock.keep(&name, || store.reader(digest))?;
+        }
+        Ok(entry)
+    }
+}
+
+/// All of a repository as it is today, to choose pins from.
+pub struct Mirror<'a>(Repository<'a>);
+
+impl<'a> Mirror<'a> {
+    /// Stands for the repository's default branch.
+    pub const HEAD: &'static str = "refs/hbuild/head";
+
+    pub fn fetch(
+        store: &Store,
+        fetcher: &Fetcher,
+        urls: &[String],
+        watch: Watch<'a>,
+    ) -> Result<Self> {
+        let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
+        let head = format!("+HEAD:{}", Self::HEAD);
+        let found =
+            fetch_from(store, fetcher, watch, &urls, &[&[EVERY_REF, &head], &[EVERY_REF]], &[])?;
+        found.map(Self).map_err(|misses| misses.into_error("cannot fetch the repository"))
+    }
+
+    /// The object that `name` stands for.
+    pub fn resolve(&self, name: &str) -> Result<Option<String>> {
+        self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", name])
+    }
+
+    /// The commits that `commit` has as submodules.
+    pub fn submodules(&self, commit: &str) -> Result<Vec<String>> {
+        let listing = self.line(&["ls-tree", "-r", commit])?.unwrap_or_default();
+        let links = listing
+            .lines()
+            .filter_map(|line| line.strip_prefix("160000 commit ")?.split('\t').next());
+        Ok(links.map(str::to_owned).collect())
+    }
+
+    /// Whether `commit` is in the history of one of `tips`.
+    pub fn reaches<'t>(
+        &self,
+        tips: impl Iterator<Item = &'t String>,
+        commit: &str,
+    ) -> Result<bool> {
+        let arguments: Vec<_> =
+            ["rev-list", "-1", commit, "--not"].into_iter().chain(tips.map(|it| &**it)).collect();
+        Ok(self.line(&arguments)?.is_some_and(|unreached| unreached.is_empty()))
+    }
+
+    /// The tags that `git describe` names `commit` by, with and without `--tags`.
+    pub fn nearest_tags(&self, commit: &str) -> Result<BTreeMap<String, String>> {
+        let mut tags = BTreeMap::new();
+        for kind in ["--tags", "--no-tags"] {
+            let Some(tag) = self.line(&["describe", "--abbrev=0", kind, commit])? else { continue };
+            let name = format!("refs/tags/{tag}");
+            tags.extend(self.resolve(&name)?.map(|object| (name, object)));
+        }
+        Ok(tags)
+    }
+
+    fn line(&self, arguments: &[&str]) -> Result<Option<String>> {
+        Ok(self.0.output(arguments)?.map(|text| String::from_utf8_lossy(&text).trim().to_owned()))
+    }
+}

@@ -1,0 +1,103 @@
+//! The task that turns a request's pins into a root filesystem. No install script or hook runs.
+
+use std::sync::Arc;
+
+use hbuild_core::{
+    Entry, Error, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor,
+};
+
+use super::PacmanRequest;
+use crate::archive::unpack_unshared;
+use crate::download::{Download, Origin, Pinned};
+use crate::lock::{LockedSource, Pin};
+use crate::toolchain::with_relative_links;
+use crate::{Fetcher, Lock, Request, workers};
+
+/// A task that yields the tree of the packages that `lock` pins for `request`.
+pub fn pacman_packages(
+    fetcher: &Arc<Fetcher>,
+    lock: &Lock,
+    label: &str,
+    request: PacmanRequest,
+) -> Result<Arc<dyn Task>> {
+    let folders = request.folders()?;
+    let download = |(folder, source): (_, &LockedSource)| {
+        let downloads = source.packages.iter().map(|pin| {
+            let download = Download {
+                fetcher: fetcher.clone(),
+                origin: Origin::Urls(vec![crate::net::Url::join_file(folder, &pin.path)]),
+                sha256: pin.sha256,
+                pinned: Some(Pinned { size: pin.size, published: None }),
+            };
+            (pin.clone(), download)
+        });
+        downloads.collect::<Vec<_>>()
+    };
+    let downloads = lock.pins(label, &Request::Pacman(request)).map(|pins| {
+        let mut all: Vec<_> = folders.iter().zip(pins.sources()).flat_map(download).collect();
+        all.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        all
+    });
+    Ok(Arc::new(PacmanPackages(downloads)))
+}
+
+/// By name. Without pins, it fails when a build needs it.
+struct PacmanPackages(Result<Vec<(Pin, Download)>>);
+
+impl PacmanPackages {
+    fn downloads(&self) -> Result<&[(Pin, Download)]> {
+        self.0.as_deref().map_err(Error::clone)
+    }
+}
+
+impl Task for PacmanPackages {
+    fn kind(&self) -> &'static str {
+        "pacman"
+    }
+
+    fn subject(&self) -> String {
+        let count = self.downloads().map_or(0, <[_]>::len);
+        format!("{count} package{}", if count == 1 { "" } else { "s" })
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(self.downloads()?.iter().map(|(pin, _)| hex::encode(pin.sha256)).collect())
+    }
+
+    fn cost(&self) -> TaskCost {
+        TaskCost::Waiting
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Outline
+    }
+
+    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
+        let downloads = self.downloads()?.iter();
+        Ok(downloads
+            .map(|(pin, it)| it.clone().material(MaterialKind::Pacman, Some(pin)))
+            .collect())
+    }
+
+    fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
+        let (store, downloads) = (context.store(), self.downloads()?);
+        let obtain = |(pin, download): &(Pin, Download)| {
+            let file = context.run(Arc::new(download.clone()), Vec::new())?;
+            context.run(unpack_unshared(&pin.path), vec![file])
+        };
+        let mut root = TreeEditor::new(store);
+        for ((pin, _), files) in
+            downloads.iter().zip(workers::map(downloads, |(pin, _)| pin.size, obtain)?)
+        {
+            let Entry::Dir(files) = files else { continue };
+            let mut files = hbuild_core::Directory::clone(&*store.directory(files)?);
+            if files.entries.remove(".PKGINFO").is_none() {
+                return Err(Error::input(format!("{} is not a pacman package", pin.path)));
+            }
+            files.entries.retain(|name, _| !name.starts_with('.'));
+            root.merge("", &Entry::Dir(store.put_directory(&files)?))
+                .map_err(|error| error.context(format_args!("the package {}", pin.name)))?;
+        }
+        with_relative_links(store, root.finish()?).map(Entry::Dir)
+    }
+}

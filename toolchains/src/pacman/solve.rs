@@ -1,0 +1,96 @@
+//! Chooses packages as `pacman -S --noconfirm` would. A repository has one version of each, so there
+//! is nothing to search.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hbuild_core::{Error, Listener, Result, suggest};
+
+use super::database::{self, Package};
+use super::{PacmanRequest, version::Relation};
+use crate::Fetcher;
+use crate::lock::LockedSource;
+use crate::lock::fingerprint::sorted;
+use crate::net::Watch;
+
+/// A package, and the position of its repository.
+type Offer<'a> = (usize, &'a Package);
+
+pub fn resolve(
+    fetcher: &Fetcher,
+    request: &PacmanRequest,
+    listener: &dyn Listener,
+) -> Result<Vec<LockedSource>> {
+    let (folders, watch) = (request.folders()?, Watch { listener, check_stopped: &|| Ok(()) });
+    let repositories = || request.repositories.iter().map(|(name, _)| name).zip(&folders);
+    let databases =
+        repositories().map(|(name, folder)| database::fetch(fetcher, folder, name, watch));
+    let databases = databases.collect::<Result<Vec<_>>>()?;
+    let offers =
+        databases.iter().enumerate().flat_map(|(at, all)| all.iter().map(move |it| (at, it)));
+    let chosen = choose(&offers.collect::<Vec<_>>(), request)?;
+    let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
+        let own = chosen.iter().filter(|(repository, _)| *repository == at);
+        let packages = own.map(|(_, package)| package.pin.clone()).collect();
+        LockedSource { repository: folder.to_string(), suite: name.clone(), date: None, packages }
+    };
+    Ok(repositories().enumerate().map(source).collect())
+}
+
+fn choose<'a>(offers: &[Offer<'a>], request: &'a PacmanRequest) -> Result<Vec<Offer<'a>>> {
+    let find = |wanted: Relation| {
+        let named = offers.iter().find(|(_, it)| wanted.accepts(&it.pin.name, &it.pin.version));
+        named.or_else(|| offers.iter().find(|(_, it)| it.satisfies(wanted))).copied()
+    };
+    // All that was asked for comes first, so that it decides among the providers of a name.
+    let mut pending = VecDeque::new();
+    for text in sorted(&request.packages) {
+        let members = offers.iter().filter(|(_, it)| it.groups.iter().any(|group| group == text));
+        let members: Vec<_> = members.map(|(_, it)| (it.pin.name.as_str(), None)).collect();
+        let is_group = !members.is_empty() && find(Relation::parse(text)).is_none();
+        pending.extend(if is_group { members } else { vec![(text, None)] });
+    }
+    let mut chosen = BTreeMap::<&str, Offer>::new();
+    while let Some((text, user)) = pending.pop_front() {
+        let wanted = Relation::parse(text);
+        let is_met = |(_, it): &Offer| {
+            it.satisfies(wanted) && (user.is_some() || it.pin.name == wanted.name)
+        };
+        let is_excluded = user.is_some() && request.exclude.iter().any(|name| name == wanted.name);
+        if is_excluded || chosen.values().any(is_met) {
+            continue;
+        }
+        let Some((at, package)) = find(wanted) else { return Err(unmet(offers, text, user)) };
+        match chosen.insert(&package.pin.name, (at, package)) {
+            Some((_, other)) if other.pin != package.pin => return Err(conflict(other, package)),
+            _ => pending.extend(package.depends.iter().map(|text| (text.as_str(), Some(package)))),
+        }
+    }
+    for (_, package) in chosen.values() {
+        let is_rival = |(_, other): &&Offer| {
+            let mut conflicts = package.conflicts.iter();
+            other.pin != package.pin && conflicts.any(|text| other.satisfies(Relation::parse(text)))
+        };
+        if let Some((_, rival)) = chosen.values().find(is_rival) {
+            return Err(conflict(package, rival));
+        }
+    }
+    Ok(chosen.into_values().collect())
+}
+
+fn unmet(offers: &[Offer], text: &str, user: Option<&Package>) -> Error {
+    let name = Relation::parse(text).name;
+    let user = user.map(|user| format!(", which {} needs", user.pin)).unwrap_or_default();
+    let hint = match offers.iter().find(|(_, it)| it.pin.name == name) {
+        Some((_, other)) => format!("there is only {}", other.pin),
+        None => match suggest(name, offers.iter().map(|(_, it)| it.pin.name.as_str())) {
+            Some(similar) if user.is_empty() => format!("did you mean `{similar}`?"),
+            _ => "add its repository; or, for a dependency, name it in `exclude`".to_owned(),
+        },
+    };
+    Error::input(format!("no repository has `{text}`{user}")).with_hint(hint)
+}
+
+fn conflict(a: &Package, b: &Package) -> Error {
+    Error::input(format!("the packages {} and {} conflict", a.pin, b.pin))
+        .with_hint("drop one of them, or name it in `exclude`")
+}

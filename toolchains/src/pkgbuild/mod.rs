@@ -1,0 +1,56 @@
+//! The sources of a PKGBUILD.
+//!
+//! A PKGBUILD is a program, so its sources are known only once it has run in the sandbox. `hbuild
+//! lock` pins what that run lists, and a build checks that its own run still lists nothing else.
+
+mod pin;
+mod sources;
+mod srcinfo;
+
+pub use pin::pin_sources;
+pub use sources::pkgbuild_sources;
+pub use srcinfo::Srcinfo;
+
+use crate::lock::LockedInput;
+use crate::lock::fingerprint::Fingerprint;
+
+/// What a PKGBUILD needs of the lock.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PkgbuildRequest {
+    /// `x86_64` or `aarch64`.
+    pub architecture: String,
+    /// For a source, by its file's name, a URL to try before its own.
+    pub mirrors: std::collections::BTreeMap<String, String>,
+    /// What [`pin_sources`] found. Until then, the lock keeps what it has.
+    pub(crate) inputs: Option<Vec<LockedInput>>,
+}
+
+impl PkgbuildRequest {
+    /// One that is not pinned yet.
+    pub fn new(architecture: String, mirrors: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { architecture, mirrors: mirrors.into_iter().collect(), inputs: None }
+    }
+
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut fingerprint = Fingerprint::default();
+        for input in self.inputs.iter().flatten() {
+            fingerprint.add(vec![&input.name, &input.url, &input.asked]);
+            fingerprint.add(input.pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
+        }
+        fingerprint.finish()
+    }
+
+    /// Where to look for the source `name`, whose own address is `url`.
+    fn urls(&self, name: &str, url: &str) -> Vec<String> {
+        // No git server cares about what follows the path.
+        let own = url.strip_prefix("git+").or(url.starts_with("git://").then_some(url));
+        let own = own.and_then(|url| url.split(['#', '?']).next()).unwrap_or(url);
+        self.mirrors
+            .get(name)
+            .map(String::as_str)
+            .into_iter()
+            .chain([own])
+            .map(str::to_owned)
+            .collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds out what a PKGBUILD's sources are today.
+//!
+//! What had to be fetched for that stays in the store, since a moving URL may not give it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store};
+
+use super::sources::SHA256;
+use super::srcinfo::Remote;
+use super::{PkgbuildRequest, Srcinfo};
+use crate::git::{History, Mirror};
+use crate::lock::LockedInput;
+use crate::net::{SCHEMES, Url, Watch};
+use crate::{Fetcher, Lock};
+
+/// `request` with a pin for each source in `info`. Those of `label` in `lock` stay if they can.
+pub fn pin_sources(
+    (store, fetcher, listener): (&Store, &Arc<Fetcher>, &dyn Listener),
+    (lock, label): (&Lock, &str),
+    request: &PkgbuildRequest,
+    info: &Srcinfo,
+) -> Result<PkgbuildRequest> {
+    let (remotes, old) = (request.remotes(info)?, lock.inputs(label, &request.architecture));
+    let kept = |remote: &Remote| {
+        old.iter().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
+    };
+    let pinner =
+        Pinner { store, fetcher, request, watch: Watch { listener, check_stopped: &|| Ok(()) } };
+    let repositories: Vec<_> = remotes.iter().filter(|remote| remote.is_git()).collect();
+    let mut found = match repositories.iter().all(|remote| kept(remote).is_some()) {
+        true => Vec::new(),
+        false => pinner.repositories(&repositories, &info.commits())?,
+    };
+    let mut pin = |remote: &Remote| match found.iter().position(|it| it.name == remote.name) {
+        Some(at) => Ok(found.swap_remove(at)),
+        None => kept(remote).cloned().map_or_else(|| pinner.file(remote), Ok),
+    };
+    let inputs = remotes.iter().map(&mut pin).collect::<Result<_>>()?;
+    Ok(PkgbuildRequest { inputs: Some(inputs), ..request.clone() })
+}
+
+struct Pinner<'a> {
+    store: &'a Store,
+    fetcher: &'a Arc<Fetcher>,
+    request: &'a PkgbuildRequest,
+    watch: Watch<'a>,
+}
+
+impl Pinner<'_> {
+    fn file(&self, remote: &Remote) -> Result<LockedInput> {
+        let input = |sha256| locked(remote, [(SHA256.to_owned(), hex::encode(sha256))].into());
+        if let Some(sha256) = remote.sha256 {
+            return Ok(input(sha256));
+        }
+        let urls = self.request.urls(&remote.name, &remote.url);
+        let urls = urls.iter().map(|url| Url::parse(url, &SCHEMES)).collect::<Result<Vec<_>>>()?;
+        let places = self.fetcher.places(&urls, None)?;
+        let file = self
+            .fetcher
+            .fetch(places, self.watch, |_, body| self.store.put_reader(body).map(Ok))?;
+        let file =
+            file.map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))?;
+        let input = input(self.store.hash_with(DigestFunction::Sha256, file)?.hash);
+        self.store
+            .put_result_of(&*self.request.task(self.fetcher, &input)?, Entry::file(file, false))?;
+        Ok(input)
+    }
+
+    /// Pins what each source names, and also the commits that `prepare` may reach for: those in
+    /// `words`, and those that any of the repositories has as submodules.
+    fn repositories(
+        &self,
+        remotes: &[&Remote],
+        words: &BTreeSet<&str>,
+    ) -> Result<Vec<LockedInput>> {
+        let (mut pinned, mut wanted) =
+            (Vec::new(), Vec::from_iter(words.iter().map(|it| it.to_string())));
+        for remote in remotes {
+            let urls = self.request.urls(&remote.name, &remote.url);
+            let pin = || {
+                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, self.watch)?;
+                let (commit, refs) = named(&mirror, &remote.url)?;
+                Ok::<_, Error>((mirror.submodules(&commit)?, mirror, refs))
+            };
+            let (submodules, mirror, refs) =
+                pin().map_err(|error| error.context(format_args!("the source {}", remote.name)))?;
+            wanted.extend(submodules);
+            pinned.push((remote, urls, mirror, refs));
+        }
+        let mut seen = BTreeSet::new();
+        while let Some(word) = wanted.pop() {
+            if !seen.insert(word.clone()) {
+                continue;
+            }
+            for (_, _, mirror, refs) in &mut pinned {
+                let Some(commit) = mirror.resolve(&format!("{word}^{{commit}}"))? else { continue };
+                wanted.extend(mirror.submodules(&commit)?);
+                if !mirror.reaches(refs.values(), &commit)? {
+                    refs.insert(format!("refs/heads/pinned-{commit}"), commit);
+                }
+            }
+        }
+        let keep = |(remote, urls, mirror, refs): (&&Remote, Vec<_>, Mirror, BTreeMap<_, _>)| {
+            let task = History::new(self.fetcher, &urls, refs.clone())?;
+            self.store.put_result_of(&task, task.take_from(self.store, &mirror)?)?;
+            Ok(locked(remote, refs))
+        };
+        pinned.into_iter().map(keep).collect()
+    }
+}
+
+/// The commit that `url` names, and the refs that makepkg and `git describe` need for it.
+fn named(mirror: &Mirror, url: &str) -> Result<(String, BTreeMap<String, String>)> {
+    let fragment =
+        url.split_once('#').and_then(|(_, rest)| rest.split('?').next()).unwrap_or_default();
+    let (theirs, ours) = match fragment.split_once('=') {
+        None if fragment.is_empty() => (Mirror::HEAD.to_owned(), History::HEAD.to_owned()),
+        Some(("commit", commit)) => (format!("{commit}^{{commit}}"), History::HEAD.to_owned()),
+        Some(("tag", tag)) => (format!("refs/tags/{tag}"), format!("refs/tags/{tag}")),
+        Some(("branch", branch)) => {
+            (format!("refs/heads/{branch}"), format!("refs/heads/{branch}"))
+        }
+        _ => return Err(Error::input(format!("`#{fragment}` is not a tag, a branch or a commit"))),
+    };
+    let absent = || {
+        Error::input(format!(
+            "the repository has no {}",
+            if fragment.is_empty() { "HEAD" } else { fragment }
+        ))
+    };
+    let object = mirror.resolve(&theirs)?.ok_or_else(absent)?;
+    let commit = mirror.resolve(&format!("{object}^{{commit}}"))?.ok_or_else(absent)?;
+    let mut refs = mirror.nearest_tags(&commit)?;
+    refs.insert(History::HEAD.to_owned(), commit.clone());
+    refs.insert(ours, object);
+    Ok((commit, refs))
+}
+
+fn locked(Remote { name, url, asked, .. }: &Remote, pins: BTreeMap<String, String>) -> LockedInput {
+    LockedInput { name: name.clone(), url: url.clone(), asked: asked.clone(), pins }
+}
