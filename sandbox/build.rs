@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=RUSTC_WORKSPACE_WRAPPER");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for program in ["init", "shim"] {
-        // Under `cargo clippy` the wrapper is clippy's driver, which then lints these programs too.
+        // When the wrapper is clippy, it lints these programs too.
         let mut compiler = env::var_os("RUSTC_WORKSPACE_WRAPPER")
             .into_iter()
             .filter(|path| !path.is_empty())

@@ -48,9 +48,10 @@ fi
 { cat /tmp/info; grep -owE '[0-9a-f]{7,40}' PKGBUILD | grep -E '[a-f]|.{12}' | sed 's/^/word = /'; } > "$OUT/SRCINFO"
 """
 
+# The recipe was linted when it was described, which takes seconds.
 # Dependents see the files of all packages. Where two have one path, the first wins.
 _BUILD = """\
-makepkg --config /build/hbuild/makepkg.conf --nodeps --holdver --skippgpcheck $HBUILD_CHECK
+MAKEPKG_LINT_PKGBUILD=0 makepkg --config /build/hbuild/makepkg.conf --nodeps --holdver --skippgpcheck $HBUILD_CHECK
 mkdir "$OUT/root"
 for package in "$PKGDEST"/*; do
     case ${package##*/} in *-debug-*) ;; *) bsdtar -xkf "$package" -C "$OUT/root" ;; esac

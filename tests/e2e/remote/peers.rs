@@ -43,6 +43,15 @@ fn hbuild_gets_hits_from_buildbox_casd() {
     assert_eq!((edited.ran("genrule"), edited.count("host-compile", None, HIT)), (1, 1));
     assert_eq!(edited.digest("//:x"), in_blake3["//:x"]);
 
+    // Provenance is the same under either function, though the hits came without their files.
+    fleet.ws.declare("release(name = 'pkg', src = ':x', version = '1')");
+    let provenance = |runner, flags: &str| {
+        let run = fleet.build(runner, &format!(":pkg {flags}"));
+        (fleet.ws.shell("cat hbuild-out/pkg/*.json"), run.ran("package"))
+    };
+    let (expected, _) = provenance("a", "--offline");
+    assert!(provenance("d", "") == (expected.clone(), 1) && provenance("e", "") == (expected, 0));
+
     // While the server is down, the store goes on in that server's digest function.
     let mut fleet = fleet;
     fleet.cache.kill();

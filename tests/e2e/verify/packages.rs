@@ -41,6 +41,17 @@ fn each_format_verifies_for_another_user_with_an_empty_store() {
     }
 }
 
+/// These files are as version 0.1.0 wrote them, and must never be made anew.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_package_of_the_first_release_still_verifies() {
+    let package =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/verify/released/note-1-x86_64.tar.zst");
+    let ws = Workspace::bare();
+    ws.shell(&format!("cp '{package}'* ."));
+    says(ws.run("verify note-1-x86_64.tar.zst"), 0, &[": identical"]);
+}
+
 #[test]
 fn provenance_carries_what_the_build_used_and_nothing_else() {
     let ws = Workspace::new();
