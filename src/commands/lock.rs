@@ -25,9 +25,10 @@ pub async fn run(
     let prune = labels.is_empty() && flags.defines.is_empty();
     let labels = if labels.is_empty() { vec!["//...".to_owned()] } else { labels };
     let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (project, runnable, mut changed) = blocking(move || {
+    let (project, earlier, runnable, mut changed) = blocking(move || {
         let project = Project::load(&own_flags, &labels, &listener)?;
         let (path, requests) = (project.workspace.lock_file(), &project.analysis.requests);
+        let earlier = if update { Lock::default() } else { Lock::load(&path)? };
         let options = LockOptions { update, prune };
         let changed =
             show(update_lock(&path, &project.fetcher, requests, options, &*listener)?, &listener);
@@ -37,7 +38,7 @@ pub async fn run(
         let native = Flags { arch: None, ..own_flags };
         let runnable = (!recipes.is_empty())
             .then(|| Project::load_quietly(&native, &recipes, settings::stock(&native)?));
-        Ok((project, runnable.transpose()?, changed))
+        Ok((project, earlier, runnable.transpose()?, changed))
     })
     .await?;
 
@@ -49,7 +50,7 @@ pub async fn run(
             Err(outcome) => return Ok(outcome),
         };
         let listener = progress.clone();
-        changed |= blocking(move || pin(&project, &store, &described, update, &listener)).await?;
+        changed |= blocking(move || pin(&project, &store, &described, &earlier, &listener)).await?;
     }
     progress.say(if changed { "Wrote hbuild.lock" } else { "hbuild.lock is up to date" });
     Ok(Outcome::default())
@@ -80,19 +81,17 @@ fn pin(
     Project { workspace, fetcher, analysis, .. }: &Project,
     store: &Store,
     described: &[(Pkgbuild, Entry)],
-    update: bool,
+    earlier: &Lock,
     progress: &Progress,
 ) -> Result<bool> {
-    let path = workspace.lock_file();
-    let (lock, mut requests) =
-        (if update { Lock::default() } else { Lock::load(&path)? }, Vec::new());
+    let (path, mut requests) = (workspace.lock_file(), Vec::new());
     for Pkgbuild { label, request, .. } in &analysis.pkgbuilds {
         let Some((_, folder)) = described.iter().find(|(it, _)| it.label == *label) else {
             continue;
         };
         let label = label.to_string();
         let pinned = Srcinfo::read(store, folder, &request.architecture).and_then(|info| {
-            pin_sources((store, fetcher, progress), (&lock, &label), request, &info)
+            pin_sources((store, fetcher, progress), (earlier, &label), request, &info)
         });
         requests
             .push((label.clone(), Request::Pkgbuild(pinned.map_err(|it| it.with_label(&label))?)));

@@ -38,12 +38,13 @@ done
 # A failed command at the top level does not stop bash, and would leave a variable empty without a word.
 _DESCRIBE = """\
 bash -n PKGBUILD
-makepkg --config /build/hbuild/makepkg.conf --printsrcinfo > /tmp/info 2> /tmp/errors && status=0 || status=$?
+timeout 300 makepkg --config /build/hbuild/makepkg.conf --printsrcinfo > /tmp/info 2> /tmp/errors && status=0 || status=$?
 cat /tmp/errors >&2
 if grep -qiE 'No such file|not found|not resolve|unreachable|refused|not connect|Permission denied' /tmp/errors; then
     echo 'The top level of the PKGBUILD runs in the sandbox too, where it has only the toolchain and `srcs`, and no network.' >&2
     exit 1
 fi
+[ $status != 124 ] || echo 'The top level of the PKGBUILD was still running after 5 minutes.' >&2
 [ $status = 0 ] || exit $status
 { cat /tmp/info; grep -owE '[0-9a-f]{7,40}' PKGBUILD | grep -E '[a-f]|.{12}' | sed 's/^/word = /'; } > "$OUT/SRCINFO"
 """

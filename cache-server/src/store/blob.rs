@@ -5,7 +5,8 @@ use bytes::{Buf, BufMut};
 use super::entry::Entry;
 use crate::digest::{Digest, Function, Key};
 
-pub const SLICE: usize = 1 << 20;
+/// Part of the format. Each stream holds a few in memory.
+pub const SLICE: usize = 512 << 10;
 /// Starts the list of a sliced blob, where that of a chunked one has a digest function.
 const SLICED: u8 = 0xff;
 

@@ -91,7 +91,7 @@ impl Upload {
             slices,
             received: 0,
             pending: Vec::new(),
-            wanted: if large { USUAL_CHUNK } else { MAX_PIECE + 1 },
+            wanted: if large { usual_piece(slices) } else { MAX_PIECE + 1 },
             hashing: None,
             storing: VecDeque::new(),
             stored: Vec::new(),
@@ -171,10 +171,10 @@ impl Upload {
     async fn cut(&mut self, length: usize) -> Result<()> {
         self.settle(MAX_STORING - 1).await?;
         let turn = Arc::new(self.cache.chunks_in_flight.clone().acquire_owned().await);
-        let mut rest = Vec::with_capacity(USUAL_CHUNK);
+        self.wanted = usual_piece(self.slices);
+        let mut rest = Vec::with_capacity(self.wanted);
         rest.extend_from_slice(&self.pending[length..]);
         let data = Bytes::from(std::mem::replace(&mut self.pending, rest)).slice(..length);
-        self.wanted = USUAL_CHUNK;
 
         let (functions, chunk_function) = self.target.functions();
         let (cache, earlier) = (self.cache.clone(), self.hashing.take());
@@ -212,6 +212,10 @@ impl Upload {
         }
         Ok(())
     }
+}
+
+fn usual_piece(slices: Option<u64>) -> usize {
+    if slices.is_some() { SLICE } else { USUAL_CHUNK }
 }
 
 /// An upload that does not finish takes its pieces with it.

@@ -99,7 +99,12 @@ fn a_pkgbuild_builds_as_it_stands_and_verifies() {
     let verified = ws.build(&format!("verify --offline {}", package("demo", "demo-1.0-2")));
     assert!(verified.stdout.contains("latest.txt sha256:") && verified.ran("host-compile") == 1);
 
-    assert!(ws.build("lock --update //demo").stdout.contains("pinned latest.txt, outer"));
+    let pins = ws.read("hbuild.lock");
+    edit(&ws, "demo/BUILD", "\"demo\"", "\"renamed\"");
+    ws.build("lock //demo:renamed");
+    let inputs = &pins[pins.find("[[pkgbuild.input]]").unwrap()..];
+    assert_eq!(ws.read("hbuild.lock").matches(inputs).count(), 2);
+    assert!(ws.build("lock --update //demo:renamed").stdout.contains("pinned latest.txt, outer"));
 }
 
 #[test]

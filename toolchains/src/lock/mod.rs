@@ -167,6 +167,13 @@ impl Lock {
         entry.map_or(&[], |entry| entry.pins.inputs())
     }
 
+    /// Those of every PKGBUILD, with `label`'s first. The rest lend their pins, so that renaming a
+    /// target moves none.
+    pub(crate) fn all_inputs(&self, label: &str, architecture: &str) -> Vec<&LockedInput> {
+        let all = self.entries.iter().flat_map(|entry| entry.pins.inputs());
+        self.inputs(label, architecture).iter().chain(all).collect()
+    }
+
     /// What `request` came to.
     pub(crate) fn pins(&self, label: &str, request: &Request) -> Result<&Pins> {
         let (fingerprint, architecture, kind) =

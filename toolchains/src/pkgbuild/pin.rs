@@ -15,16 +15,16 @@ use crate::lock::LockedInput;
 use crate::net::{SCHEMES, Url, Watch};
 use crate::{Fetcher, Lock};
 
-/// `request` with a pin for each source in `info`. Those of `label` in `lock` stay if they can.
+/// `request` with a pin for each source in `info`. Those in `lock` stay if they can.
 pub fn pin_sources(
     (store, fetcher, listener): (&Store, &Arc<Fetcher>, &dyn Listener),
     (lock, label): (&Lock, &str),
     request: &PkgbuildRequest,
     info: &Srcinfo,
 ) -> Result<PkgbuildRequest> {
-    let (remotes, old) = (request.remotes(info)?, lock.inputs(label, &request.architecture));
+    let (remotes, old) = (request.remotes(info)?, lock.all_inputs(label, &request.architecture));
     let kept = |remote: &Remote| {
-        old.iter().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
+        old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
     };
     let pinner =
         Pinner { store, fetcher, request, watch: Watch { listener, check_stopped: &|| Ok(()) } };
