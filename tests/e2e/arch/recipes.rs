@@ -86,7 +86,8 @@ fn a_pkgbuild_builds_as_it_stands_and_verifies() {
 
     // Neither another release nor another machine's cores compile anything.
     edit(&ws, "demo/PKGBUILD", "pkgrel=1", "pkgrel=2");
-    let second = ws.start_under(&["taskset", "1"], "//demo", |it| it).finish().succeeds();
+    let core = rustix::thread::sched_getcpu().to_string();
+    let second = ws.start_under(&["taskset", "-c", &core], "//demo", |it| it).finish().succeeds();
     assert_eq!((second.ran("build"), second.ran("host-compile"), second.ran("link")), (1, 0, 0));
 
     ws.declare(

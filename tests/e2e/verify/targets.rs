@@ -24,7 +24,7 @@ fn each_planted_fault_is_traced_to_its_action() {
         "cd /tmp; touch 1 2; find . > $OUT/x",
         "nproc > $OUT/x",
         // One job ends in the order of the list, and more in the order of their times.
-        "echo 0.5 0 | xargs -n 1 -P $HBUILD_JOBS sh -c 'sleep $0; echo $0 >> $OUT/x'",
+        "echo 3 0 | xargs -n 1 -P $HBUILD_JOBS sh -c 'sleep $0; echo $0 >> $OUT/x'",
     ];
     std::thread::scope(|scope| {
         for cmd in faults {
