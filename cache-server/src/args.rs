@@ -54,7 +54,7 @@ pub struct Limits {
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     pub max_connections: u32,
     /// Streams of blobs over 2 MiB; further ones wait
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = value_parser!(u32).range(1..))]
     pub max_transfers: u32,
     /// Memory for batches and small streams; further ones wait
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]

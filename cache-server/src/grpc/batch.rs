@@ -96,7 +96,7 @@ pub async fn read(
     let metrics = cache.metrics.clone();
     let job = cache.run(move |store| {
         let mut visit = store.visit();
-        visit.expect(scope, &digests)?;
+        visit.expect_reads(scope, &digests)?;
         let respond = |digest: Digest| {
             let found = read_one(&mut visit, scope, digest, zstd);
             if found.is_ok() { &metrics.blob_hits } else { &metrics.blob_misses }.inc();
@@ -122,13 +122,14 @@ fn read_one(
     zstd: bool,
 ) -> Result<(Bytes, Compressor)> {
     let blob = visit.require(scope, digest)?;
-    if !zstd || blob.size == 0 {
-        return Ok((visit.store.read(&blob)?, Compressor::Identity));
-    }
     let piece = match blob.form {
-        Form::Whole(entry) => visit.store.load_seen(&blob.key, entry)?,
-        _ => codec::Packed::new(visit.store.read(&blob)?, None),
+        Form::Whole(entry) => visit.load(&blob.key, entry)?,
+        _ if zstd => codec::Packed::new(visit.store.read(&blob)?, None),
+        _ => codec::Packed::plain(visit.store.read(&blob)?),
     };
+    if !zstd {
+        return Ok((piece.into_plain()?, Compressor::Identity));
+    }
     Ok((piece.bytes, if piece.compressed { Compressor::Zstd } else { Compressor::Identity }))
 }
 

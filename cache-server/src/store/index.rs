@@ -110,6 +110,13 @@ impl Index {
         self.db.get_cf(self.family(CONTENTS), entry.id.to_be_bytes())
     }
 
+    /// The contents of the entries with these ids. One that cannot be read is left out.
+    pub fn many_contents(&self, ids: &[u64]) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        let keys: Vec<_> = ids.iter().map(|id| id.to_be_bytes()).collect();
+        let rows = self.db.batched_multi_get_cf(self.family(CONTENTS), &keys, false);
+        ids.iter().zip(rows).filter_map(|(id, row)| Some((*id, row.ok()??.to_vec())))
+    }
+
     /// Adds rows with distinct keys, and returns the entries that they replace.
     pub fn insert(&self, rows: &[Row]) -> Result<Vec<(Key, Entry)>, Error> {
         self.change(|batch, totals| {

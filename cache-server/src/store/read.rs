@@ -24,6 +24,8 @@ pub struct Visit<'a> {
     used: Vec<(Key, Entry)>,
     /// What the index had for keys that are about to be looked up.
     ahead: HashMap<Key, Option<Entry>>,
+    /// The unchecked contents of entries that are about to be read, by id.
+    contents: HashMap<u64, Vec<u8>>,
     /// The index's revision before the first lookup.
     revision: u64,
 }
@@ -36,6 +38,28 @@ impl Visit<'_> {
         let entries = entries.map_err(|error| self.store.index_failed(error))?;
         self.ahead = keys.into_iter().zip(entries).collect();
         Ok(())
+    }
+
+    /// Does as [`Self::expect`], and makes reading the small ones cheaper too.
+    pub fn expect_reads(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
+        self.expect(scope, digests)?;
+        let id = |digest: &Digest| {
+            let entry = (*self.ahead.get(&scope.key_of(*digest))?)?;
+            (entry.size == digest.size && !entry.external && !entry.chunked).then_some(entry.id)
+        };
+        let ids: Vec<_> = digests.iter().filter_map(id).collect();
+        self.contents = self.store.index.many_contents(&ids).collect();
+        Ok(())
+    }
+
+    /// Does as [`Store::load_seen`].
+    pub fn load(&mut self, key: &Key, entry: Entry) -> Result<Packed> {
+        match self.contents.remove(&entry.id).filter(|bytes| checksum(bytes) == entry.checksum) {
+            Some(bytes) => {
+                Ok(Packed { bytes: bytes.into(), compressed: entry.compressed, size: entry.size })
+            }
+            None => self.store.load_seen(key, entry),
+        }
     }
 
     pub fn blob(&mut self, scope: Scope, digest: Digest) -> Result<Option<Blob>> {
@@ -121,6 +145,7 @@ impl Store {
             store: self,
             used: Vec::new(),
             ahead: HashMap::new(),
+            contents: HashMap::new(),
             revision: self.index.revision(),
         }
     }
