@@ -9,12 +9,6 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::commands;
 
-/// The words that name a command where a label could stand.
-pub const COMMANDS: [&str; 12] = [
-    "build", "test", "run", "verify", "vendor", "diff", "inspect", "import", "lock", "doctor",
-    "key", "help",
-];
-
 const EXAMPLES: &str = "\
 Examples:
   hbuild //rocm:rccl --gfx gfx90a,gfx1030   Build one target for two GPUs
@@ -82,6 +76,10 @@ pub enum Command {
         #[arg(value_name = "LABEL")]
         labels: Vec<String>,
     },
+    #[command(flatten)]
+    Authoring(commands::authoring::Command),
+    #[command(flatten)]
+    Upkeep(commands::upkeep::Command),
     /// Try the sandbox on this host, and name the fix if it is refused
     Doctor,
     /// Make or show a key that signs results for a remote cache
@@ -210,6 +208,13 @@ pub enum Architecture {
     Aarch64,
 }
 
+/// The words that name a command where a label could stand.
+pub fn commands() -> Vec<String> {
+    let grammar = Args::command();
+    let names = grammar.get_subcommands().map(clap::Command::get_name);
+    names.chain(["help"]).map(str::to_owned).collect()
+}
+
 /// Reads this process's arguments. On a mistake, or after showing help, it exits.
 pub fn parse() -> Args {
     parse_from(std::env::args_os().collect()).unwrap_or_else(|error| error.exit())
@@ -220,7 +225,9 @@ pub fn parse() -> Args {
 fn parse_from(mut words: Vec<OsString>) -> Result<Args, clap::Error> {
     let is_any = |word: &OsString, names: &[&str]| names.iter().any(|name| word == name);
     let only_flags_precede = |at: usize| at == 1 || Flags::try_parse_from(&words[..at]).is_ok();
-    match (1..words.len()).find(|&at| is_any(&words[at], &COMMANDS) && only_flags_precede(at)) {
+    let commands = commands();
+    let is_command = |word: &OsString| commands.iter().any(|name| word == name.as_str());
+    match (1..words.len()).find(|&at| is_command(&words[at]) && only_flags_precede(at)) {
         Some(at) if words[at] == "help" => _ = words.drain(1..at),
         Some(at) => words[1..=at].rotate_right(1),
         None if words

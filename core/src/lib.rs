@@ -29,5 +29,5 @@ pub use gpu::Vendor;
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
 pub use material::{Material, MaterialKind};
 pub use sharing::{PublicKey, RemoteCache, SecretKey, Sharing, Verdict};
-pub use store::{Incoming, Scratch, Store};
+pub use store::{Incoming, Scratch, Store, upkeep};
 pub use tree::{Directory, Entry, TreeEditor};

@@ -10,7 +10,7 @@ use hbuild_core::{
 };
 
 use super::{Outcome, Project, blocking};
-use crate::args::{COMMANDS, Flags};
+use crate::args::{self, Flags};
 use crate::release::{self, Relay, Release};
 use crate::settings::sharing::Sharing;
 use crate::ui::Progress;
@@ -98,7 +98,8 @@ pub fn engine(flags: &Flags, store: Arc<Store>, listener: Arc<dyn Listener>) -> 
 /// A misspelt command arrives here as a label.
 fn with_command_hint(error: Error, labels: &[String]) -> Error {
     let bare_word = labels.first().filter(|word| !word.contains([':', '/']));
-    match bare_word.and_then(|word| suggest(word, COMMANDS)) {
+    let commands = args::commands();
+    match bare_word.and_then(|word| suggest(word, commands.iter().map(String::as_str))) {
         Some(command) if error.kind == ErrorKind::Input => {
             error.with_hint(format!("did you mean `hbuild {command}`?"))
         }

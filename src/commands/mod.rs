@@ -1,5 +1,6 @@
 //! The commands, one to a file, and the steps that they share.
 
+pub mod authoring;
 mod build;
 pub mod diff;
 mod doctor;
@@ -9,6 +10,7 @@ mod key;
 mod lock;
 mod run;
 mod test;
+pub mod upkeep;
 pub mod vendor;
 pub mod verify;
 
@@ -65,6 +67,10 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
         Command::Lock { update, labels } => {
             return lock::run(flags, labels.clone(), *update, progress).await;
         }
+        Command::Authoring(command) => {
+            return authoring::run(flags, command.clone(), progress).await;
+        }
+        Command::Upkeep(command) => return upkeep::run(flags, command.clone(), progress).await,
         Command::Doctor => blocking(move || doctor::run(&flags)).await?,
         Command::Key(command) => {
             let command = command.clone();

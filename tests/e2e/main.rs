@@ -1,15 +1,19 @@
 //! End-to-end tests: each runs the real binary in a workspace of its own. See `harness`.
 
 mod arch;
+mod authoring;
 mod caching;
 mod command_line;
 mod cuda;
 mod diff;
 mod errors;
+mod explain;
+mod faults;
 mod files;
 mod harness;
 mod hosts;
 mod incremental;
+mod messages;
 mod offload;
 mod outputs;
 mod packages;
@@ -20,6 +24,8 @@ mod sandbox;
 mod scheduling;
 mod signals;
 mod sources;
+mod spellings;
 mod testing;
 mod toolchains;
+mod upkeep;
 mod verify;

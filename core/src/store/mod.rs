@@ -9,7 +9,9 @@ mod convert;
 mod import;
 mod index;
 mod layout;
+mod records;
 mod scratch;
+pub mod upkeep;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};

@@ -1,0 +1,1 @@
+//! Where the store keeps what builds leave for their explanation.

@@ -1,0 +1,1 @@
+//! Trims the store, and checks it.

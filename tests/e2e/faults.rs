@@ -1,0 +1,1 @@
+//! Kills, damage and crowds: the next build is always right.

@@ -1,0 +1,1 @@
+//! The forms in which editors save the files that users type.
