@@ -15,6 +15,7 @@ Examples:
   hbuild //...                              Build every target of the workspace
   hbuild test //...                         Run every test of the workspace
   hbuild run //app:solver -- input.dat      Build a program, and run it
+  hbuild why //rocm:rccl                    Say why the last build ran what it ran
   hbuild verify rccl-5.4.3-1.tar.zst        Rebuild a package from its provenance, and compare
   hbuild lock                               Pin the toolchains that the BUILD files ask for
 
@@ -77,6 +78,8 @@ pub enum Command {
         labels: Vec<String>,
     },
     #[command(flatten)]
+    Explain(commands::explain::Command),
+    #[command(flatten)]
     Authoring(commands::authoring::Command),
     #[command(flatten)]
     Upkeep(commands::upkeep::Command),
@@ -123,6 +126,12 @@ pub struct Flags {
     /// Write a JSON report to FILE, or with `-` to standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Write a trace for Perfetto to FILE
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// Say what would be done, and do nothing (build, test, run and gc)
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
 
     /// AMD GPU targets, such as gfx90a,gfx1030
     #[arg(long, value_name = "LIST", help_heading = "What to build")]

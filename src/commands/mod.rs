@@ -4,6 +4,7 @@ pub mod authoring;
 mod build;
 pub mod diff;
 mod doctor;
+pub mod explain;
 pub mod import;
 pub mod inspect;
 mod key;
@@ -67,6 +68,7 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
         Command::Lock { update, labels } => {
             return lock::run(flags, labels.clone(), *update, progress).await;
         }
+        Command::Explain(command) => return explain::run(flags, command.clone(), progress).await,
         Command::Authoring(command) => {
             return authoring::run(flags, command.clone(), progress).await;
         }
