@@ -192,23 +192,29 @@ def _cuda_test(ctx: Context) -> list:
     return _target(ctx, "cuda", binary = True, test = True)
 
 _ATTRS = COMMAND_ATTRS | {
-    "copts": attr.string_list(),
-    "defines": attr.string_list(),
-    "hdrs": attr.label_list(),
-    "includes": attr.string_list(),
-    "linkopts": attr.string_list(),
-    "srcs": attr.label_list(),
+    "copts": attr.string_list(doc = "Compiler arguments, one an element. A `-std=` reaches only its own language."),
+    "defines": attr.string_list(doc = "`NAME` or `NAME=VALUE`, for dependents too."),
+    "hdrs": attr.label_list(doc = "Headers for this target and its dependents. A folder is itself on the include path."),
+    "includes": attr.string_list(doc = "Folders of the package for the include path, of dependents too. The package's folder and the workspace's root are always searched."),
+    "linkopts": attr.string_list(doc = "Linker arguments, for dependents too. Name a `cmake` dependency's library here, as `-lrccl`."),
+    "srcs": attr.label_list(doc = "Sources and private headers. A folder stands for all in it."),
 }
 
-cc_library = rule(_cc_library, attrs = _ATTRS | {"shared": attr.bool()})
-cc_binary = rule(_cc_binary, attrs = _ATTRS)
-hip_library = rule(_hip_library, attrs = _ATTRS | {"rdc": attr.bool(), "shared": attr.bool()})
-hip_binary = rule(_hip_binary, attrs = _ATTRS | {"rdc": attr.bool()})
-cuda_library = rule(_cuda_library, attrs = _ATTRS | {"rdc": attr.bool(), "shared": attr.bool()})
-cuda_binary = rule(_cuda_binary, attrs = _ATTRS | {"rdc": attr.bool()})
+_SHARED = {"shared": attr.bool(doc = "Make `lib/libNAME.so` in place of `lib/libNAME.a`.")}
+_RDC = {"rdc": attr.bool(doc = "Relocatable device code, which can call across files and static libraries.")}
 
-_TEST_ATTRS = _ATTRS | {"args": attr.string_list(), "data": attr.label_list()}
+cc_library = rule(_cc_library, attrs = _ATTRS | _SHARED, doc = "A C or C++ library, with its headers in `include/`.")
+cc_binary = rule(_cc_binary, attrs = _ATTRS, doc = "A C or C++ program, as `bin/NAME`.")
+hip_library = rule(_hip_library, attrs = _ATTRS | _RDC | _SHARED, doc = "A HIP library for `--gfx`, with its headers in `include/`.")
+hip_binary = rule(_hip_binary, attrs = _ATTRS | _RDC, doc = "A HIP program for `--gfx`, as `bin/NAME`.")
+cuda_library = rule(_cuda_library, attrs = _ATTRS | _RDC | _SHARED, doc = "A CUDA library for `--sm`, with its headers in `include/`.")
+cuda_binary = rule(_cuda_binary, attrs = _ATTRS | _RDC, doc = "A CUDA program for `--sm`, as `bin/NAME`.")
 
-cc_test = rule(_cc_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr()})
-hip_test = rule(_hip_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr("amd"), "rdc": attr.bool()})
-cuda_test = rule(_cuda_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr("nvidia"), "rdc": attr.bool()})
+_TEST_ATTRS = _ATTRS | {
+    "args": attr.string_list(doc = "The program's arguments."),
+    "data": attr.label_list(doc = "Files that the program reads."),
+}
+
+cc_test = rule(_cc_test, attrs = _TEST_ATTRS | {"gpu": gpu_attr()}, doc = "A `cc_binary` that is a test.")
+hip_test = rule(_hip_test, attrs = _TEST_ATTRS | _RDC | {"gpu": gpu_attr("amd")}, doc = "A `hip_binary` that is a test.")
+cuda_test = rule(_cuda_test, attrs = _TEST_ATTRS | _RDC | {"gpu": gpu_attr("nvidia")}, doc = "A `cuda_binary` that is a test.")

@@ -86,4 +86,10 @@ def _cmake(ctx: Context) -> list:
     output = in_build_tree(["/bin/sh", "-ec", HOOK + _BUILD + _INSTALL, "build"] + build_hooks(ctx))
     return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)))
 
-cmake = rule(_cmake, attrs = RECIPE_ATTRS | CONFIGURE_ATTRS | {"defines": attr.string_dict()})
+cmake = rule(
+    _cmake,
+    doc = "A CMake project, unchanged. The output is its `DESTDIR` tree.",
+    attrs = RECIPE_ATTRS | CONFIGURE_ATTRS | {
+        "defines": attr.string_dict(doc = 'Cache variables, as `{"NAME": "value"}` or `{"NAME:TYPE": "value"}`. They win over those that the rule sets.'),
+    },
+)

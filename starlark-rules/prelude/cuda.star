@@ -75,10 +75,11 @@ def _cuda_toolchain(ctx: Context) -> list:
 
 cuda_toolchain = rule(
     _cuda_toolchain,
+    doc = "CUDA from conda-forge, on a Debian system.",
     attrs = {
-        "conda_packages": attr.string_list(),
-        "packages": attr.string_list(),
-        "system": attr.bool(default = True),
-        "version": attr.string(default = "13.0"),
+        "conda_packages": attr.string_list(doc = "More of CUDA, such as `libcublas-dev`. nvcc, cuobjdump, the runtime and the driver's stub are always there."),
+        "packages": attr.string_list(doc = "More Debian packages. g++, CMake, Ninja, make, pkg-config, Perl, Python and the shell tools are always there."),
+        "system": attr.bool(default = True, doc = "`False` leaves Debian out, for a layer over a system of your own."),
+        "version": attr.string(default = "13.0", doc = "12.0 or later. CUDA 12 is on Debian bookworm, and later ones are on trixie."),
     },
 )

@@ -16,11 +16,11 @@ _SEARCH_PATHS = {
 }
 
 COMMAND_ATTRS = {
-    "deps": attr.label_list(),
-    "env": attr.string_dict(),
-    "namespace": attr.string(),
-    "timeout": attr.int(),
-    "toolchain": attr.label(mandatory = True),
+    "deps": attr.label_list(doc = "Targets to install for its actions, with their own `deps`."),
+    "env": attr.string_dict(doc = "Variables. Nothing comes from the caller's environment."),
+    "namespace": attr.string(doc = "Keeps device symbols of different targets apart. By default the target's name; keep the old one to rename a target without recompiling."),
+    "timeout": attr.int(doc = "Seconds for each action, or 0 for no limit."),
+    "toolchain": attr.label(mandatory = True, doc = "The root filesystem of its actions, such as a `rocm_toolchain` target."),
 }
 
 def unique(items: list) -> list:

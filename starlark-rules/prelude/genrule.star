@@ -41,9 +41,10 @@ def _genrule(ctx: Context) -> list:
 
 genrule = rule(
     _genrule,
+    doc = "A shell command. Its output is what it leaves in `$OUT`, which starts empty.",
     attrs = COMMAND_ATTRS | {
-        "cmd": attr.string(mandatory = True),
-        "srcs": attr.label_list(),
-        "toolchain": attr.label(),
+        "cmd": attr.string(mandatory = True, doc = "The command, for `/bin/sh -ec`."),
+        "srcs": attr.label_list(doc = 'Files, folders and targets. `$SRCS` and `"$@"` have their paths, in order.'),
+        "toolchain": attr.label(doc = "The root filesystem. Without one it uses the host's tools, and needs `--sandbox=landlock`."),
     },
 )

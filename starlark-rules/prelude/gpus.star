@@ -1,7 +1,11 @@
 """Which GPU targets a rule builds for, and how tools spell them."""
 
 def gencode(sm: list[str]) -> list[str]:
-    """nvcc's arguments for these targets. The last is also kept as PTX, which newer GPUs can run."""
+    """nvcc's arguments for some targets.
+
+    Args:
+        sm: Such as `options.sm`. Each gets machine code. The last is also kept as PTX, which newer GPUs can run.
+    """
     machine_code = ["-gencode=arch=compute_{0},code=sm_{0}".format(target) for target in sm]
     return machine_code + ["-gencode=arch=compute_{0},code=compute_{0}".format(target) for target in sm[-1:]]
 

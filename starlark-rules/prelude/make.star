@@ -140,19 +140,27 @@ def _autotools(ctx: Context) -> list:
     return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {})
 
 _ATTRS = RECIPE_ATTRS | {
-    "install_targets": attr.string_list(),
-    "outputs": attr.string_dict(),
-    "parallel": attr.bool(default = True),
-    "targets": attr.string_list(),
-    "variables": attr.string_dict(),
+    "install_targets": attr.string_list(doc = "What to make with `DESTDIR`. By default `install`, unless there are `outputs`."),
+    "outputs": attr.string_dict(doc = "For a project that cannot install: shell patterns from the project's folder, each with the folder below the prefix to copy its matches to."),
+    "parallel": attr.bool(default = True, doc = "`False` for a Makefile that breaks under `-j`."),
+    "targets": attr.string_list(doc = "What to make. By default, the Makefile's first target."),
+    "variables": attr.string_dict(doc = "`NAME=value` arguments of every `make`."),
 }
 
-make = rule(_make, attrs = _ATTRS)
+make = rule(
+    _make,
+    doc = """A Makefile project, unchanged. The output is its `DESTDIR` tree.
+
+    `prefix` is passed as the variables `PREFIX` and `prefix`.
+    """,
+    attrs = _ATTRS,
+)
 
 autotools = rule(
     _autotools,
+    doc = "An autotools project, unchanged. The output is its `DESTDIR` tree.",
     attrs = _ATTRS | CONFIGURE_ATTRS | {
-        "autogen": attr.string(),
-        "configure_args": attr.string_list(),
+        "autogen": attr.string(doc = "A shell command that makes `configure`, even if there is one."),
+        "configure_args": attr.string_list(doc = "Arguments after `--prefix`."),
     },
 )

@@ -113,22 +113,28 @@ def _pkgbuild(ctx: Context) -> list:
 _pkgbuild_rule = rule(
     _pkgbuild,
     attrs = COMMAND_ATTRS | {
-        "check": attr.bool(default = True),
-        "defines": attr.string_dict(),
-        "drop_sources": attr.string_list(),
-        "mirrors": attr.string_dict(),
-        "patch_dir": attr.string(),
-        "patches": attr.label_list(),
-        "provides": attr.string_list(),
+        "check": attr.bool(default = True, doc = "Whether `check()` runs."),
+        "defines": attr.string_dict(doc = "CMake definitions, which win over the recipe's."),
+        "drop_sources": attr.string_list(doc = "Sources that become empty files."),
+        "mirrors": attr.string_dict(doc = "For a source, a URL to try first. The file must still have the source's sum."),
+        "patch_dir": attr.string(doc = "The folder in `$srcdir` that `patches` apply to. By default, the one that they fit."),
+        "patches": attr.label_list(doc = "Applied with `-p1` after `prepare()`."),
+        "provides": attr.string_list(doc = "Names besides its own by which `hbuild import` maps other recipes to it."),
         "replaced": attr.string_list(),
         "replacements": attr.label_list(),
-        "src": attr.label(mandatory = True),
-        "srcs": attr.label_list(),
+        "src": attr.label(mandatory = True, doc = "The PKGBUILD."),
+        "srcs": attr.label_list(doc = "Its local sources."),
     },
 )
 
 def pkgbuild(*, name: str, src: str = "PKGBUILD", srcs: list[str] | None = None, replace_sources: dict[str, str] = {}, **more: typing.Any) -> None:
-    """Builds the packages of a PKGBUILD. Its local sources are by default the files beside it."""
+    """The packages of a PKGBUILD, built by the real makepkg.
+
+    Args:
+        src: The PKGBUILD: UTF-8, with any line ends.
+        srcs: Local sources. By default the files beside it, without hidden files, logs and archives.
+        replace_sources: For a source, a file or a target to take its place.
+    """
     folder = src.removeprefix(":").removeprefix("./").rpartition("/")[0]
     folder = folder + "/" if folder else ""
     if srcs == None:
@@ -136,7 +142,13 @@ def pkgbuild(*, name: str, src: str = "PKGBUILD", srcs: list[str] | None = None,
     _pkgbuild_rule(name = name, src = src, srcs = srcs, replaced = replace_sources.keys(), replacements = replace_sources.values(), **more)
 
 def makepkg_toolchain(*, name: str, packages: list[str] = [], rocm: str = "", cuda: str = "") -> None:
-    """A Debian system with makepkg, Arch's base-devel and `packages`, and with these versions of ROCm and CUDA."""
+    """A Debian system with makepkg and what Arch's base-devel has.
+
+    Args:
+        packages: More Debian packages.
+        rocm: The version of ROCm to add.
+        cuda: The version of CUDA to add.
+    """
     packages = sorted(unique(MAKEPKG + _BASE_DEVEL + packages))
     if rocm and cuda:
         rocm_toolchain(name = name + "-rocm", version = rocm, packages = packages)

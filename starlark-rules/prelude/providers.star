@@ -1,7 +1,12 @@
 """Providers: what a target tells the targets that depend on it."""
 
 def provider(fields: list[str] | dict[str, typing.Any] = [], *, doc: str = "") -> typing.Any:
-    """Defines a provider. A field that maps to a type is checked; one that maps to a string takes any value."""
+    """Defines a provider, for a rule of your own.
+
+    Args:
+        fields: Names, or a dict. A name that maps to a type is checked; one that maps to a string takes any value.
+        doc: A description, for readers of the file.
+    """
     _ = doc
     types = fields if type(fields) == "dict" else {name: "" for name in fields}
     return record(**{name: typing.Any if type(kind) == "string" else kind for name, kind in dict(types).items()})

@@ -16,23 +16,23 @@ hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
 NO_TESTS = 77
 
 RECIPE_ATTRS = COMMAND_ATTRS | {
-    "check": attr.string(),
-    "check_gpu": gpu_attr(),
-    "data": attr.label_list(),
-    "post_build": attr.string(),
-    "post_install": attr.string(),
-    "pre_build": attr.string(),
-    "pre_install": attr.string(),
-    "prefix": attr.string(default = "/usr"),
-    "src": attr.label(mandatory = True),
-    "subdir": attr.string(),
-    "supported_gfx": attr.string_list(),
-    "supported_sm": attr.string_list(),
+    "check": attr.string(doc = "A shell command for `hbuild test`, in place of `ctest` or `make check`."),
+    "check_gpu": gpu_attr(doc = "The vendor whose GPU the check needs."),
+    "data": attr.label_list(doc = "More inputs, such as a second source tree. `$(location LABEL)` stands for one's path in hooks, `defines`, `variables` and `configure_args`."),
+    "post_build": attr.string(doc = "A shell command to run after building."),
+    "post_install": attr.string(doc = "A shell command to run after installing."),
+    "pre_build": attr.string(doc = "A shell command to run before building."),
+    "pre_install": attr.string(doc = "A shell command to run before installing."),
+    "prefix": attr.string(default = "/usr", doc = "The install prefix."),
+    "src": attr.label(mandatory = True, doc = "The source tree. Its path is `$SRC`."),
+    "subdir": attr.string(doc = "The folder in `src` that holds the project."),
+    "supported_gfx": attr.string_list(doc = "The AMD targets that the project can be built for. Others are left out with a note; if none remains, the build fails."),
+    "supported_sm": attr.string_list(doc = "As `supported_gfx`, for NVIDIA targets."),
 }
 
 CONFIGURE_ATTRS = {
-    "post_configure": attr.string(),
-    "pre_configure": attr.string(),
+    "post_configure": attr.string(doc = "A shell command to run after configuring."),
+    "pre_configure": attr.string(doc = "A shell command to run before configuring."),
 }
 
 def project_folder(ctx: Context, source: str) -> str:

@@ -92,8 +92,12 @@ def _rocm_toolchain(ctx: Context) -> list:
 
 rocm_toolchain = rule(
     _rocm_toolchain,
+    doc = """A Debian system with ROCm.
+
+    5.7 is Debian trixie with clang 17; 7.2 is sid and experimental with clang 22.
+    """,
     attrs = {
-        "packages": attr.string_list(),
-        "version": attr.string(mandatory = True, values = list(_VERSIONS)),
+        "packages": attr.string_list(doc = "More Debian packages. HIP, g++, CMake, Ninja, make, pkg-config, Perl, Python and the shell tools are always there."),
+        "version": attr.string(mandatory = True, values = list(_VERSIONS), doc = "ROCm's version."),
     },
 )

@@ -1,4 +1,25 @@
-"""Sources from outside the workspace, and patches to them."""
+"""Sources from inside and outside the workspace, and patches to them."""
+
+def _folder(ctx: Context) -> list:
+    return [DefaultInfo(ctx.actions.without(ctx.attr.path, ctx.attr.exclude))]
+
+_folder_rule = rule(
+    _folder,
+    attrs = {
+        "exclude": attr.string_list(doc = "Patterns as for `glob`, from `path`. A folder that matches is left out whole."),
+        "path": attr.label(mandatory = True, doc = "The folder."),
+    },
+)
+
+def folder(*, name: str, path: str = ".", **more: typing.Any) -> None:
+    """A source folder without some of its files, so that editing those rebuilds nothing.
+
+    Unlike `glob`, it keeps sub-packages and empty folders. A folder that loses all it holds is left out.
+
+    Args:
+        path: A folder of the workspace. By default, the package's own.
+    """
+    _folder_rule(name = name, path = path, **more)
 
 def _file_name(url: str) -> str:
     name = url.split("#")[0].split("?")[0].split("/")[-1]
@@ -13,11 +34,12 @@ def _fetch(ctx: Context) -> list:
 
 fetch = rule(
     _fetch,
+    doc = "A download, pinned by its hash.",
     attrs = {
-        "extract": attr.bool(default = True),
-        "filename": attr.string(),
-        "sha256": attr.string(mandatory = True),
-        "urls": attr.string_list(mandatory = True),
+        "extract": attr.bool(default = True, doc = "Unpack a tar (plain, gz, xz, bz2, zst) or zip archive, and drop a sole top folder."),
+        "filename": attr.string(doc = "The name of a file that is not unpacked. By default, the last part of the first URL."),
+        "sha256": attr.string(mandatory = True, doc = "The SHA-256 of the downloaded file."),
+        "urls": attr.string_list(mandatory = True, doc = "Its addresses, tried in order. `mirror://debian/` is the configured Debian mirror."),
     },
     overridable = True,
 )
@@ -27,10 +49,11 @@ def _git(ctx: Context) -> list:
 
 git = rule(
     _git,
+    doc = "The files of one commit.",
     attrs = {
-        "commit": attr.string(mandatory = True),
-        "submodules": attr.bool(default = True),
-        "urls": attr.string_list(mandatory = True),
+        "commit": attr.string(mandatory = True, doc = "A full commit hash."),
+        "submodules": attr.bool(default = True, doc = "Also fetch the submodules that the commit pins."),
+        "urls": attr.string_list(mandatory = True, doc = "The repository's addresses."),
     },
     overridable = True,
 )
@@ -41,9 +64,10 @@ def _patch(ctx: Context) -> list:
 
 patch = rule(
     _patch,
+    doc = "A folder with patches applied.",
     attrs = {
-        "patches": attr.label_list(mandatory = True),
-        "src": attr.label(mandatory = True),
-        "strip": attr.int(default = 1),
+        "patches": attr.label_list(mandatory = True, doc = "Unified diffs, to apply in order."),
+        "src": attr.label(mandatory = True, doc = "The folder."),
+        "strip": attr.int(default = 1, doc = "As in `patch -p`."),
     },
 )

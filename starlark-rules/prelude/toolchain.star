@@ -24,7 +24,17 @@ def apt_source(
         only_sources: list[str] = [],
         keyring: str | None = None,
         check_valid_until: bool = True) -> dict[str, typing.Any]:
-    """One suite of an apt repository, for the `sources` of `apt_packages`."""
+    """One suite of an apt repository, for the `sources` of `apt_packages`.
+
+    Args:
+        suite: Such as `trixie`.
+        url: The repository.
+        components: Its parts to use.
+        priority: As in apt's preferences.
+        only_sources: Take only these source packages. `*` is a wildcard.
+        keyring: A key file in the package. By default, Debian's keys.
+        check_valid_until: `False` for snapshots and stale mirrors.
+    """
     return {
         "check_valid_until": check_valid_until,
         "components": components,
@@ -42,10 +52,11 @@ def _apt_packages(ctx: Context) -> list:
 
 apt_packages = rule(
     _apt_packages,
+    doc = "Debian packages, unpacked with all that they depend on.",
     attrs = {
-        "exclude": attr.string_list(),
-        "packages": attr.string_list(mandatory = True),
-        "sources": attr.data(default = [apt_source("trixie")]),
+        "exclude": attr.string_list(doc = "Dependencies to leave out."),
+        "packages": attr.string_list(mandatory = True, doc = "The packages. Debian's essential ones are not implied: name `dash` and `coreutils`."),
+        "sources": attr.data(default = [apt_source("trixie")], doc = "A list of `apt_source(...)`. By default, Debian trixie."),
     },
 )
 
@@ -57,11 +68,12 @@ def _conda_packages(ctx: Context) -> list:
 
 conda_packages = rule(
     _conda_packages,
+    doc = "conda packages, as a layer or one of `deps`. They need a system with glibc.",
     attrs = {
-        "channels": attr.string_list(default = ["conda-forge"]),
-        "exclude": attr.string_list(),
-        "packages": attr.string_list(mandatory = True),
-        "prefix": attr.string(default = "/opt/conda"),
+        "channels": attr.string_list(default = ["conda-forge"], doc = "Names or URLs, the strongest first."),
+        "exclude": attr.string_list(doc = "Dependencies to leave out."),
+        "packages": attr.string_list(mandatory = True, doc = "Such as `zlib`, `cmake=3.31` or `python >=3.12,<3.14`."),
+        "prefix": attr.string(default = "/opt/conda", doc = "Where actions see them. Its `bin` goes on `PATH`."),
     },
 )
 
@@ -74,12 +86,13 @@ def _pacman_packages(ctx: Context) -> list:
 
 pacman_packages = rule(
     _pacman_packages,
+    doc = "Packages of a pacman repository, unpacked with all that they depend on.",
     attrs = {
-        "exclude": attr.string_list(),
-        "packages": attr.string_list(mandatory = True),
-        "repositories": attr.string_list(default = ["core", "extra"]),
-        "server": attr.string(default = "mirror://arch/$repo/os/$arch"),
-        "servers": attr.string_dict(),
+        "exclude": attr.string_list(doc = "Names on which dependencies are ignored."),
+        "packages": attr.string_list(mandatory = True, doc = "Names, relations such as `glibc>=2.40`, or groups."),
+        "repositories": attr.string_list(default = ["core", "extra"], doc = "A package comes from the first that has it."),
+        "server": attr.string(default = "mirror://arch/$repo/os/$arch", doc = "As in `pacman.conf`."),
+        "servers": attr.string_dict(doc = "Another server for single repositories."),
     },
 )
 
@@ -93,11 +106,12 @@ def _oci_image(ctx: Context) -> list:
 
 oci_image = rule(
     _oci_image,
+    doc = "A container image, as a toolchain.",
     attrs = {
-        "env": attr.string_dict(),
-        "image": attr.string(),
-        "layout": attr.label(),
-        "tag": attr.string(),
+        "env": attr.string_dict(doc = "Variables over the image's own. Set `HIPCXX` or `CUDACXX` to the compiler's path for the GPU rules."),
+        "image": attr.string(doc = "An image in a registry, by tag or digest."),
+        "layout": attr.label(doc = "In place of `image`: an OCI layout."),
+        "tag": attr.string(doc = "The tag or digest of one of the images of `layout`, if it has several."),
     },
 )
 
@@ -125,8 +139,9 @@ def _toolchain(ctx: Context) -> list:
 
 toolchain = rule(
     _toolchain,
+    doc = "A root filesystem, merged from layers.",
     attrs = {
-        "env": attr.string_dict(),
-        "layers": attr.label_list(mandatory = True),
+        "env": attr.string_dict(doc = "Variables for its actions, over those of its layers. `CC`, `CXX`, `HIPCXX` and `AR` name the tools."),
+        "layers": attr.label_list(mandatory = True, doc = "The folders to merge: toolchains, packages, images or any trees."),
     },
 )

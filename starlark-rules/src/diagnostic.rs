@@ -8,7 +8,7 @@ use hbuild_core::{Error, suggest};
 use starlark::ErrorKind;
 use starlark::codemap::{FileSpan, Span};
 
-use crate::prelude;
+use crate::{advice, prelude};
 
 const MAX_CALLERS: usize = 6;
 /// The characters of a long line that are shown on each side of the place.
@@ -54,7 +54,18 @@ pub fn explain(cause: &starlark::Error, target: Option<&FileSpan>) -> Error {
         Some(Raised::InCall(error, attribute)) => {
             locate(error.clone(), attribute.as_deref(), cause, target)
         }
-        None => locate(reword(cause), None, cause, target),
+        None => locate(advice::reword(cause), None, cause, target),
+    }
+}
+
+/// The error to show for a file that cannot be parsed.
+pub fn unparsable(cause: &starlark::Error) -> Error {
+    match cause.span().and_then(advice::unclosed_bracket) {
+        Some(bracket) => {
+            let message = format!("this `{}` is never closed", bracket.source_span());
+            at(Error::input(message), &bracket)
+        }
+        None => explain(cause, None),
     }
 }
 
@@ -127,21 +138,6 @@ fn part(whole: &FileSpan, start: usize, length: usize) -> FileSpan {
     whole.file.file_span(Span::new(begin, begin + length as u32))
 }
 
-/// Moves the interpreter's suggestion into the hint.
-fn reword(cause: &starlark::Error) -> Error {
-    let message = cause.without_diagnostic().to_string();
-    if matches!(cause.kind(), ErrorKind::StackOverflow(_)) {
-        return Error::input("calls nest too deeply")
-            .with_hint("look for a recursion that never ends");
-    }
-    match message.rsplit_once(", did you mean ") {
-        Some((message, similar)) => {
-            Error::input(message).with_hint(format!("did you mean {similar}"))
-        }
-        None => Error::input(message),
-    }
-}
-
 /// Shows the first of `places`, and names the others as its callers.
 fn show(error: Error, places: &[FileSpan]) -> Error {
     let Some((place, callers)) = places.split_first() else { return error };
@@ -157,6 +153,23 @@ fn show(error: Error, places: &[FileSpan]) -> Error {
 pub fn position(place: &FileSpan) -> String {
     let begin = place.resolve_span().begin;
     format!("{}:{}:{}", place.filename(), begin.line + 1, begin.column + 1)
+}
+
+/// Reads back where [`show`] said that `error` is, if that is in `file` or was called from there.
+/// Returns the line, the column and the width, counted from zero, and the rest of the message.
+pub fn place_in<'a>(error: &'a Error, file: &str) -> Option<([u32; 3], &'a str)> {
+    let read = |text: &'a str| {
+        let mut parts = text.strip_prefix(file)?.strip_prefix(':')?.splitn(3, ':');
+        let mut number = || parts.next()?.parse::<u32>().ok()?.checked_sub(1);
+        Some((number()?, number()?, parts.next().unwrap_or_default().trim_start()))
+    };
+    let mut shown = error.output.as_deref()?.lines().skip(1);
+    let width = shown.next()?.matches('^').count() as u32;
+    if let Some((line, column, rest)) = read(&error.message) {
+        return Some(([line, column, width], rest));
+    }
+    let (line, column, _) = shown.find_map(|line| read(line.strip_prefix("called from ")?))?;
+    Some(([line, column, 1], &error.message))
 }
 
 fn excerpt(place: &FileSpan) -> String {

@@ -85,6 +85,41 @@ pub fn glob(
         .collect())
 }
 
+/// The fewest paths below `folder` that hold all of it but what matches `exclude`, or nothing if
+/// that is all of it. What matches is not read.
+pub fn remainder(
+    workspace: &Workspace,
+    folder: &str,
+    exclude: &[String],
+) -> Result<Option<Vec<String>>> {
+    let patterns = exclude.iter().map(|pattern| parse(pattern)).collect::<Result<Vec<_>>>()?;
+    let cursors: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
+    prune(workspace, folder, &cursors)
+}
+
+fn prune(workspace: &Workspace, folder: &str, cursors: &[Cursor]) -> Result<Option<Vec<String>>> {
+    let (mut kept, mut is_whole) = (Vec::new(), true);
+    for child in workspace.list(folder)? {
+        let path = join(folder, &child.name);
+        let cursors: Vec<_> = cursors.iter().map(|cursor| cursor.after(&child.name)).collect();
+        let parts = if cursors.iter().any(Cursor::matches)
+            || (child.is_folder && workspace.is_cache(&path))
+        {
+            Some(Vec::new())
+        } else if child.is_folder && cursors.iter().any(Cursor::goes_on) {
+            prune(workspace, &path, &cursors)?
+        } else {
+            None
+        };
+        is_whole &= parts.is_none();
+        match parts {
+            Some(parts) => kept.extend(parts.iter().map(|part| join(&child.name, part))),
+            None => kept.push(child.name),
+        }
+    }
+    Ok((!is_whole).then_some(kept))
+}
+
 fn parse(pattern: &str) -> Result<Vec<Step>> {
     let invalid = |problem: &str| {
         Error::input(format!("{pattern:?} is not a glob pattern: {problem}"))

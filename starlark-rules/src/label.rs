@@ -29,6 +29,8 @@ impl Label {
         };
         let problem = if text.starts_with('@') {
             Some("there are no external repositories")
+        } else if text.starts_with('/') && !text.starts_with("//") {
+            Some("it starts with one slash")
         } else {
             folder_problem(&package).or(path_problem(name))
         };
@@ -132,7 +134,16 @@ fn path_problem(path: &str) -> Option<&'static str> {
 }
 
 fn invalid(text: &str, problem: &str) -> Error {
-    Error::input(format!("{text:?} is not a label: {problem}")).with_hint(
-        "write `//package:name`, with the package's folder from the workspace's root, or `:name`",
-    )
+    let hint = match text {
+        _ if text.starts_with('@') => {
+            "standard rules need no `load`, and other projects' sources come from `fetch` or `git`"
+                .to_owned()
+        }
+        _ if text.ends_with('/') && !text.contains(':') => {
+            format!("for every target in and below that folder, write `{text}...`")
+        }
+        _ => "write `//package:name`, with the package's folder from the workspace's root, or `:name`"
+            .to_owned(),
+    };
+    Error::input(format!("{text:?} is not a label: {problem}")).with_hint(hint)
 }

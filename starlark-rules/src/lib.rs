@@ -13,14 +13,18 @@
     reason = "the macros of starlark test for systems that rustc does not know"
 )]
 
+mod advice;
 mod analysis;
 mod diagnostic;
 mod glob;
 mod label;
 mod limits;
 mod loader;
+mod lsp;
 mod prelude;
 mod primitives;
+mod query;
+mod reference;
 mod resolve;
 mod session;
 mod watchdog;
@@ -36,7 +40,10 @@ use hbuild_release::provenance::{PreludeFile, Seen};
 use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
 
 pub use label::{Label, Pattern};
+pub use lsp::{Host, serve};
 pub use prelude::prelude;
+pub use query::{Declared, Follow, query};
+pub use reference::reference;
 
 /// What the command line and `hbuild.toml` tell the rules.
 #[derive(Clone, Debug, Default)]

@@ -90,8 +90,8 @@ impl Meter {
 /// Parses a file of the user's.
 pub fn parse(path: &str, text: String) -> Result<AstModule> {
     check_nesting(&CodeMap::new(path.to_owned(), text.clone()))?;
-    let mut ast = AstModule::parse(path, text, &DIALECT)
-        .map_err(|cause| diagnostic::explain(&cause, None))?;
+    let mut ast =
+        AstModule::parse(path, text, &DIALECT).map_err(|cause| diagnostic::unparsable(&cause))?;
     ast.replace_binary_operators(&HashMap::from([("*".to_owned(), MULTIPLY.to_owned())]));
     Ok(ast)
 }

@@ -66,10 +66,7 @@ impl Loader {
 
     /// The file that a `load` in `folder` names.
     fn find(&self, folder: &str, text: &str) -> Result<String> {
-        let file = match text.starts_with("//") || text.starts_with([':', '@']) {
-            true => workspace::locate("", &Label::parse(text, folder)?.path())?,
-            false => workspace::locate(folder, text)?,
-        };
+        let file = locate(folder, text)?;
         if !file.ends_with(".star") {
             return Err(Error::input(format!(
                 "cannot load `{file}`: only `.star` files can be loaded"
@@ -89,7 +86,8 @@ impl Loader {
         Ok(file)
     }
 
-    fn library(&self, file: String, text: String) -> Result<FrozenModule> {
+    /// Evaluates `text` as the `.star` file `file`.
+    pub fn library(&self, file: String, text: String) -> Result<FrozenModule> {
         let (ast, folder) = (limits::parse(&file, text)?, path::split(&file).0);
         self.loading.borrow_mut().push(file.clone());
         let module = evaluate_library(
@@ -102,6 +100,14 @@ impl Loader {
         self.loading.borrow_mut().pop();
         self.libraries.borrow_mut().insert(file, module.clone());
         Ok(module)
+    }
+}
+
+/// The workspace's path for a label or path that a file in `folder` names.
+pub fn locate(folder: &str, text: &str) -> Result<String> {
+    match text.starts_with("//") || text.starts_with([':', '@']) {
+        true => workspace::locate("", &Label::parse(text, folder)?.path()),
+        false => workspace::locate(folder, text),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::session::Session;
 use crate::{diagnostic, loader, primitives};
 
 /// No path in a workspace starts like this.
-const FOLDER: &str = "/prelude/";
+pub const FOLDER: &str = "/prelude/";
 
 macro_rules! file {
     ($name:literal $(, $public:literal)*) => {
@@ -28,7 +28,7 @@ const FILES: &[(&str, &str, &[&str])] = &[
     file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo", "ContentInfo"),
     file!("gpus.star", "gencode"),
     file!("environment.star"),
-    file!("sources.star", "fetch", "git", "patch"),
+    file!("sources.star", "folder", "fetch", "git", "patch"),
     file!(
         "toolchain.star",
         "apt_source",
@@ -91,6 +91,14 @@ fn parse(PreludeFile { name, source, .. }: &PreludeFile) -> Result<AstModule> {
 
 /// The primitives, and the public names of `files`.
 pub fn globals(session: &Rc<Session>, files: &[PreludeFile]) -> Result<Globals> {
+    evaluate(session, files).map(|(globals, _)| globals)
+}
+
+/// Does as [`globals`], and also returns the module of each file.
+pub fn evaluate(
+    session: &Rc<Session>,
+    files: &[PreludeFile],
+) -> Result<(Globals, Vec<FrozenModule>)> {
     let (primitives, mut globals) =
         (primitives::globals(&session.options).build(), primitives::globals(&session.options));
     let mut modules = Vec::<FrozenModule>::new();
@@ -115,7 +123,7 @@ pub fn globals(session: &Rc<Session>, files: &[PreludeFile]) -> Result<Globals> 
         }
         modules.push(module);
     }
-    Ok(globals.build())
+    Ok((globals.build(), modules))
 }
 
 #[cfg(test)]

@@ -72,6 +72,8 @@ impl Resolver<'_> {
             let is_target = self.package(user.label.package())?.contains_key(&reference.text);
             return Err(misnamed(if is_target {
                 error.with_hint(format!("for the target, write `:{}`", reference.text))
+            } else if reference.text.contains('*') {
+                error.with_hint(format!("for all that match, write `glob([{:?}])`", reference.text))
             } else {
                 error
             }));
@@ -135,6 +137,17 @@ impl Resolver<'_> {
                 "for the targets of that package, write `//{}:all`",
                 label.path()
             ));
+        }
+        let has_it = |other: &String| {
+            self.loader
+                .package(other)
+                .ok()
+                .flatten()
+                .is_some_and(|it| it.contains_key(label.name()))
+        };
+        let packages = self.workspace.packages_below("").unwrap_or_default();
+        if let Some(other) = packages.into_iter().find(has_it) {
+            return error.with_hint(format!("did you mean `//{other}:{}`?", label.name()));
         }
         with_choices(error, label.name(), "its targets", package.keys().map(String::as_str))
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hbuild_core::{Error, Op, Result};
-use hbuild_toolchains::{Fetcher, Lock};
+use hbuild_toolchains::{Fetcher, Lock, Settings};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
@@ -50,6 +50,16 @@ impl Session {
             asked: RefCell::default(),
             activity,
         })
+    }
+
+    /// For work that builds nothing, and so needs neither a lock nor the network.
+    pub fn for_reading(
+        workspace: Workspace,
+        options: BuildOptions,
+        activity: Activity,
+    ) -> Rc<Self> {
+        let fetcher = Fetcher::new(Settings { offline: true, ..Settings::default() });
+        Self::new(workspace, options, fetcher, Arc::default(), activity)
     }
 
     /// Adds a node on behalf of a target.

@@ -20,7 +20,8 @@ pub const OUTPUTS: &str = "hbuild-out";
 /// Names that are never part of a source, a glob or a pattern.
 const IGNORED: [&str; 2] = [OUTPUTS, ".git"];
 /// Files that mark a folder as another workspace, or as a cache such as a store.
-const BOUNDARIES: [&str; 2] = ["hbuild.toml", "CACHEDIR.TAG"];
+const BOUNDARIES: [&str; 2] = ["hbuild.toml", CACHE_TAG];
+const CACHE_TAG: &str = "CACHEDIR.TAG";
 const MAX_BUILD_FILE: u64 = 64 << 20;
 
 /// The folder that holds `hbuild.toml`.
@@ -28,6 +29,8 @@ pub struct Workspace {
     root: PathBuf,
     /// What was found, if anyone wants to know.
     seen: Option<RefCell<BTreeSet<(String, Seen)>>>,
+    /// The path and text of a build file as an editor has it.
+    draft: Option<(String, String)>,
 }
 
 /// An entry of a folder.
@@ -42,12 +45,22 @@ impl Workspace {
         Ok(Self {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
             seen: None,
+            draft: None,
         })
     }
 
     /// Makes it remember each answer that a copy without that path would not give.
     pub fn watched(self) -> Self {
         Self { seen: Some(RefCell::default()), ..self }
+    }
+
+    /// Makes it read `text` in place of the file at `path`, which need not exist.
+    pub fn with_draft(self, path: String, text: String) -> Self {
+        Self { draft: Some((path, text)), ..self }
+    }
+
+    fn draft_of(&self, path: &str) -> Option<&str> {
+        self.draft.as_ref().filter(|(own, _)| own == path).map(|(_, text)| text.as_str())
     }
 
     pub fn seen(&self) -> BTreeSet<(String, Seen)> {
@@ -75,13 +88,19 @@ impl Workspace {
     }
 
     pub fn is_package(&self, folder: &str) -> bool {
-        self.note(&join(folder, BUILD_FILE), self.host(folder).join(BUILD_FILE).is_file())
+        let file = join(folder, BUILD_FILE);
+        self.note(&file, self.draft_of(&file).is_some() || self.host(&file).is_file())
             && !folder.split('/').any(|name| IGNORED.contains(&name))
     }
 
     /// Whether globs and patterns from above stay out of `folder`.
     pub fn is_foreign(&self, folder: &str) -> bool {
         BOUNDARIES.iter().any(|marker| self.exists(&join(folder, marker)))
+    }
+
+    /// Whether `folder` is marked as a cache, as a store is.
+    pub fn is_cache(&self, folder: &str) -> bool {
+        self.exists(&join(folder, CACHE_TAG))
     }
 
     /// The node that reads `path`.
@@ -126,6 +145,9 @@ impl Workspace {
 
     /// The bytes of a file that analysis itself needs.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        if let Some(text) = self.draft_of(path) {
+            return Ok(text.into());
+        }
         let unreadable = |cause: io::Error| Error::input(format!("cannot read `{path}`: {cause}"));
         let real = match self.host(path).canonicalize() {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Err(self.missing(path)),
@@ -158,7 +180,7 @@ impl Workspace {
             Error::input(format!("{path}:{line}:1: this line is not valid UTF-8"))
                 .with_hint("save the file as UTF-8")
         })?;
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+        Ok(plain(&text))
     }
 
     /// The error for a `path` that does not exist.
@@ -181,6 +203,11 @@ impl Workspace {
                 .map(|name| join(&folder, name))
         })
     }
+}
+
+/// `text` without a byte-order mark and with Unix line ends.
+pub fn plain(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// The node that reads `path` in the workspace or checkout at `root`.

@@ -21,6 +21,8 @@ use starlark::{methods_static, starlark_module, starlark_simple_value};
 
 use super::{Artifact, List, Target, fetching, mistake, packaging};
 use crate::diagnostic::{Raised, raise};
+use crate::glob;
+use crate::label::join;
 use crate::session::Scope;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
@@ -168,6 +170,28 @@ fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         Scope::of(eval)?.add(Op::Select(folder.0, path))
+    }
+
+    /// Yields a source folder without what matches one of the patterns, which is never read.
+    fn without(
+        #[starlark(this)] _this: &Actions,
+        folder: &Target,
+        patterns: List<String>,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        if folder.label.starts_with("//") || !folder.is_folder {
+            let error = Error::input(format!("`{folder}` is not a folder of the workspace"));
+            return Err(raise(error.with_hint("the package's own folder is \".\"")));
+        }
+        let scope = Scope::of(eval)?;
+        let workspace = &scope.session.workspace;
+        let kept = glob::remainder(workspace, &folder.label, &patterns.items).map_err(raise)?;
+        let Some(kept) = kept else { return Ok(folder.output) };
+        let read = |path: String| {
+            let source = scope.add(Op::Source(workspace.source(&join(&folder.label, &path))))?;
+            Ok((path, source.0))
+        };
+        scope.add(Op::Merge(kept.into_iter().map(read).collect::<starlark::Result<_>>()?))
     }
 
     /// Yields an error: for a target that can be analysed and locked, but not built with these options.

@@ -5,16 +5,19 @@ use std::fmt;
 use allocative::Allocative;
 use hbuild_core::{Error, Result};
 use starlark::any::ProvidesStaticType;
+use starlark::docs::{DocParam, DocString, DocStringKind};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
+use starlark::typing::Ty;
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
 use starlark::values::tuple::TupleRef;
+use starlark::values::type_repr::StarlarkTypeRepr;
 use starlark::values::{NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
-use super::List;
 use super::data::{Data, Reference};
+use super::{List, Target};
 use crate::diagnostic::{raise, with_choices};
 use crate::session::Scope;
 
@@ -47,6 +50,10 @@ impl Kind {
                 Self::List(_) if value.unpack_str().is_some() => {
                     error.with_hint(format!("write [{}]", brief(value)))
                 }
+                Self::String(_) | Self::Label if value.get_type() == "list" => {
+                    error.with_hint("give one, without the brackets")
+                }
+                Self::Dict(_) => error.with_hint("write {\"NAME\": \"value\"}"),
                 Self::String(_) if matches!(value.get_type(), "int" | "float" | "bool") => {
                     error.with_hint("put it in quotes")
                 }
@@ -127,6 +134,18 @@ impl Kind {
         }
     }
 
+    fn ty(&self) -> Ty {
+        match self {
+            Self::Bool => Ty::bool(),
+            Self::Int => Ty::int(),
+            Self::String(_) => Ty::string(),
+            Self::Label => Target::starlark_type_repr(),
+            Self::List(kind) => Ty::list(kind.ty()),
+            Self::Dict(kind) => Ty::dict(Ty::string(), kind.ty()),
+            Self::Data(_) => Ty::any(),
+        }
+    }
+
     fn empty(&self) -> Data {
         match self {
             Self::Bool => Data::Bool(false),
@@ -152,6 +171,7 @@ pub struct Attribute {
     kind: Kind,
     /// A mandatory attribute has none.
     pub default: Option<Data>,
+    doc: Option<String>,
 }
 
 starlark_simple_value!(Attribute);
@@ -161,6 +181,7 @@ impl Attribute {
         kind: Kind,
         default: Option<Value>,
         mandatory: bool,
+        doc: Option<&str>,
         eval: &Evaluator,
     ) -> starlark::Result<Self> {
         let default = match default.filter(|value| !value.is_none()) {
@@ -173,7 +194,25 @@ impl Attribute {
             ),
             None => (!mandatory).then(|| kind.empty()),
         };
-        Ok(Self { kind, default })
+        Ok(Self { kind, default, doc: doc.map(str::to_owned) })
+    }
+
+    /// It as a parameter of its rule.
+    pub fn documentation(&self, name: &str) -> DocParam {
+        let choices = match &self.kind {
+            Kind::String(choices) if !choices.is_empty() => {
+                let quoted: Vec<_> = choices.iter().map(|choice| format!("`{choice:?}`")).collect();
+                format!(" One of {}.", quoted.join(", "))
+            }
+            _ => String::new(),
+        };
+        let text = self.doc.as_ref().map(|doc| format!("{doc}{choices}"));
+        DocParam {
+            name: name.to_owned(),
+            docs: text.and_then(|text| DocString::from_docstring(DocStringKind::Starlark, &text)),
+            typ: self.kind.ty(),
+            default_value: self.default.as_ref().map(Data::to_string),
+        }
     }
 
     /// Checks a value that a target in `package` gives.
@@ -203,8 +242,7 @@ macro_rules! constructors {
                 #[starlark(require = named)] doc: Option<&str>,
                 eval: &mut Evaluator<'v, '_, '_>,
             ) -> starlark::Result<Attribute> {
-                let _ = doc;
-                Attribute::new(Kind::String(values.items), default, mandatory, eval)
+                Attribute::new(Kind::String(values.items), default, mandatory, doc, eval)
             }
 
             $(fn $name<'v>(
@@ -213,8 +251,7 @@ macro_rules! constructors {
                 #[starlark(require = named)] doc: Option<&str>,
                 eval: &mut Evaluator<'v, '_, '_>,
             ) -> starlark::Result<Attribute> {
-                let _ = doc;
-                Attribute::new($kind, default, mandatory, eval)
+                Attribute::new($kind, default, mandatory, doc, eval)
             })*
         }
     };

@@ -1,5 +1,7 @@
 //! The values of attributes, as plain data that outlives the `BUILD` file's heap.
 
+use std::fmt;
+
 use hbuild_core::Result;
 use starlark::values::dict::AllocDict;
 use starlark::values::{FrozenHeap, FrozenValue};
@@ -76,6 +78,26 @@ impl Data {
                     .map(|(key, item)| (key.as_str(), item.alloc(heap, targets)))
                     .collect();
                 heap.alloc(AllocDict(entries))
+            }
+        }
+    }
+}
+
+/// As a build file would have it.
+impl fmt::Display for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("None"),
+            Self::Bool(value) => f.write_str(if *value { "True" } else { "False" }),
+            Self::Int(value) => write!(f, "{value}"),
+            Self::String(text) => write!(f, "{text:?}"),
+            Self::Reference(reference) => write!(f, "{:?}", reference.text),
+            Self::List(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+            Self::Dict(entries) => {
+                let entries = entries.iter().map(|(key, item)| format!("{key:?}: {item}"));
+                write!(f, "{{{}}}", Vec::from_iter(entries).join(", "))
             }
         }
     }

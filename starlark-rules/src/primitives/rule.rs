@@ -11,9 +11,13 @@ use allocative::Allocative;
 use hbuild_core::{Error, Result};
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
+use starlark::docs::{
+    DocFunction, DocItem, DocMember, DocParam, DocParams, DocReturn, DocString, DocStringKind,
+};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::{Arguments, Evaluator};
 use starlark::starlark_module;
+use starlark::typing::Ty;
 use starlark::values::dict::UnpackDictEntries;
 use starlark::values::list::ListRef;
 use starlark::values::record::Record;
@@ -39,11 +43,34 @@ pub struct Schema {
     pub attributes: BTreeMap<String, Attribute>,
     /// Whether `--override-source` can replace its output.
     pub overridable: bool,
+    doc: Option<String>,
 }
 
 impl Schema {
+    /// A rule `_NAME_rule` goes by the name of the function `NAME` that calls it.
     pub fn name(&self) -> &str {
-        self.name.get().map_or("rule", String::as_str)
+        let name = self.name.get().map_or("rule", String::as_str);
+        name.strip_prefix('_').and_then(|name| name.strip_suffix("_rule")).unwrap_or(name)
+    }
+
+    /// The rule as a function. An attribute without `doc` is left out.
+    fn documentation(&self) -> DocFunction {
+        let name = DocParam {
+            name: "name".to_owned(),
+            docs: None,
+            typ: Ty::string(),
+            default_value: None,
+        };
+        let attributes = self.attributes.iter().map(|(name, it)| it.documentation(name));
+        let mut named_only = vec![name];
+        named_only.extend(attributes.filter(|attribute| attribute.docs.is_some()));
+        named_only.sort_by_key(|attribute| attribute.default_value.is_some());
+        let parse = |doc| DocString::from_docstring(DocStringKind::Starlark, doc);
+        DocFunction {
+            docs: self.doc.as_deref().and_then(parse),
+            params: DocParams { named_only, ..DocParams::default() },
+            ret: DocReturn { docs: None, typ: Ty::none() },
+        }
     }
 
     /// Checks the arguments of a call, and returns them in the order of `attributes`.
@@ -61,7 +88,10 @@ impl Schema {
             return Err(about(name, with_choices(error, name, "its attributes", known)));
         }
         let lacks = |name: &str| {
-            about(name, Error::input(format!("`{}` needs the attribute `{name}`", self.name())))
+            let error = Error::input(format!("`{}` needs the attribute `{name}`", self.name()));
+            let docs = self.attributes.get(name).and_then(|it| it.documentation(name).docs);
+            let meaning = docs.map(|docs| format!(". {}", docs.summary)).unwrap_or_default();
+            about(name, error.with_hint(format!("add `{name} = ...`{meaning}")))
         };
         let name = given.get("name").ok_or_else(|| lacks("name"))?.unpack_str();
         let name = name.ok_or_else(|| about("name", Error::input("`name` must be a string")))?;
@@ -185,6 +215,10 @@ impl<'v> StarlarkValue<'v> for NewRule<'v> {
 
 #[starlark_value(type = "Rule")]
 impl<'v> StarlarkValue<'v> for Rule {
+    fn documentation(&self) -> DocItem {
+        DocItem::Member(DocMember::Function(self.schema.documentation()))
+    }
+
     fn invoke(
         &self,
         _: Value<'v>,
@@ -236,7 +270,6 @@ pub fn register(builder: &mut GlobalsBuilder) {
         #[starlark(require = named)] doc: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Value<'v>> {
-        let _ = doc;
         let attributes: BTreeMap<_, _> =
             attrs.entries.into_iter().map(|(name, attribute)| (name, attribute.clone())).collect();
         if attributes.contains_key("name") {
@@ -245,7 +278,8 @@ pub fn register(builder: &mut GlobalsBuilder) {
                     .with_hint("read it as `ctx.name`"),
             ));
         }
-        let schema = Arc::new(Schema { name: OnceLock::new(), attributes, overridable });
+        let doc = doc.map(str::to_owned);
+        let schema = Arc::new(Schema { name: OnceLock::new(), attributes, overridable, doc });
         Ok(eval.heap().alloc_complex(NewRule { implementation: implementation.0, schema }))
     }
 }
