@@ -1,0 +1,120 @@
+//! `hbuild init`: writes a workspace for a project that has a build system of its own.
+//!
+//! It only reads the project, and never replaces a file.
+
+mod build_file;
+mod makefile;
+mod needs;
+mod survey;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use hbuild_core::{Error, Result};
+use hbuild_starlark_rules::BuildOptions;
+
+use self::build_file::{Plan, Toolchain, list};
+use self::survey::Survey;
+use crate::args::Flags;
+use crate::settings::Settings;
+use crate::ui::Progress;
+use crate::workspace::{MARKER, Workspace};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Build with this version of ROCm [default: 7.2, if the project has HIP]
+    #[arg(long, value_name = "VERSION", value_parser = ["5.7", "7.2"], conflicts_with = "cuda")]
+    rocm: Option<String>,
+    /// Build with this version of CUDA [default: 13.0, if the project has CUDA and no HIP]
+    #[arg(long, value_name = "VERSION", value_parser = cuda_version)]
+    cuda: Option<String>,
+    /// The project's top folder
+    #[arg(value_name = "DIR", default_value = ".")]
+    folder: PathBuf,
+}
+
+fn cuda_version(text: &str) -> Result<String, &'static str> {
+    match text.split_once('.').map(|(major, minor)| (major.parse::<u8>(), minor.parse::<u8>())) {
+        Some((Ok(major @ 12..), Ok(minor))) => Ok(format!("{major}.{minor}")),
+        _ => Err("expected 12.0 or later, such as 13.0"),
+    }
+}
+
+pub fn run(flags: &Flags, args: &Args, progress: &Progress) -> Result<()> {
+    let folder = args.folder.canonicalize().ok().filter(|it| it.is_dir()).ok_or_else(|| {
+        Error::input(format!("there is no folder {}", args.folder.display()))
+            .with_hint("name the top folder of a project's sources")
+    })?;
+    let typed = |name: &str| args.folder.strip_prefix(".").unwrap_or(&args.folder).join(name);
+    if folder.join("BUILD").symlink_metadata().is_ok() {
+        let message = format!("{} exists, and is left as it is", typed("BUILD").display());
+        return Err(Error::input(message).with_hint("edit it, or move it away and try again"));
+    }
+    let survey = Survey::of(&folder)?;
+    let toolchain = match (&args.rocm, &args.cuda) {
+        (Some(version), _) => Toolchain::Rocm(version.clone()),
+        (_, Some(version)) => Toolchain::Cuda(version.clone()),
+        _ if survey.has_hip && (!survey.has_cuda || flags.sm.is_empty()) => {
+            Toolchain::Rocm("7.2".into())
+        }
+        _ if survey.has_cuda => Toolchain::Cuda("13.0".into()),
+        _ => Toolchain::Host,
+    };
+    let workspace = Workspace::at(&folder).ok();
+    let options = options(flags, workspace.as_ref())?;
+    let gpus = match toolchain {
+        Toolchain::Rocm(_) => Some(("gfx", options.gfx, &flags.gfx, "gfx90a")),
+        Toolchain::Cuda(_) => Some(("sm", options.sm, &flags.sm, "80")),
+        Toolchain::Host => None,
+    };
+    let plan = Plan::new(&folder, &survey, toolchain);
+
+    let (mut files, mut build) = (vec![("BUILD", plan.render())], format!("hbuild :{}", plan.name));
+    let mut settings = String::new();
+    if let Some((key, mut targets, given, usual)) = gpus {
+        let is_set_already = given.is_empty() && !targets.is_empty();
+        targets.extend(targets.is_empty().then(|| usual.to_owned()));
+        settings = format!("# The GPU targets, unless --{key} names others.\n");
+        settings += &format!("{key} = {}\n", list(&targets, ""));
+        if workspace.is_some() && !is_set_already {
+            build += &format!(" --{key} {}", targets.join(","));
+        }
+    }
+    files.extend(workspace.is_none().then_some((MARKER, settings)));
+
+    progress.say(&format!("Found {}", plan.summary()));
+    for (name, text) in &files {
+        if flags.dry_run {
+            progress.print(&format!("Would write {}:\n{text}", typed(name).display()));
+        } else {
+            create(&folder.join(name), text)?;
+            progress.print(&format!("Wrote {}", typed(name).display()));
+        }
+    }
+    plan.notes.iter().for_each(|note| progress.say(&format!("note: {note}")));
+    if !flags.dry_run {
+        let place = if args.folder == Path::new(".") { "" } else { ", in that folder" };
+        // A bare `lock` would read every BUILD file.
+        let only = if survey.has_packages { format!(" :{}", plan.name) } else { String::new() };
+        progress.say(&format!("Next{place}: `hbuild lock{only}`, then `{build}`"));
+    }
+    Ok(())
+}
+
+/// The options that a build there would have. Without a workspace, those of an empty one.
+fn options(flags: &Flags, workspace: Option<&Workspace>) -> Result<BuildOptions> {
+    if let Some(workspace) = workspace {
+        return Ok(Settings::gather(flags, workspace)?.build);
+    }
+    let empty = tempfile::tempdir()?;
+    create(&empty.path().join(MARKER), "")?;
+    options(flags, Some(&Workspace::at(empty.path())?))
+}
+
+fn create(path: &Path, text: &str) -> Result<()> {
+    let mut file = fs_err::File::create_new(path).map_err(|it| Error::input(it.to_string()))?;
+    file.write_all(text.as_bytes()).map_err(|cause| {
+        let _ = std::fs::remove_file(path);
+        cause.into()
+    })
+}

@@ -1,0 +1,175 @@
+//! Looks at a source tree: its build system, its languages, and what earlier builds left in it.
+
+use std::io::Read;
+use std::path::Path;
+
+use hbuild_core::{Error, Result, text};
+
+/// Build files are read up to this size.
+const MAX_TEXT: u64 = 4 << 20;
+const MAX_ENTRIES: usize = 1_000_000;
+const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Cmake,
+    Autotools,
+    Make,
+}
+
+impl System {
+    /// A Makefile counts last, since the others write one.
+    fn of(folder: &Path) -> Option<(Self, &'static str)> {
+        let signs = [(Self::Cmake, "CMakeLists.txt")]
+            .into_iter()
+            .chain(["configure.ac", "configure"].map(|name| (Self::Autotools, name)));
+        let mut signs = signs.chain(MAKEFILES.map(|name| (Self::Make, name)));
+        signs.find(|(_, name)| folder.join(name).is_file())
+    }
+
+    fn reads(self, name: &str) -> bool {
+        match self {
+            Self::Cmake => name == "CMakeLists.txt" || name.ends_with(".cmake"),
+            Self::Autotools => ["configure.ac", "Makefile.am", "Makefile.in"].contains(&name),
+            Self::Make => MAKEFILES.contains(&name) || name.ends_with(".mk"),
+        }
+    }
+}
+
+pub struct Survey {
+    pub system: System,
+    /// The top build file, and all of them, without comments.
+    pub top: String,
+    pub all: String,
+    pub has_hip: bool,
+    pub has_cuda: bool,
+    pub has_fortran: bool,
+    /// Whether a folder below has a `BUILD` file, which is most likely Bazel's.
+    pub has_packages: bool,
+    /// Build trees and compiled files, but no objects, by their paths from the top.
+    pub built: Vec<String>,
+}
+
+impl Survey {
+    pub fn of(folder: &Path) -> Result<Self> {
+        let (system, top) = System::of(folder).ok_or_else(|| unrecognised(folder))?;
+        let mut survey = Self {
+            system,
+            top: code(&folder.join(top)),
+            all: String::new(),
+            has_hip: false,
+            has_cuda: false,
+            has_fortran: false,
+            has_packages: false,
+            built: Vec::new(),
+        };
+        survey.walk(folder)?;
+        survey.built.sort();
+        let squeezed: String = survey.all.to_lowercase().split_whitespace().collect();
+        let mentions = |signs: &[&str]| signs.iter().any(|sign| squeezed.contains(sign));
+        let languages = survey.calls("project").chain(survey.calls("enable_language"));
+        let languages = Vec::from_iter(languages.flatten());
+        let (hip, cuda) = (languages.contains(&"HIP"), languages.contains(&"CUDA"));
+        survey.has_hip |= hip || mentions(&["hipcc", "find_package(hip", "hip::"]);
+        survey.has_cuda |= cuda || mentions(&["nvcc", "find_package(cuda", "cuda::"]);
+        Ok(survey)
+    }
+
+    /// The words of each call of a CMake command.
+    pub fn calls<'a>(&'a self, command: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+        calls(&self.all, command)
+    }
+
+    fn walk(&mut self, top: &Path) -> Result<()> {
+        let unreadable = |cause: std::io::Error| Error::input(cause.to_string());
+        let (mut pending, mut count) = (vec![top.to_owned()], 0);
+        while let Some(folder) = pending.pop() {
+            let entries = fs_err::read_dir(folder).map_err(unreadable)?;
+            let mut entries = entries.collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
+            entries.sort_by_key(fs_err::DirEntry::file_name);
+            count += entries.len();
+            if count > MAX_ENTRIES {
+                let message = format!("{} holds more than a million files", top.display());
+                return Err(Error::input(message).with_hint("name one project's folder"));
+            }
+            for entry in entries {
+                let (path, kind) = (entry.path(), entry.file_type().map_err(unreadable)?);
+                let name = text::encode(entry.file_name());
+                let is_built = if [".git", "hbuild-out"].contains(&name.as_str()) {
+                    false
+                } else if kind.is_dir() {
+                    let is_built = name == "CMakeFiles" || path.join("CMakeCache.txt").exists();
+                    pending.extend((!is_built).then(|| path.clone()));
+                    is_built
+                } else {
+                    kind.is_file() && self.look_at(&path, &name)
+                };
+                if is_built {
+                    self.built.push(text::encode(path.strip_prefix(top).unwrap_or(&path)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a build made the file.
+    fn look_at(&mut self, path: &Path, name: &str) -> bool {
+        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        self.has_hip |= extension == "hip";
+        self.has_cuda |= extension == "cu";
+        self.has_fortran |= extension.eq_ignore_ascii_case("f90");
+        self.has_packages |= name == "BUILD";
+        if self.system.reads(name) {
+            self.all += &code(path);
+        }
+        // CMake builds elsewhere, so it would never take a binary for its own work.
+        if self.system == System::Cmake {
+            return name == "CMakeCache.txt";
+        }
+        let is_compiled =
+            |start: Vec<u8>| start.starts_with(b"\x7fELF") || start.starts_with(b"!<arch>\n");
+        extension != "o" && is_compiled(start_of(path, 8))
+    }
+}
+
+/// The words of each call of `command` in `code`, which is in either case.
+pub fn calls<'a>(code: &'a str, command: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+    code.match_indices('(').filter_map(move |(at, _)| {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        let name = code[..at].trim_end().rsplit(|c| !is_name(c)).next()?;
+        let inside =
+            name.eq_ignore_ascii_case(command).then(|| code[at + 1..].split(')').next())??;
+        let words = inside.split(|c: char| c.is_whitespace() || "\",[]".contains(c));
+        Some(words.filter(|word| !word.is_empty()).collect())
+    })
+}
+
+/// A file that cannot be read says nothing here. The build will name it.
+fn start_of(path: &Path, limit: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let _ = std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    bytes
+}
+
+fn code(path: &Path) -> String {
+    let bytes = start_of(path, MAX_TEXT);
+    let text = String::from_utf8_lossy(&bytes);
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    lines.flat_map(|line| [line.split('#').next().unwrap_or_default(), "\n"]).collect()
+}
+
+fn unrecognised(folder: &Path) -> Error {
+    let children = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let project = children.map(|child| child.path()).filter(|it| System::of(it).is_some()).min();
+    let hint = match project {
+        _ if folder.join("PKGBUILD").exists() => "for the PKGBUILD, run `hbuild import`".to_owned(),
+        Some(project) => format!("{} has one: name that folder", project.display()),
+        None => {
+            "write a BUILD file by hand, beside an empty hbuild.toml: `hip_binary`, `cc_binary` \
+            and `genrule` need no build system"
+                .to_owned()
+        }
+    };
+    let message = "has no CMakeLists.txt, configure.ac, configure or Makefile";
+    Error::input(format!("{} {message}, so nothing was written", folder.display())).with_hint(hint)
+}
