@@ -1,13 +1,15 @@
-//! The grammar of the command line. Values that need the workspace are checked in `settings`.
+//! The grammar of the command line. The environment, and values that need the workspace, are left
+//! to `settings`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::commands;
+pub use crate::settings::values::seconds;
+use crate::settings::values::{jobs, size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -129,14 +131,14 @@ pub struct Flags {
     /// Write a trace for Perfetto to FILE
     #[arg(long, value_name = "FILE")]
     pub profile: Option<PathBuf>,
-    /// Say what would be done, and do nothing (build, test, run and gc)
+    /// Say what would be done, and do nothing (build, test, run, fetch, gc and fsck)
     #[arg(short = 'n', long)]
     pub dry_run: bool,
 
-    /// AMD GPU targets, such as gfx90a,gfx1030
+    /// AMD GPU targets, such as gfx90a,gfx1030 [env: HBUILD_GFX]
     #[arg(long, value_name = "LIST", help_heading = "What to build")]
     pub gfx: Vec<String>,
-    /// NVIDIA GPU targets, such as 80,90
+    /// NVIDIA GPU targets, such as 80,90 [env: HBUILD_SM]
     #[arg(long, value_name = "LIST", help_heading = "What to build")]
     pub sm: Vec<String>,
     /// Set a build option that recipes read
@@ -150,13 +152,13 @@ pub struct Flags {
     #[arg(long, value_name = "LABEL=DIR", value_parser = pair, help_heading = "What to build")]
     pub override_source: Vec<(String, String)>,
 
-    /// How many actions run at once [default: the available cores]
+    /// How many actions run at once [env: HBUILD_JOBS] [default: the available cores]
     #[arg(short, long, value_name = "N", value_parser = jobs, help_heading = "How to build")]
     pub jobs: Option<usize>,
-    /// The memory budget, such as 16G [default: the machine's or its cgroup's memory]
+    /// The memory budget, such as 16G [env: HBUILD_MEMORY] [default: the machine's or its cgroup's]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "How to build")]
     pub memory: Option<u64>,
-    /// After a failure, build all that does not depend on it
+    /// After a failure, build all that does not depend on it [env: HBUILD_KEEP_GOING]
     #[arg(short, long, help_heading = "How to build")]
     pub keep_going: bool,
     /// The local store [env: HBUILD_STORE] [default: hbuild in the XDG cache folder]
@@ -169,19 +171,17 @@ pub struct Flags {
     #[arg(long, help_heading = "How to build")]
     pub no_offload: bool,
 
-    /// Use no network at all
+    /// Use no network at all [env: HBUILD_OFFLINE]
     #[arg(long, help_heading = "Network")]
     pub offline: bool,
     /// Take downloads from this folder, which `hbuild vendor` wrote; repeatable
     #[arg(long, value_name = "DIR", help_heading = "Network")]
     pub vendor: Vec<PathBuf>,
-    /// Never contact an upstream or an archive fallback
-    #[arg(long, env = "HBUILD_MIRRORS_ONLY", value_parser = FalseyValueParser::new())]
-    #[arg(hide_env_values = true, help_heading = "Network")]
+    /// Never contact an upstream or an archive fallback [env: HBUILD_MIRRORS_ONLY]
+    #[arg(long, help_heading = "Network")]
     pub mirrors_only: bool,
 
-    // `settings` reads the environment of these, and checks what could be a misplaced secret: clap
-    // would quote it in an error.
+    // `settings` checks what could be a misplaced secret: clap would quote it in an error.
     /// The cache, as grpc[s]://HOST[:PORT][/INSTANCE]; its token is HBUILD_TOKEN [env: HBUILD_REMOTE]
     #[arg(long, value_name = "URL", help_heading = "Remote cache")]
     pub remote: Option<String>,
@@ -254,24 +254,6 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-fn jobs(text: &str) -> Result<usize, &'static str> {
-    let count = text.trim().parse().ok().filter(|count| (1..=100_000).contains(count));
-    count.ok_or("expected a whole number from 1 to 100000")
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let count = text.trim().parse().ok().filter(|count| (1..=86_400).contains(count));
-    count.map(Duration::from_secs).ok_or("expected a whole number of seconds from 1 to 86400")
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-        Ok(bytes) if bytes >= 1 << 20 => Ok(bytes),
-        Ok(_) => Err("that is less than 1 MiB; give a unit, as in 16G"),
-        Err(_) => Err("expected a size such as 512M, 1.5G or 16GiB"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -294,15 +276,5 @@ mod tests {
         assert_eq!(args.flags.directory, Some("build".into()));
         assert!(matches!(args.command, Command::Lock { .. }));
         assert!(matches!(parsed("hbuild --store lock :x doctor").command, Command::Build { .. }));
-    }
-
-    #[test]
-    fn sizes_take_the_usual_units() {
-        for text in ["1.5G", "1536m", "1.5 GiB", "1536MB", "1610612736"] {
-            assert_eq!(size(text), Ok(3 << 29), "{text}");
-        }
-        for text in ["8", "", "-1G", "lots", "99999999999999999999G"] {
-            assert!(size(text).is_err(), "{text}");
-        }
     }
 }

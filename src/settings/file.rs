@@ -1,46 +1,78 @@
 //! Reads `hbuild.toml` and the user's `config.toml`. Every mistake is reported with its line.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use hbuild_core::{Error, Result, suggest};
 use toml::{Spanned, Value};
 
-use super::{gpu, sharing};
-use crate::args::seconds;
+use super::{gpu, in_home, sharing, values};
+use crate::workspace::MARKER;
 
 /// Whose file it is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
+    /// It may be a stranger's, so it has no say over the store.
     Workspace,
-    /// It can say where inputs come from, but nothing that would change an output.
     User,
 }
 
+/// What one file, the environment or the flags say.
 #[derive(Debug, Default, PartialEq)]
-pub struct File {
-    pub gfx: Vec<String>,
-    pub sm: Vec<String>,
+pub struct Layer {
+    pub gfx: Option<Vec<String>>,
+    pub sm: Option<Vec<String>>,
     pub extra_gfx: Vec<String>,
     pub defines: BTreeMap<String, String>,
     pub mirrors: BTreeMap<String, Vec<String>>,
     pub remote: sharing::Defaults,
+    pub jobs: Option<usize>,
+    pub memory: Option<u64>,
+    pub keep_going: Option<bool>,
+    pub offline: Option<bool>,
+    pub mirrors_only: Option<bool>,
+    pub store: Option<PathBuf>,
+    pub max_size: Option<u64>,
+    pub max_age: Option<Duration>,
 }
 
 /// In the order in which they are read: `gfx` depends on `extra_gfx`.
-const KEYS: [&str; 6] = ["extra_gfx", "gfx", "sm", "defines", "mirrors", "remote"];
+const KEYS: [&str; 14] = [
+    "extra_gfx",
+    "gfx",
+    "sm",
+    "jobs",
+    "memory",
+    "keep-going",
+    "offline",
+    "mirrors-only",
+    "store",
+    "max-size",
+    "max-age",
+    "defines",
+    "mirrors",
+    "remote",
+];
 const REMOTE_KEYS: [&str; 5] = ["url", "read-only", "ca", "timeout", "trusted-keys"];
 
-impl File {
-    pub fn read(path: &Path, scope: Scope) -> Result<Self> {
+impl Layer {
+    /// `extra_gfx` are the processors that another file has declared.
+    pub fn read(path: &Path, scope: Scope, extra_gfx: &[String]) -> Result<Self> {
         let text = fs_err::read_to_string(path).map_err(|cause| {
             Error::input(cause.to_string()).with_hint("it must be a readable file, saved as UTF-8")
         })?;
-        Self::parse(&text, &path.display().to_string(), scope)
+        let mut layer = Self::parse(&text, &path.display().to_string(), scope, extra_gfx)?;
+        let folder = path.parent().unwrap_or(path);
+        for path in [&mut layer.store, &mut layer.remote.ca].into_iter().flatten() {
+            *path = folder.join(&*path);
+        }
+        Ok(layer)
     }
 
-    fn parse(text: &str, name: &str, scope: Scope) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
+    fn parse(text: &str, name: &str, scope: Scope, extra_gfx: &[String]) -> Result<Self> {
+        // TOML would keep the carriage returns in a string of several lines.
+        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let locate = |error: Error, offset: usize| {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             let excerpt = text.lines().nth(line).unwrap_or_default();
@@ -60,49 +92,86 @@ impl File {
         entries.sort_by_key(|(key, _)| KEYS.iter().position(|known| known == key.get_ref()));
         let mut file = Self::default();
         for (key, value) in entries {
-            file.set(key.get_ref(), value, scope)
+            file.set(key.get_ref(), value, scope, extra_gfx)
                 .map_err(|error| locate(error, key.span().start))?;
         }
         Ok(file)
     }
 
-    fn set(&mut self, key: &str, value: &Value, scope: Scope) -> Result<()> {
+    fn set(&mut self, key: &str, value: &Value, scope: Scope, extra_gfx: &[String]) -> Result<()> {
         match (key, scope) {
-            ("extra_gfx", Scope::Workspace) => {
-                self.extra_gfx = gpu::new_gfx_list(&list(key, value)?)?
+            // A store's results are taken on trust and signed, and its scratch folders are emptied.
+            ("store" | "max-size" | "max-age", Scope::Workspace) => {
+                return Err(Error::input(format!("a workspace cannot set `{key}`")).with_hint(
+                    format!(
+                        "a checkout has no say over your store; use `--{key}`, the environment or \
+                     ~/.config/hbuild/config.toml"
+                    ),
+                ));
             }
-            ("gfx", Scope::Workspace) => {
-                self.gfx = gpu::gfx_list(&list(key, value)?, &self.extra_gfx)?
+            ("defines", Scope::User) => {
+                return Err(Error::input("`defines` belong to one workspace's recipes")
+                    .with_hint(format!("move them to its {MARKER}, or pass `-D NAME=VALUE`")));
             }
-            ("sm", Scope::Workspace) => self.sm = gpu::sm_list(&list(key, value)?)?,
-            ("defines", Scope::Workspace) => self.defines = table(key, value, word)?,
-            ("remote", Scope::Workspace) => self.remote = remote(value)?,
+            ("extra_gfx", _) => self.extra_gfx = gpu::new_gfx_list(&list(key, value)?)?,
+            ("gfx", _) => {
+                let extra = [&self.extra_gfx, extra_gfx].concat();
+                self.gfx = Some(gpu::gfx_list(&list(key, value)?, &extra)?);
+            }
+            ("sm", _) => self.sm = Some(gpu::sm_list(&list(key, value)?)?),
+            ("defines", _) => self.defines = table(key, value, word)?,
+            ("remote", _) => self.remote = remote(value)?,
             ("mirrors", _) => self.mirrors = table(key, value, urls)?,
+            ("store", _) => match word(key, value)? {
+                path if path.trim().is_empty() => {
+                    return Err(Error::input("`store` names no folder"));
+                }
+                path => self.store = Some(in_home(&path)),
+            },
+            _ if KEYS.contains(&key) => {
+                self.set_plain(key, &word(key, value)?).map_err(about(key))?
+            }
             _ => {
-                let hint = match (suggest(key, KEYS), scope) {
-                    (_, Scope::User) => "this file takes only `[mirrors]`".to_owned(),
+                let hint = match (suggest(key, KEYS), suggest(key, REMOTE_KEYS)) {
                     (Some(known), _) => format!("did you mean `{known}`?"),
-                    (None, _) => format!("the keys are {}", KEYS.join(", ")),
+                    (_, Some(known)) => format!("did you mean `{known}`, below `[remote]`?"),
+                    _ => format!("the keys are {}", KEYS.join(", ")),
                 };
                 return Err(Error::input(format!("unknown key `{key}`")).with_hint(hint));
             }
         }
         Ok(())
     }
+
+    /// Makes a setting that is one word, in a file or a variable.
+    pub fn set_plain(&mut self, key: &str, text: &str) -> Result<(), &'static str> {
+        match key {
+            "jobs" => self.jobs = Some(values::jobs(text)?),
+            "memory" => self.memory = Some(values::size(text)?),
+            "keep-going" => self.keep_going = Some(values::truth(text)?),
+            "offline" => self.offline = Some(values::truth(text)?),
+            "mirrors-only" => self.mirrors_only = Some(values::truth(text)?),
+            "max-size" => self.max_size = Some(values::size_or_zero(text)?),
+            "max-age" => self.max_age = Some(values::age(text)?),
+            _ => return Err("this setting takes more than a word"),
+        }
+        Ok(())
+    }
+}
+
+fn about(key: &str) -> impl Fn(&str) -> Error {
+    move |why| Error::input(format!("`{key}`: {why}"))
 }
 
 fn remote(value: &Value) -> Result<sharing::Defaults> {
     let mut remote = sharing::Defaults::default();
     for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
-        let named = |error: Error| error.context(format!("`{key}`"));
+        let text = || word(key, value);
         match key.as_str() {
-            "url" => remote.url = Some(word(key, value)?),
-            "read-only" => remote.read_only = sharing::truth(&word(key, value)?).map_err(named)?,
-            "ca" => remote.ca = Some(word(key, value)?.into()),
-            "timeout" => {
-                let timeout = seconds(&word(key, value)?);
-                remote.timeout = Some(timeout.map_err(Error::input).map_err(named)?)
-            }
+            "url" => remote.url = Some(text()?),
+            "read-only" => remote.read_only = Some(values::truth(&text()?).map_err(about(key))?),
+            "ca" => remote.ca = Some(in_home(&text()?)),
+            "timeout" => remote.timeout = Some(values::seconds(&text()?).map_err(about(key))?),
             "trusted-keys" => remote.trusted_keys = Some(list(key, value)?),
             _ => {
                 let hint = match suggest(key, REMOTE_KEYS) {
@@ -156,13 +225,17 @@ fn table<T>(
         Error::input(format!("`{key}` takes a table, not this {}", value.type_str()))
             .with_hint(format!("write `[{key}]`, and below it lines of `name = \"value\"`"))
     })?;
-    let entry = |(name, value): (&String, &Value)| match name.as_str() {
-        // In TOML a line added at the end of the file belongs to the last table.
-        "extra_gfx" | "gfx" | "sm" => {
-            Err(Error::input(format!("`{name}` stands inside `[{key}]`"))
-                .with_hint("move it above the first table"))
-        }
-        _ => Ok((name.clone(), read(name, value)?)),
+    // In TOML a line added at the end of the file belongs to the last table. A build option or a
+    // mirror can have any name but a GPU list's.
+    let is_misplaced = |name: &str, value: &Value| match key {
+        "remote" => KEYS.contains(&name),
+        "mirrors" if !value.to_string().contains("://") => KEYS.contains(&name),
+        _ => KEYS[..3].contains(&name),
+    };
+    let entry = |(name, value): (&String, &Value)| match is_misplaced(name, value) {
+        true => Err(Error::input(format!("`{name}` stands inside `[{key}]`"))
+            .with_hint("move it above the first table")),
+        false => Ok((name.clone(), read(name, value)?)),
     };
     table.iter().map(entry).collect()
 }
@@ -171,8 +244,8 @@ fn table<T>(
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<File> {
-        File::parse(text, "hbuild.toml", Scope::Workspace)
+    fn parse(text: &str) -> Result<Layer> {
+        Layer::parse(text, "hbuild.toml", Scope::Workspace, &[])
     }
 
     #[test]
@@ -180,8 +253,8 @@ mod tests {
         let text = "gfx = \"GFX1300; gfx90a\"\nextra_gfx = [\"gfx1300\"]\nsm = [90, \"sm_80\"]\n\
             [defines]\nlevel = 3\n[mirrors]\ndebian = \"http://mirror.test/debian\"\n";
         let file = parse(text).unwrap();
-        assert_eq!(file.gfx, ["gfx1300", "gfx90a"]);
-        assert_eq!(file.sm, ["80", "90"]);
+        assert_eq!(file.gfx.as_ref().unwrap(), &["gfx1300", "gfx90a"]);
+        assert_eq!(file.sm.as_ref().unwrap(), &["80", "90"]);
         assert_eq!(file.defines["level"], "3");
         assert_eq!(file.mirrors["debian"], ["http://mirror.test/debian"]);
         assert_eq!(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(), file);
@@ -199,6 +272,10 @@ mod tests {
             ("[remote]\ntrusted_keys = []", "unknown key `trusted_keys`", "`trusted-keys`"),
             ("[remote]\ntoken = 'x'", "unknown key `token` in `[remote]`", "HBUILD_TOKEN"),
             ("remote = 'grpc://cache'", "takes a table", "[remote]"),
+            ("keep_going = true", "unknown key `keep_going`", "`keep-going`"),
+            ("url = 'grpc://cache'", "unknown key `url`", "below `[remote]`"),
+            ("[mirrors]\njobs = 4", "`jobs` stands inside `[mirrors]`", "above"),
+            ("store = 'cache'", "a workspace cannot set `store`", "--store"),
             ("defines = 1", "takes a table", "[defines]"),
         ] {
             let error = parse(text).unwrap_err();

@@ -1,7 +1,8 @@
 //! Settles which remote cache a build uses, what signs its results and whose results it takes.
 //!
 //! Anyone who can open a pull request can edit `hbuild.toml`. So that file never decides where the
-//! token goes: neither the address, nor the authority that vouches for the address.
+//! token goes: neither the address, nor the authority that vouches for the address. Nor can it widen
+//! the user's list of trusted keys.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,18 +11,20 @@ use std::time::Duration;
 use hbuild_core::{Error, Listener, PublicKey, Result, SecretKey, Store};
 use hbuild_remote::{Address, Client, IDLE_TIMEOUT, Token};
 
-use super::keys;
-use crate::args::{Flags, seconds};
+use super::{Chosen, Origin, keys, layers, path_variable, user_file, values, variable};
+use crate::args::Flags;
 use crate::workspace::MARKER;
 
-/// The `[remote]` table of `hbuild.toml`.
+/// The `[remote]` table of a file.
 #[derive(Debug, Default, PartialEq)]
 pub struct Defaults {
     pub url: Option<String>,
-    pub read_only: bool,
+    pub read_only: Option<bool>,
     pub ca: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub trusted_keys: Option<Vec<String>>,
+    /// No key of the table, but what the other settings come to.
+    pub is_offline: bool,
 }
 
 pub struct Sharing {
@@ -38,7 +41,7 @@ impl Sharing {
         root: &Path,
         listener: &dyn Listener,
     ) -> Result<Self> {
-        let remote = if flags.offline { None } else { remote(flags, defaults, root, listener)? };
+        let remote = Remote::settle(flags, defaults, listener)?.map(Remote::into_settings);
         let signer = signer(flags, Some(root), listener)?;
         let mut trusted = trusted(flags, defaults, root)?;
         if let Some(keys) = &mut trusted {
@@ -73,45 +76,86 @@ impl Sharing {
     }
 }
 
-fn remote(
-    flags: &Flags,
-    defaults: &Defaults,
-    root: &Path,
-    listener: &dyn Listener,
-) -> Result<Option<hbuild_remote::Settings>> {
-    let (source, url) = match (&flags.remote, variable("HBUILD_REMOTE")?) {
-        (Some(url), _) => ("--remote", url.clone()),
-        (None, Some(url)) => ("HBUILD_REMOTE", url),
-        (None, None) => (MARKER, defaults.url.clone().unwrap_or_default()),
-    };
-    if url.trim().is_empty() {
-        return Ok(None);
-    }
-    let address = url.trim().parse::<Address>().map_err(|error| error.context(source))?;
+/// The cache in force.
+pub struct Remote {
+    pub address: Chosen<Address>,
+    pub token: Option<Token>,
+    pub read_only: Chosen<bool>,
+    pub ca: Option<Chosen<PathBuf>>,
+    pub timeout: Chosen<Duration>,
+}
 
-    let mut token = parsed("HBUILD_TOKEN", Token::new)?;
-    if source == MARKER && token.take().is_some() {
-        listener.warn(&format!(
-            "HBUILD_TOKEN is not sent to a cache that only {MARKER} names; \
-             if {address} is yours, name it in HBUILD_REMOTE too"
-        ));
+impl Remote {
+    pub fn settle(
+        flags: &Flags,
+        workspace: &Defaults,
+        listener: &dyn Listener,
+    ) -> Result<Option<Self>> {
+        if flags.offline || workspace.is_offline {
+            return Ok(None);
+        }
+        let user = layers::user()?.remote;
+        // A workspace that only repeats the user's choice does not make it its own.
+        let own_url = workspace.url.clone().filter(|url| Some(url) != user.url.as_ref());
+        let urls = [flags.remote.clone(), variable("HBUILD_REMOTE")?, own_url, user.url];
+        let Some(Chosen { value: url, origin }) =
+            first("remote", urls).filter(|url| !url.value.trim().is_empty())
+        else {
+            return Ok(None);
+        };
+        let address = url.trim().parse::<Address>().map_err(|error| error.context(&origin))?;
+
+        let mut token = parsed("HBUILD_TOKEN", Token::new)?;
+        if origin == Origin::Workspace && token.take().is_some() {
+            listener.warn(&format!(
+                "HBUILD_TOKEN is not sent to a cache that only {MARKER} names; \
+                 if {address} is yours, name it in HBUILD_REMOTE too"
+            ));
+        }
+        let own_ca = workspace.ca.clone().filter(|_| token.is_none());
+        let cas = [flags.remote_ca.clone(), path_variable("HBUILD_REMOTE_CA"), own_ca, user.ca];
+        let ca = first("remote-ca", cas);
+        if ca.is_none() && workspace.ca.is_some() {
+            listener.warn(&format!(
+                "the `ca` of {MARKER} is not used with HBUILD_TOKEN; name it in HBUILD_REMOTE_CA"
+            ));
+        }
+        let read_only = [
+            flags.remote_read_only.then_some(true),
+            parsed("HBUILD_REMOTE_READ_ONLY", |text| values::truth(text).map_err(Error::input))?,
+            workspace.read_only,
+            user.read_only,
+        ];
+        let timeouts = [
+            flags.remote_timeout,
+            parsed("HBUILD_REMOTE_TIMEOUT", |text| values::seconds(text).map_err(Error::input))?,
+            workspace.timeout,
+            user.timeout,
+        ];
+        Ok(Some(Self {
+            address: Chosen { value: address, origin },
+            token,
+            read_only: first("remote-read-only", read_only).unwrap_or(Chosen::by_default(false)),
+            ca,
+            timeout: first("remote-timeout", timeouts).unwrap_or(Chosen::by_default(IDLE_TIMEOUT)),
+        }))
     }
-    let mut ca_file = flags.remote_ca.clone().or_else(|| super::path_variable("HBUILD_REMOTE_CA"));
-    match &defaults.ca {
-        Some(_) if ca_file.is_some() => {}
-        Some(_) if token.is_some() => listener.warn(&format!(
-            "the `ca` of {MARKER} is not used with HBUILD_TOKEN; name it in HBUILD_REMOTE_CA"
-        )),
-        ca => ca_file = ca_file.or(ca.as_ref().map(|ca| root.join(ca))),
+
+    fn into_settings(self) -> hbuild_remote::Settings {
+        hbuild_remote::Settings {
+            address: self.address.value,
+            token: self.token,
+            read_only: self.read_only.value,
+            ca_file: self.ca.map(|ca| ca.value),
+            idle_timeout: self.timeout.value,
+        }
     }
-    let read_only = flags.remote_read_only
-        || parsed("HBUILD_REMOTE_READ_ONLY", truth)?.unwrap_or(defaults.read_only);
-    let timeout = match flags.remote_timeout {
-        None => parsed("HBUILD_REMOTE_TIMEOUT", |text| seconds(text).map_err(Error::input))?,
-        given => given,
-    };
-    let idle_timeout = timeout.or(defaults.timeout).unwrap_or(IDLE_TIMEOUT);
-    Ok(Some(hbuild_remote::Settings { address, token, read_only, ca_file, idle_timeout }))
+}
+
+/// Takes what the flag, the environment, the workspace and the user say of the setting `name`.
+fn first<T>(name: &'static str, values: [Option<T>; 4]) -> Option<Chosen<T>> {
+    let origins = [Origin::Flag(name), Origin::Variable(name), Origin::Workspace, Origin::User];
+    Chosen::first(values.into_iter().zip(origins))
 }
 
 /// `root` is the workspace, if there is one.
@@ -121,7 +165,7 @@ pub fn signer(
     listener: &dyn Listener,
 ) -> Result<Option<SecretKey>> {
     const VARIABLE: &str = "HBUILD_SIGNING_KEY";
-    let (source, value) = match (&flags.signing_key, super::path_variable(VARIABLE)) {
+    let (source, value) = match (&flags.signing_key, path_variable(VARIABLE)) {
         (Some(path), _) => ("--signing-key", path.clone()),
         (None, Some(value)) => (VARIABLE, value),
         (None, None) => return Ok(None),
@@ -142,24 +186,30 @@ pub fn signer(
 }
 
 pub fn trusted(flags: &Flags, defaults: &Defaults, root: &Path) -> Result<Option<Vec<PublicKey>>> {
-    const VARIABLE: &str = "HBUILD_TRUSTED_KEYS";
-    let here = Path::new("");
-    let (source, keys) = if !flags.trusted_key.is_empty() {
-        ("--trusted-key", keys::trusted(&flags.trusted_key, here))
-    } else if let Some(list) = variable(VARIABLE)? {
-        (VARIABLE, keys::trusted(&keys::words(&list).collect::<Vec<_>>(), here))
-    } else if let Some(entries) = &defaults.trusted_keys {
-        (MARKER, keys::trusted(entries, root))
-    } else {
-        return Ok(None);
-    };
-    keys.map(Some).map_err(|error| error.context(source))
+    Ok(trust(flags, defaults, root)?.map(|keys| keys.value))
 }
 
-/// The standard error for a value that is not text would quote it.
-fn variable(name: &str) -> Result<Option<String>> {
-    let value = std::env::var_os(name).map(|value| value.into_string()).transpose();
-    value.map_err(|_| Error::input(format!("{name} is not UTF-8 text")))
+/// The list of trusted keys in force. Here alone, the user's file comes before the workspace's.
+pub fn trust(
+    flags: &Flags,
+    workspace: &Defaults,
+    root: &Path,
+) -> Result<Option<Chosen<Vec<PublicKey>>>> {
+    let words = |list: String| keys::words(&list).map(str::to_owned).collect();
+    let lists = [
+        (Some(flags.trusted_key.clone()).filter(|it| !it.is_empty()), Origin::Flag("trusted-key")),
+        (variable("HBUILD_TRUSTED_KEYS")?.map(words), Origin::Variable("trusted-keys")),
+        (layers::user()?.remote.trusted_keys, Origin::User),
+        (workspace.trusted_keys.clone(), Origin::Workspace),
+    ];
+    let Some(Chosen { value: entries, origin }) = Chosen::first(lists) else { return Ok(None) };
+    let base = match origin {
+        Origin::Workspace => root.to_owned(),
+        Origin::User => user_file().unwrap_or_default().with_file_name(""),
+        _ => PathBuf::new(),
+    };
+    let keys = keys::trusted(&entries, &base).map_err(|error| error.context(&origin))?;
+    Ok(Some(Chosen { value: keys, origin }))
 }
 
 /// A blank value counts as none: CI systems pass a secret that they withhold as one.
@@ -167,12 +217,4 @@ fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option
     let value = variable(name)?;
     let text = value.as_deref().map(str::trim).filter(|text| !text.is_empty());
     text.map(parse).transpose().map_err(|error| error.context(name))
-}
-
-pub fn truth(text: &str) -> Result<bool> {
-    match text.to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err(Error::input("expected true or false, or 1 or 0")),
-    }
 }

@@ -24,7 +24,7 @@ pub use conda::{CondaRequest, conda_packages};
 pub use download::download;
 pub use git::git;
 pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
-pub use net::{Fetcher, Settings, Stock, Vendor};
+pub use net::{Fetcher, Settings, Stock, Vendor, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};
 pub use pacman::{PacmanRequest, pacman_packages};
 pub use patch::patch;

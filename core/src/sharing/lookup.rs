@@ -65,6 +65,7 @@ impl Store {
     }
 
     pub(crate) fn find_here(&self, query: &mut Query) -> Result<Option<Hit>> {
+        self.use_result(query.key);
         let Some((result, origin)) = self.index().result(self.function(), query.key)? else {
             return Ok(None);
         };
@@ -73,6 +74,7 @@ impl Store {
 
     pub(crate) fn find_remote(&self, query: &mut Query) -> Result<Option<Hit>> {
         let Some(remote) = self.remote_for(query.sharing) else { return Ok(None) };
+        self.use_result(query.key);
         let subject = (query.key, query.sharing);
         let signers = self.trusted.iter().flatten().copied().map(Some);
         for signer in [None].into_iter().chain(signers) {
@@ -100,6 +102,7 @@ impl Store {
         result: &ActionResult,
         lineage: &Lineage,
     ) -> Result<()> {
+        self.use_result(filing.key);
         if !lineage.parts.is_empty() || filing.sharing == Sharing::Outline {
             self.index().put_parts(self.function(), filing.key, &lineage.parts)?;
         }

@@ -98,6 +98,12 @@ pub async fn while_uploading<T>(
     listener: &dyn Listener,
     build: impl Future<Output = T>,
 ) -> T {
+    let build = async {
+        store.report_repairs(listener);
+        let built = build.await;
+        store.report_repairs(listener);
+        built
+    };
     let Some(remote) = &store.remote else { return build.await };
     let (finish, finished) = watch::channel(false);
     let tell = || match remote.outbox.waiting.load(Ordering::Relaxed) {

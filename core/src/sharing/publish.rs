@@ -55,6 +55,7 @@ pub fn publish(store: &Store, remote: &Remote, letters: Vec<Letter>) -> Vec<Lett
 /// Gives nothing if the store no longer holds a result of its own for the letter.
 fn pack(store: &Store, remote: &Remote, letter: &Letter) -> Result<Option<Parcel>> {
     let Filing { key, sharing, .. } = letter.filing;
+    store.use_result(key);
     let stored = store.index().result(store.function(), key)?;
     let Some((result, origin)) = stored.filter(|(_, origin)| origin.is_local()) else {
         return Ok(None);

@@ -3,19 +3,20 @@
 use std::fs::Permissions;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
 use super::Store;
-use crate::{Digest, Error, ErrorKind, Hasher, Result};
+use crate::{Digest, DigestFunction, Error, ErrorKind, Hasher, Result};
 
 /// Content up to this size is hashed in memory, and not written at all if the store has it.
 const BUFFER: usize = 256 * 1024;
 
 impl Store {
-    /// Whether the blob is here.
+    /// Whether the blob is here. If so, no collection removes it while this store is open.
     pub fn has(&self, digest: Digest) -> bool {
+        self.uses.note(digest);
         if self.is_careful() {
             return self.copy_to(digest, &mut io::sink()).is_ok();
         }
@@ -109,7 +110,7 @@ impl Store {
             ErrorKind::Damaged,
             format!("{} is missing or damaged", self.blob_path(digest).display()),
         )
-        .with_hint("build again; if this returns, check the disk that holds the store")
+        .with_hint("build again; if this returns, run `hbuild fsck` and check the store's disk")
     }
 
     pub(super) fn open_unchecked(&self, digest: Digest) -> Result<fs_err::File> {
@@ -120,8 +121,7 @@ impl Store {
     }
 
     fn blob_path(&self, digest: Digest) -> PathBuf {
-        let name = digest.to_string();
-        self.area("blobs").join(&name[..2]).join(name)
+        blob_path(&self.root, self.function, &digest.hash)
     }
 
     fn write_blob(&self, reader: impl Read) -> Result<Digest> {
@@ -131,6 +131,7 @@ impl Store {
     }
 
     fn keep(&self, file: NamedTempFile, digest: Digest) -> Result<()> {
+        self.uses.note(digest);
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
         let (temporary, path) = (file.into_temp_path(), self.blob_path(digest));
         if let Err(first) = temporary.persist(&path) {
@@ -148,6 +149,12 @@ impl Store {
         })?;
         Ok(hasher.finish())
     }
+}
+
+/// Where the store at `root` keeps a blob.
+pub(super) fn blob_path(root: &Path, function: DigestFunction, hash: &[u8; 32]) -> PathBuf {
+    let name = hex::encode(hash);
+    root.join(format!("blobs/{}/{}/{name}", function.name(), &name[..2]))
 }
 
 fn pump(mut reader: impl io::BufRead, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {

@@ -8,10 +8,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use hbuild_sandbox::EPOCH;
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
-use super::{Scratch, Stamp, Store};
+use super::scratch::remove;
+use super::{Scratch, Stamp, Store, lock, lock_folder};
 use crate::{Digest, Directory, Entry, Result, text};
+
+/// The extension of the folder that holds the replaced copies of a layout.
+const OLD: &str = "old";
 
 /// How new a sandbox's files look. Within a tier, each generation adds a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,13 +65,16 @@ impl Store {
         tier.map_or(Ok(()), |tier| tier.date(path, entry))
     }
 
-    /// The folder that holds `tree` for mounting read-only. It is written once for all processes.
+    /// The folder that holds `tree` for mounting read-only. It is written once for all processes,
+    /// and what this one has mounted stays for as long as its store is open.
     pub(crate) fn shared_layout(&self, tree: Digest) -> Result<PathBuf> {
+        self.uses.note(tree);
         let area = self.area("trees");
         fs_err::create_dir_all(&area)?;
         let (path, mark) = (area.join(tree.to_string()), area.join(format!("{tree}.checked")));
-        let lock = fs_err::OpenOptions::new().create(true).append(true).open(&mark)?;
-        lock.file().lock()?;
+        let open = |path: &Path| fs_err::OpenOptions::new().create(true).append(true).open(path);
+        let (writing, mounted) = (open(&mark)?, open(&path.with_extension("mounted"))?.into_file());
+        writing.file().lock()?;
 
         // Nothing is flushed to disk, so a layout from before the last boot may be incomplete. One
         // whose stamps have changed was edited, and would put wrong results under right keys.
@@ -76,15 +83,42 @@ impl Store {
             || self.stamp_of_all(&path).map(|stamp| format!("{boot}{stamp}\n").into_bytes());
         if state().ok() != Some(fs_err::read(&mark)?) {
             let scratch = self.scratch()?;
-            self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), Some(Tier::System))?;
-            replace(&path, &scratch)?;
+            let new = scratch.path().join("new");
+            self.lay_out(&Entry::Dir(tree), &new, Some(Tier::System))?;
+            self.install(&new, &path, mounted.try_lock().is_ok())?;
             fs_err::write(&mark, state()?)?;
         }
+        mounted.lock_shared()?;
+        lock(&self.mounted).push(mounted);
         Ok(path)
+    }
+
+    /// Moves the layout `new` to `path`. Other processes may be running actions on the one that is
+    /// there, and starting more, so it stays beside the new one until it `is_idle`.
+    fn install(&self, new: &Path, path: &Path, is_idle: bool) -> Result<()> {
+        let old = path.with_extension(OLD);
+        if is_idle {
+            remove(&old);
+            remove(path);
+        }
+        if path.symlink_metadata().is_err() {
+            return Ok(fs_err::rename(new, path)?);
+        }
+        fs_err::create_dir_all(&old)?;
+        let aside = tempfile::tempdir_in(old)?.keep();
+        fs_err::rename(new, aside.join("a"))?;
+        let exchange = RenameFlags::EXCHANGE;
+        if rustix::fs::renameat_with(CWD, aside.join("a"), CWD, path, exchange).is_err() {
+            // Not every filesystem can do it in one step.
+            fs_err::rename(path, aside.join("b"))?;
+            fs_err::rename(aside.join("a"), path)?;
+        }
+        Ok(())
     }
 
     /// Makes `folder` a copy of `tree`, unless it still is one.
     pub fn export(&self, tree: Digest, folder: &Path) -> Result<()> {
+        self.uses.note_output(folder);
         if let Ok(stamp) = self.stamp_of_all(folder)
             && self.index.stamped(self.function, folder, &stamp.hash)? == Some(tree)
         {
@@ -92,8 +126,7 @@ impl Store {
         }
         let parent = folder.parent().unwrap_or(folder);
         fs_err::create_dir_all(parent)?;
-        let lock = std::fs::File::open(parent)?;
-        lock.lock()?;
+        let _alone = lock_folder(parent)?;
         // No target has a colon in its name.
         let scratch = Scratch::reclaim(parent.join(".hbuild:new"))?;
         self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), None)?;

@@ -12,8 +12,10 @@ mod layout;
 mod records;
 mod scratch;
 pub mod upkeep;
+mod uses;
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,7 +27,7 @@ pub(crate) use layout::Tier;
 pub use scratch::Scratch;
 
 use crate::sharing::Remote;
-use crate::{Digest, DigestFunction, Directory, PublicKey, Result};
+use crate::{Digest, DigestFunction, Directory, Listener, PublicKey, Result};
 
 /// The folder of this format. A later format gets its own, and reads or migrates this one.
 const FORMAT: &str = "v1";
@@ -40,7 +42,11 @@ pub struct Store {
     /// If set, results that rest on any other machine's word are misses.
     pub(crate) trusted: Option<BTreeSet<PublicKey>>,
     index: index::Index,
+    /// It writes in the session's folder as it is dropped, so it comes first.
+    uses: uses::Uses,
     session: scratch::Session,
+    /// The locks that say which layouts this process mounts.
+    mounted: Mutex<Vec<File>>,
     directories: Mutex<DirectoryCache>,
     careful: AtomicBool,
 }
@@ -57,21 +63,22 @@ impl Store {
         let open = || -> Result<Self> {
             fs_err::create_dir_all(folder.join(FORMAT))?;
             let root = fs_err::canonicalize(folder.join(FORMAT))?;
-            let lock = std::fs::File::open(&root)?;
-            lock.lock()?;
-            let (index, session) = (
-                index::Index::open(&root.join("index.sqlite"))?,
-                scratch::Session::start(&root.join("tmp"))?,
-            );
-            drop(lock);
-            session.sweep();
+            // What killed processes left goes first, since it may be what fills the disk.
+            scratch::sweep(&root)?;
+            let alone = lock_folder(&root)?;
+            let (index, session) =
+                (index::Index::open(&root, true)?, scratch::Session::start(&root)?);
+            drop(alone);
+            let uses = uses::Uses::start(&root, &session)?;
             Ok(Self {
                 root,
                 function,
                 remote: None,
                 trusted: None,
                 index,
+                uses,
                 session,
+                mounted: Mutex::default(),
                 directories: Mutex::default(),
                 careful: AtomicBool::new(false),
             })
@@ -131,6 +138,22 @@ impl Store {
         &self.index
     }
 
+    /// Keeps the result of the action `key` from collection. It must come before the index is asked
+    /// or told.
+    pub(crate) fn use_result(&self, key: Digest) {
+        self.uses.note_result(key);
+    }
+
+    /// Tells `listener` if the index had to be replaced since the last call.
+    pub(crate) fn report_repairs(&self, listener: &dyn Listener) {
+        if let Some(damage) = self.index.take_repairs().first() {
+            listener.warn(&format!(
+                "the store's index was damaged ({damage}) and has been replaced; \
+                 results that could not be saved are built again"
+            ));
+        }
+    }
+
     /// From now on, reads every blob before counting it as present. Returns false if that was so
     /// already. Ordinarily only the top of a tree is looked at, which keeps hits cheap.
     pub(crate) fn become_careful(&self) -> bool {
@@ -158,6 +181,14 @@ impl Store {
         fs_err::create_dir_all(&folder)?;
         Ok(folder.join(format!("{:.16}.log", key.to_string())))
     }
+}
+
+/// Waits for the lock of a folder. That of the store's root is held only briefly, by a process that
+/// opens the index or starts a session.
+fn lock_folder(folder: &Path) -> Result<File> {
+    let lock = fs_err::File::open(folder)?.into_file();
+    lock.lock()?;
+    Ok(lock)
 }
 
 /// Locks a mutex whose data stays valid even if a holder panicked.

@@ -8,7 +8,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::lock_folder;
+use super::upkeep::entries;
 use crate::Result;
+
+pub(super) const TMP: &str = "tmp";
+/// Versions of hbuild that leave no trace of what they use have no such start to their names.
+pub(super) const PREFIX: &str = "run-";
 
 /// A folder that is removed, with its content, when this is dropped.
 #[derive(Debug)]
@@ -19,7 +25,7 @@ impl Scratch {
     fn new_in(parent: &Path) -> Result<Self> {
         let private = Permissions::from_mode(0o700);
         Ok(Self(
-            tempfile::Builder::new().prefix("").permissions(private).tempdir_in(parent)?.keep(),
+            tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?.keep(),
         ))
     }
 
@@ -47,29 +53,20 @@ impl Drop for Scratch {
 
 pub(super) struct Session {
     folder: Scratch,
-    abandoned: Vec<(PathBuf, File)>,
     count: AtomicU64,
     _lock: File,
 }
 
 impl Session {
-    /// The caller must keep other processes from starting one at the same time.
-    pub fn start(parent: &Path) -> Result<Self> {
-        fs_err::create_dir_all(parent)?;
-        let claim = |path: PathBuf| {
-            File::open(&path).ok().filter(|lock| lock.try_lock().is_ok()).map(|lock| (path, lock))
-        };
-        let abandoned =
-            fs_err::read_dir(parent)?.flatten().filter_map(|entry| claim(entry.path())).collect();
-        let folder = Scratch::new_in(parent)?;
-        let lock = File::open(folder.path())?;
-        lock.lock()?;
-        Ok(Self { folder, abandoned, count: AtomicU64::new(0), _lock: lock })
+    /// The caller must hold the lock of the store at `root`.
+    pub fn start(root: &Path) -> Result<Self> {
+        fs_err::create_dir_all(root.join(TMP))?;
+        let folder = Scratch::new_in(&root.join(TMP))?;
+        Ok(Self { _lock: lock_folder(folder.path())?, folder, count: AtomicU64::new(0) })
     }
 
-    /// Removes what killed processes left.
-    pub fn sweep(&self) {
-        self.abandoned.iter().for_each(|(path, _)| remove(path));
+    pub fn name(&self) -> String {
+        self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn path(&self) -> &Path {
@@ -83,9 +80,26 @@ impl Session {
     }
 }
 
-/// Removes a folder, even if an action made parts of it read-only. What cannot be removed now is
-/// left for a later sweep.
-fn remove(folder: &Path) {
+/// Removes what killed processes left in the store at `root`.
+pub(super) fn sweep(root: &Path) -> Result<()> {
+    let claim = |(path, _): (PathBuf, _)| {
+        File::open(&path).ok().filter(|lock| lock.try_lock().is_ok()).map(|lock| (path, lock))
+    };
+    let alone = lock_folder(root)?;
+    let folders = entries(&root.join(TMP))?.into_iter().filter(|(_, found)| found.is_dir());
+    let abandoned: Vec<_> = folders.filter_map(claim).collect();
+    drop(alone);
+    abandoned.iter().for_each(|(path, _)| remove(path));
+    Ok(())
+}
+
+/// Removes a file or a folder, even if an action made parts of it read-only. What cannot be removed
+/// now is left for a later sweep.
+pub(super) fn remove(folder: &Path) {
+    if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        let _ = fs::remove_file(folder);
+        return;
+    }
     if fs::remove_dir_all(folder).is_ok() {
         return;
     }

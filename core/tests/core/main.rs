@@ -3,3 +3,4 @@
 mod memory;
 mod sharing;
 mod store;
+mod upkeep;

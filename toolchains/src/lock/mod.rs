@@ -3,6 +3,8 @@
 mod change;
 pub mod fingerprint;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod request;
 mod update;
 

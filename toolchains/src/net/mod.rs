@@ -23,7 +23,7 @@ pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
 pub use registry::Repository;
 pub use stock::{Stock, Vendor};
-pub use url::{SCHEMES, Url};
+pub use url::{SCHEMES, Url, without_secrets};
 
 use crate::date::{DAY, Date};
 

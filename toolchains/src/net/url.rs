@@ -232,6 +232,17 @@ impl fmt::Display for Url {
     }
 }
 
+/// A mirror's URL as it may be shown: without a login, a query or a conda token.
+pub fn without_secrets(mirror: &str) -> String {
+    // An `@` in the path may be the end of a password that holds a slash.
+    match Url::parse(mirror, &[&SCHEMES[..], &["ssh", "git"]].concat()) {
+        Ok(url) if url.scheme == "file" || !url.path.contains('@') => {
+            url.join("").hiding_token().to_string()
+        }
+        _ => "(not shown)".to_owned(),
+    }
+}
+
 /// Percent-encodes `special`, and whatever a URL cannot hold.
 fn escape(text: &str, special: &[u8]) -> String {
     let mut escaped = String::new();

@@ -41,6 +41,11 @@ struct Parser<'a> {
 
 pub fn parse(patch: &[u8]) -> Result<Vec<Change>> {
     let patch = patch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(patch);
+    // This is what `git diff > FILE` writes in Windows PowerShell.
+    if patch.starts_with(b"\xff\xfe") || patch.starts_with(b"\xfe\xff") {
+        return Err(Error::input("it is saved as UTF-16")
+            .with_hint("save it as UTF-8, or make it with `git diff --output=FILE`"));
+    }
     let mut parser =
         Parser { lines: patch.split_inclusive(|&byte| byte == b'\n').collect(), next: 0 };
     let (mut changes, mut commit) = (Vec::new(), 0);

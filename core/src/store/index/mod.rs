@@ -1,6 +1,8 @@
 //! The store's SQLite index: results, and what merely saves time (stamps, hints and history).
 
+mod repair;
 mod sharing;
+mod upkeep;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,10 +11,13 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
+use self::repair::{Link, is_damage};
+pub(super) use self::upkeep::Record;
 use super::lock;
 use crate::sharing::Origin;
-use crate::{Digest, DigestFunction, Error, Result};
+use crate::{Digest, DigestFunction, Error, ErrorKind, Result};
 
+const FILE: &str = "index.sqlite";
 /// What takes an index of each version to the next. A new one has version 0.
 const MIGRATIONS: [&str; 2] = [FIRST_TABLES, sharing::TABLES];
 const FIRST_TABLES: &str = "
@@ -38,41 +43,42 @@ pub(crate) struct History {
 }
 
 pub(crate) struct Index {
-    connection: Mutex<Connection>,
+    link: Mutex<Link>,
     path: PathBuf,
+    /// What was wrong each time that it was replaced. Without this list, damage is an error.
+    repairs: Option<Mutex<Vec<String>>>,
 }
 
 impl Index {
-    /// The caller must keep other processes from opening it at the same time.
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let connect = || {
-            let connection = Connection::open(path)?;
-            connection.busy_timeout(Duration::from_secs(120))?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
-            let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-            for migration in MIGRATIONS.iter().skip(version as usize) {
-                connection.execute_batch(migration)?;
-            }
-            Ok((connection, version))
+    /// Opens the index of the store at `root`, whose lock the caller must hold.
+    pub(super) fn open(root: &Path, may_repair: bool) -> Result<Self> {
+        let path = root.join(FILE);
+        let (link, repairs) = match Link::open(&path)? {
+            Ok(link) => (link, Vec::new()),
+            Err(damage) if may_repair => (Link::replace(&path)?, vec![damage]),
+            Err(damage) => return Err(damaged(&path, &damage)),
         };
-        let (connection, version) = connect().map_err(|cause| failure(path, &cause))?;
-        if version > MIGRATIONS.len() as i64 {
-            return Err(Error::host(format!("{} was written by a newer hbuild", path.display()))
-                .with_hint("upgrade hbuild, or use another store with `--store DIR`"));
-        }
-        Ok(Self { connection: Mutex::new(connection), path: path.to_owned() })
+        Ok(Self { link: Mutex::new(link), path, repairs: may_repair.then(|| Mutex::new(repairs)) })
     }
 
-    /// The encoded result of `action`.
+    /// What was wrong with the index each time that it was replaced, since the last call.
+    pub fn take_repairs(&self) -> Vec<String> {
+        self.repairs.as_ref().map_or_else(Vec::new, |repairs| std::mem::take(&mut lock(repairs)))
+    }
+
+    /// The encoded result of `action`. One that was altered is not found.
     pub fn result(
         &self,
         function: DigestFunction,
         action: Digest,
     ) -> Result<Option<(Vec<u8>, Origin)>> {
-        let query = "SELECT result, origin FROM results WHERE function = ? AND action = ?";
-        self.get(query, params![function.name(), action.hash], |row| {
-            Ok((row.get(0)?, Origin::parse(row.get_ref(1)?.as_str()?)))
-        })
+        let query = "SELECT result, origin, created FROM results WHERE function = ? AND action = ?";
+        let found = self.get(query, params![function.name(), action.hash], |row| {
+            let (result, origin) = (row.get::<_, Vec<u8>>(0)?, row.get_ref(1)?.as_str()?);
+            let is_sound = is_sound(row.get(2)?, &action.hash, &result, origin);
+            Ok(is_sound.then(|| (result, Origin::parse(origin))))
+        });
+        Ok(found?.flatten())
     }
 
     pub fn put_result(
@@ -82,8 +88,10 @@ impl Index {
         result: &[u8],
         origin: &Origin,
     ) -> Result<()> {
-        let query = "REPLACE INTO results VALUES (?, ?, ?, ?, unixepoch())";
-        self.put(query, params![function.name(), action.hash, result, origin.to_string()])
+        let origin = origin.to_string();
+        let checksum = checksum(&action.hash, result, &origin);
+        let query = "REPLACE INTO results VALUES (?, ?, ?, ?, ?)";
+        self.put(query, params![function.name(), action.hash, result, origin, checksum])
     }
 
     /// The digest that `path` had when it last bore `stamp`.
@@ -149,36 +157,79 @@ impl Index {
     fn get<T>(
         &self,
         query: &str,
-        values: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+        values: impl Params + Copy,
+        read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
-        self.with(|connection| connection.prepare_cached(query)?.query_row(values, read).optional())
+        self.with(|connection| {
+            connection.prepare_cached(query)?.query_row(values, &read).optional()
+        })
     }
 
-    fn put(&self, query: &str, values: impl Params) -> Result<()> {
+    fn put(&self, query: &str, values: impl Params + Copy) -> Result<()> {
         self.with(|connection| connection.prepare_cached(query)?.execute(values).map(drop))
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&lock(&self.connection)).map_err(|cause| failure(&self.path, &cause))
+    /// Does `work`, and if that meets damage, does it again on a sound index.
+    fn with<T>(&self, work: impl Fn(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let mut link = lock(&self.link);
+        match work(&link.connection) {
+            Err(cause) if is_damage(&self.path, &cause) => {
+                self.repair(&mut link, cause.to_string())?;
+                work(&link.connection)
+            }
+            done => done,
+        }
+        .map_err(|cause| failure(&self.path, &cause))
     }
+
+    fn repair(&self, link: &mut Link, damage: String) -> Result<()> {
+        let Some(repairs) = &self.repairs else { return Err(damaged(&self.path, &damage)) };
+        let _alone = super::lock_folder(self.path.parent().unwrap_or(&self.path))?;
+        // Another process may have been first.
+        *link = match link.is_at(&self.path) {
+            true => Link::replace(&self.path)?,
+            false => Link::open(&self.path)?.or_else(|_| Link::replace(&self.path))?,
+        };
+        lock(repairs).push(damage);
+        Ok(())
+    }
+}
+
+/// SQLite does not notice a changed byte in a row, and one in a result could change an output. So
+/// the column `created` holds this negative number. Older rows have their time there, which nothing
+/// reads, and older versions of hbuild can still share the index.
+fn checksum(action: &[u8; 32], result: &[u8], origin: &str) -> i64 {
+    let mut hasher = DigestFunction::Blake3.hasher();
+    [action, result, origin.as_bytes()].iter().for_each(|part| hasher.update(part));
+    super::uses::id(&hasher.finish().hash) as i64 | i64::MIN
+}
+
+fn is_sound(created: i64, action: &[u8; 32], result: &[u8], origin: &str) -> bool {
+    u32::try_from(created).is_ok_and(|time| time > 1 << 30)
+        || created == checksum(action, result, origin)
 }
 
 fn digest(row: &Row<'_>) -> rusqlite::Result<Digest> {
     Ok(Digest { hash: row.get(0)?, size: row.get::<_, i64>(1)? as u64 })
 }
 
+fn damaged(path: &Path, damage: &str) -> Error {
+    Error::new(ErrorKind::Damaged, format!("{} is damaged: {damage}", path.display()))
+        .with_hint("`hbuild fsck` repairs it, and so does the next build")
+}
+
 fn failure(path: &Path, cause: &rusqlite::Error) -> Error {
-    let message = format!("{}: {cause}", path.display());
-    match cause.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => {
-            std::io::Error::new(std::io::ErrorKind::StorageFull, message).into()
+    let is_full = match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => true,
+        // This is how it fails to make room for its log.
+        Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
+            path.parent().is_some_and(super::upkeep::is_cramped)
         }
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::host(message)
-            .with_hint(format!(
-                "remove {}*; that forgets cached results and nothing else",
-                path.display()
-            )),
-        _ => Error::host(message),
+        _ => false,
+    };
+    if is_full {
+        let message = format!("{}: No space left on device", path.display());
+        return std::io::Error::new(std::io::ErrorKind::StorageFull, message).into();
     }
+    Error::host(format!("{}: {cause}", path.display()))
 }

@@ -1,0 +1,152 @@
+//! Lists what a store holds.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+
+use super::{FUNCTIONS, entries};
+use crate::store::blobs::blob_path;
+use crate::store::uses::{Id, Time, modified};
+use crate::{DigestFunction, Directory, Result};
+
+/// Sizes are rounded up to this, as most filesystems do.
+const BLOCK: u64 = 4096;
+
+pub type Hash = [u8; 32];
+
+/// A sort of thing in a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// The result of an action. Its bytes count as the index's and its blobs'.
+    Result,
+    /// A file, or a folder of a tree.
+    Blob,
+    /// A toolchain as real files.
+    Layout,
+    /// The kept files of a failed action.
+    Failure,
+    /// The output of a failed action.
+    Log,
+    /// The record of one build.
+    Journal,
+}
+
+pub struct Blob {
+    pub function: DigestFunction,
+    pub size: u64,
+    pub modified: Time,
+}
+
+#[derive(Default)]
+pub struct Blobs {
+    pub by_hash: BTreeMap<Hash, Blob>,
+    /// What lies among them and is none.
+    pub strays: Vec<PathBuf>,
+    /// The room that their folders take.
+    pub overhead: u64,
+}
+
+impl Blobs {
+    pub fn list(root: &Path) -> Result<Self> {
+        let mut blobs = Self::default();
+        for function in FUNCTIONS {
+            for (folder, about) in entries(&root.join("blobs").join(function.name()))? {
+                blobs.overhead += room(about.len());
+                blobs.strays.extend((!about.is_dir()).then(|| folder.clone()));
+                for (path, file) in if about.is_dir() { entries(&folder)? } else { Vec::new() } {
+                    let hash = hash_in(&path).filter(|it| blob_path(root, function, it) == path);
+                    match hash.filter(|_| file.is_file()) {
+                        Some(hash) => {
+                            let (size, modified) = (file.len(), modified(&file));
+                            blobs.by_hash.insert(hash, Blob { function, size, modified });
+                        }
+                        None => blobs.strays.push(path),
+                    }
+                }
+            }
+        }
+        Ok(blobs)
+    }
+
+    /// The content of a blob, if it is here and sound.
+    pub fn read(&self, root: &Path, hash: &Hash) -> Result<Option<Vec<u8>>> {
+        let Some(Blob { function, .. }) = self.by_hash.get(hash) else { return Ok(None) };
+        match fs_err::read(blob_path(root, *function, hash)) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            data => Ok(Some(data?).filter(|data| function.hash(data).hash == *hash)),
+        }
+    }
+
+    pub fn directory(&self, root: &Path, hash: &Hash) -> Result<Option<Directory>> {
+        Ok(self.read(root, hash)?.and_then(|data| Directory::decode(&data)))
+    }
+}
+
+/// Something that is kept in files or folders of its own.
+pub struct Place {
+    pub kind: Kind,
+    pub paths: Vec<PathBuf>,
+    pub room: u64,
+    pub modified: Time,
+    /// What traces call it, if they know of it.
+    pub id: Option<Id>,
+}
+
+impl Place {
+    pub fn list(root: &Path) -> Result<Vec<Self>> {
+        let mut folders =
+            vec![(Kind::Failure, root.join("failed")), (Kind::Log, root.join("logs"))];
+        folders.extend(FUNCTIONS.map(|it| (Kind::Layout, root.join("trees").join(it.name()))));
+        let journals = entries(&root.join("journal"))?.into_iter().filter(|(_, it)| it.is_dir());
+        folders.extend(journals.map(|(workspace, _)| (Kind::Journal, workspace)));
+
+        let mut places = Vec::<Self>::new();
+        for (kind, folder) in folders {
+            for (path, about) in entries(&folder)? {
+                let id = id_in(&path).filter(|_| matches!(kind, Kind::Layout | Kind::Log));
+                let (room, modified) = (room_below(&path, &about), modified(&about));
+                match places.last_mut() {
+                    // A layout's locks and old copies have its name too.
+                    Some(last) if id.is_some() && (last.kind, last.id) == (kind, id) => {
+                        last.paths.push(path);
+                        (last.room, last.modified) =
+                            (last.room + room, last.modified.max(modified));
+                    }
+                    _ => places.push(Self { kind, paths: vec![path], room, modified, id }),
+                }
+            }
+        }
+        Ok(places)
+    }
+}
+
+/// What a file of `size` bytes takes on disk.
+pub fn room(size: u64) -> u64 {
+    size.next_multiple_of(BLOCK)
+}
+
+/// The room of a file, or of a folder with all that can be read in it.
+pub fn room_of(path: &Path) -> u64 {
+    path.symlink_metadata().map_or(0, |about| room_below(path, &about))
+}
+
+fn room_below(path: &Path, about: &Metadata) -> u64 {
+    let (mut total, mut pending) = (0, vec![(path.to_owned(), about.clone())]);
+    while let Some((path, about)) = pending.pop() {
+        if about.is_dir() {
+            pending.extend(entries(&path).unwrap_or_default());
+        }
+        total += if about.is_symlink() { 0 } else { room(about.len()) };
+    }
+    total
+}
+
+/// The hash that is the name of `path`.
+pub fn hash_in(path: &Path) -> Option<Hash> {
+    let mut hash = [0; 32];
+    hex::decode_to_slice(path.file_name()?.to_str()?, &mut hash).ok().map(|()| hash)
+}
+
+fn id_in(path: &Path) -> Option<Id> {
+    Id::from_str_radix(path.file_name()?.to_str()?.get(..16)?, 16).ok()
+}

@@ -1,0 +1,223 @@
+//! The places where a setting can be made, and which of them wins.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hbuild_core::{Error, Result};
+
+use super::file::{Layer, Scope};
+use super::{gpu, path_variable, values, variable};
+use crate::args::Flags;
+use crate::host;
+use crate::workspace::{MARKER, Workspace};
+
+/// The plain settings that the environment can make, each as `HBUILD_` and its name in capitals.
+const VARIABLES: [&str; 7] =
+    ["jobs", "memory", "keep-going", "offline", "mirrors-only", "max-size", "max-age"];
+const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// Where a setting was made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// By the setting's name.
+    Flag(&'static str),
+    Variable(&'static str),
+    Workspace,
+    User,
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag("define") => f.write_str("-D"),
+            Self::Flag(name) => write!(f, "--{name}"),
+            Self::Variable(name) => write!(f, "HBUILD_{}", name.to_uppercase().replace('-', "_")),
+            Self::Workspace => f.write_str(MARKER),
+            Self::User => write!(f, "{}", user_file().unwrap_or_default().display()),
+            Self::Default => f.write_str("default"),
+        }
+    }
+}
+
+/// The value in force.
+#[derive(Clone, Debug)]
+pub struct Chosen<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+impl<T> Chosen<T> {
+    /// The first value that is given.
+    pub fn first(values: impl IntoIterator<Item = (Option<T>, Origin)>) -> Option<Self> {
+        values.into_iter().find_map(|(value, origin)| Some(Self { value: value?, origin }))
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Chosen<U> {
+        Chosen { value: change(self.value), origin: self.origin }
+    }
+
+    pub fn by_default(value: T) -> Self {
+        Self { value, origin: Origin::Default }
+    }
+}
+
+/// The strongest comes first.
+#[derive(Default)]
+pub struct Layers {
+    pub flags: Layer,
+    pub environment: Layer,
+    pub workspace: Layer,
+    pub user: Layer,
+}
+
+impl Layers {
+    pub fn read(flags: &Flags, workspace: Option<&Workspace>) -> Result<Self> {
+        let mut layers = Self::of_flags(flags);
+        layers.user = user()?;
+        if let Some(Workspace { root, .. }) = workspace {
+            layers.workspace =
+                Layer::read(&root.join(MARKER), Scope::Workspace, &layers.user.extra_gfx)?;
+        }
+        layers.environment.store = path_variable("HBUILD_STORE");
+        for name in VARIABLES {
+            let origin = Origin::Variable(name);
+            if let Some(text) = given(&origin)? {
+                // This one has always been on with any other word.
+                let is_word = name == "mirrors-only" && values::truth(&text).is_err();
+                let text = if is_word {
+                    (!["n", "f"].contains(&&*text.to_lowercase())).to_string()
+                } else {
+                    text
+                };
+                let set = layers.environment.set_plain(name, &text);
+                set.map_err(|why| Error::input(why).context(origin))?;
+            }
+        }
+        Ok(layers)
+    }
+
+    /// What the flags alone say. It cannot fail.
+    pub fn of_flags(flags: &Flags) -> Self {
+        let flags = Layer {
+            defines: flags.defines.iter().cloned().collect(),
+            jobs: flags.jobs,
+            memory: flags.memory,
+            keep_going: flags.keep_going.then_some(true),
+            offline: flags.offline.then_some(true),
+            mirrors_only: flags.mirrors_only.then_some(true),
+            store: flags.store.clone(),
+            ..Layer::default()
+        };
+        Self { flags, ..Self::default() }
+    }
+
+    /// Adds the GPU targets of the flags and the environment, which the files' `extra_gfx` bears on.
+    pub fn with_targets(mut self, flags: &Flags) -> Result<Self> {
+        let extra = [&self.workspace.extra_gfx[..], &self.user.extra_gfx].concat();
+        let gfx = |lists: &[String]| gpu::gfx_list(lists, &extra);
+        self.flags.gfx = targets(Origin::Flag("gfx"), &flags.gfx, gfx)?;
+        self.flags.sm = targets(Origin::Flag("sm"), &flags.sm, gpu::sm_list)?;
+        let [amd, nvidia] = ["gfx", "sm"].map(Origin::Variable);
+        self.environment.gfx = targets(amd.clone(), given(&amd)?.as_slice(), gfx)?;
+        self.environment.sm = targets(nvidia.clone(), given(&nvidia)?.as_slice(), gpu::sm_list)?;
+        Ok(self)
+    }
+
+    /// Each layer, with what it would be called as the origin of the setting `name`.
+    pub fn each(&self, name: &'static str) -> [(&Layer, Origin); 4] {
+        [
+            (&self.flags, Origin::Flag(name)),
+            (&self.environment, Origin::Variable(name)),
+            (&self.workspace, Origin::Workspace),
+            (&self.user, Origin::User),
+        ]
+    }
+
+    fn pick<T>(&self, name: &'static str, get: fn(&Layer) -> Option<T>) -> Option<Chosen<T>> {
+        Chosen::first(self.each(name).map(|(layer, origin)| (get(layer), origin)))
+    }
+
+    fn or_default<T: Default>(
+        &self,
+        name: &'static str,
+        get: fn(&Layer) -> Option<T>,
+    ) -> Chosen<T> {
+        self.pick(name, get).unwrap_or_else(|| Chosen::by_default(T::default()))
+    }
+
+    pub fn gfx(&self) -> Chosen<Vec<String>> {
+        self.or_default("gfx", |layer| layer.gfx.clone())
+    }
+
+    pub fn sm(&self) -> Chosen<Vec<String>> {
+        self.or_default("sm", |layer| layer.sm.clone())
+    }
+
+    pub fn jobs(&self) -> Chosen<usize> {
+        self.pick("jobs", |layer| layer.jobs).unwrap_or_else(|| Chosen::by_default(host::cores()))
+    }
+
+    pub fn memory(&self) -> Chosen<u64> {
+        self.pick("memory", |it| it.memory).unwrap_or_else(|| Chosen::by_default(host::memory()))
+    }
+
+    pub fn keep_going(&self) -> Chosen<bool> {
+        self.or_default("keep-going", |layer| layer.keep_going)
+    }
+
+    pub fn offline(&self) -> Chosen<bool> {
+        self.or_default("offline", |layer| layer.offline)
+    }
+
+    pub fn mirrors_only(&self) -> Chosen<bool> {
+        self.or_default("mirrors-only", |layer| layer.mirrors_only)
+    }
+
+    pub fn store(&self) -> Result<Chosen<PathBuf>> {
+        let usual = || host::xdg_folder("XDG_CACHE_HOME", ".cache").map(Chosen::by_default);
+        self.pick("store", |layer| layer.store.clone()).or_else(usual).ok_or_else(|| {
+            Error::host("there is no home folder to keep the store in")
+                .with_hint("name a folder with `--store DIR` or HBUILD_STORE")
+        })
+    }
+
+    pub fn max_size(&self) -> Option<Chosen<u64>> {
+        self.pick("max-size", |layer| layer.max_size)
+    }
+
+    /// The default counts only if there is no limit of either kind.
+    pub fn max_age(&self) -> Option<Chosen<Duration>> {
+        let usual = || self.max_size().is_none().then(|| Chosen::by_default(USUAL_AGE));
+        self.pick("max-age", |layer| layer.max_age).or_else(usual)
+    }
+}
+
+pub fn user_file() -> Option<PathBuf> {
+    Some(host::xdg_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
+}
+
+pub(super) fn user() -> Result<Layer> {
+    let path = user_file().filter(|path| path.exists());
+    path.map_or_else(|| Ok(Layer::default()), |path| Layer::read(&path, Scope::User, &[]))
+}
+
+/// A blank value counts as none: that is how CI systems pass one that is not set.
+fn given(origin: &Origin) -> Result<Option<String>> {
+    Ok(variable(&origin.to_string())?.filter(|text| !text.trim().is_empty()))
+}
+
+/// An empty list is most often an unset shell variable, which must not pass for a choice.
+fn targets(
+    origin: Origin,
+    lists: &[String],
+    parse: impl Fn(&[String]) -> Result<Vec<String>>,
+) -> Result<Option<Vec<String>>> {
+    match parse(lists).map_err(|error| error.context(&origin))? {
+        _ if lists.is_empty() => Ok(None),
+        targets if targets.is_empty() => Err(Error::input(format!("{origin} names no target"))
+            .with_hint(format!("name one, or leave it out to take those of {MARKER}"))),
+        targets => Ok(Some(targets)),
+    }
+}

@@ -1,1 +1,0 @@
-//! Kills, damage and crowds: the next build is always right.
