@@ -89,7 +89,7 @@ fn init_writes_nothing_over_a_file_or_for_what_it_does_not_know() {
     ws.run("init").exits(2, &["has no CMakeLists.txt", "/lib has one"]);
     ws.run("init nowhere").exits(2, &["there is no folder nowhere"]);
     ws.run("init lib --gfx gfx90z").exits(2, &["gfx90z"]);
-    assert!(ws.build("init lib --dry-run").stdout.contains("rocm_toolchain("));
+    ws.run("init lib --dry-run").exits(2, &["no dry run"]);
     assert_eq!(ws.shell("find . -type f | sort"), "./lib/CMakeLists.txt\n./notes.txt");
 
     ws.write("hbuild.toml", "# mine");

@@ -84,20 +84,14 @@ pub fn run(flags: &Flags, args: &Args, progress: &Progress) -> Result<()> {
 
     progress.say(&format!("Found {}", plan.summary()));
     for (name, text) in &files {
-        if flags.dry_run {
-            progress.print(&format!("Would write {}:\n{text}", typed(name).display()));
-        } else {
-            create(&folder.join(name), text)?;
-            progress.print(&format!("Wrote {}", typed(name).display()));
-        }
+        create(&folder.join(name), text)?;
+        progress.print(&format!("Wrote {}", typed(name).display()));
     }
     plan.notes.iter().for_each(|note| progress.say(&format!("note: {note}")));
-    if !flags.dry_run {
-        let place = if args.folder == Path::new(".") { "" } else { ", in that folder" };
-        // A bare `lock` would read every BUILD file.
-        let only = if survey.has_packages { format!(" :{}", plan.name) } else { String::new() };
-        progress.say(&format!("Next{place}: `hbuild lock{only}`, then `{build}`"));
-    }
+    let place = if args.folder == Path::new(".") { "" } else { ", in that folder" };
+    // A bare `lock` would read every BUILD file.
+    let only = if survey.has_packages { format!(" :{}", plan.name) } else { String::new() };
+    progress.say(&format!("Next{place}: `hbuild lock{only}`, then `{build}`"));
     Ok(())
 }
 
