@@ -73,9 +73,12 @@ impl Layer {
     fn parse(text: &str, name: &str, scope: Scope, extra_gfx: &[String]) -> Result<Self> {
         // TOML would keep the carriage returns in a string of several lines.
         let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let locate = |error: Error, offset: usize| {
+        let line_at = |offset: usize| {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            let excerpt = text.lines().nth(line).unwrap_or_default();
+            (line, text.lines().nth(line).unwrap_or_default())
+        };
+        let locate = |error: Error, offset: usize| {
+            let (line, excerpt) = line_at(offset);
             let error = error.context(format!("{name}:{}", line + 1));
             // Such a line may hold a secret that was put here by mistake.
             if ["token", "signing", "@"].iter().any(|sign| excerpt.contains(sign)) {
@@ -84,9 +87,13 @@ impl Layer {
             error.with_output(format!("{} | {excerpt:.200}", line + 1))
         };
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
-            let error = Error::input(cause.message().trim_end())
-                .with_hint("the file is TOML, with lines such as `gfx = [\"gfx90a\"]`");
-            locate(error, cause.span().map_or(0, |span| span.start))
+            let offset = cause.span().map_or(0, |span| span.start);
+            // Text copied from a web page often has one, and it looks like any other.
+            let hint = match line_at(offset).1.contains('\u{a0}') {
+                true => "this line has a no-break space; type a plain one",
+                false => "the file is TOML, with lines such as `gfx = [\"gfx90a\"]`",
+            };
+            locate(Error::input(cause.message().trim_end()).with_hint(hint), offset)
         })?;
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| KEYS.iter().position(|known| known == key.get_ref()));
@@ -276,6 +283,7 @@ mod tests {
             ("url = 'grpc://cache'", "unknown key `url`", "below `[remote]`"),
             ("[mirrors]\njobs = 4", "`jobs` stands inside `[mirrors]`", "above"),
             ("store = 'cache'", "a workspace cannot set `store`", "--store"),
+            ("jobs =\u{a0}2", "hbuild.toml:1: ", "no-break space"),
             ("defines = 1", "takes a table", "[defines]"),
         ] {
             let error = parse(text).unwrap_err();

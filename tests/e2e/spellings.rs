@@ -60,13 +60,15 @@ fn line_ends_and_a_bom_change_no_key() {
 }
 
 #[test]
-fn utf_16_is_refused_by_name() {
+fn other_encodings_and_line_ends_are_refused_by_name() {
     let ws = project();
     for (path, text) in FILES.into_iter().chain([("hbuild.lock", "version = 1\n")]) {
         ws.write(path, utf16(text));
         ws.run(":x").exits(2, &[path, "UTF-8"]);
         ws.write(path, text);
     }
+    ws.write("fix.patch", PATCH.replace('\n', "\r"));
+    ws.run(":x").exits(2, &["fix.patch", "carriage returns"]);
 }
 
 #[test]

@@ -79,8 +79,10 @@ fn a_hit_keeps_the_compiles_inside_it_young() {
     ws.genrule("x", &["src"], "cc -c $SRCS/a.c -o $OUT/a.o; cc -c $SRCS/b.c -o $OUT/b.o");
     ws.build(":x");
     age(&ws, "40 days");
-    ws.build(":x");
+    assert!(ws.build(":x").report().journal.is_some());
     ws.build("gc");
+    ws.build("why :x");
+    ws.build("log :x");
     ws.write("src/b.c", "int edited;");
     let run = ws.build(":x");
     assert_eq!((run.ran("host-compile"), run.count("host-compile", None, "cached")), (1, 1));

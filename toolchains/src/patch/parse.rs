@@ -61,7 +61,10 @@ pub fn parse(patch: &[u8]) -> Result<Vec<Change>> {
             parser.next += 1;
         }
     }
-    if changes.is_empty() {
+    if parser.lines.len() == 1 && patch.windows(5).any(|piece| piece == b"\r+++ ") {
+        return Err(Error::input("its lines end in carriage returns alone")
+            .with_hint("save it with LF or CRLF line ends"));
+    } else if changes.is_empty() {
         return Err(Error::input("it holds no unified diff")
             .with_hint("make it with `git diff`, `git format-patch` or `diff -ruN`"));
     }

@@ -148,3 +148,12 @@ fn bombs_are_refused_before_they_fill_the_disk_or_memory() {
         fails(unpacked(&zstd::encode_all(content, 1).unwrap()), Input, &[said]);
     }
 }
+
+#[test]
+fn folders_that_nest_without_end_are_refused() {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(0);
+    header.set_mode(0o644);
+    archive.append_data(&mut header, "d/".repeat(300) + "file", std::io::empty()).unwrap();
+    fails(unpacked(&archive.into_inner().unwrap()), Input, &["nest more than 256 deep"]);
+}
