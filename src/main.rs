@@ -2,14 +2,18 @@
 
 mod args;
 mod commands;
+mod hidden;
 mod host;
+mod journal;
 mod junit;
 mod outputs;
 mod release;
 mod report;
 mod session;
 mod settings;
+mod timeline;
 mod ui;
+mod why;
 mod workspace;
 
 fn main() -> std::process::ExitCode {

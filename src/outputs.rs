@@ -10,7 +10,6 @@ use hbuild_core::{Error, Listener, Result, text};
 use hbuild_starlark_rules::Label;
 
 const FOLDER: &str = "hbuild-out";
-/// No target has a colon in its name.
 const JUNIT_FILE: &str = "tests:junit.xml";
 const IGNORE_FILE: &str = ".gitignore";
 
@@ -38,10 +37,16 @@ pub fn prepare(
 
 /// The usual place of the JUnit file, with nothing there.
 pub fn junit(root: &Path, listener: &dyn Listener) -> Result<PathBuf> {
+    own_file(root, JUNIT_FILE, listener)
+}
+
+/// A place among the outputs for hbuild's own use, with no file or link there. `name` must hold a
+/// colon, as no target's does.
+pub fn own_file(root: &Path, name: &str, listener: &dyn Listener) -> Result<PathBuf> {
     let top = root.join(FOLDER);
     make_top(&top, listener)?;
-    let _ = std::fs::remove_file(top.join(JUNIT_FILE));
-    Ok(top.join(JUNIT_FILE))
+    let _ = std::fs::remove_file(top.join(name));
+    Ok(top.join(name))
 }
 
 fn place(label: &Label) -> Result<PathBuf> {

@@ -4,16 +4,18 @@
 //! can drop it, which kills every sandbox and tells every task to stop.
 
 use std::convert::Infallible;
+use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hbuild_core::{Error, ErrorKind, Result};
+use hbuild_core::{Error, ErrorKind, Result, Store};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Args, Command, Flags};
 use crate::commands::{self, Outcome};
+use crate::journal::{Journal, Portable, Setting};
 use crate::ui::{self, Progress};
-use crate::{host, report};
+use crate::{hidden, host, report, timeline};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
@@ -26,20 +28,28 @@ const TICK: Duration = Duration::from_millis(100);
 pub fn run(args: Args) -> u8 {
     let start = Instant::now();
     let caller = std::env::current_dir().unwrap_or_default();
-    let report = match enter(&args.flags) {
-        Ok(report) => report,
+    let (report, profile) = match enter(&args.flags) {
+        Ok(files) => files,
         Err(error) => return conclude(&[error]),
     };
     let progress = Arc::new(Progress::new());
-    let outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
-    let mut record = progress.close();
+    let mut outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
+    let (mut record, journal, setting) = progress.close();
 
     let status = exit_status(&outcome.errors);
+    let (journal, mut failures) = (Journal { exit_status: status, ..journal }, progress.failures());
+    if let Some(setting) = &setting {
+        record.journal = shelve(&journal, setting, report.is_some());
+        for errors in [&mut outcome.errors, &mut failures] {
+            let explain = |error| hidden::explain(error, &journal, &setting.workspace);
+            *errors = std::mem::take(errors).into_iter().map(explain).collect();
+        }
+    }
     let has_stdout = !args.flags.report.as_deref().is_some_and(report::is_stdout);
     let show = if has_stdout { ui::data } else { ui::note };
     record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
-    let builds =
-        matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
+    let builds = !args.flags.dry_run
+        && matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
     let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
     if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
         ui::note(&ui::summary(&record, status, start.elapsed()));
@@ -52,9 +62,10 @@ pub fn run(args: Args) -> u8 {
     // Errors come last, where no summary can push them off the screen.
     let mut errors = outcome.errors;
     if status == INTERRUPTED {
-        conclude(&progress.failures());
+        conclude(&failures);
     }
     errors.extend(record.junit.take().and_then(|junit| junit.write(&record.tests).err()));
+    errors.extend(profile.and_then(|file| write_profile(file, &journal).err()));
     let ran = outcome.program.map(commands::attend).transpose();
     let own_status = ran.unwrap_or_else(|error| {
         errors.push(error);
@@ -65,15 +76,36 @@ pub fn run(args: Args) -> u8 {
     if errors.is_empty() { status } else { conclude(&errors) }
 }
 
-/// Honours `-C`, and opens the report.
-fn enter(flags: &Flags) -> Result<Option<report::Destination>> {
+/// Leaves `journal` in the store, and gives its portable form if that is wanted. A build is no worse
+/// for lacking them.
+fn shelve(journal: &Journal, setting: &Setting, is_wanted: bool) -> Option<String> {
+    if let Err(cause) = setting.shelf.add(journal).and_then(|()| setting.shelf.learn(journal)) {
+        ui::note(&ui::line(&format!("note: `hbuild why` will not know of this build: {cause}")));
+    }
+    let store = is_wanted.then(|| Store::open(&setting.store, setting.function))?;
+    Portable::export(journal, &store.ok()?)
+}
+
+fn write_profile(file: fs_err::File, journal: &Journal) -> Result<()> {
+    let mut writer = BufWriter::new(file);
+    serde_json::to_writer(&mut writer, &timeline::trace(journal)).map_err(std::io::Error::from)?;
+    Ok(writer.flush()?)
+}
+
+/// Honours `-C`, and opens the report and the trace, so that a bad path does not cost a build.
+fn enter(flags: &Flags) -> Result<(Option<report::Destination>, Option<fs_err::File>)> {
     if let Some(folder) = &flags.directory {
         std::env::set_current_dir(folder).map_err(|cause| {
             Error::input(format!("cannot enter {}: {cause}", folder.display()))
                 .with_hint("give `-C` a folder in a workspace")
         })?;
     }
-    flags.report.as_deref().map(report::Destination::open).transpose()
+    let profile =
+        flags.profile.as_ref().map(fs_err::File::create).transpose().map_err(|cause| {
+            Error::input(format!("cannot write the trace: {cause}"))
+                .with_hint("give `--profile` a file in a folder that exists and can be written")
+        })?;
+    Ok((flags.report.as_deref().map(report::Destination::open).transpose()?, profile))
 }
 
 fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use prost::Message;
 
 use crate::tree::path;
-use crate::{Digest, Entry, Result, Store, reapi};
+use crate::{Digest, Entry, Result, Store, reapi, text};
 
 /// The salt of every key. Raise it whenever the sandbox, the split or a built-in task can give
 /// other bytes for the same action.
@@ -73,6 +73,47 @@ impl Command {
             platform: Some(reapi::Properties { properties: pairs(&self.properties) }),
         };
         (command, action.encode_to_vec())
+    }
+}
+
+/// An action, read back from the very messages that its key is the digest of.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    /// What it runs.
+    pub command: Command,
+    /// The digest of the `Command` message.
+    pub command_digest: Digest,
+    /// Its input tree.
+    pub root: Digest,
+    /// Names the behaviour version.
+    pub salt: String,
+}
+
+impl Saved {
+    /// Gives nothing if `read` lacks one of the messages, or they are malformed.
+    pub fn load(key: Digest, read: impl Fn(Digest) -> Option<Vec<u8>>) -> Option<Self> {
+        let action = reapi::Action::decode(&*read(key)?).ok()?;
+        let command_digest = reapi::digest(action.command_digest)?;
+        let command = reapi::Command::decode(&*read(command_digest)?).ok()?;
+        let map =
+            |pairs: Vec<reapi::Pair>| pairs.into_iter().map(|it| (it.name, it.value)).collect();
+        let cwd = format!("/{}", command.working_directory);
+        let outputs = command.output_paths.iter();
+        let timeout = |time: reapi::Duration| {
+            Duration::from_secs(time.seconds.max(0) as u64)
+                + Duration::from_nanos(time.nanos.max(0) as u64)
+        };
+        let command = Command {
+            outputs: outputs.map(|output| path::normalize(&path::join(&cwd, output))).collect(),
+            args: command.arguments,
+            env: map(command.environment_variables),
+            cwd,
+            properties: map(action.platform.unwrap_or_default().properties),
+            timeout: action.timeout.map(timeout),
+        };
+        let (root, salt) =
+            (reapi::digest(action.input_root_digest)?, text::from_bytes(&action.salt));
+        Some(Self { command, command_digest, root, salt })
     }
 }
 

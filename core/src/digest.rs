@@ -50,6 +50,15 @@ pub struct Digest {
     pub size: u64,
 }
 
+impl Digest {
+    /// Reads `HASH/SIZE`, as `Debug` writes it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let ((digits, size), mut hash) = (text.split_once('/')?, [0; 32]);
+        hex::decode_to_slice(digits, &mut hash).ok()?;
+        Some(Self { hash, size: size.parse().ok()? })
+    }
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.hash))

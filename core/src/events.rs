@@ -1,17 +1,20 @@
 //! What a build tells its front end while it runs.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::{Digest, Entry, Error, TestResult};
+use crate::{Digest, Entry, Error, Material, TestResult};
 
 /// One action that is looked up or run, nested or not.
 #[derive(Clone, Debug)]
 pub struct Step {
     /// Unique within this process.
     pub id: u64,
+    /// The id of the step that it runs inside.
+    pub parent: Option<u64>,
     /// The target that it belongs to.
     pub label: Arc<str>,
     /// What sort of work it is, such as `configure` or `device-compile`.
@@ -25,14 +28,28 @@ pub struct Step {
 impl Step {
     /// A step with a fresh id and no GPU target.
     pub fn new(label: Arc<str>, kind: impl Into<String>, subject: impl Into<String>) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            id: Self::reserve(1),
+            parent: None,
             label,
             kind: kind.into(),
             gpu: None,
             subject: subject.into(),
         }
+    }
+
+    /// The first of `count` fresh ids.
+    pub(crate) fn reserve(count: usize) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        NEXT.fetch_add(count as u64, Ordering::Relaxed)
+    }
+
+    /// Its name in a sentence, such as `device-link of a.o for gfx90a`.
+    pub(crate) fn title(&self) -> String {
+        let subject = Some(&self.subject).filter(|subject| !subject.is_empty());
+        let subject = subject.map(|subject| format!(" of {subject}")).unwrap_or_default();
+        let gpu = self.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
+        format!("{}{subject}{gpu}", self.kind)
     }
 
     /// A name that stays the same across edits, under which its time and memory are remembered.
@@ -63,7 +80,8 @@ pub struct Usage {
     pub wall: Duration,
     /// CPU time.
     pub cpu: Duration,
-    /// The peak resident memory of its largest process in bytes, or zero for work inside hbuild.
+    /// The most bytes that its processes were seen to hold together, or that its largest one
+    /// held. It is zero for work inside hbuild.
     pub peak_rss: u64,
 }
 
@@ -87,6 +105,28 @@ pub struct Yield<'a> {
     pub outputs: &'a BTreeMap<String, Entry>,
 }
 
+/// A fact about a step, for explaining the build. It can come before or after the step's end.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Note<'a> {
+    /// Its key, and the toolchain in its input tree.
+    Key(Digest, Option<Digest>),
+    /// The ids of the steps whose outputs are among its inputs.
+    Needs(&'a [u64]),
+    /// What the hashes in its key stand for.
+    Pins(&'a [Material]),
+    /// The blob of what it printed.
+    Printed(Digest),
+    /// It failed. These are its log, and the folder in which its files are kept.
+    Failure(&'a Path, Option<&'a Path>),
+    /// It is running, and holds these bytes.
+    Memory(u64),
+    /// It called a compiler, with these arguments in this folder. See [`crate::Engine::repeat`].
+    Call(&'a [String], &'a str),
+    /// It would run, but this is a dry run.
+    Missed,
+}
+
 /// Hears of a build's progress, from many threads.
 ///
 /// Every step is first counted by `expect`. One that runs is `started`, then `finished`; a cached
@@ -102,6 +142,10 @@ pub trait Listener: Send + Sync {
     fn finished(&self, _step: &Step, _status: Status, _usage: Usage) {}
     /// A step has outputs. Failures, tests and calls that no key describes have none.
     fn yielded(&self, _step: &Step, _what: Yield) {}
+    /// Something more is known of a step.
+    fn noted(&self, _step: &Step, _note: Note) {}
+    /// The source at `path`, below its workspace or checkout, has been read.
+    fn sourced(&self, _path: &Path, _entry: &Entry) {}
     /// The test of the target `label` has a result. If the build starts over, it gets another.
     fn tested(&self, _label: &str, _result: &TestResult) {}
     /// A node could not be built. The error is also among those that the build returns.

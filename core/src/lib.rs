@@ -21,10 +21,10 @@ pub mod tree;
 pub use digest::{Digest, DigestFunction, Hasher};
 pub use engine::{
     Built, Engine, Goal, Isolation, Launch, Options, Task, TaskContext, TaskCost, TestEnding,
-    TestResult,
+    TestResult, Visited,
 };
 pub use error::{Details, Error, ErrorKind, Result, suggest};
-pub use events::{Listener, Status, Step, Usage, Yield};
+pub use events::{Listener, Note, Status, Step, Usage, Yield};
 pub use gpu::Vendor;
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
 pub use material::{Material, MaterialKind};

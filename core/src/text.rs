@@ -48,3 +48,12 @@ pub fn decode(text: &str) -> OsString {
 fn escaped_byte(c: char) -> Option<u8> {
     u32::from(c).checked_sub(ESCAPES).filter(|&byte| byte >= 0x80).map(|byte| byte as u8)
 }
+
+/// A size, in words for people.
+pub fn bytes(size: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| size >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1u64 << shift) as f64),
+        None => format!("{size} B"),
+    }
+}

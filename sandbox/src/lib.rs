@@ -6,7 +6,9 @@
 
 #![allow(unsafe_code, reason = "this crate holds all of the project's unsafe code")]
 
+mod byte_lock;
 mod call;
+mod census;
 mod disguise;
 mod error;
 mod filter;
@@ -22,7 +24,9 @@ mod spec;
 mod supervise;
 mod trace;
 
+pub use byte_lock::lock_byte;
 pub use call::Call;
+pub use census::Census;
 pub use disguise::Disguise;
 pub use error::{Error, Facility};
 pub use grants::{Grants, Group};

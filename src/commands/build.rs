@@ -22,24 +22,24 @@ const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the 
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
     let (listener, own_flags) = (progress.clone(), flags.clone());
     let (analysis, store, folders, key, mut releases) = blocking(move || {
-        let Project { workspace, options, fetcher, analysis, remote } =
-            Project::load(&own_flags, &labels, &listener)
-                .map_err(|error| with_command_hint(error, &labels))?;
+        let project = Project::load(&own_flags, &labels, &listener)
+            .map_err(|error| with_command_hint(error, &labels))?;
+        let Project { workspace, options, fetcher, analysis, remote } = &project;
         analysis.overlap.clone().map_or(Ok(()), Err)?;
-        let sharing = Sharing::gather(&own_flags, &remote, &workspace.root, &*listener)?;
+        let sharing = Sharing::gather(&own_flags, remote, &workspace.root, &*listener)?;
         let (store, key) = (settings::open_store(&own_flags)?, sharing.signer());
         let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
         let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &*listener)?;
-        let store = Arc::new(sharing.apply(store, listener)?);
+        let store = Arc::new(sharing.apply(store, listener.clone())?);
+        project.announce(&own_flags, &store, &listener);
         let mut releases = BTreeMap::new();
         for label in analysis.releases.keys() {
-            let recipe =
-                release::capture(&store, &workspace, label, &options, !own_flags.no_offload);
-            let release = recipe.and_then(|recipe| Release::new(&store, recipe, &fetcher));
+            let recipe = release::capture(&store, workspace, label, options, !own_flags.no_offload);
+            let release = recipe.and_then(|recipe| Release::new(&store, recipe, fetcher));
             releases
                 .insert(label.clone(), release.map_err(|it| it.with_label(&label.to_string()))?);
         }
-        Ok((analysis, store, folders, key, releases))
+        Ok((project.analysis, store, folders, key, releases))
     })
     .await?;
 

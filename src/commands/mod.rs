@@ -18,12 +18,13 @@ pub mod verify;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Launch, Result};
+use hbuild_core::{Error, Launch, Result, Store};
 use hbuild_starlark_rules::{Analysis, BuildOptions};
 use hbuild_toolchains::{Fetcher, Lock, Stock};
 
 pub use self::run::attend;
 use crate::args::{Args, Command, Flags};
+use crate::journal::{Estimate, Setting, Shelf};
 use crate::settings::{self, Settings, sharing};
 use crate::ui::Progress;
 use crate::workspace::Workspace;
@@ -48,6 +49,21 @@ impl From<Error> for Outcome {
 
 pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
     let (flags, progress) = (args.flags.clone(), progress.clone());
+    if flags.dry_run {
+        let (labels, with_tests) = match &args.command {
+            Command::Build { labels } => (Some(labels.clone()), false),
+            Command::Test { labels, .. } => (Some(labels.clone()), true),
+            Command::Run(args) => (Some(vec![args.label.clone()]), false),
+            Command::Upkeep(_) => (None, false),
+            _ => {
+                return Err(Error::input("this command has no dry run")
+                    .with_hint("`--dry-run` is for build, test, run, fetch, gc and fsck"));
+            }
+        };
+        if let Some(labels) = labels {
+            return explain::dry_run::run(flags, labels, with_tests, progress).await;
+        }
+    }
     match &args.command {
         Command::Build { labels } => return build::run(flags, labels.clone(), progress).await,
         Command::Test { rerun, junit, labels } => {
@@ -102,6 +118,27 @@ struct Project {
 }
 
 impl Project {
+    /// Tells `progress` of the build that is about to begin in `store`, so that it leaves a journal.
+    fn announce(&self, flags: &Flags, store: &Store, progress: &Progress) {
+        let (Analysis { graph, targets, .. }, options) = (&self.analysis, &self.options);
+        let (shelf, jobs) =
+            (Shelf::new(store, &self.workspace.root), settings::engine_options(flags).jobs);
+        let labels = || {
+            let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
+            nodes.into_iter().map(|node| graph.label(node).to_string()).collect()
+        };
+        let estimate = Estimate::new(&shelf, labels, [options.gfx.len(), options.sm.len()], jobs);
+        let setting = Setting {
+            workspace: self.workspace.root.clone(),
+            store: store.folder().to_owned(),
+            function: store.function(),
+            shelf,
+            targets: targets.iter().map(|(label, _)| label.to_string()).collect(),
+            jobs,
+        };
+        progress.begin(setting, estimate);
+    }
+
     fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
         Self::load_with(flags, labels, settings::stock(flags)?, progress)
     }

@@ -39,18 +39,20 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
     let (listener, own_flags, typed) = (progress.clone(), flags.clone(), args.label.clone());
     let (label, mut analysis, store, folder) = blocking(move || {
         let label = Workspace::find()?.label(&typed)?;
-        let Project { workspace, analysis, remote, .. } =
-            Project::load(&flags, &[typed], &listener)?;
+        let project = Project::load(&flags, &[typed], &listener)?;
+        let Project { workspace, analysis, remote, .. } = &project;
         if !analysis.programs.contains_key(&label) {
             return Err(Error::input(format!("`{label}` is not a program")).with_hint(
                 "name one `*_binary`, `cc_test`, `cmake`, `make`, `autotools` or `genrule` target",
             ));
         }
-        let sharing = Sharing::gather(&flags, &remote, &workspace.root, &*listener)?;
+        let sharing = Sharing::gather(&flags, remote, &workspace.root, &*listener)?;
         let store = settings::open_store(&flags)?;
         let folder =
             outputs::prepare(&workspace.root, &[&label], store.folder(), &*listener)?.pop();
-        Ok((label, analysis, Arc::new(sharing.apply(store, listener)?), folder))
+        let store = sharing.apply(store, listener.clone())?;
+        project.announce(&flags, &store, &listener);
+        Ok((label, project.analysis, Arc::new(store), folder))
     })
     .await?;
 

@@ -27,11 +27,13 @@ pub async fn run(
         let junit =
             junit.map_or_else(|| outputs::junit(&Workspace::find()?.root, &*listener), Ok)?;
         listener.write_junit_to(junit::Destination::open(&junit)?);
-        let Project { workspace, analysis, remote, .. } =
-            Project::load(&flags, &labels, &listener)?;
-        check_choice(&workspace.patterns(&labels)?, &analysis)?;
-        let sharing = Sharing::gather(&flags, &remote, &workspace.root, &*listener)?;
-        Ok((analysis, Arc::new(sharing.apply(settings::open_store(&flags)?, listener)?)))
+        let project = Project::load(&flags, &labels, &listener)?;
+        let Project { workspace, analysis, remote, .. } = &project;
+        check_choice(&workspace.patterns(&labels)?, analysis)?;
+        let sharing = Sharing::gather(&flags, remote, &workspace.root, &*listener)?;
+        let store = sharing.apply(settings::open_store(&flags)?, listener.clone())?;
+        project.announce(&flags, &store, &listener);
+        Ok((project.analysis, Arc::new(store)))
     })
     .await?;
 

@@ -1,9 +1,10 @@
 //! Passes one of several builds on to the progress display, and keeps what its actions yield.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hbuild_core::{Digest, Entry, Error, Listener, Status, Step, Usage, Yield};
+use hbuild_core::{Digest, Entry, Error, Listener, Note, Status, Step, Usage, Yield};
 
 use crate::ui::Progress;
 
@@ -20,11 +21,21 @@ pub struct Relay {
     /// Set if an earlier build has shown this one's hits already.
     is_repeat: bool,
     yields: Mutex<Vec<Yielded>>,
+    calls: Mutex<Calls>,
 }
+
+/// The arguments and the folder of each compiler call, by label.
+pub type Calls = BTreeMap<Arc<str>, Vec<(Vec<String>, String)>>;
 
 impl Relay {
     pub fn new(progress: &Arc<Progress>, is_repeat: bool) -> Arc<Self> {
-        Arc::new(Self { progress: progress.clone(), is_repeat, yields: Mutex::default() })
+        let (yields, calls) = Default::default();
+        Arc::new(Self { progress: progress.clone(), is_repeat, yields, calls })
+    }
+
+    /// The calls of the targets that the engine was told to repeat.
+    pub fn take_calls(&self) -> Calls {
+        std::mem::take(&mut self.calls.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// What has been yielded, in that order.
@@ -53,10 +64,24 @@ impl Listener for Relay {
         }
     }
 
-    fn yielded(&self, step: &Step, Yield { key, status, is_nested, outputs }: Yield) {
+    fn yielded(&self, step: &Step, what: Yield) {
+        self.progress.yielded(step, what);
+        let Yield { key, status, is_nested, outputs } = what;
         let yielded =
             Yielded { step: step.clone(), key, status, is_nested, outputs: outputs.clone() };
         self.yields.lock().unwrap_or_else(PoisonError::into_inner).push(yielded);
+    }
+
+    fn noted(&self, step: &Step, note: Note) {
+        if let Note::Call(args, cwd) = note {
+            let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+            calls.entry(step.label.clone()).or_default().push((args.to_vec(), cwd.to_owned()));
+        }
+        self.progress.noted(step, note);
+    }
+
+    fn sourced(&self, path: &Path, entry: &Entry) {
+        self.progress.sourced(path, entry);
     }
 
     fn failed(&self, error: &Error) {

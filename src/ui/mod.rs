@@ -5,6 +5,7 @@
 
 mod error;
 mod progress;
+mod screen;
 mod summary;
 mod text;
 mod verdicts;
@@ -16,9 +17,10 @@ use std::path::Path;
 use console::Style;
 
 pub use self::error::render;
-pub use self::progress::{Progress, describe};
+pub use self::progress::Progress;
+pub use self::screen::describe;
 pub use self::summary::summary;
-pub use self::text::{block as plain, bytes, count, line};
+pub use self::text::{block as plain, bytes, count, duration, line};
 pub use self::verdicts::test_line;
 
 /// Writes text that this module made to standard error.
@@ -38,6 +40,11 @@ pub fn path(path: &Path) {
     } else {
         let _ = io::stdout().write_all(&[path.as_os_str().as_bytes(), b"\n"].concat());
     }
+}
+
+/// One line of foreign text that stands out on standard error.
+pub fn heading(text: &str) -> String {
+    style().bold().apply_to(text::line(text)).to_string()
 }
 
 /// A style for standard error. It does nothing off a terminal, or under `NO_COLOR`.

@@ -1,25 +1,21 @@
-//! Hears a build's events, keeps their record, and shows them: live on a terminal, as plain lines
-//! elsewhere. Nothing is drawn before the first tick, so a quick build leaves only its summary.
+//! Hears a build's events, keeps their record, and shows them. Nothing is drawn before the first
+//! tick, so a quick build leaves only its summary.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use console::Term;
-use hbuild_core::{Error, ErrorKind, Listener, Status, Step, TestResult, Usage};
+use hbuild_core::{
+    DigestFunction, Entry, Error, ErrorKind, Listener, Note, Status, Step, TestResult, Usage, Yield,
+};
 
-use super::summary::traffic;
+use super::screen::{State, describe};
 use super::{data, note, style, text};
+use crate::journal::{Estimate, Journal, Setting};
 use crate::junit;
 use crate::report::{Action, Record, TestCase, Verdict};
 
-/// How many running steps the live display names.
-const ROWS: usize = 8;
-/// How long plain output stays silent before it says what is running.
-const SILENCE: Duration = Duration::from_secs(30);
-/// A wait for uploads that ends within this time of the last line gets none of its own.
-const BRIEF: Duration = Duration::from_secs(1);
 /// Kinds that come by the hundred, and get a plain line only when they are slow.
 const MINOR: [&str; 6] = ["bundle", "fetch", "probe", "scan", "unbundle", "unpack"];
 const SLOW: Duration = Duration::from_secs(5);
@@ -28,22 +24,6 @@ pub struct Progress {
     state: Mutex<State>,
     /// Whether standard error can be redrawn.
     live: bool,
-}
-
-struct State {
-    record: Record,
-    expected: usize,
-    running: BTreeMap<u64, (Step, Instant)>,
-    /// How many results the finished build waits to have uploaded.
-    uploading: usize,
-    said_waiting: bool,
-    warnings: BTreeSet<String>,
-    last_line: Instant,
-    failures: Vec<Error>,
-    /// Whether the live display is on the screen.
-    drawn: bool,
-    /// Threads that were told to stop can still send events after the end.
-    closed: bool,
 }
 
 impl Progress {
@@ -65,6 +45,18 @@ impl Progress {
     /// Records the digest of a target.
     pub fn built(&self, label: String, digest: String) {
         self.state().record.outputs.insert(label, digest);
+    }
+
+    /// Records where the build takes place, so that it leaves a journal.
+    pub fn begin(&self, setting: Setting, estimate: Estimate) {
+        let mut state = self.state();
+        (state.setting, state.estimate) = (Some(setting), estimate);
+    }
+
+    /// The journal so far of a build that leaves none, and whose keys were made with `function`.
+    pub fn take_journal(&self, function: DigestFunction) -> Journal {
+        let journal = std::mem::take(&mut self.state().recorder).close(None);
+        Journal { is_sha256: function == DigestFunction::Sha256, ..journal }
     }
 
     /// Records where the results of tests are to go.
@@ -106,12 +98,13 @@ impl Progress {
         }
     }
 
-    /// Takes the display away, and hands over the record.
-    pub fn close(&self) -> Record {
+    /// Takes the display away, and hands over what was recorded.
+    pub fn close(&self) -> (Record, Journal, Option<Setting>) {
         let mut state = self.state();
         state.closed = true;
         state.erase();
-        std::mem::take(&mut state.record)
+        let journal = std::mem::take(&mut state.recorder).close(state.setting.as_ref());
+        (std::mem::take(&mut state.record), journal, state.setting.take())
     }
 
     /// What has failed so far. An interrupted build returns no errors of its own.
@@ -130,16 +123,25 @@ impl Listener for Progress {
     }
 
     fn started(&self, step: &Step) {
-        self.state().running.insert(step.id, (step.clone(), Instant::now()));
+        let mut state = self.state();
+        state.running.insert(step.id, (step.clone(), Instant::now()));
+        state.recorder.started(step);
+        state.estimate.started(step);
     }
 
     fn abandoned(&self, step: &Step) {
-        self.state().running.remove(&step.id);
+        let mut state = self.state();
+        state.running.remove(&step.id);
+        state.memory.remove(&step.id);
+        state.recorder.abandoned(step);
     }
 
     fn finished(&self, step: &Step, status: Status, usage: Usage) {
         let mut state = self.state();
         state.running.remove(&step.id);
+        state.memory.remove(&step.id);
+        state.recorder.finished(step, status, usage);
+        state.estimate.finished(step, usage.wall);
         state.record.actions.push(Action::new(step, status, usage));
         let minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
         if !self.live && matches!(status, Status::Ran | Status::Failed) && !minor {
@@ -148,6 +150,21 @@ impl Listener for Progress {
             let line = format!("[{}] {} ({ending}{time})", state.fraction(), describe(step));
             state.write(note, &line);
         }
+    }
+
+    fn yielded(&self, step: &Step, what: Yield) {
+        self.state().recorder.yielded(step, what.outputs);
+    }
+
+    fn noted(&self, step: &Step, note: Note) {
+        match note {
+            Note::Memory(bytes) => _ = self.state().memory.insert(step.id, bytes),
+            note => self.state().recorder.noted(step, note),
+        }
+    }
+
+    fn sourced(&self, path: &Path, entry: &Entry) {
+        self.state().recorder.sourced(path, entry);
     }
 
     fn tested(&self, label: &str, result: &TestResult) {
@@ -178,158 +195,5 @@ impl Listener for Progress {
             let warning = style().yellow().bold().apply_to("warning:");
             state.write(note, &format!("{warning} {}", text::block(message)));
         }
-    }
-}
-
-impl State {
-    fn new() -> Self {
-        Self {
-            record: Record::default(),
-            expected: 0,
-            running: BTreeMap::new(),
-            uploading: 0,
-            said_waiting: false,
-            warnings: BTreeSet::new(),
-            last_line: Instant::now(),
-            failures: Vec::new(),
-            drawn: false,
-            closed: false,
-        }
-    }
-
-    fn write(&mut self, stream: fn(&str), line: &str) {
-        self.last_line = Instant::now();
-        if !self.closed {
-            self.erase();
-            stream(line);
-        }
-    }
-
-    /// The cursor rests at the display's start, so erasing needs no count of lines, which an
-    /// echoed `^C` or a resized window would make wrong.
-    fn draw(&mut self, frame: &str) {
-        let (rows, frame) = (frame.lines().count(), frame.replace('\n', "\x1b[K\n"));
-        let _ = io::stderr().write_all(format!("\r{frame}\x1b[J\n\x1b[{rows}A").as_bytes());
-        self.drawn = true;
-    }
-
-    fn erase(&mut self) {
-        if std::mem::take(&mut self.drawn) {
-            let _ = io::stderr().write_all(b"\r\x1b[J");
-        }
-    }
-
-    fn fraction(&self) -> String {
-        let done = self.record.actions.len();
-        format!("{done}/{}", self.expected.max(done + self.running.len()))
-    }
-
-    /// The running steps with their times, the longest first.
-    fn longest(&self, now: Instant) -> Vec<(&Step, Duration)> {
-        let mut running: Vec<_> = self.running.values().collect();
-        running.sort_by_key(|(_, since)| *since);
-        running
-            .into_iter()
-            .map(|(step, since)| (step, now.saturating_duration_since(*since)))
-            .collect()
-    }
-
-    /// What to say once only uploads are left.
-    fn waiting(&self) -> Option<String> {
-        let line = |results| format!("Waiting to upload {results}{}", traffic(&self.record));
-        (self.uploading > 0).then(|| line(text::count(self.uploading, "result")))
-    }
-
-    fn reminder(&self, now: Instant) -> Option<String> {
-        let silence = now.saturating_duration_since(self.last_line);
-        if let Some(line) = self.waiting() {
-            return (silence >= if self.said_waiting { SILENCE } else { BRIEF }).then_some(line);
-        }
-        if silence < SILENCE || self.running.is_empty() {
-            return None;
-        }
-        let line = |(step, time): (&Step, Duration)| {
-            format!(
-                "[{}] {} (running for {})",
-                self.fraction(),
-                describe(step),
-                text::duration(time)
-            )
-        };
-        Some(self.longest(now).into_iter().take(ROWS / 2).map(line).collect::<Vec<_>>().join("\n"))
-    }
-
-    /// The live display, cut to fit so that no line wraps or scrolls away.
-    fn frame(&self, now: Instant, width: usize, height: usize) -> String {
-        let mut heading =
-            style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
-        let running = || format!("{} running{}", self.running.len(), traffic(&self.record));
-        heading += &format!(" {}", self.waiting().unwrap_or_else(running));
-        let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
-            |(step, time)| {
-                format!(
-                    "{}  {}",
-                    style().dim().apply_to(format!("{:>11}", text::duration(time))),
-                    describe(step)
-                )
-            },
-        );
-        let fit = |line: String| {
-            console::truncate_str(&line, width.saturating_sub(1).max(4), "...").into_owned()
-        };
-        [heading].into_iter().chain(rows).map(fit).collect::<Vec<_>>().join("\n")
-    }
-}
-
-pub fn describe(step: &Step) -> String {
-    let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
-    text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A build with a device link that started 100 s before a host compile.
-    fn two_steps() -> (State, Instant) {
-        let mut state = State::new();
-        let start = state.last_line;
-        let host = Step::new("//:lib".into(), "host-compile", "a/very/long/path/to/a/source\n.cpp");
-        let link =
-            Step { gpu: Some("gfx90a".into()), ..Step::new("//:lib".into(), "device-link", "") };
-        state.running.insert(host.id, (host, start + Duration::from_secs(100)));
-        state.running.insert(link.id, (link, start));
-        state.expected = 5;
-        (state, start)
-    }
-
-    #[test]
-    fn the_display_puts_the_longest_step_first_and_fits_the_terminal() {
-        let (state, start) = two_steps();
-        let frame =
-            |height| text::block(&state.frame(start + Duration::from_secs(102), 50, height));
-        let expected = "[0/5] 2 running
- 1 min 42 s  //:lib device-link gfx90a
-      2.0 s  //:lib host-compile a/very/long/p...";
-        assert_eq!(frame(24), expected);
-        assert_eq!(frame(3).lines().count(), 2);
-    }
-
-    #[test]
-    fn a_wait_for_uploads_is_named_unless_it_is_brief() {
-        let mut state = State { uploading: 3, ..State::new() };
-        state.record.bytes_uploaded = 2048;
-        let (start, line) = (state.last_line, "Waiting to upload 3 results, 2.0 KiB uploaded");
-        assert_eq!(state.reminder(start + BRIEF / 2), None);
-        assert_eq!(state.reminder(start + BRIEF).unwrap(), line);
-        assert_eq!(text::block(&state.frame(start, 80, 24)), format!("[0/0] {line}"));
-    }
-
-    #[test]
-    fn a_long_silence_is_broken_by_naming_what_runs() {
-        let (state, start) = two_steps();
-        assert_eq!(state.reminder(start + SILENCE / 2), None);
-        let reminder = state.reminder(start + SILENCE).unwrap();
-        assert!(reminder.starts_with("[0/5] //:lib device-link gfx90a (running for 30.0 s)\n"));
     }
 }

@@ -3,6 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+pub use hbuild_core::text::bytes;
+
 /// `text` on one line, with every control character spelt out.
 pub fn line(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -36,14 +38,6 @@ pub fn duration(time: Duration) -> String {
         1..60 => format!("{:.1} s", time.as_secs_f64()),
         seconds @ 60..3600 => format!("{} min {:02} s", seconds / 60, seconds % 60),
         seconds => format!("{} h {:02} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
-
-pub fn bytes(size: u64) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| size >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1u64 << shift) as f64),
-        None => format!("{size} B"),
     }
 }
 

@@ -5,17 +5,18 @@ use crate::offload::{compiles, unsplit};
 
 /// A workspace with `kernel.cu`, which defines no external symbol, and `main.cu`.
 pub fn sources(workspace: Workspace) -> Workspace {
-    let token = &workspace.token;
+    // As many digits as a `long` holds.
+    let token = workspace.token[4..].trim_start_matches('0');
     let launch = "struct Start { Start() { kernel<<<1, 1>>>(nullptr); } } start;";
     workspace.write(
         "src/kernel.cu",
         format!(
-            "namespace {{ __global__ void kernel(double *p) {{ *p = {token}.0; }} {launch} }}\n"
+            "namespace {{ __global__ void kernel(long *p) {{ *p = {token}; }} {launch} }}\n"
         ),
     );
     workspace.write(
         "src/main.cu",
-        format!("__global__ void other(double *p) {{ *p = {token}.5; }}\nint main() {{}}\n"),
+        format!("__global__ void other(long *p) {{ *p = -{token}; }}\nint main() {{}}\n"),
     );
     workspace
 }

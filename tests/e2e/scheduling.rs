@@ -64,3 +64,76 @@ fn keep_going_builds_all_that_can_be_built() {
         ("hbuild-out/good\n", "early\n")
     );
 }
+
+/// A command that holds about `megabytes` until `sleeper` is killed.
+fn holding(megabytes: u32, sleeper: &str) -> String {
+    format!("dd if=/dev/zero bs={megabytes}M count=1 | {sleeper} || true")
+}
+
+#[test]
+fn steps_without_hints_give_way_until_they_fit_and_one_that_never_can_fails() {
+    let ws = Workspace::new();
+    let sleeper = format!("sleep 9999.{}", ws.token);
+    (0..4).for_each(|n| {
+        ws.genrule(&format!("n{n}"), &[], &format!("{}; : {n}", holding(40, &sleeper)))
+    });
+    let mut running = ws.start(":all -j 4 --memory 100M");
+    running.wait_for(|running| running.stderr().contains("memory ran short"));
+    running.wait_for(|running| {
+        processes_named(&sleeper).into_iter().for_each(|it| _ = kill_process(it, Signal::TERM));
+        running.stderr().contains("Built 4 targets")
+    });
+    assert_eq!(running.finish().succeeds().ran("genrule"), 4);
+
+    ws.genrule("large", &[], &holding(200, &sleeper));
+    let phrases =
+        ["//:large: genrule was stopped at a peak of", "budget of 100.0 MiB", "`--memory`"];
+    assert_eq!(ws.run(":large --memory 100M").exits(1, &phrases).labels("failed"), ["//:large"]);
+}
+
+#[test]
+fn a_step_that_is_killed_beside_others_runs_again_alone() {
+    let ws = Workspace::new();
+    let [victim, other] = [1, 2].map(|n| format!("sleep {n}999.{}", ws.token));
+    ws.genrule("victim", &[], &format!("{victim} || test $? != 137 || exit 137"));
+    ws.genrule("other", &[], &format!("{other} || true"));
+    let mut running = ws.start(":all -j 2");
+    for (sleeper, signal) in
+        [(&victim, Signal::KILL), (&other, Signal::TERM), (&victim, Signal::TERM)]
+    {
+        let is_first = signal == Signal::KILL;
+        running.wait_for(|_| {
+            processes_named(sleeper).len() == 1 && (!is_first || processes_named(&other).len() == 1)
+        });
+        assert!(*sleeper == victim || processes_named(&victim).is_empty());
+        kill_process(processes_named(sleeper)[0], signal).unwrap();
+        running.wait_for(|running| running.stderr().contains("//:victim: genrule was killed"));
+    }
+    assert_eq!(running.finish().succeeds().ran("genrule"), 2);
+}
+
+#[test]
+fn an_action_that_another_process_is_running_is_waited_for() {
+    let ws = Workspace::new();
+    let [shared, own] = [1, 2].map(|n| format!("sleep {n}999.{}", ws.token));
+    ws.genrule("shared", &[], &format!("{shared} || true"));
+    ws.genrule("own", &[], &format!("{own} || true"));
+    let mut first = ws.start(":shared");
+    first.wait_for(|_| processes_named(&shared).len() == 1);
+    // The wait takes no core.
+    let mut second = ws.start(":shared :own -j 1");
+    for sleeper in [&own, &shared] {
+        second.wait_for(|_| !processes_named(sleeper).is_empty());
+        assert_eq!(processes_named(&shared).len(), 1);
+        kill_process(processes_named(sleeper)[0], Signal::TERM).unwrap();
+    }
+    assert_eq!(first.finish().succeeds().ran("genrule"), 1);
+    assert_eq!(second.finish().succeeds().labels("ran"), ["//:own"]);
+}
+
+#[test]
+fn an_action_that_prints_without_end_is_stopped() {
+    let ws = Workspace::new();
+    ws.genrule("loud", &[], "cat /dev/zero");
+    ws.run(":loud").exits(1, &["//:loud", "printed more than 512.0 MiB"]);
+}

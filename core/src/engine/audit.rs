@@ -1,18 +1,21 @@
-//! What a check of reproducibility asks of the engine.
+//! What those who inspect a build ask of the engine: to run more than it must, or nothing.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use hbuild_sandbox::{Disguise, Grants};
 
-use super::Engine;
-use crate::Digest;
+use super::{Engine, stopped};
 use crate::store::lock;
+use crate::{Digest, Note, Result, Step};
 
 #[derive(Default)]
 pub struct Audit {
     reruns: Mutex<HashSet<Digest>>,
     disguise: OnceLock<Disguise>,
+    repeats: OnceLock<HashSet<String>>,
+    is_dry: AtomicBool,
 }
 
 impl Engine {
@@ -25,6 +28,34 @@ impl Engine {
     /// than can run. None of that is in a key.
     pub fn disguise_host(&self, cpus: usize) {
         self.audit.disguise.get_or_init(|| Disguise { cpus });
+    }
+
+    /// Makes the actions of these targets that can call compilers run though they are cached, and
+    /// tell the listener of each call. Configure steps do not, and the calls can still be hits.
+    pub fn repeat(&self, labels: impl IntoIterator<Item = String>) {
+        self.audit.repeats.get_or_init(|| labels.into_iter().collect());
+    }
+
+    /// Makes each miss end with [`Note::Missed`] and a stop, so that nothing runs.
+    pub fn only_look_up(&self) {
+        self.audit.is_dry.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn repeats(&self, label: &str) -> bool {
+        self.audit.repeats.get().is_some_and(|labels| labels.contains(label))
+    }
+
+    pub(super) fn is_dry(&self) -> bool {
+        self.audit.is_dry.load(Ordering::Relaxed)
+    }
+
+    /// Stops a step that was not found, if nothing may run.
+    pub(super) fn allow_run(&self, step: &Step) -> Result<()> {
+        if self.is_dry() {
+            self.listener.noted(step, Note::Missed);
+            return Err(stopped());
+        }
+        Ok(())
     }
 
     /// Whether a hit for `key` is to be passed over, this once.

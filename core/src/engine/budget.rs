@@ -9,8 +9,13 @@ use tokio::sync::oneshot;
 
 use crate::store::lock;
 
+/// Steps that become ready together reach the budget a few lookups apart. For a chain of at least
+/// `LONG`, it is worth keeping a core free for `MOMENT`, so that the right one gets it.
+const LONG: Duration = Duration::from_secs(1);
+const MOMENT: Duration = Duration::from_millis(50);
+
 /// How urgent a wait is; a greater claim goes first. Work that is under way comes before new work,
-/// and among equals the step that took longest last time goes first.
+/// and among equals the head of the longest chain goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     New(Duration),
@@ -20,8 +25,8 @@ pub enum Claim {
 }
 
 pub struct Budget {
-    cores: usize,
-    memory: u64,
+    pub cores: usize,
+    pub memory: u64,
     state: Mutex<State>,
 }
 
@@ -29,6 +34,10 @@ pub struct Budget {
 struct State {
     cores_used: usize,
     memory_used: u64,
+    /// What running steps hold beyond `memory_used`.
+    unforeseen: u64,
+    /// New steps with a shorter chain than this wait, until the moment with this number has passed.
+    awaited: Option<(Duration, u64)>,
     arrivals: u64,
     waiting: BTreeMap<(Claim, Reverse<u64>), (u64, oneshot::Sender<Slot>)>,
 }
@@ -51,10 +60,45 @@ impl Budget {
             let mut state = lock(&self.state);
             state.arrivals += 1;
             let place = (claim, Reverse(state.arrivals));
+            if matches!(claim, Claim::New(chain) if chain >= LONG)
+                && state.waiting.is_empty()
+                && state.cores_used < self.cores
+                && state.awaited.is_none()
+            {
+                self.wait_a_moment(&mut state, Duration::MAX);
+            }
             state.waiting.insert(place, (memory, grant));
             self.dispatch(&mut state);
         }
         granted.await.expect("the budget outlives its waiters, and answers each")
+    }
+
+    /// Hears that a step with a chain of this length is about to become ready.
+    pub fn expect(self: &Arc<Self>, chain: Duration) {
+        let mut state = lock(&self.state);
+        let best = state.waiting.last_key_value().map(|((claim, _), _)| *claim);
+        if chain >= LONG && best.is_some_and(|best| best < Claim::New(chain)) {
+            self.wait_a_moment(&mut state, chain);
+        }
+    }
+
+    /// Sets how many bytes running steps hold beyond what they asked for.
+    pub fn set_unforeseen(self: &Arc<Self>, bytes: u64) {
+        let mut state = lock(&self.state);
+        state.unforeseen = bytes;
+        self.dispatch(&mut state);
+    }
+
+    fn wait_a_moment(self: &Arc<Self>, state: &mut State, chain: Duration) {
+        state.arrivals += 1;
+        let (budget, awaited) = (self.clone(), (chain, state.arrivals));
+        state.awaited = Some(awaited);
+        std::thread::spawn(move || {
+            std::thread::sleep(MOMENT);
+            let mut state = lock(&budget.state);
+            state.awaited.take_if(|now| *now == awaited);
+            budget.dispatch(&mut state);
+        });
     }
 
     /// Admits waiters strictly in order, so that small steps cannot starve a large one.
@@ -62,17 +106,17 @@ impl Budget {
         while let Some(next) = state.waiting.last_entry().filter(|_| state.cores_used < self.cores)
         {
             let (memory, grant) = next.get();
-            if !grant.is_closed()
-                && state.cores_used > 0
-                && state.memory_used.saturating_add(*memory) > self.memory
-            {
+            let taken = state.memory_used.saturating_add(state.unforeseen);
+            let is_too_large = state.cores_used > 0 && taken.saturating_add(*memory) > self.memory;
+            let is_early = state.awaited.is_some_and(|(chain, _)| next.key().0 < Claim::New(chain));
+            if !grant.is_closed() && (is_too_large || is_early) {
                 return;
             }
             let (memory, grant) = next.remove();
             match grant.send(Slot { budget: Some(self.clone()), memory }) {
                 Ok(()) => {
                     (state.cores_used, state.memory_used) =
-                        (state.cores_used + 1, state.memory_used + memory)
+                        (state.cores_used + 1, state.memory_used.saturating_add(memory))
                 }
                 Err(mut unwanted) => unwanted.budget = None,
             }
@@ -85,7 +129,7 @@ impl Drop for Slot {
         if let Some(budget) = &self.budget {
             let mut state = lock(&budget.state);
             state.cores_used -= 1;
-            state.memory_used -= self.memory;
+            state.memory_used = state.memory_used.saturating_sub(self.memory);
             budget.dispatch(&mut state);
         }
     }
@@ -104,7 +148,7 @@ mod tests {
         let budget = Budget::new(1, 100);
         let held = budget.acquire(NEW, 0).now_or_never().unwrap();
         let claims = [
-            Claim::New(Duration::MAX),
+            Claim::New(Duration::from_secs(99)),
             Claim::Nested(Duration::ZERO),
             Claim::Nested(Duration::from_secs(9)),
         ];
@@ -115,6 +159,17 @@ mod tests {
             waits.each_mut().map(|wait| wait.now_or_never().is_some()),
             [false, false, true]
         );
+    }
+
+    #[test]
+    fn memory_that_nobody_foresaw_holds_new_steps_back() {
+        let budget = Budget::new(4, 100);
+        let _held = budget.acquire(NEW, 0).now_or_never().unwrap();
+        budget.set_unforeseen(90);
+        let mut wait = Box::pin(budget.acquire(NEW, 20));
+        assert!((&mut wait).now_or_never().is_none());
+        budget.set_unforeseen(80);
+        assert!(wait.now_or_never().is_some());
     }
 
     #[test]

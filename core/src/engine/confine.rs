@@ -6,18 +6,26 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Observer, Outcome, Spec, Streams};
+use hbuild_sandbox::{
+    Bind, Confinement, Grants, Group, Namespaces, Observer, Outcome, Spec, Streams,
+};
 use tokio::sync::oneshot;
 
-use super::blocking;
+use super::{Gauge, blocking};
 use crate::action::Command;
 use crate::store::{Stamp, Tier};
 use crate::tree::path;
-use crate::{Digest, DigestFunction, Entry, Error, Result, Scratch, Store, TreeEditor, text};
+use crate::{
+    Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, Store, TreeEditor, text,
+};
 
 /// Where actions do their work. Inputs outside it count as part of the system.
 pub const BUILD: &str = "/build";
 pub const TMP: &str = "/tmp";
+/// Names the action whose failure left a folder.
+const KEY_FILE: &str = "key";
+/// An action that prints more bytes than this has run away.
+const MOST_OUTPUT: u64 = 512 << 20;
 /// What a Landlock sandbox can read of the host.
 const HOST: [&str; 10] = [
     "/bin",
@@ -34,7 +42,9 @@ const HOST: [&str; 10] = [
 
 /// The files of one action. They are removed when this is dropped.
 pub struct Site {
-    scratch: Scratch,
+    top: PathBuf,
+    /// Owns `top`, unless that is a failure's.
+    _scratch: Option<Scratch>,
     /// The toolchain's shared layout. Without one, the action runs over the host's files.
     toolchain: Option<PathBuf>,
     /// The folders that the action can write, as it sees them. None lies in another.
@@ -53,8 +63,10 @@ impl Site {
             store,
             toolchain.as_ref().map_or(Ok(root), |(base, _)| store.difference(root, *base))?,
         );
+        let scratch = store.scratch()?;
         let site = Self {
-            scratch: store.scratch()?,
+            top: scratch.path().to_owned(),
+            _scratch: Some(scratch),
             toolchain: toolchain.map(|(_, layout)| layout),
             writable,
         };
@@ -74,14 +86,42 @@ impl Site {
         Ok(site)
     }
 
+    /// Moves the files of the failed action `key` to `folder`, in place of an earlier failure's.
+    /// Returns false if they cannot be kept.
+    pub fn keep(&self, store: &Store, key: Digest, folder: &Path) -> bool {
+        let keep = || -> io::Result<()> {
+            discard_kept(store, folder);
+            std::fs::write(self.top.join(KEY_FILE), key.to_string())?;
+            std::fs::create_dir_all(folder.parent().unwrap_or(folder))?;
+            std::fs::rename(&self.top, folder)
+        };
+        // Without a toolchain, the files name the place where they were made.
+        self.toolchain.is_some() && keep().is_ok()
+    }
+
+    /// The files that [`Self::keep`] put in `folder`, if they are still those of `key`, and a lock
+    /// that keeps them there.
+    pub fn reopen(
+        folder: PathBuf,
+        key: Digest,
+        layout: PathBuf,
+        writable: Vec<String>,
+    ) -> Option<(Self, File)> {
+        let lock = File::open(&folder).ok().filter(|lock| lock.try_lock_shared().is_ok())?;
+        let is_same = std::fs::read_to_string(folder.join(KEY_FILE)).ok()? == key.to_string();
+        is_same.then(|| {
+            (Self { top: folder, _scratch: None, toolchain: Some(layout), writable }, lock)
+        })
+    }
+
     /// Where a path of the action's own inputs or writable folders is on the host.
     pub fn host(&self, inside: &str) -> PathBuf {
-        under(&self.scratch.path().join("root"), inside)
+        under(&self.top.join("root"), inside)
     }
 
     /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
     pub fn spec(&self, command: &Command, private: &Path, streams: Streams) -> Spec {
-        let (confinement, translate): (_, &dyn Fn(&str) -> _) = match &self.toolchain {
+        let confinement = match &self.toolchain {
             Some(toolchain) => {
                 let bind = |folder: &String| Bind {
                     source: under(private, folder),
@@ -94,14 +134,15 @@ impl Site {
                     writable: self.writable.iter().map(bind).collect(),
                     intercepted: Vec::new(),
                 };
-                (Confinement::Namespaces(root), &text::decode)
+                Confinement::Namespaces(root)
             }
             None => {
                 let readable = HOST.iter().map(PathBuf::from).chain([self.host("/")]).collect();
                 let writable = self.writable.iter().map(|folder| self.host(folder)).collect();
-                (Confinement::Landlock { readable, writable }, &|word| self.relocate(word))
+                Confinement::Landlock { readable, writable }
             }
         };
+        let translate = |word: &str| self.translate(word);
         let args: Vec<_> = command.args.iter().map(|arg| translate(arg)).collect();
         Spec {
             program: args.first().cloned().unwrap_or_default(),
@@ -119,11 +160,14 @@ impl Site {
         }
     }
 
-    /// Without namespaces, `/build` and `/tmp` cannot be mounted, so words that start with them
-    /// are pointed at the real folders.
-    fn relocate(&self, words: &str) -> std::ffi::OsString {
+    /// A word of a command, as the sandbox gets it. Without namespaces, `/build` and `/tmp` cannot
+    /// be mounted, so words that start with them are pointed at the real folders.
+    pub fn translate(&self, words: &str) -> std::ffi::OsString {
+        if self.toolchain.is_some() {
+            return text::decode(words);
+        }
         let in_path = |c: char| c.is_alphanumeric() || "/._-+~$})*".contains(c);
-        let root = text::encode(self.scratch.path().join("root"));
+        let root = text::encode(self.top.join("root"));
         let mut moved = String::new();
         for (at, c) in words.char_indices() {
             let names = |folder: &str| {
@@ -137,6 +181,16 @@ impl Site {
             moved.push(c);
         }
         text::decode(&moved)
+    }
+}
+
+/// Removes the kept files of a failure, unless a shell is in them. What stays is left for `gc`.
+pub fn discard_kept(store: &Store, folder: &Path) {
+    if let Ok(lock) = File::open(folder)
+        && lock.try_lock().is_ok()
+        && let Ok(bin) = store.scratch()
+    {
+        let _ = std::fs::rename(folder, bin.path().join("old"));
     }
 }
 
@@ -193,13 +247,17 @@ pub fn stage_apart(spec: &mut Spec, grants: &Grants) {
 /// Collects one output stream: in memory while it is short, then in a file.
 pub struct Capture {
     data: tempfile::SpooledTempFile,
+    size: u64,
+    /// What is told where the sandbox's processes are.
+    pub gauge: Option<Gauge>,
     /// Where the socket for intercepted calls goes.
     pub calls: Option<oneshot::Sender<UnixListener>>,
 }
 
 impl Capture {
     pub fn new(site: &Site) -> Self {
-        Self { data: tempfile::spooled_tempfile_in(64 * 1024, site.scratch.path()), calls: None }
+        let data = tempfile::spooled_tempfile_in(64 * 1024, &site.top);
+        Self { data, size: 0, gauge: None, calls: None }
     }
 
     /// Stores what was collected, if anything was.
@@ -217,7 +275,17 @@ impl Capture {
 }
 
 impl Observer for Capture {
+    fn started(&mut self, group: Group) {
+        self.gauge.iter().for_each(|gauge| gauge.attach(group));
+    }
+
     fn output(&mut self, data: &[u8]) -> io::Result<()> {
+        self.size += data.len() as u64;
+        if self.size > MOST_OUTPUT {
+            let message = format!("the action printed more than {}", text::bytes(MOST_OUTPUT));
+            let hint = "look for a loop that never ends, or send the output to a file";
+            return Err(Error::new(ErrorKind::Failed, message).with_hint(hint).into());
+        }
         self.data
             .write_all(data)
             .map_err(|cause| Error::from(cause).context("cannot keep an action's output").into())

@@ -6,15 +6,42 @@ use std::time::Duration;
 
 use hbuild_sandbox::Ending;
 
-use crate::nested::FailedCall;
-use crate::{Error, ErrorKind, Result};
+use super::prepare::Prepared;
+use super::{Engine, Site};
+use crate::nested::{Calls, FailedCall};
+use crate::{Error, ErrorKind, Note, Result, Step};
 
+const FULL_DISK: &str =
+    "the disk that holds the store is full: free some space, or move the store with `--store DIR`";
 const LINES: usize = 40;
 const LINE_LENGTH: usize = 1000;
 const TAIL_BYTES: u64 = 64 * 1024;
 
+impl Engine {
+    /// The error for `action`, whose `log` is at its place in the store. Its files are kept for a
+    /// shell, unless they are what filled the disk.
+    pub(super) fn failure(
+        &self,
+        step: &Step,
+        action: &Prepared,
+        site: &Site,
+        ending: Ending,
+        log: File,
+        calls: &Calls,
+    ) -> Result<Error> {
+        let (store, name) = (&self.store, step.history_name());
+        let error = explain(&step.kind, ending, action.command.timeout, log, &calls.failed)?;
+        let (log, folder) = (store.log_path(action.key)?, store.failure_folder(&name));
+        let is_kept = action.command.save(store, action.root).is_ok()
+            && error.hint.as_deref() != Some(FULL_DISK)
+            && site.keep(store, action.key, &folder);
+        self.listener.noted(step, Note::Failure(&log, is_kept.then_some(&folder)));
+        Ok(error.with_log(log))
+    }
+}
+
 /// The error for an action of `kind` that ended badly, having written `log`.
-pub fn explain(
+fn explain(
     kind: &str,
     ending: Ending,
     timeout: Option<Duration>,
@@ -78,9 +105,7 @@ fn hint(ending: Ending, output: &str) -> Option<&'static str> {
     if ending == Ending::TimedOut {
         Some("raise the rule's `timeout`; compiles that finished are cached")
     } else if has(&["No space left on device", "Disk quota exceeded"]) {
-        Some(
-            "the disk that holds the store is full: free some space, or move the store with `--store DIR`",
-        )
+        Some(FULL_DISK)
     } else if has(&NETWORK) {
         Some(
             "actions have no network: declare the download with `fetch` and pass it in as a source",

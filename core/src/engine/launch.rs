@@ -2,6 +2,7 @@
 //! their folder and with their GPUs. Nothing about such a run is cached.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use hbuild_sandbox::{Bind, Confinement, Ending, Grants, Group, Observer, Spec, Streams};
 
 use super::confine::stage_apart;
-use super::run::{layout, prepare};
+use super::execute::layout;
+use super::prepare::prepare;
 use super::{Engine, Site, blocking};
 use crate::gpu::{Gpu, Vendor};
 use crate::tree::path;
@@ -21,10 +23,10 @@ const ELSEWHERE: &str = "/build/cwd";
 
 /// A program that is ready to start.
 pub struct Launch {
-    spec: Spec,
-    grants: Grants,
-    /// Its files, and the store whose scratch space they are in.
-    _held: (Site, Arc<Store>),
+    pub(super) spec: Spec,
+    pub(super) grants: Grants,
+    /// Its files, the store that they are in, and the lock on them if they are a failure's.
+    pub(super) _held: (Site, Arc<Store>, Option<File>),
 }
 
 impl Graph {
@@ -65,14 +67,7 @@ impl Engine {
         let store = self.store.clone();
         blocking(move || {
             let site = Site::new(&store, action.root, toolchain, action.writable)?;
-            let streams = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
-                .map(|fd| fd.try_clone_to_owned());
-            let [input, output, errors] = streams;
-            let mut spec = site.spec(
-                &action.command,
-                &site.host("/"),
-                Streams::Given([input?, output?, errors?]),
-            );
+            let mut spec = site.spec(&action.command, &site.host("/"), own_streams()?);
             spec.args.extend(more);
             let mut grants = Grants { streams: true, ..action.grants };
             if let Confinement::Landlock { writable, .. } = &mut spec.confinement {
@@ -85,10 +80,17 @@ impl Engine {
                 spec.cwd = text::decode(&place).into();
                 grants.writable.push(Bind { source: folder, target: spec.cwd.clone() });
             }
-            Ok(Launch { spec, grants, _held: (site, store) })
+            Ok(Launch { spec, grants, _held: (site, store, None) })
         })
         .await
     }
+}
+
+/// The standard streams of this process.
+pub fn own_streams() -> Result<Streams> {
+    let [input, output, errors] = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
+        .map(|fd| fd.try_clone_to_owned());
+    Ok(Streams::Given([input?, output?, errors?]))
 }
 
 /// Where the host's `folder` can appear in `root`.

@@ -1,36 +1,47 @@
 //! Builds a graph: looks each action up, and runs those that are missing.
 
+mod admit;
 mod audit;
 mod budget;
+mod chains;
 mod confine;
+mod execute;
 mod failure;
 mod launch;
 mod nodes;
+mod prepare;
 mod run;
 mod schedule;
+mod shell;
 mod task;
 mod test;
+mod turn;
+mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+pub(crate) use admit::Ended;
 pub(crate) use budget::{Budget, Claim, Slot};
 pub(crate) use confine::{Capture, Site, sandboxed, under};
 pub(crate) use failure::excerpt;
 pub use launch::Launch;
+pub use shell::Visited;
 pub use task::{Task, TaskContext, TaskCost};
 pub use test::{TestEnding, TestResult};
-use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::sync::Semaphore;
+pub(crate) use watch::Gauge;
 
+use crate::action::ActionResult;
 use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
-use crate::store::{History, lock};
+use crate::store::History;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, Listener, NodeId, Result, Status, Step, Store, Usage,
-    Yield,
+    Digest, Entry, Error, ErrorKind, Graph, Listener, NodeId, Note, Result, Status, Step, Store,
+    Usage, Yield,
 };
 
 /// How many downloads run at once.
@@ -53,7 +64,7 @@ pub enum Isolation {
 pub struct Options {
     /// How many actions run at once, nested ones included.
     pub jobs: usize,
-    /// The bytes that running actions may need together, going by their last runs.
+    /// The bytes that running actions may hold together.
     pub memory: u64,
     /// Whether to build what can be built after a failure.
     pub keep_going: bool,
@@ -90,7 +101,8 @@ pub struct Engine {
     pub(crate) budget: Arc<Budget>,
     network: Arc<Semaphore>,
     disk: Semaphore,
-    in_flight: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
+    turns: turn::Turns,
+    watch: Arc<watch::Watch>,
     layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
     stopped: AtomicBool,
     /// Whether tests run though they have passed before.
@@ -107,11 +119,13 @@ impl Engine {
         interceptor: Option<Arc<dyn Interceptor>>,
     ) -> Arc<Self> {
         let least = if store.remote.is_some() { LOOKUPS } else { 4 };
+        let budget = Budget::new(options.jobs.max(1), options.memory);
         Arc::new(Self {
-            budget: Budget::new(options.jobs.max(1), options.memory),
+            watch: watch::Watch::new(budget.clone(), listener.clone()),
+            budget,
             network: Arc::new(Semaphore::new(DOWNLOADS)),
             disk: Semaphore::new(options.jobs.saturating_mul(2).clamp(least, 128)),
-            in_flight: Mutex::default(),
+            turns: turn::Turns::default(),
             layouts: Mutex::default(),
             stopped: AtomicBool::new(false),
             tests_again: AtomicBool::new(false),
@@ -167,31 +181,6 @@ impl Engine {
         blocking(move || work(&store)).await
     }
 
-    /// Waits until no equal action is under way in this process, and holds others off.
-    pub(crate) async fn exclusive(&self, key: Digest) -> OwnedMutexGuard<()> {
-        let gate = {
-            let mut gates = lock(&self.in_flight);
-            if gates.len() == gates.capacity() {
-                gates.retain(|_, gate| gate.strong_count() > 0);
-            }
-            let gate = gates.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-            gates.insert(key, Arc::downgrade(&gate));
-            gate
-        };
-        gate.lock_owned().await
-    }
-
-    /// Waits for a core, and for the memory that `step` needed last time.
-    pub(crate) async fn admit(&self, step: &Step, nested: bool) -> Result<Slot> {
-        let name = step.history_name();
-        let last = self.on_disk(move |store| store.index().history(&name)).await?;
-        let History { wall, peak_rss } = last.unwrap_or_default();
-        Ok(self
-            .budget
-            .acquire(if nested { Claim::Nested(wall) } else { Claim::New(wall) }, peak_rss)
-            .await)
-    }
-
     /// Tells the listener that `step` is running.
     pub(crate) fn start(&self, step: Step) -> Running {
         self.listener.started(&step);
@@ -210,6 +199,16 @@ impl Engine {
             None if !visit.is_first => self.listener.expect(1),
             _ => {}
         }
+    }
+
+    /// Tells the listener the key of `step`, and whose outputs went into it.
+    fn keyed(&self, step: &Step, visit: &nodes::Visit, key: Digest, toolchain: Option<Digest>) {
+        self.listener.noted(step, Note::Key(key, toolchain));
+        self.listener.noted(step, Note::Needs(&visit.needs));
+    }
+
+    fn printed(&self, step: &Step, result: &ActionResult) {
+        result.stdout.into_iter().for_each(|log| self.listener.noted(step, Note::Printed(log)));
     }
 
     fn yielded(&self, step: &Step, key: Digest, status: Status, outputs: &BTreeMap<String, Entry>) {

@@ -3,15 +3,18 @@
 //! A result from a remote cache is at first only a digest. Its files are fetched when an action
 //! that must run, or an export, needs them; and if they cannot be had, its own action runs after all.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
+use super::chains::Chains;
 use super::{Engine, lost, run, task, test};
 use crate::sharing::Need;
-use crate::{Entry, Error, ErrorKind, Graph, NodeId, Op, Result, Store, TreeEditor, suggest};
+use crate::{Entry, Error, ErrorKind, Graph, NodeId, Op, Result, Step, Store, TreeEditor, suggest};
 
 /// What a node yields.
 pub struct Value {
@@ -30,8 +33,18 @@ impl Value {
 pub struct Nodes {
     engine: Arc<Engine>,
     graph: Arc<Graph>,
-    /// What each has yielded, and how bringing its files here ended.
-    values: Vec<OnceLock<(Entry, OnceCell<Result<()>>)>>,
+    chains: Arc<Chains>,
+    /// The step of a node has this id plus the node's index.
+    first_id: u64,
+    values: Vec<OnceLock<Evaluated>>,
+}
+
+struct Evaluated {
+    entry: Entry,
+    /// How bringing its files here ended.
+    completion: OnceCell<Result<()>>,
+    /// The ids of the steps whose outputs it is made of.
+    makers: Vec<u64>,
 }
 
 /// What the inputs of one node have yielded, in the order of [`Op::inputs`].
@@ -80,9 +93,11 @@ impl Inputs {
 }
 
 impl Nodes {
-    pub fn new(engine: Arc<Engine>, graph: Arc<Graph>) -> Arc<Self> {
+    pub fn new(engine: Arc<Engine>, graph: Arc<Graph>, goals: Vec<NodeId>) -> Arc<Self> {
         Arc::new(Self {
             values: (0..graph.size()).map(|_| OnceLock::new()).collect(),
+            chains: Arc::new(Chains::new(graph.clone(), goals)),
+            first_id: Step::reserve(graph.size()),
             engine,
             graph,
         })
@@ -91,15 +106,21 @@ impl Nodes {
     /// Evaluates a node whose inputs have been evaluated.
     pub async fn evaluate(self: Arc<Self>, id: NodeId) -> Result<Entry> {
         let Value { entry, is_here } = self.value(id, false).await?;
-        let _ = self.values[id.index()]
-            .set((entry.clone(), OnceCell::new_with(is_here.then_some(Ok(())))));
+        let makers = match self.graph.op(id) {
+            Op::Run(_) | Op::Task(..) | Op::Test(_) => vec![self.step_id(id)],
+            _ => self.needs(id),
+        };
+        let completion = OnceCell::new_with(is_here.then_some(Ok(())));
+        let _ = self.values[id.index()].set(Evaluated { entry: entry.clone(), completion, makers });
         Ok(entry)
     }
 
     /// Brings all files of an evaluated node into the store.
     pub fn complete(self: Arc<Self>, id: NodeId) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let Some((entry, completion)) = self.values[id.index()].get() else { return Ok(()) };
+            let Some(Evaluated { entry, completion, .. }) = self.values[id.index()].get() else {
+                return Ok(());
+            };
             completion.get_or_init(|| self.bring(id, entry.clone())).await.clone()
         })
     }
@@ -120,10 +141,24 @@ impl Nodes {
         }
     }
 
+    fn step_id(&self, id: NodeId) -> u64 {
+        self.first_id + id.index() as u64
+    }
+
+    /// The ids of the steps whose outputs the inputs of a node are made of.
+    fn needs(&self, id: NodeId) -> Vec<u64> {
+        let inputs = self.graph.op(id).inputs();
+        let values = inputs.iter().filter_map(|input| self.values[input.index()].get());
+        let ids: BTreeSet<_> = values.flat_map(|value| value.makers.iter().copied()).collect();
+        ids.into_iter().collect()
+    }
+
     fn inputs(self: &Arc<Self>, id: NodeId) -> Inputs {
         let mut inputs = Inputs::here(Vec::new());
         for input in self.graph.op(id).inputs() {
-            let Some((entry, completion)) = self.values[input.index()].get() else { continue };
+            let Some(Evaluated { entry, completion, .. }) = self.values[input.index()].get() else {
+                continue;
+            };
             inputs.entries.push(entry.clone());
             if !matches!(completion.get(), Some(Ok(()))) {
                 inputs.absent.push((self.clone(), input));
@@ -137,12 +172,21 @@ impl Nodes {
         let (engine, label, inputs) = (&self.engine, self.graph.label(id), self.inputs(id));
         let made_of_inputs = |entry| Value { entry, is_here: inputs.absent.is_empty() };
         let need = if again { Need::Files } else { Need::Digests };
-        let visit = Visit { label: label.clone(), need, is_first: !again };
+        let visit = || Visit {
+            id: self.step_id(id),
+            parent: None,
+            label: label.clone(),
+            needs: self.needs(id),
+            place: Some((self.chains.clone(), id)),
+            need,
+            is_first: !again,
+        };
         let value = match self.graph.op(id) {
             Op::Symlink(target) => Ok(Value::here(Entry::Symlink(target.clone()))),
             Op::Source(source) => {
-                let source = source.clone();
-                engine.on_disk(move |store| store.import_source(&source)).await.map(Value::here)
+                let own = source.clone();
+                let entry = engine.on_disk(move |store| store.import_source(&own)).await;
+                entry.inspect(|entry| engine.listener.sourced(&source.path, entry)).map(Value::here)
             }
             Op::Text { content, executable } => {
                 let (content, executable) = (content.clone(), *executable);
@@ -168,9 +212,9 @@ impl Nodes {
                     .map(made_of_inputs)
             }
             // Boxed, because thousands of nodes can wait at once and these futures are large.
-            Op::Run(spec) => Box::pin(run::run(engine, visit, spec, inputs)).await,
-            Op::Test(spec) => Box::pin(test::run(engine, visit, spec, inputs)).await,
-            Op::Task(work, _) => Box::pin(task::run(engine, visit, work.clone(), inputs))
+            Op::Run(spec) => Box::pin(run::run(engine, visit(), spec, inputs)).await,
+            Op::Test(spec) => Box::pin(test::run(engine, visit(), spec, inputs)).await,
+            Op::Task(work, _) => Box::pin(task::run(engine, visit(), work.clone(), inputs))
                 .await
                 .map(|(value, ..)| value),
         };
@@ -180,10 +224,28 @@ impl Nodes {
 
 /// Why an action is looked up.
 pub struct Visit {
+    pub id: u64,
+    pub parent: Option<u64>,
     pub label: Arc<str>,
+    /// The ids of the steps whose outputs are among its inputs.
+    pub needs: Vec<u64>,
+    /// Where it is in the graph, if it is a node.
+    pub place: Option<(Arc<Chains>, NodeId)>,
     pub need: Need,
     /// If not, the listener has heard of a hit already, and hears more only if the action runs.
     pub is_first: bool,
+}
+
+impl Visit {
+    pub fn step(&self, kind: &str, subject: impl Into<String>) -> Step {
+        Step { id: self.id, parent: self.parent, ..Step::new(self.label.clone(), kind, subject) }
+    }
+
+    /// The time of the longest chain of actions that wait for this one.
+    pub async fn behind(&self, engine: &Engine) -> Result<Duration> {
+        let Some((chains, node)) = self.place.clone() else { return Ok(Duration::ZERO) };
+        engine.on_disk(move |store| chains.behind(store, node)).await
+    }
 }
 
 fn select(store: &Store, tree: &Entry, path: &str) -> Result<Entry> {

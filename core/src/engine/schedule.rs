@@ -24,7 +24,8 @@ pub async fn build(
         goals_of.entry(goal.node).or_default().push(position);
     }
 
-    let nodes = Nodes::new(engine.clone(), graph.clone());
+    let nodes =
+        Nodes::new(engine.clone(), graph.clone(), goals.iter().map(|goal| goal.node).collect());
     let (mut running, mut exports) = (JoinSet::new(), JoinSet::new());
     while built.errors.is_empty() || engine.options.keep_going {
         for id in std::mem::take(&mut plan.ready) {
@@ -126,6 +127,9 @@ async fn export(
             entry.noun()
         )));
     };
+    if engine.is_dry() {
+        return Ok(tree);
+    }
     nodes.complete(goal.node).await?;
     if let Some(folder) = goal.export {
         engine.on_disk(move |store| store.export(tree, &folder)).await?;

@@ -13,8 +13,8 @@ use crate::action::{ActionResult, Command};
 use crate::sharing::{Filing, Lineage, Need, Origin, Query};
 use crate::store::lock;
 use crate::{
-    Directory, Entry, ErrorKind, Listener, Material, Result, Sharing, Status, Step, Store, Usage,
-    Verdict,
+    Directory, Entry, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step, Store,
+    Usage, Verdict,
 };
 
 const OUTPUT: &str = "/out";
@@ -61,7 +61,7 @@ pub enum TaskCost {
 /// What a running task can use. It can be shared among the task's threads.
 pub struct TaskContext {
     engine: Arc<Engine>,
-    label: Arc<str>,
+    step: Step,
     runtime: Handle,
     abandoned: Arc<AtomicBool>,
     lineage: Mutex<Lineage>,
@@ -89,7 +89,15 @@ impl TaskContext {
     pub fn run(&self, task: Arc<dyn Task>, inputs: Vec<Entry>) -> Result<Entry> {
         self.check_stopped()?;
         self.listener().expect(1);
-        let visit = Visit { label: self.label.clone(), need: Need::Files, is_first: true };
+        let visit = Visit {
+            id: Step::reserve(1),
+            parent: Some(self.step.id),
+            label: self.step.label.clone(),
+            needs: Vec::new(),
+            place: None,
+            need: Need::Files,
+            is_first: true,
+        };
         let (value, filing, origin) =
             self.runtime.block_on(run(&self.engine, visit, task, Inputs::here(inputs)))?;
         lock(&self.lineage).add(filing, &origin);
@@ -112,7 +120,7 @@ pub async fn run(
     task: Arc<dyn Task>,
     inputs: Inputs,
 ) -> Result<(Value, Filing, Origin)> {
-    let step = Step::new(visit.label.clone(), task.kind(), task.subject());
+    let step = visit.step(task.kind(), task.subject());
     let command = command(&*task)?;
     let root = Directory {
         entries: (0..)
@@ -121,18 +129,38 @@ pub async fn run(
             .collect(),
     };
     let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
+    engine.keyed(&step, &visit, key, None);
+    if step.parent.is_none() {
+        // A task that cannot name its pins says so when it runs.
+        let pins = task.materials().into_iter().flatten().map(|(material, _)| material);
+        engine.listener.noted(&step, Note::Pins(&pins.collect::<Vec<_>>()));
+    }
 
     let _alone = engine.exclusive(key).await;
-    let filing = Filing { key, sharing: task.sharing(), hint: None };
-    let (judging, need) = (task.clone(), visit.need);
-    let look_up = move |store: &Store| {
-        let judge = &mut |result: &ActionResult, is_checkable| match result.outputs.get(OUTPUT) {
-            Some(output) if is_checkable => judging.check(store, output),
-            output => Ok(Verdict::plausible_if(output.is_some())),
+    let (filing, is_repeat) =
+        (Filing { key, sharing: task.sharing(), hint: None }, engine.must_rerun(key));
+    let look_up = async || {
+        let (task, need) = (task.clone(), visit.need);
+        let look_up = move |store: &Store| {
+            let judge = &mut |result: &ActionResult, is_checkable| match result.outputs.get(OUTPUT)
+            {
+                Some(output) if is_checkable => task.check(store, output),
+                output => Ok(Verdict::plausible_if(output.is_some())),
+            };
+            store.find(&mut Query { key, cwd: "/", sharing: filing.sharing, need, judge })
         };
-        store.find(&mut Query { key, cwd: "/", sharing: filing.sharing, need, judge })
+        if is_repeat { Ok(None) } else { engine.on_disk(look_up).await }
     };
-    let hit = if engine.must_rerun(key) { None } else { engine.on_disk(look_up).await? };
+    let (mut hit, mut turn) = (look_up().await?, None);
+    if hit.is_none() {
+        engine.allow_run(&step)?;
+        inputs.complete().await?;
+        turn = engine.try_turn(key);
+        if turn.is_none() {
+            turn = Some(engine.turn(&step, key).await);
+            hit = look_up().await?;
+        }
+    }
     engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
     if let Some(hit) = hit {
         engine.yielded(&step, key, hit.status, &hit.result.outputs);
@@ -140,9 +168,9 @@ pub async fn run(
         return Ok((value, filing, hit.origin));
     }
 
-    inputs.complete().await?;
+    let claim = Claim::New(visit.behind(engine).await?);
     let _held = match task.cost() {
-        TaskCost::Core => (Some(engine.budget.acquire(Claim::New(Duration::ZERO), 0).await), None),
+        TaskCost::Core => (Some(engine.budget.acquire(claim, 0).await), None),
         TaskCost::Network => (None, engine.network.acquire().await.ok()),
         TaskCost::Waiting => (None, None),
     };
@@ -150,12 +178,13 @@ pub async fn run(
     let waiter = Waiter(Arc::default());
     let context = TaskContext {
         engine: engine.clone(),
-        label: visit.label,
+        step: step.clone(),
         runtime: Handle::current(),
         abandoned: waiter.0.clone(),
         lineage: Mutex::default(),
     };
     blocking(move || {
+        let _turn = turn;
         context.check_stopped()?;
         let (running, before) = (context.engine.start(step.clone()), thread_cpu());
         let entry = task.run(&context, &inputs.entries).and_then(|entry| {

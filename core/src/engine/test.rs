@@ -11,15 +11,17 @@ use std::time::{Duration, Instant};
 
 use hbuild_sandbox::Ending;
 
+use super::confine::discard_kept;
+use super::execute::{Executed, execute};
 use super::nodes::{Inputs, Value, Visit};
-use super::run::{Prepared, execute, prepare};
-use super::{Engine, Goal, Isolation, blocking, failure};
+use super::prepare::{Prepared, prepare};
+use super::{Engine, Goal, Isolation, blocking};
 use crate::action::ActionResult;
 use crate::gpu::Gpu;
-use crate::sharing::{Filing, Need, Query};
+use crate::sharing::{Filing, Hit, Need, Query};
 use crate::tree::path;
 use crate::{
-    Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Step, Store, Test, Usage, Verdict,
+    Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Store, Test, Usage, Verdict,
 };
 
 /// How many bytes of each end of a test's output a [`TestResult`] holds.
@@ -73,8 +75,7 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, test: &Test, inputs: Inputs
     let result = match gpu {
         Ok(gpu) => {
             let device = gpu.as_ref().map(|gpu| gpu.description.clone());
-            let step = Step::new(visit.label.clone(), "test", &test.run.subject);
-            TestResult { device, ..attempt(engine, step, test, gpu, inputs).await? }
+            TestResult { device, ..attempt(engine, &visit, test, gpu, inputs).await? }
         }
         Err(reason) => TestResult::at_once(TestEnding::Skipped(reason), Vec::new()),
     };
@@ -87,11 +88,12 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, test: &Test, inputs: Inputs
 
 async fn attempt(
     engine: &Arc<Engine>,
-    step: Step,
+    visit: &Visit,
     test: &Test,
     gpu: Option<Gpu>,
     inputs: Inputs,
 ) -> Result<TestResult> {
+    let step = visit.step("test", &test.run.subject);
     let offload = test.run.offload.clone().filter(|_| engine.interceptor.is_some());
     let run = &Run { offload, ..test.run.clone() };
     let (spec, isolation, uses_gpu) = (run.clone(), engine.options.isolation, gpu.is_some());
@@ -104,31 +106,35 @@ async fn attempt(
         Ok(action)
     };
     let action = Arc::new(inputs.read(engine, prepare).await?);
+    engine.keyed(&step, visit, action.key, action.toolchain);
 
     let _alone = engine.exclusive(action.key).await;
     if !engine.tests_again.load(Ordering::Relaxed) {
         let wanted = action.clone();
-        if let Some((status, output)) = engine.on_disk(move |store| look_up(store, &wanted)).await?
-        {
-            engine.hit(&step, status);
-            return Ok(TestResult::at_once(TestEnding::Passed(status), output));
+        if let Some((hit, output)) = engine.on_disk(move |store| look_up(store, &wanted)).await? {
+            engine.hit(&step, hit.status);
+            engine.printed(&step, &hit.result);
+            return Ok(TestResult::at_once(TestEnding::Passed(hit.status), output));
         }
     }
 
+    engine.allow_run(&step)?;
     inputs.complete().await?;
     let _turn = if uses_gpu { Some(gpu_turn(&engine.store).await?) } else { None };
-    let slot = engine.admit(&step, false).await?;
-    let (running, start) = (engine.start(step.clone()), Instant::now());
-    let (outcome, log, _site, calls, _slot) = match execute(engine, &step, run, &action, slot).await
-    {
-        Err(error) if error.kind == ErrorKind::Failed => {
+    let demand = engine.demand(&step, Duration::ZERO).await?;
+    let (slot, start) = (engine.admit(demand).await, Instant::now());
+    let attempt = |slot, gauge| execute(engine, &step, run, &action, (slot, gauge), Duration::ZERO);
+    let (running, executed) = match engine.supervise(&step, (demand, slot), attempt).await {
+        (running, Err(error)) if error.kind == ErrorKind::Failed => {
             running.finish(Status::Failed, Usage::default());
             return Ok(TestResult::at_once(TestEnding::Failed(error), Vec::new()));
         }
-        ended => ended?,
+        (running, executed) => (running, executed?),
     };
-    let (store, wall, skip) = (engine.store.clone(), start.elapsed(), test.skip_status);
+    let (engine, wall, skip) = (engine.clone(), start.elapsed(), test.skip_status);
     blocking(move || {
+        let (Executed { outcome, log, site, calls, slot: _slot }, store) =
+            (executed, &engine.store);
         let (failure_log, usage) = (store.log_path(action.key)?, Usage::of(&outcome));
         let (ending, output) = match outcome.ending {
             Ending::Exited(0) => {
@@ -137,16 +143,18 @@ async fn attempt(
                     action.command.outputs.iter().map(|at| (path::normalize(at), empty.clone()));
                 let result = ActionResult {
                     outputs: outputs.collect(),
-                    stdout: log.save(&store)?,
+                    stdout: log.save(store)?,
                     stderr: None,
                 };
-                let key = action.command.save(&store, action.root)?;
+                let key = action.command.save(store, action.root)?;
                 let filing = Filing { key, sharing: action.sharing, hint: None };
                 store.put_result(filing, &action.command.cwd, &result, &calls.lineage)?;
                 // Most often there is none. One that stays only makes the test run again.
                 let _ = std::fs::remove_file(&failure_log);
+                discard_kept(store, &store.failure_folder(&step.history_name()));
+                engine.printed(&step, &result);
                 running.finish(Status::Ran, usage);
-                (TestEnding::Passed(Status::Ran), printed(&store, &result)?)
+                (TestEnding::Passed(Status::Ran), printed(store, &result)?)
             }
             ending => {
                 let file = log.keep(&failure_log)?;
@@ -159,15 +167,9 @@ async fn attempt(
                         output,
                     )
                 } else {
-                    let error = failure::explain(
-                        "test",
-                        ending,
-                        action.command.timeout,
-                        file,
-                        &calls.failed,
-                    )?;
+                    let error = engine.failure(&step, &action, &site, ending, file, &calls)?;
                     running.finish(Status::Failed, usage);
-                    (TestEnding::Failed(error.with_log(failure_log)), output)
+                    (TestEnding::Failed(error), output)
                 }
             }
         };
@@ -182,8 +184,8 @@ impl TestResult {
     }
 }
 
-/// Where a pass of `action` was found, and what it printed.
-fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Status, Vec<u8>)>> {
+/// A pass of `action`, and what it printed.
+fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Hit, Vec<u8>)>> {
     let Prepared { key, sharing, ref command, .. } = *action;
     if store.log_path(key)?.exists() {
         return Ok(None);
@@ -193,7 +195,7 @@ fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Status, Vec<u8>)>
     };
     let hit =
         store.find(&mut Query { key, cwd: &command.cwd, sharing, need: Need::Files, judge })?;
-    hit.map(|hit| Ok((hit.status, printed(store, &hit.result)?))).transpose()
+    hit.map(|hit| printed(store, &hit.result).map(|output| (hit, output))).transpose()
 }
 
 fn printed(store: &Store, result: &ActionResult) -> Result<Vec<u8>> {

@@ -150,7 +150,8 @@ impl Caller {
         let title = &self.titled(title);
         let step = self.outer.step(title);
         engine.listener.expect(1);
-        let _slot = if reads_input { None } else { Some(engine.admit(&step, true).await?) };
+        let demand = engine.demand(&step, self.outer.behind).await?;
+        let _slot = if reads_input { None } else { Some(engine.admit(demand).await) };
         let running = engine.start(step);
 
         let [input, output, errors] = self.streams.each_ref().map(OwnedFd::try_clone);

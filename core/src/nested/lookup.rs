@@ -13,16 +13,18 @@ use crate::{Digest, Entry, Result, Sharing, Status, Store, Verdict};
 /// The output in which a result keeps its list of paths. No job can write there.
 pub const PATHS: &str = "/.hbuild/paths";
 
-/// `family` is the name under which the lists of paths of `command` are kept.
+/// `family` is the name under which the lists of paths of `command` are kept. A search that
+/// `is_local` leaves the remote cache alone.
 pub fn look_up(
     store: &Store,
     family: Digest,
     command: &Command,
     inputs: Inputs,
+    is_local: bool,
 ) -> Result<Option<(Hit, Filing)>> {
     let mut search = Search { store, family, command, inputs, trees: HashMap::new() };
     let found = match search.among(store.index().hints(family)?, Store::find_here)? {
-        None => search.among(store.remote_hints(family)?, Store::find_remote)?,
+        None if !is_local => search.among(store.remote_hints(family)?, Store::find_remote)?,
         found => found,
     };
     match &found {
@@ -60,6 +62,9 @@ impl Search<'_> {
                 store,
                 &mut Query { key, cwd: &command.cwd, sharing, need: Need::Files, judge },
             )? {
+                if hit.status != Status::Cached {
+                    command.save(store, tree)?;
+                }
                 let paths = hit.result.outputs.remove(PATHS).and_then(|paths| paths.digest());
                 let hint = paths.map(|paths| Hint { family: self.family, paths });
                 return Ok(Some((hit, Filing { key, sharing, hint })));

@@ -26,6 +26,7 @@ use futures_util::future::BoxFuture;
 
 pub use aliases::Aliases;
 pub use caller::Caller;
+pub(crate) use folder::LiveFolder;
 pub(crate) use outer::{Calls, FailedCall, Outer};
 pub(crate) use view::View;
 

@@ -3,7 +3,9 @@
 //! It holds a core of the budget only while none of its calls is open. Otherwise a build that
 //! merely waits for its compilers would keep them from running.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hbuild_sandbox::Call;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,7 +17,7 @@ use super::{Caller, Interceptor, Title, View};
 use crate::engine::{Claim, Engine, Slot, blocking, lost};
 use crate::sharing::{Filing, Lineage, Origin};
 use crate::store::lock;
-use crate::{Error, Offload, Result, Step};
+use crate::{Digest, Entry, Error, Note, Offload, Result, Step};
 
 /// How many failed calls an error shows.
 const SHOWN: usize = 2;
@@ -25,7 +27,9 @@ pub struct Outer {
     pub(super) engine: Arc<Engine>,
     pub(super) view: Arc<View>,
     pub(super) offload: Offload,
-    label: Arc<str>,
+    step: Step,
+    /// The work that waits for the action.
+    pub(super) behind: Duration,
     state: Mutex<State>,
 }
 
@@ -33,6 +37,8 @@ struct State {
     open_calls: usize,
     slot: Option<Slot>,
     calls: Calls,
+    /// The ids of the steps that ran, by the files that they made.
+    makers: HashMap<Digest, u64>,
 }
 
 /// What came of an action's calls.
@@ -51,13 +57,19 @@ pub struct FailedCall {
 impl Outer {
     pub fn new(
         engine: Arc<Engine>,
-        label: Arc<str>,
+        step: Step,
+        behind: Duration,
         offload: Offload,
         view: View,
         slot: Slot,
     ) -> Arc<Self> {
-        let state = Mutex::new(State { open_calls: 0, slot: Some(slot), calls: Calls::default() });
-        Arc::new(Self { engine, view: Arc::new(view), offload, label, state })
+        let state = Mutex::new(State {
+            open_calls: 0,
+            slot: Some(slot),
+            calls: Calls::default(),
+            makers: HashMap::new(),
+        });
+        Arc::new(Self { engine, view: Arc::new(view), offload, step, behind, state })
     }
 
     /// Answers calls until it is dropped, which stops their steps. It returns only on an error.
@@ -93,7 +105,8 @@ impl Outer {
 
     pub(super) fn step(&self, title: &Title) -> Step {
         let kind = if self.is_trial(title) { PROBE } else { &title.kind };
-        Step { gpu: title.gpu.clone(), ..Step::new(self.label.clone(), kind, &title.subject) }
+        let (gpu, parent) = (title.gpu.clone(), Some(self.step.id));
+        Step { gpu, parent, ..Step::new(self.step.label.clone(), kind, &title.subject) }
     }
 
     /// Whether a step only asks a question, to which failing is an answer.
@@ -104,6 +117,15 @@ impl Outer {
     /// Notes that the action has been given the result of a step.
     pub(super) fn note_result(&self, step: Filing, origin: &Origin) {
         lock(&self.state).calls.lineage.add(step, origin);
+    }
+
+    /// Notes that `step` ran on the files `read`, and tells the listener which steps made those.
+    pub(super) fn note_run(&self, step: &Step, read: &[Digest], made: &BTreeMap<String, Entry>) {
+        let makers = &mut lock(&self.state).makers;
+        let needs: BTreeSet<_> = read.iter().filter_map(|file| makers.get(file).copied()).collect();
+        self.engine.listener.noted(step, Note::Needs(&Vec::from_iter(needs)));
+        let files = made.values().filter_map(Entry::digest).filter(|file| file.size > 0);
+        makers.extend(files.map(|file| (file, step.id)));
     }
 
     /// Notes a failure that may turn out to be why the action fails. Trials are expected to fail.
@@ -137,6 +159,11 @@ impl Outer {
 
         self.lend_core();
         let caller = Caller::new(self.clone(), call);
+        if self.engine.repeats(&self.step.label) && !self.offload.probes {
+            let args =
+                [std::slice::from_ref(&caller.program), caller.args.get(1..).unwrap_or_default()];
+            self.engine.listener.noted(&self.step, Note::Call(&args.concat(), &caller.cwd));
+        }
         let status = tokio::select! {
             status = interceptor.handle(&caller) => Some(status?),
             _caller_gone = connection.read_u8() => None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hbuild_sandbox::{Access, Observer};
+use hbuild_sandbox::{Access, Group, Observer};
 use rustix::fs::RenameFlags;
 
 use super::folder::LiveFolder;
@@ -126,6 +126,10 @@ impl Traced {
 }
 
 impl Observer for Traced {
+    fn started(&mut self, group: Group) {
+        self.stdout.started(group);
+    }
+
     fn output(&mut self, data: &[u8]) -> io::Result<()> {
         self.stdout.output(data)
     }

@@ -1,1 +1,32 @@
-//! Where the store keeps what builds leave for their explanation.
+//! Where the store keeps what builds leave for their explanation, and for each other.
+
+use std::path::{Path, PathBuf};
+
+use super::Store;
+use crate::{Digest, DigestFunction, Result};
+
+impl Store {
+    /// The folder for the journals of the workspace at `root`. It may not exist yet.
+    pub fn journal_folder(&self, root: &Path) -> PathBuf {
+        self.root.join("journal").join(short_hash(root.as_os_str().as_encoded_bytes()))
+    }
+
+    /// The folder that holds the toolchain `tree` as real files, which must not be changed.
+    pub fn toolchain_folder(&self, tree: Digest) -> Result<PathBuf> {
+        self.shared_layout(tree)
+    }
+
+    /// Where the files of the latest failure of the step called `name` are kept.
+    pub(crate) fn failure_folder(&self, name: &str) -> PathBuf {
+        self.root.join("failed").join(short_hash(name.as_bytes()))
+    }
+
+    /// The file in which a process locks one byte for each action that it is running.
+    pub(crate) fn turns_file(&self) -> PathBuf {
+        self.root.join("actions.lock")
+    }
+}
+
+fn short_hash(data: &[u8]) -> String {
+    format!("{:.16}", DigestFunction::Blake3.hash(data).to_string())
+}

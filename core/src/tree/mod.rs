@@ -47,7 +47,7 @@ impl Entry {
     }
 
     /// The blob of a file or a folder.
-    pub(crate) fn digest(&self) -> Option<Digest> {
+    pub fn digest(&self) -> Option<Digest> {
         match self {
             Self::File { digest, .. } | Self::Dir(digest) => Some(*digest),
             Self::Symlink(_) => None,
@@ -97,8 +97,8 @@ impl Directory {
         message.encode_to_vec()
     }
 
-    /// The reverse of `encode`. It refuses names that could lead out of the folder.
-    pub(crate) fn decode(data: &[u8]) -> Option<Self> {
+    /// Reads a REAPI message. It refuses names that could lead out of the folder.
+    pub fn decode(data: &[u8]) -> Option<Self> {
         let message = reapi::Directory::decode(data).ok()?;
         let mut entries = BTreeMap::new();
         let mut add = |name: String, entry| {

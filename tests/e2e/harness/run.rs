@@ -82,6 +82,7 @@ pub struct Report {
     pub bytes_uploaded: u64,
     pub outputs: BTreeMap<String, String>,
     pub actions: Vec<Action>,
+    pub journal: Option<String>,
     #[serde(default)]
     pub tests: BTreeMap<String, serde_json::Value>,
 }

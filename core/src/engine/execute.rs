@@ -1,0 +1,90 @@
+//! One run of a sandboxed action, with its compiler calls served beside it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hbuild_sandbox::{Confinement, Outcome, Streams};
+
+use super::prepare::Prepared;
+use super::{Capture, Ended, Engine, Gauge, Site, Slot, blocking, sandboxed};
+use crate::nested::{Calls, Outer, View};
+use crate::store::lock;
+use crate::{Digest, Result, Run, Step, text};
+
+/// An outer build starts this many jobs for each core, since its compiler calls only wait. The
+/// scheduler then has a choice, and cache hits pass slow compiles.
+const CALLS_PER_CORE: usize = 8;
+
+/// An action that has run. It still has its core, for storing the outputs.
+pub struct Executed {
+    pub outcome: Outcome,
+    pub log: Capture,
+    pub site: Arc<Site>,
+    pub calls: Calls,
+    pub slot: Option<Slot>,
+}
+
+impl Ended for Executed {
+    fn outcome(&mut self) -> Option<&mut Outcome> {
+        Some(&mut self.outcome)
+    }
+
+    fn blames_a_call(&self) -> bool {
+        !self.calls.failed.is_empty()
+    }
+}
+
+/// Runs the action once. `behind` is the work that waits for it.
+pub async fn execute(
+    engine: &Arc<Engine>,
+    step: &Step,
+    run: &Run,
+    action: &Arc<Prepared>,
+    (slot, gauge): (Slot, Gauge),
+    behind: Duration,
+) -> Result<Executed> {
+    let toolchain = match action.toolchain {
+        Some(tree) => Some((tree, layout(engine, tree).await?)),
+        None => None,
+    };
+    let offload = run.offload.clone().zip(engine.interceptor.clone()).zip(action.toolchain);
+    let (store, inputs) = (engine.store.clone(), action.clone());
+    let site = Arc::new(
+        blocking(move || Site::new(&store, inputs.root, toolchain, inputs.writable.clone()))
+            .await?,
+    );
+    let (mut spec, mut log) =
+        (site.spec(&action.command, &site.host("/"), Streams::Merged), Capture::new(&site));
+    log.gauge = Some(gauge);
+    let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
+    let jobs = engine.options.jobs.saturating_mul(per_core);
+    let grants = engine.grants(action.grants.clone());
+    spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));
+
+    let (Some(((offload, interceptor), toolchain)), Confinement::Namespaces(root)) =
+        (offload, &mut spec.confinement)
+    else {
+        let (outcome, log) = sandboxed(spec, grants, log).await?;
+        return Ok(Executed { outcome, log, site, calls: Calls::default(), slot: Some(slot) });
+    };
+    let finder = interceptor.clone();
+    let programs = engine.on_disk(move |store| finder.programs(store, toolchain)).await?;
+    root.intercepted = programs.iter().map(|program| text::decode(program).into()).collect();
+    let (listener, calls) = tokio::sync::oneshot::channel();
+    log.calls = Some(listener);
+    let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
+    let outer = Outer::new(engine.clone(), step.clone(), behind, offload, view, slot);
+    let (outcome, log) = tokio::select! {
+        ended = sandboxed(spec, grants, log) => ended?,
+        error = outer.serve(interceptor, calls) => return Err(error),
+    };
+    let (calls, slot) = outer.close();
+    Ok(Executed { outcome, log, site, calls, slot })
+}
+
+pub async fn layout(engine: &Engine, toolchain: Digest) -> Result<PathBuf> {
+    let (once, store) =
+        (lock(&engine.layouts).entry(toolchain).or_default().clone(), engine.store.clone());
+    once.get_or_try_init(|| blocking(move || store.shared_layout(toolchain))).await.cloned()
+}

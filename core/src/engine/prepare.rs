@@ -1,0 +1,156 @@
+//! Makes a sandboxed action of a node and its inputs: the command, the input tree and the key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hbuild_sandbox::{EPOCH, Grants};
+
+use super::Isolation;
+use super::confine::{BUILD, TMP, host_fingerprint};
+use crate::action::Command;
+use crate::gpu::Gpu;
+use crate::tree::path;
+use crate::{Digest, Entry, Error, Result, Run, Sharing, Store, TreeEditor};
+
+/// An action whose inputs are known.
+pub struct Prepared {
+    pub command: Command,
+    pub root: Digest,
+    pub toolchain: Option<Digest>,
+    pub writable: Vec<String>,
+    pub key: Digest,
+    pub sharing: Sharing,
+    pub grants: Grants,
+}
+
+impl Prepared {
+    /// Gives it `gpu`. Its key is then out of date.
+    pub fn add_gpu(&mut self, store: &Store, gpu: &Gpu) -> Result<()> {
+        self.command.env.extend(gpu.env.clone());
+        gpu.grant(store, self.root, &mut self.grants)
+    }
+}
+
+pub fn prepare(
+    store: &Store,
+    run: &Run,
+    inputs: &[Entry],
+    isolation: Isolation,
+) -> Result<Prepared> {
+    let mut inputs = inputs.iter().cloned();
+    let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
+        (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
+        (None, Isolation::Landlock) => None,
+        (Some(other), Isolation::Namespaces) => {
+            return Err(Error::input(format!(
+                "a toolchain must be a folder, not a {}",
+                other.noun()
+            )));
+        }
+        (None, Isolation::Namespaces) => {
+            return Err(Error::input(
+                "this rule has no toolchain, so its sandbox holds no programs",
+            )
+            .with_hint(
+                "give it a `toolchain`, or use the host's own tools with `--sandbox=landlock`",
+            ));
+        }
+        (Some(_), Isolation::Landlock) => {
+            return Err(Error::host("this rule has a pinned toolchain, which `--sandbox=landlock` cannot mount")
+                .with_hint("`hbuild doctor` says how to allow the full sandbox; a rule with no `toolchain` uses the host's tools"));
+        }
+    };
+
+    let writable = writable_folders(run)?;
+    let mut tree = TreeEditor::open(store, toolchain.unwrap_or(store.empty_tree()));
+    for ((at, _), entry) in run.inputs.iter().zip(inputs) {
+        tree.merge(at, &entry)?;
+    }
+    let (cwd, output) = (path::normalize(&run.cwd), path::normalize(&run.output));
+    writable.iter().chain([&output]).try_for_each(|folder| tree.make_folder(folder))?;
+    tree.merge(&cwd, &Entry::Dir(store.empty_tree()))?;
+    let root = tree.finish()?;
+
+    let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
+    match (&run.offload, toolchain) {
+        (_, None) => properties.insert("hbuild.host".to_owned(), host_fingerprint()),
+        (Some(offload), _) => {
+            properties.insert("hbuild.offload".to_owned(), offload.namespace.clone())
+        }
+        (None, _) => None,
+    };
+    let mut env = fixed_environment();
+    env.extend(run.env.clone());
+    check_strings(&run.args, &env)?;
+    let command = Command {
+        args: run.args.clone(),
+        env,
+        cwd,
+        outputs: [output].into(),
+        properties,
+        timeout: run.timeout,
+    };
+    // A key says too little of the host's own tools to mean the same on another machine.
+    let sharing = if toolchain.is_some() { Sharing::Whole } else { Sharing::Never };
+    let (key, grants) = (command.key(store, root), Grants::default());
+    Ok(Prepared { key, command, root, toolchain, writable, sharing, grants })
+}
+
+fn fixed_environment() -> BTreeMap<String, String> {
+    let fixed = [
+        ("HOME", TMP),
+        ("LC_ALL", "C.UTF-8"),
+        ("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"),
+        ("PERL_HASH_SEED", "0"),
+        ("PYTHONHASHSEED", "0"),
+        ("SOURCE_DATE_EPOCH", &EPOCH.to_string()),
+        ("TMPDIR", TMP),
+        ("TZ", "UTC"),
+        ("USER", "builder"),
+    ];
+    fixed.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// Refuses what the kernel could not pass to a program.
+fn check_strings(args: &[String], env: &BTreeMap<String, String>) -> Result<()> {
+    const LONGEST: usize = 128 * 1024 - 2;
+    if args.is_empty() {
+        return Err(Error::input("an action needs a program to run"));
+    }
+    if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        return Err(Error::input(format!(
+            "{name:?} cannot be the name of an environment variable"
+        )));
+    }
+    for (name, value) in args
+        .iter()
+        .map(|arg| ("an argument", arg))
+        .chain(env.iter().map(|(name, value)| (name.as_str(), value)))
+    {
+        if value.contains('\0') {
+            return Err(Error::input(format!("{name} holds a NUL byte")));
+        }
+        if name.len() + value.len() > LONGEST {
+            return Err(Error::input(format!(
+                "{name} is longer than the 128 KiB that Linux allows"
+            ))
+            .with_hint("pass a folder or a file in place of the long text"));
+        }
+    }
+    Ok(())
+}
+
+/// The outermost of the folders that `run` may write.
+fn writable_folders(run: &Run) -> Result<Vec<String>> {
+    let named: BTreeSet<_> =
+        run.writable.iter().chain([&run.output]).map(|folder| path::normalize(folder)).collect();
+    if let Some(outside) =
+        named.iter().find(|folder| path::below(BUILD, folder).is_none_or(str::is_empty))
+    {
+        return Err(Error::input(format!("`{outside}` cannot be written"))
+            .with_hint("name a folder below /build"));
+    }
+    let is_inner = |folder: &String| {
+        named.iter().any(|other| other != folder && path::below(other, folder).is_some())
+    };
+    Ok(named.iter().filter(|folder| !is_inner(folder)).cloned().chain([TMP.to_owned()]).collect())
+}

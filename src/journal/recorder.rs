@@ -1,0 +1,127 @@
+//! Gathers a build's events into its journal.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use hbuild_core::{DigestFunction, Entry, Note, Status, Step, Usage, text};
+
+use super::{Action, Fate, Journal, Name, Pin, Shelf, VERSION};
+
+/// Where a build takes place. Only a build that has one leaves its journal in the store.
+pub struct Setting {
+    pub workspace: PathBuf,
+    pub store: PathBuf,
+    pub function: DigestFunction,
+    pub shelf: Shelf,
+    pub targets: Vec<String>,
+    pub jobs: usize,
+}
+
+pub struct Recorder {
+    start: Instant,
+    sources: BTreeMap<String, Name>,
+    steps: BTreeMap<u64, Action>,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { start: Instant::now(), sources: BTreeMap::new(), steps: BTreeMap::new() }
+    }
+}
+
+impl Recorder {
+    pub fn started(&mut self, step: &Step) {
+        let now = self.now();
+        let action = self.action(step);
+        (action.fate, action.start_ms, action.wall_ms) = (Fate::Stopped, now, 0);
+    }
+
+    pub fn abandoned(&mut self, step: &Step) {
+        let now = self.now();
+        let action = self.action(step);
+        action.wall_ms = (now - action.start_ms).max(1);
+    }
+
+    pub fn finished(&mut self, step: &Step, status: Status, usage: Usage) {
+        let now = self.now();
+        let action = self.action(step);
+        (action.wall_ms, action.cpu_ms) = (millis(usage.wall), millis(usage.cpu));
+        if action.fate != Fate::Stopped {
+            action.start_ms = now.saturating_sub(action.wall_ms);
+        }
+        (action.fate, action.peak_rss_bytes) = (status.into(), usage.peak_rss);
+    }
+
+    pub fn yielded(&mut self, step: &Step, outputs: &BTreeMap<String, Entry>) {
+        self.action(step).outputs = outputs.values().filter_map(Entry::digest).map(Name).collect();
+    }
+
+    pub fn noted(&mut self, step: &Step, note: Note) {
+        let action = self.action(step);
+        match note {
+            Note::Key(key, toolchain) => {
+                (action.key, action.toolchain) = (Some(Name(key)), toolchain.map(Name));
+            }
+            Note::Needs(ids) => action.needs = ids.to_vec(),
+            Note::Pins(materials) => {
+                let pins = materials.iter().cloned();
+                action.pins = pins
+                    .map(|it| Pin { name: it.name, version: it.version, hash: it.hash })
+                    .collect();
+            }
+            Note::Printed(log) => action.printed = Some(Name(log)),
+            Note::Failure(log, files) => {
+                (action.log, action.files) = (Some(text::encode(log)), files.map(text::encode));
+            }
+            Note::Missed => action.fate = Fate::Missed,
+            _ => {}
+        }
+    }
+
+    pub fn sourced(&mut self, path: &Path, entry: &Entry) {
+        self.sources.extend(entry.digest().map(|digest| (text::encode(path), Name(digest))));
+    }
+
+    /// The journal of all that has been heard.
+    pub fn close(self, setting: Option<&Setting>) -> Journal {
+        let wall_ms = self.now();
+        let mut steps: Vec<_> =
+            self.steps.into_values().filter(|step| step.fate != Fate::Waiting).collect();
+        for step in steps.iter_mut().filter(|step| step.fate == Fate::Stopped && step.wall_ms == 0)
+        {
+            step.wall_ms = wall_ms - step.start_ms;
+        }
+        Journal {
+            version: VERSION,
+            time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            wall_ms,
+            exit_status: 0,
+            jobs: setting.map_or(0, |setting| setting.jobs),
+            is_sha256: setting.is_some_and(|setting| setting.function == DigestFunction::Sha256),
+            targets: setting.map(|setting| setting.targets.clone()).unwrap_or_default(),
+            sources: self.sources,
+            steps,
+        }
+    }
+
+    fn action(&mut self, step: &Step) -> &mut Action {
+        self.steps.entry(step.id).or_insert_with(|| Action {
+            id: step.id,
+            parent: step.parent,
+            label: step.label.to_string(),
+            kind: step.kind.clone(),
+            subject: step.subject.clone(),
+            gpu: step.gpu.clone(),
+            ..Action::default()
+        })
+    }
+
+    fn now(&self) -> u64 {
+        millis(self.start.elapsed())
+    }
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}

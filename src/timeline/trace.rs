@@ -1,0 +1,44 @@
+//! A build in the JSON trace format that Perfetto reads.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Rows, critical_path};
+use crate::journal::{Action, Journal};
+
+/// One process for the actions and one for the work, with a thread for each row. Hits are instants.
+pub fn trace(journal: &Journal) -> Value {
+    let critical: BTreeSet<_> = critical_path(journal).iter().map(|(step, _)| step.id).collect();
+    let event = |step: &Action, pid: usize, tid: usize| {
+        json!({
+            "name": step.title(),
+            "cat": step.kind,
+            "ph": if step.fate.is_miss() { "X" } else { "i" },
+            "ts": step.start_ms * 1000,
+            "dur": step.wall_ms * 1000,
+            "pid": pid,
+            "tid": tid,
+            "args": {
+                "label": step.label,
+                "gpu": step.gpu,
+                "status": step.fate.word(),
+                "cpu_ms": step.cpu_ms,
+                "peak_rss_bytes": step.peak_rss_bytes,
+                "critical": critical.contains(&step.id),
+            },
+        })
+    };
+    let Rows { waiting, working } = Rows::new(journal);
+    let hits = vec![journal.steps.iter().filter(|step| !step.fate.is_miss()).collect()];
+    let groups = [("Actions", waiting), ("Work", working), ("Cache hits", hits)];
+    let (mut events, mut tid) = (Vec::new(), groups.len());
+    for (pid, (name, rows)) in (1..).zip(groups) {
+        events.push(json!({"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}}));
+        for row in rows {
+            tid += 1;
+            events.extend(row.into_iter().map(|step| event(step, pid, tid)));
+        }
+    }
+    json!({ "displayTimeUnit": "ms", "traceEvents": events })
+}

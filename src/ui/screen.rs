@@ -1,0 +1,215 @@
+//! What is known of a running build, and how it looks: live on a terminal, as plain lines elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use hbuild_core::{Error, Step};
+
+use super::summary::traffic;
+use super::{style, text};
+use crate::journal::{Estimate, Recorder, Setting};
+use crate::report::Record;
+
+/// How many running steps the live display names.
+const ROWS: usize = 8;
+/// How long plain output stays silent before it says what is running.
+const SILENCE: Duration = Duration::from_secs(30);
+/// A wait for uploads that ends within this time of the last line gets none of its own.
+const BRIEF: Duration = Duration::from_secs(1);
+/// A step that has run this long is shown with its memory.
+const LONG: Duration = Duration::from_secs(2);
+
+pub struct State {
+    pub record: Record,
+    pub recorder: Recorder,
+    pub setting: Option<Setting>,
+    pub estimate: Estimate,
+    /// The bytes that running steps hold, by id.
+    pub memory: BTreeMap<u64, u64>,
+    pub expected: usize,
+    pub running: BTreeMap<u64, (Step, Instant)>,
+    /// How many results the finished build waits to have uploaded.
+    pub uploading: usize,
+    pub said_waiting: bool,
+    pub warnings: BTreeSet<String>,
+    pub last_line: Instant,
+    pub failures: Vec<Error>,
+    /// Whether the live display is on the screen.
+    pub drawn: bool,
+    /// Threads that were told to stop can still send events after the end.
+    pub closed: bool,
+}
+
+impl State {
+    pub fn new() -> Self {
+        Self {
+            record: Record::default(),
+            recorder: Recorder::default(),
+            setting: None,
+            estimate: Estimate::default(),
+            memory: BTreeMap::new(),
+            expected: 0,
+            running: BTreeMap::new(),
+            uploading: 0,
+            said_waiting: false,
+            warnings: BTreeSet::new(),
+            last_line: Instant::now(),
+            failures: Vec::new(),
+            drawn: false,
+            closed: false,
+        }
+    }
+
+    pub fn write(&mut self, stream: fn(&str), line: &str) {
+        self.last_line = Instant::now();
+        if !self.closed {
+            self.erase();
+            stream(line);
+        }
+    }
+
+    /// The cursor rests at the display's start, so erasing needs no count of lines, which an
+    /// echoed `^C` or a resized window would make wrong.
+    pub fn draw(&mut self, frame: &str) {
+        let (rows, frame) = (frame.lines().count(), frame.replace('\n', "\x1b[K\n"));
+        let _ = io::stderr().write_all(format!("\r{frame}\x1b[J\n\x1b[{rows}A").as_bytes());
+        self.drawn = true;
+    }
+
+    pub fn erase(&mut self) {
+        if std::mem::take(&mut self.drawn) {
+            let _ = io::stderr().write_all(b"\r\x1b[J");
+        }
+    }
+
+    pub fn fraction(&self) -> String {
+        let done = self.record.actions.len();
+        format!("{done}/{}", self.expected.max(done + self.running.len()))
+    }
+
+    /// The running steps with their times, the longest first.
+    fn longest(&self, now: Instant) -> Vec<(&Step, Duration)> {
+        let mut running: Vec<_> = self.running.values().collect();
+        running.sort_by_key(|(_, since)| *since);
+        running
+            .into_iter()
+            .map(|(step, since)| (step, now.saturating_duration_since(*since)))
+            .collect()
+    }
+
+    /// The memory of a step that has run for `time`, as its line shows it.
+    fn held(&self, step: &Step, time: Duration) -> Option<String> {
+        self.memory.get(&step.id).filter(|_| time >= LONG).map(|bytes| text::bytes(*bytes))
+    }
+
+    /// The estimate, no finer than it can be right.
+    fn time_left(&self, now: Instant) -> Option<String> {
+        let running = self.longest(now).into_iter().map(|(step, time)| (step.id, time));
+        Some(match self.estimate.left(running)?.as_secs() {
+            seconds @ ..55 => format!("about {} s left", seconds.next_multiple_of(5)),
+            seconds @ ..3540 => format!("about {} min left", seconds.div_ceil(60)),
+            seconds => format!("about {:.1} h left", seconds as f64 / 3600.0),
+        })
+    }
+
+    /// What to say once only uploads are left.
+    fn waiting(&self) -> Option<String> {
+        let line = |results| format!("Waiting to upload {results}{}", traffic(&self.record));
+        (self.uploading > 0).then(|| line(text::count(self.uploading, "result")))
+    }
+
+    pub fn reminder(&self, now: Instant) -> Option<String> {
+        let silence = now.saturating_duration_since(self.last_line);
+        if let Some(line) = self.waiting() {
+            return (silence >= if self.said_waiting { SILENCE } else { BRIEF }).then_some(line);
+        }
+        if silence < SILENCE || self.running.is_empty() {
+            return None;
+        }
+        let line = |(step, time): (&Step, Duration)| {
+            let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
+            let (fraction, time) = (self.fraction(), text::duration(time));
+            format!("[{fraction}] {} (running for {time}{held})", describe(step))
+        };
+        let left = self.time_left(now).map(|left| format!("[{}] {left}", self.fraction()));
+        let lines = self.longest(now).into_iter().take(ROWS / 2).map(line).chain(left);
+        Some(lines.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// The live display, cut to fit so that no line wraps or scrolls away.
+    pub fn frame(&self, now: Instant, width: usize, height: usize) -> String {
+        let mut heading =
+            style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
+        let left = self.time_left(now).map(|left| format!(", {left}")).unwrap_or_default();
+        let running = || format!("{} running{left}{}", self.running.len(), traffic(&self.record));
+        heading += &format!(" {}", self.waiting().unwrap_or_else(running));
+        let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
+            |(step, time)| {
+                let held = self.held(step, time).unwrap_or_default();
+                let figures = format!("{:>11} {held:>10}", text::duration(time));
+                format!("{}  {}", style().dim().apply_to(figures), describe(step))
+            },
+        );
+        let fit = |line: String| {
+            console::truncate_str(&line, width.saturating_sub(1).max(4), "...").into_owned()
+        };
+        [heading].into_iter().chain(rows).map(fit).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub fn describe(step: &Step) -> String {
+    let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
+    text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A build with a device link that started 100 s before a host compile.
+    fn two_steps() -> (State, Instant) {
+        let mut state = State::new();
+        let start = state.last_line;
+        let host = Step::new("//:lib".into(), "host-compile", "a/very/long/path/to/a/source\n.cpp");
+        let link =
+            Step { gpu: Some("gfx90a".into()), ..Step::new("//:lib".into(), "device-link", "") };
+        state.running.insert(host.id, (host, start + Duration::from_secs(100)));
+        state.memory.insert(link.id, 3 << 30);
+        state.running.insert(link.id, (link, start));
+        state.expected = 5;
+        (state, start)
+    }
+
+    #[test]
+    fn the_display_puts_the_longest_step_first_and_fits_the_terminal() {
+        let (state, start) = two_steps();
+        let frame =
+            |height| text::block(&state.frame(start + Duration::from_secs(102), 61, height));
+        let expected = "[0/5] 2 running
+ 1 min 42 s    3.0 GiB  //:lib device-link gfx90a
+      2.0 s             //:lib host-compile a/very/long/p...";
+        assert_eq!(frame(24), expected);
+        assert_eq!(frame(3).lines().count(), 2);
+    }
+
+    #[test]
+    fn a_wait_for_uploads_is_named_unless_it_is_brief() {
+        let mut state = State { uploading: 3, ..State::new() };
+        state.record.bytes_uploaded = 2048;
+        let (start, line) = (state.last_line, "Waiting to upload 3 results, 2.0 KiB uploaded");
+        assert_eq!(state.reminder(start + BRIEF / 2), None);
+        assert_eq!(state.reminder(start + BRIEF).unwrap(), line);
+        assert_eq!(text::block(&state.frame(start, 80, 24)), format!("[0/0] {line}"));
+    }
+
+    #[test]
+    fn a_long_silence_is_broken_by_naming_what_runs() {
+        let (state, start) = two_steps();
+        assert_eq!(state.reminder(start + SILENCE / 2), None);
+        let reminder = state.reminder(start + SILENCE).unwrap();
+        assert!(
+            reminder.starts_with("[0/5] //:lib device-link gfx90a (running for 30.0 s, 3.0 GiB)\n")
+        );
+    }
+}

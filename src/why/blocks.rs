@@ -1,0 +1,130 @@
+//! Groups steps by their causes, and puts the groups into words.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Cause, Reason};
+use crate::journal::{Action, Journal};
+use crate::ui;
+
+/// With these limits, an answer has at most ten lines.
+const BLOCKS: usize = 3;
+const PARTS: usize = 2;
+/// How many names one line lists.
+const LISTED: usize = 3;
+
+/// Causes that made the very same steps miss.
+#[derive(Serialize)]
+pub struct Block {
+    pub causes: Vec<String>,
+    pub parts: Vec<Part>,
+    /// What those steps took, apart from the actions that only waited for them.
+    pub wall_ms: u64,
+}
+
+/// Steps that the causes reached in one way.
+#[derive(Serialize)]
+pub struct Part {
+    /// What changed for these nested steps as a result.
+    pub through: Vec<String>,
+    /// How many there are of each kind and GPU target.
+    pub steps: BTreeMap<String, usize>,
+    pub labels: BTreeSet<String>,
+}
+
+/// The likeliest and costliest first.
+pub fn blocks(journal: &Journal, reasons: &BTreeMap<u64, Reason>) -> Vec<Block> {
+    let mut by_cause = BTreeMap::<&Cause, Vec<u64>>::new();
+    for (id, reason) in reasons {
+        reason.causes.iter().for_each(|cause| by_cause.entry(cause).or_default().push(*id));
+    }
+    let mut by_steps = BTreeMap::<Vec<u64>, Vec<&Cause>>::new();
+    by_cause.into_iter().for_each(|(cause, ids)| by_steps.entry(ids).or_default().push(cause));
+
+    let children = journal.children();
+    let block = |(ids, causes): (Vec<u64>, Vec<&Cause>)| {
+        let steps: Vec<&Action> = ids.iter().filter_map(|id| journal.step(*id)).collect();
+        let mut parts = BTreeMap::new();
+        for step in &steps {
+            let through = &*reasons[&step.id].through;
+            let part = parts.entry(through).or_insert_with(|| Part {
+                through: through.iter().map(|cause| cause.1.clone()).collect(),
+                steps: BTreeMap::new(),
+                labels: BTreeSet::new(),
+            });
+            *part.steps.entry(step.sort()).or_default() += 1;
+            part.labels.insert(step.label.clone());
+        }
+        let mut parts: Vec<_> = parts.into_values().collect();
+        parts.sort_by_key(|part| (!part.through.is_empty(), Reverse(part.count())));
+        let leaves = steps.iter().filter(|step| !children.contains_key(&step.id));
+        let wall_ms = leaves.map(|step| step.wall_ms).sum();
+        let (rank, causes) = (causes[0].0, causes.iter().map(|it| it.1.clone()).collect());
+        (rank, Block { causes, parts, wall_ms })
+    };
+    let mut blocks: Vec<_> = by_steps.into_iter().map(block).collect();
+    blocks.sort_by_key(|(rank, block)| (*rank, Reverse(block.wall_ms)));
+    blocks.into_iter().map(|(_, block)| block).collect()
+}
+
+/// The lines of an answer. Unless it is to be `whole`, it leaves the lesser causes out.
+pub fn render(blocks: &[Block], whole: bool) -> Vec<String> {
+    let limit = |count| if whole { usize::MAX } else { count };
+    let mut lines = Vec::new();
+    let mut is_cut = blocks.len() > limit(BLOCKS);
+    for block in blocks.iter().take(limit(BLOCKS)) {
+        match whole {
+            true => lines.extend(block.causes.iter().cloned()),
+            false => lines.push(list(&block.causes, "; ", LISTED)),
+        }
+        let parts = limit(if blocks.len() == 1 { BLOCKS * PARTS } else { PARTS });
+        lines.extend(block.parts.iter().take(parts).map(|part| format!("  {}", part.line(whole))));
+        is_cut |= block.parts.len() > parts || block.causes.len() > limit(LISTED);
+    }
+    if is_cut {
+        let causes = blocks.iter().map(|block| block.causes.len()).sum();
+        lines.push(format!(
+            "`hbuild why --all` gives the whole answer, with {}",
+            ui::count(causes, "cause")
+        ));
+    }
+    lines.iter().map(|line| ui::line(line)).collect()
+}
+
+impl Block {
+    pub fn time(&self) -> Duration {
+        Duration::from_millis(self.wall_ms)
+    }
+}
+
+impl Part {
+    pub fn count(&self) -> usize {
+        self.steps.values().sum()
+    }
+
+    pub fn line(&self, whole: bool) -> String {
+        let limit = |count| if whole { usize::MAX } else { count };
+        let mut steps: Vec<_> = self.steps.iter().collect();
+        steps.sort_by_key(|(sort, count)| (!sort.contains("compile"), Reverse(**count)));
+        let steps: Vec<_> = steps.iter().map(|(sort, count)| format!("{count} {sort}")).collect();
+        let labels = Vec::from_iter(self.labels.iter().cloned());
+        let what =
+            format!("{} in {}", list(&steps, ", ", limit(6)), list(&labels, ", ", limit(LISTED)));
+        match &self.through[..] {
+            [] => what,
+            through => format!("so {}: {what}", list(through, "; ", limit(LISTED))),
+        }
+    }
+}
+
+fn list(items: &[String], separator: &str, most: usize) -> String {
+    match items.split_at_checked(most) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(separator), rest.len())
+        }
+        _ => items.join(separator),
+    }
+}
