@@ -54,9 +54,9 @@ fn what_the_sandbox_hid_is_named_with_the_line_to_add() {
         let run = ws.run(&format!(":{name}")).exits(1, &[]);
         run.stderr[run.stderr.find("hint:").unwrap()..].to_owned()
     };
-    let tool = hint("tool", &[], "gzip --version");
+    let tool = hint("tool", &[], "openssl version");
     assert!(
-        tool.contains("`gzip` is on this machine") && tool.contains(r#"packages = ["gzip"]"#),
+        tool.contains("`openssl` is on this machine") && tool.contains(r#"packages = ["openssl"]"#),
         "{tool}"
     );
 

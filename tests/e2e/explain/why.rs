@@ -77,13 +77,14 @@ fn many_causes_are_cut_short_unless_all_are_asked_for() {
 fn a_moved_pin_is_named_by_its_package() {
     let ws = Workspace::bare().with_shared_store();
     let token = &ws.token;
+    ws.symlink("links/bin/sh", "../usr/bin/busybox");
     let build = |packages: &str| {
         ws.write(
             "BUILD",
             format!(
                 r#"apt_packages(name = "packages", packages = [{packages}])
-toolchain(name = "sh", layers = [":packages"])
-rule(lambda ctx: [DefaultInfo(ctx.actions.run(["/usr/bin/busybox", "echo", "{token}"], toolchain = ctx.attr.sh.output))], attrs = {{"sh": attr.label()}})(name = "x", sh = ":sh")"#
+toolchain(name = "sh", layers = [":packages", "links"])
+genrule(name = "x", toolchain = ":sh", cmd = "echo {token}")"#
             ),
         );
         ws.build("lock");
