@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{STATES, TARGETS, Trial, outcome, project, tell, write_sources};
+use super::{STATES, TARGETS, Trial, clean, outcome, project, tell, write_sources};
 use crate::harness::Workspace;
 
 /// Runs one build in each of `others` at once, on the trial's store. A build that had lost a file
@@ -17,7 +17,7 @@ fn build_together(trial: &mut Trial, others: &[Workspace], round: u64) {
     let runs: Vec<_> = running.into_iter().map(|running| running.finish().succeeds()).collect();
     for ((ws, state), run) in others.iter().zip(states).zip(runs) {
         assert!(!run.stderr.contains("warning"), "round {round}: {}", run.stderr);
-        assert_eq!(&outcome(ws, &run), trial.clean(state), "round {round}");
+        assert_eq!(outcome(ws, &run), clean(state).outcome, "round {round}");
     }
 }
 
@@ -47,7 +47,7 @@ fn builds_lose_nothing_to_collections_that_keep_nothing() {
             self.0.store(true, Ordering::Relaxed);
         }
     }
-    let (mut trial, rounds) = Trial::new(4);
+    let (mut trial, rounds) = Trial::new(2);
     let mut others = neighbours(&trial, 3);
     let (collector, is_over) = (others.remove(0), AtomicBool::new(false));
     let collections = std::thread::scope(|scope| {

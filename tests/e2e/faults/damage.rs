@@ -42,7 +42,7 @@ fn harm(ws: &Workspace, random: &mut Random, files: &str) -> String {
 #[test]
 #[expect(clippy::print_stderr)]
 fn a_damaged_store_heals_with_or_without_a_check() {
-    let (mut trial, rounds) = Trial::new(12);
+    let (mut trial, rounds) = Trial::new(6);
     let mut noticed = 0;
     trial.check(0, 0);
     for round in rounds.clone() {

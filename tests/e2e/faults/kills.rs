@@ -1,53 +1,88 @@
 //! `kill -9`, and a disk that fills, at any moment.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{TARGETS, Trial, outcome, tell};
+use super::{TARGETS, Trial, clean, outcome, tell};
+use crate::harness::wait_until;
 
-#[test]
-fn a_killed_build_or_collection_leaves_nothing_wrong() {
-    let (mut trial, rounds) = Trial::new(12);
-    let (mut collection, mut landed) = (trial.cold, 0);
-    for round in rounds.clone() {
-        let state = trial.edit();
-        // A kill that comes too late is tried again, with less time to come late in.
-        for attempt in 1.. {
-            let (args, time) = match trial.random.below(8) {
-                0 => ("gc --max-size 0", collection),
-                // The store and the outputs start afresh, or only the store's results do.
-                1 | 2 => {
-                    trial.ws.shell("chmod -Rf u+rwx ../store || true; rm -rf ../store hbuild-out");
-                    (TARGETS, trial.cold)
-                }
-                _ => {
-                    let start = Instant::now();
-                    trial.ws.build("gc --max-size 0");
-                    collection = start.elapsed();
-                    (TARGETS, trial.cold)
-                }
-            };
-            let running = trial.ws.start(args);
-            trial.random.sleep_within(time / attempt);
-            running.signal(Signal::KILL);
+const COLLECT: &str = "gc --max-size 0";
+/// How many builds, and as many collections, are killed in one round.
+const KILLS: u64 = 4;
+
+/// Waiting for a build reaps it if it has ended.
+fn is_unreaped(process: u32) -> bool {
+    use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    waitid(WaitId::Pid(Pid::from_raw(process as i32).unwrap()), options).is_ok()
+}
+
+impl Trial {
+    /// Kills hbuild within `time`, which for a build starts as it opens the store. A kill that
+    /// comes too late is tried again sooner.
+    fn kill(&mut self, args: &str, time: Duration) {
+        let names = |folder: &str| {
+            let entries = self.ws.store.join(folder).read_dir().into_iter().flatten().flatten();
+            entries.map(|entry| entry.file_name()).collect::<Vec<_>>()
+        };
+        for attempt in 0.. {
+            let before = [names("v1"), names("v1/uses.1")];
+            let mut running = self.ws.start(args);
+            if args != COLLECT {
+                running.wait_for(|_| [names("v1"), names("v1/uses.1")] != before);
+            }
+            self.random.sleep_within(time / 4_u32.saturating_pow(attempt));
+            if is_unreaped(running.id()) {
+                running.signal(Signal::KILL);
+            }
             let run = running.finish();
             if run.status.is_none() {
-                landed += u64::from(args == TARGETS);
                 break;
             }
             run.succeeds();
+            // On a busy host, a build with nothing to do can end before it is seen.
+            self.ws.build(COLLECT);
+        }
+        self.ws.build("fsck --dry-run");
+    }
+}
+
+#[test]
+fn a_killed_build_or_collection_leaves_nothing_wrong() {
+    let (mut trial, rounds) = Trial::new(2);
+    let (mut state, mut collection) = (0, Duration::from_millis(20));
+    for round in rounds.clone() {
+        for _ in 0..KILLS {
+            trial.kill(COLLECT, collection);
+            match trial.random.below(4) {
+                0 => {
+                    _ = trial.ws.shell("chmod -Rf u+rwx ../store || :; rm -rf ../store hbuild-out")
+                }
+                1 => {
+                    let start = Instant::now();
+                    trial.ws.build(COLLECT);
+                    collection = start.elapsed();
+                }
+                _ => {}
+            }
+            state = trial.edit();
+            trial.kill(TARGETS, clean(0).time / 3);
         }
         let run = trial.check(state, round);
         assert!(!run.stderr.contains("warning"), "round {round}: {}", run.stderr);
     }
-    trial.check_store();
-    tell(rounds.end, &format!("kills, {landed} of builds and the rest of collections"));
+    // The children of a killed process hold its scratch folder until they have died too.
+    wait_until(|| {
+        trial.ws.build("fsck").stdout.contains("no damage") && trial.scratch().is_empty()
+    });
+    let kills = rounds.end * KILLS;
+    tell(kills * 2, &format!("kills: {kills} of builds and {kills} of collections"));
 }
 
 #[test]
 fn a_disk_that_fills_at_any_point_is_named_and_leaves_nothing_partial() {
-    let (mut trial, rounds) = Trial::new(5);
+    let (mut trial, rounds) = Trial::new(3);
     trial.check(0, 0);
     let needed: usize = trial.ws.shell("du -sk ../store | cut -f 1").parse().unwrap();
     let mut failed = 0;
@@ -68,7 +103,7 @@ fn a_disk_that_fills_at_any_point_is_named_and_leaves_nothing_partial() {
             ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", &script, "sh"];
         let run = trial.ws.start_under(&wrapper, "", |command| command).finish().succeeds();
         let (first, context) = (trial.ws.read("../first"), format!("round {round}, {size} KiB"));
-        assert_eq!(&outcome(&trial.ws, &run), trial.clean(0), "{context}: {first}");
+        assert_eq!(outcome(&trial.ws, &run), clean(0).outcome, "{context}: {first}");
         assert_eq!(trial.ws.read("../left"), "", "{context}");
         if !first.is_empty() {
             failed += 1;

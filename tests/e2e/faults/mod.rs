@@ -10,6 +10,7 @@ mod edits;
 mod kills;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use crate::harness::{Run, Workspace};
@@ -53,23 +54,32 @@ fn number(variable: &str) -> Option<u64> {
 /// What a build leaves: the digests in its report, and all that its outputs hold.
 type Outcome = (BTreeMap<String, String>, String);
 
+/// A build in an empty store.
+struct Clean {
+    outcome: Outcome,
+    time: Duration,
+}
+
+fn clean(state: State) -> &'static Clean {
+    static ALL: [OnceLock<Clean>; STATES] = [const { OnceLock::new() }; STATES];
+    ALL[state].get_or_init(|| {
+        let (ws, start) = (project(state), Instant::now());
+        let (run, time) = (ws.build(TARGETS), start.elapsed());
+        assert_eq!(run.ran("host-compile"), 2);
+        Clean { outcome: outcome(&ws, &run), time }
+    })
+}
+
 struct Trial {
     ws: Workspace,
     random: Random,
-    /// That of a build in an empty store, for each state that has been needed.
-    clean: BTreeMap<State, Outcome>,
-    /// How long such a build has last taken.
-    cold: Duration,
 }
 
 impl Trial {
     /// It comes with its rounds, of which there are ordinarily `quick`.
     fn new(quick: u64) -> (Self, std::ops::Range<u64>) {
         let random = Random(number("HBUILD_FAULT_SEED").unwrap_or(90));
-        let mut trial =
-            Self { ws: project(0), random, clean: BTreeMap::new(), cold: Duration::ZERO };
-        trial.clean(0);
-        (trial, 0..number("HBUILD_FAULT_ROUNDS").unwrap_or(quick))
+        (Self { ws: project(0), random }, 0..number("HBUILD_FAULT_ROUNDS").unwrap_or(quick))
     }
 
     /// Moves the sources to a random state.
@@ -79,21 +89,11 @@ impl Trial {
         state
     }
 
-    fn clean(&mut self, state: State) -> &Outcome {
-        self.clean.entry(state).or_insert_with(|| {
-            let (ws, start) = (project(state), Instant::now());
-            let run = ws.build(TARGETS);
-            self.cold = start.elapsed();
-            assert_eq!(run.ran("host-compile"), 2);
-            outcome(&ws, &run)
-        })
-    }
-
     /// Builds, and expects what a clean build of `state` gives.
     #[track_caller]
-    fn check(&mut self, state: State, round: u64) -> Run {
+    fn check(&self, state: State, round: u64) -> Run {
         let run = self.ws.build(TARGETS);
-        assert_eq!(&outcome(&self.ws, &run), self.clean(state), "round {round}: {}", run.stderr);
+        assert_eq!(outcome(&self.ws, &run), clean(state).outcome, "round {round}: {}", run.stderr);
         run
     }
 
@@ -101,7 +101,11 @@ impl Trial {
     #[track_caller]
     fn check_store(&self) {
         self.ws.build("fsck --dry-run");
-        assert_eq!(self.ws.shell("ls -A ../store/v1/tmp"), "");
+        assert_eq!(self.scratch(), "");
+    }
+
+    fn scratch(&self) -> String {
+        self.ws.shell("ls -A ../store/v1/tmp")
     }
 }
 
