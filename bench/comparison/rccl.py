@@ -1,0 +1,158 @@
+"""The rows of RCCL. Each build is made at most once, whichever rows ask for it."""
+
+import shutil
+from collections.abc import Iterator
+from functools import cache, cached_property
+from pathlib import Path
+
+from measure import Cost, Word, discard, expect, run, write
+from rig import CHECKOUT, JOBS, Rig, Summary, edges_run
+from rocm import CCACHE, Inside, copy_examples, packages, shared_workspace
+from table import Line
+
+FIRST, SECOND = "gfx90a", "gfx1030"
+PATCH = CHECKOUT / "bench/rccl-host.patch"
+PATCHED_TEXT = "the version needs somewhere to go"
+
+# What the `cmake` rule and the example's `defines` pass.
+DEFINES = (
+    "-DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=/opt/rocm -DCMAKE_SUPPRESS_REGENERATION=ON"
+    " -DBUILD_FILE_REORG_BACKWARD_COMPATIBILITY=OFF -DBUILD_TESTS=OFF -DDEBIAN:BOOL=OFF -DROCM_PATH=/usr"
+)
+BUILD = f"cmake --build work --parallel {JOBS}; DESTDIR=/build/out cmake --install work"
+
+STAND_IN = {
+    "CMakeLists.txt": """\
+# Built with hipcc, as RCCL is.
+cmake_minimum_required(VERSION 3.16)
+project(rccl CXX)
+list(TRANSFORM GPU_TARGETS PREPEND --offload-arch=)
+add_library(rccl SHARED src/init.cc src/kernel.cpp)
+target_compile_options(rccl PRIVATE -fgpu-rdc ${GPU_TARGETS})
+target_link_options(rccl PRIVATE -fgpu-rdc --hip-link ${GPU_TARGETS})
+install(TARGETS rccl DESTINATION lib)
+""",
+    # RCCL's patch adds line 121.
+    "src/init.cc": "#include <stdio.h>\n#define WARN puts\nvoid get(int *version) {\n" + "\n" * 117 + "}\n",
+    "src/kernel.cpp": "#include <hip/hip_runtime.h>\n__global__ void twice(float *x) { *x *= 2; }\n",
+}
+
+
+@cache
+def source_flags(rig: Rig) -> list[Word]:
+    if not rig.stand_in:
+        return []
+    folder = rig.fresh("stand-in")
+    for name, text in STAND_IN.items():
+        write(folder / name, text)
+    return ["--override-source", f"//rocm:rccl-src={folder}"]
+
+
+def check_library(installed: Path, targets: list[str], patched: bool = False) -> None:
+    library = (installed / "opt/rocm/lib/librccl.so").read_bytes()
+    held = [target for target in (FIRST, SECOND) if f"hipv4-amdgcn-amd-amdhsa--{target}".encode() in library]
+    expect(held == targets, f"the library in {installed} is for {targets}")
+    expect((PATCHED_TEXT.encode() in library) == patched, f"the library in {installed} has its source's text")
+
+
+def configure(targets: list[str], *more: str) -> str:
+    lists = [f"'-D{name}={';'.join(targets)}'" for name in ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]]
+    cmake = ["cmake -S source -B work -G Ninja --no-warn-unused-cli", DEFINES, *lists, *more]
+    return f"export CXX=hipcc HCC_AMDGPU_TARGET={','.join(targets)}; {' '.join(cmake)}"
+
+
+class Ours:
+    """hbuild's builds, in one store that starts with nothing but the toolchain and the source."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig, self.workspace = rig, copy_examples(rig.fresh("rccl/hbuild"))
+        rig.command(self.workspace, "//ready:size", "//rocm:rccl-src", "--vendor", packages(rig), *source_flags(rig))
+        self.cold, summary = self.build([FIRST])
+        expect(summary.ran_of("^device-compile") > 0 == summary.cached_of("-compile"), "hbuild compiled every file")
+
+    def build(self, targets: list[str], patched: bool = False) -> tuple[Cost, Summary]:
+        built = self.rig.build(self.workspace, "//rocm:rccl", "--gfx", ",".join(targets), *source_flags(self.rig))
+        check_library(self.workspace / "hbuild-out/rocm/rccl", targets, patched)
+        return built
+
+    @cached_property
+    def added(self) -> Cost:
+        return self.build([FIRST, SECOND])[0]
+
+    def dropped(self) -> Cost:
+        # Going back to the first target would be one hit for the whole library.
+        cost, summary = self.build([SECOND])
+        expect(summary.ran_of("^build$") == 1, "hbuild built the library again")
+        return cost
+
+    def patched(self) -> Cost:
+        recipe = self.workspace / "rocm/BUILD"
+        original = recipe.read_text()
+        shutil.copy(PATCH, recipe.parent)
+        rule = f'patch(name = "rccl-patched", src = ":rccl-src", patches = ["{PATCH.name}"])\n'
+        recipe.write_text(original.replace('src = ":rccl-src"', 'src = ":rccl-patched"') + rule)
+        cost, _ = self.build([FIRST], patched=True)
+        recipe.write_text(original)
+        return cost
+
+
+@cache
+def ours(rig: Rig) -> Ours:
+    return Ours(rig)
+
+
+def checkout(rig: Rig, name: str) -> Inside:
+    rig.command(shared_workspace(rig), "//rocm:rccl-src", *source_flags(rig))
+    folder = rig.fresh(f"rccl/{name}")
+    shutil.copytree(shared_workspace(rig) / "hbuild-out/rocm/rccl-src", folder / "source", symlinks=True)
+    return Inside(rig, folder)
+
+
+@cache
+def plain(rig: Rig) -> tuple[Inside, Cost, int]:
+    """A cold build by cmake and ninja, its cost, and how many commands it took."""
+    peer = checkout(rig, "ninja")
+    cost, printed = peer.timed(f"{configure([FIRST])}; {BUILD}")
+    check_library(peer.folder / "out", [FIRST])
+    return peer, cost, edges_run(printed)
+
+
+def name(rig: Rig) -> str:
+    return "A stand-in for RCCL" if rig.stand_in else "RCCL"
+
+
+def cold(rig: Rig) -> Iterator[Line]:
+    """RCCL from nothing, against cmake and ninja"""
+    ninja, hbuild = plain(rig)[1], ours(rig).cold
+    yield Line(f"{name(rig)}, cold, one target: CPU", hbuild.cpu, "cmake and ninja", ninja.cpu, 1.05)
+    yield Line(f"{name(rig)}, cold, one target", hbuild.wall, "cmake and ninja", ninja.wall, 1)
+
+
+def patch(rig: Rig) -> Iterator[Line]:
+    """RCCL with one host function patched, against ninja's incremental build"""
+    peer, _, all_edges = plain(rig)
+    run(["patch", "--strip=1", "--input", PATCH], peer.folder / "source")
+    discard(peer.folder / "out")
+    ninja, printed = peer.timed(f"export HCC_AMDGPU_TARGET={FIRST}; {BUILD}")
+    check_library(peer.folder / "out", [FIRST], patched=True)
+    expect(edges_run(printed) < all_edges, "ninja's build was incremental")
+    yield Line(f"{name(rig)}, patch one host function", ours(rig).patched().wall, "ninja, incremental", ninja.wall, 0.15)
+
+
+def add(rig: Rig) -> Iterator[Line]:
+    """RCCL with a second target, against ninja with a warm ccache"""
+    peer, launcher = checkout(rig, "ccache"), f"-DCMAKE_CXX_COMPILER_LAUNCHER={CCACHE}"
+    # ccache keeps no links, so the objects alone warm it.
+    objects = r"ninja -C work -t targets all | sed -n 's/\.o: .*/.o/p'"
+    peer.run(f"{configure([FIRST], launcher)}; ninja -C work -j {JOBS} $({objects})")
+    expect(peer.take_counters()["files_in_cache"] > 0, "ccache is warm")
+    ninja, _ = peer.timed(f"{configure([FIRST, SECOND], launcher)}; {BUILD}")
+    check_library(peer.folder / "out", [FIRST, SECOND])
+    yield Line(f"{name(rig)}, add a second target", ours(rig).added.wall, "ninja with a warm ccache", ninja.wall, 0.55)
+
+
+def drop(rig: Rig) -> Iterator[Line]:
+    """RCCL for two targets and then for one, against hbuild's cold build"""
+    builds = ours(rig)
+    _ = builds.added
+    yield Line(f"{name(rig)}, drop a target", builds.dropped().wall, "hbuild, cold", builds.cold.wall, 0.05)
