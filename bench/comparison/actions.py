@@ -107,9 +107,9 @@ def growth(work: str, small: int, at_small: Cost, at_large: Cost) -> Iterator[Li
 def many_actions(rig: Rig) -> Iterator[Line]:
     """100,000 actions against 10,000, cold and with nothing changed"""
     small = rig.scaled(10_000)
-    graphs, colds = zip(built(rig, small), built(rig, 10 * small))
-    yield from growth(f"{10 * small:,} actions, cold", small, *colds)
-    idle = alternate(rig.runs or 3, *(partial(graph.build, 0) for graph in graphs))
+    builds = built(rig, small), built(rig, 10 * small)
+    yield from growth(f"{10 * small:,} actions, cold", small, *(cost for _, cost in builds))
+    idle = alternate(rig.runs or 3, *(partial(graph.build, 0) for graph, _ in builds))
     yield from growth(f"{10 * small:,} actions, no-op", small, *idle)
 
 

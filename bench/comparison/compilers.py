@@ -6,7 +6,15 @@ from pathlib import Path
 
 from measure import Cost, alternate, discard, expect, write
 from rig import JOBS, Rig, edges_run, settle
-from rocm import CCACHE, COMPILERS, TOOLCHAIN, Inside, copy_examples, packages, shared_workspace
+from rocm import (
+    CCACHE,
+    COMPILERS,
+    TOOLCHAIN,
+    Inside,
+    copy_examples,
+    packages,
+    shared_workspace,
+)
 from table import Line
 
 C_SOURCE = '#include <stdio.h>\nint fN(int x) { return printf("%d", x * N); }\n'
