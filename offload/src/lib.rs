@@ -15,6 +15,8 @@ mod dispatch;
 mod drivers;
 mod environment;
 pub mod fatbin;
+#[cfg(test)]
+mod fuzz;
 mod nvcc;
 mod overflow;
 mod plan;

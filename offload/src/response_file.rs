@@ -36,11 +36,7 @@ pub async fn shorten(caller: &Caller, job: &mut Job) -> Result<()> {
         && job.args.iter().map(|arg| arg.len() + 9).sum::<usize>() > LONGEST_COMMAND
     {
         // `-cc1` and `-flavor gnu` must come before any response file.
-        let content: String = job
-            .args
-            .drain(3..)
-            .map(|arg| format!("\"{}\"\n", arg.replace('\\', r"\\").replace('"', "\\\"")))
-            .collect();
+        let content: String = job.args.drain(3..).map(|arg| quoted(&arg) + "\n").collect();
         let digest = caller
             .with_store(move |store| store.put_bytes(text::decode(&content).as_encoded_bytes()))
             .await?;
@@ -48,6 +44,11 @@ pub async fn shorten(caller: &Caller, job: &mut Job) -> Result<()> {
         job.args.push(format!("@{FILE}"));
     }
     Ok(())
+}
+
+/// `arg` as one of [`words`].
+pub fn quoted(arg: &str) -> String {
+    format!("\"{}\"", arg.replace('\\', r"\\").replace('"', "\\\""))
 }
 
 /// Splits at spaces outside quotes.

@@ -44,7 +44,7 @@ impl Call {
             ([[0; 8]; 2], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let data = &mut [IoSliceMut::new(words.as_flattened_mut())];
-        rustix::io::retry_on_intr(|| {
+        let header = rustix::io::retry_on_intr(|| {
             rustix::net::recvmsg(connection, data, &mut control, RecvFlags::CMSG_CLOEXEC)
         })?;
         let Some(RecvAncillaryMessage::ScmRights(fds)) = control.drain().next() else {
@@ -53,21 +53,104 @@ impl Call {
         let streams = fds.collect::<Vec<_>>().try_into().map_err(|_| malformed())?;
 
         let [count, size]: CallHeader = words.map(u64::from_ne_bytes);
-        if !(1..=MOST_BYTES).contains(&size) {
+        if header.bytes != size_of::<CallHeader>() || size > MOST_BYTES {
             return Err(malformed());
         }
         let mut text = vec![0; size as usize];
         connection.read_exact(&mut text)?;
-        text.pop();
+        text.pop_if(|last| *last == 0).ok_or_else(malformed)?;
         let owned = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
         let mut strings = text.split(|&byte| byte == 0);
         let program = strings.next().map(owned).ok_or_else(malformed)?.into();
         let cwd = strings.next().map(owned).ok_or_else(malformed)?.into();
-        let args = strings.by_ref().take(count as usize).map(owned).collect();
+        let args = (0..count)
+            .map(|_| strings.next().map(owned))
+            .collect::<Option<_>>()
+            .ok_or_else(malformed)?;
         let variable = |text: &[u8]| {
             let equals = text.iter().position(|&byte| byte == b'=')?;
             Some((owned(&text[..equals]), owned(&text[equals + 1..])))
         };
         Ok(Self { program, cwd, args, env: strings.filter_map(variable).collect(), streams })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{DefaultHasher, Hasher};
+    use std::io::{IoSlice, Write};
+    use std::net::Shutdown;
+    use std::os::fd::AsFd;
+
+    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+    use super::*;
+
+    const TEXT: &[u8] = b"/usr/bin/cc\0/build\0cc\0\0-DA=\xff\0PATH=/bin\0EMPTY=\0";
+
+    /// Sends `header` with that many streams, then `text`, and hangs up.
+    fn deliver(header: &[u8], streams: usize, text: &[u8]) -> io::Result<Call> {
+        let (mut shim, library) = UnixStream::pair().unwrap();
+        let (stream, mut space) =
+            (io::stderr(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(9))]);
+        let (fds, mut control) =
+            (vec![stream.as_fd(); streams], SendAncillaryBuffer::new(&mut space));
+        assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
+        rustix::net::sendmsg(&shim, &[IoSlice::new(header)], &mut control, SendFlags::empty())
+            .unwrap();
+        shim.write_all(text).unwrap();
+        shim.shutdown(Shutdown::Write).unwrap();
+        Call::receive(&library)
+    }
+
+    /// `HBUILD_FUZZ_RUNS` sets the number of inputs, and `HBUILD_FUZZ_SEED` the first one's seed.
+    #[test]
+    fn a_damaged_call_is_refused_or_read_as_it_was_sent() {
+        let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+        let (first, runs): (u64, u64) =
+            (number("HBUILD_FUZZ_SEED", 0), number("HBUILD_FUZZ_RUNS", 3000));
+        let mut accepted = 0;
+        for seed in first..first + runs {
+            let mut random = DefaultHasher::new();
+            let mut below = |bound: usize| {
+                random.write_u64(seed);
+                random.finish() as usize % bound
+            };
+            let (mut header, mut text) = ([3, TEXT.len() as u64], TEXT.to_vec());
+            let (mut streams, mut cut) = (3, size_of::<CallHeader>());
+            for _ in 0..below(4) {
+                let at = below(text.len());
+                match below(8) {
+                    0 => streams = below(10),
+                    1 => cut = 1 + below(cut),
+                    2 => header[below(2)] = below(TEXT.len()) as u64,
+                    3 => header[below(2)] = u64::MAX >> below(64),
+                    4 => text.truncate(at + 1),
+                    5 => text.insert(at, 0),
+                    _ => text[at] = [0, b'=', below(256) as u8][below(3)],
+                }
+            }
+            let words = header.map(u64::to_ne_bytes);
+            let is_intact = (header, &*text, streams, cut) == ([3, TEXT.len() as u64], TEXT, 3, 16);
+            let Ok(call) = deliver(&words.as_flattened()[..cut], streams, &text) else {
+                assert!(!is_intact, "seed {seed}");
+                continue;
+            };
+            accepted += 1;
+            assert_eq!((streams, cut, call.args.len() as u64), (3, 16, header[0]), "seed {seed}");
+
+            // Each string was sent whole. Only those that are no variables may be left out.
+            let mut sent = text[..header[1] as usize].split_inclusive(|&byte| byte == 0);
+            for string in [call.program.into(), call.cwd.into()].into_iter().chain(call.args) {
+                let string = [string.into_vec(), vec![0]].concat();
+                assert_eq!(sent.next(), Some(&*string), "seed {seed}");
+            }
+            let variable = |(name, value): (OsString, OsString)| {
+                [name.into_vec(), vec![b'='], value.into_vec(), vec![0]].concat()
+            };
+            let variables = call.env.into_iter().map(variable);
+            assert!(variables.eq(sent.filter(|string| string.contains(&b'='))), "seed {seed}");
+        }
+        assert!(runs < 100 || (runs / 10..runs).contains(&accepted), "{accepted}");
     }
 }

@@ -45,6 +45,7 @@ const DEPENDENCIES: [(&str, &str); 4] = [
     ("-MD", "-M"),
     ("-MMD", "-MM"),
 ];
+const DEPENDENCY_FILE: [&str; 2] = ["-MF", "--dependency-output"];
 const OUTPUT: [&str; 2] = ["-o", "--output-file"];
 const SOURCES: [&str; 7] = ["c", "cc", "cpp", "cu", "cubin", "cxx", "ptx"];
 
@@ -55,15 +56,11 @@ pub struct Call(pub Vec<String>);
 impl Call {
     /// The call without the options that only say how to use the machine.
     pub fn new(args: Vec<String>) -> Self {
-        let is_moot = |arg: &String| {
-            matches!(
-                arg.as_str(),
-                "--jobserver" | "-jobserver" | "--objdir-as-tempdir" | "-objtemp"
-            ) || arg.strip_prefix("-t").is_some_and(|count| count.parse::<u32>().is_ok())
+        let is_moot = |arg: &str| {
+            matches!(arg, "--jobserver" | "-jobserver" | "--objdir-as-tempdir" | "-objtemp")
+                || arg.strip_prefix("-t").is_some_and(|count| count.parse::<u32>().is_ok())
         };
-        let mut call = Self(args).without(&["-t", "--threads"]);
-        call.0.retain(|arg| !is_moot(arg));
-        call
+        Self(args).without(&["-t", "--threads"], is_moot)
     }
 
     /// The value of `-o`.
@@ -73,7 +70,7 @@ impl Call {
 
     /// The files that it is told to write.
     pub fn outputs(&self) -> Vec<String> {
-        let named = self.output().into_iter().chain(self.value_of(&["-MF", "--dependency-output"]));
+        let named = self.output().into_iter().chain(self.value_of(&DEPENDENCY_FILE));
         named.filter(|file| *file != "-").map(str::to_owned).collect()
     }
 
@@ -148,7 +145,7 @@ impl Call {
 
     /// The call that writes to `file` the dependencies that this one would, and does nothing else.
     pub fn for_dependencies(&self, file: &str) -> Option<Self> {
-        let mut alone = self.clone().without(&OUTPUT).without(&["-MF", "--dependency-output"]);
+        let mut alone = self.clone().without(&[OUTPUT, DEPENDENCY_FILE].concat(), |_| false);
         let (position, option) = alone.0.iter().enumerate().find_map(|(position, arg)| {
             Some((position, DEPENDENCIES.iter().find(|(beside, _)| beside == arg)?.1))
         })?;
@@ -203,8 +200,8 @@ impl Call {
         })
     }
 
-    /// The call without an option that takes a value.
-    fn without(self, names: &[&str]) -> Self {
+    /// The call without the options `names`, which take a value, and those that stand alone and are moot.
+    fn without(self, names: &[&str], is_moot: impl Fn(&str) -> bool) -> Self {
         let (mut kept, mut rest) = (Vec::new(), self.0.into_iter());
         while let Some(arg) = rest.next() {
             // The value of an option for another tool may look like one of nvcc's own.
@@ -212,6 +209,7 @@ impl Call {
             match arg.split_once('=') {
                 Some((name, _)) if names.contains(&name) => {}
                 None if names.contains(&arg.as_str()) => _ = rest.next(),
+                None if is_moot(&arg) => {}
                 None if is_passed_on => kept.extend([arg].into_iter().chain(rest.next())),
                 _ => kept.push(arg),
             }

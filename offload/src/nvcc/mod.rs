@@ -4,6 +4,8 @@
 //! new target. The compiler proper is keyed on the preprocessed text, which seldom changes with it.
 
 mod call;
+#[cfg(test)]
+mod fuzz;
 mod plan;
 
 use futures_util::FutureExt;

@@ -148,7 +148,9 @@ impl Line {
             return (self.text.clone(), BTreeMap::new());
         }
         let rename = |text: String, (file, name): (&&str, &String)| {
-            text.replace(&format!("{file}\""), &format!("{name}\""))
+            let before =
+                |text: String, end| text.replace(&format!("{file}{end}"), &format!("{name}{end}"));
+            ["\"", "\\\""].into_iter().fold(text, before)
         };
         // nvlink is told to name its target in messages only if there are several.
         let text = if self.tool == Tool::Nvlink {

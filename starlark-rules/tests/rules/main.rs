@@ -1,6 +1,7 @@
 //! Tests of analysis: real build files in, graphs and errors out.
 
 mod errors;
+mod fuzz;
 mod labels;
 mod language;
 mod limits;
