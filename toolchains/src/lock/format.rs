@@ -80,7 +80,8 @@ pub fn parse(data: &[u8]) -> Result<Lock> {
                 (Kind::Oci, _, Some(image)) => Pins::Image(parse_image(image)?),
                 (Kind::Pkgbuild, ..) => Pins::Inputs(input),
                 (Kind::Apt | Kind::Conda | Kind::Pacman, Some(sources), _) => {
-                    Pins::Packages(sources.into_iter().map(parse_source).collect::<Result<_>>()?)
+                    let sources = sources.into_iter().map(|source| parse_source(kind, source));
+                    Pins::Packages(sources.collect::<Result<_>>()?)
                 }
                 _ => return Err(broken(&format!("the entry of {label} has no pins"))),
             };
@@ -100,6 +101,7 @@ fn parse_image(ImageText { manifest, layers, env }: ImageText) -> Result<LockedI
 }
 
 fn parse_source(
+    kind: Kind,
     SourceText { repository, suite, date, packages }: SourceText,
 ) -> Result<LockedSource> {
     let date = date
@@ -117,7 +119,8 @@ fn parse_source(
         };
     Ok(LockedSource {
         repository,
-        suite,
+        // A channel has none, so one that a merge left there would not be written back.
+        suite: if kind == Kind::Conda { String::new() } else { suite },
         date,
         packages: packages.into_iter().map(pin).collect::<Result<_>>()?,
     })
