@@ -9,6 +9,7 @@ from rig import JOBS, Rig, edges_run, settle
 from rocm import (
     CCACHE,
     COMPILERS,
+    SAMPLE,
     TOOLCHAIN,
     Inside,
     copy_examples,
@@ -90,7 +91,7 @@ def unpack(rig: Rig) -> Iterator[Line]:
         loop = rig.fresh("unpack/loop")
         cost, _ = rig.timed(["bash", "-e", "-o", "pipefail", "-c", UNPACK_LOOP, downloads], loop)
         size = int((workspace / "hbuild-out/ready/size/size").read_text())
-        expect((loop / COMPILERS[1:] / "clang").stat().st_size == size, "both have the same compiler")
+        expect((loop / SAMPLE).stat().st_size == size, "both have the same files")
         return cost
 
     hbuild, loop = alternate(rig.runs or 3, ours, theirs)

@@ -11,6 +11,8 @@ from rig import CHECKOUT, Rig, tool
 TOOLCHAIN = "//rocm:rocm-5.7"
 COMPILERS = "/usr/lib/llvm-17/bin"
 CCACHE = "/opt/ccache/bin/ccache"
+# A file of the toolchain. An action would see the shim in place of a compiler.
+SAMPLE = "usr/lib/llvm-17/bin/clang-tblgen"
 
 # What `rocm_toolchain` gives to actions.
 VARIABLES = [
@@ -39,7 +41,7 @@ def copy_examples(folder: Path) -> Path:
     workspace = folder / "examples"
     discard(workspace)
     shutil.copytree(CHECKOUT / "examples", workspace, ignore=shutil.ignore_patterns("hbuild-out"))
-    command = f"wc -c <{COMPILERS}/clang >$OUT/size"
+    command = f"wc -c </{SAMPLE} >$OUT/size"
     write(workspace / "ready/BUILD", f'genrule(name = "size", cmd = "{command}", toolchain = "{TOOLCHAIN}")\n')
     return workspace
 
