@@ -15,7 +15,7 @@ use crate::args::{Args, Command, Flags};
 use crate::commands::{self, Outcome};
 use crate::journal::{Journal, Portable, Setting};
 use crate::ui::{self, Progress};
-use crate::{hidden, host, report, timeline};
+use crate::{hidden, host, report, settings, timeline};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
@@ -114,7 +114,7 @@ fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
         // Workers only pass messages. Each running sandbox or waiting task holds a blocking thread.
         .worker_threads(host::cores().min(8))
         .max_blocking_threads(
-            args.flags.jobs.unwrap_or_else(host::cores).saturating_mul(32).max(4096),
+            settings::engine_options(&args.flags).jobs.saturating_mul(32).max(4096),
         )
         .thread_stack_size(8 << 20)
         .enable_all()

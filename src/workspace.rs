@@ -32,9 +32,9 @@ impl Workspace {
         let is_root = |folder: &&Path| folder.join(MARKER).symlink_metadata().is_ok();
         let Some(root) = current.ancestors().find(is_root) else {
             let message = format!("there is no {MARKER} in {} or above it", current.display());
-            return Err(Error::input(message).with_hint(format!(
-                "go to a workspace, name one with `-C DIR`, or start one with `touch {MARKER}`"
-            )));
+            return Err(Error::input(message).with_hint(
+                "go to a workspace, name one with `-C DIR`, or start one with `hbuild init`",
+            ));
         };
         let here = current.components().skip(root.components().count()).collect();
         Ok(Self { root: root.to_owned(), here })

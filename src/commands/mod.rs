@@ -4,6 +4,7 @@ pub mod authoring;
 mod build;
 pub mod diff;
 mod doctor;
+mod downloads;
 pub mod explain;
 pub mod import;
 pub mod inspect;

@@ -1,15 +1,14 @@
 //! `hbuild vendor`: copies every download of a package or of some targets into one folder.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Goal, Graph, NodeId, Op, Result};
+use hbuild_core::Result;
 use hbuild_release::provenance::{self, Sealed};
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
 
 use super::verify::{Fresh, Subject};
-use super::{Outcome, Project, blocking, build};
+use super::{Outcome, Project, blocking, build, downloads};
 use crate::args::Flags;
 use crate::release::Replay;
 use crate::settings;
@@ -35,7 +34,7 @@ pub fn beside(package: &Path, suffix: &str) -> PathBuf {
 
 pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Outcome> {
     let (listener, own_flags) = (progress.clone(), flags.clone());
-    let ((graph, node), folder, fresh, _outer) = blocking(move || {
+    let ((graph, goal), folder, fresh, _outer) = blocking(move || {
         let subject = Subject::of(&args.what)?;
         let usual = match &subject {
             Subject::Package(path) => beside(path, SUFFIX),
@@ -51,9 +50,7 @@ pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Ou
         let downloads = match subject {
             Subject::Labels(labels) => {
                 let analysis = Project::load_with(&own_flags, &labels, stock, &listener)?.analysis;
-                let tests = analysis.tests.into_values();
-                let tests = tests.flat_map(|test| Op::Test(Box::new(test)).inputs());
-                downloads(&analysis.graph, analysis.targets.iter().map(|(_, it)| *it).chain(tests))?
+                downloads::of_targets(analysis)?
             }
             Subject::Package(path) => {
                 let provenance = Sealed::read(&beside(&path, provenance::SUFFIX))?.open()?;
@@ -61,30 +58,14 @@ pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Ou
                 let fetcher = Fetcher::with_stock(settings::fetching(&own_flags, None)?, stock);
                 let replay =
                     Replay::new(&fresh.store, &provenance.recipe, provenance.prelude, &fetcher)?;
-                downloads(&replay.graph, [replay.target])?
+                downloads::of_nodes(&replay.graph, [replay.target])?
             }
         };
-        Ok((downloads, folder, fresh, outer))
+        Ok((downloads::graph(downloads), folder, fresh, outer))
     })
     .await?;
     let engine = build::engine(&flags, fresh.store.clone(), progress);
-    let errors = engine.build(Arc::new(graph), &[Goal { node, export: None }]).await.errors;
+    let errors = engine.build(Arc::new(graph), &[goal]).await.errors;
     let folders = Vec::from_iter(errors.is_empty().then(|| folder.path().to_owned()));
     Ok(Outcome { folders, errors, ..Outcome::default() })
-}
-
-/// A graph that fetches all that `targets` need, and its last node.
-fn downloads(graph: &Graph, targets: impl IntoIterator<Item = NodeId>) -> Result<(Graph, NodeId)> {
-    let mut tasks = BTreeMap::new();
-    for id in graph.needed_by(targets) {
-        let (Op::Task(task, _), label) = (graph.op(id), graph.label(id)) else { continue };
-        for (_, fetch) in task.materials().map_err(|error| error.with_label(label))? {
-            tasks.insert(fetch.key()?, (label.clone(), fetch));
-        }
-    }
-    let mut all = Graph::default();
-    let nodes = tasks.into_values().map(|(label, task)| all.add(label, Op::Task(task, Vec::new())));
-    let parts = nodes.enumerate().map(|(at, node)| (at.to_string(), node)).collect();
-    let last = all.add("".into(), Op::Merge(parts));
-    Ok((all, last))
 }

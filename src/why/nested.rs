@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use hbuild_core::Digest;
 use hbuild_core::action::Saved;
+use hbuild_core::tree::path;
 
 use super::outer::Finding;
-use super::{Causes, Messages, Rank, Reason, cause, command, inputs};
+use super::{Cause, Causes, Messages, Rank, Reason, cause, command, inputs};
 use crate::journal::{Action, Fate, Shelved};
 
 /// How many namesakes are compared with a step, to find the closest.
@@ -112,7 +113,7 @@ impl<'a> Comparison<'a> {
             differences.min_by_key(|(causes, files)| (causes.len(), files.len()))?;
         for change in files {
             let maker = change.digests()[1].and_then(|digest| self.makers.get(&digest));
-            match (self.finding.sources.get(&change.path), maker) {
+            match (self.source(&change), maker) {
                 (Some(source), _) => _ = causes.insert(source.clone()),
                 (None, Some(maker)) => {
                     causes.extend(self.changes(maker, depth + 1).iter().cloned())
@@ -125,6 +126,13 @@ impl<'a> Comparison<'a> {
             }
         }
         Some(causes)
+    }
+
+    /// The action's own cause that `change` is. One that came through a patch is told by its name.
+    fn source(&self, change: &inputs::Change) -> Option<&'a Cause> {
+        let ending = change.describe(&format!("/{}", path::split(&change.path).1));
+        let mut namesakes = self.finding.causes.iter().filter(|cause| cause.1.ends_with(&ending));
+        self.finding.sources.get(&change.path).or_else(|| namesakes.next())
     }
 
     fn differences(&self, old: &Saved, new: &Saved) -> (Causes, Vec<inputs::Change>) {

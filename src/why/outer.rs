@@ -180,13 +180,17 @@ impl<'a> Comparison<'a> {
             let mut mounts = BTreeMap::<String, &str>::new();
             let changes = inputs::compare(self.messages, top, |change| {
                 let [was, is] = change.digests();
+                if mounted(&mounts, &change.path).is_some() {
+                    return true;
+                }
+                // A patch that changes nothing has its source's digest, so the step comes first.
+                if is.or(was).is_some_and(|digest| made.contains(&digest)) {
+                    return false;
+                }
                 let source =
                     self.now.source(is, &change.path).or_else(|| then.source(was, &change.path));
-                if mounted(&mounts, &change.path).is_none() {
-                    mounts.extend(source.map(|source| (change.path.clone(), source)));
-                }
-                mounted(&mounts, &change.path).is_some()
-                    || !is.or(was).is_some_and(|digest| made.contains(&digest))
+                mounts.extend(source.map(|source| (change.path.clone(), source)));
+                true
             });
             for change in changes {
                 match mounted(&mounts, &change.path) {

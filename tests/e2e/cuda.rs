@@ -10,9 +10,7 @@ pub fn sources(workspace: Workspace) -> Workspace {
     let launch = "struct Start { Start() { kernel<<<1, 1>>>(nullptr); } } start;";
     workspace.write(
         "src/kernel.cu",
-        format!(
-            "namespace {{ __global__ void kernel(long *p) {{ *p = {token}; }} {launch} }}\n"
-        ),
+        format!("namespace {{ __global__ void kernel(long *p) {{ *p = {token}; }} {launch} }}\n"),
     );
     workspace.write(
         "src/main.cu",

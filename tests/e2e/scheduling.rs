@@ -5,7 +5,7 @@ use rustix::process::{Signal, kill_process};
 use crate::harness::{Running, Workspace, processes_named};
 
 /// Ends the `total` sleepers of a build one by one, and expects `most` of them at a time.
-fn expect_at_once(mut running: Running, sleeper: &str, most: usize, total: usize) {
+pub fn expect_at_once(mut running: Running, sleeper: &str, most: usize, total: usize) {
     for left in (1..=total).rev() {
         running.wait_for(|_| processes_named(sleeper).len() >= left.min(most));
         let sleepers = processes_named(sleeper);

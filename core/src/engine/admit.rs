@@ -35,9 +35,9 @@ pub trait Ended {
 impl Engine {
     /// What `step` needs, going by its last run. `behind` is the work that waits for it.
     pub(crate) async fn demand(&self, step: &Step, behind: Duration) -> Result<Demand> {
-        let name = step.history_name();
-        let last = self.on_disk(move |store| store.index().history(&name)).await?;
-        let History { wall, peak_rss: memory } = last.unwrap_or_default();
+        let (histories, own) = (self.histories.clone(), step.clone());
+        let History { wall, peak_rss: memory } =
+            self.on_disk(move |store| histories.of(store, &own)).await?;
         let claim = if step.parent.is_some() { Claim::Nested } else { Claim::New };
         Ok(Demand { claim: claim(wall + behind), memory })
     }

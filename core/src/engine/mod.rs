@@ -7,6 +7,7 @@ mod chains;
 mod confine;
 mod execute;
 mod failure;
+mod history;
 mod launch;
 mod nodes;
 mod prepare;
@@ -101,6 +102,7 @@ pub struct Engine {
     pub(crate) budget: Arc<Budget>,
     network: Arc<Semaphore>,
     disk: Semaphore,
+    histories: Arc<history::Histories>,
     turns: turn::Turns,
     watch: Arc<watch::Watch>,
     layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
@@ -125,6 +127,7 @@ impl Engine {
             budget,
             network: Arc::new(Semaphore::new(DOWNLOADS)),
             disk: Semaphore::new(options.jobs.saturating_mul(2).clamp(least, 128)),
+            histories: Arc::default(),
             turns: turn::Turns::default(),
             layouts: Mutex::default(),
             stopped: AtomicBool::new(false),
@@ -169,7 +172,10 @@ impl Engine {
                 }
             }
         };
-        while_uploading(&self.store, &*self.listener, build).await
+        let built = while_uploading(&self.store, &*self.listener, build).await;
+        let (histories, store) = (self.histories.clone(), self.store.clone());
+        let _ = tokio::task::spawn_blocking(move || histories.share(&store)).await;
+        built
     }
 
     /// Does a bounded piece of file work off the scheduler's threads.
@@ -187,6 +193,7 @@ impl Engine {
         Running {
             listener: self.listener.clone(),
             store: self.store.clone(),
+            histories: self.histories.clone(),
             step: Some(step),
             since: Instant::now(),
         }
@@ -224,6 +231,7 @@ impl Engine {
 pub(crate) struct Running {
     listener: Arc<dyn Listener>,
     store: Arc<Store>,
+    histories: Arc<history::Histories>,
     step: Option<Step>,
     since: Instant,
 }
@@ -234,11 +242,7 @@ impl Running {
         let Some(step) = self.step.take() else { return };
         let wall = self.since.elapsed();
         if status == Status::Ran && usage.peak_rss > 0 {
-            // History only orders later builds, so losing it is no reason to fail this one.
-            let _ = self
-                .store
-                .index()
-                .put_history(&step.history_name(), History { wall, peak_rss: usage.peak_rss });
+            self.histories.record(&self.store, &step, History { wall, peak_rss: usage.peak_rss });
         }
         self.listener.finished(&step, status, Usage { wall, ..usage });
     }

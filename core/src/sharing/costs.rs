@@ -60,13 +60,16 @@ impl Store {
             costs.clear();
         }
         costs.extend(new.0);
-        let words = costs.iter().flat_map(|(name, it)| [*name, it.wall.as_millis() as u64, it.peak_rss]);
+        let words =
+            costs.iter().flat_map(|(name, it)| [*name, it.wall.as_millis() as u64, it.peak_rss]);
         let blob = self.put_bytes(&Vec::from_iter(words.flat_map(u64::to_le_bytes)))?;
         let action = self.costs_note(label).save(self, self.empty_tree())?;
-        let command = reapi::Action::decode(&self.read(action)?[..]).unwrap_or_default().command_digest;
+        let command =
+            reapi::Action::decode(&self.read(action)?[..]).unwrap_or_default().command_digest;
         let blobs = Vec::from_iter([blob, action].into_iter().chain(reapi::digest(command)));
         if remote.cache.upload(self, &blobs).is_empty() {
-            let result = reapi::ActionResult { stdout_digest: Some(blob.into()), ..Default::default() };
+            let result =
+                reapi::ActionResult { stdout_digest: Some(blob.into()), ..Default::default() };
             remote.cache.put_results(&[(action, result.encode_to_vec())]);
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! against its digest, every result keeps its [`Origin`], and whatever cannot be had is a miss.
 
 mod cache;
+mod costs;
 mod envelope;
 mod fetch;
 mod hints;
@@ -16,6 +17,7 @@ mod publish;
 use std::sync::Arc;
 
 pub use cache::RemoteCache;
+pub(crate) use costs::Costs;
 pub use keys::{PublicKey, SecretKey};
 pub(crate) use lookup::{Hit, Need, Query};
 pub(crate) use origin::{Filing, Hint, Lineage, Origin};

@@ -1,23 +1,15 @@
 //! `hbuild fetch`: brings every download of some targets into the store, and runs nothing else.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hbuild_core::{DigestFunction, Goal, Graph, Material, Op, Result, Store, Task};
-use hbuild_starlark_rules::Analysis;
+use hbuild_core::{DigestFunction, Result, Store};
 use hbuild_toolchains::Stock;
 
 use crate::args::Flags;
+use crate::commands::downloads::{self, Download};
 use crate::commands::{Outcome, Project, blocking, build};
 use crate::settings::{self, sharing::Sharing};
 use crate::ui::{self, Progress};
-
-/// One file or repository, with the first target that needs it.
-struct Download {
-    label: Arc<str>,
-    material: Material,
-    task: Arc<dyn Task>,
-}
 
 /// What is left to do.
 struct Plan {
@@ -42,7 +34,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
             progress.say(&format!("Would fetch {counts}"));
             return Ok(Outcome::default());
         }
-        let (graph, goal) = graph_of(missing);
+        let (graph, goal) = downloads::graph(missing);
         let engine = build::engine(&flags, store.clone(), progress.clone());
         let errors = engine.build(Arc::new(graph), &[goal]).await.errors;
         if !errors.is_empty() {
@@ -69,7 +61,7 @@ fn plan(
     let mut store = settings::open_store(flags)?;
     let offline = Flags { offline: true, ..flags.clone() };
     store = Sharing::gather(&offline, &remote, &workspace.root, &())?.apply(store, Arc::new(()))?;
-    let (all, mut missing) = (downloads(analysis)?, Vec::new());
+    let (all, mut missing) = (downloads::of_targets(analysis)?, Vec::new());
     let total = all.len();
     for download in all {
         if store.result_of(&*download.task)?.is_none() {
@@ -81,27 +73,4 @@ fn plan(
             Sharing::gather(flags, &remote, &workspace.root, &*progress)?.apply(store, progress)?;
     }
     Ok(Plan { missing, total, store: Arc::new(store) })
-}
-
-/// Each distinct download of the targets, their tests and their toolchains.
-fn downloads(analysis: Analysis) -> Result<Vec<Download>> {
-    let Analysis { graph, targets, tests, .. } = analysis;
-    let tests = tests.into_values().flat_map(|test| Op::Test(Box::new(test)).inputs());
-    let mut downloads = BTreeMap::new();
-    for id in graph.needed_by(targets.iter().map(|(_, node)| *node).chain(tests)) {
-        let (Op::Task(task, _), label) = (graph.op(id), graph.label(id)) else { continue };
-        for (material, task) in task.materials().map_err(|error| error.with_label(label))? {
-            let key = (task.kind(), task.key()?);
-            downloads.entry(key).or_insert(Download { label: label.clone(), material, task });
-        }
-    }
-    Ok(downloads.into_values().collect())
-}
-
-fn graph_of(downloads: Vec<Download>) -> (Graph, Goal) {
-    let mut graph = Graph::default();
-    let nodes = downloads.into_iter().map(|it| graph.add(it.label, Op::Task(it.task, Vec::new())));
-    let parts = nodes.enumerate().map(|(at, node)| (at.to_string(), node)).collect();
-    let node = graph.add("".into(), Op::Merge(parts));
-    (graph, Goal { node, export: None })
 }

@@ -42,7 +42,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
         analysis.targets.iter().map(|(_, node)| Goal { node: *node, export: None }).collect();
     let graph = Arc::new(analysis.graph);
 
-    let (jobs, cpus) = (flags.jobs.unwrap_or_else(host::cores), host::cores());
+    let (jobs, cpus) = (settings::engine_options(&flags).jobs, host::cores());
     let another = |count: usize| if count == 1 { 2 } else { count / 2 };
     let mut runs = Vec::new();
     for (fresh, is_second) in stores.iter().zip([false, true]) {

@@ -49,6 +49,18 @@ fn the_change_comes_first_however_far_back_it_lies() {
 }
 
 #[test]
+fn a_first_patch_is_not_taken_for_an_edit() {
+    let ws = built_chain();
+    for patches in [&[][..], &["b.patch"]] {
+        ws.write("BUILD", chain("-O1", patches));
+        ws.write("src/a.h", "uno\n");
+        ws.build(":last");
+    }
+    let lines = why(&ws, ":last");
+    assert_eq!((lines[0].as_str(), lines.len()), ("b.patch was added", 2));
+}
+
+#[test]
 fn a_dependency_that_was_built_on_its_own_still_leads_to_its_change() {
     let ws = built_chain();
     ws.write("src/a.h", "uno\n");
@@ -77,7 +89,7 @@ fn many_causes_are_cut_short_unless_all_are_asked_for() {
 fn a_moved_pin_is_named_by_its_package() {
     let ws = Workspace::bare().with_shared_store();
     let token = &ws.token;
-    ws.symlink("links/bin/sh", "../usr/bin/busybox");
+    ws.symlink("links/usr/bin/sh", "busybox");
     let build = |packages: &str| {
         ws.write(
             "BUILD",

@@ -2,6 +2,7 @@
 
 mod cache;
 mod compilers;
+mod costs;
 mod crowd;
 mod faults;
 mod keys;
