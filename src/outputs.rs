@@ -3,6 +3,7 @@
 //! An earlier output can hold symlinks to anywhere, and a later target's folder can lie below it.
 //! So every part of the way is made a real folder before anything is written.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -28,9 +29,9 @@ pub fn prepare(
             .with_hint(format!("choose one outside {FOLDER} with `--store DIR`")));
     }
     make_top(&top, listener)?;
-    let mut above: Vec<_> = places.iter().flat_map(|place| place.ancestors().skip(1)).collect();
-    above.sort();
-    above.dedup();
+    let mut parents: Vec<_> = places.iter().filter_map(|place| place.parent()).collect();
+    parents.dedup_by_key(|parent| parent.as_os_str());
+    let above: BTreeSet<_> = parents.into_iter().flat_map(Path::ancestors).collect();
     above.into_iter().skip(1).try_for_each(|folder| make_real_folder(&top.join(folder)))?;
     Ok(places.iter().map(|place| top.join(place)).collect())
 }

@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hbuild_core::{Error, ErrorKind, Result, Store};
@@ -55,10 +56,9 @@ pub fn run(args: Args) -> u8 {
         ui::note(&ui::summary(&record, status, start.elapsed()));
     }
     if has_stdout {
-        for folder in &outcome.folders {
-            ui::path(folder.strip_prefix(&caller).unwrap_or(folder));
-        }
+        ui::paths(outcome.folders.iter().map(|it| it.strip_prefix(&caller).unwrap_or(it)));
     }
+    let _ = outcome.chore.map(JoinHandle::join);
     // Errors come last, where no summary can push them off the screen.
     let mut errors = outcome.errors;
     if status == INTERRUPTED {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io;
 
+use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 
 /// A hash function that names content. One invocation uses one.
@@ -42,7 +43,7 @@ impl DigestFunction {
 }
 
 /// The hash and size of some content. It displays as the hash in hexadecimal.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Digest {
     /// The hash.
     pub hash: [u8; 32],
@@ -61,7 +62,9 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.hash))
+        let mut digits = [0; 64];
+        hex::encode_to_slice(self.hash, &mut digits).map_err(|_| fmt::Error)?;
+        f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -8,10 +8,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use crate::engine::unknown_task;
 use crate::{Task, Vendor};
 
 /// A node of a [`Graph`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct NodeId(u32);
 
 impl NodeId {
@@ -22,7 +25,7 @@ impl NodeId {
 }
 
 /// Nodes, each with the label of the target that made it.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Graph {
     nodes: Vec<(Arc<str>, Op)>,
 }
@@ -58,6 +61,11 @@ impl Graph {
         needed
     }
 
+    /// Every node, each after its inputs.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.size() as u32).map(NodeId)
+    }
+
     /// The number of nodes.
     pub(crate) fn size(&self) -> usize {
         self.nodes.len()
@@ -65,6 +73,7 @@ impl Graph {
 }
 
 /// What a node does.
+#[derive(Deserialize, Serialize)]
 pub enum Op {
     /// Reads from the host.
     Source(Source),
@@ -83,9 +92,10 @@ pub enum Op {
     Select(NodeId, String),
     /// Runs a command in the sandbox, and yields its output folder.
     Run(Box<Run>),
-    /// Runs a built-in task on what these nodes yield.
-    Task(Arc<dyn Task>, Vec<NodeId>),
+    /// Runs a built-in task on what these nodes yield. One that was deserialized cannot run.
+    Task(#[serde(skip, default = "unknown_task")] Arc<dyn Task>, Vec<NodeId>),
     /// Runs a command in the sandbox to see whether it passes, and yields an empty folder.
+    #[serde(skip)]
     Test(Box<Test>),
 }
 
@@ -104,7 +114,7 @@ impl Op {
 }
 
 /// A file, symlink or folder of the user's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Source {
     /// The workspace or checkout. A symlink that leaves it is refused.
     pub root: PathBuf,
@@ -115,7 +125,7 @@ pub struct Source {
 }
 
 /// A command for the sandbox. Paths are absolute, as the command sees them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Run {
     /// The kind of step, for progress and the report. It is no part of the key.
     pub kind: String,
@@ -165,7 +175,7 @@ pub struct Test {
 }
 
 /// How the compiler calls of a [`Run`] are treated.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Offload {
     /// Keeps the device symbols of this recipe apart from those of others.
     pub namespace: String,

@@ -1,7 +1,9 @@
 //! What a build takes from outside its workspace.
 
+use serde::{Deserialize, Serialize};
+
 /// A pinned input.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Material {
     /// What sort of thing it is.
     pub kind: MaterialKind,
@@ -16,7 +18,7 @@ pub struct Material {
 }
 
 /// The sorts of [`Material`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum MaterialKind {
     /// A downloaded file.
     File,

@@ -16,6 +16,9 @@ pub fn encode(name: impl AsRef<OsStr>) -> String {
 
 /// The text that stands for any bytes.
 pub fn from_bytes(bytes: &[u8]) -> String {
+    if let Some(plain) = str::from_utf8(bytes).ok().filter(|text| text.is_ascii()) {
+        return plain.to_owned();
+    }
     let escape = |&byte: &u8| char::from_u32(ESCAPES + u32::from(byte));
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -34,6 +37,9 @@ pub fn from_bytes(bytes: &[u8]) -> String {
 
 /// The name that `text` stands for.
 pub fn decode(text: &str) -> OsString {
+    if text.is_ascii() {
+        return text.into();
+    }
     let mut bytes = Vec::with_capacity(text.len());
     for c in text.chars() {
         match escaped_byte(c) {

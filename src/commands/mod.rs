@@ -10,6 +10,7 @@ pub mod import;
 pub mod inspect;
 mod key;
 mod lock;
+mod project;
 mod run;
 mod test;
 pub mod upkeep;
@@ -18,17 +19,14 @@ pub mod verify;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use hbuild_core::{Error, Launch, Result, Store};
-use hbuild_starlark_rules::{Analysis, BuildOptions};
-use hbuild_toolchains::{Fetcher, Lock, Stock};
+use hbuild_core::{Error, Launch, Result};
 
+use self::project::{Order, Project};
 pub use self::run::attend;
-use crate::args::{Args, Command, Flags};
-use crate::journal::{Estimate, Setting, Shelf};
-use crate::settings::{self, Settings, sharing};
+use crate::args::{Args, Command};
 use crate::ui::Progress;
-use crate::workspace::Workspace;
 
 /// How a command ended. With `-k`, a build can have both outputs and errors.
 #[derive(Default)]
@@ -40,6 +38,8 @@ pub struct Outcome {
     pub differs: bool,
     /// What to run once hbuild has said its piece.
     pub program: Option<Launch>,
+    /// Work that goes on while the outcome is shown, and must end before hbuild does.
+    pub chore: Option<JoinHandle<()>>,
 }
 
 impl From<Error> for Outcome {
@@ -107,62 +107,4 @@ pub async fn blocking<T: Send + 'static>(
     let (sender, result) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(move || _ = sender.send(work()))?;
     result.await.unwrap_or_else(|_| Err(Error::host("a bug in hbuild: see the message above")))
-}
-
-/// The workspace around the current folder, with the targets that some labels name.
-struct Project {
-    workspace: Workspace,
-    options: BuildOptions,
-    fetcher: Arc<Fetcher>,
-    analysis: Analysis,
-    remote: sharing::Defaults,
-}
-
-impl Project {
-    /// Tells `progress` of the build that is about to begin in `store`, so that it leaves a journal.
-    fn announce(&self, flags: &Flags, store: &Store, progress: &Progress) {
-        let (Analysis { graph, targets, .. }, options) = (&self.analysis, &self.options);
-        let (shelf, jobs) =
-            (Shelf::new(store, &self.workspace.root), settings::engine_options(flags).jobs);
-        let labels = || {
-            let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
-            nodes.into_iter().map(|node| graph.label(node).to_string()).collect()
-        };
-        let estimate = Estimate::new(&shelf, labels, [options.gfx.len(), options.sm.len()], jobs);
-        let setting = Setting {
-            workspace: self.workspace.root.clone(),
-            store: store.folder().to_owned(),
-            function: store.function(),
-            shelf,
-            targets: targets.iter().map(|(label, _)| label.to_string()).collect(),
-            jobs,
-        };
-        progress.begin(setting, estimate);
-    }
-
-    fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
-        Self::load_with(flags, labels, settings::stock(flags)?, progress)
-    }
-
-    fn load_with(
-        flags: &Flags,
-        labels: &[String],
-        stock: Stock,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let project = Self::load_quietly(flags, labels, stock)?;
-        project.analysis.messages.iter().for_each(|message| progress.say(message));
-        Ok(project)
-    }
-
-    fn load_quietly(flags: &Flags, labels: &[String], stock: Stock) -> Result<Self> {
-        let workspace = Workspace::find()?;
-        let Settings { build, fetch, remote } = Settings::gather(flags, &workspace)?;
-        let patterns = workspace.patterns(labels)?;
-        let (fetcher, lock) =
-            (Fetcher::with_stock(fetch, stock), Arc::new(Lock::load(&workspace.lock_file())?));
-        let analysis =
-            hbuild_starlark_rules::analyze(&workspace.root, &patterns, &build, &fetcher, &lock)?;
-        Ok(Self { workspace, options: build, fetcher, analysis, remote })
-    }
 }

@@ -20,6 +20,7 @@ use crate::args::{Architecture, Flags, Sandbox};
 use crate::workspace::Workspace;
 
 /// The settings that depend on a workspace.
+#[derive(Clone)]
 pub struct Settings {
     pub build: BuildOptions,
     pub fetch: hbuild_toolchains::Settings,
@@ -91,15 +92,25 @@ pub fn engine_options(flags: &Flags) -> Options {
         jobs: layers.jobs().value,
         memory: layers.memory().value,
         keep_going: layers.keep_going().value,
-        isolation: match flags.sandbox {
-            Sandbox::Namespaces => Isolation::Namespaces,
-            Sandbox::Landlock => Isolation::Landlock,
-        },
+        isolation: isolation(flags),
+    }
+}
+
+pub fn isolation(flags: &Flags) -> Isolation {
+    match flags.sandbox {
+        Sandbox::Namespaces => Isolation::Namespaces,
+        Sandbox::Landlock => Isolation::Landlock,
     }
 }
 
 pub fn open_store(flags: &Flags) -> Result<Store> {
     Store::open(&Layers::read(flags, None)?.store()?.value, DigestFunction::Blake3)
+}
+
+/// The store, unless it has yet to be made.
+pub fn existing_store(flags: &Flags) -> Option<Store> {
+    let folder = Layers::read(flags, None).ok()?.store().ok()?.value;
+    folder.is_dir().then(|| Store::open(&folder, DigestFunction::Blake3).ok())?
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {

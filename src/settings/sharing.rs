@@ -16,7 +16,7 @@ use crate::args::Flags;
 use crate::workspace::MARKER;
 
 /// The `[remote]` table of a file.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Defaults {
     pub url: Option<String>,
     pub read_only: Option<bool>,
@@ -55,6 +55,11 @@ impl Sharing {
 
     pub fn has_remote(&self) -> bool {
         self.remote.is_some()
+    }
+
+    /// Whether no cache and no key has a part in the build.
+    pub fn is_private(&self) -> bool {
+        self.remote.is_none() && self.signer.is_none() && self.trusted.is_none()
     }
 
     pub fn signer(&self) -> Option<SecretKey> {

@@ -35,10 +35,16 @@ pub fn data(line: &str) {
 
 /// Writes a path to standard output. A program that reads it gets its very bytes.
 pub fn path(path: &Path) {
+    paths([path]);
+}
+
+/// Does as [`path`] for each.
+pub fn paths<'a>(paths: impl IntoIterator<Item = &'a Path>) {
     if io::stdout().is_terminal() {
-        data(&text::line(&hbuild_core::text::encode(path)));
+        paths.into_iter().for_each(|path| data(&text::line(&hbuild_core::text::encode(path))));
     } else {
-        let _ = io::stdout().write_all(&[path.as_os_str().as_bytes(), b"\n"].concat());
+        let lines = paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\n"]);
+        let _ = io::stdout().write_all(&Vec::from_iter(lines).concat());
     }
 }
 

@@ -62,6 +62,7 @@ pub fn run(
         }
     }
     analysis.messages.extend(walk.warnings());
+    analysis.premises = session.workspace.premises();
     Ok(analysis)
 }
 

@@ -6,12 +6,13 @@
 use std::fmt;
 
 use hbuild_core::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 /// The longest name that Linux filesystems take, in bytes.
 const MAX_NAME: usize = 255;
 
 /// A target's full name, `//package:name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Label {
     package: String,
     name: String,

@@ -22,6 +22,7 @@ mod limits;
 mod loader;
 mod lsp;
 mod prelude;
+mod premises;
 mod primitives;
 mod query;
 mod reference;
@@ -42,6 +43,7 @@ use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
 pub use label::{Label, Pattern};
 pub use lsp::{Host, serve};
 pub use prelude::prelude;
+pub use premises::Premises;
 pub use query::{Declared, Follow, query};
 pub use reference::reference;
 
@@ -83,6 +85,8 @@ pub struct Analysis {
     pub apt_requests: Vec<(String, AptRequest)>,
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
+    /// What it rests on, besides the options and the lock.
+    pub premises: Premises,
 }
 
 /// A target that builds a PKGBUILD.

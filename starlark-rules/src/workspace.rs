@@ -12,6 +12,7 @@ use hbuild_core::{Error, Result, Source, suggest, text};
 use hbuild_release::provenance::Seen;
 
 use crate::label::join;
+use crate::premises::{Answer, Kind, Notebook, Premises};
 
 /// The file that makes a folder a package.
 pub const BUILD_FILE: &str = "BUILD";
@@ -29,6 +30,7 @@ pub struct Workspace {
     root: PathBuf,
     /// What was found, if anyone wants to know.
     seen: Option<RefCell<BTreeSet<(String, Seen)>>>,
+    answers: RefCell<Notebook>,
     /// The path and text of a build file as an editor has it.
     draft: Option<(String, String)>,
 }
@@ -45,6 +47,7 @@ impl Workspace {
         Ok(Self {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
             seen: None,
+            answers: RefCell::default(),
             draft: None,
         })
     }
@@ -67,6 +70,11 @@ impl Workspace {
         self.seen.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
+    /// All that has been asked so far.
+    pub fn premises(&self) -> Premises {
+        self.answers.take().close()
+    }
+
     /// Remembers that `path` is there, if `is_there`, which it returns.
     pub fn note(&self, path: &str, is_there: bool) -> bool {
         if let Some(seen) = self.seen.as_ref().filter(|_| is_there) {
@@ -75,21 +83,25 @@ impl Workspace {
         is_there
     }
 
-    fn host(&self, path: &str) -> PathBuf {
+    pub fn host(&self, path: &str) -> PathBuf {
         self.root.join(text::decode(path))
     }
 
+    fn kind(&self, path: &str) -> Kind {
+        self.answers.borrow_mut().kind(path, || Kind::of(&self.host(path)))
+    }
+
     pub fn exists(&self, path: &str) -> bool {
-        self.note(path, self.host(path).symlink_metadata().is_ok())
+        self.note(path, self.kind(path) != Kind::Missing)
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
-        self.note(path, self.host(path).is_dir())
+        self.note(path, self.kind(path) == Kind::Folder)
     }
 
     pub fn is_package(&self, folder: &str) -> bool {
         let file = join(folder, BUILD_FILE);
-        self.note(&file, self.draft_of(&file).is_some() || self.host(&file).is_file())
+        self.note(&file, self.draft_of(&file).is_some() || self.kind(&file) == Kind::File)
             && !folder.split('/').any(|name| IGNORED.contains(&name))
     }
 
@@ -119,10 +131,13 @@ impl Workspace {
             };
             fs_err::read_dir(self.host(folder))?.map(|entry| child(entry?)).collect()
         };
-        let mut children = list().map_err(|cause| Error::input(cause.to_string()))?;
-        children.retain(|child| !IGNORED.contains(&child.name.as_str()));
-        children.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(children)
+        let children = list().map(|mut children| {
+            children.retain(|child| !IGNORED.contains(&child.name.as_str()));
+            children.sort_by(|a, b| a.name.cmp(&b.name));
+            children
+        });
+        self.answers.borrow_mut().add(folder, Answer::listing(children.as_deref().ok()));
+        children.map_err(|cause| Error::input(cause.to_string()))
     }
 
     /// The packages in and below `folder`, sorted.
@@ -145,6 +160,12 @@ impl Workspace {
 
     /// The bytes of a file that analysis itself needs.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        let bytes = self.read_unrecorded(path);
+        self.answers.borrow_mut().add(path, Answer::content(bytes.as_deref().ok()));
+        bytes
+    }
+
+    fn read_unrecorded(&self, path: &str) -> Result<Vec<u8>> {
         if let Some(text) = self.draft_of(path) {
             return Ok(text.into());
         }

@@ -13,6 +13,7 @@ mod files;
 mod harness;
 mod hosts;
 mod incremental;
+mod memos;
 mod messages;
 mod offload;
 mod outputs;

@@ -21,6 +21,7 @@ pub struct Audit {
 impl Engine {
     /// Makes the actions with these keys run once more, though they are cached.
     pub fn rerun(&self, keys: impl IntoIterator<Item = Digest>) {
+        self.store.forget_memos();
         lock(&self.audit.reruns).extend(keys);
     }
 
@@ -33,6 +34,7 @@ impl Engine {
     /// Makes the actions of these targets that can call compilers run though they are cached, and
     /// tell the listener of each call. Configure steps do not, and the calls can still be hits.
     pub fn repeat(&self, labels: impl IntoIterator<Item = String>) {
+        self.store.forget_memos();
         self.audit.repeats.get_or_init(|| labels.into_iter().collect());
     }
 

@@ -30,19 +30,22 @@ pub(crate) use budget::{Budget, Claim, Slot};
 pub(crate) use confine::{Capture, Site, sandboxed, under};
 pub(crate) use failure::excerpt;
 pub use launch::Launch;
+use serde::{Deserialize, Serialize};
 pub use shell::Visited;
+pub(crate) use task::unknown_task;
 pub use task::{Task, TaskContext, TaskCost};
 pub use test::{TestEnding, TestResult};
 use tokio::sync::Semaphore;
 pub(crate) use watch::Gauge;
 
 use crate::action::ActionResult;
+use crate::memo::Known;
 use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
 use crate::store::History;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, Listener, NodeId, Note, Result, Status, Step, Store,
-    Usage, Yield,
+    Digest, Entry, Error, ErrorKind, Graph, Listener, Memo, NodeId, Note, Result, Status, Step,
+    Store, Usage, Yield,
 };
 
 /// How many downloads run at once.
@@ -74,7 +77,7 @@ pub struct Options {
 }
 
 /// A tree to build, and where to put a copy of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Goal {
     /// The node, which must yield a folder.
     pub node: NodeId,
@@ -154,6 +157,26 @@ impl Engine {
         goals: &[Goal],
         keep: &[NodeId],
     ) -> Built {
+        self.build_knowing(&graph, goals, keep, &mut Known::nothing(&graph, goals)).await
+    }
+
+    /// Does as [`Self::build`], but only for what `memo` lacks, and adds that to it. Also tells
+    /// whether the memo is then worth saving.
+    ///
+    /// If one that was [reviewed](Memo::review) meets damage, build again from a new one.
+    pub async fn build_from(self: Arc<Self>, memo: &mut Memo) -> (Built, bool) {
+        let built = self.build_knowing(&memo.graph, &memo.goals, &[], &mut memo.known).await;
+        let is_news = built.errors.is_empty() && memo.known.is_new && !memo.known.lacks_files;
+        (built, is_news)
+    }
+
+    async fn build_knowing(
+        self: Arc<Self>,
+        graph: &Arc<Graph>,
+        goals: &[Goal],
+        keep: &[NodeId],
+        known: &mut Known,
+    ) -> Built {
         struct StopOnDrop<'a>(&'a Engine);
         impl Drop for StopOnDrop<'_> {
             fn drop(&mut self) {
@@ -161,15 +184,20 @@ impl Engine {
             }
         }
         let _stop = StopOnDrop(&self);
+        let is_recalled = known.nodes.iter().any(Option::is_some);
         let build = async {
             loop {
-                let built = schedule::build(&self, &graph, goals, keep).await;
+                let built = schedule::build(&self, graph, goals, keep, known).await;
                 match built.errors.iter().find(|error| error.kind == ErrorKind::Damaged) {
                     Some(damage) if self.store.become_careful() => {
                         self.listener.warn(&format!("{damage}; rebuilding it"))
                     }
                     _ => return built,
                 }
+                if is_recalled {
+                    return built;
+                }
+                *known = Known::nothing(graph, goals);
             }
         };
         let built = while_uploading(&self.store, &*self.listener, build).await;

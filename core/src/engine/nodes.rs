@@ -3,7 +3,6 @@
 //! A result from a remote cache is at first only a digest. Its files are fetched when an action
 //! that must run, or an export, needs them; and if they cannot be had, its own action runs after all.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,19 +12,24 @@ use tokio::task::JoinSet;
 
 use super::chains::Chains;
 use super::{Engine, lost, run, task, test};
+use crate::memo::{Facts, Settled};
 use crate::sharing::Need;
-use crate::{Entry, Error, ErrorKind, Graph, NodeId, Op, Result, Step, Store, TreeEditor, suggest};
+use crate::{
+    Entry, Error, ErrorKind, Graph, NodeId, Note, Op, Result, Status, Step, Store, TreeEditor,
+    suggest,
+};
 
 /// What a node yields.
 pub struct Value {
     pub entry: Entry,
     /// Whether all its files are known to be in the store.
     pub is_here: bool,
+    pub action: Option<Box<Facts>>,
 }
 
 impl Value {
     pub fn here(entry: Entry) -> Self {
-        Self { entry, is_here: true }
+        Self { entry, is_here: true, action: None }
     }
 }
 
@@ -104,15 +108,42 @@ impl Nodes {
     }
 
     /// Evaluates a node whose inputs have been evaluated.
-    pub async fn evaluate(self: Arc<Self>, id: NodeId) -> Result<Entry> {
-        let Value { entry, is_here } = self.value(id, false).await?;
+    pub async fn evaluate(self: Arc<Self>, id: NodeId) -> Result<Value> {
+        let value = self.value(id, false).await?;
+        self.settle(id, value.entry.clone(), value.is_here);
+        Ok(value)
+    }
+
+    /// Does as [`Self::evaluate`] for a node that an earlier build has settled.
+    pub fn recall(&self, id: NodeId, Settled { entry, action }: &Settled) {
+        let (engine, listener) = (&self.engine, &self.engine.listener);
+        if let Op::Source(source) = self.graph.op(id) {
+            listener.sourced(&source.path, entry);
+        }
+        if let Some(facts) = action {
+            let (label, kind) = (self.graph.label(id).clone(), facts.kind.clone());
+            let subject = facts.subject.clone();
+            let step = Step { id: self.step_id(id), parent: None, label, kind, gpu: None, subject };
+            listener.noted(&step, Note::Key(facts.key, facts.toolchain));
+            listener.noted(&step, Note::Needs(&self.needs(id)));
+            if !facts.pins.is_empty() {
+                listener.noted(&step, Note::Pins(&facts.pins));
+            }
+            engine.hit(&step, Status::Cached);
+            let outputs = [(facts.output.clone(), entry.clone())].into();
+            engine.yielded(&step, facts.key, Status::Cached, &outputs);
+            facts.printed.into_iter().for_each(|log| listener.noted(&step, Note::Printed(log)));
+        }
+        self.settle(id, entry.clone(), true);
+    }
+
+    fn settle(&self, id: NodeId, entry: Entry, is_here: bool) {
         let makers = match self.graph.op(id) {
             Op::Run(_) | Op::Task(..) | Op::Test(_) => vec![self.step_id(id)],
             _ => self.needs(id),
         };
         let completion = OnceCell::new_with(is_here.then_some(Ok(())));
-        let _ = self.values[id.index()].set(Evaluated { entry: entry.clone(), completion, makers });
-        Ok(entry)
+        let _ = self.values[id.index()].set(Evaluated { entry, completion, makers });
     }
 
     /// Brings all files of an evaluated node into the store.
@@ -149,8 +180,10 @@ impl Nodes {
     fn needs(&self, id: NodeId) -> Vec<u64> {
         let inputs = self.graph.op(id).inputs();
         let values = inputs.iter().filter_map(|input| self.values[input.index()].get());
-        let ids: BTreeSet<_> = values.flat_map(|value| value.makers.iter().copied()).collect();
-        ids.into_iter().collect()
+        let mut ids: Vec<_> = values.flat_map(|value| value.makers.iter().copied()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
     }
 
     fn inputs(self: &Arc<Self>, id: NodeId) -> Inputs {
@@ -170,7 +203,8 @@ impl Nodes {
     /// An action that is evaluated `again` must yield its files.
     async fn value(self: &Arc<Self>, id: NodeId, again: bool) -> Result<Value> {
         let (engine, label, inputs) = (&self.engine, self.graph.label(id), self.inputs(id));
-        let made_of_inputs = |entry| Value { entry, is_here: inputs.absent.is_empty() };
+        let made_of_inputs =
+            |entry| Value { is_here: inputs.absent.is_empty(), ..Value::here(entry) };
         let need = if again { Need::Files } else { Need::Digests };
         let visit = || Visit {
             id: self.step_id(id),

@@ -10,9 +10,10 @@ use super::nodes::{Inputs, Value, Visit};
 use super::prepare::{Prepared, prepare};
 use super::{Capture, Engine, Site, blocking};
 use crate::action::ActionResult;
+use crate::memo::Facts;
 use crate::sharing::{Filing, Hit, Lineage, Need, Query};
 use crate::tree::path;
-use crate::{Entry, Error, ErrorKind, Result, Run, Status, Store, Usage, Verdict};
+use crate::{Entry, Error, ErrorKind, Result, Run, Status, Step, Store, Usage, Verdict};
 
 pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) -> Result<Value> {
     let step = visit.step(&run.kind, &run.subject);
@@ -38,7 +39,7 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         engine.looked_up(&step, &visit, Some(hit.status));
         engine.yielded(&step, action.key, hit.status, &hit.result.outputs);
         engine.printed(&step, &hit.result);
-        Ok(Value { entry: hit.result.outputs[&output].clone(), is_here: hit.is_here })
+        Ok(Value { is_here: hit.is_here, ..value(&step, &action, &output, &hit.result) })
     };
     if let Some(hit) = look_up(Store::find).await? {
         return found(hit);
@@ -73,7 +74,7 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
                 engine.yielded(&step, action.key, Status::Ran, &result.outputs);
                 engine.printed(&step, &result);
                 engine.budget.expect(behind);
-                result.outputs[&output].clone()
+                value(&step, &action, &output, &result)
             })
         } else {
             let log = log.keep(&store.log_path(action.key)?)?;
@@ -81,9 +82,15 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         };
         let usage = Usage::of(&outcome);
         running.finish(if entry.is_ok() { Status::Ran } else { Status::Failed }, usage);
-        entry.map(Value::here)
+        entry
     })
     .await
+}
+
+fn value(step: &Step, action: &Prepared, output: &str, result: &ActionResult) -> Value {
+    let mut facts = Facts::new(step, output, action.key);
+    (facts.toolchain, facts.printed) = (action.toolchain, result.stdout);
+    Value { action: Some(facts), ..Value::here(result.outputs[output].clone()) }
 }
 
 /// Where to look: in the store alone, or in the remote cache too.

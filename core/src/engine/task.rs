@@ -10,11 +10,12 @@ use tokio::runtime::Handle;
 use super::nodes::{Inputs, Value, Visit};
 use super::{Claim, Engine, blocking, stopped};
 use crate::action::{ActionResult, Command};
+use crate::memo::Facts;
 use crate::sharing::{Filing, Lineage, Need, Origin, Query};
 use crate::store::lock;
 use crate::{
-    Directory, Entry, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step, Store,
-    Usage, Verdict,
+    Directory, Entry, Error, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step,
+    Store, Usage, Verdict,
 };
 
 const OUTPUT: &str = "/out";
@@ -45,6 +46,29 @@ pub trait Task: Send + Sync {
     }
     /// Does the work, on a thread that may block.
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry>;
+}
+
+/// Takes the place of each task in a graph that was deserialized.
+pub fn unknown_task() -> Arc<dyn Task> {
+    struct Unknown;
+    impl Task for Unknown {
+        fn kind(&self) -> &'static str {
+            "unknown"
+        }
+
+        fn subject(&self) -> String {
+            String::new()
+        }
+
+        fn key(&self) -> Result<Vec<String>> {
+            Err(Error::host("a bug in hbuild: a task from a memo cannot be looked up"))
+        }
+
+        fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {
+            Err(Error::host("a bug in hbuild: a task from a memo cannot run"))
+        }
+    }
+    Arc::new(Unknown)
 }
 
 /// What a running task occupies.
@@ -130,10 +154,11 @@ pub async fn run(
     };
     let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
     engine.keyed(&step, &visit, key, None);
+    let mut facts = Facts::new(&step, OUTPUT, key);
     if step.parent.is_none() {
         // A task that cannot name its pins says so when it runs.
-        let pins = task.materials().into_iter().flatten().map(|(material, _)| material);
-        engine.listener.noted(&step, Note::Pins(&pins.collect::<Vec<_>>()));
+        facts.pins = task.materials().into_iter().flatten().map(|(material, _)| material).collect();
+        engine.listener.noted(&step, Note::Pins(&facts.pins));
     }
 
     let _alone = engine.exclusive(key).await;
@@ -164,7 +189,8 @@ pub async fn run(
     engine.looked_up(&step, &visit, hit.as_ref().map(|hit| hit.status));
     if let Some(hit) = hit {
         engine.yielded(&step, key, hit.status, &hit.result.outputs);
-        let value = Value { entry: hit.result.outputs[OUTPUT].clone(), is_here: hit.is_here };
+        let entry = hit.result.outputs[OUTPUT].clone();
+        let value = Value { entry, is_here: hit.is_here, action: Some(facts) };
         return Ok((value, filing, hit.origin));
     }
 
@@ -195,7 +221,7 @@ pub async fn run(
             let lineage = std::mem::take(&mut *lock(&context.lineage));
             context.store().put_result(filing, "/", &result, &lineage)?;
             context.engine.yielded(&step, key, Status::Ran, &result.outputs);
-            Ok((Value::here(entry), filing, lineage.origin))
+            Ok((Value { action: Some(facts), ..Value::here(entry) }, filing, lineage.origin))
         });
         let usage = Usage { cpu: thread_cpu().saturating_sub(before), ..Usage::default() };
         match &entry {

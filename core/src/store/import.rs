@@ -3,48 +3,13 @@
 use std::fs::{File, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 use rustix::fs::OFlags;
 
-use super::Store;
+use super::{Stamp, Store};
 use crate::tree::MAX_DEPTH;
 use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, text};
-
-/// Longer than any filesystem's step between two time stamps.
-const CLOCK_STEP: Duration = Duration::from_secs(2);
-
-/// Metadata that changes whenever a file does. It holds the change time, which no tool can set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp([i64; 8]);
-
-impl Stamp {
-    pub fn of(file: &Metadata) -> Self {
-        let [device, inode, size, mode] =
-            [file.dev(), file.ino(), file.size(), file.mode().into()].map(|n| n as i64);
-        Self([
-            device,
-            inode,
-            size,
-            mode,
-            file.mtime(),
-            file.mtime_nsec(),
-            file.ctime(),
-            file.ctime_nsec(),
-        ])
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        self.0.map(i64::to_le_bytes).concat()
-    }
-
-    /// Whether the file is old enough that another edit would get another stamp.
-    fn is_settled(&self) -> bool {
-        let changed = UNIX_EPOCH + Duration::new(self.0[6].max(0) as u64, self.0[7] as u32);
-        SystemTime::now().duration_since(changed).is_ok_and(|age| age > CLOCK_STEP)
-    }
-}
 
 impl Store {
     /// Stores a user's file, symlink or folder. Files that have not changed are not read again.

@@ -11,7 +11,7 @@ use hbuild_sandbox::EPOCH;
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use super::scratch::remove;
-use super::{Scratch, Stamp, Store, lock, lock_folder};
+use super::{Scratch, Store, Survey, lock, lock_folder};
 use crate::{Digest, Directory, Entry, Result, text};
 
 /// The extension of the folder that holds the replaced copies of a layout.
@@ -79,8 +79,7 @@ impl Store {
         // Nothing is flushed to disk, so a layout from before the last boot may be incomplete. One
         // whose stamps have changed was edited, and would put wrong results under right keys.
         let boot = fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let state =
-            || self.stamp_of_all(&path).map(|stamp| format!("{boot}{stamp}\n").into_bytes());
+        let state = || self.survey(&path).map(|all| format!("{boot}{}\n", all.stamps).into_bytes());
         if state().ok() != Some(fs_err::read(&mark)?) {
             let scratch = self.scratch()?;
             let new = scratch.path().join("new");
@@ -118,11 +117,15 @@ impl Store {
 
     /// Makes `folder` a copy of `tree`, unless it still is one.
     pub fn export(&self, tree: Digest, folder: &Path) -> Result<()> {
+        self.export_surveyed(tree, folder).map(drop)
+    }
+
+    pub(crate) fn export_surveyed(&self, tree: Digest, folder: &Path) -> Result<Survey> {
         self.uses.note_output(folder);
-        if let Ok(stamp) = self.stamp_of_all(folder)
-            && self.index.stamped(self.function, folder, &stamp.hash)? == Some(tree)
+        if let Ok(survey) = self.survey(folder)
+            && self.index.stamped(self.function, folder, &survey.stamps.hash)? == Some(tree)
         {
-            return Ok(());
+            return Ok(survey);
         }
         let parent = folder.parent().unwrap_or(folder);
         fs_err::create_dir_all(parent)?;
@@ -131,7 +134,9 @@ impl Store {
         let scratch = Scratch::reclaim(parent.join(".hbuild:new"))?;
         self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), None)?;
         replace(folder, &scratch)?;
-        self.index.put_stamp(self.function, folder, &self.stamp_of_all(folder)?.hash, tree)
+        let survey = self.survey(folder)?;
+        self.index.put_stamp(self.function, folder, &survey.stamps.hash, tree)?;
+        Ok(survey)
     }
 
     /// The part of `tree` that `base` lacks or has otherwise.
@@ -148,22 +153,6 @@ impl Store {
             rest.entries.insert(name.clone(), entry);
         }
         self.put_directory(&rest)
-    }
-
-    /// A digest of the stamps of everything in `folder`. A folder's own stamp covers its names.
-    fn stamp_of_all(&self, folder: &Path) -> Result<Digest> {
-        let (mut hasher, mut pending) = (self.function.hasher(), vec![folder.to_owned()]);
-        while let Some(path) = pending.pop() {
-            let metadata = path.symlink_metadata()?;
-            hasher.update(&Stamp::of(&metadata).bytes());
-            if metadata.is_dir() {
-                let mut children =
-                    path.read_dir()?.map(|child| Ok(child?.path())).collect::<Result<Vec<_>>>()?;
-                children.sort();
-                pending.extend(children);
-            }
-        }
-        Ok(hasher.finish())
     }
 }
 

@@ -9,8 +9,10 @@ mod convert;
 mod import;
 mod index;
 mod layout;
+mod memos;
 mod records;
 mod scratch;
+mod stamps;
 pub mod upkeep;
 mod uses;
 
@@ -21,10 +23,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use blobs::Incoming;
-pub(crate) use import::Stamp;
 pub(crate) use index::{HINTS, History};
 pub(crate) use layout::Tier;
 pub use scratch::Scratch;
+pub(crate) use stamps::{Stamp, Survey};
 
 use crate::sharing::Remote;
 use crate::{Digest, DigestFunction, Directory, Listener, PublicKey, Result};
@@ -141,7 +143,11 @@ impl Store {
     /// Keeps the result of the action `key` from collection. It must come before the index is asked
     /// or told.
     pub(crate) fn use_result(&self, key: Digest) {
-        self.uses.note_result(key);
+        self.use_results([key]);
+    }
+
+    pub(crate) fn use_results(&self, keys: impl IntoIterator<Item = Digest>) {
+        self.uses.note_results(keys);
     }
 
     /// Tells `listener` if the index had to be replaced since the last call.

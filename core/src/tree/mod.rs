@@ -10,6 +10,7 @@ mod resolve;
 use std::collections::BTreeMap;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 pub use editor::TreeEditor;
 pub use resolve::{Resolution, resolve};
@@ -22,7 +23,7 @@ pub const MAX_DEPTH: usize = 256;
 pub(crate) const MAX_NAME: usize = 255;
 
 /// What a name in a tree stands for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub enum Entry {
     /// A regular file.
     File {

@@ -143,11 +143,21 @@ impl Entry {
 impl Lock {
     /// Reads the lock at `path`. A missing file is an empty lock.
     pub fn load(path: &Path) -> Result<Self> {
+        Self::parse(Self::read(path)?.as_deref(), path)
+    }
+
+    /// The bytes of the lock at `path`, if there is one.
+    pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
         match fs_err::read(path) {
-            Ok(data) => format::parse(&data).map_err(|error| error.context(path.display())),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            Err(cause) => Err(cause.into()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            data => Ok(Some(data?)),
         }
+    }
+
+    /// Makes a lock of what [`Self::read`] gave for `path`.
+    pub fn parse(data: Option<&[u8]>, path: &Path) -> Result<Self> {
+        let lock = data.map(format::parse).transpose();
+        Ok(lock.map_err(|error| error.context(path.display()))?.unwrap_or_default())
     }
 
     /// The text of a lock that holds only the pins of `requests`.

@@ -57,6 +57,7 @@ pub fn check(folder: &Path, jobs: usize, mode: Mode) -> Result<Findings> {
     let Some((root, _turn)) = enter(folder)? else { return Ok(findings) };
     if mode == Mode::Act {
         scratch::sweep(&root)?;
+        crate::store::memos::forget(&root);
     }
     // Results are listed first: by the time that a build records one, its blobs are there.
     let listed = open_index(&root, mode).and_then(|index| {

@@ -14,9 +14,9 @@ use super::{FUNCTIONS, Mode, enter, entries, is_cramped, open_index, rank};
 use crate::Result;
 use crate::store::blobs::blob_path;
 use crate::store::index::Index;
-use crate::store::lock_folder;
 use crate::store::scratch::{self, Session, TMP};
 use crate::store::uses::{self, Past, Receipt, TRACES, id_of_path, is_held};
+use crate::store::{lock_folder, memos};
 
 /// How many results go in one transaction.
 const BATCH: usize = 500;
@@ -60,6 +60,7 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     let Some((root, _turn)) = enter(folder)? else { return Ok(Account::default()) };
     if mode == Mode::Act {
         scratch::sweep(&root)?;
+        memos::forget(&root);
     }
     let past = Past::read(&root)?;
     let gate = Gate::new(&root, &past)?;

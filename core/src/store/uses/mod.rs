@@ -70,7 +70,7 @@ impl Uses {
             outputs: BTreeSet::new(),
         };
         state.trace.lock()?;
-        state.append(modified(&state.trace.metadata()?));
+        state.append(&[modified(&state.trace.metadata()?)]);
         let name = format!("{}-{}", modified(&state.trace.metadata()?), session.name());
         fs_err::rename(new, folder.join(name))?;
 
@@ -86,34 +86,36 @@ impl Uses {
 
     /// Keeps the blob, layout and log of `digest` for as long as this process lives.
     pub fn note(&self, digest: Digest) {
-        lock(&self.state).note(id(&digest.hash));
+        lock(&self.state).note([id(&digest.hash)]);
     }
 
-    /// Keeps the result of the action `key` too, with all its files.
-    pub fn note_result(&self, key: Digest) {
+    /// Keeps the results of the actions `keys` too, with all their files.
+    pub fn note_results(&self, keys: impl IntoIterator<Item = Digest>) {
+        let ids: Vec<_> = keys.into_iter().map(|key| id(&key.hash)).collect();
         let mut state = lock(&self.state);
-        state.note(id(&key.hash));
-        state.results.push(id(&key.hash));
+        state.results.extend(&ids);
+        state.note(ids);
     }
 
     /// Says that `folder` is an output which this process's results lead to.
     pub fn note_output(&self, folder: &Path) {
-        lock(&self.state).outputs.insert(id_of_path(folder));
+        let id = id_of_path(folder);
+        lock(&self.state).outputs.insert(id);
     }
 }
 
 impl State {
-    fn note(&mut self, id: Id) {
-        if self.seen.insert(id) {
-            self.append(id);
-        }
+    fn note(&mut self, ids: impl IntoIterator<Item = Id>) {
+        let new: Vec<_> = ids.into_iter().filter(|id| self.seen.insert(*id)).collect();
+        self.append(&new);
     }
 
-    fn append(&mut self, word: u64) {
-        if !self.is_complete {
+    fn append(&mut self, words: &[u64]) {
+        if !self.is_complete || words.is_empty() {
             return;
         }
-        self.is_complete = self.trace.write_all(&word.to_be_bytes()).is_ok();
+        let bytes: Vec<_> = words.iter().map(|word| word.to_be_bytes()).collect();
+        self.is_complete = self.trace.write_all(bytes.as_flattened()).is_ok();
         // The store's own lock has shown that locks work here, so only a signal makes one fail.
         while self.gate.lock_shared().is_err_and(|it| it.kind() == std::io::ErrorKind::Interrupted)
         {

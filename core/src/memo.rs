@@ -1,0 +1,203 @@
+//! What a build knew when it ended, so that the next one evaluates only what has changed.
+//!
+//! The invariant: each settled node yields what its settled inputs give, and a source's entry was
+//! read after its stamps were taken. So a memo can be out of date, but never wrong.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::Survey;
+use crate::{
+    Digest, Entry, Goal, Graph, Material, NodeId, Op, Result, Source, Step, Store, parallel,
+};
+
+/// A graph and its goals, with what each node yielded and the stamps of sources and outputs.
+///
+/// It stands in for the store's index, so it is for builds with no remote cache, no list of trusted
+/// keys and no tools of the host. Only the program that serialized one may read it.
+#[derive(Deserialize, Serialize)]
+pub struct Memo {
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) goals: Vec<Goal>,
+    pub(crate) known: Known,
+    /// Each source that is needed, with its stamps if those can stand for its content.
+    sources: Vec<(NodeId, Option<Digest>)>,
+}
+
+/// What need not be done again.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Known {
+    /// By node.
+    pub nodes: Vec<Option<Settled>>,
+    /// The folder that each goal was copied to.
+    pub copies: Vec<Option<Survey>>,
+    /// Whether this differs from what was read.
+    #[serde(skip)]
+    pub is_new: bool,
+    /// Whether some node is only a digest from a remote cache.
+    #[serde(skip)]
+    pub lacks_files: bool,
+}
+
+/// What a node yielded.
+#[derive(Deserialize, Serialize)]
+pub struct Settled {
+    pub entry: Entry,
+    pub action: Option<Box<Facts>>,
+}
+
+/// All that the listener hears of an action that is a hit.
+#[derive(Deserialize, Serialize)]
+pub struct Facts {
+    pub kind: String,
+    pub subject: String,
+    /// The path of its output.
+    pub output: String,
+    pub key: Digest,
+    pub toolchain: Option<Digest>,
+    pub printed: Option<Digest>,
+    pub pins: Vec<Material>,
+}
+
+impl Facts {
+    pub fn new(step: &Step, output: &str, key: Digest) -> Box<Self> {
+        let (kind, subject, output) = (step.kind.clone(), step.subject.clone(), output.to_owned());
+        let pins = Vec::new();
+        Box::new(Self { kind, subject, output, key, toolchain: None, printed: None, pins })
+    }
+}
+
+impl Known {
+    pub fn nothing(graph: &Graph, goals: &[Goal]) -> Self {
+        Self {
+            nodes: (0..graph.size()).map(|_| None).collect(),
+            copies: goals.iter().map(|_| None).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Memo {
+    /// The memo of a build that is about to start from nothing.
+    pub fn new(store: &Store, graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
+        let mut sources = graph.needed_by(goals.iter().map(|goal| goal.node));
+        sources.retain(|id| source(&graph, *id).is_some());
+        let stamp = |id: &NodeId| (*id, source(&graph, *id).and_then(|it| store.stamps_of(it)));
+        let sources = parallel::map(&sources, stamp);
+        Self { known: Known::nothing(&graph, &goals), graph, goals, sources }
+    }
+
+    /// The work.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// What is to be built.
+    pub fn goals(&self) -> &[Goal] {
+        &self.goals
+    }
+
+    /// Reads the sources that have changed, and forgets all that rests on them. Gives nothing if the
+    /// build must start from a fresh graph: a task has to run, or the store has lost something.
+    pub fn review(mut self, store: &Store) -> Option<Self> {
+        let settled = self.known.nodes.iter().flatten();
+        store.use_results(settled.filter_map(|node| Some(node.action.as_ref()?.key)));
+        let needed = self.graph.ids().filter(|id| self.known.nodes[id.index()].is_some()).collect();
+        let changed = self.read_sources(store).ok()?;
+        let open = self.reopen(needed, changed);
+        if open.iter().any(|id| matches!(self.graph.op(*id), Op::Task(..))) {
+            return None;
+        }
+        let uncopied = self.check_copies(store);
+
+        let inputs = open.iter().flat_map(|id| self.graph.op(*id).inputs());
+        let mut wanted: Vec<_> = inputs.chain(uncopied).collect();
+        wanted.sort_unstable();
+        wanted.dedup();
+        let is_here = |id: &NodeId| match &self.known.nodes[id.index()] {
+            // A result that is in use keeps all its files.
+            Some(Settled { entry, action: Some(_) }) => {
+                entry.digest().is_none_or(|it| store.has(it))
+            }
+            Some(Settled { entry, action: None }) => has_all(store, entry),
+            None => true,
+        };
+        wanted.iter().all(is_here).then_some(self)
+    }
+
+    /// Brings the sources up to date, and returns those with another content.
+    fn read_sources(&mut self, store: &Store) -> Result<Vec<NodeId>> {
+        let graph = &self.graph;
+        let read = |(id, before): &(NodeId, Option<Digest>)| {
+            let source = source(graph, *id)?;
+            let stamps = store.stamps_of(source);
+            (stamps.is_none() || stamps != *before)
+                .then(|| Box::new((stamps, store.import_source(source))))
+        };
+        let (fresh, mut changed) = (parallel::map(&self.sources, read), Vec::new());
+        for ((id, before), fresh) in self.sources.iter_mut().zip(fresh) {
+            let Some((stamps, entry)) = fresh.map(|fresh| *fresh) else { continue };
+            let (entry, node) = (entry?, &mut self.known.nodes[id.index()]);
+            self.known.is_new |= std::mem::replace(before, stamps) != stamps;
+            if node.as_ref().is_none_or(|node| node.entry != entry) {
+                *node = Some(Settled { entry, action: None });
+                self.known.is_new = true;
+                changed.push(*id);
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Unsettles those of `needed` that rest on the `changed` sources, and returns them.
+    fn reopen(&mut self, mut needed: Vec<NodeId>, changed: Vec<NodeId>) -> Vec<NodeId> {
+        let Some(first) = changed.iter().min().copied() else { return Vec::new() };
+        let mut differs = vec![false; self.graph.size()];
+        changed.iter().for_each(|id| differs[id.index()] = true);
+        needed.retain(|id| {
+            let is_open =
+                *id > first && self.graph.op(*id).inputs().iter().any(|it| differs[it.index()]);
+            if is_open {
+                (differs[id.index()], self.known.nodes[id.index()]) = (true, None);
+            }
+            is_open
+        });
+        for (goal, copy) in self.goals.iter().zip(&mut self.known.copies) {
+            copy.take_if(|_| differs[goal.node.index()]);
+        }
+        needed
+    }
+
+    /// Forgets the copies that were touched, and returns the nodes of all goals that lack one.
+    fn check_copies(&mut self, store: &Store) -> Vec<NodeId> {
+        let pairs: Vec<_> = self.goals.iter().zip(&self.known.copies).collect();
+        let is_intact = parallel::map(&pairs, |(goal, copy)| {
+            let both = goal.export.as_ref().zip(copy.as_ref());
+            both.is_some_and(|(folder, copy)| store.is_still(folder, copy))
+        });
+        let mut uncopied = Vec::new();
+        for ((goal, copy), is_intact) in
+            self.goals.iter().zip(&mut self.known.copies).zip(is_intact)
+        {
+            if !is_intact {
+                *copy = None;
+                uncopied.push(goal.node);
+            }
+        }
+        uncopied
+    }
+}
+
+fn source(graph: &Graph, id: NodeId) -> Option<&Source> {
+    if let Op::Source(source) = graph.op(id) { Some(source) } else { None }
+}
+
+fn has_all(store: &Store, entry: &Entry) -> bool {
+    match entry {
+        Entry::Dir(tree) => {
+            let folder = store.has(*tree).then(|| store.directory(*tree).ok()).flatten();
+            folder.is_some_and(|folder| folder.entries.values().all(|it| has_all(store, it)))
+        }
+        entry => entry.digest().is_none_or(|blob| store.has(blob)),
+    }
+}

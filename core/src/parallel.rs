@@ -1,0 +1,31 @@
+//! Spreads many small system calls over the cores.
+
+use std::sync::Mutex;
+
+use crate::store::lock;
+
+/// Fewer items than this are not worth a thread.
+const BATCH: usize = 256;
+const MOST_THREADS: usize = 8;
+
+/// What `work` gives for each of `items`, in their order.
+pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    if items.len() <= BATCH {
+        return items.iter().map(work).collect();
+    }
+    let mut results: Vec<Vec<R>> = items.chunks(BATCH).map(|_| Vec::new()).collect();
+    let batches = Mutex::new(items.chunks(BATCH).zip(&mut results));
+    let next = || lock(&batches).next();
+    let drain = || {
+        while let Some((batch, results)) = next() {
+            results.extend(batch.iter().map(&work));
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    std::thread::scope(|scope| {
+        // A thread that cannot start leaves its share to the others.
+        (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, drain));
+        drain();
+    });
+    results.into_iter().flatten().collect()
+}

@@ -1,0 +1,120 @@
+//! Tells that files are unchanged without reading them.
+
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use crate::{Digest, Result, Source, text};
+
+/// Longer than any filesystem's step between two time stamps.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+/// Metadata that changes whenever a file does. It holds the change time, which no tool can set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp([i64; 8]);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        let [device, inode, size, mode] =
+            [file.dev(), file.ino(), file.size(), file.mode().into()].map(|n| n as i64);
+        Self([
+            device,
+            inode,
+            size,
+            mode,
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ])
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.0.map(i64::to_le_bytes).concat()
+    }
+
+    /// Whether the file is old enough that another edit would get another stamp.
+    pub fn is_settled(&self) -> bool {
+        let changed = UNIX_EPOCH + Duration::new(self.0[6].max(0) as u64, self.0[7] as u32);
+        SystemTime::now().duration_since(changed).is_ok_and(|age| age > CLOCK_STEP)
+    }
+}
+
+/// Everything in a folder. A folder's own stamp covers its names, so none has to be listed again.
+#[derive(Deserialize, Serialize)]
+pub struct Survey {
+    /// What follows the folder's path in each, with a NUL before it.
+    paths: Vec<u8>,
+    /// A digest of the stamps of the folder and of `paths`.
+    pub(super) stamps: Digest,
+}
+
+impl Store {
+    pub(super) fn survey(&self, folder: &Path) -> Result<Survey> {
+        let (mut hasher, mut pending) = (self.function.hasher(), vec![folder.to_owned()]);
+        let mut paths = Vec::new();
+        while let Some(path) = pending.pop() {
+            let metadata = path.symlink_metadata()?;
+            hasher.update(&Stamp::of(&metadata).bytes());
+            if let below @ [_, ..] = &path.as_os_str().as_bytes()[folder.as_os_str().len()..] {
+                paths.push(0);
+                paths.extend(below);
+            }
+            if metadata.is_dir() {
+                let mut children =
+                    path.read_dir()?.map(|child| Ok(child?.path())).collect::<Result<Vec<_>>>()?;
+                children.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+                pending.extend(children);
+            }
+        }
+        Ok(Survey { paths, stamps: hasher.finish() })
+    }
+
+    /// Whether the output `folder` is as it was when it was surveyed.
+    pub(crate) fn is_still(&self, folder: &Path, survey: &Survey) -> bool {
+        self.uses.note_output(folder);
+        let mut hasher = self.function.hasher();
+        for below in survey.paths.split(|byte| *byte == 0) {
+            let path = [folder.as_os_str().as_bytes(), below].concat();
+            match Path::new(OsStr::from_bytes(&path)).symlink_metadata() {
+                Ok(metadata) => hasher.update(&Stamp::of(&metadata).bytes()),
+                Err(_) => return false,
+            }
+        }
+        hasher.finish() == survey.stamps
+    }
+
+    /// A digest of the stamps of all that [`Self::import_source`] would read, if they can stand for
+    /// its content.
+    pub(crate) fn stamps_of(&self, source: &Source) -> Option<Digest> {
+        let mut hasher = self.function.hasher();
+        let top = source.root.join(&source.path);
+        let mut take = |metadata: Metadata| {
+            let stamp = Some(Stamp::of(&metadata)).filter(Stamp::is_settled)?;
+            hasher.update(&stamp.bytes());
+            Some(metadata.is_dir())
+        };
+        // Whether a link stays in the workspace depends on more than its own stamp.
+        let is_folder = take(top.symlink_metadata().ok().filter(|it| !it.is_symlink())?)?;
+        let mut pending: Vec<PathBuf> = is_folder.then_some(top).into_iter().collect();
+        while let Some(folder) = pending.pop() {
+            for child in folder.read_dir().ok()? {
+                let child = child.ok()?;
+                let is_store = child.file_type().ok()?.is_dir() && child.path() == self.folder();
+                if !is_store
+                    && !source.exclude.contains(&text::encode(child.file_name()))
+                    && take(child.metadata().ok()?)?
+                {
+                    pending.push(child.path());
+                }
+            }
+        }
+        Some(hasher.finish())
+    }
+}

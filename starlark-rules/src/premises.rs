@@ -1,0 +1,103 @@
+//! Every question that an analysis asked of the workspace, with its answer.
+//!
+//! Starlark can see nothing else of the host. So while the answers hold, the same options and the
+//! same lock give the same graph.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hbuild_core::{Digest, DigestFunction};
+use serde::{Deserialize, Serialize};
+
+use crate::workspace::{Child, Workspace};
+
+/// What an analysis found in the workspace.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Premises(Vec<(String, Answer)>);
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Answer {
+    /// What is there, following symlinks.
+    Kind(Kind),
+    /// The names in a folder, unless it cannot be listed.
+    Listing(Option<Digest>),
+    /// The bytes of a file, unless it cannot be read.
+    Content(Option<Digest>),
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Kind {
+    Missing,
+    File,
+    Folder,
+    /// Also a symlink that leads nowhere.
+    Other,
+}
+
+/// Gathers answers. Two different ones to a question are both kept, so they can never hold.
+#[derive(Default)]
+pub struct Notebook {
+    kinds: BTreeMap<String, Kind>,
+    others: Vec<(String, Answer)>,
+}
+
+impl Notebook {
+    /// What is at `path`. Only the first time is it found out.
+    pub fn kind(&mut self, path: &str, find: impl FnOnce() -> Kind) -> Kind {
+        match self.kinds.get(path) {
+            Some(kind) => *kind,
+            None => *self.kinds.entry(path.to_owned()).or_insert_with(find),
+        }
+    }
+
+    pub fn add(&mut self, path: &str, answer: Answer) {
+        self.others.push((path.to_owned(), answer));
+    }
+
+    pub fn close(mut self) -> Premises {
+        self.others.sort_unstable();
+        self.others.dedup();
+        self.others.extend(self.kinds.into_iter().map(|(path, kind)| (path, Answer::Kind(kind))));
+        Premises(self.others)
+    }
+}
+
+impl Answer {
+    pub fn listing(children: Option<&[Child]>) -> Self {
+        Self::Listing(children.map(|children| {
+            let mut names = Vec::new();
+            for child in children {
+                names.extend(child.name.as_bytes());
+                names.extend(if child.is_folder { &b"/\0"[..] } else { b"\0" });
+            }
+            DigestFunction::Blake3.hash(&names)
+        }))
+    }
+
+    pub fn content(bytes: Option<&[u8]>) -> Self {
+        Self::Content(bytes.map(|bytes| DigestFunction::Blake3.hash(bytes)))
+    }
+}
+
+impl Kind {
+    pub fn of(path: &Path) -> Self {
+        match path.metadata() {
+            Ok(found) if found.is_file() => Self::File,
+            Ok(found) if found.is_dir() => Self::Folder,
+            Err(_) if path.symlink_metadata().is_err() => Self::Missing,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Premises {
+    /// Whether the workspace at `root` still gives every answer.
+    pub fn hold(&self, root: &Path) -> bool {
+        let Ok(workspace) = Workspace::open(root) else { return false };
+        self.0.iter().all(|(path, answer)| match answer {
+            Answer::Kind(kind) => Kind::of(&workspace.host(path)) == *kind,
+            Answer::Listing(_) => Answer::listing(workspace.list(path).ok().as_deref()) == *answer,
+            Answer::Content(_) => Answer::content(workspace.read(path).ok().as_deref()) == *answer,
+        })
+    }
+}
