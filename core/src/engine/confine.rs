@@ -13,11 +13,9 @@ use tokio::sync::oneshot;
 
 use super::{Gauge, blocking};
 use crate::action::Command;
-use crate::store::{Stamp, Tier};
+use crate::store::{Stamp, Tier, make_folder};
 use crate::tree::path;
-use crate::{
-    Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, Store, TreeEditor, text,
-};
+use crate::{Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, Store, text};
 
 /// Where actions do their work. Inputs outside it count as part of the system.
 pub const BUILD: &str = "/build";
@@ -59,31 +57,41 @@ impl Site {
         toolchain: Option<(Digest, PathBuf)>,
         writable: Vec<String>,
     ) -> Result<Self> {
-        let mut own = TreeEditor::open(
-            store,
-            toolchain.as_ref().map_or(Ok(root), |(base, _)| store.difference(root, *base))?,
-        );
-        let scratch = store.scratch()?;
-        let site = Self {
-            top: scratch.path().to_owned(),
-            _scratch: Some(scratch),
-            toolchain: toolchain.map(|(_, layout)| layout),
-            writable,
-        };
-        let empty = || Entry::Dir(store.empty_tree());
-        for folder in &site.writable {
-            own.remove(folder)?;
-        }
-        let build = own.remove(BUILD)?.unwrap_or_else(empty);
-        store.lay_out(&Entry::Dir(own.finish()?), &site.host("/"), Some(Tier::System))?;
-        store.lay_out(&build, &site.host(BUILD), Some(Tier::Source))?;
-        for folder in &site.writable {
-            let content = store.entry_at(root, folder)?.unwrap_or_else(empty);
-            store.lay_out(&content, &site.host(folder), Some(Tier::Work))?;
-            Tier::Source.date(&site.host(path::split(folder).0), &empty())?;
-        }
+        let (scratch, (base, toolchain)) = (store.scratch()?, toolchain.unzip());
+        let site =
+            Self { top: scratch.path().to_owned(), _scratch: Some(scratch), toolchain, writable };
+        site.lay_out(store, "/", (root, base), Tier::System)?;
         hbuild_sandbox::wait_for_spawns();
         Ok(site)
+    }
+
+    /// Writes the part of `tree` that `base` lacks or has otherwise, and writable folders whole.
+    fn lay_out(
+        &self,
+        store: &Store,
+        at: &str,
+        (tree, base): (Digest, Option<Digest>),
+        tier: Tier,
+    ) -> Result<()> {
+        let (host, base) = (self.host(at), base.map(|base| store.directory(base)).transpose()?);
+        make_folder(&host)?;
+        for (name, entry) in &store.directory(tree)?.entries {
+            let old = base.as_ref().and_then(|base| base.entries.get(name));
+            let at = path::join(at, name);
+            let tier = if at == BUILD { Tier::Source } else { tier };
+            let way = self.writable.iter().find_map(|folder| path::below(&at, folder));
+            let whole = |tier| store.lay_out(entry, &host.join(text::decode(name)), Some(tier));
+            match (way, entry, old) {
+                (Some(""), ..) => whole(Tier::Work)?,
+                (None, ..) if old == Some(entry) => {}
+                (_, Entry::Dir(new), Some(Entry::Dir(old))) => {
+                    self.lay_out(store, &at, (*new, Some(*old)), tier)?
+                }
+                (Some(_), Entry::Dir(new), _) => self.lay_out(store, &at, (*new, None), tier)?,
+                _ => whole(tier)?,
+            }
+        }
+        tier.date(&host, &Entry::Dir(tree))
     }
 
     /// Moves the files of the failed action `key` to `folder`, in place of an earlier failure's.

@@ -67,11 +67,10 @@ impl LiveFolder {
         tier: Option<Tier>,
         flags: RenameFlags,
     ) -> Result<Result<(), Errno>> {
-        let scratch = store.scratch()?;
-        let (staged, (parent, name)) = (scratch.path().join("new"), path::split(at));
-        store.lay_out(entry, &staged, tier)?;
+        let (staged, (parent, name)) = (store.scratch_name(), path::split(at));
+        store.lay_out(entry, staged.path(), tier)?;
         Ok(self.make_folder(parent).and_then(|parent| {
-            rustix::fs::renameat_with(CWD, &staged, parent, text::decode(name), flags)
+            rustix::fs::renameat_with(CWD, staged.path(), parent, text::decode(name), flags)
         }))
     }
 

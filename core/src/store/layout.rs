@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use super::scratch::remove;
 use super::{Scratch, Store, Survey, lock, lock_folder};
-use crate::{Digest, Directory, Entry, Result, text};
+use crate::{Digest, Entry, Result, text};
 
 /// The extension of the folder that holds the replaced copies of a layout.
 const OLD: &str = "old";
@@ -55,8 +55,7 @@ impl Store {
             }
             Entry::Symlink(target) => fs_err::os::unix::fs::symlink(text::decode(target), path)?,
             Entry::Dir(tree) => {
-                fs_err::create_dir(path)?;
-                fs_err::set_permissions(path, Permissions::from_mode(0o755))?;
+                make_folder(path)?;
                 for (name, entry) in &self.directory(*tree)?.entries {
                     self.lay_out(entry, &path.join(text::decode(name)), tier)?;
                 }
@@ -128,38 +127,25 @@ impl Store {
             return Ok(survey);
         }
         let parent = folder.parent().unwrap_or(folder);
-        fs_err::create_dir_all(parent)?;
+        if !parent.is_dir() {
+            fs_err::create_dir_all(parent)?;
+        }
         let _alone = lock_folder(parent)?;
         // No target has a colon in its name.
-        let scratch = Scratch::reclaim(parent.join(".hbuild:new"))?;
-        self.lay_out(&Entry::Dir(tree), &scratch.path().join("new"), None)?;
-        replace(folder, &scratch)?;
+        let [new, old] = [".hbuild:new", ".hbuild:old"].map(|it| Scratch::reclaim(parent.join(it)));
+        self.lay_out(&Entry::Dir(tree), new.path(), None)?;
+        if folder.symlink_metadata().is_ok() {
+            fs_err::rename(folder, old.path())?;
+        }
+        fs_err::rename(new.path(), folder)?;
         let survey = self.survey(folder)?;
         self.index.put_stamp(self.function, folder, &survey.stamps.hash, tree)?;
         Ok(survey)
     }
-
-    /// The part of `tree` that `base` lacks or has otherwise.
-    pub(crate) fn difference(&self, tree: Digest, base: Digest) -> Result<Digest> {
-        let (mut rest, base) = (Directory::default(), self.directory(base)?);
-        for (name, entry) in &self.directory(tree)?.entries {
-            let entry = match (entry, base.entries.get(name)) {
-                (_, Some(old)) if old == entry => continue,
-                (Entry::Dir(new), Some(Entry::Dir(old))) => {
-                    Entry::Dir(self.difference(*new, *old)?)
-                }
-                _ => entry.clone(),
-            };
-            rest.entries.insert(name.clone(), entry);
-        }
-        self.put_directory(&rest)
-    }
 }
 
-/// Moves the scratch folder's `new` to `path`. What was there goes away with the scratch folder.
-fn replace(path: &Path, scratch: &Scratch) -> Result<()> {
-    if path.symlink_metadata().is_ok() {
-        fs_err::rename(path, scratch.path().join("old"))?;
-    }
-    Ok(fs_err::rename(scratch.path().join("new"), path)?)
+/// Makes a folder whose mode does not depend on the umask.
+pub(crate) fn make_folder(path: &Path) -> Result<()> {
+    fs_err::create_dir(path)?;
+    Ok(fs_err::set_permissions(path, Permissions::from_mode(0o755))?)
 }

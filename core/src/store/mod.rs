@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use blobs::Incoming;
 pub(crate) use index::{HINTS, History};
-pub(crate) use layout::Tier;
+pub(crate) use layout::{Tier, make_folder};
 pub use scratch::Scratch;
 pub(crate) use stamps::{Stamp, Survey};
 
@@ -105,6 +105,11 @@ impl Store {
     /// A fresh folder on the store's disk.
     pub fn scratch(&self) -> Result<Scratch> {
         self.session.scratch()
+    }
+
+    /// A fresh name on the store's disk, with nothing there yet.
+    pub(crate) fn scratch_name(&self) -> Scratch {
+        self.session.name_scratch()
     }
 
     /// Stores one folder of a tree.

@@ -29,14 +29,11 @@ impl Scratch {
         ))
     }
 
-    /// Makes the folder `path` afresh, whatever a killed process left there. The caller must keep
+    /// Takes the name `path`, and removes whatever a killed process left there. The caller must keep
     /// other processes from using it.
-    pub(super) fn reclaim(path: PathBuf) -> Result<Self> {
-        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            remove(&path);
-        }
-        fs_err::create_dir(&path)?;
-        Ok(Self(path))
+    pub(super) fn reclaim(path: PathBuf) -> Self {
+        remove(&path);
+        Self(path)
     }
 
     /// Where it is.
@@ -74,9 +71,13 @@ impl Session {
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
-        let path = self.path().join(self.count.fetch_add(1, Ordering::Relaxed).to_string());
-        fs_err::create_dir(&path)?;
-        Ok(Scratch(path))
+        let scratch = self.name_scratch();
+        fs_err::create_dir(scratch.path())?;
+        Ok(scratch)
+    }
+
+    pub fn name_scratch(&self) -> Scratch {
+        Scratch(self.path().join(self.count.fetch_add(1, Ordering::Relaxed).to_string()))
     }
 }
 
@@ -96,7 +97,8 @@ pub(super) fn sweep(root: &Path) -> Result<()> {
 /// Removes a file or a folder, even if an action made parts of it read-only. What cannot be removed
 /// now is left for a later sweep.
 pub(super) fn remove(folder: &Path) {
-    if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+    let Ok(found) = folder.symlink_metadata() else { return };
+    if !found.is_dir() {
         let _ = fs::remove_file(folder);
         return;
     }
