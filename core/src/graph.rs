@@ -152,6 +152,9 @@ pub struct Run {
     pub timeout: Option<Duration>,
     /// Set to make its compiler calls cached actions of their own.
     pub offload: Option<Offload>,
+    /// Whether it finds a jobserver for `make` in `/dev/jobs`, given a toolchain. It is no part of
+    /// the key.
+    pub jobserver: bool,
 }
 
 impl Run {

@@ -41,10 +41,18 @@ _RESTORE_TIMES = """\
 (cd %s; xargs -0r touch -t 200101010000 <changed; xargs -0r touch -t 200101020000 <written)
 """ % WORK
 
+# A make that is too old to know this option ignores it in the variable.
+_PARALLEL_MAKE = """\
+parallel_make() {
+    [ -e /dev/jobs/take ] || { make -j"$HBUILD_JOBS" "$@"; return; }
+    MAKEFLAGS="$MAKEFLAGS -j$HBUILD_JOBS --jobserver-auth=7,8" make "$@" 7<>/dev/jobs/take 8<>/dev/jobs/give
+}
+"""
+
 _BUILD = """\
 command -v make >/dev/null || {{ echo 'the toolchain has no make: add it to its packages' >&2; exit 127; }}
 hook pre_build "$1"
-make -j{jobs} {variables} {targets}
+{make} {variables} {targets}
 hook post_build "$2"
 """
 
@@ -99,8 +107,8 @@ def _install(ctx: Context, variables: str) -> str:
 def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str]) -> list:
     """Builds and installs the tree that the parts `work` put in place."""
     assignments = _words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
-    script = _BUILD.format(
-        jobs = '"$HBUILD_JOBS"' if ctx.attr.parallel else "1",
+    script = _PARALLEL_MAKE + _BUILD.format(
+        make = "parallel_make" if ctx.attr.parallel else "make -j1",
         targets = _words(ctx.attr.targets),
         variables = assignments,
     )
@@ -111,6 +119,7 @@ def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, var
         work + ctx.attr.data,
         cwd = project_folder(ctx, _SOURCE),
         env = _environment(ctx, trees) | {"OUT": OUT},
+        jobserver = ctx.attr.parallel,
         kind = "build",
         writable = [WORK],
     )

@@ -3,6 +3,7 @@
 use crate::cuda::{device_steps, sources};
 use crate::harness::Workspace;
 use crate::offload::{compiles, unsplit};
+use crate::scheduling::end_in_turn;
 
 /// A workspace whose target `//:x` is a Makefile that only has recipes for the shell.
 fn with_makefile(attributes: &str, makefile: &str) -> Workspace {
@@ -74,6 +75,33 @@ fn link_time_objects_hold_no_random_number() {
     );
     let [first, second] = ["//:x -D n=1", "//:x -D n=2"].map(|args| workspace.build(args));
     assert_eq!((second.ran("host-compile"), second.digest("//:x")), (1, first.digest("//:x")));
+}
+
+#[test]
+fn the_jobs_of_two_makes_share_the_cores() {
+    let workspace = with_makefile(r#"outputs = {"Makefile": ""}"#, "");
+    workspace.declare(
+        r#"make(name = "y", src = "src", toolchain = ":cuda", outputs = {"Makefile": "y"})"#,
+    );
+    let sleeper = format!("sleep 9999.{}", workspace.token);
+    let makefile = format!("all:\n\t$(MAKE) a b c d e\na b c d e:\n\t-@{sleeper}\n");
+    workspace.write("src/Makefile", makefile);
+    assert_eq!(end_in_turn(workspace.start(":x :y -j 3"), &sleeper, 3, 10).ran("build"), 2);
+}
+
+#[test]
+fn jobs_that_wait_for_a_compiler_or_for_each_other_hold_nothing_up() {
+    // Each of the first five ends only once all have begun. The rest compile under one lock.
+    let workspace = with_makefile(
+        r#"outputs = {"*.locked": ""}"#,
+        "all: 1.locked 2.locked 3.locked 4.locked
+1.locked 2.locked 3.locked 4.locked: 1.open 2.open 3.open 4.open 5.open
+\tuntil mkdir lock; do sleep 0.1; done; gcc -c a.c -o $@; rmdir lock
+%.open:
+\ttouch $@; until [ $$(ls *.open | wc -l) = 5 ]; do sleep 0.1; done | gcc -x c -E -\n",
+    );
+    workspace.write("src/a.c", format!("char text[] = \"{}\";\n", workspace.token));
+    assert_eq!(workspace.build(":x -j 2").ran("host-compile"), 4);
 }
 
 #[test]

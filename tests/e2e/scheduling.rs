@@ -2,10 +2,15 @@
 
 use rustix::process::{Signal, kill_process};
 
-use crate::harness::{Running, Workspace, processes_named};
+use crate::harness::{Run, Running, Workspace, processes_named};
+
+/// Does as [`end_in_turn`] where each sleeper is a `genrule`.
+pub fn expect_at_once(running: Running, sleeper: &str, most: usize, total: usize) {
+    assert_eq!(end_in_turn(running, sleeper, most, total).ran("genrule"), total);
+}
 
 /// Ends the `total` sleepers of a build one by one, and expects `most` of them at a time.
-pub fn expect_at_once(mut running: Running, sleeper: &str, most: usize, total: usize) {
+pub fn end_in_turn(mut running: Running, sleeper: &str, most: usize, total: usize) -> Run {
     for left in (1..=total).rev() {
         running.wait_for(|_| processes_named(sleeper).len() >= left.min(most));
         let sleepers = processes_named(sleeper);
@@ -13,7 +18,7 @@ pub fn expect_at_once(mut running: Running, sleeper: &str, most: usize, total: u
         kill_process(sleepers[0], Signal::TERM).unwrap();
         running.wait_for(|_| !processes_named(sleeper).contains(&sleepers[0]));
     }
-    assert_eq!(running.finish().succeeds().ran("genrule"), total);
+    running.finish().succeeds()
 }
 
 #[test]

@@ -20,6 +20,8 @@ const MOMENT: Duration = Duration::from_millis(50);
 pub enum Claim {
     New(Duration),
     Nested(Duration),
+    /// An outer action could start another job.
+    Job,
     /// An outer action wants back the core that it lent to its compiler calls.
     Resume,
 }
@@ -80,6 +82,11 @@ impl Budget {
         if chain >= LONG && best.is_some_and(|best| best < Claim::New(chain)) {
             self.wait_a_moment(&mut state, chain);
         }
+    }
+
+    /// Whether anyone waits.
+    pub fn is_wanted(&self) -> bool {
+        lock(&self.state).waiting.values().any(|(_, grant)| !grant.is_closed())
     }
 
     /// Sets how many bytes running steps hold beyond what they asked for.

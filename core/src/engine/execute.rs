@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hbuild_sandbox::{Confinement, Outcome, Streams};
+use tokio::sync::watch;
 
+use super::jobserver::Jobserver;
 use super::prepare::Prepared;
 use super::{Capture, Ended, Engine, Gauge, Site, Slot, blocking, sandboxed};
 use crate::nested::{Calls, Outer, View};
@@ -59,13 +61,25 @@ pub async fn execute(
     log.gauge = Some(gauge);
     let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
     let jobs = engine.options.jobs.saturating_mul(per_core);
-    let grants = engine.grants(action.grants.clone());
+    let mut grants = engine.grants(action.grants.clone());
     spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));
+    let has_jobserver = run.jobserver && action.toolchain.is_some();
+    let jobserver = has_jobserver.then(|| Jobserver::new(&engine.store)).transpose()?;
+    grants.writable.extend(jobserver.as_ref().map(Jobserver::bind));
+    let (open_calls, counted) = watch::channel(0);
+    let hand_out_jobs = async {
+        let Some(jobserver) = &jobserver else { return std::future::pending().await };
+        let Err(error) = jobserver.serve(engine, jobs, counted).await;
+        error
+    };
 
     let (Some(((offload, interceptor), toolchain)), Confinement::Namespaces(root)) =
         (offload, &mut spec.confinement)
     else {
-        let (outcome, log) = sandboxed(spec, grants, log).await?;
+        let (outcome, log) = tokio::select! {
+            ended = sandboxed(spec, grants, log) => ended?,
+            error = hand_out_jobs => return Err(error),
+        };
         return Ok(Executed { outcome, log, site, calls: Calls::default(), slot: Some(slot) });
     };
     let finder = interceptor.clone();
@@ -74,10 +88,11 @@ pub async fn execute(
     let (listener, calls) = tokio::sync::oneshot::channel();
     log.calls = Some(listener);
     let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
-    let outer = Outer::new(engine.clone(), step.clone(), behind, offload, view, slot);
+    let outer = Outer::new(engine.clone(), step.clone(), behind, offload, view, slot, open_calls);
     let (outcome, log) = tokio::select! {
         ended = sandboxed(spec, grants, log) => ended?,
         error = outer.serve(interceptor, calls) => return Err(error),
+        error = hand_out_jobs => return Err(error),
     };
     let (calls, slot) = outer.close();
     Ok(Executed { outcome, log, site, calls, slot })

@@ -8,6 +8,7 @@ mod confine;
 mod execute;
 mod failure;
 mod history;
+mod jobserver;
 mod launch;
 mod nodes;
 mod prepare;
@@ -103,6 +104,8 @@ pub struct Engine {
     pub(crate) listener: Arc<dyn Listener>,
     pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
     pub(crate) budget: Arc<Budget>,
+    /// The cores that [jobservers](jobserver) can hand out.
+    job_cores: Semaphore,
     network: Arc<Semaphore>,
     disk: Semaphore,
     histories: Arc<history::Histories>,
@@ -128,6 +131,7 @@ impl Engine {
         Arc::new(Self {
             watch: watch::Watch::new(budget.clone(), listener.clone()),
             budget,
+            job_cores: Semaphore::new(options.jobs.saturating_sub(1).min(Semaphore::MAX_PERMITS)),
             network: Arc::new(Semaphore::new(DOWNLOADS)),
             disk: Semaphore::new(options.jobs.saturating_mul(2).clamp(least, 128)),
             histories: Arc::default(),

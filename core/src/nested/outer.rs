@@ -10,7 +10,7 @@ use std::time::Duration;
 use hbuild_sandbox::Call;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::{Caller, Interceptor, Title, View};
@@ -34,7 +34,7 @@ pub struct Outer {
 }
 
 struct State {
-    open_calls: usize,
+    open_calls: watch::Sender<usize>,
     slot: Option<Slot>,
     calls: Calls,
     /// The ids of the steps that ran, by the files that they made.
@@ -62,9 +62,10 @@ impl Outer {
         offload: Offload,
         view: View,
         slot: Slot,
+        open_calls: watch::Sender<usize>,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
-            open_calls: 0,
+            open_calls,
             slot: Some(slot),
             calls: Calls::default(),
             makers: HashMap::new(),
@@ -179,20 +180,21 @@ impl Outer {
 
     fn lend_core(&self) {
         let mut state = lock(&self.state);
-        state.open_calls += 1;
+        state.open_calls.send_modify(|open| *open += 1);
         state.slot = None;
     }
 
     async fn reclaim_core(&self) {
         let is_last = {
-            let mut state = lock(&self.state);
-            state.open_calls -= 1;
-            state.open_calls == 0
+            let state = lock(&self.state);
+            state.open_calls.send_modify(|open| *open -= 1);
+            *state.open_calls.borrow() == 0
         };
         if is_last {
             let slot = self.engine.budget.acquire(Claim::Resume, 0).await;
             let mut state = lock(&self.state);
-            state.slot = Some(slot).filter(|_| state.open_calls == 0);
+            let is_still_last = *state.open_calls.borrow() == 0;
+            state.slot = is_still_last.then_some(slot);
         }
     }
 }

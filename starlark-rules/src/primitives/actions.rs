@@ -101,6 +101,7 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = 0)] timeout: i32,
         #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
         #[starlark(require = named, default = false)] probes: bool,
+        #[starlark(require = named, default = false)] jobserver: bool,
         #[starlark(require = named, default = "run")] kind: &str,
         #[starlark(require = named, default = "")] subject: &str,
         eval: &mut Evaluator<'v, '_, '_>,
@@ -128,6 +129,7 @@ fn methods(builder: &mut MethodsBuilder) {
             offload: toolchain
                 .and(namespace.into_option())
                 .map(|namespace| Offload { namespace, probes }),
+            jobserver,
         })))
     }
 
