@@ -33,12 +33,7 @@ pub fn data(line: &str) {
     let _ = writeln!(io::stdout(), "{}", text::block(line));
 }
 
-/// Writes a path to standard output. A program that reads it gets its very bytes.
-pub fn path(path: &Path) {
-    paths([path]);
-}
-
-/// Does as [`path`] for each.
+/// Writes a line for each path to standard output. A program that reads them gets their very bytes.
 pub fn paths<'a>(paths: impl IntoIterator<Item = &'a Path>) {
     if io::stdout().is_terminal() {
         paths.into_iter().for_each(|path| data(&text::line(&hbuild_core::text::encode(path))));

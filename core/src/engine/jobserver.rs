@@ -4,13 +4,12 @@
 //! at a lock for instance, so the jobs of all actions together leave one core to the calls.
 
 use std::convert::Infallible;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use hbuild_sandbox::Bind;
 use rustix::fs::{CWD, Mode, OFlags};
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{SemaphorePermit, watch};
 
 use super::{Claim, Engine, Slot};
@@ -30,7 +29,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub struct Jobserver {
     folder: Scratch,
     take: OwnedFd,
-    give: AsyncFd<OwnedFd>,
+    give: Receiver,
 }
 
 impl Jobserver {
@@ -41,7 +40,7 @@ impl Jobserver {
             rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
             rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
         };
-        Ok(Self { take: open("take")?, give: AsyncFd::new(open("give")?)?, folder })
+        Ok(Self { take: open("take")?, give: Receiver::from_owned_fd(open("give")?)?, folder })
     }
 
     pub fn bind(&self) -> Bind {
@@ -63,7 +62,8 @@ impl Jobserver {
             let covered = (*calls.borrow_and_update()).max(1) + cores.len();
             let is_in_the_way = || offered_at.elapsed() > PATIENCE && engine.budget.is_wanted();
             if is_offered && (covered < jobs || is_in_the_way()) {
-                jobs = jobs.saturating_sub(drain(&self.take).unwrap_or(0)).max(1);
+                let withdrawn = rustix::io::read(&self.take, &mut [0; 1024]).unwrap_or(0);
+                jobs = jobs.saturating_sub(withdrawn).max(1);
                 resume_at = Instant::now() + PAUSE;
                 tokio::task::yield_now().await;
                 continue;
@@ -80,8 +80,8 @@ impl Jobserver {
             tokio::select! {
                 core = core(engine), if can_offer || covered < jobs => cores.push(core),
                 readable = self.give.readable() => {
-                    let returned = readable?.try_io(|give| drain(give.get_ref()));
-                    jobs = jobs.saturating_sub(returned.unwrap_or(Ok(0))?).max(1);
+                    readable?;
+                    jobs = jobs.saturating_sub(self.give.try_read(&mut [0; 1024]).unwrap_or(0)).max(1);
                     resume_at = Instant::now();
                 }
                 Ok(()) = calls.changed() => {}
@@ -93,9 +93,4 @@ impl Jobserver {
 
 async fn core(engine: &Engine) -> (Option<SemaphorePermit<'_>>, Slot) {
     (engine.job_cores.acquire().await.ok(), engine.budget.acquire(Claim::Job, 0).await)
-}
-
-/// Empties a FIFO, and counts its tokens.
-fn drain(fifo: &OwnedFd) -> io::Result<usize> {
-    Ok(rustix::io::read(fifo, &mut [0; 1024])?)
 }
