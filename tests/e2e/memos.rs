@@ -110,8 +110,12 @@ fn a_damaged_memo_is_passed_over_and_upkeep_forgets_them() {
 #[test]
 fn a_lost_file_of_a_remembered_result_is_made_again() {
     let ws = built();
-    ws.shell(&format!("rm $(grep -rlx a '{}'/v1/blobs)", ws.store.display()));
+    // No source has this text, so reading the sources again does not bring it back.
+    ws.genrule("c", &[], "echo $((6 * 7)) > $OUT/text");
+    ws.genrule("last", &[":b", ":c"], "for d in $SRCS; do cat $d/text; done > $OUT/text");
+    ws.build(":all");
+    ws.shell(&format!("rm $(grep -rlx 42 '{}'/v1/blobs)", ws.store.display()));
     ws.write("b.txt", "B");
-    ws.run(":all").exits(0, &["missing or damaged"]);
-    assert_eq!(ws.output("top/text"), "aB");
+    assert_eq!(ws.build(":all").labels("ran"), ["//:b", "//:c", "//:last", "//:top"]);
+    assert_eq!(ws.output("last/text"), "B42\n");
 }

@@ -58,7 +58,7 @@ FORCE:\n",
     assert!(workspace.path("hbuild-out/tests/usr/bin/test29_mpi").is_file());
 
     workspace.write("src/README", "");
-    let again = workspace.build("//:tests --sm 80");
+    let again = workspace.build("//:tests --sm 75,80");
     assert_eq!((again.ran("build"), compiles(&again)), (1, 0));
     workspace.run("//:tests --sm 75").exits(2, &["does not support 75", "--sm 80,90"]);
 }
