@@ -16,7 +16,7 @@ use crate::args::{Args, Command, Flags};
 use crate::commands::{self, Outcome};
 use crate::journal::{Journal, Portable, Setting};
 use crate::ui::{self, Progress};
-use crate::{hidden, host, report, settings, timeline};
+use crate::{hidden, host, report, timeline};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
@@ -110,12 +110,12 @@ fn enter(flags: &Flags) -> Result<(Option<report::Destination>, Option<fs_err::F
 
 fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
     host::raise_open_file_limit();
+    // Reading settings could block, and no signal is heard yet.
+    let jobs = args.flags.jobs.unwrap_or_else(host::cores);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // Workers only pass messages. Each running sandbox or waiting task holds a blocking thread.
         .worker_threads(host::cores().min(8))
-        .max_blocking_threads(
-            settings::engine_options(&args.flags).jobs.saturating_mul(32).max(4096),
-        )
+        .max_blocking_threads(jobs.saturating_mul(32).max(4096))
         .thread_stack_size(8 << 20)
         .enable_all()
         .build()?;
