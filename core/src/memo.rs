@@ -101,14 +101,14 @@ impl Memo {
     /// Reads the sources that have changed, and forgets all that rests on them. Gives nothing if the
     /// build must start from a fresh graph: a task has to run, or the store has lost something.
     pub fn review(mut self, store: &Store) -> Option<Self> {
-        let settled = self.known.nodes.iter().flatten();
-        store.use_results(settled.filter_map(|node| Some(node.action.as_ref()?.key)));
         let needed = self.graph.ids().filter(|id| self.known.nodes[id.index()].is_some()).collect();
         let changed = self.read_sources(store).ok()?;
         let open = self.reopen(needed, changed);
         if open.iter().any(|id| matches!(self.graph.op(*id), Op::Task(..))) {
             return None;
         }
+        let settled = self.known.nodes.iter().flatten();
+        store.use_results(settled.filter_map(|node| Some(node.action.as_ref()?.key)));
         let uncopied = self.check_copies(store);
 
         let inputs = open.iter().flat_map(|id| self.graph.op(*id).inputs());
