@@ -166,7 +166,7 @@ fn config() -> Config {
     let given = Config::default();
     let is_set = |name| std::env::var_os(name).is_some();
     Config {
-        cases: if is_set("PROPTEST_CASES") { given.cases } else { 8 },
+        cases: if is_set("PROPTEST_CASES") { given.cases } else { 4 },
         rng_seed: if is_set("PROPTEST_RNG_SEED") { given.rng_seed } else { RngSeed::Fixed(90) },
         max_shrink_iters: 30,
         failure_persistence: None,

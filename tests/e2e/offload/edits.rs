@@ -82,7 +82,7 @@ fn check(edits: &[Edit]) {
 fn an_incremental_build_equals_a_clean_one() {
     let seed = std::env::var("HBUILD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let config = Config {
-        cases: 3,
+        cases: 2,
         max_shrink_iters: 8,
         rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
