@@ -4,7 +4,10 @@
 //! can drop it, which kills every sandbox and tells every task to stop.
 
 use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::io::{BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -56,7 +59,7 @@ pub fn run(args: Args) -> u8 {
         ui::note(&ui::summary(&record, status, start.elapsed()));
     }
     if has_stdout {
-        ui::paths(outcome.folders.iter().map(|it| it.strip_prefix(&caller).unwrap_or(it)));
+        ui::paths(outcome.folders.iter().map(|it| shorten(it, &caller)));
     }
     let _ = outcome.chore.map(JoinHandle::join);
     // Errors come last, where no summary can push them off the screen.
@@ -74,6 +77,15 @@ pub fn run(args: Args) -> u8 {
     let status = own_status.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
     if errors.is_empty() { status } else { conclude(&errors) }
+}
+
+/// `path` from within `folder`, if it lies there. With thousands of targets, comparing bytes is
+/// worth its while.
+fn shorten<'a>(path: &'a Path, folder: &Path) -> &'a Path {
+    match path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes()) {
+        Some([b'/', rest @ ..]) if folder.has_root() => Path::new(OsStr::from_bytes(rest)),
+        _ => path.strip_prefix(folder).unwrap_or(path),
+    }
 }
 
 /// Leaves `journal` in the store, and gives its portable form if that is wanted. A build is no worse

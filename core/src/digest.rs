@@ -54,17 +54,19 @@ pub struct Digest {
 impl Digest {
     /// Reads `HASH/SIZE`, as `Debug` writes it.
     pub fn parse(text: &str) -> Option<Self> {
-        let ((digits, size), mut hash) = (text.split_once('/')?, [0; 32]);
-        hex::decode_to_slice(digits, &mut hash).ok()?;
-        Some(Self { hash, size: size.parse().ok()? })
+        let (digits, size) = text.split_once('/')?;
+        Some(Self { hash: parse_hash(digits)?, size: size.parse().ok()? })
     }
+}
+
+/// Reads exactly 64 hex digits. The library alone would allow `0x` before them.
+pub(crate) fn parse_hash(digits: &str) -> Option<[u8; 32]> {
+    const_hex::decode_to_array(digits).ok().filter(|_| digits.len() == 64)
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = [0; 64];
-        hex::encode_to_slice(self.hash, &mut digits).map_err(|_| fmt::Error)?;
-        f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+        f.write_str(const_hex::Buffer::<32>::new().format(&self.hash))
     }
 }
 

@@ -10,11 +10,20 @@ const MOST_THREADS: usize = 8;
 
 /// What `work` gives for each of `items`, in their order.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if items.len() <= BATCH {
+    map_by(BATCH, items, work)
+}
+
+/// Does as [`map`] for costlier items, of which a `batch` is worth a thread.
+pub fn map_by<T: Sync, R: Send>(
+    batch: usize,
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    if items.len() <= batch {
         return items.iter().map(work).collect();
     }
-    let mut results: Vec<Vec<R>> = items.chunks(BATCH).map(|_| Vec::new()).collect();
-    let batches = Mutex::new(items.chunks(BATCH).zip(&mut results));
+    let mut results: Vec<Vec<R>> = items.chunks(batch).map(|_| Vec::new()).collect();
+    let batches = Mutex::new(items.chunks(batch).zip(&mut results));
     let next = || lock(&batches).next();
     let drain = || {
         while let Some((batch, results)) = next() {

@@ -20,8 +20,8 @@ impl From<crate::Digest> for Digest {
 
 /// Our digest for a message's, if that is present and well formed.
 pub fn digest(message: Option<Digest>) -> Option<crate::Digest> {
-    let (message, mut hash) = (message?, [0; 32]);
-    hex::decode_to_slice(message.hash, &mut hash).ok()?;
+    let message = message?;
+    let hash = crate::digest::parse_hash(&message.hash)?;
     Some(crate::Digest { hash, size: message.size_bytes.try_into().ok()? })
 }
 

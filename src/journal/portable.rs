@@ -35,7 +35,7 @@ impl Portable {
             ..*journal
         };
         let messages = messages(&journal, store);
-        Some(BASE64_STANDARD.encode(pack(&Self { journal, messages }, Vec::new()).ok()?))
+        Some(BASE64_STANDARD.encode(pack(&Self { journal, messages }, 1, Vec::new()).ok()?))
     }
 
     /// Reads the report in `file`.

@@ -18,6 +18,8 @@ use super::{Journal, VERSION};
 const KEPT: [(&str, usize); 2] = [("busy", 8), ("idle", 1)];
 /// Far more than a million steps take.
 const MOST_BYTES: u64 = 1 << 30;
+/// The level of zstd for what every build waits for.
+const QUICKLY: i32 = -7;
 
 #[derive(Clone)]
 pub struct Shelf(PathBuf);
@@ -54,7 +56,8 @@ impl Shelf {
     pub(super) fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
         fs_err::create_dir_all(&self.0)?;
         let draft = self.0.join(format!("draft-{}", std::process::id()));
-        let written = fs_err::File::create(&draft).and_then(|file| pack(value, file).map(drop));
+        let written =
+            fs_err::File::create(&draft).and_then(|file| pack(value, QUICKLY, file).map(drop));
         let placed = written.and_then(|()| fs_err::rename(&draft, self.0.join(name)));
         placed.inspect_err(|_| _ = fs::remove_file(&draft))
     }
@@ -94,8 +97,8 @@ impl Journal {
     }
 }
 
-pub(super) fn pack<W: io::Write>(value: &impl Serialize, into: W) -> io::Result<W> {
-    let mut writer = BufWriter::with_capacity(1 << 16, zstd::Encoder::new(into, 1)?);
+pub(super) fn pack<W: io::Write>(value: &impl Serialize, level: i32, into: W) -> io::Result<W> {
+    let mut writer = BufWriter::with_capacity(1 << 16, zstd::Encoder::new(into, level)?);
     serde_json::to_writer(&mut writer, value)?;
     writer.into_inner()?.finish()
 }

@@ -46,11 +46,17 @@ pub async fn execute(
     (slot, gauge): (Slot, Gauge),
     behind: Duration,
 ) -> Result<Executed> {
-    let toolchain = match action.toolchain {
-        Some(tree) => Some((tree, layout(engine, tree).await?)),
-        None => None,
-    };
     let offload = run.offload.clone().zip(engine.interceptor.clone()).zip(action.toolchain);
+    // The first time, each of these goes through the whole toolchain.
+    let toolchain = async {
+        let Some(tree) = action.toolchain else { return Ok(None) };
+        Ok(Some((tree, layout(engine, tree).await?)))
+    };
+    let programs = async {
+        let Some(((_, finder), tree)) = offload.clone() else { return Ok(Vec::new()) };
+        engine.on_disk(move |store| finder.programs(store, tree)).await
+    };
+    let (toolchain, programs) = tokio::try_join!(toolchain, programs)?;
     let (store, inputs) = (engine.store.clone(), action.clone());
     let site = Arc::new(
         blocking(move || Site::new(&store, inputs.root, toolchain, inputs.writable.clone()))
@@ -82,8 +88,6 @@ pub async fn execute(
         };
         return Ok(Executed { outcome, log, site, calls: Calls::default(), slot: Some(slot) });
     };
-    let finder = interceptor.clone();
-    let programs = engine.on_disk(move |store| finder.programs(store, toolchain)).await?;
     root.intercepted = programs.iter().map(|program| text::decode(program).into()).collect();
     let (listener, calls) = tokio::sync::oneshot::channel();
     log.calls = Some(listener);

@@ -26,10 +26,13 @@ impl Store {
 
     /// Stores `data`.
     pub fn put_bytes(&self, data: &[u8]) -> Result<Digest> {
-        match self.function.hash(data) {
-            digest if self.has(digest) => Ok(digest),
-            _ => self.write_blob(data),
+        let digest = self.function.hash(data);
+        if !self.has(digest) {
+            let mut file = NamedTempFile::new_in(self.session.path())?;
+            file.write_all(data)?;
+            self.keep(file, digest)?;
         }
+        Ok(digest)
     }
 
     /// Stores all that `reader` gives, in constant memory.
@@ -153,7 +156,7 @@ impl Store {
 
 /// Where the store at `root` keeps a blob.
 pub(super) fn blob_path(root: &Path, function: DigestFunction, hash: &[u8; 32]) -> PathBuf {
-    let name = hex::encode(hash);
+    let name = const_hex::encode(hash);
     root.join(format!("blobs/{}/{}/{name}", function.name(), &name[..2]))
 }
 

@@ -12,10 +12,13 @@ use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use super::scratch::remove;
 use super::{Scratch, Store, Survey, lock, lock_folder};
-use crate::{Digest, Entry, Result, text};
+use crate::{Digest, Entry, Result, parallel, text};
 
 /// The extension of the folder that holds the replaced copies of a layout.
 const OLD: &str = "old";
+const FILES_PER_THREAD: usize = 64;
+/// How many files are listed before they are written.
+const MOST_WAITING: usize = 1 << 15;
 
 /// How new a sandbox's files look. Within a tier, each generation adds a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,23 +46,38 @@ impl Tier {
 impl Store {
     /// Writes `entry` to `path`, which must not exist. Without a tier, files get the present time.
     pub(crate) fn lay_out(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
-        match entry {
-            Entry::File { digest, executable, .. } => {
-                let mut file = fs_err::File::create_new(path)?;
-                self.copy_to(*digest, &mut file)?;
-                file.set_permissions(Permissions::from_mode(if *executable {
-                    0o755
-                } else {
-                    0o644
-                }))?;
+        let (mut pending, mut folders) = (vec![(path.to_owned(), entry.clone())], Vec::new());
+        let mut leaves = Vec::new();
+        while let Some((path, entry)) = pending.pop() {
+            if let Entry::Dir(tree) = entry {
+                make_folder(&path)?;
+                let inner = &self.directory(tree)?.entries;
+                let place =
+                    |(name, it): (&String, &Entry)| (path.join(text::decode(name)), it.clone());
+                pending.extend(inner.iter().rev().map(place));
+                folders.push((path, entry));
+            } else {
+                leaves.push((path, entry));
             }
-            Entry::Symlink(target) => fs_err::os::unix::fs::symlink(text::decode(target), path)?,
-            Entry::Dir(tree) => {
-                make_folder(path)?;
-                for (name, entry) in &self.directory(*tree)?.entries {
-                    self.lay_out(entry, &path.join(text::decode(name)), tier)?;
-                }
+            if pending.is_empty() || leaves.len() == MOST_WAITING {
+                let write = |(path, entry): &(PathBuf, Entry)| self.write_leaf(entry, path, tier);
+                let batch = std::mem::take(&mut leaves);
+                parallel::map_by(FILES_PER_THREAD, &batch, write)
+                    .into_iter()
+                    .collect::<Result<()>>()?;
             }
+        }
+        // Writing into a folder moves its time.
+        tier.map_or(Ok(()), |tier| folders.iter().try_for_each(|(path, it)| tier.date(path, it)))
+    }
+
+    fn write_leaf(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
+        if let Entry::File { digest, executable, .. } = entry {
+            let mut file = fs_err::File::create_new(path)?;
+            self.copy_to(*digest, &mut file)?;
+            file.set_permissions(Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))?;
+        } else if let Entry::Symlink(target) = entry {
+            fs_err::os::unix::fs::symlink(text::decode(target), path)?;
         }
         tier.map_or(Ok(()), |tier| tier.date(path, entry))
     }

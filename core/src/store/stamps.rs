@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::Metadata;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::{Digest, Result, Source, text};
+use crate::{Digest, Result, Source, parallel, text};
 
 /// Longer than any filesystem's step between two time stamps.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
+const FOLDERS_PER_THREAD: usize = 16;
 
 /// Metadata that changes whenever a file does. It holds the change time, which no tool can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,23 +57,57 @@ pub struct Survey {
     pub(super) stamps: Digest,
 }
 
+/// A file or folder, and where its children are in the list that holds it.
+struct Found {
+    path: PathBuf,
+    stamp: Stamp,
+    is_folder: bool,
+    children: Range<usize>,
+}
+
+impl Found {
+    fn new(path: PathBuf, metadata: &Metadata) -> Self {
+        Self { path, stamp: Stamp::of(metadata), is_folder: metadata.is_dir(), children: 0..0 }
+    }
+
+    fn list(&self) -> Result<Vec<Self>> {
+        let mut children = Vec::new();
+        for child in self.path.read_dir()? {
+            let child = child?;
+            children.push(Self::new(child.path(), &child.metadata()?));
+        }
+        children.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        Ok(children)
+    }
+}
+
+/// `top` and all below it, a level at a time. Each folder is stamped before it is listed.
+fn find_all(top: &Path) -> Result<Vec<Found>> {
+    let (mut all, mut done) = (vec![Found::new(top.to_owned(), &top.symlink_metadata()?)], 0);
+    while done < all.len() {
+        let folders: Vec<_> = (done..all.len()).filter(|at| all[*at].is_folder).collect();
+        let lists = parallel::map_by(FOLDERS_PER_THREAD, &folders, |at| all[*at].list());
+        done = all.len();
+        for (at, children) in folders.into_iter().zip(lists) {
+            let first = all.len();
+            all.extend(children?);
+            all[at].children = first..all.len();
+        }
+    }
+    Ok(all)
+}
+
 impl Store {
     pub(super) fn survey(&self, folder: &Path) -> Result<Survey> {
-        let (mut hasher, mut pending) = (self.function.hasher(), vec![folder.to_owned()]);
-        let mut paths = Vec::new();
-        while let Some(path) = pending.pop() {
-            let metadata = path.symlink_metadata()?;
-            hasher.update(&Stamp::of(&metadata).bytes());
+        let all = find_all(folder)?;
+        let (mut hasher, mut paths, mut pending) = (self.function.hasher(), Vec::new(), vec![0]);
+        while let Some(Found { path, stamp, children, .. }) = pending.pop().map(|at| &all[at]) {
+            hasher.update(&stamp.bytes());
             if let below @ [_, ..] = &path.as_os_str().as_bytes()[folder.as_os_str().len()..] {
                 paths.push(0);
                 paths.extend(below);
             }
-            if metadata.is_dir() {
-                let mut children =
-                    path.read_dir()?.map(|child| Ok(child?.path())).collect::<Result<Vec<_>>>()?;
-                children.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-                pending.extend(children);
-            }
+            pending.extend(children.clone());
         }
         Ok(Survey { paths, stamps: hasher.finish() })
     }

@@ -33,7 +33,7 @@ fn index(store: &Path) -> rusqlite::Connection {
 
 fn digest(wire: Option<reapi::Digest>) -> Digest {
     let (wire, mut hash) = (wire.unwrap(), [0; 32]);
-    hex::decode_to_slice(wire.hash, &mut hash).unwrap();
+    const_hex::decode_to_slice(wire.hash, &mut hash).unwrap();
     Digest { hash, size: wire.size_bytes as u64 }
 }
 

@@ -148,7 +148,7 @@ struct Trees<'a> {
 
 impl Trees<'_> {
     fn flaw_of(&mut self, record: &Record) -> Result<Option<Flaw>> {
-        let action = hex::encode(record.action);
+        let action = const_hex::encode(record.action);
         let Some(entries) = &record.entries else { return Ok(Some(Flaw::Altered(action))) };
         for entry in entries.iter().filter(|_| record.is_local) {
             if let Some(blob) = self.gap(entry, 0)? {

@@ -143,8 +143,7 @@ fn room_below(path: &Path, about: &Metadata) -> u64 {
 
 /// The hash that is the name of `path`.
 pub fn hash_in(path: &Path) -> Option<Hash> {
-    let mut hash = [0; 32];
-    hex::decode_to_slice(path.file_name()?.to_str()?, &mut hash).ok().map(|()| hash)
+    crate::digest::parse_hash(path.file_name()?.to_str()?)
 }
 
 fn id_in(path: &Path) -> Option<Id> {
