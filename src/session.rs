@@ -76,6 +76,8 @@ pub fn run(args: Args) -> u8 {
     });
     let status = own_status.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
+    // Ending the process frees these at no cost.
+    std::mem::forget((record, journal));
     if errors.is_empty() { status } else { conclude(&errors) }
 }
 

@@ -49,16 +49,14 @@ impl Graph {
 
     /// `roots` and all that they need, each after its inputs.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
-        let (mut seen, mut needed) = (vec![false; self.size()], Vec::new());
-        let mut pending = Vec::from_iter(roots);
-        while let Some(id) = pending.pop() {
-            if !std::mem::replace(&mut seen[id.index()], true) {
-                needed.push(id);
-                pending.extend(self.op(id).inputs());
+        let mut is_needed = vec![false; self.size()];
+        roots.into_iter().for_each(|id| is_needed[id.index()] = true);
+        for at in (0..self.size()).rev() {
+            if is_needed[at] {
+                self.nodes[at].1.inputs().iter().for_each(|id| is_needed[id.index()] = true);
             }
         }
-        needed.sort();
-        needed
+        self.ids().filter(|id| is_needed[id.index()]).collect()
     }
 
     /// Every node, each after its inputs.

@@ -3,7 +3,9 @@
 //! A memo names results without asking the index. So whoever removes or replaces results forgets
 //! all memos first.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -26,11 +28,20 @@ impl Store {
         path.exists().then_some(made)
     }
 
-    /// Replaces the memo called `name`.
-    pub fn put_memo(&self, name: &str, data: &[u8]) -> Result<()> {
+    /// Replaces the memo called `name` with what `write` writes.
+    pub fn put_memo(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+    ) -> Result<()> {
         let mut file = NamedTempFile::new_in(self.session.path())?;
-        file.write_all(&DigestFunction::Blake3.hash(data).hash)?;
-        file.write_all(data)?;
+        let data = SeekFrom::Start(CHECKSUM as u64);
+        file.seek(data)?;
+        let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
+        write(&mut writer)?;
+        writer.into_inner().map_err(io::Error::from)?.seek(data)?;
+        let checksum = blake3::Hasher::new().update_reader(file.as_file())?.finalize();
+        file.as_file().write_all_at(checksum.as_bytes(), 0)?;
         fs_err::create_dir_all(self.root.join(MEMOS))?;
         // ext4 writes a file to disk at once if it is renamed over another.
         let path = self.memo_path(name);

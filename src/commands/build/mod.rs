@@ -29,6 +29,8 @@ struct Plan {
     store: Arc<Store>,
     heading: Heading,
     memo: Memo,
+    /// Whether the memo is an earlier build's.
+    is_recalled: bool,
     /// What the memo is kept under, if it can be.
     name: Option<Name>,
     /// Where each target's output goes.
@@ -39,8 +41,8 @@ struct Plan {
 
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
     let (own_flags, own_labels, listener) = (flags.clone(), labels.clone(), progress.clone());
-    let (plan, is_recalled) =
-        blocking(move || Plan::recall_or_make(&own_flags, &own_labels, &listener)).await?;
+    let plan = blocking(move || Plan::recall_or_make(&own_flags, &own_labels, &listener)).await?;
+    let is_recalled = plan.is_recalled;
     let outcome = plan.carry_out(&flags, &progress).await;
     if !is_recalled || outcome.errors.iter().all(|error| error.kind != ErrorKind::Damaged) {
         return Ok(outcome);
@@ -60,12 +62,7 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
 }
 
 impl Plan {
-    /// Also tells whether the plan is from a memo.
-    fn recall_or_make(
-        flags: &Flags,
-        labels: &[String],
-        progress: &Arc<Progress>,
-    ) -> Result<(Self, bool)> {
+    fn recall_or_make(flags: &Flags, labels: &[String], progress: &Arc<Progress>) -> Result<Self> {
         let hint = |error| with_command_hint(error, labels);
         let (stock, order) = (settings::stock(flags)?, Order::read(flags, labels).map_err(hint)?);
         let Order { workspace, settings: wanted, .. } = &order;
@@ -77,7 +74,7 @@ impl Plan {
             (Some(store), Some(recalled)) => (Arc::new(store), recalled),
             (store, _) => {
                 let project = order.analyse(stock).map_err(hint)?;
-                return Ok((Self::make(&order, project, flags, store, progress)?, false));
+                return Self::make(&order, project, flags, store, progress);
             }
         };
         heading.messages.iter().for_each(|message| progress.say(message));
@@ -87,7 +84,7 @@ impl Plan {
         let place = (workspace, &wanted.build);
         project::announce(flags, place, (memo.graph(), goals), &store, progress);
         let releases = BTreeMap::new();
-        Ok((Self { store, heading, memo, name, folders, releases, signer: None }, true))
+        Ok(Self { store, heading, memo, is_recalled: true, name, folders, releases, signer: None })
     }
 
     fn make(
@@ -127,11 +124,12 @@ impl Plan {
         let memo = Memo::new(&store, Arc::new(graph), goals);
         let targets = targets.into_iter().map(|(label, _)| label).collect();
         let heading = Heading { premises, targets, messages };
-        Ok(Self { store, heading, memo, name, folders, releases, signer })
+        Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer })
     }
 
     async fn carry_out(self, flags: &Flags, progress: &Arc<Progress>) -> Outcome {
-        let Self { store, heading, mut memo, name, folders, mut releases, signer } = self;
+        let Self { store, heading, mut memo, is_recalled, name, folders, mut releases, signer } =
+            self;
         let (Built { trees, errors, .. }, is_news) =
             engine(flags, store.clone(), progress.clone()).build_from(&mut memo).await;
 
@@ -160,6 +158,10 @@ impl Plan {
             .spawn(move || {
                 if let Some(name) = name.filter(|_| is_news) {
                     name.remember(&heading, &memo, &store);
+                }
+                // The process is about to end, and a recalled graph holds nothing but memory.
+                if is_recalled {
+                    std::mem::forget((heading, memo));
                 }
             })
             .ok();

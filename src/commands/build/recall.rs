@@ -2,6 +2,7 @@
 //!
 //! Whatever stands in the way only sends the build the long way, which then says what is wrong.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store};
@@ -67,8 +68,8 @@ impl Name {
 
     /// A build is no worse for failing at this, as it does where a path is not UTF-8.
     pub fn remember(&self, heading: &Heading, memo: &Memo, store: &Store) {
-        if let Ok(data) = postcard::to_stdvec(&(self.terms, heading, memo)) {
-            let _ = store.put_memo(&self.command, &data);
-        }
+        let _ = store.put_memo(&self.command, |file| {
+            postcard::to_io(&(self.terms, heading, memo), file).map(drop).map_err(io::Error::other)
+        });
     }
 }
