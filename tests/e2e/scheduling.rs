@@ -42,6 +42,16 @@ fn the_memory_that_actions_needed_last_time_limits_how_many_run() {
 }
 
 #[test]
+fn an_action_that_keeps_forking_is_stopped_with_all_its_processes() {
+    let ws = Workspace::new();
+    let sleeper = format!("sleep 9999.{}", ws.token);
+    let script = format!("n=0; while [ $((n += 1)) -le 5000 ]; do {sleeper} & done; wait");
+    ws.genrule("forks", &[], &script);
+    ws.run(":forks -j 1").exits(1, &["started more than 4160 processes", "make -j"]);
+    assert!(processes_named(&sleeper).is_empty());
+}
+
+#[test]
 fn a_failure_stops_the_other_actions() {
     let ws = Workspace::new();
     let sleeper = format!("sleep 9999.{}", ws.token);

@@ -51,7 +51,8 @@ const DAMAGE: [&str; 5] = [
 fn a_build_replaces_a_damaged_index_and_says_so_once() {
     let ws = built();
     for damage in DAMAGE {
-        ws.shell(&format!("cd ../store/v1; {damage}"));
+        // With a memo, a build may never read the damaged part.
+        ws.shell(&format!("cd ../store/v1; rm -r memos.1; {damage}"));
         ws.run("//:all").exits(0, &["warning", "index was damaged"]);
         assert_eq!(ws.output("sound/d/x"), "sound pinned\n");
         let next = ws.build("//:all");
