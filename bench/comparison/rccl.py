@@ -1,5 +1,7 @@
 """The rows of RCCL. Each build is made at most once, whichever rows ask for it."""
 
+import json
+import shlex
 import shutil
 from collections.abc import Iterator
 from functools import cache, cached_property
@@ -19,6 +21,7 @@ DEFINES = (
     "-DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=/opt/rocm -DCMAKE_SUPPRESS_REGENERATION=ON"
     " -DBUILD_FILE_REORG_BACKWARD_COMPATIBILITY=OFF -DBUILD_TESTS=OFF -DDEBIAN:BOOL=OFF -DROCM_PATH=/usr"
 )
+LAUNCHER = f"-DCMAKE_CXX_COMPILER_LAUNCHER={CCACHE}"
 BUILD = f"cmake --build work --parallel {JOBS}; DESTDIR=/build/out cmake --install work"
 
 STAND_IN = {
@@ -139,14 +142,24 @@ def patch(rig: Rig) -> Iterator[Line]:
     yield Line(f"{name(rig)}, patch one host function", ours(rig).patched().wall, "ninja, incremental", ninja.wall, 0.15)
 
 
+def compiles(peer: Inside, targets: list[str]) -> set[tuple[str, str]]:
+    """Configures afresh with ccache, and gives each object with its command."""
+    discard(peer.folder / "work")
+    peer.run(configure(targets, LAUNCHER))
+    edges = json.loads(peer.run("ninja -C work -t compdb"))
+    found = {(edge["output"], edge["command"]) for edge in edges if edge["output"].endswith(".o")}
+    expect(bool(found) and all(CCACHE in command for _, command in found), "each compile goes through ccache")
+    return found
+
+
 def add(rig: Rig) -> Iterator[Line]:
     """RCCL with a second target, against ninja with a warm ccache"""
-    peer, launcher = checkout(rig, "ccache"), f"-DCMAKE_CXX_COMPILER_LAUNCHER={CCACHE}"
-    # ccache keeps no links, so the objects alone warm it.
-    objects = r"ninja -C work -t targets all | sed -n 's/\.o: .*/.o/p'"
-    peer.run(f"{configure([FIRST], launcher)}; ninja -C work -j {JOBS} $({objects})")
-    expect(peer.take_counters()["files_in_cache"] > 0, "ccache is warm")
-    ninja, _ = peer.timed(f"{configure([FIRST, SECOND], launcher)}; {BUILD}")
+    peer = checkout(rig, "ccache")
+    # ccache keeps no links, and its keys hold the target flags. So only the compiles whose command
+    # stays the same could be hits, and only those are run to warm it.
+    if same := compiles(peer, [FIRST, SECOND]) & compiles(peer, [FIRST]):
+        peer.run(f"ninja -C work -j {JOBS} {shlex.join(sorted(output for output, _ in same))}")
+    ninja, _ = peer.timed(f"{configure([FIRST, SECOND], LAUNCHER)}; {BUILD}")
     check_library(peer.folder / "out", [FIRST, SECOND])
     yield Line(f"{name(rig)}, add a second target", ours(rig).added.wall, "ninja with a warm ccache", ninja.wall, 0.55)
 
