@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use prost::Message;
 
+use crate::store::Draft;
 use crate::tree::path;
 use crate::{Digest, Entry, Result, Store, reapi, text};
 
@@ -43,6 +44,13 @@ impl Command {
         let (command, action) = self.encode(store, root);
         store.put_bytes(&command)?;
         store.put_bytes(&action)
+    }
+
+    /// Adds those messages to `draft` in place of the store, and returns the key.
+    pub(crate) fn save_in(&self, draft: &mut Draft, store: &Store, root: Digest) -> Digest {
+        let (command, action) = self.encode(store, root);
+        draft.add(store, command);
+        draft.add(store, action)
     }
 
     /// The `Command` and `Action` messages.

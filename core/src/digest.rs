@@ -36,9 +36,11 @@ impl DigestFunction {
 
     /// The digest of `data`.
     pub fn hash(self, data: &[u8]) -> Digest {
-        let mut hasher = self.hasher();
-        hasher.update(data);
-        hasher.finish()
+        let hash = match self {
+            Self::Blake3 => blake3::hash(data).into(),
+            Self::Sha256 => sha2::Sha256::digest(data).into(),
+        };
+        Digest { hash, size: data.len() as u64 }
     }
 }
 
@@ -46,6 +48,7 @@ impl DigestFunction {
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Digest {
     /// The hash.
+    #[serde(with = "serde_bytes")]
     pub hash: [u8; 32],
     /// The size in bytes.
     pub size: u64,

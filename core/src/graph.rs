@@ -53,7 +53,7 @@ impl Graph {
         roots.into_iter().for_each(|id| is_needed[id.index()] = true);
         for at in (0..self.size()).rev() {
             if is_needed[at] {
-                self.nodes[at].1.inputs().iter().for_each(|id| is_needed[id.index()] = true);
+                self.nodes[at].1.each_input().for_each(|id| is_needed[id.index()] = true);
             }
         }
         self.ids().filter(|id| is_needed[id.index()]).collect()
@@ -100,14 +100,19 @@ pub enum Op {
 impl Op {
     /// The nodes that it needs.
     pub fn inputs(&self) -> Vec<NodeId> {
-        match self {
-            Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => Vec::new(),
-            Self::Merge(parts) => parts.iter().map(|(_, node)| *node).collect(),
-            Self::Select(tree, _) => vec![*tree],
-            Self::Run(run) => run.needs().collect(),
-            Self::Test(test) => test.run.needs().chain(test.after.iter().copied()).collect(),
-            Self::Task(_, inputs) => inputs.clone(),
-        }
+        self.each_input().collect()
+    }
+
+    pub(crate) fn each_input(&self) -> impl Iterator<Item = NodeId> {
+        let (first, placed, rest): (_, &[(String, NodeId)], &[NodeId]) = match self {
+            Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => (None, &[], &[]),
+            Self::Merge(parts) => (None, parts, &[]),
+            Self::Select(tree, _) => (Some(*tree), &[], &[]),
+            Self::Run(run) => (run.toolchain, &run.inputs, &[]),
+            Self::Test(test) => (test.run.toolchain, &test.run.inputs, &test.after),
+            Self::Task(_, inputs) => (None, &[], inputs),
+        };
+        first.into_iter().chain(placed.iter().map(|(_, node)| *node)).chain(rest.iter().copied())
     }
 }
 

@@ -76,6 +76,26 @@ impl Known {
             ..Self::default()
         }
     }
+
+    /// Forgets the copies that were touched. Meanwhile, `work` gets the nodes.
+    pub fn check_copies(
+        &mut self,
+        store: &Store,
+        goals: &[Goal],
+        work: impl FnOnce(&[Option<Settled>]),
+    ) {
+        let pairs: Vec<_> = goals.iter().zip(&self.copies).collect();
+        let check = || {
+            parallel::map(&pairs, |(goal, copy)| {
+                let both = goal.export.as_ref().zip(copy.as_ref());
+                both.is_some_and(|(folder, copy)| store.is_still(folder, copy))
+            })
+        };
+        let are_intact = parallel::beside(check, || work(&self.nodes));
+        for (copy, is_intact) in self.copies.iter_mut().zip(are_intact) {
+            copy.take_if(|_| !is_intact);
+        }
+    }
 }
 
 impl Memo {
@@ -109,10 +129,9 @@ impl Memo {
         }
         let settled = self.known.nodes.iter().flatten();
         store.use_results(settled.filter_map(|node| Some(node.action.as_ref()?.key)));
-        let uncopied = self.check_copies(store);
 
-        let inputs = open.iter().flat_map(|id| self.graph.op(*id).inputs());
-        let mut wanted: Vec<_> = inputs.chain(uncopied).collect();
+        let mut wanted: Vec<_> =
+            open.iter().flat_map(|id| self.graph.op(*id).each_input()).collect();
         wanted.sort_unstable();
         wanted.dedup();
         let is_here = |id: &NodeId| match &self.known.nodes[id.index()] {
@@ -156,7 +175,7 @@ impl Memo {
         changed.iter().for_each(|id| differs[id.index()] = true);
         needed.retain(|id| {
             let is_open =
-                *id > first && self.graph.op(*id).inputs().iter().any(|it| differs[it.index()]);
+                *id > first && self.graph.op(*id).each_input().any(|it| differs[it.index()]);
             if is_open {
                 (differs[id.index()], self.known.nodes[id.index()]) = (true, None);
             }
@@ -166,25 +185,6 @@ impl Memo {
             copy.take_if(|_| differs[goal.node.index()]);
         }
         needed
-    }
-
-    /// Forgets the copies that were touched, and returns the nodes of all goals that lack one.
-    fn check_copies(&mut self, store: &Store) -> Vec<NodeId> {
-        let pairs: Vec<_> = self.goals.iter().zip(&self.known.copies).collect();
-        let is_intact = parallel::map(&pairs, |(goal, copy)| {
-            let both = goal.export.as_ref().zip(copy.as_ref());
-            both.is_some_and(|(folder, copy)| store.is_still(folder, copy))
-        });
-        let mut uncopied = Vec::new();
-        for ((goal, copy), is_intact) in
-            self.goals.iter().zip(&mut self.known.copies).zip(is_intact)
-        {
-            if !is_intact {
-                *copy = None;
-                uncopied.push(goal.node);
-            }
-        }
-        uncopied
     }
 }
 

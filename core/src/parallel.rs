@@ -8,6 +8,15 @@ use crate::store::lock;
 const BATCH: usize = 256;
 const MOST_THREADS: usize = 8;
 
+/// Does `aside` on another thread, if one can be had, while this one does `work`.
+pub fn beside<R: Send>(aside: impl Fn() -> R + Sync, work: impl FnOnce()) -> R {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, &aside);
+        work();
+        thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(&aside)
+    })
+}
+
 /// What `work` gives for each of `items`, in their order.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     map_by(BATCH, items, work)

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use hbuild_core::{Digest, DigestFunction, Status};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::estimate::Estimate;
 pub use self::portable::Portable;
@@ -55,8 +55,11 @@ pub struct Action {
     pub fate: Fate,
     /// Since the build began.
     pub start_ms: u64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub wall_ms: u64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub cpu_ms: u64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub peak_rss_bytes: u64,
     pub key: Option<Name>,
     pub toolchain: Option<Name>,
@@ -101,8 +104,8 @@ pub struct Pin {
 }
 
 /// A digest, written as `HASH/SIZE`.
-#[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(try_from = "String")]
 pub struct Name(pub Digest);
 
 impl Journal {
@@ -193,9 +196,9 @@ impl From<Status> for Fate {
     }
 }
 
-impl From<Name> for String {
-    fn from(Name(digest): Name) -> Self {
-        format!("{digest:?}")
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:?}", self.0))
     }
 }
 
@@ -205,4 +208,8 @@ impl TryFrom<String> for Name {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         Digest::parse(&text).map(Self).ok_or("expected a digest")
     }
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }

@@ -1,6 +1,6 @@
 //! Gathers a build's events into its journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -20,13 +20,16 @@ pub struct Setting {
 
 pub struct Recorder {
     start: Instant,
-    sources: BTreeMap<String, Name>,
-    steps: BTreeMap<u64, Action>,
+    sources: Vec<(String, Name)>,
+    steps: Vec<Action>,
+    /// Where each step is, by its id.
+    positions: HashMap<u64, usize>,
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { start: Instant::now(), sources: BTreeMap::new(), steps: BTreeMap::new() }
+        let (sources, steps, positions) = Default::default();
+        Self { start: Instant::now(), sources, steps, positions }
     }
 }
 
@@ -86,8 +89,9 @@ impl Recorder {
     /// The journal of all that has been heard.
     pub fn close(self, setting: Option<&Setting>) -> Journal {
         let wall_ms = self.now();
-        let mut steps: Vec<_> =
-            self.steps.into_values().filter(|step| step.fate != Fate::Waiting).collect();
+        let mut steps = self.steps;
+        steps.retain(|step| step.fate != Fate::Waiting);
+        steps.sort_unstable_by_key(|step| step.id);
         for step in steps.iter_mut().filter(|step| step.fate == Fate::Stopped && step.wall_ms == 0)
         {
             step.wall_ms = wall_ms - step.start_ms;
@@ -100,13 +104,19 @@ impl Recorder {
             jobs: setting.map_or(0, |setting| setting.jobs),
             is_sha256: setting.is_some_and(|setting| setting.function == DigestFunction::Sha256),
             targets: setting.map(|setting| setting.targets.clone()).unwrap_or_default(),
-            sources: self.sources,
+            sources: self.sources.into_iter().collect(),
             steps,
         }
     }
 
     fn action(&mut self, step: &Step) -> &mut Action {
-        self.steps.entry(step.id).or_insert_with(|| Action {
+        let count = self.steps.len();
+        // A hit's events come in a row.
+        let position = match self.steps.last() {
+            Some(last) if last.id == step.id => count - 1,
+            _ => *self.positions.entry(step.id).or_insert(count),
+        };
+        self.steps.extend((position == count).then(|| Action {
             id: step.id,
             parent: step.parent,
             label: step.label.to_string(),
@@ -114,7 +124,8 @@ impl Recorder {
             subject: step.subject.clone(),
             gpu: step.gpu.clone(),
             ..Action::default()
-        })
+        }));
+        &mut self.steps[position]
     }
 
     fn now(&self) -> u64 {

@@ -8,6 +8,7 @@ use hbuild_sandbox::{Ending, Outcome};
 use super::turn::Turn;
 use super::watch::{Gauge, Order};
 use super::{Claim, Engine, Running, Slot};
+use crate::nested::Seniority;
 use crate::store::History;
 use crate::{Digest, Error, ErrorKind, Result, Step, text};
 
@@ -33,13 +34,26 @@ pub trait Ended {
 }
 
 impl Engine {
-    /// What `step` needs, going by its last run. `behind` is the work that waits for it.
-    pub(crate) async fn demand(&self, step: &Step, behind: Duration) -> Result<Demand> {
-        let (histories, own) = (self.histories.clone(), step.clone());
-        let History { wall, peak_rss: memory } =
-            self.on_disk(move |store| histories.of(store, &own)).await?;
-        let claim = if step.parent.is_some() { Claim::Nested } else { Claim::New };
-        Ok(Demand { claim: claim(wall + behind), memory })
+    /// What `step` needs, going by its last run. `behind` is the work that waits for it, and
+    /// `caller` the process that asked for a nested one.
+    pub(crate) async fn demand(
+        &self,
+        step: &Step,
+        behind: Duration,
+        caller: Option<u32>,
+    ) -> Result<Demand> {
+        let (histories, step) = (self.histories.clone(), step.clone());
+        self.on_disk(move |store| {
+            let History { wall, peak_rss: memory } = histories.of(store, &step)?;
+            let claim = match step.parent {
+                Some(_) => {
+                    Claim::Nested(wall + behind, caller.map(Seniority::of).unwrap_or_default())
+                }
+                None => Claim::New(wall + behind),
+            };
+            Ok(Demand { claim, memory })
+        })
+        .await
     }
 
     /// Waits for a core and the memory.

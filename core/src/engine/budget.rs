@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use crate::nested::Seniority;
 use crate::store::lock;
 
 /// Steps that become ready together reach the budget a few lookups apart. For a chain of at least
@@ -19,7 +20,8 @@ const MOMENT: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     New(Duration),
-    Nested(Duration),
+    /// Steps with no history go in the order in which their jobs were started.
+    Nested(Duration, Seniority),
     /// An outer action could start another job.
     Job,
     /// An outer action wants back the core that it lent to its compiler calls.
@@ -156,8 +158,8 @@ mod tests {
         let held = budget.acquire(NEW, 0).now_or_never().unwrap();
         let claims = [
             Claim::New(Duration::from_secs(99)),
-            Claim::Nested(Duration::ZERO),
-            Claim::Nested(Duration::from_secs(9)),
+            Claim::Nested(Duration::ZERO, Seniority::default()),
+            Claim::Nested(Duration::from_secs(9), Seniority::default()),
         ];
         let mut waits = claims.map(|claim| Box::pin(budget.acquire(claim, 0)));
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));

@@ -15,8 +15,8 @@ use super::{Engine, lost, run, task, test};
 use crate::memo::{Facts, Settled};
 use crate::sharing::Need;
 use crate::{
-    Entry, Error, ErrorKind, Graph, NodeId, Note, Op, Result, Status, Step, Store, TreeEditor,
-    suggest,
+    Digest, Entry, Error, ErrorKind, Graph, NodeId, Note, Op, Result, Status, Step, Store,
+    TreeEditor, suggest,
 };
 
 /// What a node yields.
@@ -45,6 +45,7 @@ pub struct Nodes {
 
 struct Evaluated {
     entry: Entry,
+    printed: Option<Digest>,
     /// How bringing its files here ended.
     completion: OnceCell<Result<()>>,
     /// The ids of the steps whose outputs it is made of.
@@ -110,7 +111,7 @@ impl Nodes {
     /// Evaluates a node whose inputs have been evaluated.
     pub async fn evaluate(self: Arc<Self>, id: NodeId) -> Result<Value> {
         let value = self.value(id, false).await?;
-        self.settle(id, value.entry.clone(), value.is_here);
+        self.settle(id, value.entry.clone(), value.action.as_deref(), value.is_here);
         Ok(value)
     }
 
@@ -134,31 +135,36 @@ impl Nodes {
             engine.yielded(&step, facts.key, Status::Cached, &outputs);
             facts.printed.into_iter().for_each(|log| listener.noted(&step, Note::Printed(log)));
         }
-        self.settle(id, entry.clone(), true);
+        self.settle(id, entry.clone(), action.as_deref(), true);
     }
 
-    fn settle(&self, id: NodeId, entry: Entry, is_here: bool) {
+    fn settle(&self, id: NodeId, entry: Entry, action: Option<&Facts>, is_here: bool) {
         let makers = match self.graph.op(id) {
             Op::Run(_) | Op::Task(..) | Op::Test(_) => vec![self.step_id(id)],
             _ => self.needs(id),
         };
         let completion = OnceCell::new_with(is_here.then_some(Ok(())));
-        let _ = self.values[id.index()].set(Evaluated { entry, completion, makers });
+        let printed = action.and_then(|action| action.printed);
+        let _ = self.values[id.index()].set(Evaluated { entry, printed, completion, makers });
     }
 
     /// Brings all files of an evaluated node into the store.
     pub fn complete(self: Arc<Self>, id: NodeId) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let Some(Evaluated { entry, completion, .. }) = self.values[id.index()].get() else {
-                return Ok(());
-            };
-            completion.get_or_init(|| self.bring(id, entry.clone())).await.clone()
+            let Some(value) = self.values[id.index()].get() else { return Ok(()) };
+            value.completion.get_or_init(|| self.bring(id, value)).await.clone()
         })
     }
 
-    async fn bring(self: &Arc<Self>, id: NodeId, entry: Entry) -> Result<()> {
+    async fn bring(self: &Arc<Self>, id: NodeId, value: &Evaluated) -> Result<()> {
+        let Evaluated { entry, printed, .. } = value;
+        let files = [entry.clone()].into_iter().chain(printed.map(|log| Entry::file(log, false)));
+        let fetch = move |store: &Store| store.fetch_all(files.collect());
+        if matches!(self.graph.op(id), Op::Run(_)) && self.engine.on_disk(fetch).await? {
+            return Ok(());
+        }
         match self.graph.op(id) {
-            Op::Run(_) | Op::Task(..) if self.value(id, true).await?.entry == entry => Ok(()),
+            Op::Run(_) | Op::Task(..) if self.value(id, true).await?.entry == *entry => Ok(()),
             // Later keys hold the old digest, so the engine has to start over.
             Op::Run(_) | Op::Task(..) => Err(Error::new(
                 ErrorKind::Damaged,
@@ -178,8 +184,8 @@ impl Nodes {
 
     /// The ids of the steps whose outputs the inputs of a node are made of.
     fn needs(&self, id: NodeId) -> Vec<u64> {
-        let inputs = self.graph.op(id).inputs();
-        let values = inputs.iter().filter_map(|input| self.values[input.index()].get());
+        let values =
+            self.graph.op(id).each_input().filter_map(|input| self.values[input.index()].get());
         let mut ids: Vec<_> = values.flat_map(|value| value.makers.iter().copied()).collect();
         ids.sort_unstable();
         ids.dedup();

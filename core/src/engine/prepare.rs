@@ -8,6 +8,7 @@ use super::Isolation;
 use super::confine::{BUILD, TMP, host_fingerprint};
 use crate::action::Command;
 use crate::gpu::Gpu;
+use crate::store::Draft;
 use crate::tree::path;
 use crate::{Digest, Entry, Error, Result, Run, Sharing, Store, TreeEditor};
 
@@ -30,12 +31,24 @@ impl Prepared {
     }
 }
 
+/// Stores the action's messages too.
 pub fn prepare(
     store: &Store,
     run: &Run,
     inputs: &[Entry],
     isolation: Isolation,
 ) -> Result<Prepared> {
+    let (action, messages) = draft(store, run, inputs, isolation)?;
+    messages.write_out(store).map(|()| action)
+}
+
+/// Leaves the action's messages to the caller.
+pub fn draft(
+    store: &Store,
+    run: &Run,
+    inputs: &[Entry],
+    isolation: Isolation,
+) -> Result<(Prepared, Draft)> {
     let mut inputs = inputs.iter().cloned();
     let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
         (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
@@ -68,7 +81,8 @@ pub fn prepare(
     let (cwd, output) = (path::normalize(&run.cwd), path::normalize(&run.output));
     writable.iter().chain([&output]).try_for_each(|folder| tree.make_folder(folder))?;
     tree.merge(&cwd, &Entry::Dir(store.empty_tree()))?;
-    let root = tree.finish()?;
+    let mut draft = Draft::default();
+    let root = tree.finish_in(&mut draft)?;
 
     let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
     match (&run.offload, toolchain) {
@@ -91,8 +105,8 @@ pub fn prepare(
     };
     // A key says too little of the host's own tools to mean the same on another machine.
     let sharing = if toolchain.is_some() { Sharing::Whole } else { Sharing::Never };
-    let (key, grants) = (command.key(store, root), Grants::default());
-    Ok(Prepared { key, command, root, toolchain, writable, sharing, grants })
+    let (key, grants) = (command.save_in(&mut draft, store, root), Grants::default());
+    Ok((Prepared { key, command, root, toolchain, writable, sharing, grants }, draft))
 }
 
 fn fixed_environment() -> BTreeMap<String, String> {

@@ -7,11 +7,12 @@ use hbuild_sandbox::Ending;
 use super::confine::discard_kept;
 use super::execute::{Executed, execute};
 use super::nodes::{Inputs, Value, Visit};
-use super::prepare::{Prepared, prepare};
+use super::prepare::{Prepared, draft};
 use super::{Capture, Engine, Site, blocking};
 use crate::action::ActionResult;
 use crate::memo::Facts;
 use crate::sharing::{Filing, Hit, Lineage, Need, Query};
+use crate::store::{Draft, Shown};
 use crate::tree::path;
 use crate::{Entry, Error, ErrorKind, Result, Run, Status, Step, Store, Usage, Verdict};
 
@@ -22,8 +23,9 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         ..run.clone()
     };
     let (spec, isolation) = (run.clone(), engine.options.isolation);
-    let prepare = move |store: &Store, inputs: &[Entry]| prepare(store, &spec, inputs, isolation);
-    let action = Arc::new(inputs.read(engine, prepare).await?);
+    let prepare = move |store: &Store, inputs: &[Entry]| draft(store, &spec, inputs, isolation);
+    let (action, draft) = inputs.read(engine, prepare).await?;
+    let (action, draft) = (Arc::new(action), Arc::new(draft));
     let output = path::normalize(&run.output);
     engine.keyed(&step, &visit, action.key, action.toolchain);
 
@@ -31,8 +33,9 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
     let is_repeat = engine.must_rerun(action.key)
         || (engine.repeats(&step.label) && run.offload.as_ref().is_some_and(|it| !it.probes));
     let look_up = async |find: Find| {
-        let (action, output, need) = (action.clone(), output.clone(), visit.need);
-        let look_up = move |store: &Store| look_up(store, find, &action, &output, need);
+        let (action, draft, output, need) =
+            (action.clone(), draft.clone(), output.clone(), visit.need);
+        let look_up = move |store: &Store| look_up(store, find, (&action, &draft), &output, need);
         if is_repeat { Ok(None) } else { engine.on_disk(look_up).await }
     };
     let found = |hit: Hit| {
@@ -45,15 +48,20 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         return found(hit);
     }
 
+    if engine.is_dry() {
+        let draft = draft.clone();
+        engine.on_disk(move |store| draft.write_out(store)).await?;
+    }
     engine.allow_run(&step)?;
     inputs.complete().await?;
     let behind = visit.behind(engine).await?;
-    let demand = engine.demand(&step, behind).await?;
+    let demand = engine.demand(&step, behind, None).await?;
     let (slot, turn) = engine.admit_once(&step, demand, action.key).await;
     if let Some(hit) = look_up(Store::find_here).await? {
         return found(hit);
     }
     engine.looked_up(&step, &visit, None);
+    let shown = Shown::new(engine.store.clone(), draft.clone());
     let attempt = |slot, gauge| execute(engine, &step, run, &action, (slot, gauge), behind);
     let (running, executed) = match engine.supervise(&step, (demand, slot), attempt).await {
         (running, Ok(executed)) => (running, executed),
@@ -70,13 +78,17 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
         let Executed { outcome, log, site, calls, slot: _slot } = executed;
         let entry = if outcome.ending == Ending::Exited(0) {
             discard_kept(store, &store.failure_folder(&step.history_name()));
-            record(store, &action, &site, output.clone(), log, &calls.lineage).map(|result| {
-                engine.yielded(&step, action.key, Status::Ran, &result.outputs);
-                engine.printed(&step, &result);
-                engine.budget.expect(behind);
-                value(&step, &action, &output, &result)
-            })
+            record(store, (&action, &draft), &site, output.clone(), log, &calls.lineage).map(
+                |result| {
+                    shown.filed();
+                    engine.yielded(&step, action.key, Status::Ran, &result.outputs);
+                    engine.printed(&step, &result);
+                    engine.budget.expect(behind);
+                    value(&step, &action, &output, &result)
+                },
+            )
         } else {
+            drop(shown);
             let log = log.keep(&store.log_path(action.key)?)?;
             Err(engine.failure(&step, &action, &site, outcome.ending, log, &calls)?)
         };
@@ -99,25 +111,20 @@ pub type Find = fn(&Store, &mut Query) -> Result<Option<Hit>>;
 fn look_up(
     store: &Store,
     find: Find,
-    action: &Prepared,
+    (action, draft): (&Prepared, &Draft),
     output: &str,
     need: Need,
 ) -> Result<Option<Hit>> {
-    let Prepared { key, sharing, ref command, root, .. } = *action;
+    let Prepared { key, sharing, ref command, .. } = *action;
     let judge = &mut |result: &ActionResult, _| {
         Ok(Verdict::plausible_if(matches!(result.outputs.get(output), Some(Entry::Dir(_)))))
     };
-    let hit = find(store, &mut Query { key, cwd: &command.cwd, sharing, need, judge })?;
-    // What a key is made of explains later builds. A local result has had it saved.
-    if hit.as_ref().is_none_or(|hit| hit.status != Status::Cached) {
-        command.save(store, root)?;
-    }
-    Ok(hit)
+    find(store, &mut Query { key, cwd: &command.cwd, sharing, need, judge, draft })
 }
 
 fn record(
     store: &Store,
-    action: &Prepared,
+    (action, draft): (&Prepared, &Draft),
     site: &Site,
     output: String,
     log: Capture,
@@ -136,8 +143,7 @@ fn record(
         stdout: log.save(store)?,
         stderr: None,
     };
-    let key = action.command.save(store, action.root)?;
-    let filing = Filing { key, sharing: action.sharing, hint: None };
-    store.put_result(filing, &action.command.cwd, &result, lineage)?;
+    let filing = Filing { key: action.key, sharing: action.sharing, hint: None };
+    store.put_result_with(draft, filing, &action.command.cwd, &result, lineage)?;
     Ok(result)
 }

@@ -27,19 +27,20 @@ pub async fn build(
     let mut built = Built { trees, entries, errors: Vec::new() };
 
     let (nodes, mut plan) = (Nodes::new(engine.clone(), graph.clone(), roots), Plan::default());
-    for id in needed {
-        match &known.nodes[id.index()] {
-            Some(settled) => {
-                nodes.recall(id, settled);
-                built.entries[id.index()] = Some(settled.entry.clone());
-            }
-            None => {
-                let mut inputs = graph.op(id).inputs();
-                inputs.retain(|input| known.nodes[input.index()].is_none());
-                plan.add(id, inputs);
+    known.check_copies(&engine.store, goals, |known| {
+        for id in needed {
+            match &known[id.index()] {
+                Some(settled) => {
+                    nodes.recall(id, settled);
+                    built.entries[id.index()] = Some(settled.entry.clone());
+                }
+                None => {
+                    let inputs = graph.op(id).each_input();
+                    plan.add(id, inputs.filter(|input| known[input.index()].is_none()).collect());
+                }
             }
         }
-    }
+    });
 
     let (mut running, mut exports) = (JoinSet::new(), JoinSet::new());
     let mut start_export = |position: usize, entry: &Entry| {

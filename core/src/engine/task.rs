@@ -12,6 +12,7 @@ use super::{Claim, Engine, blocking, stopped};
 use crate::action::{ActionResult, Command};
 use crate::memo::Facts;
 use crate::sharing::{Filing, Lineage, Need, Origin, Query};
+use crate::store::Draft;
 use crate::store::lock;
 use crate::{
     Directory, Entry, Error, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step,
@@ -172,7 +173,8 @@ pub async fn run(
                 Some(output) if is_checkable => task.check(store, output),
                 output => Ok(Verdict::plausible_if(output.is_some())),
             };
-            store.find(&mut Query { key, cwd: "/", sharing: filing.sharing, need, judge })
+            let (sharing, draft) = (filing.sharing, &Draft::NONE);
+            store.find(&mut Query { key, cwd: "/", sharing, need, judge, draft })
         };
         if is_repeat { Ok(None) } else { engine.on_disk(look_up).await }
     };

@@ -19,6 +19,7 @@ use super::{Engine, Goal, Isolation, blocking};
 use crate::action::ActionResult;
 use crate::gpu::Gpu;
 use crate::sharing::{Filing, Hit, Need, Query};
+use crate::store::Draft;
 use crate::tree::path;
 use crate::{
     Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Store, Test, Usage, Verdict,
@@ -121,7 +122,7 @@ async fn attempt(
     engine.allow_run(&step)?;
     inputs.complete().await?;
     let _turn = if uses_gpu { Some(gpu_turn(&engine.store).await?) } else { None };
-    let demand = engine.demand(&step, Duration::ZERO).await?;
+    let demand = engine.demand(&step, Duration::ZERO, None).await?;
     let (slot, start) = (engine.admit(demand).await, Instant::now());
     let attempt = |slot, gauge| execute(engine, &step, run, &action, (slot, gauge), Duration::ZERO);
     let (running, executed) = match engine.supervise(&step, (demand, slot), attempt).await {
@@ -193,8 +194,8 @@ fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Hit, Vec<u8>)>> {
     let judge = &mut |result: &ActionResult, _| {
         Ok(Verdict::plausible_if(result.outputs.keys().eq(&command.outputs)))
     };
-    let hit =
-        store.find(&mut Query { key, cwd: &command.cwd, sharing, need: Need::Files, judge })?;
+    let (cwd, need, draft) = (&command.cwd, Need::Files, &Draft::NONE);
+    let hit = store.find(&mut Query { key, cwd, sharing, need, judge, draft })?;
     hit.map(|hit| printed(store, &hit.result).map(|output| (hit, output))).transpose()
 }
 

@@ -31,12 +31,14 @@ pub struct Caller {
     pub env: BTreeMap<String, String>,
     /// The working directory.
     pub cwd: String,
+    /// Its id on the host.
+    process: Option<u32>,
     streams: Arc<[OwnedFd; 3]>,
     outer: Arc<Outer>,
 }
 
 impl Caller {
-    pub(super) fn new(outer: Arc<Outer>, call: Call) -> Self {
+    pub(super) fn new(outer: Arc<Outer>, call: Call, process: Option<u32>) -> Self {
         let cwd = text::encode(&call.cwd);
         Self {
             program: path::join(&cwd, &text::encode(&call.program)),
@@ -47,6 +49,7 @@ impl Caller {
                 .map(|(name, value)| (text::encode(name), text::encode(value)))
                 .collect(),
             cwd,
+            process,
             streams: Arc::new(call.streams),
             outer,
         }
@@ -78,7 +81,7 @@ impl Caller {
     /// nothing if the job did what no key could describe, such as reading a FIFO.
     pub async fn run(&self, job: Job) -> Result<Option<Finished>> {
         let job = Job { title: self.titled(&job.title), ..job };
-        step::run(&self.outer, job.aliases.fix(&self.cwd), job).await
+        step::run(&self.outer, self.process, job.aliases.fix(&self.cwd), job).await
     }
 
     /// An action that both configures and builds tells its trial compiles by `HBUILD_PROBES`, or by
@@ -150,7 +153,7 @@ impl Caller {
         let title = &self.titled(title);
         let step = self.outer.step(title);
         engine.listener.expect(1);
-        let demand = engine.demand(&step, self.outer.behind).await?;
+        let demand = engine.demand(&step, self.outer.behind, self.process).await?;
         let _slot = if reads_input { None } else { Some(engine.admit(demand).await) };
         let running = engine.start(step);
 

@@ -8,6 +8,7 @@ use super::inputs::Inputs;
 use super::paths::Paths;
 use crate::action::{ActionResult, Command};
 use crate::sharing::{Filing, Hint, Hit, Need, Query};
+use crate::store::Draft;
 use crate::{Digest, Entry, Result, Sharing, Status, Store, Verdict};
 
 /// The output in which a result keeps its list of paths. No job can write there.
@@ -58,10 +59,10 @@ impl Search<'_> {
             let (key, sharing) = (command.key(store, tree), Sharing::Whole);
             let judge =
                 &mut |result: &ActionResult, _| self.fits(result, tree).map(Verdict::plausible_if);
-            if let Some(mut hit) = find(
-                store,
-                &mut Query { key, cwd: &command.cwd, sharing, need: Need::Files, judge },
-            )? {
+            let (cwd, need, draft) = (&command.cwd, Need::Files, &Draft::NONE);
+            if let Some(mut hit) =
+                find(store, &mut Query { key, cwd, sharing, need, judge, draft })?
+            {
                 if hit.status != Status::Cached {
                     command.save(store, tree)?;
                 }

@@ -16,6 +16,7 @@ mod inputs;
 mod lookup;
 mod outer;
 mod paths;
+mod seniority;
 mod step;
 mod traced;
 mod view;
@@ -28,6 +29,7 @@ pub use aliases::Aliases;
 pub use caller::Caller;
 pub(crate) use folder::LiveFolder;
 pub(crate) use outer::{Calls, FailedCall, Outer};
+pub(crate) use seniority::Seniority;
 pub(crate) use view::View;
 
 use crate::{Digest, Entry, Result, Store};

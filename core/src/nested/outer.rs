@@ -149,6 +149,7 @@ impl Outer {
         interceptor: Arc<dyn Interceptor>,
         connection: UnixStream,
     ) -> Result<()> {
+        let process = connection.peer_cred()?.pid().map(i32::unsigned_abs);
         let connection = connection.into_std()?;
         connection.set_nonblocking(false)?;
         let (call, connection) =
@@ -159,7 +160,7 @@ impl Outer {
         let mut connection = UnixStream::from_std(connection)?;
 
         self.lend_core();
-        let caller = Caller::new(self.clone(), call);
+        let caller = Caller::new(self.clone(), call, process);
         if self.engine.repeats(&self.step.label) && !self.offload.probes {
             let args =
                 [std::slice::from_ref(&caller.program), caller.args.get(1..).unwrap_or_default()];

@@ -15,7 +15,12 @@ use crate::sharing::{Filing, Hint, Hit, Lineage, Origin};
 use crate::{Digest, Entry, ErrorKind, Note, Result, Sharing, Status, Store, Usage, Yield};
 
 /// Gives nothing if the job does something that its key could not describe.
-pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished>> {
+pub async fn run(
+    outer: &Outer,
+    caller: Option<u32>,
+    cwd: String,
+    job: Job,
+) -> Result<Option<Finished>> {
     let (engine, view, job) = (&outer.engine, outer.view.clone(), Arc::new(job));
     let (step, is_trial) = (outer.step(&job.title), outer.is_trial(&job.title));
     let fresh_inputs = || {
@@ -52,7 +57,7 @@ pub async fn run(outer: &Outer, cwd: String, job: Job) -> Result<Option<Finished
         found => found.is_some(),
     };
 
-    let demand = engine.demand(&step, outer.behind).await?;
+    let demand = engine.demand(&step, outer.behind, caller).await?;
     let (slot, turn) = engine.admit_once(&step, demand, family).await;
     // Each look is a fresh one, since the wait may have been long and a guess may have met
     // something odd. Another process may have run the job meanwhile.

@@ -33,7 +33,11 @@ pub enum Reach {
 impl Store {
     /// Downloads what is missing of `entry`, and tells whether it is now all here.
     pub fn fetch(&self, entry: &Entry) -> Result<bool> {
-        self.obtain(vec![entry.clone()], Reach::Remote)
+        self.fetch_all(vec![entry.clone()])
+    }
+
+    pub(crate) fn fetch_all(&self, entries: Vec<Entry>) -> Result<bool> {
+        self.obtain(entries, Reach::Remote)
     }
 
     /// Tells whether `entries` are all here, or could be brought here, and can be written out.

@@ -5,6 +5,7 @@
 use super::fetch::Reach;
 use super::{Filing, Lineage, Origin, Sharing, Verdict, envelope};
 use crate::action::ActionResult;
+use crate::store::Draft;
 use crate::{Digest, Result, Status, Store};
 
 /// What a caller needs of a result.
@@ -28,6 +29,8 @@ pub struct Query<'a> {
     pub sharing: Sharing,
     pub need: Need,
     pub judge: &'a mut Judge<'a>,
+    /// The action's messages, to keep with a result from another machine.
+    pub draft: &'a Draft,
 }
 
 /// A result that was found.
@@ -43,7 +46,8 @@ impl Store {
     /// The result of the action `key`, whose working directory is `cwd`, if its outputs are here.
     pub fn result(&self, key: Digest, cwd: &str) -> Result<Option<ActionResult>> {
         let judge = &mut |_: &ActionResult, _| Ok(Verdict::Plausible);
-        let mut query = Query { key, cwd, sharing: Sharing::Never, need: Need::Files, judge };
+        let (sharing, draft) = (Sharing::Never, &Draft::NONE);
+        let mut query = Query { key, cwd, sharing, need: Need::Files, judge, draft };
         Ok(self.find_here(&mut query)?.map(|hit| hit.result))
     }
 
@@ -102,16 +106,24 @@ impl Store {
         result: &ActionResult,
         lineage: &Lineage,
     ) -> Result<()> {
+        self.put_result_with(&Draft::NONE, filing, cwd, result, lineage)
+    }
+
+    /// Does the same for an action whose messages are still a `draft`.
+    pub(crate) fn put_result_with(
+        &self,
+        draft: &Draft,
+        filing: Filing,
+        cwd: &str,
+        result: &ActionResult,
+        lineage: &Lineage,
+    ) -> Result<()> {
         self.use_result(filing.key);
         if !lineage.parts.is_empty() || filing.sharing == Sharing::Outline {
             self.index().put_parts(self.function(), filing.key, &lineage.parts)?;
         }
-        self.index().put_result(
-            self.function(),
-            filing.key,
-            &result.encode(cwd),
-            &lineage.origin,
-        )?;
+        let row = draft.pack(self, &result.encode(cwd))?;
+        self.index().put_result(self.function(), filing.key, &row, &lineage.origin)?;
         self.send(filing);
         Ok(())
     }
@@ -148,7 +160,8 @@ impl Store {
             Verdict::Plausible => {}
         }
         if status == Status::RemoteCached || verdict == Verdict::Proven {
-            self.index().put_result(self.function(), query.key, encoded, &origin)?;
+            let row = query.draft.pack(self, encoded)?;
+            self.index().put_result(self.function(), query.key, &row, &origin)?;
         }
         Ok(Some(Hit { result, origin, status, is_here }))
     }

@@ -117,10 +117,15 @@ impl Store {
     }
 
     pub(super) fn open_unchecked(&self, digest: Digest) -> Result<fs_err::File> {
-        match fs_err::File::open(self.blob_path(digest)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(self.damaged(digest)),
-            file => Ok(file?),
+        let open = || match fs_err::File::open(self.blob_path(digest)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some),
+        };
+        if let Some(file) = open()? {
+            return Ok(file);
         }
+        self.unpack(digest)?;
+        open()?.ok_or_else(|| self.damaged(digest))
     }
 
     fn blob_path(&self, digest: Digest) -> PathBuf {

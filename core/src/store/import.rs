@@ -1,6 +1,6 @@
 //! Brings files from the host into the store: a user's sources, and an action's outputs.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{DirEntry, File, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path};
 
@@ -24,7 +24,7 @@ impl Store {
             if !path.starts_with(&root) {
                 return Err(escapes(&source.root.join(&source.path), &path, &root));
             }
-            Importer { store: self, sources: Some((&root, &source.exclude)) }.entry(&path, 0)
+            Importer { store: self, sources: Some((&root, source)) }.entry(&path, 0)
         };
         match path.symlink_metadata() {
             Err(cause) => {
@@ -39,6 +39,13 @@ impl Store {
         Importer { store: self, sources: None }.entry(path, 0)
     }
 
+    /// Whether something in one of the folders of `source` is no part of it.
+    pub(super) fn leaves_out(&self, source: &Source, child: &DirEntry) -> bool {
+        let is_file = child.file_type().is_ok_and(|kind| kind.is_file());
+        source.exclude.contains(&text::encode(child.file_name()))
+            || (!is_file && child.path() == self.folder())
+    }
+
     /// Stores an open file. Also returns its stamp, if that can stand for this content later.
     pub(crate) fn put_stamped(&self, file: &File) -> Result<(Digest, Option<Stamp>)> {
         let before = Stamp::of(&file.metadata()?);
@@ -50,8 +57,8 @@ impl Store {
 
 struct Importer<'a> {
     store: &'a Store,
-    /// For a user's files: the folder that links must stay in, and the names to leave out.
-    sources: Option<(&'a Path, &'a [String])>,
+    /// For a user's files: the folder that links must stay in, and what was asked for.
+    sources: Option<(&'a Path, &'a Source)>,
 }
 
 impl Importer<'_> {
@@ -81,13 +88,13 @@ impl Importer<'_> {
                 .refuse(format!("folders nest more than {MAX_DEPTH} deep at {}", path.display())));
         }
         let mut directory = Directory::default();
-        for child in fs_err::read_dir(path)?.collect::<Result<Vec<_>, _>>()? {
-            let (name, path) = (text::encode(child.file_name()), child.path());
-            if !self
-                .sources
-                .is_some_and(|(_, exclude)| exclude.contains(&name) || path == self.store.folder())
-            {
-                directory.entries.insert(name, self.entry(&path, depth + 1)?);
+        let children = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        let cannot_list =
+            |cause| Error::from(cause).context(format!("cannot list {}", path.display()));
+        for child in children.map_err(cannot_list)? {
+            if !self.sources.is_some_and(|(_, source)| self.store.leaves_out(source, &child)) {
+                let entry = self.entry(&child.path(), depth + 1)?;
+                directory.entries.insert(text::encode(child.file_name()), entry);
             }
         }
         self.store.put_directory(&directory)

@@ -6,6 +6,7 @@
 mod blobs;
 mod chunks;
 mod convert;
+mod drafts;
 mod import;
 mod index;
 mod layout;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use blobs::Incoming;
+pub(crate) use drafts::{Draft, Shown};
 pub(crate) use index::{HINTS, History};
 pub(crate) use layout::{Tier, make_folder};
 pub use scratch::Scratch;
@@ -50,6 +52,8 @@ pub struct Store {
     /// The locks that say which layouts this process mounts.
     mounted: Mutex<Vec<File>>,
     directories: Mutex<DirectoryCache>,
+    /// Those of the actions that are running.
+    drafts: Mutex<Vec<Arc<Draft>>>,
     careful: AtomicBool,
 }
 
@@ -82,6 +86,7 @@ impl Store {
                 session,
                 mounted: Mutex::default(),
                 directories: Mutex::default(),
+                drafts: Mutex::default(),
                 careful: AtomicBool::new(false),
             })
         };
@@ -127,11 +132,14 @@ impl Store {
         if let Some(directory) = lock(&self.directories).decoded.get(&digest) {
             return Ok(directory.clone());
         }
-        if self.remote.is_some() {
-            self.fetch_messages(&[digest])?;
-        }
-        let directory =
-            Arc::new(Directory::decode(&self.read(digest)?).ok_or_else(|| self.damaged(digest))?);
+        let read = || {
+            if self.remote.is_some() {
+                self.fetch_messages(&[digest])?;
+            }
+            self.read(digest)
+        };
+        let message = self.shown(digest).map_or_else(read, Ok)?;
+        let directory = Arc::new(Directory::decode(&message).ok_or_else(|| self.damaged(digest))?);
         let mut cache = lock(&self.directories);
         cache.entries += directory.entries.len() + 1;
         if cache.entries > CACHED_ENTRIES {

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::{Digest, Result, Source, parallel, text};
+use crate::{Digest, Result, Source, parallel};
 
 /// Longer than any filesystem's step between two time stamps.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
@@ -37,8 +37,10 @@ impl Stamp {
         ])
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
-        self.0.map(i64::to_le_bytes).concat()
+    pub fn bytes(&self) -> [u8; 64] {
+        let mut bytes = [0; 64];
+        bytes.copy_from_slice(self.0.map(i64::to_le_bytes).as_flattened());
+        bytes
     }
 
     /// Whether the file is old enough that another edit would get another stamp.
@@ -115,25 +117,25 @@ impl Store {
     /// Whether the output `folder` is as it was when it was surveyed.
     pub(crate) fn is_still(&self, folder: &Path, survey: &Survey) -> bool {
         self.uses.note_output(folder);
-        let mut hasher = self.function.hasher();
+        let (mut stamps, mut path) = (Vec::new(), Vec::new());
         for below in survey.paths.split(|byte| *byte == 0) {
-            let path = [folder.as_os_str().as_bytes(), below].concat();
-            match Path::new(OsStr::from_bytes(&path)).symlink_metadata() {
-                Ok(metadata) => hasher.update(&Stamp::of(&metadata).bytes()),
-                Err(_) => return false,
-            }
+            path.clear();
+            path.extend_from_slice(folder.as_os_str().as_bytes());
+            path.extend_from_slice(below);
+            let Ok(metadata) = std::fs::symlink_metadata(OsStr::from_bytes(&path)) else {
+                return false;
+            };
+            stamps.extend(Stamp::of(&metadata).bytes());
         }
-        hasher.finish() == survey.stamps
+        self.function.hash(&stamps) == survey.stamps
     }
 
     /// A digest of the stamps of all that [`Self::import_source`] would read, if they can stand for
     /// its content.
     pub(crate) fn stamps_of(&self, source: &Source) -> Option<Digest> {
-        let mut hasher = self.function.hasher();
-        let top = source.root.join(&source.path);
+        let (mut stamps, top) = (Vec::new(), source.root.join(&source.path));
         let mut take = |metadata: Metadata| {
-            let stamp = Some(Stamp::of(&metadata)).filter(Stamp::is_settled)?;
-            hasher.update(&stamp.bytes());
+            stamps.extend(Some(Stamp::of(&metadata)).filter(Stamp::is_settled)?.bytes());
             Some(metadata.is_dir())
         };
         // Whether a link stays in the workspace depends on more than its own stamp.
@@ -142,15 +144,11 @@ impl Store {
         while let Some(folder) = pending.pop() {
             for child in folder.read_dir().ok()? {
                 let child = child.ok()?;
-                let is_store = child.file_type().ok()?.is_dir() && child.path() == self.folder();
-                if !is_store
-                    && !source.exclude.contains(&text::encode(child.file_name()))
-                    && take(child.metadata().ok()?)?
-                {
+                if !self.leaves_out(source, &child) && take(child.metadata().ok()?)? {
                     pending.push(child.path());
                 }
             }
         }
-        Some(hasher.finish())
+        Some(self.function.hash(&stamps))
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::resolve::MAX_LINKS;
 use super::{MAX_DEPTH, MAX_NAME, path};
+use crate::store::Draft;
 use crate::{Digest, Directory, Entry, Error, Result, Store};
 
 type Folder = BTreeMap<String, Node>;
@@ -97,6 +98,11 @@ impl<'a> TreeEditor<'a> {
     /// Stores the tree, and returns its digest.
     pub fn finish(self) -> Result<Digest> {
         save(self.store, &self.root)
+    }
+
+    /// Adds the tree's new folders to `draft` in place of the store, and returns its digest.
+    pub(crate) fn finish_in(self, draft: &mut Draft) -> Result<Digest> {
+        encode(&self.root, &mut |message| Ok(draft.add(self.store, message)))
     }
 
     fn merge_content(&mut self, folder: &[String], tree: Digest) -> Result<()> {
@@ -234,6 +240,11 @@ fn open<'n>(store: &Store, node: &'n mut Node) -> Result<Option<&'n mut Folder>>
 
 /// Stores the folder `node`.
 fn save(store: &Store, node: &Node) -> Result<Digest> {
+    encode(node, &mut |message| store.put_bytes(&message))
+}
+
+/// Gives `keep` the message of each open folder in `node`, from the bottom up.
+fn encode(node: &Node, keep: &mut dyn FnMut(Vec<u8>) -> Result<Digest>) -> Result<Digest> {
     let mut directory = Directory::default();
     match node {
         Node::Stored(Entry::Dir(tree)) => return Ok(*tree),
@@ -242,11 +253,11 @@ fn save(store: &Store, node: &Node) -> Result<Digest> {
             for (name, child) in folder {
                 let entry = match child {
                     Node::Stored(entry) => entry.clone(),
-                    Node::Open(_) => Entry::Dir(save(store, child)?),
+                    Node::Open(_) => Entry::Dir(encode(child, keep)?),
                 };
                 directory.entries.insert(name.clone(), entry);
             }
         }
     }
-    store.put_directory(&directory)
+    keep(directory.encode())
 }

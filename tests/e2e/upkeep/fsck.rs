@@ -63,8 +63,9 @@ fn a_build_replaces_a_damaged_index_and_says_so_once() {
 #[test]
 fn a_damaged_index_is_repaired_with_the_results_that_can_be_saved() {
     let ws = built();
-    // The last page belongs to another table than the results.
-    ws.shell("truncate -s -4096 ../store/v1/index.sqlite");
+    // The third page belongs to the stamps.
+    let page = "bs=4096 seek=2 count=1 iflag=fullblock conv=notrunc";
+    ws.shell(&format!("yes | dd of=../store/v1/index.sqlite {page}"));
     says(ws.run("fsck --dry-run").exits(1, &[]), &["the index is damaged"]);
     ws.run("gc --dry-run").exits(3, &["index.sqlite is damaged", "hbuild fsck"]);
     says(ws.build("fsck"), &["the index is damaged", "replaced it", "repaired 1 flaw"]);

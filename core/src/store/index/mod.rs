@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use self::repair::{Link, is_damage};
 pub(super) use self::upkeep::Record;
-use super::lock;
+use super::{drafts, lock};
 use crate::sharing::Origin;
 use crate::{Digest, DigestFunction, Error, ErrorKind, Result};
 
@@ -68,6 +68,16 @@ impl Index {
 
     /// The encoded result of `action`. One that was altered is not found.
     pub fn result(
+        &self,
+        function: DigestFunction,
+        action: Digest,
+    ) -> Result<Option<(Vec<u8>, Origin)>> {
+        let row = self.row(function, action)?;
+        Ok(row.map(|(row, origin)| (drafts::split(&row).0.to_vec(), origin)))
+    }
+
+    /// That result with the [messages](drafts) after it.
+    pub(super) fn row(
         &self,
         function: DigestFunction,
         action: Digest,

@@ -11,7 +11,7 @@ use super::repair::beside;
 use super::{FILE, Index, digest, is_sound};
 use crate::action::ActionResult;
 use crate::sharing::Origin;
-use crate::store::lock;
+use crate::store::{drafts, lock};
 use crate::{Digest, DigestFunction, Entry, Result};
 
 /// A row of the results.
@@ -20,6 +20,8 @@ pub struct Record {
     pub action: [u8; 32],
     /// Its outputs and what it printed, or nothing if the row was altered.
     pub entries: Option<Vec<Entry>>,
+    /// The input folders that the messages in the row name.
+    pub folders: Vec<Digest>,
     /// If not, it came from a remote cache, and its files are fetched only when they are needed.
     pub is_local: bool,
 }
@@ -34,12 +36,14 @@ impl Index {
         self.all("SELECT function, action, result, origin, created FROM results", |row| {
             let (action, result) = (row.get(1)?, row.get_ref(2)?.as_blob()?);
             let (origin, created) = (row.get_ref(3)?.as_str()?, row.get(4)?);
+            let folders = drafts::folders_named(result);
             let result = ActionResult::decode(result, "/")
                 .filter(|_| is_sound(created, &action, result, origin));
             Ok(Record {
                 function: function(row, 0)?,
                 action,
                 entries: result.map(|result| result.entries().collect()),
+                folders,
                 is_local: Origin::parse(origin).is_local(),
             })
         })

@@ -8,7 +8,7 @@
 mod outputs;
 mod past;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -54,7 +54,7 @@ struct State {
     is_complete: bool,
     seen: HashSet<Id>,
     results: Vec<Id>,
-    outputs: BTreeSet<Id>,
+    outputs: Vec<Id>,
 }
 
 impl Uses {
@@ -67,7 +67,7 @@ impl Uses {
             is_complete: true,
             seen: HashSet::new(),
             results: Vec::new(),
-            outputs: BTreeSet::new(),
+            outputs: Vec::new(),
         };
         state.trace.lock()?;
         state.append(&[modified(&state.trace.metadata()?)]);
@@ -100,7 +100,7 @@ impl Uses {
     /// Says that `folder` is an output which this process's results lead to.
     pub fn note_output(&self, folder: &Path) {
         let id = id_of_path(folder);
-        lock(&self.state).outputs.insert(id);
+        lock(&self.state).outputs.push(id);
     }
 }
 
@@ -129,7 +129,9 @@ impl State {
 impl Drop for Uses {
     fn drop(&mut self) {
         let state = &mut *lock(&self.state);
-        let outputs = Vec::from_iter(std::mem::take(&mut state.outputs));
+        let mut outputs = std::mem::take(&mut state.outputs);
+        outputs.sort_unstable();
+        outputs.dedup();
         if !outputs.is_empty() {
             // Without it, these results are only kept for as long as any others.
             let results = std::mem::take(&mut state.results);
