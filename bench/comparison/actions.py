@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from bazel import BazelGraph
-from graph import HbuildGraph, NinjaGraph, start_workspace
+from graph import IN_NAMESPACES, HbuildGraph, NinjaGraph, start_workspace
 from measure import Cost, alternate, discard, expect, write
 from rig import Rig, settle
 from table import Line
@@ -45,6 +45,14 @@ def cold(rig: Rig) -> Iterator[Line]:
     graphs = HbuildGraph(rig, "cold", size), NinjaGraph(rig, "cold", size)
     ours, ninja = alternate(rig.runs or 5, *(partial(from_clean, graph) for graph in graphs))
     yield Line(f"{size:,} tiny actions, cold", ours.wall, "ninja", ninja.wall, 1.6)
+
+
+def floor(rig: Rig) -> Iterator[Line]:
+    """the least that those could cost: ninja with fresh namespaces for each, against ninja"""
+    size = rig.scaled(1000)
+    graphs = NinjaGraph(rig, "floor", size, IN_NAMESPACES), NinjaGraph(rig, "cold", size)
+    confined, plain = alternate(rig.runs or 5, *(partial(from_clean, graph) for graph in graphs))
+    yield Line(f"Not hbuild: ninja with `unshare` around each of {size:,} actions", confined.wall, "ninja", plain.wall, 1.6)
 
 
 def cold_bazel(rig: Rig) -> Iterator[Line]:
@@ -138,6 +146,6 @@ def many_files(rig: Rig) -> Iterator[Line]:
     small = rig.scaled(10_000)
     trees = SourceTree(rig, small), SourceTree(rig, 10 * small)
     settle()
-    for actions, state, runs in [(1, "cold", 1), (0, "no-op", 5)]:
+    for actions, state, runs in [(1, "cold", 3), (0, "no-op", 5)]:
         costs = alternate(rig.runs or runs, *(partial(tree.build, actions) for tree in trees))
         yield from growth(f"A source tree of {10 * small:,} files, {state}", small, *costs)

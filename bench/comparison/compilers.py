@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Cost, alternate, discard, expect, write
+from measure import Cost, alternate, discard, expect, touch_memory, write
 from rig import JOBS, Rig, edges_run, settle
 from rocm import (
     CCACHE,
@@ -83,12 +83,14 @@ def unpack(rig: Rig) -> Iterator[Line]:
     def ours() -> Cost:
         discard(workspace.parent / "store", workspace / "hbuild-out")
         rig.command(workspace, "fetch", "//ready:size", "--offline", "--vendor", packages(rig))
+        touch_memory(4)
         cost, summary = rig.build(workspace, "//ready:size", "--offline")
         expect(summary.ran_of("^unpack$") == len(list(downloads.iterdir())), "hbuild unpacked every package")
         return cost
 
     def theirs() -> Cost:
         loop = rig.fresh("unpack/loop")
+        touch_memory(4)
         cost, _ = rig.timed(["bash", "-e", "-o", "pipefail", "-c", UNPACK_LOOP, downloads], loop)
         size = int((workspace / "hbuild-out/ready/size/size").read_text())
         expect((loop / SAMPLE).stat().st_size == size, "both have the same files")

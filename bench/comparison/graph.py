@@ -26,7 +26,9 @@ def _step(ctx: Context) -> list:
 step = rule(_step, attrs = {"deps": attr.label_list(), "src": attr.label(), "tools": attr.label()})
 """
 
-NINJA_RULE = "rule step\n  command = cat $src >$out; cat /dev/null $others | md5sum >>$out\n"
+NINJA_COMMAND = "cat $src >$out; cat /dev/null $others | md5sum >>$out"
+# Fresh namespaces and nothing else of a sandbox: no root, no Landlock, no loopback device.
+IN_NAMESPACES = f"exec unshare -U -m -p -n -i -u -f sh -c '{NINJA_COMMAND}'"
 
 
 @cache
@@ -39,7 +41,7 @@ def busybox(rig: Rig) -> Path:
     rig.command(folder / "workspace", "//:busybox")
     (folder / "root/bin").mkdir(parents=True)
     shutil.copy(folder / "workspace/hbuild-out/busybox/usr/bin/busybox", folder / "root/bin")
-    for applet in ["cat", "find", "md5sum", "sh", "wc"]:
+    for applet in ["cat", "find", "md5sum", "sh", "unshare", "wc"]:
         (folder / "root/bin" / applet).symlink_to("busybox")
     return folder / "root"
 
@@ -110,11 +112,11 @@ class HbuildGraph(Graph):
 
 
 class NinjaGraph(Graph):
-    def __init__(self, rig: Rig, name: str, size: int) -> None:
+    def __init__(self, rig: Rig, name: str, size: int, command: str = NINJA_COMMAND) -> None:
         super().__init__(rig.fresh(f"{name}/ninja"), size)
         self.rig = rig
         self.programs = shutil.copytree(busybox(rig) / "bin", self.workspace / "tools/bin", symlinks=True)
-        edges = [NINJA_RULE]
+        edges = [f"rule step\n  command = {command}\n"]
         for index, deps in enumerate(self.deps):
             source, others = f"{package(index)}/s{index}.txt", " ".join(map(self.output, deps))
             edges.append(f"build {self.output(index)}: step {source} {others}\n  src = {source}\n  others = {others}\n")

@@ -4,6 +4,7 @@ import os
 import shlex
 import statistics
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +69,12 @@ def alternate(runs: int, *contenders: Callable[[], Cost]) -> list[Cost]:
         )
         for costs in zip(*rounds)
     ]
+
+
+def touch_memory(gigabytes: int) -> None:
+    """Uses memory and frees it. A virtual machine hands idle pages back to its host, and their first
+    use then costs ten times as much as writing them to a file."""
+    run([sys.executable, "-c", f"b'x' * ({gigabytes} << 30)"])
 
 
 def discard(*paths: Path) -> None:
