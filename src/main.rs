@@ -16,6 +16,10 @@ mod ui;
 mod why;
 mod workspace;
 
+/// A large graph is many small allocations, for which the C library's allocator is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     session::run(args::parse()).into()
 }

@@ -101,10 +101,19 @@ impl Known {
 impl Memo {
     /// The memo of a build that is about to start from nothing.
     pub fn new(store: &Store, graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
-        let mut sources = graph.needed_by(goals.iter().map(|goal| goal.node));
-        sources.retain(|id| source(&graph, *id).is_some());
-        let stamp = |id: &NodeId| (*id, source(&graph, *id).and_then(|it| store.stamps_of(it)));
-        let sources = parallel::map(&sources, stamp);
+        let mut memo = Self::unstamped(graph, goals);
+        let graph = &memo.graph;
+        let stamp = |(id, _): &(NodeId, _)| {
+            (*id, source(graph, *id).and_then(|source| store.stamps_of(source)))
+        };
+        memo.sources = parallel::map(&memo.sources, stamp);
+        memo
+    }
+
+    /// Does as [`Self::new`] for a memo that will not be kept, without a walk through the sources.
+    pub fn unstamped(graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
+        let needed = graph.needed_by(goals.iter().map(|goal| goal.node)).into_iter();
+        let sources = needed.filter_map(|id| source(&graph, id).map(|_| (id, None))).collect();
         Self { known: Known::nothing(&graph, &goals), graph, goals, sources }
     }
 

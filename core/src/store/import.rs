@@ -9,7 +9,9 @@ use rustix::fs::OFlags;
 
 use super::{Stamp, Store};
 use crate::tree::MAX_DEPTH;
-use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, text};
+use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, parallel, text};
+
+const ENTRIES_PER_THREAD: usize = 16;
 
 impl Store {
     /// Stores a user's file, symlink or folder. Files that have not changed are not read again.
@@ -24,7 +26,8 @@ impl Store {
             if !path.starts_with(&root) {
                 return Err(escapes(&source.root.join(&source.path), &path, &root));
             }
-            Importer { store: self, sources: Some((&root, source)) }.entry(&path, 0)
+            Importer { store: self, sources: Some((&root, source)), is_spread: false }
+                .entry(&path, 0)
         };
         match path.symlink_metadata() {
             Err(cause) => {
@@ -36,7 +39,7 @@ impl Store {
 
     /// Stores what an action or a task left at `path`. Nothing may be changing it.
     pub fn import_output(&self, path: &Path) -> Result<Entry> {
-        Importer { store: self, sources: None }.entry(path, 0)
+        Importer { store: self, sources: None, is_spread: false }.entry(path, 0)
     }
 
     /// Whether something in one of the folders of `source` is no part of it.
@@ -55,10 +58,13 @@ impl Store {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Importer<'a> {
     store: &'a Store,
     /// For a user's files: the folder that links must stay in, and what was asked for.
     sources: Option<(&'a Path, &'a Source)>,
+    /// Whether a folder further up has been shared out among threads.
+    is_spread: bool,
 }
 
 impl Importer<'_> {
@@ -87,17 +93,21 @@ impl Importer<'_> {
             return Err(self
                 .refuse(format!("folders nest more than {MAX_DEPTH} deep at {}", path.display())));
         }
-        let mut directory = Directory::default();
         let children = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
         let cannot_list =
             |cause| Error::from(cause).context(format!("cannot list {}", path.display()));
-        for child in children.map_err(cannot_list)? {
-            if !self.sources.is_some_and(|(_, source)| self.store.leaves_out(source, &child)) {
-                let entry = self.entry(&child.path(), depth + 1)?;
-                directory.entries.insert(text::encode(child.file_name()), entry);
-            }
-        }
-        self.store.put_directory(&directory)
+        let mut children = children.map_err(cannot_list)?;
+        children.retain(|it| !self.sources.is_some_and(|(_, all)| self.store.leaves_out(all, it)));
+        let is_wide = children.len() > ENTRIES_PER_THREAD;
+        let inner = Self { is_spread: self.is_spread || is_wide, ..*self };
+        let import = |child: &DirEntry| {
+            Ok((text::encode(child.file_name()), inner.entry(&child.path(), depth + 1)?))
+        };
+        let entries: Result<_> = match self.is_spread || !is_wide {
+            true => children.iter().map(import).collect(),
+            false => parallel::map_by(ENTRIES_PER_THREAD, &children, import).into_iter().collect(),
+        };
+        self.store.put_directory(&Directory { entries: entries? })
     }
 
     fn content(&self, path: &Path, metadata: &Metadata) -> Result<Digest> {

@@ -59,10 +59,10 @@ impl Name {
             let (hold, memo) = std::thread::scope(|scope| {
                 let check = || heading.premises.hold(&order.workspace.root);
                 let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
-                let memo = postcard::from_bytes::<Memo>(data).ok();
+                let memo = postcard::from_bytes::<Memo>(data).ok().and_then(|it| it.review(store));
                 check.join().ok().zip(memo)
             })?;
-            Some((heading, hold.then_some(memo)?.review(store)?))
+            hold.then_some((heading, memo))
         })
     }
 
