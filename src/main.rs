@@ -17,9 +17,15 @@ mod why;
 mod workspace;
 
 /// A large graph is many small allocations, for which the C library's allocator is slow.
+///
+/// It is built not to ask for huge pages. Clearing them costs a short build more than they save,
+/// above all in a virtual machine that hands idle memory back to its host.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    // The allocator has also forbidden huge pages, and compilers would inherit that. Should the
+    // kernel refuse to lift the ban, they are only a little slower.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     session::run(args::parse()).into()
 }

@@ -258,3 +258,14 @@ fn the_toolchain_is_read_only_even_to_root() {
         ],
     );
 }
+
+#[test]
+fn an_action_does_not_inherit_the_allocators_ban_on_huge_pages() {
+    rustix::thread::disable_transparent_huge_pages(false).unwrap();
+    let ours = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = ours.lines().find(|line| line.starts_with("THP_enabled")).unwrap();
+    let ws = Workspace::new();
+    ws.genrule("x", &[], "grep THP_enabled /proc/self/status > $OUT/line");
+    ws.build("//:x");
+    assert_eq!(ws.output("x/line").trim_end(), allowed);
+}
