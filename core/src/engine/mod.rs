@@ -108,6 +108,7 @@ pub struct Engine {
     job_cores: Semaphore,
     network: Arc<Semaphore>,
     disk: Semaphore,
+    own_disk: Semaphore,
     histories: Arc<history::Histories>,
     turns: turn::Turns,
     watch: Arc<watch::Watch>,
@@ -126,14 +127,16 @@ impl Engine {
         listener: Arc<dyn Listener>,
         interceptor: Option<Arc<dyn Interceptor>>,
     ) -> Arc<Self> {
-        let least = if store.remote.is_some() { LOOKUPS } else { 4 };
+        let threads = options.jobs.saturating_mul(2).clamp(4, 128);
+        let lookups = if store.remote.is_some() { LOOKUPS } else { 0 };
         let budget = Budget::new(options.jobs.max(1), options.memory);
         Arc::new(Self {
             watch: watch::Watch::new(budget.clone(), listener.clone()),
             budget,
             job_cores: Semaphore::new(options.jobs.saturating_sub(1).min(Semaphore::MAX_PERMITS)),
             network: Arc::new(Semaphore::new(DOWNLOADS)),
-            disk: Semaphore::new(options.jobs.saturating_mul(2).clamp(least, 128)),
+            disk: Semaphore::new(threads.max(lookups)),
+            own_disk: Semaphore::new(threads),
             histories: Arc::default(),
             turns: turn::Turns::default(),
             layouts: Mutex::default(),
@@ -216,6 +219,17 @@ impl Engine {
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (_turn, store) = (self.disk.acquire().await, self.store.clone());
+        blocking(move || work(&store)).await
+    }
+
+    /// Does as [`Self::on_disk`] for work that never waits for a remote cache. More threads would
+    /// only contend for the index, and hold lookups up.
+    pub(crate) async fn on_own_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turns = if self.store.remote.is_some() { &self.own_disk } else { &self.disk };
+        let (_turn, store) = (turns.acquire().await, self.store.clone());
         blocking(move || work(&store)).await
     }
 

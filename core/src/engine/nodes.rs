@@ -225,7 +225,7 @@ impl Nodes {
             Op::Symlink(target) => Ok(Value::here(Entry::Symlink(target.clone()))),
             Op::Source(source) => {
                 let own = source.clone();
-                let entry = engine.on_disk(move |store| store.import_source(&own)).await;
+                let entry = engine.on_own_disk(move |store| store.import_source(&own)).await;
                 entry.inspect(|entry| engine.listener.sourced(&source.path, entry)).map(Value::here)
             }
             Op::Text { content, executable } => {
@@ -233,7 +233,7 @@ impl Nodes {
                 let put = move |store: &Store| {
                     Ok(Entry::file(store.put_bytes(content.as_bytes())?, executable))
                 };
-                engine.on_disk(put).await.map(Value::here)
+                engine.on_own_disk(put).await.map(Value::here)
             }
             Op::Merge(parts) => {
                 let places: Vec<_> = parts.iter().map(|(at, _)| at.clone()).collect();
