@@ -188,10 +188,10 @@ pub struct Flags {
     /// Upload nothing [env: HBUILD_REMOTE_READ_ONLY]
     #[arg(long, help_heading = "Remote cache")]
     pub remote_read_only: bool,
-    /// The authority that signed the cache's certificate, as PEM [env: HBUILD_REMOTE_CA]
+    /// The authority that signed the cache's or executor's certificate, as PEM [env: HBUILD_REMOTE_CA]
     #[arg(long, value_name = "FILE", help_heading = "Remote cache")]
     pub remote_ca: Option<PathBuf>,
-    /// Go on without a cache that is silent for this long [env: HBUILD_REMOTE_TIMEOUT]
+    /// Give up on a cache or executor that is silent for this long [env: HBUILD_REMOTE_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Remote cache")]
     pub remote_timeout: Option<Duration>,
     /// Sign uploaded results and provenance with this secret key [env: HBUILD_SIGNING_KEY]
@@ -201,6 +201,25 @@ pub struct Flags {
     #[arg(long, value_name = "KEY_OR_FILE", allow_hyphen_values = true)]
     #[arg(help_heading = "Remote cache")]
     pub trusted_key: Vec<String>,
+
+    /// Run compiles on this execution engine; its token is HBUILD_EXECUTOR_TOKEN [env: HBUILD_EXECUTOR]
+    #[arg(long, value_name = "URL", help_heading = "Build farm")]
+    pub executor: Option<String>,
+    /// How many steps it is given at once [env: HBUILD_REMOTE_JOBS] [default: 64]
+    #[arg(long, value_name = "N", value_parser = jobs, help_heading = "Build farm")]
+    pub remote_jobs: Option<usize>,
+    /// Ask for workers with this platform property; repeatable [env: HBUILD_EXECUTOR_PROPERTY]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = "Build farm")]
+    pub executor_property: Vec<(String, String)>,
+    /// Count its results as this machine's own, and sign them [env: HBUILD_EXECUTOR_TRUSTED]
+    #[arg(long, help_heading = "Build farm")]
+    pub executor_trusted: bool,
+    /// Run a step here if the executor cannot [env: HBUILD_LOCAL_FALLBACK]
+    #[arg(long, help_heading = "Build farm")]
+    pub local_fallback: bool,
+    /// Where workers keep toolchains [env: HBUILD_WORKER_STORE] [default: /var/tmp/hbuild-worker-UID]
+    #[arg(long, value_name = "DIR", help_heading = "Build farm")]
+    pub worker_store: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -247,7 +266,7 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Args, clap::Error> {
     Args::from_arg_matches(&Args::command().try_get_matches_from(words)?)
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
         _ => Err("expected a name, `=` and a value"),

@@ -27,5 +27,9 @@ fn main() -> std::process::ExitCode {
     // The allocator has also forbidden huge pages, and compilers would inherit that. Should the
     // kernel refuse to lift the ban, they are only a little slower.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_some_and(|word| word == hbuild_core::farm::WORKER_FLAG) {
+        return session::serve(words).into();
+    }
     session::run(args::parse()).into()
 }

@@ -95,13 +95,26 @@ pub struct Action {
     wall_ms: u64,
     cpu_ms: u64,
     peak_rss_bytes: u64,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// Where a step ran, if an executor had a part in that.
+#[derive(Default, Serialize)]
+pub struct Place {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// Why it ran here instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fell_back: Option<String>,
 }
 
 impl Action {
     pub fn new(step: &Step, status: Status, usage: Usage) -> Self {
         let Step { label, kind, gpu, subject, .. } = step.clone();
         let (wall_ms, cpu_ms) = (millis(usage.wall), millis(usage.cpu));
-        Self { label, kind, subject, gpu, status, wall_ms, cpu_ms, peak_rss_bytes: usage.peak_rss }
+        let (peak_rss_bytes, place) = (usage.peak_rss, Place::default());
+        Self { label, kind, subject, gpu, status, wall_ms, cpu_ms, peak_rss_bytes, place }
     }
 }
 
@@ -170,6 +183,7 @@ fn as_word<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Er
         Status::Ran => "ran",
         Status::Cached => "cached",
         Status::RemoteCached => "remote-cached",
+        Status::RemoteRan => "remote-ran",
         Status::Failed => "failed",
     })
 }

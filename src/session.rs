@@ -4,7 +4,7 @@
 //! can drop it, which kills every sandbox and tells every task to stop.
 
 use std::convert::Infallible;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -79,6 +79,13 @@ pub fn run(args: Args) -> u8 {
     // Ending the process frees these at no cost.
     std::mem::forget((record, journal));
     if errors.is_empty() { status } else { conclude(&errors) }
+}
+
+/// Runs one step for a build on another machine, whose executor has started this process.
+pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
+    host::raise_open_file_limit();
+    let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
+    conclude(hbuild_core::farm::serve(&words).err().as_slice())
 }
 
 /// `path` from within `folder`, if it lies there. With thousands of targets, comparing bytes is

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use crate::store::Draft;
 use crate::tree::path;
@@ -17,7 +18,7 @@ use crate::{Digest, Entry, Result, Store, reapi, text};
 pub const BEHAVIOUR_VERSION: u32 = 1;
 
 /// What to run. Paths are absolute, as the action sees them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Command {
     /// The program and its arguments.
     pub args: Vec<String>,
@@ -65,6 +66,7 @@ impl Command {
         let command = reapi::Command {
             arguments: self.args.clone(),
             environment_variables: pairs(&self.env),
+            platform: None,
             working_directory: self.cwd.trim_start_matches('/').to_owned(),
             output_paths: outputs.into_iter().collect(),
         }
@@ -77,6 +79,7 @@ impl Command {
             command_digest: Some(store.function().hash(&command).into()),
             input_root_digest: Some(root.into()),
             timeout: self.timeout.map(duration),
+            do_not_cache: false,
             salt: format!("hbuild {BEHAVIOUR_VERSION}").into_bytes(),
             platform: Some(reapi::Properties { properties: pairs(&self.properties) }),
         };
@@ -126,7 +129,7 @@ impl Saved {
 }
 
 /// What a successful action produced.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct ActionResult {
     /// Its outputs, by absolute path.
     pub outputs: BTreeMap<String, Entry>,

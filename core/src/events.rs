@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Digest, Entry, Error, Material, TestResult};
 
 /// One action that is looked up or run, nested or not.
@@ -70,11 +72,13 @@ pub enum Status {
     RemoteCached,
     /// It failed.
     Failed,
+    /// It ran on a remote executor.
+    RemoteRan,
 }
 
 /// What a step cost in this build. An outer action's figures leave out its nested steps' CPU and
 /// memory. A cached step costs nothing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Usage {
     /// From start to end, without the wait for a free core.
     pub wall: Duration,
@@ -125,6 +129,10 @@ pub enum Note<'a> {
     Call(&'a [String], &'a str),
     /// It would run, but this is a dry run.
     Missed,
+    /// It runs on this worker of a remote executor, or no longer does. This comes before its end.
+    Worker(Option<&'a str>),
+    /// It was meant for a remote executor, and runs here for this reason. This comes before its end.
+    FellBack(&'a str),
 }
 
 /// Hears of a build's progress, from many threads.
@@ -152,7 +160,7 @@ pub trait Listener: Send + Sync {
     fn failed(&self, _error: &Error) {}
     /// `bytes` more arrived from the network.
     fn downloaded(&self, _bytes: u64) {}
-    /// `bytes` more went to a remote cache.
+    /// `bytes` more went to a remote cache or executor.
     fn uploaded(&self, _bytes: u64) {}
     /// The build has ended, and waits for this many results to reach a remote cache.
     fn uploading(&self, _results: usize) {}

@@ -8,6 +8,7 @@ mod digest;
 mod engine;
 mod error;
 mod events;
+pub mod farm;
 mod gpu;
 mod graph;
 mod material;

@@ -101,6 +101,8 @@ pub struct Command {
     pub arguments: Vec<String>,
     #[prost(message, repeated, tag = "2")]
     pub environment_variables: Vec<Pair>,
+    #[prost(message, optional, tag = "5")]
+    pub platform: Option<Properties>,
     #[prost(string, tag = "6")]
     pub working_directory: String,
     #[prost(string, repeated, tag = "7")]
@@ -123,6 +125,8 @@ pub struct Action {
     pub input_root_digest: Option<Digest>,
     #[prost(message, optional, tag = "6")]
     pub timeout: Option<Duration>,
+    #[prost(bool, tag = "7")]
+    pub do_not_cache: bool,
     #[prost(bytes, tag = "9")]
     pub salt: Vec<u8>,
     #[prost(message, optional, tag = "10")]

@@ -14,6 +14,7 @@ mod cuid;
 mod dispatch;
 mod drivers;
 mod environment;
+mod farm;
 pub mod fatbin;
 #[cfg(test)]
 mod fuzz;
@@ -26,7 +27,7 @@ mod steps;
 mod tool;
 
 use futures_util::future::BoxFuture;
-use hbuild_core::nested::{Caller, Interceptor};
+use hbuild_core::nested::{Caller, Interceptor, Title};
 use hbuild_core::{Digest, Result, Store};
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
@@ -43,5 +44,13 @@ impl Interceptor for Compilers {
             true => Box::pin(nvcc::handle(caller)),
             false => Box::pin(dispatch::handle(caller)),
         }
+    }
+
+    fn is_heavy(&self, title: &Title) -> bool {
+        farm::is_heavy(title)
+    }
+
+    fn is_seldom_read(&self, name: &str) -> bool {
+        farm::is_seldom_read(name)
     }
 }

@@ -64,6 +64,11 @@ impl Executor {
         Task(self.0.spawn(future))
     }
 
+    /// Runs `future` in the background, to its end.
+    pub fn detach(&self, future: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(future);
+    }
+
     /// Runs `work` where it does not hold up the sockets.
     pub fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
         Task(self.0.spawn_blocking(work))

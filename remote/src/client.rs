@@ -11,7 +11,7 @@ use tonic::Code;
 
 use crate::blobs::Blobs;
 use crate::blocking::Runtime;
-use crate::connection::{Connection, Lane, Purpose, Request, SLACK};
+use crate::connection::{Connection, Lane, Purpose, Request, Role, SLACK};
 use crate::messages::{self, LARGEST_MESSAGE, UpdateResult, method};
 use crate::{Address, Token};
 
@@ -51,7 +51,8 @@ impl Client {
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         let (name, runtime) = (settings.address.to_string(), Runtime::start()?);
-        let connection = Connection::open(settings, fallback, listener, runtime.executor.clone())?;
+        let executor = runtime.executor.clone();
+        let connection = Connection::open(settings, Role::Cache, fallback, listener, executor)?;
         Ok(Self { name, blobs: Blobs::new(connection.clone()), connection, _runtime: runtime })
     }
 

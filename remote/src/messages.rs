@@ -32,6 +32,9 @@ pub mod method {
     methods!("build.bazel.remote.execution.v2.ContentAddressableStorage" =>
         FIND_MISSING = "FindMissingBlobs", BATCH_READ = "BatchReadBlobs",
         BATCH_UPDATE = "BatchUpdateBlobs", SPLIT = "SplitBlob", SPLICE = "SpliceBlob");
+    methods!("build.bazel.remote.execution.v2.Execution" =>
+        EXECUTE = "Execute", WAIT = "WaitExecution");
+    methods!("google.longrunning.Operations" => CANCEL = "CancelOperation");
     methods!("google.bytestream.ByteStream" =>
         READ = "Read", WRITE = "Write", QUERY_WRITE = "QueryWriteStatus");
 }

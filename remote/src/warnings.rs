@@ -1,10 +1,12 @@
 //! What the user hears about a server: each kind of trouble once, and none of its text unfiltered.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
 use hbuild_core::Listener;
 
+use crate::blocking::lock;
+use crate::connection::Role;
 use crate::{Settings, Token};
 
 /// How many characters of a server's text are shown.
@@ -24,6 +26,9 @@ pub enum Topic {
 
 pub struct Warnings {
     name: String,
+    role: Role,
+    /// What an executor last did wrong. It is said once it has failed a step.
+    latest: Mutex<String>,
     token: Option<Token>,
     listener: Arc<dyn Listener>,
     /// A bit for each topic.
@@ -31,16 +36,28 @@ pub struct Warnings {
 }
 
 impl Warnings {
-    pub fn new(settings: &Settings, listener: Arc<dyn Listener>) -> Self {
+    pub fn new(settings: &Settings, role: Role, listener: Arc<dyn Listener>) -> Self {
         let (name, token) = (settings.address.to_string(), settings.token.clone());
-        Self { name, token, listener, given: AtomicU32::new(0) }
+        let latest = Mutex::new("does not take what it is sent".to_owned());
+        Self { name, role, latest, token, listener, given: AtomicU32::new(0) }
+    }
+
+    pub fn latest(&self) -> String {
+        format!("the executor {} {}", self.name, lock(&self.latest))
     }
 
     /// Says `predicate` of the server, unless the topic has come up before.
     pub fn once(&self, topic: Topic, predicate: &str) {
+        let (noun, sequel) = match (self.role, topic) {
+            (Role::Cache, Topic::Outage) => ("remote cache", "; building without it for now"),
+            (Role::Cache, Topic::Unusable) => ("remote cache", "; building without it"),
+            (Role::Cache, _) => ("remote cache", ""),
+            (Role::Executor, Topic::Unencrypted) => ("executor", ""),
+            (Role::Executor, _) => return predicate.clone_into(&mut lock(&self.latest)),
+        };
         let bit = 1 << topic as u32;
         if self.given.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
-            self.listener.warn(&format!("the remote cache {} {predicate}", self.name));
+            self.listener.warn(&format!("the {noun} {} {predicate}{sequel}", self.name));
         }
     }
 

@@ -37,7 +37,7 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
             .with_hint("give `--report` a file"));
     }
     let (listener, own_flags, typed) = (progress.clone(), flags.clone(), args.label.clone());
-    let (label, mut analysis, store, folder) = blocking(move || {
+    let (label, mut analysis, store, folder, farm) = blocking(move || {
         let label = Workspace::find()?.label(&typed)?;
         let project = Project::load(&flags, &[typed], &listener)?;
         let Project { workspace, analysis, remote, .. } = &project;
@@ -50,9 +50,10 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
         let store = settings::open_store(&flags)?;
         let folder =
             outputs::prepare(&workspace.root, &[&label], store.folder(), &*listener)?.pop();
+        let farm = sharing.farm(&flags, listener.clone())?;
         let store = sharing.apply(store, listener.clone())?;
         project.announce(&flags, &store, &listener);
-        Ok((label, project.analysis, Arc::new(store), folder))
+        Ok((label, project.analysis, Arc::new(store), folder, farm))
     })
     .await?;
 
@@ -62,7 +63,8 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
         Goal { node: analysis.targets[0].1, export: folder },
         Goal { node: runtime, export: None },
     ];
-    let engine = build::engine(&own_flags, store.clone(), progress.clone());
+    let engine =
+        build::with_farm(build::engine(&own_flags, store.clone(), progress.clone()), &farm);
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
     progress.uploading(0);
     let [Some(output), Some(runtime)] = built.trees[..] else {

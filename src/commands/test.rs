@@ -23,7 +23,7 @@ pub async fn run(
 ) -> Result<Outcome> {
     let flags = Flags { keep_going: true, ..flags };
     let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (analysis, store) = blocking(move || {
+    let (analysis, store, farm) = blocking(move || {
         let junit =
             junit.map_or_else(|| outputs::junit(&Workspace::find()?.root, &*listener), Ok)?;
         listener.write_junit_to(junit::Destination::open(&junit)?);
@@ -31,9 +31,10 @@ pub async fn run(
         let Project { workspace, analysis, remote, .. } = &project;
         check_choice(&workspace.patterns(&labels)?, analysis)?;
         let sharing = Sharing::gather(&flags, remote, &workspace.root, &*listener)?;
+        let farm = sharing.farm(&flags, listener.clone())?;
         let store = sharing.apply(settings::open_store(&flags)?, listener.clone())?;
         project.announce(&flags, &store, &listener);
-        Ok((project.analysis, Arc::new(store)))
+        Ok((project.analysis, Arc::new(store), farm))
     })
     .await?;
 
@@ -44,8 +45,8 @@ pub async fn run(
         nodes.push(graph.add(label.to_string().into(), Op::Test(Box::new(test))));
     }
     let graph = Arc::new(graph);
-    let errors =
-        build::engine(&own_flags, store, progress.clone()).test(graph.clone(), &nodes, rerun).await;
+    let engine = build::with_farm(build::engine(&own_flags, store, progress.clone()), &farm);
+    let errors = engine.test(graph.clone(), &nodes, rerun).await;
     progress.uploading(0);
 
     for node in nodes {

@@ -61,6 +61,9 @@ pub struct Action {
     pub cpu_ms: u64,
     #[serde(skip_serializing_if = "is_zero")]
     pub peak_rss_bytes: u64,
+    /// The machine of a remote executor that ran it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub key: Option<Name>,
     pub toolchain: Option<Name>,
     /// The ids of the steps whose outputs it read. Of a nested step's, only those that ran.
@@ -161,6 +164,15 @@ impl Action {
         format!("{} {} {}", self.label, self.sort(), self.subject).trim_end().to_owned()
     }
 
+    /// Its status, as the report has it.
+    pub fn status(&self) -> &'static str {
+        if self.fate == Fate::Ran && self.worker.is_some() {
+            "remote-ran"
+        } else {
+            self.fate.word()
+        }
+    }
+
     pub fn log_path(&self) -> Option<PathBuf> {
         self.log.as_deref().map(|path| hbuild_core::text::decode(path).into())
     }
@@ -188,7 +200,8 @@ impl Fate {
 impl From<Status> for Fate {
     fn from(status: Status) -> Self {
         match status {
-            Status::Ran => Self::Ran,
+            // Its worker tells them apart, and older versions can still read the journal.
+            Status::Ran | Status::RemoteRan => Self::Ran,
             Status::Cached => Self::Cached,
             Status::RemoteCached => Self::RemoteCached,
             Status::Failed => Self::Failed,

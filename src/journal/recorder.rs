@@ -77,6 +77,7 @@ impl Recorder {
             Note::Failure(log, files) => {
                 (action.log, action.files) = (Some(text::encode(log)), files.map(text::encode));
             }
+            Note::Worker(worker) => action.worker = worker.map(str::to_owned),
             Note::Missed => action.fate = Fate::Missed,
             _ => {}
         }

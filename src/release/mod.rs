@@ -10,7 +10,7 @@ mod replay;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Digest, Engine, Entry, Error, Result, SecretKey, Store, TreeEditor};
+use hbuild_core::{Digest, Engine, Entry, Error, Listener, Result, SecretKey, Store, TreeEditor};
 use hbuild_release::package::Identity;
 use hbuild_release::provenance::{self, Materials, Provenance, Recipe, Resource};
 use hbuild_release::sbom;
@@ -20,6 +20,7 @@ pub use self::capture::capture;
 pub use self::relay::{Relay, Yielded};
 pub use self::replay::Replay;
 use crate::commands::blocking;
+use crate::ui::Progress;
 
 const SBOM_SUFFIX: &str = ".spdx.json";
 
@@ -40,10 +41,18 @@ impl Release {
     pub async fn make(
         self,
         engine: Arc<Engine>,
-        key: Option<SecretKey>,
+        mut key: Option<SecretKey>,
         folder: PathBuf,
+        progress: &Progress,
     ) -> Result<Digest, Vec<Error>> {
         let (packages, steps) = self.replay.build(engine).await?;
+        if self.store.rests_on_an_executor() && key.take().is_some() {
+            progress.warn(&format!(
+                "{} is not signed, as it rests on results of an executor that was not trusted; \
+                 `--trusted-key` with your own key builds those again",
+                self.recipe.target
+            ));
+        }
         let export = move || {
             let tree = self.with_papers(packages, &steps, key.as_ref());
             let exported = tree.and_then(|tree| self.store.export(tree, &folder));

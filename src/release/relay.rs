@@ -59,7 +59,7 @@ impl Listener for Relay {
     }
 
     fn finished(&self, step: &Step, status: Status, usage: Usage) {
-        if !self.is_repeat || matches!(status, Status::Ran | Status::Failed) {
+        if !self.is_repeat || matches!(status, Status::Ran | Status::RemoteRan | Status::Failed) {
             self.progress.finished(step, status, usage);
         }
     }

@@ -1,5 +1,6 @@
 //! Settles each setting: a flag wins, then the environment, the workspace's file and the user's.
 
+pub mod farm;
 mod file;
 mod foreign;
 mod gpu;

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hbuild_core::farm::Farm;
 use hbuild_core::{Error, Listener, PublicKey, Result, SecretKey, Store};
 use hbuild_remote::{Address, Client, IDLE_TIMEOUT, Token};
 
+use super::farm::Executor;
 use super::{Chosen, Origin, keys, layers, path_variable, user_file, values, variable};
 use crate::args::Flags;
 use crate::workspace::MARKER;
@@ -32,6 +34,7 @@ pub struct Sharing {
     signer: Option<SecretKey>,
     /// Without a list, every result is taken. An empty one takes nobody else's.
     trusted: Option<Vec<PublicKey>>,
+    is_offline: bool,
 }
 
 impl Sharing {
@@ -50,7 +53,7 @@ impl Sharing {
             }
             keys.extend(signer.as_ref().map(SecretKey::public));
         }
-        Ok(Self { remote, signer, trusted })
+        Ok(Self { remote, signer, trusted, is_offline: defaults.is_offline })
     }
 
     pub fn has_remote(&self) -> bool {
@@ -64,6 +67,18 @@ impl Sharing {
 
     pub fn signer(&self) -> Option<SecretKey> {
         self.signer.clone()
+    }
+
+    /// The farm, for a command that builds with one. It makes no call yet.
+    pub fn farm(&self, flags: &Flags, listener: Arc<dyn Listener>) -> Result<Option<Arc<Farm>>> {
+        let Some(executor) = Executor::settle(flags, self.is_offline)? else { return Ok(None) };
+        if self.trusted.is_some() && !executor.is_trusted.value {
+            let message = "a list of trusted keys rules out the results of this executor";
+            return Err(Error::input(message).with_hint(
+                "pass `--executor-trusted` if you trust its workers as you do this machine",
+            ));
+        }
+        executor.into_farm(listener).map(Some)
     }
 
     /// Puts `store` behind the list of keys and before the cache. It waits for the server's answer.
@@ -158,7 +173,7 @@ impl Remote {
 }
 
 /// Takes what the flag, the environment, the workspace and the user say of the setting `name`.
-fn first<T>(name: &'static str, values: [Option<T>; 4]) -> Option<Chosen<T>> {
+pub(super) fn first<T>(name: &'static str, values: [Option<T>; 4]) -> Option<Chosen<T>> {
     let origins = [Origin::Flag(name), Origin::Variable(name), Origin::Workspace, Origin::User];
     Chosen::first(values.into_iter().zip(origins))
 }
@@ -218,7 +233,7 @@ pub fn trust(
 }
 
 /// A blank value counts as none: CI systems pass a secret that they withhold as one.
-fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+pub(super) fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
     let value = variable(name)?;
     let text = value.as_deref().map(str::trim).filter(|text| !text.is_empty());
     text.map(parse).transpose().map_err(|error| error.context(name))

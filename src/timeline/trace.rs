@@ -22,7 +22,8 @@ pub fn trace(journal: &Journal) -> Value {
             "args": {
                 "label": step.label,
                 "gpu": step.gpu,
-                "status": step.fate.word(),
+                "status": step.status(),
+                "worker": step.worker,
                 "cpu_ms": step.cpu_ms,
                 "peak_rss_bytes": step.peak_rss_bytes,
                 "critical": critical.contains(&step.id),

@@ -142,12 +142,17 @@ impl Listener for Progress {
         state.memory.remove(&step.id);
         state.recorder.finished(step, status, usage);
         state.estimate.finished(step, usage.wall);
-        state.record.actions.push(Action::new(step, status, usage));
+        let (on, mut action) = (state.on(step), Action::new(step, status, usage));
+        action.place = state.places.remove(&step.id).unwrap_or_default();
+        state.record.actions.push(action);
         let minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
-        if !self.live && matches!(status, Status::Ran | Status::Failed) && !minor {
+        if !self.live
+            && matches!(status, Status::Ran | Status::RemoteRan | Status::Failed)
+            && !minor
+        {
             let ending = if status == Status::Failed { "failed after " } else { "" };
             let time = text::duration(usage.wall);
-            let line = format!("[{}] {} ({ending}{time})", state.fraction(), describe(step));
+            let line = format!("[{}] {} ({ending}{time}{on})", state.fraction(), describe(step));
             state.write(note, &line);
         }
     }
@@ -157,10 +162,21 @@ impl Listener for Progress {
     }
 
     fn noted(&self, step: &Step, note: Note) {
+        let mut state = self.state();
         match note {
-            Note::Memory(bytes) => _ = self.state().memory.insert(step.id, bytes),
-            note => self.state().recorder.noted(step, note),
+            Note::Memory(bytes) => {
+                state.memory.insert(step.id, bytes);
+                return;
+            }
+            Note::Worker(worker) => {
+                state.places.entry(step.id).or_default().worker = worker.map(str::to_owned);
+            }
+            Note::FellBack(why) => {
+                state.places.entry(step.id).or_default().fell_back = Some(why.to_owned());
+            }
+            _ => {}
         }
+        state.recorder.noted(step, note);
     }
 
     fn sourced(&self, path: &Path, entry: &Entry) {

@@ -9,7 +9,7 @@ use hbuild_core::{Error, Step};
 use super::summary::traffic;
 use super::{style, text};
 use crate::journal::{Estimate, Recorder, Setting};
-use crate::report::Record;
+use crate::report::{Place, Record};
 
 /// How many running steps the live display names.
 const ROWS: usize = 8;
@@ -27,6 +27,8 @@ pub struct State {
     pub estimate: Estimate,
     /// The bytes that running steps hold, by id.
     pub memory: BTreeMap<u64, u64>,
+    /// Where unfinished steps run, by id, if an executor has a part in that.
+    pub places: BTreeMap<u64, Place>,
     pub expected: usize,
     pub running: BTreeMap<u64, (Step, Instant)>,
     /// How many results the finished build waits to have uploaded.
@@ -49,6 +51,7 @@ impl State {
             setting: None,
             estimate: Estimate::default(),
             memory: BTreeMap::new(),
+            places: BTreeMap::new(),
             expected: 0,
             running: BTreeMap::new(),
             uploading: 0,
@@ -103,6 +106,12 @@ impl State {
         self.memory.get(&step.id).filter(|_| time >= LONG).map(|bytes| text::bytes(*bytes))
     }
 
+    /// The words for the worker that `step` runs on, if there is one.
+    pub fn on(&self, step: &Step) -> String {
+        let worker = self.places.get(&step.id).and_then(|place| place.worker.as_ref());
+        worker.map(|worker| format!(" on {}", text::line(worker))).unwrap_or_default()
+    }
+
     /// The estimate, no finer than it can be right.
     fn time_left(&self, now: Instant) -> Option<String> {
         let running = self.longest(now).into_iter().map(|(step, time)| (step.id, time));
@@ -130,7 +139,7 @@ impl State {
         let line = |(step, time): (&Step, Duration)| {
             let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
             let (fraction, time) = (self.fraction(), text::duration(time));
-            format!("[{fraction}] {} (running for {time}{held})", describe(step))
+            format!("[{fraction}] {} (running for {time}{held}{})", describe(step), self.on(step))
         };
         let left = self.time_left(now).map(|left| format!("[{}] {left}", self.fraction()));
         let lines = self.longest(now).into_iter().take(ROWS / 2).map(line).chain(left);
@@ -148,7 +157,7 @@ impl State {
             |(step, time)| {
                 let held = self.held(step, time).unwrap_or_default();
                 let figures = format!("{:>11} {held:>10}", text::duration(time));
-                format!("{}  {}", style().dim().apply_to(figures), describe(step))
+                format!("{}  {}{}", style().dim().apply_to(figures), describe(step), self.on(step))
             },
         );
         let fit = |line: String| {

@@ -12,6 +12,7 @@ use crate::session::INTERRUPTED;
 #[derive(Default)]
 struct Tally {
     ran: usize,
+    on_farm: usize,
     cached: usize,
     remote: usize,
     failed: usize,
@@ -21,6 +22,7 @@ impl Tally {
     fn add(&mut self, action: &Action) {
         match action.status {
             Status::Ran => self.ran += 1,
+            Status::RemoteRan => self.on_farm += 1,
             Status::Cached => self.cached += 1,
             Status::RemoteCached => self.remote += 1,
             Status::Failed => self.failed += 1,
@@ -35,7 +37,7 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
         rows.entry((&action.kind, &action.gpu)).or_default().add(action);
     }
     let mut lines = Vec::new();
-    if total.ran + total.failed > 0 {
+    if total.ran + total.on_farm + total.failed > 0 {
         let name = |kind: &str, gpu: &Option<String>| match gpu {
             Some(gpu) => text::line(&format!("{kind} {gpu}")),
             None => text::line(kind),
@@ -51,6 +53,12 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
             lines.push(format!("{note} {} {remark}", text::count(calls, "compiler call")));
         }
     }
+    let fell_back = record.actions.iter().filter(|action| action.place.fell_back.is_some()).count();
+    if fell_back > 0 {
+        let note = style().yellow().bold().apply_to("note:");
+        let steps = text::count(fell_back, "step");
+        lines.push(format!("{note} {steps} fell back to this machine; `--report` says why"));
+    }
     lines.push(headline(record, &total, exit_status, wall));
     if !record.tests.is_empty() {
         lines.push(format!(
@@ -65,14 +73,20 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
 fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
     let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
     let any = |count: fn(&Tally) -> usize| rows.iter().any(|(_, tally)| count(tally) > 0);
-    let shown = [true, true, any(|tally| tally.remote), any(|tally| tally.failed)];
-    let row = |name: &str, cells: [String; 4]| {
+    let shown = [
+        true,
+        any(|tally| tally.on_farm),
+        true,
+        any(|tally| tally.remote),
+        any(|tally| tally.failed),
+    ];
+    let row = |name: &str, cells: [String; 5]| {
         let cells = cells.iter().zip(shown).filter(|(_, shown)| *shown);
         cells.fold(format!("  {name:width$}"), |row, (cell, _)| format!("{row} {cell:>7}"))
     };
-    let heading = row("", ["ran", "cached", "remote", "failed"].map(str::to_owned));
-    let body = rows.iter().map(|(name, Tally { ran, cached, remote, failed })| {
-        row(name, [ran, cached, remote, failed].map(usize::to_string))
+    let heading = row("", ["ran", "farm", "cached", "remote", "failed"].map(str::to_owned));
+    let body = rows.iter().map(|(name, Tally { ran, on_farm, cached, remote, failed })| {
+        row(name, [ran, on_farm, cached, remote, failed].map(usize::to_string))
     });
     [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
 }
@@ -88,6 +102,9 @@ fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> 
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
     };
     line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
+    if total.on_farm > 0 {
+        line += &format!(", {} ran on the farm", total.on_farm);
+    }
     if total.remote > 0 {
         line += &format!(", {} from the remote cache", total.remote);
     }

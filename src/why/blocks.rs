@@ -33,6 +33,9 @@ pub struct Part {
     /// How many there are of each kind and GPU target.
     pub steps: BTreeMap<String, usize>,
     pub labels: BTreeSet<String>,
+    /// How many of them ran on each worker of a remote executor.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub workers: BTreeMap<String, usize>,
 }
 
 /// The likeliest and costliest first.
@@ -54,9 +57,13 @@ pub fn blocks(journal: &Journal, reasons: &BTreeMap<u64, Reason>) -> Vec<Block> 
                 through: through.iter().map(|cause| cause.1.clone()).collect(),
                 steps: BTreeMap::new(),
                 labels: BTreeSet::new(),
+                workers: BTreeMap::new(),
             });
             *part.steps.entry(step.sort()).or_default() += 1;
             part.labels.insert(step.label.clone());
+            if let Some(worker) = &step.worker {
+                *part.workers.entry(worker.clone()).or_default() += 1;
+            }
         }
         let mut parts: Vec<_> = parts.into_values().collect();
         parts.sort_by_key(|part| (!part.through.is_empty(), Reverse(part.count())));
@@ -111,8 +118,13 @@ impl Part {
         steps.sort_by_key(|(sort, count)| (!sort.contains("compile"), Reverse(**count)));
         let steps: Vec<_> = steps.iter().map(|(sort, count)| format!("{count} {sort}")).collect();
         let labels = Vec::from_iter(self.labels.iter().cloned());
-        let what =
+        let mut what =
             format!("{} in {}", list(&steps, ", ", limit(6)), list(&labels, ", ", limit(LISTED)));
+        if !self.workers.is_empty() {
+            let workers = Vec::from_iter(self.workers.keys().cloned());
+            let count: usize = self.workers.values().sum();
+            what += &format!("; {count} ran on {}", list(&workers, ", ", limit(LISTED)));
+        }
         match &self.through[..] {
             [] => what,
             through => format!("so {}: {what}", list(through, "; ", limit(LISTED))),

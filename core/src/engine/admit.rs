@@ -8,6 +8,7 @@ use hbuild_sandbox::{Ending, Outcome};
 use super::turn::Turn;
 use super::watch::{Gauge, Order};
 use super::{Claim, Engine, Running, Slot};
+use crate::farm::Farm;
 use crate::nested::Seniority;
 use crate::store::History;
 use crate::{Digest, Error, ErrorKind, Result, Step, text};
@@ -19,7 +20,7 @@ const YIELDS: u32 = 2;
 #[derive(Clone, Copy)]
 pub struct Demand {
     claim: Claim,
-    memory: u64,
+    pub memory: u64,
 }
 
 /// What came of a sandbox, as far as the budget cares.
@@ -62,15 +63,19 @@ impl Engine {
     }
 
     /// Does as [`Self::admit`], and also waits until no other process is running `key`. Its result
-    /// may be in the store by then. Neither is held while the other is waited for.
+    /// may be in the store by then. Neither is held while the other is waited for. A step for a
+    /// `farm` waits for a place there, not for a core.
     pub(crate) async fn admit_once(
         &self,
         step: &Step,
-        demand: Demand,
+        (demand, farm): (Demand, Option<&Farm>),
         key: Digest,
     ) -> (Slot, Turn) {
         loop {
-            let slot = self.admit(demand).await;
+            let slot = match farm {
+                Some(farm) => farm.budget.acquire(demand.claim, 0).await,
+                None => self.admit(demand).await,
+            };
             if let Some(turn) = self.try_turn(key) {
                 return (slot, turn);
             }

@@ -1,17 +1,13 @@
 //! Turns an action's input tree into a place on disk that the sandbox can show.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use hbuild_sandbox::{
-    Bind, Confinement, Grants, Group, Namespaces, Observer, Outcome, Spec, Streams,
-};
-use tokio::sync::oneshot;
+use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Observer, Outcome, Spec, Streams};
 
-use super::{Gauge, blocking};
+use super::blocking;
 use crate::action::Command;
 use crate::store::{Stamp, Tier, make_folder};
 use crate::tree::path;
@@ -20,10 +16,9 @@ use crate::{Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, St
 /// Where actions do their work. Inputs outside it count as part of the system.
 pub const BUILD: &str = "/build";
 pub const TMP: &str = "/tmp";
+const ROOT: &str = "root";
 /// Names the action whose failure left a folder.
 const KEY_FILE: &str = "key";
-/// An action that prints more bytes than this has run away.
-const MOST_OUTPUT: u64 = 512 << 20;
 /// What a Landlock sandbox can read of the host.
 const HOST: [&str; 10] = [
     "/bin",
@@ -40,7 +35,9 @@ const HOST: [&str; 10] = [
 
 /// The files of one action. They are removed when this is dropped.
 pub struct Site {
-    top: PathBuf,
+    pub(super) top: PathBuf,
+    /// Where its own inputs and its writable folders are. That is in `top`, unless they are shared.
+    root: PathBuf,
     /// Owns `top`, unless that is a failure's.
     _scratch: Option<Scratch>,
     /// The toolchain's shared layout. Without one, the action runs over the host's files.
@@ -58,11 +55,43 @@ impl Site {
         writable: Vec<String>,
     ) -> Result<Self> {
         let (scratch, (base, toolchain)) = (store.scratch()?, toolchain.unzip());
-        let site =
-            Self { top: scratch.path().to_owned(), _scratch: Some(scratch), toolchain, writable };
+        let top = scratch.path().to_owned();
+        let site = Self { root: top.join(ROOT), top, _scratch: Some(scratch), toolchain, writable };
         site.lay_out(store, "/", (root, base), Tier::System)?;
         hbuild_sandbox::wait_for_spawns();
         Ok(site)
+    }
+
+    /// Does the same once for all processes, for jobs that have writable folders of their own.
+    pub fn shared(
+        store: &Store,
+        root: Digest,
+        (base, toolchain): (Digest, PathBuf),
+        writable: Vec<String>,
+    ) -> Result<Self> {
+        let (scratch, toolchain) = (store.scratch()?, Some(toolchain));
+        let name = store.function().hash(format!("{:?}", (root, base, &writable)).as_bytes());
+        let top = scratch.path().to_owned();
+        let mut site =
+            Self { root: top.clone(), top, _scratch: Some(scratch), toolchain, writable };
+        site.root = store.shared(name, |new| {
+            site.root = new.to_owned();
+            site.lay_out(store, "/", (root, Some(base)), Tier::System)
+        })?;
+        Ok(site)
+    }
+
+    /// Stores the folder `output`, once the action has ended.
+    pub fn import(&self, store: &Store, output: &str) -> Result<Entry> {
+        // The action could have replaced a part of the way with a link to the host.
+        let folder = self.host(output);
+        if folder.canonicalize().ok().as_ref() != Some(&folder) || !folder.is_dir() {
+            return Err(Error::new(
+                ErrorKind::Failed,
+                format!("the action removed or replaced its output folder {output}"),
+            ));
+        }
+        store.import_output(&folder)
     }
 
     /// Writes the part of `tree` that `base` lacks or has otherwise, and writable folders whole.
@@ -117,14 +146,13 @@ impl Site {
     ) -> Option<(Self, File)> {
         let lock = File::open(&folder).ok().filter(|lock| lock.try_lock_shared().is_ok())?;
         let is_same = std::fs::read_to_string(folder.join(KEY_FILE)).ok()? == key.to_string();
-        is_same.then(|| {
-            (Self { top: folder, _scratch: None, toolchain: Some(layout), writable }, lock)
-        })
+        let (root, toolchain) = (folder.join(ROOT), Some(layout));
+        is_same.then(|| (Self { top: folder, root, _scratch: None, toolchain, writable }, lock))
     }
 
     /// Where a path of the action's own inputs or writable folders is on the host.
     pub fn host(&self, inside: &str) -> PathBuf {
-        under(&self.top.join("root"), inside)
+        under(&self.root, inside)
     }
 
     /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
@@ -175,7 +203,7 @@ impl Site {
             return text::decode(words);
         }
         let in_path = |c: char| c.is_alphanumeric() || "/._-+~$})*".contains(c);
-        let root = text::encode(self.top.join("root"));
+        let root = text::encode(&self.root);
         let mut moved = String::new();
         for (at, c) in words.char_indices() {
             let names = |folder: &str| {
@@ -243,64 +271,17 @@ pub async fn sandboxed<O: Observer + Send + 'static>(
     .await
 }
 
+/// Runs a sandbox to its end on this thread.
+pub fn sandboxed_here<O: Observer>(spec: &Spec, mut observer: O) -> Result<(Outcome, O)> {
+    let (stop, _keep_running) = io::pipe()?;
+    Ok((hbuild_sandbox::run(spec, stop.as_fd(), &mut observer)?, observer))
+}
+
 /// Moves the staging folder off `/sys`, if `grants` show parts of that.
 pub fn stage_apart(spec: &mut Spec, grants: &Grants) {
     if let Confinement::Namespaces(root) = &mut spec.confinement
         && grants.readable.iter().any(|bind| bind.source.starts_with(&root.staging))
     {
         root.staging = "/sys/fs".into();
-    }
-}
-
-/// Collects one output stream: in memory while it is short, then in a file.
-pub struct Capture {
-    data: tempfile::SpooledTempFile,
-    size: u64,
-    /// What is told where the sandbox's processes are.
-    pub gauge: Option<Gauge>,
-    /// Where the socket for intercepted calls goes.
-    pub calls: Option<oneshot::Sender<UnixListener>>,
-}
-
-impl Capture {
-    pub fn new(site: &Site) -> Self {
-        let data = tempfile::spooled_tempfile_in(64 * 1024, &site.top);
-        Self { data, size: 0, gauge: None, calls: None }
-    }
-
-    /// Stores what was collected, if anything was.
-    pub fn save(mut self, store: &Store) -> Result<Option<Digest>> {
-        self.data.rewind()?;
-        Ok(Some(store.put_reader(self.data)?).filter(|digest| digest.size > 0))
-    }
-
-    /// Writes what was collected to `path`, and opens that.
-    pub fn keep(mut self, path: &Path) -> Result<File> {
-        self.data.rewind()?;
-        io::copy(&mut self.data, &mut fs_err::File::create(path)?)?;
-        Ok(File::open(path)?)
-    }
-}
-
-impl Observer for Capture {
-    fn started(&mut self, group: Group) {
-        self.gauge.iter().for_each(|gauge| gauge.attach(group));
-    }
-
-    fn output(&mut self, data: &[u8]) -> io::Result<()> {
-        self.size += data.len() as u64;
-        if self.size > MOST_OUTPUT {
-            let message = format!("the action printed more than {}", text::bytes(MOST_OUTPUT));
-            let hint = "look for a loop that never ends, or send the output to a file";
-            return Err(Error::new(ErrorKind::Failed, message).with_hint(hint).into());
-        }
-        self.data
-            .write_all(data)
-            .map_err(|cause| Error::from(cause).context("cannot keep an action's output").into())
-    }
-
-    fn listen(&mut self, listener: UnixListener) {
-        // If nobody waits any more, the sandbox is about to be killed.
-        let _ = self.calls.take().map(|calls| calls.send(listener));
     }
 }

@@ -66,7 +66,8 @@ pub async fn execute(
         (site.spec(&action.command, &site.host("/"), Streams::Merged), Capture::new(&site));
     log.gauge = Some(gauge);
     let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
-    let jobs = engine.options.jobs.saturating_mul(per_core);
+    let remote = engine.farm.get().filter(|_| offload.is_some()).map(|farm| farm.settings.jobs);
+    let jobs = engine.options.jobs.saturating_mul(per_core).max(remote.unwrap_or(0));
     let mut grants = engine.grants(action.grants.clone());
     spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));
     let has_jobserver = run.jobserver && action.toolchain.is_some();

@@ -19,12 +19,12 @@ const TAIL_BYTES: u64 = 64 * 1024;
 
 impl Engine {
     /// The error for `action`, whose `log` is at its place in the store. Its files are kept for a
-    /// shell, unless they are what filled the disk.
+    /// shell, unless they are on a worker or are what filled the disk.
     pub(super) fn failure(
         &self,
         step: &Step,
         action: &Prepared,
-        site: &Site,
+        site: Option<&Site>,
         ending: Ending,
         log: File,
         calls: &Calls,
@@ -34,7 +34,7 @@ impl Engine {
         let (log, folder) = (store.log_path(action.key)?, store.failure_folder(&name));
         let is_kept = action.command.save(store, action.root).is_ok()
             && error.hint.as_deref() != Some(FULL_DISK)
-            && site.keep(store, action.key, &folder);
+            && site.is_some_and(|site| site.keep(store, action.key, &folder));
         self.listener.noted(step, Note::Failure(&log, is_kept.then_some(&folder)));
         Ok(error.with_log(log))
     }

@@ -3,6 +3,7 @@
 mod admit;
 mod audit;
 mod budget;
+mod capture;
 mod chains;
 mod confine;
 mod execute;
@@ -12,6 +13,7 @@ mod jobserver;
 mod launch;
 mod nodes;
 mod prepare;
+mod remote;
 mod run;
 mod schedule;
 mod shell;
@@ -23,12 +25,13 @@ mod watch;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 pub(crate) use admit::Ended;
 pub(crate) use budget::{Budget, Claim, Slot};
-pub(crate) use confine::{Capture, Site, sandboxed, under};
+pub(crate) use capture::Capture;
+pub(crate) use confine::{Site, sandboxed, sandboxed_here, under};
 pub(crate) use failure::excerpt;
 pub use launch::Launch;
 use serde::{Deserialize, Serialize};
@@ -40,6 +43,7 @@ use tokio::sync::Semaphore;
 pub(crate) use watch::Gauge;
 
 use crate::action::ActionResult;
+use crate::farm::Farm;
 use crate::memo::Known;
 use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
@@ -104,6 +108,7 @@ pub struct Engine {
     pub(crate) listener: Arc<dyn Listener>,
     pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) farm: OnceLock<Arc<Farm>>,
     /// The cores that [jobservers](jobserver) can hand out.
     job_cores: Semaphore,
     network: Arc<Semaphore>,
@@ -133,6 +138,7 @@ impl Engine {
         Arc::new(Self {
             watch: watch::Watch::new(budget.clone(), listener.clone()),
             budget,
+            farm: OnceLock::new(),
             job_cores: Semaphore::new(options.jobs.saturating_sub(1).min(Semaphore::MAX_PERMITS)),
             network: Arc::new(Semaphore::new(DOWNLOADS)),
             disk: Semaphore::new(threads.max(lookups)),
@@ -283,11 +289,13 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Reports the end of the step, and remembers what a run cost.
+    /// Reports the end of the step, and remembers what a run cost. Only a worker gives a wall time.
     pub fn finish(mut self, status: Status, usage: Usage) {
         let Some(step) = self.step.take() else { return };
-        let wall = self.since.elapsed();
-        if status == Status::Ran && usage.peak_rss > 0 {
+        // A farm may say late that a step has started.
+        let wall = self.since.elapsed().max(usage.wall);
+        if matches!(status, Status::Ran | Status::RemoteRan) && usage.peak_rss > 0 {
+            let wall = if status == Status::Ran { wall } else { usage.wall };
             self.histories.record(&self.store, &step, History { wall, peak_rss: usage.peak_rss });
         }
         self.listener.finished(&step, status, Usage { wall, ..usage });

@@ -1,6 +1,8 @@
 //! The life of a sandboxed action: its lookup, its turn, its run and its result.
 
+use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hbuild_sandbox::Ending;
 
@@ -8,10 +10,13 @@ use super::confine::discard_kept;
 use super::execute::{Executed, execute};
 use super::nodes::{Inputs, Value, Visit};
 use super::prepare::{Prepared, draft};
-use super::{Capture, Engine, Site, blocking};
+use super::turn::Turn;
+use super::{Engine, Running, Site, blocking};
 use crate::action::ActionResult;
+use crate::farm::Answer;
 use crate::memo::Facts;
-use crate::sharing::{Filing, Hit, Lineage, Need, Query};
+use crate::nested::Calls;
+use crate::sharing::{Filing, Hit, Lineage, Need, Origin, Query};
 use crate::store::{Draft, Shown};
 use crate::tree::path;
 use crate::{Entry, Error, ErrorKind, Result, Run, Status, Step, Store, Usage, Verdict};
@@ -56,47 +61,100 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
     inputs.complete().await?;
     let behind = visit.behind(engine).await?;
     let demand = engine.demand(&step, behind, None).await?;
-    let (slot, turn) = engine.admit_once(&step, demand, action.key).await;
+    let order = engine.order(run, &action, &output).await?;
+    let farm = order.as_ref().map(|(farm, _)| *farm);
+    let (mut slot, turn) = engine.admit_once(&step, (demand, farm), action.key).await;
     if let Some(hit) = look_up(Store::find_here).await? {
         return found(hit);
     }
     engine.looked_up(&step, &visit, None);
     let shown = Shown::new(engine.store.clone(), draft.clone());
-    let attempt = |slot, gauge| execute(engine, &step, run, &action, (slot, gauge), behind);
-    let (running, executed) = match engine.supervise(&step, (demand, slot), attempt).await {
-        (running, Ok(executed)) => (running, executed),
+    let end =
+        End { engine: engine.clone(), step, action, draft, output, shown, behind, _turn: turn };
+    if let Some((farm, order)) = order {
+        if let Some((running, answer)) = farm.run(engine, &end.step, order, demand.memory).await? {
+            let origin = farm.origin();
+            return blocking(move || end.remote(running, answer, origin)).await;
+        }
+        drop(slot);
+        slot = engine.admit(demand).await;
+    }
+    let attempt = |slot, gauge| execute(engine, &end.step, run, &end.action, (slot, gauge), behind);
+    match engine.supervise(&end.step, (demand, slot), attempt).await {
+        (running, Ok(executed)) => blocking(move || end.local(running, executed)).await,
         (running, Err(error)) => {
             if !matches!(error.kind, ErrorKind::Stopped | ErrorKind::Damaged) {
                 running.finish(Status::Failed, Usage::default());
             }
-            return Err(error);
+            Err(error)
         }
-    };
-    let engine = engine.clone();
-    blocking(move || {
-        let (store, _turn) = (&engine.store, turn);
+    }
+}
+
+/// What it takes to file the result of an action, or to say why there is none.
+struct End {
+    engine: Arc<Engine>,
+    step: Step,
+    action: Arc<Prepared>,
+    draft: Arc<Draft>,
+    output: String,
+    shown: Shown,
+    /// The work that waits for it.
+    behind: Duration,
+    _turn: Turn,
+}
+
+impl End {
+    fn local(self, running: Running, executed: Executed) -> Result<Value> {
         let Executed { outcome, log, site, calls, slot: _slot } = executed;
-        let entry = if outcome.ending == Ending::Exited(0) {
-            discard_kept(store, &store.failure_folder(&step.history_name()));
-            record(store, (&action, &draft), &site, output.clone(), log, &calls.lineage).map(
-                |result| {
-                    shown.filed();
-                    engine.yielded(&step, action.key, Status::Ran, &result.outputs);
-                    engine.printed(&step, &result);
-                    engine.budget.expect(behind);
-                    value(&step, &action, &output, &result)
-                },
-            )
+        let store = self.engine.store.clone();
+        let value = if outcome.ending == Ending::Exited(0) {
+            site.import(&store, &self.output).and_then(|entry| {
+                let outputs = [(self.output.clone(), entry)].into();
+                let result = ActionResult { outputs, stdout: log.save(&store)?, stderr: None };
+                self.file(&result, Status::Ran, &calls.lineage)
+            })
         } else {
-            drop(shown);
-            let log = log.keep(&store.log_path(action.key)?)?;
-            Err(engine.failure(&step, &action, &site, outcome.ending, log, &calls)?)
+            let log = log.keep(&store.log_path(self.action.key)?)?;
+            Err(self.failure(Some(&site), outcome.ending, log, &calls)?)
         };
-        let usage = Usage::of(&outcome);
-        running.finish(if entry.is_ok() { Status::Ran } else { Status::Failed }, usage);
-        entry
-    })
-    .await
+        let status = if value.is_ok() { Status::Ran } else { Status::Failed };
+        running.finish(status, Usage::of(&outcome));
+        value
+    }
+
+    fn remote(self, running: Running, answer: Answer, origin: Origin) -> Result<Value> {
+        let (Answer { ending, usage, mut result, .. }, store) = (answer, &self.engine.store);
+        result.outputs.retain(|at, entry| *at == self.output && matches!(entry, Entry::Dir(_)));
+        let value = if ending == Ending::Exited(0) && !result.outputs.is_empty() {
+            self.file(&result, Status::RemoteRan, &origin.into())
+        } else {
+            let log = store.log_path(self.action.key)?;
+            let printed = result.stdout.unwrap_or(store.empty_tree());
+            store.copy_to(printed, &mut fs_err::File::create(&log)?)?;
+            Err(self.failure(None, ending, File::open(log)?, &Calls::default())?)
+        };
+        running.finish(if value.is_ok() { Status::RemoteRan } else { Status::Failed }, usage);
+        value
+    }
+
+    fn file(self, result: &ActionResult, status: Status, lineage: &Lineage) -> Result<Value> {
+        let Self { engine, step, action, draft, output, shown, behind, _turn } = self;
+        let store = &engine.store;
+        discard_kept(store, &store.failure_folder(&step.history_name()));
+        let filing = Filing { key: action.key, sharing: action.sharing, hint: None };
+        store.put_result_with(&draft, filing, &action.command.cwd, result, lineage)?;
+        shown.filed();
+        engine.yielded(&step, action.key, status, &result.outputs);
+        engine.printed(&step, result);
+        engine.budget.expect(behind);
+        Ok(value(&step, &action, &output, result))
+    }
+
+    fn failure(self, site: Option<&Site>, how: Ending, log: File, calls: &Calls) -> Result<Error> {
+        drop(self.shown);
+        self.engine.failure(&self.step, &self.action, site, how, log, calls)
+    }
 }
 
 fn value(step: &Step, action: &Prepared, output: &str, result: &ActionResult) -> Value {
@@ -120,30 +178,4 @@ fn look_up(
         Ok(Verdict::plausible_if(matches!(result.outputs.get(output), Some(Entry::Dir(_)))))
     };
     find(store, &mut Query { key, cwd: &command.cwd, sharing, need, judge, draft })
-}
-
-fn record(
-    store: &Store,
-    (action, draft): (&Prepared, &Draft),
-    site: &Site,
-    output: String,
-    log: Capture,
-    lineage: &Lineage,
-) -> Result<ActionResult> {
-    // The action could have replaced a part of the way with a link to the host.
-    let folder = site.host(&output);
-    if folder.canonicalize().ok().as_ref() != Some(&folder) || !folder.is_dir() {
-        return Err(Error::new(
-            ErrorKind::Failed,
-            format!("the action removed or replaced its output folder {output}"),
-        ));
-    }
-    let result = ActionResult {
-        outputs: [(output, store.import_output(&folder)?)].into(),
-        stdout: log.save(store)?,
-        stderr: None,
-    };
-    let filing = Filing { key: action.key, sharing: action.sharing, hint: None };
-    store.put_result_with(draft, filing, &action.command.cwd, &result, lineage)?;
-    Ok(result)
 }

@@ -168,7 +168,8 @@ async fn attempt(
                         output,
                     )
                 } else {
-                    let error = engine.failure(&step, &action, &site, ending, file, &calls)?;
+                    let error =
+                        engine.failure(&step, &action, Some(&site), ending, file, &calls)?;
                     running.finish(Status::Failed, usage);
                     (TestEnding::Failed(error), output)
                 }

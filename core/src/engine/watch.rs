@@ -4,6 +4,7 @@
 //! never does, so the build always moves on.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,8 @@ pub struct Watch {
     budget: Arc<Budget>,
     listener: Arc<dyn Listener>,
     thread: Once,
+    /// How many processes an action may have.
+    processes: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -77,7 +80,12 @@ pub struct Gauge(Arc<Watch>, u64);
 
 impl Watch {
     pub fn new(budget: Arc<Budget>, listener: Arc<dyn Listener>) -> Arc<Self> {
-        Arc::new(Self { budget, listener, thread: Once::new(), state: Mutex::default() })
+        let processes = AtomicUsize::new(PROCESSES + 64 * budget.cores);
+        Arc::new(Self { budget, listener, thread: Once::new(), processes, state: Mutex::default() })
+    }
+
+    pub fn allow_processes(&self, more: usize) {
+        self.processes.fetch_add(more, Relaxed);
     }
 
     pub fn begin(self: &Arc<Self>, step: &Step, reserved: u64, can_give_way: bool) -> Post {
@@ -103,7 +111,7 @@ impl Watch {
         let groups: Vec<_> = (lock(&self.state).steps.iter())
             .filter_map(|(place, watched)| Some((*place, watched.group?)))
             .collect();
-        let most = PROCESSES + 64 * self.budget.cores;
+        let most = self.processes.load(Relaxed);
         let census = |exact| -> Vec<_> {
             groups.iter().map(|(place, group)| (*place, group.census(most, exact))).collect()
         };

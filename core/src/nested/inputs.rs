@@ -92,7 +92,7 @@ impl Inputs {
         if self.view.is_writable(folder) {
             let names = match self.job.files.contains_key(folder) {
                 true => Ok(Vec::new()),
-                false => self.view.live.list(&self.job.aliases.restore(folder)),
+                false => self.view.list(&self.job.aliases.restore(folder)),
             };
             self.untraceable |= names.is_err();
             let private =
@@ -119,11 +119,22 @@ impl Inputs {
 
     /// The input tree of a job that asks these questions.
     pub fn tree_for(&mut self, paths: &Paths) -> Result<Digest> {
+        let found = self.found_for(paths)?;
+        self.tree_of(&found)
+    }
+
+    /// What these questions add to the inputs.
+    pub fn found_for(&mut self, paths: &Paths) -> Result<Found> {
         let mut found = Found::new();
         for (question, target) in &paths.0 {
             found.extend(self.ask(*question, target)?);
         }
-        self.tree_of(&found)
+        Ok(found)
+    }
+
+    /// All that has been seen in the caller's writable folders, and seen to be missing.
+    pub fn into_known(self) -> BTreeMap<String, Option<Entry>> {
+        self.live.into_iter().collect()
     }
 
     /// The toolchain, the writable folders and `found`.

@@ -79,9 +79,8 @@ impl Search<'_> {
         let Some(Entry::File { digest: own, .. }) = result.outputs.get(PATHS) else {
             return Ok(false);
         };
-        let is_possible = |(at, entry): (&String, &Entry)| {
-            at == PATHS || (self.inputs.view.is_writable(at) && !matches!(entry, Entry::Dir(_)))
-        };
+        let is_possible =
+            |(at, entry): (&String, &Entry)| at == PATHS || self.inputs.view.can_hold(at, entry);
         Ok(result.outputs.iter().all(is_possible) && self.tree_for(*own)? == Some(tree))
     }
 

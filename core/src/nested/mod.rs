@@ -12,10 +12,12 @@
 mod aliases;
 mod caller;
 mod folder;
+mod guess;
 mod inputs;
 mod lookup;
 mod outer;
 mod paths;
+mod remote;
 mod seniority;
 mod step;
 mod traced;
@@ -29,6 +31,7 @@ pub use aliases::Aliases;
 pub use caller::Caller;
 pub(crate) use folder::LiveFolder;
 pub(crate) use outer::{Calls, FailedCall, Outer};
+pub(crate) use remote::run_on_worker;
 pub(crate) use seniority::Seniority;
 pub(crate) use view::View;
 
@@ -41,6 +44,17 @@ pub trait Interceptor: Send + Sync {
 
     /// Does what a call asks, and gives its exit status. An error fails the outer action.
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>>;
+
+    /// Whether a job with this title is worth sending to a remote executor.
+    fn is_heavy(&self, _title: &Title) -> bool {
+        false
+    }
+
+    /// Whether a file or folder of this name, which the outer build made, is of no use to most jobs
+    /// that do not name it. Workers then get it only where it turns out to be needed.
+    fn is_seldom_read(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 /// How a step appears in progress and in the report.

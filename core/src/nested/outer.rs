@@ -13,8 +13,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::{Caller, Interceptor, Title, View};
+use super::guess::Snapshots;
+use super::{Caller, Interceptor, Job, Title, View};
 use crate::engine::{Claim, Engine, Slot, blocking, lost};
+use crate::farm::Farm;
 use crate::sharing::{Filing, Lineage, Origin};
 use crate::store::lock;
 use crate::{Digest, Entry, Error, Note, Offload, Result, Step};
@@ -30,6 +32,7 @@ pub struct Outer {
     step: Step,
     /// The work that waits for the action.
     pub(super) behind: Duration,
+    pub(super) snapshots: Snapshots,
     state: Mutex<State>,
 }
 
@@ -70,7 +73,8 @@ impl Outer {
             calls: Calls::default(),
             makers: HashMap::new(),
         });
-        Arc::new(Self { engine, view: Arc::new(view), offload, step, behind, state })
+        let (view, snapshots) = (Arc::new(view), Snapshots::default());
+        Arc::new(Self { engine, view, offload, step, behind, snapshots, state })
     }
 
     /// Answers calls until it is dropped, which stops their steps. It returns only on an error.
@@ -113,6 +117,13 @@ impl Outer {
     /// Whether a step only asks a question, to which failing is an answer.
     pub(super) fn is_trial(&self, title: &Title) -> bool {
         self.offload.probes || title.kind == PROBE
+    }
+
+    /// The farm, if `job` is to run there. Trials are quick, and each waits for the one before.
+    pub(super) fn farm_for(&self, job: &Job) -> Option<&Farm> {
+        let is_heavy = self.engine.interceptor.as_ref().is_some_and(|it| it.is_heavy(&job.title));
+        let can_go = is_heavy && !self.is_trial(&job.title) && job.aliases.is_empty();
+        self.engine.farm.get().filter(|_| can_go).map(|farm| &**farm)
     }
 
     /// Notes that the action has been given the result of a step.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hbuild_sandbox::{Ending, Observer, Outcome, Streams};
+use hbuild_sandbox::{Ending, Outcome, Streams};
 
 use super::inputs::Inputs;
 use super::lookup::{PATHS, look_up};
 use super::traced::Traced;
-use super::{Finished, Job, Outer};
+use super::{Finished, Job, Outer, remote};
 use crate::action::{ActionResult, Command};
 use crate::engine::{Ended, Gauge, Slot, blocking, sandboxed};
 use crate::sharing::{Filing, Hint, Hit, Lineage, Origin};
@@ -58,7 +58,8 @@ pub async fn run(
     };
 
     let demand = engine.demand(&step, outer.behind, caller).await?;
-    let (slot, turn) = engine.admit_once(&step, demand, family).await;
+    let farm = outer.farm_for(&job);
+    let (mut slot, turn) = engine.admit_once(&step, (demand, farm), family).await;
     // Each look is a fresh one, since the wait may have been long and a guess may have met
     // something odd. Another process may have run the job meanwhile.
     let (wanted, inputs) = (command.clone(), fresh_inputs());
@@ -66,34 +67,62 @@ pub async fn run(
     if !is_repeat && let Some(found) = engine.on_disk(again).await? {
         return take(found);
     }
-    let attempt = |slot, gauge| trace(outer, &command, fresh_inputs(), slot, gauge);
-    let (running, Attempt { ended, _slot }) =
-        match engine.supervise(&step, (demand, slot), attempt).await {
-            (running, Err(error)) if error.kind == ErrorKind::Failed => {
-                running.finish(Status::Failed, Usage::default());
-                return Err(error);
+    let (running, ran, origin, success, _slot) = 'ran: {
+        if let Some(farm) = farm {
+            let sent = remote::run((outer, farm), &step, &job, (&command, family), demand.memory);
+            if let Some((running, ran)) = Box::pin(sent).await? {
+                break 'ran (running, Some(ran), farm.origin(), Status::RemoteRan, slot);
             }
-            (running, attempt) => (running, attempt?),
-        };
-    let Some((outcome, traced)) = ended else { return Ok(None) };
+            drop(slot);
+            slot = engine.admit(demand).await;
+        }
+        let attempt = |slot, gauge| trace(outer, &command, fresh_inputs(), slot, gauge);
+        let (running, Attempt { ended, slot }) =
+            match engine.supervise(&step, (demand, slot), attempt).await {
+                (running, Err(error)) if error.kind == ErrorKind::Failed => {
+                    running.finish(Status::Failed, Usage::default());
+                    return Err(error);
+                }
+                (running, attempt) => (running, attempt?),
+            };
+        let Some((outcome, traced)) = ended else { return Ok(None) };
+        let command = command.clone();
+        let ran = blocking(move || traced.finish(&outcome, &command)).await?;
+        (running, ran, Origin::local(), Status::Ran, slot)
+    };
+    // A failure may be due to an output that was hidden though it is an input too.
+    let is_sound = |ran: &Ran| ran.ending == Ending::Exited(0) || !ran.hid_a_file;
+    let Some(ran) = ran.filter(is_sound) else { return Ok(None) };
 
-    let read: Vec<_> = traced.found.values().filter_map(Entry::digest).collect();
+    let (status, lineage) = (exit_status(ran.ending), Lineage::from(origin.clone()));
     let store = engine.store.clone();
     let recorded = blocking(move || {
-        let (recorded, _turn) = (record(&store, family, &command, outcome, traced)?, turn);
-        if let Some((finished, _)) = &recorded {
-            running.finish(status_of(finished.status, is_trial), Usage::of(&outcome));
-        }
-        Ok(recorded)
+        let (filing, _turn) = (record(&store, family, &command, &ran, &lineage)?, turn);
+        running.finish(if status == 0 { success } else { status_of(status, is_trial) }, ran.usage);
+        Ok((ran, filing))
     });
-    let Some((finished, filing)) = recorded.await? else { return Ok(None) };
+    let (Ran { result: ActionResult { outputs, stdout, stderr }, read, .. }, filing) =
+        recorded.await?;
     keyed(filing.key);
-    outer.note_run(&step, &read, &finished.outputs);
-    if finished.status == 0 {
-        announce(filing.key, Status::Ran, &finished.outputs);
-        outer.note_result(filing, &Origin::local());
+    outer.note_run(&step, &read, &outputs);
+    if status == 0 {
+        announce(filing.key, success, &outputs);
+        outer.note_result(filing, &origin);
     }
-    Ok(Some(finished))
+    Ok(Some(Finished { status, outputs, stdout, stderr }))
+}
+
+/// What came of a job that ran, here or on a worker. Its files are in the store.
+pub struct Ran {
+    pub ending: Ending,
+    pub usage: Usage,
+    pub result: ActionResult,
+    /// The list of the paths that it asked about, the input tree that they gave, and its files.
+    pub paths: Digest,
+    pub tree: Digest,
+    pub read: Vec<Digest>,
+    /// Whether the caller had a file at one of its outputs.
+    pub hid_a_file: bool,
 }
 
 /// One run of a job. It still has its core, for storing the outputs.
@@ -101,7 +130,7 @@ struct Attempt {
     /// Nothing if the program could not be started. Running the call whole says so in the
     /// compiler's words.
     ended: Option<(Outcome, Traced)>,
-    _slot: Slot,
+    slot: Slot,
 }
 
 impl Ended for Attempt {
@@ -126,7 +155,7 @@ async fn trace(
         Err(error) if error.kind == ErrorKind::Failed => None,
         ended => Some(ended?),
     };
-    Ok(Attempt { ended, _slot: slot })
+    Ok(Attempt { ended, slot })
 }
 
 fn command(job: &Job, cwd: String, inputs: &Inputs) -> Command {
@@ -142,47 +171,25 @@ fn command(job: &Job, cwd: String, inputs: &Inputs) -> Command {
     }
 }
 
-/// Stores what the job made, and files its result if it succeeded.
+/// Stores the job's action, and files its result if it succeeded.
 fn record(
     store: &Store,
     family: Digest,
     command: &Command,
-    outcome: Outcome,
-    mut traced: Traced,
-) -> Result<Option<(Finished, Filing)>> {
-    let outputs = traced.outputs()?;
-    let status = exit_status(outcome.ending);
-    // A failure may be due to an output that was hidden though it is an input too.
-    if traced.inputs.untraceable || (status != 0 && traced.inputs.hides_a_file) {
-        return Ok(None);
+    ran: &Ran,
+    lineage: &Lineage,
+) -> Result<Filing> {
+    let filing =
+        Filing { key: command.save(store, ran.tree)?, sharing: Sharing::Whole, hint: None };
+    if ran.ending != Ending::Exited(0) {
+        return Ok(filing);
     }
-    if let Ending::Killed(signal) = outcome.ending {
-        traced.errors(
-            format!("hbuild: {} was killed by signal {signal}\n", command.args[0]).as_bytes(),
-        )?;
-    }
-    let finished = Finished {
-        status,
-        outputs,
-        stdout: traced.stdout.save(store)?,
-        stderr: traced.stderr.save(store)?,
-    };
-    let key = command.save(store, traced.inputs.tree_of(&traced.found)?)?;
-    let filing = Filing { key, sharing: Sharing::Whole, hint: None };
-    if status != 0 {
-        return Ok(Some((finished, filing)));
-    }
-    let paths = traced.paths.save(store)?;
-    let mut result = ActionResult {
-        outputs: finished.outputs.clone(),
-        stdout: finished.stdout,
-        stderr: finished.stderr,
-    };
-    result.outputs.insert(PATHS.to_owned(), Entry::file(paths, false));
-    let filing = Filing { hint: Some(Hint { family, paths }), ..filing };
-    store.put_result(filing, &command.cwd, &result, &Lineage::default())?;
-    store.index().put_hint(family, paths)?;
-    Ok(Some((finished, filing)))
+    let mut result = ran.result.clone();
+    result.outputs.insert(PATHS.to_owned(), Entry::file(ran.paths, false));
+    let filing = Filing { hint: Some(Hint { family, paths: ran.paths }), ..filing };
+    store.put_result(filing, &command.cwd, &result, lineage)?;
+    store.index().put_hint(family, ran.paths)?;
+    Ok(filing)
 }
 
 /// How a step that gave `exit_status` counts. A trial compile that fails has answered its question.

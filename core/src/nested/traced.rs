@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hbuild_sandbox::{Access, Group, Observer};
+use hbuild_sandbox::{Access, Ending, Group, Observer, Outcome};
 use rustix::fs::RenameFlags;
 
 use super::folder::LiveFolder;
 use super::inputs::{Found, Inputs};
 use super::paths::{Paths, Question};
+use super::step::Ran;
+use crate::action::{ActionResult, Command};
 use crate::engine::{Capture, under};
 use crate::store::{Stamp, Tier};
 use crate::tree::{MAX_DEPTH, path};
-use crate::{Entry, Result, Scratch, text};
+use crate::{Entry, Result, Scratch, Usage, text};
 
 pub struct Traced {
-    pub inputs: Inputs,
-    pub paths: Paths,
-    pub found: Found,
+    inputs: Inputs,
+    paths: Paths,
+    found: Found,
     pub stdout: Capture,
-    pub stderr: Capture,
+    stderr: Capture,
     /// Holds the job's own copies of the writable folders, which start empty.
     scratch: Scratch,
     private: LiveFolder,
@@ -57,8 +59,31 @@ impl Traced {
         self.scratch.path()
     }
 
-    /// Once the job has ended, stores every file that it made or changed.
-    pub fn outputs(&mut self) -> Result<BTreeMap<String, Entry>> {
+    /// Once `command` has ended, stores all that came of it. Gives nothing if it did what a key
+    /// cannot describe.
+    pub fn finish(mut self, outcome: &Outcome, command: &Command) -> Result<Option<Ran>> {
+        let (outputs, store) = (self.outputs()?, self.inputs.view.store.clone());
+        if self.inputs.untraceable {
+            return Ok(None);
+        }
+        if let Ending::Killed(signal) = outcome.ending {
+            let program = &command.args[0];
+            self.errors(format!("hbuild: {program} was killed by signal {signal}\n").as_bytes())?;
+        }
+        let (stdout, stderr) = (self.stdout.save(&store)?, self.stderr.save(&store)?);
+        Ok(Some(Ran {
+            ending: outcome.ending,
+            usage: Usage::of(outcome),
+            result: ActionResult { outputs, stdout, stderr },
+            paths: self.paths.save(&store)?,
+            tree: self.inputs.tree_of(&self.found)?,
+            read: self.found.values().filter_map(Entry::digest).collect(),
+            hid_a_file: self.inputs.hides_a_file,
+        }))
+    }
+
+    /// Stores every file that the job made or changed.
+    fn outputs(&mut self) -> Result<BTreeMap<String, Entry>> {
         let view = self.inputs.view.clone();
         let mut outputs = BTreeMap::new();
         let mut pending: Vec<(String, PathBuf)> =

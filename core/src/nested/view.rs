@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::io::Errno;
 
@@ -10,7 +10,7 @@ use super::folder::LiveFolder;
 use crate::engine::Site;
 use crate::store::{Stamp, lock};
 use crate::tree::{Resolution, path};
-use crate::{Digest, Entry, Result, Store, text};
+use crate::{Digest, Entry, Result, Store, TreeEditor, text};
 
 /// How many answers about read-only paths are remembered.
 const REMEMBERED: usize = 200_000;
@@ -23,6 +23,9 @@ pub struct View {
     pub toolchain: Digest,
     /// The host folder that holds the writable ones.
     pub live: LiveFolder,
+    /// On a farm's worker, the tree that stands in for those.
+    stand_in: Option<Digest>,
+    read_only_root: OnceLock<Digest>,
     answers: Mutex<HashMap<String, Arc<Answer>>>,
     digests: Mutex<HashMap<String, (Stamp, Digest)>>,
 }
@@ -58,9 +61,42 @@ impl View {
             root,
             toolchain,
             live,
+            stand_in: None,
+            read_only_root: OnceLock::new(),
             answers: Mutex::default(),
             digests: Mutex::default(),
         })
+    }
+
+    /// Makes `tree` stand in for the writable folders.
+    pub fn standing_in(self, tree: Digest) -> Self {
+        Self { stand_in: Some(tree), ..self }
+    }
+
+    /// The input tree, with nothing in its writable folders.
+    pub fn read_only_root(&self) -> Result<Digest> {
+        if let Some(root) = self.read_only_root.get() {
+            return Ok(*root);
+        }
+        let mut tree = TreeEditor::open(&self.store, self.root);
+        for folder in &self.site.writable {
+            tree.insert(folder, Entry::Dir(self.store.empty_tree()))?;
+        }
+        tree.finish().map(|root| *self.read_only_root.get_or_init(|| root))
+    }
+
+    /// Whether a job could have left `entry` at `at`.
+    pub fn can_hold(&self, at: &str, entry: &Entry) -> bool {
+        self.is_writable(at) && path::normalize(at) == at && !matches!(entry, Entry::Dir(_))
+    }
+
+    /// The names in a writable folder.
+    pub fn list(&self, at: &str) -> Result<Vec<String>> {
+        let Some(tree) = self.stand_in else { return self.live.list(at) };
+        let Some(Entry::Dir(folder)) = self.store.entry_at(tree, at)? else {
+            return Ok(Vec::new());
+        };
+        Ok(self.store.directory(folder)?.entries.keys().cloned().collect())
     }
 
     pub fn is_writable(&self, at: &str) -> bool {
@@ -69,6 +105,12 @@ impl View {
 
     /// Looks at a path in a writable folder. A file is stored; a folder is given as an empty one.
     pub fn look(&self, at: &str) -> Result<Live> {
+        if let Some(tree) = self.stand_in {
+            return Ok(match self.store.entry_at(tree, at)? {
+                Some(Entry::Dir(_)) => Live::Found(Entry::Dir(self.store.empty_tree())),
+                other => other.map_or(Live::Missing, Live::Found),
+            });
+        }
         let unusable = |error: Errno| match error {
             Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG => Ok(Live::Missing),
             Errno::ACCESS | Errno::LOOP => Ok(Live::Other),

@@ -2,6 +2,8 @@
 //!
 //! Every hit passes through [`Store::accept`], so trust applies to all of them alike.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::fetch::Reach;
 use super::{Filing, Lineage, Origin, Sharing, Verdict, envelope};
 use crate::action::ActionResult;
@@ -49,6 +51,12 @@ impl Store {
         let (sharing, draft) = (Sharing::Never, &Draft::NONE);
         let mut query = Query { key, cwd, sharing, need: Need::Files, judge, draft };
         Ok(self.find_here(&mut query)?.map(|hit| hit.result))
+    }
+
+    /// Whether any result that was used since the store was opened rests on an executor that is not
+    /// trusted. What is made of those is not to be signed.
+    pub fn rests_on_an_executor(&self) -> bool {
+        self.met_executor.load(Relaxed)
     }
 
     /// Looks in the store, then in the remote cache.
@@ -124,6 +132,7 @@ impl Store {
         }
         let row = draft.pack(self, &result.encode(cwd))?;
         self.index().put_result(self.function(), filing.key, &row, &lineage.origin)?;
+        self.met_executor.fetch_or(!lineage.origin.can_be_signed(), Relaxed);
         self.send(filing);
         Ok(())
     }
@@ -163,6 +172,7 @@ impl Store {
             let row = query.draft.pack(self, encoded)?;
             self.index().put_result(self.function(), query.key, &row, &origin)?;
         }
+        self.met_executor.fetch_or(!origin.can_be_signed(), Relaxed);
         Ok(Some(Hit { result, origin, status, is_here }))
     }
 }

@@ -10,10 +10,12 @@ use super::{PublicKey, Sharing};
 use crate::Digest;
 
 const LOCAL: &str = "local";
+const EXECUTOR: &str = "executor";
 const UNSIGNED: &str = "unsigned";
 
 /// A set of words: `local` if the result was made here, and a public key or `unsigned` for each
-/// other machine that had a part in it.
+/// other machine that had a part in it. `executor` stands for the workers of a farm that is not
+/// trusted, and reads as `unsigned` on any other machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin(BTreeSet<String>);
 
@@ -21,6 +23,16 @@ impl Origin {
     /// That of a result that rests on nobody else.
     pub fn local() -> Self {
         Self::parse(LOCAL)
+    }
+
+    /// That of a result that this machine had a farm make, without trusting it.
+    pub fn executor() -> Self {
+        Self([LOCAL, EXECUTOR].map(str::to_owned).into())
+    }
+
+    /// Whether this machine may sign it.
+    pub fn can_be_signed(&self) -> bool {
+        !self.0.contains(EXECUTOR)
     }
 
     /// That of a result from a cache, whose maker says that it rests on `others`.
@@ -87,7 +99,13 @@ pub struct Lineage {
 
 impl Default for Lineage {
     fn default() -> Self {
-        Self { origin: Origin::local(), parts: Vec::new() }
+        Origin::local().into()
+    }
+}
+
+impl From<Origin> for Lineage {
+    fn from(origin: Origin) -> Self {
+        Self { origin, parts: Vec::new() }
     }
 }
 

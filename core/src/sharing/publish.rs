@@ -60,16 +60,15 @@ fn pack(store: &Store, remote: &Remote, letter: &Letter) -> Result<Option<Parcel
     let Some((result, origin)) = stored.filter(|(_, origin)| origin.is_local()) else {
         return Ok(None);
     };
-    let signer = remote.signer.as_ref().map(SecretKey::public);
+    let secret = remote.signer.as_ref().filter(|_| origin.can_be_signed());
+    let signer = secret.map(SecretKey::public);
     if !letter.is_new
         && remote.cache.result(envelope::key_of_place(store, key, sharing, signer)).is_some()
     {
         return Ok(Some(Parcel::default()));
     }
 
-    let Some(envelope) =
-        envelope::seal(store, (key, sharing), (&result, &origin), remote.signer.as_ref())?
-    else {
+    let Some(envelope) = envelope::seal(store, (key, sharing), (&result, &origin), secret)? else {
         return Ok(None);
     };
     let mut parcel = Parcel { blobs: envelope.blobs, results: Vec::new() };

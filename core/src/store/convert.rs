@@ -1,4 +1,4 @@
-//! Names a tree by BLAKE3 when the store works in another function.
+//! Names the store's content by another function than its own.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -33,6 +33,20 @@ impl Store {
         let mut hasher = function.hasher();
         self.copy_to(digest, &mut hasher)?;
         Ok(hasher.finish())
+    }
+
+    /// The digest under `function` that the pack of the blobs in `list` had when it was last made.
+    pub(crate) fn packed(&self, function: DigestFunction, list: Digest) -> Result<Option<Digest>> {
+        self.index.stamped(function, Path::new(&format!("pack:{list}")), b"")
+    }
+
+    pub(crate) fn put_packed(
+        &self,
+        function: DigestFunction,
+        list: Digest,
+        packed: Digest,
+    ) -> Result<()> {
+        self.index.put_stamp(function, Path::new(&format!("pack:{list}")), b"", packed)
     }
 
     fn convert(&self, tree: Digest, done: &mut HashMap<Digest, Digest>) -> Result<Digest> {

@@ -79,7 +79,7 @@ impl Drop for Shown {
 
 impl Store {
     /// A message of a draft that is shown.
-    pub(super) fn shown(&self, digest: Digest) -> Option<Vec<u8>> {
+    pub(crate) fn shown(&self, digest: Digest) -> Option<Vec<u8>> {
         let drafts = lock(&self.drafts);
         let mut messages = drafts.iter().flat_map(|draft| &draft.0);
         messages.find(|(own, _)| *own == digest).map(|(_, message)| message.clone())

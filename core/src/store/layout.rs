@@ -85,6 +85,15 @@ impl Store {
     /// The folder that holds `tree` for mounting read-only. It is written once for all processes,
     /// and what this one has mounted stays for as long as its store is open.
     pub(crate) fn shared_layout(&self, tree: Digest) -> Result<PathBuf> {
+        self.shared(tree, |new| self.lay_out(&Entry::Dir(tree), new, Some(Tier::System)))
+    }
+
+    /// Does the same for the folder that `write` makes, which must follow from `tree`.
+    pub(crate) fn shared(
+        &self,
+        tree: Digest,
+        write: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
         self.uses.note(tree);
         let area = self.area("trees");
         fs_err::create_dir_all(&area)?;
@@ -100,7 +109,7 @@ impl Store {
         if state().ok() != Some(fs_err::read(&mark)?) {
             let scratch = self.scratch()?;
             let new = scratch.path().join("new");
-            self.lay_out(&Entry::Dir(tree), &new, Some(Tier::System))?;
+            write(&new)?;
             self.install(&new, &path, mounted.try_lock().is_ok())?;
             fs_err::write(&mark, state()?)?;
         }

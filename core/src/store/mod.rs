@@ -55,6 +55,8 @@ pub struct Store {
     /// Those of the actions that are running.
     drafts: Mutex<Vec<Arc<Draft>>>,
     careful: AtomicBool,
+    /// Whether a result that was found or filed rests on an executor that is not trusted.
+    pub(crate) met_executor: AtomicBool,
 }
 
 #[derive(Default)]
@@ -88,6 +90,7 @@ impl Store {
                 directories: Mutex::default(),
                 drafts: Mutex::default(),
                 careful: AtomicBool::new(false),
+                met_executor: AtomicBool::new(false),
             })
         };
         open().map_err(|error| match error.context("cannot open the store") {

@@ -7,6 +7,7 @@ mod batch;
 mod chunks;
 mod claims;
 mod download;
+mod plain;
 mod read;
 mod room;
 mod upload;

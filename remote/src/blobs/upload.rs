@@ -46,7 +46,7 @@ impl Blobs {
         claims::failed(outcomes)
     }
 
-    fn is_within_limit(&self, digest: Digest) -> bool {
+    pub(super) fn is_within_limit(&self, digest: Digest) -> bool {
         let (size, limit) = (digest.size, self.connection.capabilities().largest_blob);
         if size > limit {
             let predicate = format!(

@@ -3,6 +3,7 @@
 use bazel_remote_apis::build::bazel::remote::execution::v2::ServerCapabilities;
 use hbuild_core::DigestFunction;
 
+use super::Role;
 use crate::messages::{self, ZSTD};
 
 /// Well under gRPC's limit, and enough for the largest chunk of the recommended average size.
@@ -22,6 +23,7 @@ pub struct Capabilities {
     blake3: bool,
     sha256: bool,
     pub takes_results: bool,
+    pub executes: bool,
     /// The most bytes in one batch.
     pub batch: u64,
     pub largest_blob: u64,
@@ -32,9 +34,16 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    pub fn new(answer: ServerCapabilities) -> Self {
+    pub fn new(answer: ServerCapabilities, role: Role) -> Self {
         let cache = answer.cache_capabilities.unwrap_or_default();
-        let has = |function| cache.digest_functions.contains(&messages::from_function(function));
+        let execution = answer.execution_capabilities.unwrap_or_default();
+        let mut executed = execution.digest_functions;
+        executed.extend(Some(execution.digest_function).filter(|&function| function != 0));
+        let has = |function| {
+            let function = messages::from_function(function);
+            cache.digest_functions.contains(&function)
+                && (role == Role::Cache || executed.is_empty() || executed.contains(&function))
+        };
         let limit =
             |size: i64| u64::try_from(size).ok().filter(|&size| size > 0).unwrap_or(u64::MAX);
         let chunking = (cache.fast_cdc_2020_params)
@@ -46,6 +55,7 @@ impl Capabilities {
             takes_results: cache
                 .action_cache_update_capabilities
                 .is_none_or(|it| it.update_enabled),
+            executes: execution.exec_enabled,
             batch: limit(cache.max_batch_total_size_bytes).min(LARGEST_BATCH),
             largest_blob: limit(cache.max_cas_blob_size_bytes),
             zstd_streams: cache.supported_compressors.contains(&ZSTD),
@@ -70,6 +80,6 @@ impl Capabilities {
 
 impl Default for Capabilities {
     fn default() -> Self {
-        Self::new(ServerCapabilities::default())
+        Self::new(ServerCapabilities::default(), Role::Cache)
     }
 }

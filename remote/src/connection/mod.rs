@@ -8,6 +8,7 @@ mod outage;
 mod retry;
 mod socket;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -20,7 +21,7 @@ use tonic::transport::{Channel, Endpoint};
 
 pub use call::{Call, Failure};
 pub use capabilities::{Capabilities, Chunking};
-pub use retry::Retry;
+pub use retry::{Retry, is_denial};
 
 use crate::Settings;
 use crate::blocking::{Executor, lock};
@@ -36,11 +37,29 @@ const VERIFYING: f64 = 20e6;
 /// How much of a request can sit unseen in the buffers of a proxy.
 const BUFFERED: u64 = 512 << 10;
 
+/// What a server is to a build.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Cache,
+    Executor,
+}
+
+impl Role {
+    fn token_variable(self) -> &'static str {
+        match self {
+            Self::Cache => "HBUILD_TOKEN",
+            Self::Executor => "HBUILD_EXECUTOR_TOKEN",
+        }
+    }
+}
+
 /// Each lane is a TCP connection, so that lookups never queue behind content.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Lookup,
     Bulk,
+    /// Streams that stay open while steps run.
+    Operations(usize),
 }
 
 impl Lane {
@@ -80,9 +99,9 @@ pub struct Connection {
     pub executor: Executor,
     pub listener: Arc<dyn Listener>,
     pub warnings: Warnings,
+    role: Role,
     endpoint: Endpoint,
-    /// By lane.
-    channels: Mutex<[Option<Channel>; 2]>,
+    channels: Mutex<BTreeMap<Lane, Channel>>,
     traffic: Arc<call::Traffic>,
     health: outage::Health,
     capabilities: Mutex<Capabilities>,
@@ -95,13 +114,15 @@ impl Connection {
     /// Dials and asks for the capabilities. A server that does not answer is no error.
     pub fn open(
         settings: Settings,
+        role: Role,
         fallback: DigestFunction,
         listener: Arc<dyn Listener>,
         executor: Executor,
     ) -> Result<Arc<Self>> {
         let this = Arc::new(Self {
             endpoint: socket::endpoint(&settings)?,
-            warnings: Warnings::new(&settings, listener.clone()),
+            warnings: Warnings::new(&settings, role, listener.clone()),
+            role,
             settings,
             executor,
             listener,
@@ -139,7 +160,7 @@ impl Connection {
         !self.settings.read_only
             && !self.writes_refused.load(Relaxed)
             && !self.health.is_abandoned()
-            && self.capabilities().takes_results
+            && (self.role == Role::Executor || self.capabilities().takes_results)
     }
 
     /// A lookup with a small answer, to be adjusted.
@@ -175,7 +196,7 @@ impl Connection {
 
     fn call_anyway(&self, lane: Lane) -> Call {
         let dial = || self.executor.wait(async { socket::channel(&self.endpoint, &self.traffic) });
-        let channel = lock(&self.channels)[lane as usize].get_or_insert_with(dial).clone();
+        let channel = lock(&self.channels).entry(lane).or_insert_with(dial).clone();
         let authorization = self.settings.token.as_ref().map(crate::Token::header);
         Call::new(channel, authorization, self.traffic.clone())
     }
@@ -190,12 +211,16 @@ impl Connection {
         let Ok(answer) = reapi::ServerCapabilities::decode(answer) else {
             return self.abandon("does not speak the Remote Execution API");
         };
-        let capabilities = Capabilities::new(answer);
+        let capabilities = Capabilities::new(answer, self.role);
         let function = *self.function.get_or_init(|| capabilities.function().unwrap_or(function));
         *lock(&self.capabilities) = capabilities;
         self.health.answered();
         if !capabilities.has(function) {
             self.abandon(&format!("does not have the digest function {}", function.name()));
+        } else if self.role == Role::Executor {
+            if !capabilities.executes {
+                self.abandon("runs no actions; a cache is named with `--remote`");
+            }
         } else if !capabilities.takes_results && !self.settings.read_only {
             self.refuse_writes();
         }
@@ -207,6 +232,11 @@ impl Connection {
                          HBUILD_TOKEN that allows it";
         self.warnings.once(Topic::ReadOnly, predicate);
     }
+}
+
+/// Errs for mistakes that need no server to be seen, such as an unreadable CA file.
+pub fn check(settings: &Settings) -> Result<()> {
+    socket::endpoint(settings).map(drop)
 }
 
 async fn attempt(call: Call, request: &Request) -> Result<Bytes, Failure> {

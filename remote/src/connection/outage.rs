@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::retry::is_denial;
-use super::{Connection, Failure, Purpose, Request, attempt};
+use super::{Connection, Failure, Purpose, Request, Role, attempt};
 use crate::blocking::{Task, lock};
 use crate::warnings::Topic;
 
@@ -83,14 +83,24 @@ impl Connection {
         waited.is_ok_and(|(state, _)| state.phase == Phase::Up)
     }
 
+    /// Whether it has answered once, and has not been given up on.
+    pub fn may_return(&self) -> bool {
+        self.health.has_answered() && !self.health.is_abandoned()
+    }
+
+    /// Begins an outage if the server does not answer a greeting.
+    pub async fn check_in(self: &Arc<Self>) {
+        let _ = self.ask(self.greeting()).await;
+    }
+
     pub fn stream_went_through(&self) {
         lock(&self.health.state).cut_streams = 0;
     }
 
     /// Gives up on a server that trying again cannot help.
     pub(super) fn abandon(&self, predicate: &str) {
+        self.warnings.once(Topic::Unusable, predicate);
         self.health.enter(Phase::Abandoned);
-        self.warnings.once(Topic::Unusable, &format!("{predicate}; building without it"));
     }
 
     pub(super) fn begin_outage(self: &Arc<Self>, failure: &Failure, request: Option<Request>) {
@@ -112,12 +122,15 @@ impl Connection {
             pause = pause.saturating_mul(growth(state.cut_streams));
             state.cut_streams += 1;
         }
+        // Steps wait for an executor, so no penalty would spare them anything.
+        if self.role == Role::Executor {
+            pause = FIRST_PAUSE;
+        }
         if state.has_answered && pause < GRACE && !matches!(failure, Failure::Stalled) {
             grace = GRACE;
         }
         state.phase = Phase::Down { hoped_until: Instant::now() + grace };
         state.probe = Some(self.executor.spawn(self.clone().probe(pause, request)));
-        drop(state);
         let predicate = match failure {
             Failure::Cut(cause) => format!("does not answer ({})", self.warnings.quote(cause)),
             Failure::Refused(status) => {
@@ -129,7 +142,7 @@ impl Connection {
             }
             Failure::Stalled | Failure::Off => format!("has been silent for {idle:?}"),
         };
-        self.warnings.once(Topic::Outage, &format!("{predicate}; building without it for now"));
+        self.warnings.once(Topic::Outage, &predicate);
     }
 
     async fn probe(self: Arc<Self>, first_pause: Duration, request: Option<Request>) {

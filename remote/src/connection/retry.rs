@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tonic::{Code, Status};
 
-use super::{Connection, Failure, Purpose, Request};
+use super::{Connection, Failure, Purpose, Request, Role};
 use crate::warnings::Topic;
 
 /// The pauses after cuts, in milliseconds. Together they outlast the restart of a server.
@@ -73,11 +73,16 @@ impl Connection {
     pub fn refused(&self, status: &Status, purpose: Purpose) {
         match (status.code(), purpose) {
             (_, Purpose::Query | Purpose::Shortcut) => {}
-            (code, Purpose::Write) if is_denial(code) => self.refuse_writes(),
-            (code, _) if is_denial(code) => self.abandon(match self.settings.token {
-                Some(_) => "refused the token in HBUILD_TOKEN",
-                None => "wants a token, and HBUILD_TOKEN is not set",
-            }),
+            (code, Purpose::Write) if is_denial(code) && self.role == Role::Cache => {
+                self.refuse_writes()
+            }
+            (code, _) if is_denial(code) => {
+                let variable = self.role.token_variable();
+                self.abandon(&match self.settings.token {
+                    Some(_) => format!("refused the token in {variable}"),
+                    None => format!("wants a token, and {variable} is not set"),
+                })
+            }
             // Eviction explains the first two, and the caller deals with the others.
             (Code::NotFound | Code::FailedPrecondition | Code::DataLoss | Code::OutOfRange, _) => {}
             (code, _) => {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hbuild_core::farm::Farm;
 use hbuild_core::nested::Interceptor;
 use hbuild_core::{
     Built, Digest, DigestFunction, Engine, Error, ErrorKind, Goal, Isolation, Listener, Memo,
@@ -37,6 +38,7 @@ struct Plan {
     folders: Vec<PathBuf>,
     releases: BTreeMap<Label, Release>,
     signer: Option<SecretKey>,
+    farm: Option<Arc<Farm>>,
 }
 
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
@@ -67,7 +69,7 @@ impl Plan {
         let (stock, order) = (settings::stock(flags)?, Order::read(flags, labels).map_err(hint)?);
         let Order { workspace, settings: wanted, .. } = &order;
         let sharing = Sharing::gather(flags, &wanted.remote, &workspace.root, &()).ok();
-        let name = sharing.and_then(|sharing| Name::of(&order, flags, &sharing));
+        let name = sharing.as_ref().and_then(|sharing| Name::of(&order, flags, sharing));
         let store = name.as_ref().and_then(|_| settings::existing_store(flags));
         let recalled = name.as_ref().zip(store.as_ref()).and_then(|(it, at)| it.recall(&order, at));
         let (store, (heading, memo)) = match (store, recalled) {
@@ -83,8 +85,9 @@ impl Plan {
         let goals = targets.into_iter().zip(memo.goals().iter().map(|goal| goal.node)).collect();
         let place = (workspace, &wanted.build);
         project::announce(flags, place, (memo.graph(), goals), &store, progress);
-        let releases = BTreeMap::new();
-        Ok(Self { store, heading, memo, is_recalled: true, name, folders, releases, signer: None })
+        let (releases, signer) = (BTreeMap::new(), None);
+        let farm = sharing.map_or(Ok(None), |sharing| sharing.farm(flags, progress.clone()))?;
+        Ok(Self { store, heading, memo, is_recalled: true, name, folders, releases, signer, farm })
     }
 
     fn make(
@@ -100,7 +103,7 @@ impl Plan {
         let sharing = Sharing::gather(flags, remote, &workspace.root, &**progress)?;
         let store = store.map_or_else(|| settings::open_store(flags), Ok)?;
         let name = Name::of(order, flags, &sharing).filter(|_| analysis.releases.is_empty());
-        let signer = sharing.signer();
+        let (signer, farm) = (sharing.signer(), sharing.farm(flags, progress.clone())?);
         let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
         let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &**progress)?;
         let store = Arc::new(sharing.apply(store, progress.clone())?);
@@ -127,22 +130,24 @@ impl Plan {
         };
         let targets = targets.into_iter().map(|(label, _)| label).collect();
         let heading = Heading { premises, targets, messages };
-        Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer })
+        Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer, farm })
     }
 
     async fn carry_out(self, flags: &Flags, progress: &Arc<Progress>) -> Outcome {
-        let Self { store, heading, mut memo, is_recalled, name, folders, mut releases, signer } =
-            self;
+        let Self { store, heading, mut memo, is_recalled, name, folders, mut releases, .. } = self;
+        let engine = |listener: Arc<dyn Listener>| {
+            with_farm(engine(flags, store.clone(), listener), &self.farm)
+        };
         let (Built { trees, errors, .. }, is_news) =
-            engine(flags, store.clone(), progress.clone()).build_from(&mut memo).await;
+            engine(progress.clone()).build_from(&mut memo).await;
 
         let mut outcome = Outcome { errors, ..Outcome::default() };
         for (at, (label, folder)) in heading.targets.iter().zip(folders).enumerate() {
             let tree = match (releases.remove(label), trees.get(at)) {
                 (Some(release), built @ (None | Some(Some(_)))) => {
-                    let engine =
-                        engine(flags, store.clone(), Relay::new(progress, built.is_some()));
-                    let made = release.make(engine, signer.clone(), folder.clone()).await;
+                    let engine = engine(Relay::new(progress, built.is_some()));
+                    let made =
+                        release.make(engine, self.signer.clone(), folder.clone(), progress).await;
                     made.map_err(|errors| outcome.errors.extend(errors)).ok()
                 }
                 (_, tree) => tree.copied().flatten(),
@@ -190,6 +195,11 @@ pub fn engine(flags: &Flags, store: Arc<Store>, listener: Arc<dyn Listener>) -> 
         listener.warn(LANDLOCK_WARNING);
     }
     Engine::new(store, options, listener, compilers)
+}
+
+pub fn with_farm(engine: Arc<Engine>, farm: &Option<Arc<Farm>>) -> Arc<Engine> {
+    farm.iter().for_each(|farm| engine.use_farm(farm.clone()));
+    engine
 }
 
 /// A misspelt command arrives here as a label.

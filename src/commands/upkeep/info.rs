@@ -36,6 +36,7 @@ pub fn run(flags: &Flags, as_json: bool, progress: &Progress) -> Result<Outcome>
     rows.of_downloads(&layers);
     let defaults = Defaults { is_offline: layers.offline().value, ..layers.workspace.remote };
     rows.of_sharing(flags, &defaults, root, progress)?;
+    rows.of_the_farm(flags, defaults.is_offline)?;
 
     let (root, user_file) = (root.map(text::encode), settings::user_file());
     if as_json {
@@ -101,6 +102,17 @@ impl Rows {
         self.add("store", Some(store.map(|_| text::encode(absolute))));
         self.add_size("max-size", layers.max_size());
         self.add_time("max-age", layers.max_age());
+        Ok(())
+    }
+
+    fn of_the_farm(&mut self, flags: &Flags, is_offline: bool) -> Result<()> {
+        let executor = settings::farm::Executor::settle(flags, is_offline)?;
+        if let Some(executor) = executor {
+            self.add("executor", Some(executor.address.map(|address| address.to_string())));
+            self.add("remote-jobs", Some(executor.jobs));
+            self.add("executor-trusted", Some(executor.is_trusted));
+            self.add("local-fallback", Some(executor.falls_back));
+        }
         Ok(())
     }
 
