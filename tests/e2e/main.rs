@@ -8,6 +8,7 @@ mod cuda;
 mod diff;
 mod errors;
 mod explain;
+mod farm;
 mod faults;
 mod files;
 mod harness;

@@ -33,16 +33,14 @@ pub fn serve(args: &[String]) -> Result<()> {
         return Err(Error::input(format!("`{WORKER_FLAG}` is for an executor to pass")));
     };
     let store = Arc::new(open_store(args.get(2), ours)?);
-    let answer = match carry_out(&store) {
-        Err(error) if error.kind == ErrorKind::Damaged && store.become_careful() => {
-            carry_out(&store)
-        }
-        answer => answer,
-    };
-    match answer {
+    let attempt = || match carry_out(&store) {
         // The build runs it again, and then says why in full.
-        Err(error) if error.kind == ErrorKind::Failed => reply(&store, None, theirs)?,
-        answer => reply(&store, answer?, theirs)?,
+        Err(error) if error.kind == ErrorKind::Failed => reply(&store, None, theirs),
+        answer => reply(&store, answer?, theirs),
+    };
+    match attempt() {
+        Err(error) if error.kind == ErrorKind::Damaged && store.become_careful() => attempt()?,
+        done => done?,
     }
     // The answer is no worse if this fails.
     let _ = trim(store.folder());

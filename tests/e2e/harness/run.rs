@@ -98,6 +98,8 @@ pub struct Action {
     pub wall_ms: u64,
     pub cpu_ms: u64,
     pub peak_rss_bytes: u64,
+    pub worker: Option<String>,
+    pub fell_back: Option<String>,
 }
 
 impl Run {
@@ -130,7 +132,7 @@ impl Run {
 
     /// How many actions of `kind` ended with `status`, for `gpu` or for any target.
     pub fn count(&self, kind: &str, gpu: Option<&str>, status: &str) -> usize {
-        assert!(["ran", "cached", "remote-cached", "failed"].contains(&status));
+        assert!(["ran", "cached", "remote-cached", "remote-ran", "failed"].contains(&status));
         let actions = self.report().actions.iter();
         let on_gpu = actions.filter(|action| gpu.is_none() || action.gpu.as_deref() == gpu);
         on_gpu.filter(|action| action.kind == kind && action.status == status).count()

@@ -2,9 +2,9 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
@@ -27,6 +27,7 @@ struct State {
     faults: Faults,
     carried: AtomicU64,
     was_cut: AtomicBool,
+    connections: Mutex<Vec<TcpStream>>,
 }
 
 impl Link {
@@ -37,6 +38,7 @@ impl Link {
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Ok(far) = TcpStream::connect((Ipv4Addr::LOCALHOST, server)) else { continue };
+                state.connections.lock().unwrap().push(near.try_clone().unwrap());
                 let back = (far.try_clone().unwrap(), near.try_clone().unwrap());
                 for (from, to) in [(near, far), back] {
                     let state = state.clone();
@@ -54,6 +56,18 @@ impl Link {
     /// Bytes, both ways.
     pub fn carried(&self) -> u64 {
         self.state.carried.load(SeqCst)
+    }
+
+    /// How many connections have been made.
+    pub fn connections(&self) -> usize {
+        self.state.connections.lock().unwrap().len()
+    }
+
+    /// Cuts those, and gives their number.
+    pub fn cut_all(&self) -> usize {
+        let connections = self.state.connections.lock().unwrap();
+        connections.iter().for_each(|connection| _ = connection.shutdown(Shutdown::Both));
+        connections.len()
     }
 
     pub fn was_cut(&self) -> bool {

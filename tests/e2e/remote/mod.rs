@@ -18,7 +18,8 @@ use std::io::Read;
 
 use rustix::process::{Signal, kill_process};
 
-use self::cache::Cache;
+pub use self::cache::Cache;
+pub use self::link::Link;
 use crate::harness::{Run, Running, Workspace, processes_named};
 
 const HIT: &str = "remote-cached";
@@ -95,24 +96,24 @@ fn check_noise(ws: &Workspace, name: &str) {
 }
 
 /// A command that holds its action up until the test ends it.
-struct Gate(String);
+pub struct Gate(pub String);
 
 impl Gate {
-    fn new(ws: &Workspace) -> Self {
+    pub fn new(ws: &Workspace) -> Self {
         Self(format!("sleep 9999.{}", ws.token))
     }
 
-    fn command(&self) -> String {
+    pub fn command(&self) -> String {
         format!("{} || true", self.0)
     }
 
-    fn is_reached(&self) -> bool {
+    pub fn is_reached(&self) -> bool {
         !processes_named(&self.0).is_empty()
     }
 
     /// Runs `meanwhile` once the build waits here, and lets the build go on to its end.
     #[track_caller]
-    fn pass(&self, mut running: Running, meanwhile: impl FnOnce()) -> Run {
+    pub fn pass(&self, mut running: Running, meanwhile: impl FnOnce()) -> Run {
         running.wait_for(|_| self.is_reached());
         meanwhile();
         kill_process(processes_named(&self.0)[0], Signal::TERM).unwrap();
