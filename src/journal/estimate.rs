@@ -96,7 +96,9 @@ impl Estimate {
         let to_come: u64 = self.to_come.values().map(|it| it.ms * it.count as u64).sum();
         let pace = (self.spent_ms as f64 + PRIOR_MS) / (self.expected_ms as f64 + PRIOR_MS);
         let work = (to_come as f64 * pace) as u64 + rests.iter().sum::<u64>();
-        let left = (work / self.jobs.max(1) as u64).max(rests.into_iter().max().unwrap_or(0));
+        // A farm runs more at once than this machine has cores.
+        let left = (work / self.jobs.max(rests.len()).max(1) as u64)
+            .max(rests.into_iter().max().unwrap_or(0));
         (left >= 1000).then(|| Duration::from_millis(left))
     }
 

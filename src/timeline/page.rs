@@ -102,7 +102,7 @@ fn timeline(journal: &Journal, path: &[(&Action, u64)]) -> String {
                 false => "",
             };
             svg += &format!(
-                "<rect x='{:.4}%' width='{:.4}%' y={} height={} fill={}{class}><title>{}\n{} in {}, {}</title></rect>\n",
+                "<rect x='{:.4}%' width='{:.4}%' y={} height={} fill={}{class}><title>{}\n{}{} in {}, {}</title></rect>\n",
                 percent(step.start_ms),
                 percent(step.wall_ms.max(1)),
                 number * ROW_HEIGHT + ROW_HEIGHT * 3 / 2,
@@ -110,6 +110,7 @@ fn timeline(journal: &Journal, path: &[(&Action, u64)]) -> String {
                 if step.fate == Fate::Failed { FAILED } else { own },
                 escape(&step.title()),
                 step.fate.word(),
+                step.worker.as_ref().map(|it| format!(" on {}", escape(it))).unwrap_or_default(),
                 time(step.wall_ms),
                 ui::bytes(step.peak_rss_bytes),
             );

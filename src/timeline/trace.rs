@@ -20,6 +20,9 @@ pub fn trace(journal: &Journal) -> Value {
             "pid": pid,
             "tid": tid,
             "args": {
+                "id": step.id,
+                "parent": step.parent,
+                "needs": step.needs,
                 "label": step.label,
                 "gpu": step.gpu,
                 "status": step.status(),

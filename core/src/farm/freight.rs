@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::order::{LARGE, Reply, file};
+use super::order::{LARGE, Reply, Tree, file};
 use super::runner::Runner;
 use super::{Order, RemoteExecutor, pack};
 use crate::engine::blocking;
@@ -30,7 +30,7 @@ pub struct Freight {
 #[derive(Default)]
 pub struct Sent {
     runner: OnceCell<(Digest, Arc<Runner>)>,
-    trees: Mutex<HashMap<Digest, Arc<OnceCell<Digest>>>>,
+    trees: Mutex<HashMap<Tree, Arc<OnceCell<Digest>>>>,
 }
 
 /// What one action adds to those: a few messages and a pack, by the farm's digests.
@@ -85,7 +85,7 @@ impl Freight {
         let (runner_folder, runner) = sent.runner.get_or_try_init(runner).await?.clone();
         let mut trees = Vec::new();
         for (tree, base) in order.trees() {
-            let once = lock(&sent.trees).entry(tree).or_default().clone();
+            let once = lock(&sent.trees).entry((tree, base)).or_default().clone();
             let send = || self.transfer(store, move |this, at| this.send_tree(at, tree, base));
             trees.push((trees.len().to_string(), Entry::Dir(*once.get_or_try_init(send).await?)));
         }

@@ -28,6 +28,9 @@ pub mod file {
 /// A file of this size travels on its own, outside a pack.
 pub const LARGE: u64 = 128 << 10;
 
+/// A tree that a worker needs, and another of the same order whose blobs it shares.
+pub type Tree = (Digest, Option<Digest>);
+
 /// One step. Its digests are of the store's function.
 #[derive(Deserialize, Serialize)]
 pub struct Order {
@@ -89,8 +92,7 @@ enum EndingForm {
 }
 
 impl Order {
-    /// Each tree that a worker needs, and the one before it whose blobs it shares.
-    pub(super) fn trees(&self) -> Vec<(Digest, Option<Digest>)> {
+    pub(super) fn trees(&self) -> Vec<Tree> {
         let mut trees = vec![(self.toolchain, None), (self.root, Some(self.toolchain))];
         if let Work::Traced(guess) = &self.work {
             trees.push((guess.snapshot, None));
