@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
-use super::freight::Parcel;
-use super::order::file;
+use super::freight::{Load, Parcel};
+use super::order::{Verdict, file};
 use super::runner::Runner;
 use super::{Answer, Farm, Operation, Order, Settings, WORKER_FLAG};
 use crate::engine::Running;
@@ -88,7 +88,7 @@ impl Farm {
         order: Arc<Order>,
         memory: u64,
     ) -> Result<Option<(Running, Answer)>> {
-        let (mut pauses, mut kills) = (PAUSES.into_iter(), 0);
+        let (mut pauses, mut kills, mut load) = (PAUSES.into_iter(), 0, Load::Light);
         let (name, mut memory) = (self.freight.executor.name(), memory.max(LEAST_MEMORY));
         loop {
             let (sent, settings) = (self.freight.sent(), self.settings.clone());
@@ -96,28 +96,44 @@ impl Farm {
             let describe = move |parcel: &mut Parcel, root, runner: &Runner| {
                 describe(parcel, root, runner, &settings, (ours, memory))
             };
-            let action = self.freight.send(&engine.store, &sent, order.clone(), describe).await?;
-            match self.attempt(engine, step, action).await? {
-                Ok(Some((_, answer))) if answer.was_killed() && kills < KILLS => {
+            let cargo = (order.clone(), load);
+            let action = self.freight.send(&engine.store, &sent, cargo, describe).await?;
+            let attempt = self.attempt(engine, step, action).await;
+            let again = match attempt {
+                Ok(Ok((running, Verdict::Ran(answer))))
+                    if !answer.was_killed() || kills == KILLS =>
+                {
+                    return Ok(Some((running, *answer)));
+                }
+                other => other.map(|attempt| attempt.map(|(_, verdict)| verdict)),
+            };
+            engine.listener.noted(step, Note::Worker(None));
+            let cause = match again? {
+                Ok(Verdict::Unfit) => return Ok(None),
+                Ok(Verdict::Ran(killed)) => {
                     engine.listener.warn(
                         "a step was killed on a worker, most likely for lack of memory; \
                          it is sent again, and asks for more",
                     );
-                    (memory, kills) =
-                        (memory.max(answer.usage.peak_rss).saturating_mul(2), kills + 1);
+                    memory = memory.max(killed.usage.peak_rss).saturating_mul(2);
+                    kills += 1;
+                    continue;
                 }
-                Ok(ran) => return Ok(ran),
-                Err(cause) => {
-                    let message = format!("the executor {name} could not run a step: {cause}");
-                    let pause = pauses.next().ok_or_else(|| Error::host(&message))?;
-                    // Inputs that the farm has dropped are the usual cause, and no news.
-                    if !pause.is_zero() {
-                        engine.listener.warn(&format!("{message}; trying again"));
-                    }
-                    self.freight.doubt(&sent);
-                    tokio::time::sleep(pause).await;
+                Ok(Verdict::LacksAPack) if load == Load::Light => {
+                    load = Load::Full;
+                    continue;
                 }
+                Ok(Verdict::LacksAPack) => "a worker was given empty inputs".to_owned(),
+                Err(cause) => cause,
+            };
+            let message = format!("the executor {name} could not run a step: {cause}");
+            let pause = pauses.next().ok_or_else(|| Error::host(&message))?;
+            // Inputs that the farm has dropped are the usual cause of a first loss, and no news.
+            if !pause.is_zero() {
+                engine.listener.warn(&format!("{message}; trying again"));
             }
+            self.freight.doubt(&sent);
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -127,37 +143,32 @@ impl Farm {
         engine: &Engine,
         step: &Step,
         action: Digest,
-    ) -> Result<Result<Option<(Running, Answer)>, String>> {
+    ) -> Result<Result<(Running, Verdict), String>> {
         let (executor, taken) = (&self.freight.executor, Mutex::new(None));
+        let take = || {
+            self.health.running.fetch_add(1, Relaxed);
+            (engine.start(step.clone()), Taken(&self.health))
+        };
         let started = |worker: &str| {
             let place = if worker.is_empty() { executor.name() } else { worker };
             engine.listener.noted(step, Note::Worker(Some(place)));
-            lock(&taken).get_or_insert_with(|| {
-                self.health.running.fetch_add(1, Relaxed);
-                (engine.start(step.clone()), Taken(&self.health))
-            });
+            lock(&taken).get_or_insert_with(take);
         };
-        let ran = async {
-            let operation = tokio::select! {
-                operation = executor.execute(action, &started) => operation?,
-                Err(error) = self.watch_queue(engine) => return Err(error),
-            };
-            let (worker, output) = match operation {
-                Operation::Done { worker, output } => (worker, output),
-                Operation::Lost(cause) => return Ok(Err(cause)),
-            };
-            let Some(reply) = self.freight.fetch(&engine.store, output).await? else {
-                return Ok(Err("its outputs are missing or damaged".to_owned()));
-            };
-            let host = reply.host.chars().filter(char::is_ascii_graphic).take(64).collect();
-            started(&if worker.is_empty() { host } else { worker });
-            Ok(Ok(lock(&taken).take().map(|(running, _)| running).zip(reply.answer)))
+        let operation = tokio::select! {
+            operation = executor.execute(action, &started) => operation?,
+            Err(error) = self.watch_queue(engine) => return Err(error),
         };
-        let ran = ran.await;
-        if !matches!(ran, Ok(Ok(Some(_)))) {
-            engine.listener.noted(step, Note::Worker(None));
-        }
-        ran
+        let (worker, output) = match operation {
+            Operation::Done { worker, output } => (worker, output),
+            Operation::Lost(cause) => return Ok(Err(cause)),
+        };
+        let Some(reply) = self.freight.fetch(&engine.store, output).await? else {
+            return Ok(Err("its outputs are missing or damaged".to_owned()));
+        };
+        let host = reply.host.chars().filter(char::is_ascii_graphic).take(64).collect();
+        started(&if worker.is_empty() { host } else { worker });
+        let (running, _) = lock(&taken).take().unwrap_or_else(take);
+        Ok(Ok((running, reply.verdict)))
     }
 
     /// A farm without a fitting worker queues steps for ever, and says nothing.

@@ -1,7 +1,8 @@
 //! Gets the files of an order to a farm, and those of its answer back.
 //!
 //! Only here do the store's digests meet the farm's. A tree is sent once for all the steps that need
-//! it, and not at all if the farm has its packs from an earlier build.
+//! it, and not at all if the farm has its packs from an earlier build. Some farms copy every input
+//! for every action, so a large tree is at first only named, for workers that have it already.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, Read, Seek};
@@ -19,6 +20,15 @@ use crate::{Digest, DigestFunction, Directory, Entry, Result, Store, parallel};
 
 /// How many steps send or fetch their own files at once. Each has a thread meanwhile.
 const TRANSFERS: usize = 16;
+/// A tree of more bytes than this is sent only to a worker that asks.
+const LARGE_TREE: u64 = 64 << 20;
+
+/// Whether an action has the packs of its large trees, or only their names.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Load {
+    Light,
+    Full,
+}
 
 pub struct Freight {
     pub executor: Arc<dyn RemoteExecutor>,
@@ -30,8 +40,10 @@ pub struct Freight {
 #[derive(Default)]
 pub struct Sent {
     runner: OnceCell<(Digest, Arc<Runner>)>,
-    trees: Mutex<HashMap<Tree, Arc<OnceCell<Digest>>>>,
+    trees: Mutex<HashMap<(Tree, Load), Folder>>,
 }
+
+type Folder = Arc<OnceCell<Digest>>;
 
 /// What one action adds to those: a few messages and a pack, by the farm's digests.
 pub struct Parcel {
@@ -78,15 +90,15 @@ impl Freight {
         self: &Arc<Self>,
         store: &Arc<Store>,
         sent: &Sent,
-        order: Arc<Order>,
+        (order, load): (Arc<Order>, Load),
         describe: impl FnOnce(&mut Parcel, Digest, &Runner) -> Digest + Send + 'static,
     ) -> Result<Digest> {
         let runner = || self.transfer(store, |this, _| this.send_runner());
         let (runner_folder, runner) = sent.runner.get_or_try_init(runner).await?.clone();
         let mut trees = Vec::new();
-        for (tree, base) in order.trees() {
-            let once = lock(&sent.trees).entry((tree, base)).or_default().clone();
-            let send = || self.transfer(store, move |this, at| this.send_tree(at, tree, base));
+        for tree in order.trees() {
+            let once = lock(&sent.trees).entry((tree, load)).or_default().clone();
+            let send = || self.transfer(store, move |this, at| this.send_tree(at, tree, load));
             trees.push((trees.len().to_string(), Entry::Dir(*once.get_or_try_init(send).await?)));
         }
         self.transfer(store, move |this, store| {
@@ -136,8 +148,7 @@ impl Freight {
                     return Ok(None);
                 }
             }
-            let entries = reply.answer.iter().flat_map(|answer| answer.entries()).collect();
-            Ok(store.fetch_all(entries)?.then_some(reply))
+            Ok(store.fetch_all(reply.verdict.entries())?.then_some(reply))
         })
         .await
     }
@@ -166,12 +177,19 @@ impl Freight {
     }
 
     /// Gives the folder of the packs of what `tree` adds to `base`. Each is named by its list.
-    fn send_tree(&self, store: &Store, tree: Digest, base: Option<Digest>) -> Result<Digest> {
+    fn send_tree(&self, store: &Store, (tree, base): Tree, load: Load) -> Result<Digest> {
         let mut parcel = self.parcel()?;
         let blobs = pack::blobs_of(store, vec![(Entry::Dir(tree), base.map(Entry::Dir))])?;
+        let list = |blobs| store.function().hash(&pack::list(blobs));
+        let name = |list: Digest| format!("{list}-{}", list.size);
+        if load == Load::Light && blobs.iter().map(|blob| blob.size).sum::<u64>() > LARGE_TREE {
+            let empty = Entry::file(parcel.function.hash(&[]), false);
+            let names = pack::cut(&blobs).into_iter().map(|blobs| name(list(blobs)));
+            let folder = parcel.add_folder(names.map(|name| (name, empty.clone())));
+            return self.post(&parcel, None).map(|()| folder);
+        }
         let mut packs = Vec::new();
-        for blobs in pack::cut(&blobs) {
-            let list = store.function().hash(&pack::list(blobs));
+        for (blobs, list) in pack::cut(&blobs).into_iter().map(|blobs| (blobs, list(blobs))) {
             packs.push((blobs, list, store.packed(parcel.function, list)?));
         }
         let known: Vec<_> = packs.iter().filter_map(|(.., packed)| *packed).collect();
@@ -187,7 +205,7 @@ impl Freight {
                     store.put_packed(parcel.function, list, packed).map(|()| packed)?
                 }
             };
-            Ok((format!("{list}-{}", list.size), Entry::file(packed, false)))
+            Ok((name(list), Entry::file(packed, false)))
         };
         let entries = parallel::map_by(1, &packs, send).into_iter().collect::<Result<Vec<_>>>()?;
         let folder = parcel.add_folder(entries);

@@ -13,7 +13,7 @@ use crate::{Digest, DigestFunction, Entry, Usage};
 pub mod file {
     /// hbuild's binary, and what it needs to start.
     pub const RUNNER: &str = "runner";
-    /// A folder of packs for each tree.
+    /// A folder of packs for each tree. An empty one stands for a pack that the worker may have.
     pub const TREES: &str = "trees";
     /// A pack with the order and its small files.
     pub const ORDER: &str = "order";
@@ -64,11 +64,19 @@ pub struct Guess {
 /// What a worker made of an order.
 #[derive(Deserialize, Serialize)]
 pub struct Reply {
-    /// Nothing if only a run beside its caller can say what happens, as for a job that reads a FIFO.
-    pub answer: Option<Answer>,
+    pub verdict: Verdict,
     /// Each large file, with the digest that the farm knows it by.
     pub large: Vec<(Digest, Digest)>,
     pub host: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Verdict {
+    Ran(Box<Answer>),
+    /// Only a run beside its caller can say what happens, as for a job that reads a FIFO.
+    Unfit,
+    /// The worker does not have a pack that was left out.
+    LacksAPack,
 }
 
 /// A step that ran, well or not.
@@ -107,13 +115,16 @@ impl Order {
     }
 }
 
-impl Answer {
+impl Verdict {
     /// All that it names.
-    pub(super) fn entries(&self) -> Vec<Entry> {
-        let paths = self.inputs.map(|(paths, _)| Entry::file(paths, false));
-        self.result.entries().chain(paths).collect()
+    pub fn entries(&self) -> Vec<Entry> {
+        let Self::Ran(answer) = self else { return Vec::new() };
+        let paths = answer.inputs.map(|(paths, _)| Entry::file(paths, false));
+        answer.result.entries().chain(paths).collect()
     }
+}
 
+impl Answer {
     /// What an out-of-memory killer leaves.
     pub(super) fn was_killed(&self) -> bool {
         matches!(self.ending, Ending::Killed(9) | Ending::Exited(137))

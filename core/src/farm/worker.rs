@@ -1,7 +1,7 @@
 //! What hbuild does when a farm starts it: runs one order in its own sandbox, and writes the answer.
 //!
 //! It keeps a store on the worker, so that a tree is unpacked there once. That store holds no
-//! results, and whatever it has lost is in the action's own files.
+//! results, and whatever it has lost is sent again.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, BufWriter};
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use hbuild_sandbox::{Ending, Streams};
 
-use super::order::{LARGE, Reply, file, function_named};
+use super::order::{LARGE, Reply, Verdict, file, function_named};
 use super::{Answer, Order, Work, pack};
 use crate::action::ActionResult;
 use crate::engine::{Capture, Site, sandboxed_here};
@@ -23,6 +23,8 @@ use crate::{Digest, DigestFunction, Error, ErrorKind, Result, Store, nested, par
 pub const WORKER_FLAG: &str = "--as-worker";
 const LIMITS: Limits =
     Limits { size: Some(20 << 30), age: Some(Duration::from_secs(7 * 24 * 60 * 60)) };
+/// A build checks a layout once for all its steps. Each step here is a process of its own.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(60);
 const BETWEEN_TRIMS: Duration = Duration::from_secs(10 * 60);
 
 /// Runs the order in the current folder. `args` name the digest functions of the build and of the
@@ -33,10 +35,16 @@ pub fn serve(args: &[String]) -> Result<()> {
         return Err(Error::input(format!("`{WORKER_FLAG}` is for an executor to pass")));
     };
     let store = Arc::new(open_store(args.get(2), ours)?);
-    let attempt = || match carry_out(&store) {
-        // The build runs it again, and then says why in full.
-        Err(error) if error.kind == ErrorKind::Failed => reply(&store, None, theirs),
-        answer => reply(&store, answer?, theirs),
+    let attempt = || {
+        if !unpack(&store)? {
+            return reply(&store, Verdict::LacksAPack, theirs);
+        }
+        let verdict = match carry_out(&store) {
+            // The build runs it again, and then says why in full.
+            Err(error) if error.kind == ErrorKind::Failed => Verdict::Unfit,
+            answer => answer?.map_or(Verdict::Unfit, |answer| Verdict::Ran(answer.into())),
+        };
+        reply(&store, verdict, theirs)
     };
     match attempt() {
         Err(error) if error.kind == ErrorKind::Damaged && store.become_careful() => attempt()?,
@@ -57,7 +65,7 @@ fn open_store(named: Option<&String>, function: DigestFunction) -> Result<Store>
         if [folder.symlink_metadata()?, folder.metadata()?].iter().any(|it| it.uid() != user) {
             return Err(Error::host("it is another user's"));
         }
-        Store::open(&folder, function)
+        Ok(Store::open(&folder, function)?.checking_layouts_every(BETWEEN_CHECKS))
     };
     open().map_err(|error| {
         (error.context(format!("cannot use {}", folder.display())))
@@ -66,7 +74,6 @@ fn open_store(named: Option<&String>, function: DigestFunction) -> Result<Store>
 }
 
 fn carry_out(store: &Arc<Store>) -> Result<Option<Answer>> {
-    unpack(store)?;
     let (order, _): (Order, _) = pack::read(store, fs_err::File::open(file::ORDER)?)?;
     let toolchain = (order.toolchain, store.shared_layout(order.toolchain)?);
     let output = match &order.work {
@@ -87,8 +94,8 @@ fn carry_out(store: &Arc<Store>) -> Result<Option<Answer>> {
     Ok(Some(Answer::new(&outcome, wall, result)))
 }
 
-/// Stores what the store lacks of the action's packs and large files.
-fn unpack(store: &Store) -> Result<()> {
+/// Stores what the store lacks of the action's packs and large files, unless one was left out.
+fn unpack(store: &Store) -> Result<bool> {
     let lacking = |folder: &Path| -> Result<Vec<_>> {
         let named = |path: PathBuf| {
             let digest = Digest::parse(&path.file_name()?.to_str()?.replace('-', "/"))?;
@@ -104,6 +111,8 @@ fn unpack(store: &Store) -> Result<()> {
         let packs = lacking(&tree)?;
         if packs.is_empty() {
             continue;
+        } else if packs[0].0.metadata()?.len() == 0 {
+            return Ok(false);
         }
         // A new worker is given many steps at once, which all lack the same packs.
         let alone = File::create(store.folder().join("unpacking.lock"))?;
@@ -114,15 +123,15 @@ fn unpack(store: &Store) -> Result<()> {
         };
         parallel::map_by(1, &lacking(&tree)?, import).into_iter().collect::<Result<()>>()?;
     }
-    Ok(())
+    Ok(true)
 }
 
 fn children(folder: &Path) -> Result<Vec<PathBuf>> {
     fs_err::read_dir(folder)?.map(|child| Ok(child?.path())).collect()
 }
 
-fn reply(store: &Store, answer: Option<Answer>, theirs: DigestFunction) -> Result<()> {
-    let entries = answer.iter().flat_map(Answer::entries).map(|entry| (entry, None)).collect();
+fn reply(store: &Store, verdict: Verdict, theirs: DigestFunction) -> Result<()> {
+    let entries = verdict.entries().into_iter().map(|entry| (entry, None)).collect();
     let (own, small): (Vec<_>, Vec<_>) =
         pack::blobs_of(store, entries)?.into_iter().partition(|blob| blob.size >= LARGE);
     fs_err::create_dir_all(file::OUTPUTS)?;
@@ -134,7 +143,7 @@ fn reply(store: &Store, answer: Option<Answer>, theirs: DigestFunction) -> Resul
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let to = BufWriter::new(fs_err::File::create(file::ANSWER)?);
-    pack::write(store, &Reply { answer, large, host }, &small, to)
+    pack::write(store, &Reply { verdict, large, host }, &small, to)
 }
 
 /// Holds the store to its limits, if that has not been done of late.

@@ -6,6 +6,7 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use hbuild_sandbox::EPOCH;
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
@@ -82,6 +83,12 @@ impl Store {
         tier.map_or(Ok(()), |tier| tier.date(path, entry))
     }
 
+    /// Makes it trust a layout that was checked less than `time` ago.
+    pub(crate) fn checking_layouts_every(mut self, time: Duration) -> Self {
+        self.layout_check_lasts = time;
+        self
+    }
+
     /// The folder that holds `tree` for mounting read-only. It is written once for all processes,
     /// and what this one has mounted stays for as long as its store is open.
     pub(crate) fn shared_layout(&self, tree: Digest) -> Result<PathBuf> {
@@ -106,12 +113,18 @@ impl Store {
         // whose stamps have changed was edited, and would put wrong results under right keys.
         let boot = fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?;
         let state = || self.survey(&path).map(|all| format!("{boot}{}\n", all.stamps).into_bytes());
-        if state().ok() != Some(fs_err::read(&mark)?) {
+        let (checked, age) = (fs_err::read(&mark)?, writing.metadata()?.modified()?.elapsed());
+        let is_fresh = age.is_ok_and(|age| age < self.layout_check_lasts)
+            && checked.starts_with(boot.as_bytes())
+            && path.is_dir();
+        if !is_fresh && state().ok() != Some(checked) {
             let scratch = self.scratch()?;
             let new = scratch.path().join("new");
             write(&new)?;
             self.install(&new, &path, mounted.try_lock().is_ok())?;
             fs_err::write(&mark, state()?)?;
+        } else if !is_fresh && !self.layout_check_lasts.is_zero() {
+            writing.file().set_modified(SystemTime::now())?;
         }
         mounted.lock_shared()?;
         lock(&self.mounted).push(mounted);

@@ -22,6 +22,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub use blobs::Incoming;
 pub(crate) use drafts::{Draft, Shown};
@@ -51,6 +52,8 @@ pub struct Store {
     session: scratch::Session,
     /// The locks that say which layouts this process mounts.
     mounted: Mutex<Vec<File>>,
+    /// For how long a check of a layout, by any process, spares this one its own.
+    layout_check_lasts: Duration,
     directories: Mutex<DirectoryCache>,
     /// Those of the actions that are running.
     drafts: Mutex<Vec<Arc<Draft>>>,
@@ -87,6 +90,7 @@ impl Store {
                 uses,
                 session,
                 mounted: Mutex::default(),
+                layout_check_lasts: Duration::ZERO,
                 directories: Mutex::default(),
                 drafts: Mutex::default(),
                 careful: AtomicBool::new(false),
