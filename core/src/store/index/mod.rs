@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
+use rusqlite::TransactionBehavior::Immediate;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, Transaction, params};
 
 use self::repair::{Link, is_damage};
 pub(super) use self::upkeep::Record;
-use super::{drafts, lock};
+use super::{Stamp, drafts, lock};
 use crate::sharing::Origin;
 use crate::{Digest, DigestFunction, Error, ErrorKind, Result};
 
@@ -32,6 +33,7 @@ const FIRST_TABLES: &str = "
     CREATE TABLE history (name TEXT PRIMARY KEY, wall_ms INTEGER NOT NULL, peak_rss INTEGER NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 1;
     COMMIT;";
+const PUT_STAMP: &str = "REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)";
 /// How many different lists of paths are kept for one nested command.
 pub const HINTS: usize = 16;
 
@@ -129,7 +131,25 @@ impl Index {
             digest.hash,
             digest.size as i64
         ];
-        self.put("REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)", values)
+        self.put(PUT_STAMP, values)
+    }
+
+    /// Does as [`Self::put_stamp`] for many files. A transaction for each would write a page of the
+    /// log for each, and flush the disk every few hundred.
+    pub(super) fn put_stamps(
+        &self,
+        function: DigestFunction,
+        files: &[(PathBuf, Stamp, Digest)],
+    ) -> Result<()> {
+        self.with(|connection| {
+            let transaction = Transaction::new_unchecked(connection, Immediate)?;
+            for (path, stamp, Digest { hash, size }) in files {
+                let (path, stamp) = (path.as_os_str().as_bytes(), stamp.bytes());
+                let values = params![function.name(), path, stamp, hash, *size as i64];
+                transaction.prepare_cached(PUT_STAMP)?.execute(values)?;
+            }
+            transaction.commit()
+        })
     }
 
     /// The lists of paths that `command` has used, the latest first.
