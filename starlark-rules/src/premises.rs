@@ -3,13 +3,18 @@
 //! Starlark can see nothing else of the host. So while the answers hold, the same options and the
 //! same lock give the same graph.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use hbuild_core::tree::path::split;
 use hbuild_core::{Digest, DigestFunction};
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::{Child, Workspace};
+
+/// For this many questions about one folder, listing it costs less than asking each.
+const WORTH_LISTING: usize = 16;
 
 /// What an analysis found in the workspace.
 #[derive(Default, Deserialize, Serialize)]
@@ -94,10 +99,33 @@ impl Premises {
     /// Whether the workspace at `root` still gives every answer.
     pub fn hold(&self, root: &Path) -> bool {
         let Ok(workspace) = Workspace::open(root) else { return false };
-        self.0.iter().all(|(path, answer)| match answer {
-            Answer::Kind(kind) => Kind::of(&workspace.host(path)) == *kind,
-            Answer::Listing(_) => Answer::listing(workspace.list(path).ok().as_deref()) == *answer,
-            Answer::Content(_) => Answer::content(workspace.read(path).ok().as_deref()) == *answer,
+        let folder = |path: &str| path.rfind('/').unwrap_or(0);
+        let are_siblings =
+            |(a, _): &(String, _), (b, _): &(String, _)| a[..folder(a)] == b[..folder(b)];
+        self.0.chunk_by(are_siblings).all(|siblings| {
+            let first = &siblings[0].0;
+            let listed = (siblings.len() >= WORTH_LISTING)
+                .then(|| plain_files(&workspace.host(&first[..folder(first)])));
+            let is_listed = |path| {
+                listed.as_ref().is_some_and(|files| files.contains(OsStr::new(split(path).1)))
+            };
+            siblings.iter().all(|(path, answer)| match answer {
+                Answer::Kind(Kind::File) if is_listed(path) => true,
+                Answer::Kind(kind) => Kind::of(&workspace.host(path)) == *kind,
+                Answer::Listing(_) => {
+                    Answer::listing(workspace.list(path).ok().as_deref()) == *answer
+                }
+                Answer::Content(_) => {
+                    Answer::content(workspace.read(path).ok().as_deref()) == *answer
+                }
+            })
         })
     }
+}
+
+/// The names in `folder` that are known to be regular files.
+fn plain_files(folder: &Path) -> HashSet<OsString> {
+    let children = folder.read_dir().into_iter().flatten().flatten();
+    let files = children.filter(|child| child.file_type().is_ok_and(|kind| kind.is_file()));
+    files.map(|file| file.file_name()).collect()
 }

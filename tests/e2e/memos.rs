@@ -87,6 +87,24 @@ genrule(name = 'x', toolchain = '//tools:sh', srcs = glob(['*.txt']) + ['named']
     after("rm lib/named", "").exits(2, &["there is no file or folder `lib/named`"]);
 }
 
+/// So many sources of one folder are checked by listing it.
+#[test]
+fn one_of_many_named_sources_is_missed_when_it_goes() {
+    let ws = Workspace::new();
+    let names: Vec<_> = (10..50).map(|number| format!("many/{number}")).collect();
+    for name in &names {
+        ws.write(name, "x");
+    }
+    let srcs: Vec<_> = names.iter().map(String::as_str).collect();
+    ws.genrule("all-of-them", &srcs, "find $SRCS -type f | grep /30 > $OUT/found");
+    ws.build(":all");
+    ws.shell("rm many/30; mkdir many/30; touch many/30/inner");
+    ws.build(":all");
+    assert!(ws.output("all-of-them/found").contains("30/inner"));
+    ws.shell("rm many/40");
+    ws.run(":all").exits(2, &["there is no file or folder `many/40`"]);
+}
+
 #[test]
 fn a_damaged_memo_is_passed_over_and_upkeep_forgets_them() {
     let flip = |ws: &Workspace| {
