@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("trace", type=Path)
     parser.add_argument("cores", type=int, nargs="*", default=[16, 128, 1024], help="the sizes of farm")
     parser.add_argument("--own-cores", type=int, default=8, metavar="N", help="those of the machine that runs hbuild")
-    parser.add_argument("--overhead", type=float, default=0.5, metavar="SECONDS", help="what a farm adds to a step")
+    parser.add_argument("--overhead", type=float, default=0.6, metavar="SECONDS", help="what a farm adds to a step")
     args = parser.parse_args()
     if min(*args.cores, args.own_cores) < 1:
         parser.error("a machine has at least one core")
