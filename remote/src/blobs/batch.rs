@@ -21,9 +21,14 @@ const USUAL_BYTES: u64 = 1 << 20;
 const MOST_ITEMS: usize = 1000;
 const MOST_QUESTIONS: usize = 4000;
 
+/// The room that a blob takes in a batch.
+pub fn cost(digest: Digest) -> u64 {
+    digest.size.saturating_add(ITEM_OVERHEAD)
+}
+
 /// Whether a blob can travel in a batch.
 pub fn fits(digest: Digest, capabilities: &Capabilities) -> bool {
-    digest.size.saturating_add(ITEM_OVERHEAD) <= capabilities.batch
+    cost(digest) <= capabilities.batch
 }
 
 /// Runs of `items` that fit a batch, with their sizes. An item that fits none is a run of its own.
@@ -34,7 +39,7 @@ pub fn group<T, I: Iterator<Item = T>, D: Fn(&T) -> Digest>(
 ) -> impl Iterator<Item = (u64, Vec<T>)> + use<T, I, D> {
     let (mut items, limit) = (items.peekable(), capabilities.batch.min(USUAL_BYTES));
     std::iter::from_fn(move || {
-        let cost = |item: &T| digest(item).size + ITEM_OVERHEAD;
+        let cost = |item: &T| cost(digest(item));
         let mut run = vec![items.next()?];
         let mut size = cost(&run[0]);
         while run.len() < MOST_ITEMS

@@ -1,11 +1,13 @@
 //! Downloading: which way each blob comes.
 
+use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock};
 
+use bytes::Bytes;
 use hbuild_core::{Digest, Result, Store};
 
 use super::claims::{self, Claim, Outcome};
-use super::{Blobs, batch, distinct, room};
+use super::{Blobs, batch, distinct, gather, room};
 use crate::blocking::lock;
 
 impl Blobs {
@@ -17,23 +19,24 @@ impl Blobs {
         // A blob is claimed only as its turn comes, so no other thread waits for this one's queue.
         let outcomes = Mutex::new(Vec::new());
         let claim = |digest| self.claim_absent(store, digest, &outcomes);
-        self.incoming.pipeline(
-            batch::group(small.into_iter().filter_map(claim), |it| it.digest, &capabilities),
-            |claims| {
-                let digests = claims.iter().map(|claim| claim.digest).collect();
-                (claims, batch::read(self.connection.clone(), digests))
-            },
-            |claims, answer| -> Result<()> {
-                let arrived = self.unpack(answer, claims.iter().map(|claim| claim.digest));
-                for claim in claims {
-                    if let Some(data) = arrived.get(&claim.digest) {
-                        store.put_bytes(data)?;
-                        claim.settle(true);
-                    }
-                }
-                Ok(())
-            },
-        )?;
+        let digests = |claims: &[Claim]| claims.iter().map(|it| it.digest).collect::<Vec<_>>();
+        if gather::fit(&small, &capabilities) {
+            let claims: Vec<_> = small.into_iter().filter_map(claim).collect();
+            let arrived = self.read_together(digests(&claims));
+            keep(store, claims, &arrived)?;
+        } else {
+            self.incoming.pipeline(
+                batch::group(small.into_iter().filter_map(claim), |it| it.digest, &capabilities),
+                |claims| {
+                    let request = batch::read(self.connection.clone(), digests(&claims));
+                    (claims, request)
+                },
+                |claims, answer| {
+                    let arrived = self.unpack(answer, claims.iter().map(|claim| claim.digest));
+                    keep(store, claims, &arrived)
+                },
+            )?;
+        }
         let error = OnceLock::new();
         room::in_parallel(large, |digest| {
             if error.get().is_none()
@@ -88,6 +91,17 @@ impl Blobs {
         }
         Ok(stored)
     }
+}
+
+/// Stores those of the claimed blobs that have arrived.
+fn keep(store: &Store, claims: Vec<Claim>, arrived: &HashMap<Digest, Bytes>) -> Result<()> {
+    for claim in claims {
+        if let Some(data) = arrived.get(&claim.digest) {
+            store.put_bytes(data)?;
+            claim.settle(true);
+        }
+    }
+    Ok(())
 }
 
 /// A size is only the word of a result. One that would fill the disk is not tried: if it is true,

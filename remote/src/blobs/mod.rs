@@ -7,6 +7,7 @@ mod batch;
 mod chunks;
 mod claims;
 mod download;
+mod gather;
 mod plain;
 mod read;
 mod room;
@@ -33,6 +34,7 @@ pub struct Blobs {
     pub outgoing: room::Room,
     downloading: claims::Claims,
     uploading: claims::Claims,
+    gathering: gather::Gathering,
     /// What the server has served damaged, and has not been sent since.
     damaged: Mutex<HashSet<Digest>>,
     /// Whether a split or splice has stalled, after which none is tried.
@@ -47,6 +49,7 @@ impl Blobs {
             connection,
             downloading: claims::Claims::default(),
             uploading: claims::Claims::default(),
+            gathering: gather::Gathering::default(),
             damaged: Mutex::default(),
             chunks_stalled: AtomicBool::new(false),
         }
