@@ -12,6 +12,9 @@ use crate::{
     Digest, Entry, Goal, Graph, Material, NodeId, Op, Result, Source, Step, Store, parallel,
 };
 
+/// Looking one node up costs about as much as writing this many into a memo.
+const WRITES_PER_LOOKUP: usize = 64;
+
 /// A graph and its goals, with what each node yielded and the stamps of sources and outputs.
 ///
 /// It stands in for the store's index, so it is for builds with no remote cache, no list of trusted
@@ -23,6 +26,10 @@ pub struct Memo {
     pub(crate) known: Known,
     /// Each source that is needed, with its stamps if those can stand for its content.
     sources: Vec<(NodeId, Option<Digest>)>,
+    /// Whether little has changed, and some of it too lately to have stamps. The next build must then
+    /// read that again and write the memo anyway, so this one leaves the old memo in place.
+    #[serde(skip)]
+    pub(crate) can_wait: bool,
 }
 
 /// What need not be done again.
@@ -114,7 +121,7 @@ impl Memo {
     pub fn unstamped(graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
         let needed = graph.needed_by(goals.iter().map(|goal| goal.node)).into_iter();
         let sources = needed.filter_map(|id| source(&graph, id).map(|_| (id, None))).collect();
-        Self { known: Known::nothing(&graph, &goals), graph, goals, sources }
+        Self { known: Known::nothing(&graph, &goals), graph, goals, sources, can_wait: false }
     }
 
     /// The work.
@@ -132,7 +139,13 @@ impl Memo {
     pub fn review(mut self, store: &Store) -> Option<Self> {
         let needed = self.graph.ids().filter(|id| self.known.nodes[id.index()].is_some()).collect();
         let changed = self.read_sources(store).ok()?;
+        let is_fresh = |(id, stamps): &(NodeId, Option<_>)| {
+            stamps.is_none() && changed.binary_search(id).is_ok()
+        };
+        let (has_fresh_edit, edits) = (self.sources.iter().any(is_fresh), changed.len());
         let open = self.reopen(needed, changed);
+        self.can_wait =
+            has_fresh_edit && (edits + open.len()) * WRITES_PER_LOOKUP < self.graph.size();
         if open.iter().any(|id| matches!(self.graph.op(*id), Op::Task(..))) {
             return None;
         }
@@ -154,7 +167,7 @@ impl Memo {
         wanted.iter().all(is_here).then_some(self)
     }
 
-    /// Brings the sources up to date, and returns those with another content.
+    /// Brings the sources up to date, and returns those with another content, in order.
     fn read_sources(&mut self, store: &Store) -> Result<Vec<NodeId>> {
         let graph = &self.graph;
         let read = |(id, before): &(NodeId, Option<Digest>)| {

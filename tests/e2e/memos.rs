@@ -87,6 +87,25 @@ genrule(name = 'x', toolchain = '//tools:sh', srcs = glob(['*.txt']) + ['named']
     after("rm lib/named", "").exits(2, &["there is no file or folder `lib/named`"]);
 }
 
+/// In so large a graph, a fresh edit leaves the memo as it was.
+#[test]
+fn edits_and_their_undoing_are_seen_though_the_memo_lags() {
+    let ws = built();
+    let names: Vec<_> = (0..600).map(|number| format!("many/{number}")).collect();
+    for name in &names {
+        ws.write(name, "x");
+    }
+    ws.genrule("wide", &names.iter().map(String::as_str).collect::<Vec<_>>(), ":");
+    ws.build(":all");
+    for (name, text, joined, ran) in
+        [("a", "A", "Ab", 2), ("b", "B", "AB", 2), ("a", "a", "aB", 1), ("b", "b", "ab", 0)]
+    {
+        ws.write(format!("{name}.txt"), text);
+        assert_eq!(genrules(&ws.build(":all")), [ran, 4 - ran]);
+        assert_eq!([ws.output(&format!("{name}/text")), ws.output("top/text")], [text, joined]);
+    }
+}
+
 /// So many sources of one folder are checked by listing it.
 #[test]
 fn one_of_many_named_sources_is_missed_when_it_goes() {

@@ -180,7 +180,7 @@ impl Engine {
     pub async fn build_from(self: Arc<Self>, memo: &mut Memo) -> (Built, bool) {
         let built = self.build_knowing(&memo.graph, &memo.goals, &[], &mut memo.known).await;
         let is_news = built.errors.is_empty() && memo.known.is_new && !memo.known.lacks_files;
-        (built, is_news)
+        (built, is_news && !memo.can_wait)
     }
 
     async fn build_knowing(
@@ -215,7 +215,12 @@ impl Engine {
         };
         let built = while_uploading(&self.store, &*self.listener, build).await;
         let (histories, store) = (self.histories.clone(), self.store.clone());
-        let _ = tokio::task::spawn_blocking(move || histories.share(&store)).await;
+        let finish = move || {
+            // Without its stamps, the next build only takes longer.
+            let _ = store.index().file_stamps();
+            histories.share(&store)
+        };
+        let _ = tokio::task::spawn_blocking(finish).await;
         built
     }
 

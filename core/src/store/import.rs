@@ -2,19 +2,16 @@
 
 use std::fs::{DirEntry, File, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
-use std::sync::Mutex;
+use std::path::{Component, Path};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 use rustix::fs::OFlags;
 
-use super::{Stamp, Store, lock};
+use super::{Stamp, Store};
 use crate::tree::MAX_DEPTH;
 use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, parallel, text};
 
 const ENTRIES_PER_THREAD: usize = 16;
-/// How many stamps go into the index at once.
-const STAMPS: usize = 2048;
 
 impl Store {
     /// Stores a user's file, symlink or folder. Files that have not changed are not read again.
@@ -29,10 +26,8 @@ impl Store {
             if !path.starts_with(&root) {
                 return Err(escapes(&source.root.join(&source.path), &path, &root));
             }
-            let (sources, stamps) = (Some((&*root, source)), &Mutex::default());
-            let importer = Importer { store: self, sources, stamps, is_spread: false };
-            let entry = importer.entry(&path, 0)?;
-            importer.file_stamps(1).map(|()| entry)
+            Importer { store: self, sources: Some((&root, source)), is_spread: false }
+                .entry(&path, 0)
         };
         match path.symlink_metadata() {
             Err(cause) => {
@@ -44,8 +39,7 @@ impl Store {
 
     /// Stores what an action or a task left at `path`. Nothing may be changing it.
     pub fn import_output(&self, path: &Path) -> Result<Entry> {
-        let stamps = &Mutex::default();
-        Importer { store: self, sources: None, stamps, is_spread: false }.entry(path, 0)
+        Importer { store: self, sources: None, is_spread: false }.entry(path, 0)
     }
 
     /// Whether something in one of the folders of `source` is no part of it.
@@ -69,8 +63,6 @@ struct Importer<'a> {
     store: &'a Store,
     /// For a user's files: the folder that links must stay in, and what was asked for.
     sources: Option<(&'a Path, &'a Source)>,
-    /// Of the files that have been read, until they are filed.
-    stamps: &'a Mutex<Vec<(PathBuf, Stamp, Digest)>>,
     /// Whether a folder further up has been shared out among threads.
     is_spread: bool,
 }
@@ -132,17 +124,10 @@ impl Importer<'_> {
         }
         let (digest, stamp) =
             store.put_stamped(open().map_err(|cause| Error::input(cause.to_string()))?.file())?;
-        lock(self.stamps).extend(stamp.map(|stamp| (path.to_owned(), stamp, digest)));
-        self.file_stamps(STAMPS).map(|()| digest)
-    }
-
-    /// Moves the stamps to the index, if there are at `least` so many.
-    fn file_stamps(&self, least: usize) -> Result<()> {
-        let stamps = match lock(self.stamps) {
-            mut stamps if stamps.len() >= least => std::mem::take(&mut *stamps),
-            _ => return Ok(()),
-        };
-        self.store.index.put_stamps(self.store.function, &stamps)
+        if let Some(stamp) = stamp {
+            store.index.put_stamp(store.function, path, &stamp.bytes(), digest)?;
+        }
+        Ok(digest)
     }
 
     fn symlink(&self, path: &Path) -> Result<Entry> {

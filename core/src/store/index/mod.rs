@@ -2,19 +2,18 @@
 
 mod repair;
 mod sharing;
+mod stamps;
 mod upkeep;
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rusqlite::TransactionBehavior::Immediate;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, Transaction, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use self::repair::{Link, is_damage};
 pub(super) use self::upkeep::Record;
-use super::{Stamp, drafts, lock};
+use super::{drafts, lock};
 use crate::sharing::Origin;
 use crate::{Digest, DigestFunction, Error, ErrorKind, Result};
 
@@ -33,7 +32,6 @@ const FIRST_TABLES: &str = "
     CREATE TABLE history (name TEXT PRIMARY KEY, wall_ms INTEGER NOT NULL, peak_rss INTEGER NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 1;
     COMMIT;";
-const PUT_STAMP: &str = "REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)";
 /// How many different lists of paths are kept for one nested command.
 pub const HINTS: usize = 16;
 
@@ -46,6 +44,7 @@ pub(crate) struct History {
 
 pub(crate) struct Index {
     link: Mutex<Link>,
+    unfiled: Mutex<stamps::Unfiled>,
     path: PathBuf,
     /// What was wrong each time that it was replaced. Without this list, damage is an error.
     repairs: Option<Mutex<Vec<String>>>,
@@ -60,7 +59,8 @@ impl Index {
             Err(damage) if may_repair => (Link::replace(&path)?, vec![damage]),
             Err(damage) => return Err(damaged(&path, &damage)),
         };
-        Ok(Self { link: Mutex::new(link), path, repairs: may_repair.then(|| Mutex::new(repairs)) })
+        let repairs = may_repair.then(|| Mutex::new(repairs));
+        Ok(Self { link: Mutex::new(link), unfiled: Mutex::default(), path, repairs })
     }
 
     /// What was wrong with the index each time that it was replaced, since the last call.
@@ -104,52 +104,6 @@ impl Index {
         let checksum = checksum(&action.hash, result, &origin);
         let query = "REPLACE INTO results VALUES (?, ?, ?, ?, ?)";
         self.put(query, params![function.name(), action.hash, result, origin, checksum])
-    }
-
-    /// The digest that `path` had when it last bore `stamp`.
-    pub(super) fn stamped(
-        &self,
-        function: DigestFunction,
-        path: &Path,
-        stamp: &[u8],
-    ) -> Result<Option<Digest>> {
-        let query = "SELECT hash, size FROM stamps WHERE function = ? AND path = ? AND stamp = ?";
-        self.get(query, params![function.name(), path.as_os_str().as_bytes(), stamp], digest)
-    }
-
-    pub(super) fn put_stamp(
-        &self,
-        function: DigestFunction,
-        path: &Path,
-        stamp: &[u8],
-        digest: Digest,
-    ) -> Result<()> {
-        let values = params![
-            function.name(),
-            path.as_os_str().as_bytes(),
-            stamp,
-            digest.hash,
-            digest.size as i64
-        ];
-        self.put(PUT_STAMP, values)
-    }
-
-    /// Does as [`Self::put_stamp`] for many files. A transaction for each would write a page of the
-    /// log for each, and flush the disk every few hundred.
-    pub(super) fn put_stamps(
-        &self,
-        function: DigestFunction,
-        files: &[(PathBuf, Stamp, Digest)],
-    ) -> Result<()> {
-        self.with(|connection| {
-            let transaction = Transaction::new_unchecked(connection, Immediate)?;
-            for (path, stamp, Digest { hash, size }) in files {
-                let (path, stamp) = (path.as_os_str().as_bytes(), stamp.bytes());
-                let values = params![function.name(), path, stamp, hash, *size as i64];
-                transaction.prepare_cached(PUT_STAMP)?.execute(values)?;
-            }
-            transaction.commit()
-        })
     }
 
     /// The lists of paths that `command` has used, the latest first.

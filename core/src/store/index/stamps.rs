@@ -1,0 +1,76 @@
+//! Which content a path had when it bore a stamp.
+//!
+//! New stamps are filed in batches. A transaction for each would write a page of the log for each,
+//! and flush the disk every few hundred. One that a killed build loses costs a second read or copy.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rusqlite::TransactionBehavior::Immediate;
+use rusqlite::{Transaction, params};
+
+use super::{Index, digest};
+use crate::store::lock;
+use crate::{Digest, DigestFunction, Result};
+
+const BATCH: usize = 2048;
+
+/// By the name of the digest function and the path: the stamp, and the content.
+pub(super) type Unfiled = BTreeMap<(&'static str, Vec<u8>), (Vec<u8>, Digest)>;
+
+impl Index {
+    /// The digest that `path` had when it last bore `stamp`.
+    pub(in crate::store) fn stamped(
+        &self,
+        function: DigestFunction,
+        path: &Path,
+        stamp: &[u8],
+    ) -> Result<Option<Digest>> {
+        let key = (function.name(), path.as_os_str().as_bytes().to_vec());
+        if let Some((latest, digest)) = lock(&self.unfiled).get(&key) {
+            return Ok((latest == stamp).then_some(*digest));
+        }
+        let query = "SELECT hash, size FROM stamps WHERE function = ? AND path = ? AND stamp = ?";
+        self.get(query, params![key.0, key.1, stamp], digest)
+    }
+
+    /// Other processes see it after the next [`Self::file_stamps`].
+    pub(in crate::store) fn put_stamp(
+        &self,
+        function: DigestFunction,
+        path: &Path,
+        stamp: &[u8],
+        digest: Digest,
+    ) -> Result<()> {
+        let key = (function.name(), path.as_os_str().as_bytes().to_vec());
+        let mut unfiled = lock(&self.unfiled);
+        unfiled.insert(key, (stamp.to_vec(), digest));
+        let is_full = unfiled.len() >= BATCH;
+        drop(unfiled);
+        if is_full { self.file_stamps() } else { Ok(()) }
+    }
+
+    pub fn file_stamps(&self) -> Result<()> {
+        // The lock is kept, so that no reader finds a stamp in neither place.
+        let mut unfiled = lock(&self.unfiled);
+        let stamps = std::mem::take(&mut *unfiled);
+        if stamps.is_empty() {
+            return Ok(());
+        }
+        self.with(|connection| {
+            let transaction = Transaction::new_unchecked(connection, Immediate)?;
+            for ((function, path), (stamp, Digest { hash, size })) in &stamps {
+                (transaction.prepare_cached("REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)")?)
+                    .execute(params![function, path, stamp, hash, *size as i64])?;
+            }
+            transaction.commit()
+        })
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        let _ = self.file_stamps();
+    }
+}
