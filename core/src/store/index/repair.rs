@@ -53,6 +53,8 @@ impl Link {
             let connection = Connection::open(path)?;
             connection.busy_timeout(Duration::from_secs(120))?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+            // Every lookup waits while a checkpoint flushes the disk, so the log may reach 32 MiB.
+            connection.execute_batch("PRAGMA wal_autocheckpoint = 8192")?;
             let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
             for migration in MIGRATIONS.iter().skip(version as usize) {
                 connection.execute_batch(migration)?;
