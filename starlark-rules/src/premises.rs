@@ -99,13 +99,11 @@ impl Premises {
     /// Whether the workspace at `root` still gives every answer.
     pub fn hold(&self, root: &Path) -> bool {
         let Ok(workspace) = Workspace::open(root) else { return false };
-        let folder = |path: &str| path.rfind('/').unwrap_or(0);
-        let are_siblings =
-            |(a, _): &(String, _), (b, _): &(String, _)| a[..folder(a)] == b[..folder(b)];
+        let are_siblings = |(a, _): &(String, _), (b, _): &(String, _)| split(a).0 == split(b).0;
         self.0.chunk_by(are_siblings).all(|siblings| {
-            let first = &siblings[0].0;
-            let listed = (siblings.len() >= WORTH_LISTING)
-                .then(|| plain_files(&workspace.host(&first[..folder(first)])));
+            let (folder, _) = split(&siblings[0].0);
+            let listed =
+                (siblings.len() >= WORTH_LISTING).then(|| plain_files(&workspace.host(folder)));
             let is_listed = |path| {
                 listed.as_ref().is_some_and(|files| files.contains(OsStr::new(split(path).1)))
             };
