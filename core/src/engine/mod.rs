@@ -216,8 +216,8 @@ impl Engine {
         let built = while_uploading(&self.store, &*self.listener, build).await;
         let (histories, store) = (self.histories.clone(), self.store.clone());
         let finish = move || {
-            // Without its stamps, the next build only takes longer.
-            let _ = store.index().file_stamps();
+            // Without these rows, the next build only takes longer.
+            let _ = store.index().file_all();
             histories.share(&store)
         };
         let _ = tokio::task::spawn_blocking(finish).await;

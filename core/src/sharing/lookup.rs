@@ -131,7 +131,7 @@ impl Store {
             self.index().put_parts(self.function(), filing.key, &lineage.parts)?;
         }
         let row = draft.pack(self, &result.encode(cwd))?;
-        self.index().put_result(self.function(), filing.key, &row, &lineage.origin)?;
+        self.index().put_result(self.function(), filing.key, row, lineage.origin.clone())?;
         self.met_executor.fetch_or(!lineage.origin.can_be_signed(), Relaxed);
         self.send(filing);
         Ok(())
@@ -170,7 +170,7 @@ impl Store {
         }
         if status == Status::RemoteCached || verdict == Verdict::Proven {
             let row = query.draft.pack(self, encoded)?;
-            self.index().put_result(self.function(), query.key, &row, &origin)?;
+            self.index().put_result_later(self.function(), query.key, row, origin.clone())?;
         }
         self.met_executor.fetch_or(!origin.can_be_signed(), Relaxed);
         Ok(Some(Hit { result, origin, status, is_here }))

@@ -156,7 +156,7 @@ impl Store {
 
     /// Makes `folder` a copy of `tree`, unless it still is one.
     pub fn export(&self, tree: Digest, folder: &Path) -> Result<()> {
-        self.export_surveyed(tree, folder).and_then(|_| self.index.file_stamps())
+        self.export_surveyed(tree, folder).and_then(|_| self.index.file_all())
     }
 
     pub(crate) fn export_surveyed(&self, tree: Digest, folder: &Path) -> Result<Survey> {

@@ -220,6 +220,12 @@ fn an_index_of_the_first_version_keeps_its_results() {
     let origin: String =
         index.query_row("SELECT origin FROM results", [], |row| row.get(0)).unwrap();
     assert_eq!(origin, "local");
+    let without_row_ids = "
+        CREATE TABLE old (
+            function TEXT, action BLOB, result BLOB NOT NULL, origin TEXT NOT NULL, created INTEGER NOT NULL,
+            PRIMARY KEY (function, action)) WITHOUT ROWID;
+        INSERT INTO old SELECT * FROM results; DROP TABLE results; ALTER TABLE old RENAME TO results";
+    index.execute_batch(without_row_ids).unwrap();
     index.execute_batch("DROP TABLE caches; DROP TABLE sent; DROP TABLE parts; DROP TABLE chunks; PRAGMA user_version = 1").unwrap();
 
     runner.cache = cache.clone();

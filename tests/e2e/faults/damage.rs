@@ -46,8 +46,13 @@ fn a_damaged_store_heals_with_or_without_a_check() {
     let mut noticed = 0;
     trial.check(0, 0);
     for round in rounds.clone() {
+        let index = "index.sqlite* ! -name '*-shm'";
         let (files, count) =
-            [("blobs", 8), ("index.sqlite", 1), ("trees uses.1 outputs.1", 2)][round as usize % 3];
+            [("blobs", 8), (index, 1), ("trees uses.1 outputs.1", 2)][round as usize % 3];
+        // This empties the index's log, which would hide most harm to its file.
+        if files == index && trial.random.below(2) == 0 {
+            trial.ws.build("gc");
+        }
         let harmed: Vec<_> =
             (0..count).map(|_| harm(&trial.ws, &mut trial.random, files)).collect();
         // It is shown if the round fails.

@@ -38,6 +38,12 @@ fn each_kind_of_damage_is_named_and_repaired() {
     assert_eq!(ws.output("lost/d/x"), "lost pinned\n");
 }
 
+/// With a memo, or with a page in the index's log, a build may never read the damaged part.
+fn leave_only_the_index(ws: &Workspace) {
+    ws.build("gc");
+    ws.shell("cd ../store/v1; test ! -s index.sqlite-wal -a ! -e memos.1");
+}
+
 const DAMAGE: [&str; 5] = [
     ": > index.sqlite",
     "truncate -s 5000 index.sqlite",
@@ -51,8 +57,8 @@ const DAMAGE: [&str; 5] = [
 fn a_build_replaces_a_damaged_index_and_says_so_once() {
     let ws = built();
     for damage in DAMAGE {
-        // With a memo, a build may never read the damaged part.
-        ws.shell(&format!("cd ../store/v1; rm -r memos.1; {damage}"));
+        leave_only_the_index(&ws);
+        ws.shell(&format!("cd ../store/v1; {damage}"));
         ws.run("//:all").exits(0, &["warning", "index was damaged"]);
         assert_eq!(ws.output("sound/d/x"), "sound pinned\n");
         let next = ws.build("//:all");
@@ -63,8 +69,9 @@ fn a_build_replaces_a_damaged_index_and_says_so_once() {
 #[test]
 fn a_damaged_index_is_repaired_with_the_results_that_can_be_saved() {
     let ws = built();
-    // The third page belongs to the stamps.
-    let page = "bs=4096 seek=2 count=1 iflag=fullblock conv=notrunc";
+    leave_only_the_index(&ws);
+    // The fourth page belongs to the stamps.
+    let page = "bs=4096 seek=3 count=1 iflag=fullblock conv=notrunc";
     ws.shell(&format!("yes | dd of=../store/v1/index.sqlite {page}"));
     says(ws.run("fsck --dry-run").exits(1, &[]), &["the index is damaged"]);
     ws.run("gc --dry-run").exits(3, &["index.sqlite is damaged", "hbuild fsck"]);

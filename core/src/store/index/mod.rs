@@ -1,6 +1,7 @@
 //! The store's SQLite index: results, and what merely saves time (stamps, hints and history).
 
 mod repair;
+mod results;
 mod sharing;
 mod stamps;
 mod upkeep;
@@ -9,22 +10,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
-use self::repair::{Link, is_damage};
+use self::repair::{Link, beside, is_damage};
 pub(super) use self::upkeep::Record;
-use super::{drafts, lock};
-use crate::sharing::Origin;
-use crate::{Digest, DigestFunction, Error, ErrorKind, Result};
+use super::lock;
+use crate::{Digest, Error, ErrorKind, Result};
 
 const FILE: &str = "index.sqlite";
 /// What takes an index of each version to the next. A new one has version 0.
 const MIGRATIONS: [&str; 2] = [FIRST_TABLES, sharing::TABLES];
+/// `results` has row ids, since without them a row of over 1 KiB takes a page of its own. An older
+/// index has none, and answers the same queries.
 const FIRST_TABLES: &str = "
     BEGIN;
     CREATE TABLE results (
         function TEXT, action BLOB, result BLOB NOT NULL, origin TEXT NOT NULL, created INTEGER NOT NULL,
-        PRIMARY KEY (function, action)) WITHOUT ROWID;
+        PRIMARY KEY (function, action));
     CREATE TABLE stamps (
         function TEXT, path BLOB, stamp BLOB NOT NULL, hash BLOB NOT NULL, size INTEGER NOT NULL,
         PRIMARY KEY (function, path)) WITHOUT ROWID;
@@ -32,6 +35,8 @@ const FIRST_TABLES: &str = "
     CREATE TABLE history (name TEXT PRIMARY KEY, wall_ms INTEGER NOT NULL, peak_rss INTEGER NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 1;
     COMMIT;";
+/// The bytes of log that stay when the index is closed. The next process reads them all.
+const MOST_LOG_LEFT: u64 = 4 << 20;
 /// How many different lists of paths are kept for one nested command.
 pub const HINTS: usize = 16;
 
@@ -44,7 +49,8 @@ pub(crate) struct History {
 
 pub(crate) struct Index {
     link: Mutex<Link>,
-    unfiled: Mutex<stamps::Unfiled>,
+    unfiled_results: Mutex<results::Unfiled>,
+    unfiled_stamps: Mutex<stamps::Unfiled>,
     path: PathBuf,
     /// What was wrong each time that it was replaced. Without this list, damage is an error.
     repairs: Option<Mutex<Vec<String>>>,
@@ -60,7 +66,13 @@ impl Index {
             Err(damage) => return Err(damaged(&path, &damage)),
         };
         let repairs = may_repair.then(|| Mutex::new(repairs));
-        Ok(Self { link: Mutex::new(link), unfiled: Mutex::default(), path, repairs })
+        Ok(Self {
+            link: Mutex::new(link),
+            unfiled_results: Mutex::default(),
+            unfiled_stamps: Mutex::default(),
+            path,
+            repairs,
+        })
     }
 
     /// What was wrong with the index each time that it was replaced, since the last call.
@@ -68,42 +80,9 @@ impl Index {
         self.repairs.as_ref().map_or_else(Vec::new, |repairs| std::mem::take(&mut lock(repairs)))
     }
 
-    /// The encoded result of `action`. One that was altered is not found.
-    pub fn result(
-        &self,
-        function: DigestFunction,
-        action: Digest,
-    ) -> Result<Option<(Vec<u8>, Origin)>> {
-        let row = self.row(function, action)?;
-        Ok(row.map(|(row, origin)| (drafts::split(&row).0.to_vec(), origin)))
-    }
-
-    /// That result with the [messages](drafts) after it.
-    pub(super) fn row(
-        &self,
-        function: DigestFunction,
-        action: Digest,
-    ) -> Result<Option<(Vec<u8>, Origin)>> {
-        let query = "SELECT result, origin, created FROM results WHERE function = ? AND action = ?";
-        let found = self.get(query, params![function.name(), action.hash], |row| {
-            let (result, origin) = (row.get::<_, Vec<u8>>(0)?, row.get_ref(1)?.as_str()?);
-            let is_sound = is_sound(row.get(2)?, &action.hash, &result, origin);
-            Ok(is_sound.then(|| (result, Origin::parse(origin))))
-        });
-        Ok(found?.flatten())
-    }
-
-    pub fn put_result(
-        &self,
-        function: DigestFunction,
-        action: Digest,
-        result: &[u8],
-        origin: &Origin,
-    ) -> Result<()> {
-        let origin = origin.to_string();
-        let checksum = checksum(&action.hash, result, &origin);
-        let query = "REPLACE INTO results VALUES (?, ?, ?, ?, ?)";
-        self.put(query, params![function.name(), action.hash, result, origin, checksum])
+    /// Shows other processes the rows that have been waiting for a batch.
+    pub fn file_all(&self) -> Result<()> {
+        self.file_results().and(self.file_stamps())
     }
 
     /// The lists of paths that `command` has used, the latest first.
@@ -179,18 +158,16 @@ impl Index {
     }
 }
 
-/// SQLite does not notice a changed byte in a row, and one in a result could change an output. So
-/// the column `created` holds this negative number. Older rows have their time there, which nothing
-/// reads, and older versions of hbuild can still share the index.
-fn checksum(action: &[u8; 32], result: &[u8], origin: &str) -> i64 {
-    let mut hasher = DigestFunction::Blake3.hasher();
-    [action, result, origin.as_bytes()].iter().for_each(|part| hasher.update(part));
-    super::uses::id(&hasher.finish().hash) as i64 | i64::MIN
-}
-
-fn is_sound(created: i64, action: &[u8; 32], result: &[u8], origin: &str) -> bool {
-    u32::try_from(created).is_ok_and(|time| time > 1 << 30)
-        || created == checksum(action, result, origin)
+impl Drop for Index {
+    fn drop(&mut self) {
+        let _ = self.file_all();
+        // Folding the log in and starting another both flush the disk, which can take seconds
+        // behind all that a build has written.
+        if beside(&self.path, "-wal").metadata().is_ok_and(|log| log.len() <= MOST_LOG_LEFT) {
+            let _ =
+                lock(&self.link).connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
 }
 
 fn digest(row: &Row<'_>) -> rusqlite::Result<Digest> {

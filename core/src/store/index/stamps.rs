@@ -28,14 +28,14 @@ impl Index {
         stamp: &[u8],
     ) -> Result<Option<Digest>> {
         let key = (function.name(), path.as_os_str().as_bytes().to_vec());
-        if let Some((latest, digest)) = lock(&self.unfiled).get(&key) {
+        if let Some((latest, digest)) = lock(&self.unfiled_stamps).get(&key) {
             return Ok((latest == stamp).then_some(*digest));
         }
         let query = "SELECT hash, size FROM stamps WHERE function = ? AND path = ? AND stamp = ?";
         self.get(query, params![key.0, key.1, stamp], digest)
     }
 
-    /// Other processes see it after the next [`Self::file_stamps`].
+    /// Other processes see it after the next [`Self::file_all`].
     pub(in crate::store) fn put_stamp(
         &self,
         function: DigestFunction,
@@ -44,16 +44,16 @@ impl Index {
         digest: Digest,
     ) -> Result<()> {
         let key = (function.name(), path.as_os_str().as_bytes().to_vec());
-        let mut unfiled = lock(&self.unfiled);
+        let mut unfiled = lock(&self.unfiled_stamps);
         unfiled.insert(key, (stamp.to_vec(), digest));
         let is_full = unfiled.len() >= BATCH;
         drop(unfiled);
         if is_full { self.file_stamps() } else { Ok(()) }
     }
 
-    pub fn file_stamps(&self) -> Result<()> {
+    pub(super) fn file_stamps(&self) -> Result<()> {
         // The lock is kept, so that no reader finds a stamp in neither place.
-        let mut unfiled = lock(&self.unfiled);
+        let mut unfiled = lock(&self.unfiled_stamps);
         let stamps = std::mem::take(&mut *unfiled);
         if stamps.is_empty() {
             return Ok(());
@@ -66,11 +66,5 @@ impl Index {
             }
             transaction.commit()
         })
-    }
-}
-
-impl Drop for Index {
-    fn drop(&mut self) {
-        let _ = self.file_stamps();
     }
 }

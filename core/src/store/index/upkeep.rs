@@ -8,7 +8,8 @@ use std::time::Duration;
 use rusqlite::{Row, params};
 
 use super::repair::beside;
-use super::{FILE, Index, digest, is_sound};
+use super::results::is_sound;
+use super::{FILE, Index, digest};
 use crate::action::ActionResult;
 use crate::sharing::Origin;
 use crate::store::{drafts, lock};
@@ -33,6 +34,7 @@ impl Index {
     }
 
     pub fn records(&self) -> Result<Vec<Record>> {
+        self.file_results()?;
         self.all("SELECT function, action, result, origin, created FROM results", |row| {
             let (action, result) = (row.get(1)?, row.get_ref(2)?.as_blob()?);
             let (origin, created) = (row.get_ref(3)?.as_str()?, row.get(4)?);
