@@ -33,6 +33,7 @@ fn each_planted_fault_is_traced_to_its_action() {
                     ["The first action that differs: //:suspect genrule", "//:after: differs"];
                 let run = says(chain(cmd).run("verify :after -j 2"), 1, &phrases);
                 assert!(!run.stdout.contains("Also differs"), "{cmd}: {}", run.stdout);
+                run.exits(1, &["Failed after"]);
             });
         }
     });
