@@ -1,7 +1,7 @@
 //! Blobs: one read-only file for each, named by its digest.
 
 use std::fs::Permissions;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -28,7 +28,7 @@ impl Store {
     pub fn put_bytes(&self, data: &[u8]) -> Result<Digest> {
         let digest = self.function.hash(data);
         if !self.has(digest) {
-            let mut file = NamedTempFile::new_in(self.session.path())?;
+            let mut file = self.session.file()?;
             file.write_all(data)?;
             self.keep(file, digest)?;
         }
@@ -58,7 +58,7 @@ impl Store {
 
     /// Starts to store a blob that arrives in pieces from someone who may not send it right.
     pub fn incoming(&self, digest: Digest) -> Result<Incoming<'_>> {
-        let file = NamedTempFile::new_in(self.session.path())?;
+        let file = self.session.file()?;
         Ok(Incoming {
             store: self,
             file,
@@ -92,10 +92,8 @@ impl Store {
 
     /// Writes a blob to `writer`.
     pub fn copy_to(&self, digest: Digest, writer: &mut dyn Write) -> Result<()> {
-        let capacity = digest.size.clamp(1, BUFFER as u64) as usize;
-        pump(BufReader::with_capacity(capacity, self.reader(digest)?), |piece| {
-            writer.write_all(piece)
-        })
+        let size = digest.size.clamp(1, BUFFER as u64) as usize;
+        pump(self.reader(digest)?, size, |piece| writer.write_all(piece))
     }
 
     /// Checks a blob, then opens it for a reader that must seek.
@@ -133,7 +131,7 @@ impl Store {
     }
 
     fn write_blob(&self, reader: impl Read) -> Result<Digest> {
-        let mut file = NamedTempFile::new_in(self.session.path())?;
+        let mut file = self.session.file()?;
         let digest = self.copy_hashing(reader, &mut file)?;
         self.keep(file, digest).map(|()| digest)
     }
@@ -151,7 +149,7 @@ impl Store {
 
     fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
         let mut hasher = self.function.hasher();
-        pump(BufReader::with_capacity(BUFFER / 4, reader), |piece| {
+        pump(reader, BUFFER, |piece| {
             hasher.update(piece);
             writer.write_all(piece)
         })?;
@@ -161,19 +159,33 @@ impl Store {
 
 /// Where the store at `root` keeps a blob.
 pub(super) fn blob_path(root: &Path, function: DigestFunction, hash: &[u8; 32]) -> PathBuf {
-    let name = const_hex::encode(hash);
-    root.join(format!("blobs/{}/{}/{name}", function.name(), &name[..2]))
+    let name = const_hex::Buffer::<32>::new().const_format(hash);
+    let parts = ["blobs", function.name(), &name.as_str()[..2], name.as_str()];
+    let mut path = PathBuf::with_capacity(root.as_os_str().len() + 96);
+    path.push(root);
+    path.extend(parts);
+    path
 }
 
-fn pump(mut reader: impl io::BufRead, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
+/// Hands on all of `reader` in pieces of `size`. A decoder gives ragged pieces, and the kernel takes
+/// nearly twice as long to write those.
+fn pump(
+    mut reader: impl Read,
+    size: usize,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> Result<()> {
+    let mut buffer = vec![0; size];
     loop {
-        let size = match reader.fill_buf() {
-            Ok([]) => return Ok(()),
-            Ok(piece) => take(piece).map(|()| piece.len())?,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
-            Err(error) => return Err(error.into()),
-        };
-        reader.consume(size);
+        let mut filled = 0;
+        while filled < size {
+            match reader.read(&mut buffer[filled..]) {
+                Ok(0) => return Ok(take(&buffer[..filled])?),
+                Ok(more) => filled += more,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        take(&buffer)?;
     }
 }
 

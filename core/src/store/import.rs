@@ -18,16 +18,22 @@ impl Store {
     pub fn import_source(&self, source: &Source) -> Result<Entry> {
         let path = source.root.join(&source.path);
         let import = || {
-            let root = fs_err::canonicalize(&source.root)?;
-            let path = match (source.path.parent(), source.path.file_name()) {
-                (Some(folder), Some(name)) => fs_err::canonicalize(root.join(folder))?.join(name),
-                _ => fs_err::canonicalize(root.join(&source.path))?,
+            let real = match (source.path.parent(), source.path.file_name()) {
+                (Some(folder), Some(name)) => {
+                    fs_err::canonicalize(source.root.join(folder))?.join(name)
+                }
+                _ => fs_err::canonicalize(&path)?,
             };
-            if !path.starts_with(&root) {
-                return Err(escapes(&source.root.join(&source.path), &path, &root));
+            // Every folder above a real path is real.
+            let root = match real.ancestors().skip(1).find(|folder| *folder == source.root) {
+                Some(root) => root.to_owned(),
+                None => fs_err::canonicalize(&source.root)?,
+            };
+            if !real.starts_with(&root) {
+                return Err(escapes(&path, &real, &root));
             }
             Importer { store: self, sources: Some((&root, source)), is_spread: false }
-                .entry(&path, 0)
+                .entry(&real, 0)
         };
         match path.symlink_metadata() {
             Err(cause) => {

@@ -35,12 +35,15 @@ pub(crate) enum Tier {
 impl Tier {
     /// Gives `path` the time that `entry` has in this tier.
     pub fn date(self, path: &Path, entry: &Entry) -> Result<()> {
+        Ok(rustix::fs::utimensat(CWD, path, &self.times(entry), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    fn times(self, entry: &Entry) -> Timestamps {
         const DAY: i64 = 24 * 60 * 60;
         let generation = if let Entry::File { generation, .. } = entry { *generation } else { 0 };
         let time =
             Timespec { tv_sec: EPOCH + self as i64 * DAY + i64::from(generation), tv_nsec: 0 };
-        let times = Timestamps { last_access: time, last_modification: time };
-        Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        Timestamps { last_access: time, last_modification: time }
     }
 }
 
@@ -77,10 +80,12 @@ impl Store {
             let mut file = fs_err::File::create_new(path)?;
             self.copy_to(*digest, &mut file)?;
             file.set_permissions(Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))?;
+            tier.map_or(Ok(()), |tier| rustix::fs::futimens(file.file(), &tier.times(entry)))?;
         } else if let Entry::Symlink(target) = entry {
             fs_err::os::unix::fs::symlink(text::decode(target), path)?;
+            tier.map_or(Ok(()), |tier| tier.date(path, entry))?;
         }
-        tier.map_or(Ok(()), |tier| tier.date(path, entry))
+        Ok(())
     }
 
     /// Makes it trust a layout that was checked less than `time` ago.

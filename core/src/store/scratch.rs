@@ -4,9 +4,13 @@
 //! process that was killed, and the next process to open the store removes it.
 
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use tempfile::NamedTempFile;
 
 use super::lock_folder;
 use super::upkeep::entries;
@@ -15,6 +19,8 @@ use crate::Result;
 pub(super) const TMP: &str = "tmp";
 /// Versions of hbuild that leave no trace of what they use have no such start to their names.
 pub(super) const PREFIX: &str = "run-";
+/// How many folders threads make new files in. The kernel makes one at a time in each.
+const LANES: usize = 8;
 
 /// A folder that is removed, with its content, when this is dropped.
 #[derive(Debug)]
@@ -51,6 +57,7 @@ impl Drop for Scratch {
 pub(super) struct Session {
     folder: Scratch,
     count: AtomicU64,
+    lanes: [OnceLock<PathBuf>; LANES],
     _lock: File,
 }
 
@@ -59,7 +66,8 @@ impl Session {
     pub fn start(root: &Path) -> Result<Self> {
         fs_err::create_dir_all(root.join(TMP))?;
         let folder = Scratch::new_in(&root.join(TMP))?;
-        Ok(Self { _lock: lock_folder(folder.path())?, folder, count: AtomicU64::new(0) })
+        let (count, lanes) = Default::default();
+        Ok(Self { _lock: lock_folder(folder.path())?, folder, count, lanes })
     }
 
     pub fn name(&self) -> String {
@@ -70,6 +78,17 @@ impl Session {
         self.folder.path()
     }
 
+    /// A file that is removed unless it is given another name.
+    pub fn file(&self) -> io::Result<NamedTempFile> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static LANE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % LANES);
+        let make = || {
+            let lane = self.fresh_name();
+            fs::create_dir(&lane).map_or_else(|_| self.path().to_owned(), |()| lane)
+        };
+        NamedTempFile::new_in(self.lanes[LANE.with(|lane| *lane)].get_or_init(make))
+    }
+
     pub fn scratch(&self) -> Result<Scratch> {
         let scratch = self.name_scratch();
         fs_err::create_dir(scratch.path())?;
@@ -77,7 +96,11 @@ impl Session {
     }
 
     pub fn name_scratch(&self) -> Scratch {
-        Scratch(self.path().join(self.count.fetch_add(1, Ordering::Relaxed).to_string()))
+        Scratch(self.fresh_name())
+    }
+
+    fn fresh_name(&self) -> PathBuf {
+        self.path().join(self.count.fetch_add(1, Ordering::Relaxed).to_string())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -119,6 +120,48 @@ fn a_source_link_must_stay_inside() {
         fs::create_dir(&root).unwrap();
         links.iter().for_each(|(link, target)| symlink(target, root.join(link)).unwrap());
         assert_eq!(import(&store, &root).unwrap_err().kind, ErrorKind::Input, "{name}");
+    }
+}
+
+#[test]
+fn a_source_is_held_to_its_root_however_that_is_spelt() {
+    let (folder, store) = open(DigestFunction::Blake3);
+    let top = folder.path().canonicalize().unwrap();
+    for name in ["root", "root/in", "outside"] {
+        fs::create_dir(top.join(name)).unwrap();
+        fs::write(top.join(name).join("file"), name).unwrap();
+    }
+    for (link, target) in [("alias", "root"), ("root/near", "in"), ("root/far", "../outside")] {
+        symlink(target, top.join(link)).unwrap();
+    }
+    for root in ["root", "root/", "alias", "outside/../root"] {
+        let import = |path: &str| {
+            store.import_source(&Source {
+                root: top.join(root),
+                path: path.into(),
+                exclude: vec![],
+            })
+        };
+        let inner = Entry::file(store.function().hash(b"root/in"), false);
+        assert_eq!(import("near/file").unwrap(), inner, "{root}");
+        for path in ["far/file", "far", "../outside/file", ".."] {
+            assert_eq!(import(path).unwrap_err().kind, ErrorKind::Input, "{root} {path}");
+        }
+    }
+}
+
+#[test]
+fn content_that_comes_in_ragged_pieces_is_stored_whole() {
+    let (_folder, store) = open(DigestFunction::Blake3);
+    for size in
+        [1, 2, 3].into_iter().flat_map(|pieces| (0..3).map(move |it| (pieces << 18) + it - 1))
+    {
+        let data: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
+        let nothing: Box<dyn Read> = Box::new(std::io::empty());
+        let ragged = data.chunks(60_001).fold(nothing, |all, piece| Box::new(all.chain(piece)));
+        let (digest, mut copy) = (store.put_reader(ragged).unwrap(), Vec::new());
+        store.copy_to(digest, &mut copy).unwrap();
+        assert!(digest == store.function().hash(&data) && copy == data, "{size}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Downloading: which way each blob comes.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -97,8 +98,9 @@ impl Blobs {
 fn keep(store: &Store, claims: Vec<Claim>, arrived: &HashMap<Digest, Bytes>) -> Result<()> {
     for claim in claims {
         if let Some(data) = arrived.get(&claim.digest) {
-            store.put_bytes(data)?;
-            claim.settle(true);
+            let mut incoming = store.incoming(claim.digest)?;
+            incoming.write_all(data)?;
+            claim.settle(incoming.finish()?);
         }
     }
     Ok(())

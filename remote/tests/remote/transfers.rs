@@ -1,5 +1,6 @@
 //! Results and blobs, with honest servers of all capabilities over all sorts of links.
 
+use std::sync::Barrier;
 use std::thread;
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::CacheCapabilities;
@@ -84,6 +85,26 @@ fn racing_threads_move_each_blob_once() {
     for bytes in [from.uploaded(), to.downloaded()] {
         assert!((total..total + total / 100).contains(&bytes), "{bytes}");
     }
+}
+
+#[test]
+fn threads_that_share_a_call_each_hear_of_their_own_blobs() {
+    let fake = Fake::start();
+    let (from, to) = (Runner::new(&fake.url), Runner::new(&fake.url));
+    let blobs: Vec<_> = (0..256).map(|seed| noise(seed, 100)).collect();
+    let (digests, start) = (from.share(&blobs), Barrier::new(64));
+    thread::scope(|scope| {
+        for (seed, own) in (1000..).zip(digests.chunks(4)) {
+            let (to, start) = (&to, &start);
+            scope.spawn(move || {
+                let absent = to.store.function().hash(&noise(seed, 100));
+                start.wait();
+                assert_eq!(to.download(&[own, &[absent]].concat()), [absent]);
+                assert!(own.iter().all(|blob| to.store.has(*blob)));
+            });
+        }
+    });
+    to.assert_quiet();
 }
 
 #[test]
