@@ -75,7 +75,7 @@ def remote(rig: Rig) -> Iterator[Line]:
         expect(summary.ran_of("^step$") == 0 and summary.remote >= graph.size, "hbuild restored every action")
         return cost
 
-    ours, theirs = alternate(rig.runs or 3, restore, partial(bazel.from_clean, "remote cache hit", *bazel_cache(rig)))
+    ours, theirs = alternate(rig.runs or 9, restore, partial(bazel.from_clean, "remote cache hit", *bazel_cache(rig)))
     yield Line(f"{graph.size:,} actions restored from a remote cache", ours.wall, "Bazel", theirs.wall, 0.2)
 
 

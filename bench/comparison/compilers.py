@@ -96,5 +96,5 @@ def unpack(rig: Rig) -> Iterator[Line]:
         expect((loop / SAMPLE).stat().st_size == size, "both have the same files")
         return cost
 
-    hbuild, loop = alternate(rig.runs or 3, ours, theirs)
+    hbuild, loop = alternate(rig.runs or 9, ours, theirs)
     yield Line("ROCm 5.7, from downloaded packages to ready", hbuild.wall, "dpkg-deb and tar", loop.wall, 0.5)
