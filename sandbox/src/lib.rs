@@ -33,7 +33,7 @@ pub use grants::{Grants, Group};
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
-pub use spec::{Bind, Confinement, EPOCH, Namespaces, Spec, Streams, USER_ID};
+pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
 pub use supervise::{Ending, Observer, Outcome, run, run_with};
 pub use trace::Access;
 

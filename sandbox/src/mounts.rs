@@ -12,7 +12,7 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use rustix::process::{getegid, geteuid};
 
 use crate::setup::{Op, c_string};
-use crate::{Grants, Namespaces, SHIM, USER_ID};
+use crate::{Grants, Namespaces, SHIM, SHIM_LINK, USER_ID};
 
 /// The devices that every sandbox has.
 pub const DEVICES: [&str; 5] =
@@ -117,6 +117,9 @@ fn mount_points(spec: &Namespaces, grants: &Grants, ops: &mut Vec<Op>) -> io::Re
     }
     for (path, target) in LINKS {
         ops.push(Op::Symlink { target: c_string(target)?, path: point(path.as_ref())? });
+    }
+    if let Some(shim) = spec.intercepted.first() {
+        ops.push(Op::Symlink { target: c_string(shim)?, path: point(SHIM_LINK.as_ref())? });
     }
     for folder in &folders {
         ops.push(Op::FixTime(point(folder)?));

@@ -59,6 +59,9 @@ pub struct Namespaces {
     pub intercepted: Vec<PathBuf>,
 }
 
+/// A name for the shim that is no program's, in each sandbox that intercepts any.
+pub const SHIM_LINK: &str = "/dev/hbuild-job";
+
 /// A host folder that appears inside the sandbox.
 #[derive(Clone, Debug)]
 pub struct Bind {

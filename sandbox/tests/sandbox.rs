@@ -81,7 +81,10 @@ fn only_the_spec_is_visible_and_only_its_folders_are_writable() {
     let root = Root::new();
     let script = "echo /etc* /usr/bin* /dev/*; echo kept > f; echo > /bin/x; echo > /proc/sys/kernel/hostname; echo done > /dev/stdout";
     let output = printed(&root.shell(script));
-    assert!(output.starts_with("/etc* /usr/bin* /dev/fd /dev/full /dev/null "), "{output}");
+    assert!(
+        output.starts_with("/etc* /usr/bin* /dev/fd /dev/full /dev/hbuild-job /dev/null "),
+        "{output}"
+    );
     assert_eq!(output.matches("Read-only file system").count(), 2, "{output}");
     assert!(output.ends_with("done\n"), "{output}");
     assert_eq!(fs::read_to_string(root.path("work/f")).unwrap(), "kept\n");

@@ -2,7 +2,7 @@
 
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gfx_of", "sm_of")
-load("recipe.star", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
+load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
 
 _SOURCE = "/build/source"
 
@@ -24,9 +24,10 @@ cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeT
 
 _BUILD = """\
 hook pre_build "$1"
+if [ -e CMakeFiles/rules.ninja ] && command -v sed >/dev/null; then sed -i %s CMakeFiles/rules.ninja; fi
 cmake --build . --parallel "$HBUILD_JOBS"
 hook post_build "$2"
-"""
+""" % AS_JOBS
 
 _INSTALL = """\
 hook pre_install "$3"

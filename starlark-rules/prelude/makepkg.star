@@ -1,6 +1,7 @@
 """What makepkg is given: Arch's settings, and the few commands that hbuild stands in for."""
 
 load("gpus.star", "gfx_of", "sm_of")
+load("recipe.star", "AS_JOBS")
 
 HELPERS = "/build/hbuild"
 
@@ -56,9 +57,10 @@ cmake() {
     local defaults=(-DCMAKE_INSTALL_LIBDIR:PATH=lib)
     [[ $* =~ GPU_TARGETS|HIP_ARCHITECTURES ]] || defaults+=("${hbuild_gfx[@]}")
     [[ $* =~ CUDA_ARCHITECTURES ]] || defaults+=("${hbuild_sm[@]}")
-    HBUILD_PROBES=1 command cmake --no-warn-unused-cli "${defaults[@]}" "$@" "${hbuild_defines[@]}"
+    HBUILD_PROBES=1 command cmake --no-warn-unused-cli "${defaults[@]}" "$@" "${hbuild_defines[@]}" || return
+    find "$srcdir" -path '*/CMakeFiles/rules.ninja' -exec sed -i AS_JOBS {} + 2>/dev/null || true
 }
-"""
+""".replace("AS_JOBS", AS_JOBS)
 
 # Arch's rocm-toolchain has a program of this name, which recipes ask for their targets.
 _SUPPORTED_GFX = """\

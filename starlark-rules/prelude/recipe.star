@@ -12,6 +12,10 @@ HOOK = """\
 hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
 """
 
+# A script for sed that makes each custom command in CMake's `rules.ninja` wait for a core. The program
+# is missing where no compiler is caught.
+AS_JOBS = "'s|^  command = $COMMAND$|  command = /dev/hbuild-job 2>/dev/null; $COMMAND|'"
+
 # How the usual check of a build system says that the project has no tests. Automake's tests use it too.
 NO_TESTS = 77
 

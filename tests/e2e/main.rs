@@ -29,5 +29,6 @@ mod sources;
 mod spellings;
 mod testing;
 mod toolchains;
+mod uncaught;
 mod upkeep;
 mod verify;

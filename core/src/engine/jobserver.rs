@@ -78,7 +78,7 @@ impl Jobserver {
 
             let nap = if is_offered { offered_at.elapsed().clamp(SOON, PAUSE) } else { PAUSE };
             tokio::select! {
-                core = core(engine), if can_offer || covered < jobs => cores.push(core),
+                core = engine.job_core(), if can_offer || covered < jobs => cores.push(core),
                 readable = self.give.readable() => {
                     readable?;
                     jobs = jobs.saturating_sub(self.give.try_read(&mut [0; 1024]).unwrap_or(0)).max(1);
@@ -91,6 +91,9 @@ impl Jobserver {
     }
 }
 
-async fn core(engine: &Engine) -> (Option<SemaphorePermit<'_>>, Slot) {
-    (engine.job_cores.acquire().await.ok(), engine.budget.acquire(Claim::Job, 0).await)
+impl Engine {
+    /// Waits for a core that a job can have besides its action's own.
+    pub(crate) async fn job_core(&self) -> (Option<SemaphorePermit<'_>>, Slot) {
+        (self.job_cores.acquire().await.ok(), self.budget.acquire(Claim::Job, 0).await)
+    }
 }

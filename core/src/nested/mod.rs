@@ -17,10 +17,12 @@ mod inputs;
 mod lookup;
 mod outer;
 mod paths;
+mod process;
 mod remote;
 mod seniority;
 mod step;
 mod traced;
+mod uncaught;
 mod view;
 
 use std::collections::BTreeMap;

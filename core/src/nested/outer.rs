@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hbuild_sandbox::Call;
+use hbuild_sandbox::{Call, SHIM_LINK};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::guess::Snapshots;
+use super::uncaught::Uncaught;
 use super::{Caller, Interceptor, Job, Title, View};
 use crate::engine::{Claim, Engine, Slot, blocking, lost};
 use crate::farm::Farm;
@@ -33,6 +34,7 @@ pub struct Outer {
     /// The work that waits for the action.
     pub(super) behind: Duration,
     pub(super) snapshots: Snapshots,
+    uncaught: Uncaught,
     state: Mutex<State>,
 }
 
@@ -74,7 +76,8 @@ impl Outer {
             makers: HashMap::new(),
         });
         let (view, snapshots) = (Arc::new(view), Snapshots::default());
-        Arc::new(Self { engine, view, offload, step, behind, snapshots, state })
+        let uncaught = Uncaught::default();
+        Arc::new(Self { engine, view, offload, step, behind, snapshots, uncaught, state })
     }
 
     /// Answers calls until it is dropped, which stops their steps. It returns only on an error.
@@ -98,8 +101,11 @@ impl Outer {
                 }
             }
         };
-        let Err::<std::convert::Infallible, Error>(error) = serve.await;
-        error
+        let open_calls = lock(&self.state).open_calls.subscribe();
+        tokio::select! {
+            Err::<std::convert::Infallible, Error>(error) = serve => error,
+            never = self.uncaught.serve(&self.engine, open_calls) => match never {},
+        }
     }
 
     /// After the action's end: what came of its calls, and its core.
@@ -169,8 +175,15 @@ impl Outer {
         let Ok(call) = call else { return Ok(()) };
         connection.set_nonblocking(true)?;
         let mut connection = UnixStream::from_std(connection)?;
+        if call.program.as_os_str() == SHIM_LINK {
+            // A builder waits until the job's streams are closed.
+            drop(call);
+            self.uncaught.run(process, connection).await;
+            return Ok(());
+        }
 
         self.lend_core();
+        let wait = self.uncaught.wait_for(process);
         let caller = Caller::new(self.clone(), call, process);
         if self.engine.repeats(&self.step.label) && !self.offload.probes {
             let args =
@@ -181,7 +194,7 @@ impl Outer {
             status = interceptor.handle(&caller) => Some(status?),
             _caller_gone = connection.read_u8() => None,
         };
-        drop(caller);
+        drop((caller, wait));
         self.reclaim_core().await;
         if let Some(status) = status {
             // This fails only if the caller has just been killed.

@@ -3,6 +3,8 @@
 
 use std::cmp::Reverse;
 
+use super::process::ancestry;
+
 /// The programs whose children are jobs.
 const BUILDERS: [&str; 3] = ["gmake", "make", "ninja"];
 /// How far below its job a call is looked for.
@@ -12,31 +14,12 @@ const GENERATIONS: usize = 8;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seniority(Option<Reverse<(u64, u32)>>);
 
-struct Process {
-    id: u32,
-    name: String,
-    parent: u32,
-    start: u64,
-}
-
 impl Seniority {
     /// That of the job which the process `id` belongs to, or else the process's own.
     pub fn of(id: u32) -> Self {
-        let line = std::iter::successors(Process::read(id), |child| Process::read(child.parent));
-        let line: Vec<_> =
-            line.take_while(|it| it.id != std::process::id()).take(GENERATIONS).collect();
+        let line: Vec<_> = ancestry(id).take(GENERATIONS).collect();
         let job = line.windows(2).find(|pair| BUILDERS.contains(&pair[1].name.as_str()));
         Self(job.unwrap_or(&line).first().map(|job| Reverse((job.start, job.id))))
-    }
-}
-
-impl Process {
-    fn read(id: u32) -> Option<Self> {
-        let status = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-        let (name, fields) = status.split_once('(')?.1.rsplit_once(") ")?;
-        let field = |number: usize| fields.split(' ').nth(number - 3);
-        let (parent, start) = (field(4)?.parse().ok()?, field(22)?.parse().ok()?);
-        Some(Self { id, name: name.to_owned(), parent, start })
     }
 }
 

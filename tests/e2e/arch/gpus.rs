@@ -2,6 +2,8 @@
 
 use super::{edit, member, package, recipe};
 use crate::harness::Workspace;
+use crate::scheduling::end_in_turn;
+use crate::uncaught::generators;
 
 const PROJECT: &str = r#"cmake_minimum_required(VERSION 3.21)
 project(demo CXX)
@@ -26,10 +28,30 @@ build() {
 }
 package() { DESTDIR="$pkgdir" cmake --install build; cp build/said targets cuda.o "$pkgdir"; }"#;
 
-#[test]
-fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
+fn with_gpu_tools() -> Workspace {
     let ws = Workspace::bare().with_shared_store();
     ws.declare("makepkg_toolchain(name = 'tools', rocm = '5.7', cuda = '13.0')");
+    ws
+}
+
+#[test]
+fn the_custom_commands_of_a_recipe_each_take_a_core() {
+    let ws = with_gpu_tools();
+    let sleeper = format!("sleep 9999.{}", ws.token);
+    ws.write("demo/CMakeLists.txt", generators("a b c d", &format!("{sleeper} || true")));
+    let body = "source=(CMakeLists.txt) sha256sums=(SKIP)
+        build() { cmake -G Ninja -S . -B build; cmake --build build; }
+        package() { :; }";
+    recipe(&ws, "demo", body, "");
+    ws.build("lock");
+    ws.declare("genrule(name = 'unpacked', toolchain = ':tools', cmd = 'true')");
+    ws.build(":unpacked");
+    assert_eq!(end_in_turn(ws.start("//demo -j 2"), &sleeper, 2, 4).ran("build"), 1);
+}
+
+#[test]
+fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
+    let ws = with_gpu_tools();
     let kernel = format!("__global__ void k{}(int *x) {{ *x = 1; }}\n", ws.token);
     ws.write("demo/CMakeLists.txt", PROJECT);
     ws.write("demo/demo.cpp", format!("#include <hip/hip_runtime.h>\n{kernel}"));
