@@ -33,7 +33,12 @@ pub fn prepare(
     parents.dedup_by_key(|parent| parent.as_os_str());
     let above: BTreeSet<_> = parents.into_iter().flat_map(Path::ancestors).collect();
     above.into_iter().skip(1).try_for_each(|folder| make_real_folder(&top.join(folder)))?;
-    Ok(places.iter().map(|place| top.join(place)).collect())
+    let in_top = |place: &PathBuf| {
+        let mut path = PathBuf::with_capacity(top.as_os_str().len() + 1 + place.as_os_str().len());
+        path.extend([&top, place]);
+        path
+    };
+    Ok(places.iter().map(in_top).collect())
 }
 
 /// The usual place of the JUnit file, with nothing there.

@@ -93,9 +93,9 @@ impl Known {
     ) {
         let pairs: Vec<_> = goals.iter().zip(&self.copies).collect();
         let check = || {
-            parallel::map(&pairs, |(goal, copy)| {
+            parallel::map_with(&pairs, |stamper, (goal, copy)| {
                 let both = goal.export.as_ref().zip(copy.as_ref());
-                both.is_some_and(|(folder, copy)| store.is_still(folder, copy))
+                both.is_some_and(|(folder, copy)| store.is_still(folder, copy, stamper))
             })
         };
         let are_intact = parallel::beside(check, || work(&self.nodes));
@@ -110,10 +110,9 @@ impl Memo {
     pub fn new(store: &Store, graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
         let mut memo = Self::unstamped(graph, goals);
         let graph = &memo.graph;
-        let stamp = |(id, _): &(NodeId, _)| {
-            (*id, source(graph, *id).and_then(|source| store.stamps_of(source)))
-        };
-        memo.sources = parallel::map(&memo.sources, stamp);
+        memo.sources = parallel::map_with(&memo.sources, |stamper, (id, _)| {
+            (*id, source(graph, *id).and_then(|source| store.stamps_of(source, stamper)))
+        });
         memo
     }
 
@@ -170,13 +169,13 @@ impl Memo {
     /// Brings the sources up to date, and returns those with another content, in order.
     fn read_sources(&mut self, store: &Store) -> Result<Vec<NodeId>> {
         let graph = &self.graph;
-        let read = |(id, before): &(NodeId, Option<Digest>)| {
+        let fresh = parallel::map_with(&self.sources, |stamper, (id, before)| {
             let source = source(graph, *id)?;
-            let stamps = store.stamps_of(source);
+            let stamps = store.stamps_of(source, stamper);
             (stamps.is_none() || stamps != *before)
                 .then(|| Box::new((stamps, store.import_source(source))))
-        };
-        let (fresh, mut changed) = (parallel::map(&self.sources, read), Vec::new());
+        });
+        let mut changed = Vec::new();
         for ((id, before), fresh) in self.sources.iter_mut().zip(fresh) {
             let Some((stamps, entry)) = fresh.map(|fresh| *fresh) else { continue };
             let (entry, node) = (entry?, &mut self.known.nodes[id.index()]);

@@ -17,12 +17,20 @@ pub fn beside<R: Send>(aside: impl Fn() -> R + Sync, work: impl FnOnce()) -> R {
     })
 }
 
-/// What `work` gives for each of `items`, in their order.
-pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    map_by(BATCH, items, work)
+/// Does as [`map_by`] for cheap items, and gives neighbours one `S` to share.
+pub fn map_with<T: Sync, S: Default, R: Send>(
+    items: &[T],
+    work: impl Fn(&mut S, &T) -> R + Sync,
+) -> Vec<R> {
+    let batches: Vec<_> = items.chunks(BATCH).collect();
+    let results = map_by(1, &batches, |batch| {
+        let mut shared = S::default();
+        batch.iter().map(|item| work(&mut shared, item)).collect::<Vec<_>>()
+    });
+    results.into_iter().flatten().collect()
 }
 
-/// Does as [`map`] for costlier items, of which a `batch` is worth a thread.
+/// What `work` gives for each of `items`, in their order. A `batch` of them is worth a thread.
 pub fn map_by<T: Sync, R: Send>(
     batch: usize,
     items: &[T],

@@ -89,7 +89,7 @@ pub fn announce(
     let (shelf, jobs) = (Shelf::new(store, &workspace.root), settings::engine_options(flags).jobs);
     let labels = || {
         let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
-        nodes.into_iter().map(|node| graph.label(node).to_string()).collect()
+        nodes.into_iter().map(|node| &**graph.label(node))
     };
     let estimate = Estimate::new(&shelf, labels, [options.gfx.len(), options.sm.len()], jobs);
     let setting = Setting {
@@ -97,7 +97,7 @@ pub fn announce(
         store: store.folder().to_owned(),
         function: store.function(),
         shelf,
-        targets: targets.iter().map(|(label, _)| label.to_string()).collect(),
+        targets: targets.iter().map(|(label, _)| String::from(*label)).collect(),
         jobs,
     };
     progress.begin(setting, estimate);

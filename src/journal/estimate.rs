@@ -4,6 +4,7 @@
 //! counts as still to come, until it or the action around it has ended.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::time::Duration;
 
 use hbuild_core::Step;
@@ -44,14 +45,16 @@ pub struct Estimate {
 
 impl Estimate {
     /// `labels` gives the targets of the build, and `gpus` counts its AMD and NVIDIA targets.
-    pub fn new(
+    pub fn new<'a, L: Iterator<Item = &'a str>>(
         shelf: &Shelf,
-        labels: impl FnOnce() -> BTreeSet<String>,
+        labels: impl FnOnce() -> L,
         gpus: [usize; 2],
         jobs: usize,
     ) -> Self {
         let mut to_come: Timings = shelf.read(FILE).unwrap_or_default();
-        let labels = if to_come.is_empty() { BTreeSet::new() } else { labels() };
+        let is_timed = |label: &&str| has_label(&to_come, label);
+        let labels: BTreeSet<_> =
+            if to_come.is_empty() { BTreeSet::new() } else { labels().filter(is_timed).collect() };
         to_come.retain(|name, timing| {
             let mut parts = name.split('\n');
             let label = parts.next().unwrap_or_default();
@@ -76,7 +79,7 @@ impl Estimate {
             self.expected_ms += ms;
             self.spent_ms += wall.as_millis() as u64;
         }
-        if step.parent.is_none() && !self.to_come.is_empty() {
+        if step.parent.is_none() && has_label(&self.to_come, &step.label) {
             let own = Some(name(&step.label, &step.kind, None, &step.subject));
             let start = format!("{}\n", step.label);
             let of_label = self.to_come.range_mut(start.clone()..);
@@ -103,7 +106,7 @@ impl Estimate {
     }
 
     fn take(&mut self, step: &Step) -> Option<u64> {
-        if self.to_come.is_empty() {
+        if !has_label(&self.to_come, &step.label) {
             return None;
         }
         let name = name(&step.label, &step.kind, step.gpu.as_deref(), &step.subject);
@@ -111,6 +114,12 @@ impl Estimate {
         timing.count = timing.count.saturating_sub(1);
         Some(timing.ms)
     }
+}
+
+/// Whether `timings` may have a step of `label`. This spares most steps the making of their names.
+fn has_label(timings: &Timings, label: &str) -> bool {
+    let mut later = timings.range::<str, _>((Bound::Included(label), Bound::Unbounded));
+    later.next().is_some_and(|(name, _)| name.starts_with(label))
 }
 
 impl Shelf {
@@ -180,7 +189,7 @@ mod tests {
         let steps = [action(0, "build")].into_iter().chain((1..=4).map(compile)).collect();
         shelf.learn(&Journal { steps, ..Journal::default() }).unwrap();
 
-        let mut estimate = Estimate::new(&shelf, || ["//:x".to_owned()].into(), [2, 0], 2);
+        let mut estimate = Estimate::new(&shelf, || ["//:x"].into_iter(), [2, 0], 2);
         let seconds = |estimate: &Estimate| estimate.left([].into_iter()).map(|it| it.as_secs());
         assert_eq!(seconds(&estimate), Some(4 * 2 * 60 / 2));
         let hit = Step::new("//:x".into(), "device-compile", "1");

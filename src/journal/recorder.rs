@@ -34,6 +34,11 @@ impl Default for Recorder {
 }
 
 impl Recorder {
+    pub fn expect(&mut self, count: usize) {
+        self.steps.reserve(count);
+        self.positions.reserve(count);
+    }
+
     pub fn started(&mut self, step: &Step) {
         let now = self.now();
         let action = self.action(step);

@@ -119,7 +119,10 @@ impl Progress {
 
 impl Listener for Progress {
     fn expect(&self, count: usize) {
-        self.state().expected += count;
+        let mut state = self.state();
+        state.expected += count;
+        state.recorder.expect(count);
+        state.record.actions.reserve(count);
     }
 
     fn started(&self, step: &Step) {

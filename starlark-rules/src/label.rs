@@ -67,6 +67,13 @@ impl Label {
     }
 }
 
+/// Gives what `to_string` does, in one allocation.
+impl From<&Label> for String {
+    fn from(label: &Label) -> Self {
+        ["//", &label.package, ":", &label.name].concat()
+    }
+}
+
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "//{}:{}", self.package, self.name)
@@ -109,9 +116,9 @@ impl Pattern {
 /// Joins two relative paths, either of which can be empty.
 pub(crate) fn join(folder: &str, path: &str) -> String {
     if folder.is_empty() || path.is_empty() {
-        format!("{folder}{path}")
+        [folder, path].concat()
     } else {
-        format!("{folder}/{path}")
+        [folder, path].join("/")
     }
 }
 

@@ -37,8 +37,8 @@ impl Chains {
         let dependents = self.dependents.get_or_init(|| {
             let mut dependents = vec![Vec::new(); self.graph.size()];
             for id in self.graph.needed_by(self.goals.iter().copied()) {
-                let inputs = self.graph.op(id).inputs();
-                inputs.iter().for_each(|input| dependents[input.index()].push(id));
+                let inputs = self.graph.op(id).each_input();
+                inputs.for_each(|input| dependents[input.index()].push(id));
             }
             dependents
         });

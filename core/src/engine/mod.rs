@@ -109,7 +109,7 @@ pub struct Engine {
     pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) farm: OnceLock<Arc<Farm>>,
-    /// The cores that [jobservers](jobserver) can hand out.
+    /// The cores that uncaught jobs can have besides their actions' own.
     job_cores: Semaphore,
     network: Arc<Semaphore>,
     disk: Semaphore,

@@ -155,7 +155,7 @@ impl Plan {
             let Some(tree) = tree else { continue };
             match blake3_of(&store, tree).await {
                 Ok(digest) => {
-                    progress.built(label.to_string(), format!("blake3:{digest}"));
+                    progress.built(label.into(), format!("blake3:{digest}"));
                     outcome.folders.push(folder);
                 }
                 Err(error) => outcome.errors.push(error.with_label(&label.to_string())),
