@@ -1,8 +1,9 @@
 //! What a build knew when it ended, so that the next one evaluates only what has changed.
 //!
-//! The invariant: each settled node yields what its settled inputs give, and a source's entry was
-//! read after its stamps were taken. So a memo can be out of date, but never wrong.
+//! The invariant: each settled node yields what its settled inputs give, and a source had its
+//! stamps both before and after its entry was read. So a memo can be out of date, but never wrong.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -166,14 +167,29 @@ impl Memo {
         wanted.iter().all(is_here).then_some(self)
     }
 
+    /// The stamps of the sources that a build has yet to read.
+    pub(crate) fn unread_stamps(&self) -> HashMap<NodeId, Digest> {
+        let unread = self.sources.iter().filter(|(id, _)| self.known.nodes[id.index()].is_none());
+        unread.filter_map(|(id, stamps)| Some((*id, (*stamps)?))).collect()
+    }
+
+    /// Makes the next build read these sources again.
+    pub(crate) fn distrust(&mut self, sources: &HashSet<NodeId>) {
+        for (id, stamps) in &mut self.sources {
+            stamps.take_if(|_| sources.contains(id));
+        }
+    }
+
     /// Brings the sources up to date, and returns those with another content, in order.
     fn read_sources(&mut self, store: &Store) -> Result<Vec<NodeId>> {
         let graph = &self.graph;
         let fresh = parallel::map_with(&self.sources, |stamper, (id, before)| {
             let source = source(graph, *id)?;
             let stamps = store.stamps_of(source, stamper);
-            (stamps.is_none() || stamps != *before)
-                .then(|| Box::new((stamps, store.import_source(source))))
+            (stamps.is_none() || stamps != *before).then(|| {
+                let entry = store.import_source(source);
+                Box::new((stamps.filter(|it| store.still_has_stamps(source, *it)), entry))
+            })
         });
         let mut changed = Vec::new();
         for ((id, before), fresh) in self.sources.iter_mut().zip(fresh) {

@@ -22,7 +22,7 @@ mod test;
 mod turn;
 mod watch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -48,9 +48,10 @@ use crate::memo::Known;
 use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
 use crate::store::History;
+use crate::store::lock;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, Listener, Memo, NodeId, Note, Result, Status, Step,
-    Store, Usage, Yield,
+    Digest, Entry, Error, ErrorKind, Graph, Listener, Memo, NodeId, Note, Result, Source, Status,
+    Step, Store, Usage, Yield,
 };
 
 /// How many downloads run at once.
@@ -118,6 +119,10 @@ pub struct Engine {
     turns: turn::Turns,
     watch: Arc<watch::Watch>,
     layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
+    /// What the memo has for the sources that are yet to be read.
+    stamps: OnceLock<HashMap<NodeId, Digest>>,
+    /// Those that had other stamps once they were read.
+    swapped: Mutex<HashSet<NodeId>>,
     stopped: AtomicBool,
     /// Whether tests run though they have passed before.
     tests_again: AtomicBool,
@@ -146,6 +151,8 @@ impl Engine {
             histories: Arc::default(),
             turns: turn::Turns::default(),
             layouts: Mutex::default(),
+            stamps: OnceLock::new(),
+            swapped: Mutex::default(),
             stopped: AtomicBool::new(false),
             tests_again: AtomicBool::new(false),
             audit: audit::Audit::default(),
@@ -178,7 +185,10 @@ impl Engine {
     ///
     /// If one that was [reviewed](Memo::review) meets damage, build again from a new one.
     pub async fn build_from(self: Arc<Self>, memo: &mut Memo) -> (Built, bool) {
-        let built = self.build_knowing(&memo.graph, &memo.goals, &[], &mut memo.known).await;
+        self.stamps.get_or_init(|| memo.unread_stamps());
+        let Memo { graph, goals, known, .. } = memo;
+        let built = self.clone().build_knowing(graph, goals, &[], known).await;
+        memo.distrust(&lock(&self.swapped));
         let is_news = built.errors.is_empty() && memo.known.is_new && !memo.known.lacks_files;
         (built, is_news && !memo.can_wait)
     }
@@ -222,6 +232,16 @@ impl Engine {
         };
         let _ = tokio::task::spawn_blocking(finish).await;
         built
+    }
+
+    /// Stores the source of the node `id`.
+    fn import(&self, id: NodeId, source: &Source) -> Result<Entry> {
+        let entry = self.store.import_source(source)?;
+        let stamps = self.stamps.get().and_then(|stamps| stamps.get(&id));
+        if stamps.is_some_and(|stamps| !self.store.still_has_stamps(source, *stamps)) {
+            lock(&self.swapped).insert(id);
+        }
+        Ok(entry)
     }
 
     /// Does a bounded piece of file work off the scheduler's threads.

@@ -224,8 +224,8 @@ impl Nodes {
         let value = match self.graph.op(id) {
             Op::Symlink(target) => Ok(Value::here(Entry::Symlink(target.clone()))),
             Op::Source(source) => {
-                let own = source.clone();
-                let entry = engine.on_own_disk(move |store| store.import_source(&own)).await;
+                let (own, shared) = (source.clone(), engine.clone());
+                let entry = engine.on_own_disk(move |_| shared.import(id, &own)).await;
                 entry.inspect(|entry| engine.listener.sourced(&source.path, entry)).map(Value::here)
             }
             Op::Text { content, executable } => {

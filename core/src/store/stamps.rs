@@ -172,6 +172,12 @@ impl Store {
         self.function.hash(&stamps) == survey.stamps
     }
 
+    /// Whether what was just read of `source` is what had `stamps`. An edit always leaves a new stamp,
+    /// but a folder further up can be swapped for another, and swapped back later.
+    pub(crate) fn still_has_stamps(&self, source: &Source, stamps: Digest) -> bool {
+        self.stamps_of(source, &mut Stamper::default()) == Some(stamps)
+    }
+
     /// A digest of the stamps of all that [`Self::import_source`] would read, if they can stand for
     /// its content.
     pub(crate) fn stamps_of(&self, source: &Source, stamper: &mut Stamper) -> Option<Digest> {
