@@ -47,8 +47,7 @@ use crate::farm::Farm;
 use crate::memo::Known;
 use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
-use crate::store::History;
-use crate::store::lock;
+use crate::store::{History, lock};
 use crate::{
     Digest, Entry, Error, ErrorKind, Graph, Listener, Memo, NodeId, Note, Result, Source, Status,
     Step, Store, Usage, Yield,

@@ -6,12 +6,16 @@ mod sharing;
 mod stamps;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use rusqlite::TransactionBehavior::Immediate;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, Params, Row, Statement, Transaction, params,
+};
 
 use self::repair::{Link, beside, is_damage};
 pub(super) use self::upkeep::Record;
@@ -130,6 +134,26 @@ impl Index {
 
     fn put(&self, query: &str, values: impl Params + Copy) -> Result<()> {
         self.with(|connection| connection.prepare_cached(query)?.execute(values).map(drop))
+    }
+
+    /// Lets `put` run `query` for each of `rows`, all in one transaction.
+    fn put_each<K, V>(
+        &self,
+        query: &str,
+        rows: BTreeMap<K, V>,
+        put: impl Fn(&mut Statement<'_>, &K, &V) -> rusqlite::Result<usize>,
+    ) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.with(|connection| {
+            let transaction = Transaction::new_unchecked(connection, Immediate)?;
+            let mut statement = connection.prepare_cached(query)?;
+            for (key, value) in &rows {
+                put(&mut statement, key, value)?;
+            }
+            transaction.commit()
+        })
     }
 
     /// Does `work`, and if that meets damage, does it again on a sound index.

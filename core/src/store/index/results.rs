@@ -5,8 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::TransactionBehavior::Immediate;
-use rusqlite::{Transaction, params};
+use rusqlite::params;
 
 use super::Index;
 use crate::sharing::Origin;
@@ -79,20 +78,16 @@ impl Index {
 
     /// The caller keeps the lock, so that no reader finds a result in neither place.
     fn file(&self, unfiled: &mut Unfiled) -> Result<()> {
-        let results = std::mem::take(unfiled);
-        if results.is_empty() {
-            return Ok(());
-        }
-        self.with(|connection| {
-            let transaction = Transaction::new_unchecked(connection, Immediate)?;
-            for ((function, action), (row, origin)) in &results {
+        let query = "REPLACE INTO results VALUES (?, ?, ?, ?, ?)";
+        self.put_each(
+            query,
+            std::mem::take(unfiled),
+            |statement, (function, action), (row, origin)| {
                 let origin = origin.to_string();
                 let checksum = checksum(action, row, &origin);
-                (transaction.prepare_cached("REPLACE INTO results VALUES (?, ?, ?, ?, ?)")?)
-                    .execute(params![function, action, row, origin, checksum])?;
-            }
-            transaction.commit()
-        })
+                statement.execute(params![function, action, row, origin, checksum])
+            },
+        )
     }
 }
 

@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rusqlite::TransactionBehavior::Immediate;
-use rusqlite::{Transaction, params};
+use rusqlite::params;
 
 use super::{Index, digest};
 use crate::store::lock;
@@ -54,17 +53,10 @@ impl Index {
     pub(super) fn file_stamps(&self) -> Result<()> {
         // The lock is kept, so that no reader finds a stamp in neither place.
         let mut unfiled = lock(&self.unfiled_stamps);
-        let stamps = std::mem::take(&mut *unfiled);
-        if stamps.is_empty() {
-            return Ok(());
-        }
-        self.with(|connection| {
-            let transaction = Transaction::new_unchecked(connection, Immediate)?;
-            for ((function, path), (stamp, Digest { hash, size })) in &stamps {
-                (transaction.prepare_cached("REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)")?)
-                    .execute(params![function, path, stamp, hash, *size as i64])?;
-            }
-            transaction.commit()
+        let (query, stamps) =
+            ("REPLACE INTO stamps VALUES (?, ?, ?, ?, ?)", std::mem::take(&mut *unfiled));
+        self.put_each(query, stamps, |statement, (function, path), (stamp, digest)| {
+            statement.execute(params![function, path, stamp, digest.hash, digest.size as i64])
         })
     }
 }
