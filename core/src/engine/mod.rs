@@ -13,6 +13,7 @@ mod jobserver;
 mod launch;
 mod nodes;
 mod prepare;
+mod queue;
 mod remote;
 mod run;
 mod schedule;
@@ -42,6 +43,7 @@ pub use test::{TestEnding, TestResult};
 use tokio::sync::Semaphore;
 pub(crate) use watch::Gauge;
 
+use self::queue::Queue;
 use crate::action::ActionResult;
 use crate::farm::Farm;
 use crate::memo::Known;
@@ -112,8 +114,8 @@ pub struct Engine {
     /// The cores that uncaught jobs can have besides their actions' own.
     job_cores: Semaphore,
     network: Arc<Semaphore>,
-    disk: Semaphore,
-    own_disk: Semaphore,
+    disk: Queue,
+    own_disk: Queue,
     histories: Arc<history::Histories>,
     turns: turn::Turns,
     watch: Arc<watch::Watch>,
@@ -137,7 +139,11 @@ impl Engine {
         interceptor: Option<Arc<dyn Interceptor>>,
     ) -> Arc<Self> {
         let threads = options.jobs.saturating_mul(2).clamp(4, 128);
-        let lookups = if store.remote.is_some() { LOOKUPS } else { 0 };
+        let own_disk = Queue::new(threads);
+        let disk = match store.remote {
+            Some(_) => Queue::new(threads.max(LOOKUPS)),
+            None => own_disk.clone(),
+        };
         let budget = Budget::new(options.jobs.max(1), options.memory);
         Arc::new(Self {
             watch: watch::Watch::new(budget.clone(), listener.clone()),
@@ -145,8 +151,8 @@ impl Engine {
             farm: OnceLock::new(),
             job_cores: Semaphore::new(options.jobs.saturating_sub(1).min(Semaphore::MAX_PERMITS)),
             network: Arc::new(Semaphore::new(DOWNLOADS)),
-            disk: Semaphore::new(threads.max(lookups)),
-            own_disk: Semaphore::new(threads),
+            disk,
+            own_disk,
             histories: Arc::default(),
             turns: turn::Turns::default(),
             layouts: Mutex::default(),
@@ -248,8 +254,8 @@ impl Engine {
         &self,
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (_turn, store) = (self.disk.acquire().await, self.store.clone());
-        blocking(move || work(&store)).await
+        let store = self.store.clone();
+        self.disk.run(move || work(&store)).await
     }
 
     /// Does as [`Self::on_disk`] for work that never waits for a remote cache. More threads would
@@ -258,9 +264,8 @@ impl Engine {
         &self,
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turns = if self.store.remote.is_some() { &self.own_disk } else { &self.disk };
-        let (_turn, store) = (turns.acquire().await, self.store.clone());
-        blocking(move || work(&store)).await
+        let store = self.store.clone();
+        self.own_disk.run(move || work(&store)).await
     }
 
     /// Tells the listener that `step` is running.
