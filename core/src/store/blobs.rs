@@ -1,13 +1,10 @@
 //! Blobs: one read-only file for each, named by its digest.
 
-use std::fs::Permissions;
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
 use super::Store;
+use super::new_file::NewFile;
 use crate::{Digest, DigestFunction, Error, ErrorKind, Hasher, Result};
 
 /// Content up to this size is hashed in memory, and not written at all if the store has it.
@@ -45,8 +42,8 @@ impl Store {
     }
 
     /// Stores a file that is likely to be here already, by reading it once before copying it.
-    pub(crate) fn put_file(&self, mut file: &std::fs::File) -> Result<Digest> {
-        if file.metadata()?.len() >= BUFFER as u64 {
+    pub(super) fn put_file(&self, mut file: &std::fs::File, size: u64) -> Result<Digest> {
+        if size >= BUFFER as u64 {
             let digest = self.copy_hashing(file, &mut io::sink())?;
             if self.has(digest) {
                 return Ok(digest);
@@ -136,15 +133,9 @@ impl Store {
         self.keep(file, digest).map(|()| digest)
     }
 
-    fn keep(&self, file: NamedTempFile, digest: Digest) -> Result<()> {
+    fn keep(&self, file: NewFile<'_>, digest: Digest) -> Result<()> {
         self.uses.note(digest);
-        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-        let (temporary, path) = (file.into_temp_path(), self.blob_path(digest));
-        if let Err(first) = temporary.persist(&path) {
-            fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
-            fs_err::rename(&first.path, &path)?;
-        }
-        Ok(())
+        Ok(file.keep(&self.blob_path(digest))?)
     }
 
     fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
@@ -193,7 +184,7 @@ fn pump(
 /// unfinished it leaves nothing.
 pub struct Incoming<'a> {
     store: &'a Store,
-    file: NamedTempFile,
+    file: NewFile<'a>,
     expected: Digest,
     left: u64,
     hasher: Hasher,

@@ -32,8 +32,7 @@ impl Store {
             if !real.starts_with(&root) {
                 return Err(escapes(&path, &real, &root));
             }
-            Importer { store: self, sources: Some((&root, source)), is_spread: false }
-                .entry(&real, 0)
+            Importer { store: self, sources: Some((&root, source)) }.entry(&real, 0)
         };
         match path.symlink_metadata() {
             Err(cause) => {
@@ -45,7 +44,7 @@ impl Store {
 
     /// Stores what an action or a task left at `path`. Nothing may be changing it.
     pub fn import_output(&self, path: &Path) -> Result<Entry> {
-        Importer { store: self, sources: None, is_spread: false }.entry(path, 0)
+        Importer { store: self, sources: None }.entry(path, 0)
     }
 
     /// Whether something in one of the folders of `source` is no part of it.
@@ -57,20 +56,18 @@ impl Store {
 
     /// Stores an open file. Also returns its stamp, if that can stand for this content later.
     pub(crate) fn put_stamped(&self, file: &File) -> Result<(Digest, Option<Stamp>)> {
-        let before = Stamp::of(&file.metadata()?);
+        let metadata = file.metadata()?;
+        let before = Stamp::of(&metadata);
         let settled = before.is_settled();
-        let digest = self.put_file(file)?;
+        let digest = self.put_file(file, metadata.len())?;
         Ok((digest, (settled && before == Stamp::of(&file.metadata()?)).then_some(before)))
     }
 }
 
-#[derive(Clone, Copy)]
 struct Importer<'a> {
     store: &'a Store,
     /// For a user's files: the folder that links must stay in, and what was asked for.
     sources: Option<(&'a Path, &'a Source)>,
-    /// Whether a folder further up has been shared out among threads.
-    is_spread: bool,
 }
 
 impl Importer<'_> {
@@ -104,15 +101,11 @@ impl Importer<'_> {
             |cause| Error::from(cause).context(format!("cannot list {}", path.display()));
         let mut children = children.map_err(cannot_list)?;
         children.retain(|it| !self.sources.is_some_and(|(_, all)| self.store.leaves_out(all, it)));
-        let is_wide = children.len() > ENTRIES_PER_THREAD;
-        let inner = Self { is_spread: self.is_spread || is_wide, ..*self };
         let import = |child: &DirEntry| {
-            Ok((text::encode(child.file_name()), inner.entry(&child.path(), depth + 1)?))
+            Ok((text::encode(child.file_name()), self.entry(&child.path(), depth + 1)?))
         };
-        let entries: Result<_> = match self.is_spread || !is_wide {
-            true => children.iter().map(import).collect(),
-            false => parallel::map_by(ENTRIES_PER_THREAD, &children, import).into_iter().collect(),
-        };
+        let entries: Result<_> =
+            parallel::map_waiting(ENTRIES_PER_THREAD, &children, import).into_iter().collect();
         self.store.put_directory(&Directory { entries: entries? })
     }
 

@@ -3,6 +3,7 @@
 //! Files are always copies. A hard link would let an edit reach the store, and would make two
 //! equal headers one file to `#pragma once`.
 
+use std::cmp::Reverse;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use hbuild_sandbox::EPOCH;
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
-use super::scratch::remove;
+use super::removal::remove;
 use super::{Scratch, Store, Survey, lock, lock_folder};
 use crate::{Digest, Entry, Result, parallel, text};
 
@@ -64,15 +65,22 @@ impl Store {
                 leaves.push((path, entry));
             }
             if pending.is_empty() || leaves.len() == MOST_WAITING {
-                let write = |(path, entry): &(PathBuf, Entry)| self.write_leaf(entry, path, tier);
-                let batch = std::mem::take(&mut leaves);
-                parallel::map_by(FILES_PER_THREAD, &batch, write)
-                    .into_iter()
-                    .collect::<Result<()>>()?;
+                self.write_leaves(std::mem::take(&mut leaves), tier)?;
             }
         }
         // Writing into a folder moves its time.
         tier.map_or(Ok(()), |tier| folders.iter().try_for_each(|(path, it)| tier.date(path, it)))
+    }
+
+    /// The largest start first, or one of them could be left to one core at the end.
+    fn write_leaves(&self, mut leaves: Vec<(PathBuf, Entry)>, tier: Option<Tier>) -> Result<()> {
+        let megabytes = |(_, leaf): &(_, Entry)| leaf.digest().map_or(0, |it| it.size >> 20);
+        leaves.sort_by_key(|leaf| Reverse(megabytes(leaf)));
+        let (large, small) = leaves.split_at(leaves.partition_point(|leaf| megabytes(leaf) > 0));
+        let batches: Vec<_> = large.chunks(1).chain(small.chunks(FILES_PER_THREAD)).collect();
+        let write = |(path, entry): &(PathBuf, Entry)| self.write_leaf(entry, path, tier);
+        let written = parallel::map_waiting(1, &batches, |batch| batch.iter().try_for_each(write));
+        written.into_iter().collect()
     }
 
     fn write_leaf(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::Store;
-use super::scratch::remove;
+use super::removal::remove;
 use crate::{DigestFunction, Result};
 
 /// The number is the format's version.

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use tempfile::NamedTempFile;
-
 use super::lock_folder;
+use super::new_file::{NewFile, Nursery};
+use super::removal::remove;
 use super::upkeep::entries;
 use crate::Result;
 
@@ -57,7 +57,7 @@ impl Drop for Scratch {
 pub(super) struct Session {
     folder: Scratch,
     count: AtomicU64,
-    lanes: [OnceLock<PathBuf>; LANES],
+    lanes: [OnceLock<Nursery>; LANES],
     _lock: File,
 }
 
@@ -78,15 +78,15 @@ impl Session {
         self.folder.path()
     }
 
-    /// A file that is removed unless it is given another name.
-    pub fn file(&self) -> io::Result<NamedTempFile> {
+    /// A file that is removed unless it is kept.
+    pub fn file(&self) -> io::Result<NewFile<'_>> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static LANE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % LANES);
         let make = || {
             let lane = self.fresh_name();
-            fs::create_dir(&lane).map_or_else(|_| self.path().to_owned(), |()| lane)
+            Nursery::new(fs::create_dir(&lane).map_or_else(|_| self.path().to_owned(), |()| lane))
         };
-        NamedTempFile::new_in(self.lanes[LANE.with(|lane| *lane)].get_or_init(make))
+        self.lanes[LANE.with(|lane| *lane)].get_or_init(make).file()
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
@@ -115,28 +115,4 @@ pub(super) fn sweep(root: &Path) -> Result<()> {
     drop(alone);
     abandoned.iter().for_each(|(path, _)| remove(path));
     Ok(())
-}
-
-/// Removes a file or a folder, even if an action made parts of it read-only. What cannot be removed
-/// now is left for a later sweep.
-pub(super) fn remove(folder: &Path) {
-    let Ok(found) = folder.symlink_metadata() else { return };
-    if !found.is_dir() {
-        let _ = fs::remove_file(folder);
-        return;
-    }
-    if fs::remove_dir_all(folder).is_ok() {
-        return;
-    }
-    let mut pending = vec![folder.to_owned()];
-    while let Some(folder) = pending.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        pending.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-    }
-    let _ = fs::remove_dir_all(folder);
 }

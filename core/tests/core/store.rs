@@ -151,6 +151,29 @@ fn a_source_is_held_to_its_root_however_that_is_spelt() {
 }
 
 #[test]
+fn folders_that_are_wide_at_every_level_nest_up_to_the_limit() {
+    let (folder, store) = open(DigestFunction::Blake3);
+    let (root, mut bottom) = (folder.path().join("source"), PathBuf::new());
+    // Several, so that some fall to other threads than this one.
+    for branch in 0..3 {
+        bottom = root.join(format!("branch{branch}"));
+        for _ in 0..255 {
+            fs::create_dir_all(&bottom).unwrap();
+            (0..17).for_each(|name| fs::write(bottom.join(name.to_string()), "").unwrap());
+            bottom.push("d");
+        }
+    }
+    (0..40).for_each(|name| fs::write(root.join(name.to_string()), "").unwrap());
+    let Entry::Dir(tree) = import(&store, &root).unwrap() else { panic!("it is no folder") };
+    let copy = folder.path().join("copy");
+    store.export(tree, &copy).unwrap();
+    assert_eq!(import(&store, &copy).unwrap(), Entry::Dir(tree));
+
+    fs::create_dir(bottom).unwrap();
+    assert!(import(&store, &root).unwrap_err().message.contains("nest more than 256 deep"));
+}
+
+#[test]
 fn content_that_comes_in_ragged_pieces_is_stored_whole() {
     let (_folder, store) = open(DigestFunction::Blake3);
     for size in

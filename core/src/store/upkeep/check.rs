@@ -9,7 +9,7 @@ use super::holdings::{Blobs, Hash, hash_in};
 use super::{FUNCTIONS, Mode, enter, entries, open_index};
 use crate::store::blobs::blob_path;
 use crate::store::index::Record;
-use crate::store::scratch;
+use crate::store::{removal, scratch};
 use crate::tree::MAX_DEPTH;
 use crate::{Digest, DigestFunction, Entry, ErrorKind, Result, text};
 
@@ -97,7 +97,7 @@ pub fn check(folder: &Path, jobs: usize, mode: Mode) -> Result<Findings> {
         index.remove_results(&broken)?;
         for flaw in &findings.flaws {
             if let Flaw::Blob(path) | Flaw::Stray(path) = flaw {
-                scratch::remove(path);
+                removal::remove(path);
             }
         }
     }

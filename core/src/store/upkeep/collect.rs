@@ -14,6 +14,7 @@ use super::{FUNCTIONS, Mode, enter, entries, is_cramped, open_index, rank};
 use crate::Result;
 use crate::store::blobs::blob_path;
 use crate::store::index::Index;
+use crate::store::removal;
 use crate::store::scratch::{self, Session, TMP};
 use crate::store::uses::{self, Past, Receipt, TRACES, id_of_path, is_held};
 use crate::store::{lock_folder, memos};
@@ -87,7 +88,7 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     sweep.remove_files(&mut keep, &doomed[places..])?;
     sweep.remove_files(&mut keep, &doomed[results..places])?;
     if mode == Mode::Act {
-        outdated.iter().for_each(|receipt| scratch::remove(receipt));
+        outdated.iter().for_each(|receipt| removal::remove(receipt));
         let former: Vec<_> = former.into_iter().map(|(folder, _)| folder).collect();
         tidy(&keep, &index, &former, &sweep.gate)?;
     }
@@ -180,7 +181,7 @@ impl Sweep {
                 }
             }
             drop(shut);
-            aside.iter().for_each(|folder| scratch::remove(folder));
+            aside.iter().for_each(|folder| removal::remove(folder));
         }
         Ok(())
     }
@@ -207,7 +208,7 @@ fn remove(keep: &mut Keep, thing: Thing, aside: &mut Vec<PathBuf>) -> Result<boo
                 let gone = keep.root.join(TMP).join(name);
                 match std::fs::rename(&path, &gone) {
                     Ok(()) => aside.push(gone),
-                    Err(_) => scratch::remove(&path),
+                    Err(_) => removal::remove(&path),
                 }
             }
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
