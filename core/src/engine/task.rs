@@ -197,9 +197,9 @@ pub async fn run(
     }
 
     let claim = Claim::New(visit.behind(engine).await?);
-    let _held = match task.cost() {
+    let held = match task.cost() {
         TaskCost::Core => (Some(engine.budget.acquire(claim, 0).await), None),
-        TaskCost::Network => (None, engine.network.acquire().await.ok()),
+        TaskCost::Network => (None, engine.network.clone().acquire_owned().await.ok()),
         TaskCost::Waiting => (None, None),
     };
 
@@ -212,7 +212,8 @@ pub async fn run(
         lineage: Mutex::default(),
     };
     blocking(move || {
-        let _turn = turn;
+        // This thread frees them, so that the next task need not wait for the scheduler to wake.
+        let _held = (turn, held);
         context.check_stopped()?;
         let (running, before) = (context.engine.start(step.clone()), thread_cpu());
         let entry = task.run(&context, &inputs.entries).and_then(|entry| {
