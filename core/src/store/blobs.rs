@@ -38,13 +38,13 @@ impl Store {
         if reader.by_ref().take(BUFFER as u64).read_to_end(&mut head)? < BUFFER {
             return self.put_bytes(&head);
         }
-        self.write_blob(head.chain(reader))
+        self.write_blob(head.chain(reader), |_| ())
     }
 
     /// Stores a file that is likely to be here already, by reading it once before copying it.
     pub(super) fn put_file(&self, mut file: &std::fs::File, size: u64) -> Result<Digest> {
         if size >= BUFFER as u64 {
-            let digest = self.copy_hashing(file, &mut io::sink())?;
+            let digest = self.hash_pieces(file, |_| Ok(()))?;
             if self.has(digest) {
                 return Ok(digest);
             }
@@ -96,7 +96,7 @@ impl Store {
     /// Checks a blob, then opens it for a reader that must seek.
     pub fn open_file(&self, digest: Digest) -> Result<impl Read + Seek + use<>> {
         if digest == self.empty_tree() {
-            self.write_blob(io::empty())?;
+            self.write_blob(io::empty(), |_| ())?;
         }
         self.copy_to(digest, &mut io::sink())?;
         self.open_unchecked(digest)
@@ -127,9 +127,15 @@ impl Store {
         blob_path(&self.root, self.function, &digest.hash)
     }
 
-    fn write_blob(&self, reader: impl Read) -> Result<Digest> {
+    /// Stores all that `reader` gives, and lets `see` each piece.
+    pub(super) fn write_blob(
+        &self,
+        reader: impl Read,
+        mut see: impl FnMut(&[u8]),
+    ) -> Result<Digest> {
         let mut file = self.session.file()?;
-        let digest = self.copy_hashing(reader, &mut file)?;
+        let digest =
+            self.hash_pieces(reader, |piece| file.write_all(piece).map(|()| see(piece)))?;
         self.keep(file, digest).map(|()| digest)
     }
 
@@ -138,11 +144,15 @@ impl Store {
         Ok(file.keep(&self.blob_path(digest))?)
     }
 
-    fn copy_hashing(&self, reader: impl Read, writer: &mut dyn Write) -> Result<Digest> {
+    fn hash_pieces(
+        &self,
+        reader: impl Read,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> Result<Digest> {
         let mut hasher = self.function.hasher();
         pump(reader, BUFFER, |piece| {
             hasher.update(piece);
-            writer.write_all(piece)
+            take(piece)
         })?;
         Ok(hasher.finish())
     }

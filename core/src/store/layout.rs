@@ -85,8 +85,12 @@ impl Store {
 
     fn write_leaf(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
         if let Entry::File { digest, executable, .. } = entry {
-            let mut file = fs_err::File::create_new(path)?;
-            self.copy_to(*digest, &mut file)?;
+            let file = if tier.is_some() && self.move_spare(*digest, path) {
+                fs_err::File::open(path)?
+            } else {
+                let mut file = fs_err::File::create_new(path)?;
+                self.copy_to(*digest, &mut file).map(|()| file)?
+            };
             file.set_permissions(Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))?;
             tier.map_or(Ok(()), |tier| rustix::fs::futimens(file.file(), &tier.times(entry)))?;
         } else if let Entry::Symlink(target) = entry {

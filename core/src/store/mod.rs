@@ -15,6 +15,7 @@ mod new_file;
 mod records;
 mod removal;
 mod scratch;
+mod spares;
 mod stamps;
 pub mod upkeep;
 mod uses;
@@ -52,6 +53,7 @@ pub struct Store {
     /// It writes in the session's folder as it is dropped, so it comes first.
     uses: uses::Uses,
     session: scratch::Session,
+    spares: Mutex<spares::Spares>,
     /// The locks that say which layouts this process mounts.
     mounted: Mutex<Vec<File>>,
     /// For how long a check of a layout, by any process, spares this one its own.
@@ -91,6 +93,7 @@ impl Store {
                 index,
                 uses,
                 session,
+                spares: Mutex::default(),
                 mounted: Mutex::default(),
                 layout_check_lasts: Duration::ZERO,
                 directories: Mutex::default(),
