@@ -10,7 +10,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::store::Draft;
-use crate::tree::path;
+use crate::tree::{Mode, path};
 use crate::{Digest, Entry, Result, Store, reapi, text};
 
 /// The salt of every key. Raise it whenever the sandbox, the split or a built-in task can give
@@ -156,12 +156,15 @@ impl ActionResult {
         for (output, entry) in &self.outputs {
             let path = path::relative(cwd, output);
             match entry {
-                &Entry::File { digest, executable, generation } => {
+                &Entry::File { digest, executable, mode, generation } => {
                     message.output_files.push(reapi::OutputFile {
                         path,
                         digest: Some(digest.into()),
                         is_executable: executable,
-                        node_properties: reapi::from_generation(generation),
+                        node_properties: reapi::NodeProperties::new(
+                            mode.map(Mode::bits),
+                            generation,
+                        ),
                     })
                 }
                 &Entry::Dir(digest) => {
@@ -186,9 +189,8 @@ impl ActionResult {
         let mut add =
             |output: &str, entry| outputs.insert(path::normalize(&path::join(cwd, output)), entry);
         for file in message.output_files {
-            let (digest, generation) =
-                (reapi::digest(file.digest)?, reapi::generation(file.node_properties));
-            add(&file.path, Entry::File { digest, executable: file.is_executable, generation });
+            let digest = reapi::digest(file.digest)?;
+            add(&file.path, Entry::from_node(digest, file.is_executable, file.node_properties));
         }
         for folder in message.output_directories {
             add(&folder.path, Entry::Dir(reapi::digest(folder.root_directory_digest)?));

@@ -88,6 +88,8 @@ pub enum Op {
     Merge(Vec<(String, NodeId)>),
     /// Yields what is at a path in a tree, following symlinks within that tree.
     Select(NodeId, String),
+    /// Yields the first tree, with the modes that the same paths have in the second.
+    CopyModes([NodeId; 2]),
     /// Runs a command in the sandbox, and yields its output folder.
     Run(Box<Run>),
     /// Runs a built-in task on what these nodes yield. One that was deserialized cannot run.
@@ -108,6 +110,7 @@ impl Op {
             Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => (None, &[], &[]),
             Self::Merge(parts) => (None, parts, &[]),
             Self::Select(tree, _) => (Some(*tree), &[], &[]),
+            Self::CopyModes(trees) => (None, &[], trees),
             Self::Run(run) => (run.toolchain, &run.inputs, &[]),
             Self::Test(test) => (test.run.toolchain, &test.run.inputs, &test.after),
             Self::Task(_, inputs) => (None, &[], inputs),

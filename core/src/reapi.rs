@@ -34,7 +34,7 @@ pub struct Pair {
     pub value: String,
 }
 
-/// `Platform` and `NodeProperties` both have this shape.
+/// `Platform`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Properties {
     #[prost(message, repeated, tag = "1")]
@@ -43,17 +43,26 @@ pub struct Properties {
 
 const GENERATION: &str = "hbuild.generation";
 
-/// The node properties of a file of this generation.
-pub fn from_generation(generation: u16) -> Option<Properties> {
-    let pair = || Pair { name: GENERATION.to_owned(), value: generation.to_string() };
-    (generation > 0).then(|| Properties { properties: vec![pair()] })
+#[derive(Clone, PartialEq, Message)]
+pub struct NodeProperties {
+    #[prost(message, repeated, tag = "1")]
+    pub properties: Vec<Pair>,
+    #[prost(message, optional, tag = "3")]
+    pub unix_mode: Option<u32>,
 }
 
-/// The generation in a file's node properties.
-pub fn generation(node: Option<Properties>) -> u16 {
-    let pair =
-        node.into_iter().flat_map(|node| node.properties).find(|pair| pair.name == GENERATION);
-    pair.and_then(|pair| pair.value.parse().ok()).unwrap_or(0)
+impl NodeProperties {
+    /// Those of a file or folder, if there is anything to say.
+    pub fn new(unix_mode: Option<u32>, generation: u16) -> Option<Self> {
+        let pair = || Pair { name: GENERATION.to_owned(), value: generation.to_string() };
+        let properties = (generation > 0).then(pair).into_iter().collect();
+        Some(Self { properties, unix_mode }).filter(|node| *node != Self::default())
+    }
+
+    pub fn generation(&self) -> u16 {
+        let pair = self.properties.iter().find(|pair| pair.name == GENERATION);
+        pair.and_then(|pair| pair.value.parse().ok()).unwrap_or(0)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -64,6 +73,8 @@ pub struct Directory {
     pub directories: Vec<DirectoryNode>,
     #[prost(message, repeated, tag = "3")]
     pub symlinks: Vec<Symlink>,
+    #[prost(message, optional, tag = "5")]
+    pub node_properties: Option<NodeProperties>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -75,7 +86,7 @@ pub struct FileNode {
     #[prost(bool, tag = "4")]
     pub is_executable: bool,
     #[prost(message, optional, tag = "6")]
-    pub node_properties: Option<Properties>,
+    pub node_properties: Option<NodeProperties>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -160,7 +171,7 @@ pub struct OutputFile {
     #[prost(bool, tag = "4")]
     pub is_executable: bool,
     #[prost(message, optional, tag = "7")]
-    pub node_properties: Option<Properties>,
+    pub node_properties: Option<NodeProperties>,
 }
 
 #[derive(Clone, PartialEq, Message)]

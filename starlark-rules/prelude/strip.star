@@ -54,4 +54,6 @@ def strip(ctx: Context, root: Artifact, toolchain: Target) -> (Artifact, Artifac
         env = {name: env[name] for name in ["LD_LIBRARY_PATH", "OBJCOPY", "PATH", "READELF"] if name in env} | {"OUT": OUT},
         kind = "strip",
     )
-    return ctx.actions.select(both, "files"), ctx.actions.select(both, "debug")
+
+    # The copy had to be writable, and `cp` drops set-id bits.
+    return ctx.actions.copy_modes(ctx.actions.select(both, "files"), root), ctx.actions.select(both, "debug")

@@ -164,7 +164,7 @@ impl Task for Download {
 
     fn check(&self, store: &Store, output: &Entry) -> Result<Verdict> {
         let mut hasher = DigestFunction::Sha256.hasher();
-        let &Entry::File { digest, executable: false, generation: 0 } = output else {
+        let &Entry::File { digest, executable: false, mode: None, generation: 0 } = output else {
             return Ok(Verdict::Wrong);
         };
         store.copy_to(digest, &mut hasher)?;

@@ -9,7 +9,7 @@ use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Observer, Outcome, S
 
 use super::blocking;
 use crate::action::Command;
-use crate::store::{Stamp, Tier, make_folder};
+use crate::store::{Stamp, Tier, close_folder, make_folder, make_private_folder};
 use crate::tree::path;
 use crate::{Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, Store, text};
 
@@ -104,7 +104,8 @@ impl Site {
     ) -> Result<()> {
         let (host, base) = (self.host(at), base.map(|base| store.directory(base)).transpose()?);
         make_folder(&host)?;
-        for (name, entry) in &store.directory(tree)?.entries {
+        let folder = store.directory(tree)?;
+        for (name, entry) in &folder.entries {
             let old = base.as_ref().and_then(|base| base.entries.get(name));
             let at = path::join(at, name);
             let tier = if at == BUILD { Tier::Source } else { tier };
@@ -120,6 +121,7 @@ impl Site {
                 _ => whole(tier)?,
             }
         }
+        folder.mode.filter(|_| at != "/").map_or(Ok(()), |mode| close_folder(&host, mode))?;
         tier.date(&host, &Entry::Dir(tree))
     }
 
@@ -130,6 +132,7 @@ impl Site {
             discard_kept(store, folder);
             std::fs::write(self.top.join(KEY_FILE), key.to_string())?;
             std::fs::create_dir_all(folder.parent().unwrap_or(folder))?;
+            make_private_folder(&self.top)?;
             std::fs::rename(&self.top, folder)
         };
         // Without a toolchain, the files name the place where they were made.

@@ -251,6 +251,10 @@ impl Nodes {
                     .await
                     .map(made_of_inputs)
             }
+            Op::CopyModes(_) => inputs
+                .read(engine, |store, trees| store.with_modes_of(&trees[0], &trees[1]))
+                .await
+                .map(made_of_inputs),
             // Boxed, because thousands of nodes can wait at once and these futures are large.
             Op::Run(spec) => Box::pin(run::run(engine, visit(), spec, inputs)).await,
             Op::Test(spec) => Box::pin(test::run(engine, visit(), spec, inputs)).await,

@@ -147,12 +147,9 @@ pub async fn run(
 ) -> Result<(Value, Filing, Origin)> {
     let step = visit.step(task.kind(), task.subject());
     let command = command(&*task)?;
-    let root = Directory {
-        entries: (0..)
-            .map(|position: u32| position.to_string())
-            .zip(inputs.entries.clone())
-            .collect(),
-    };
+    let root = Directory::new(
+        (0..).map(|position: u32| position.to_string()).zip(inputs.entries.clone()).collect(),
+    );
     let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
     engine.keyed(&step, &visit, key, None);
     let mut facts = Facts::new(&step, OUTPUT, key);

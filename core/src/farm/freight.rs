@@ -63,7 +63,7 @@ impl Parcel {
     }
 
     fn add_folder(&mut self, entries: impl IntoIterator<Item = (String, Entry)>) -> Digest {
-        self.add(Directory { entries: entries.into_iter().collect() }.encode())
+        self.add(Directory::new(entries.into_iter().collect()).encode())
     }
 }
 

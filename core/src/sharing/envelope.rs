@@ -181,7 +181,7 @@ fn outline(store: &Store, message: &mut reapi::ActionResult) -> Result<bool> {
         .iter()
         .enumerate()
         .map(|(number, folder)| (number.to_string(), Entry::file(*folder, false)));
-    let all = store.put_directory(&Directory { entries: entries.collect() })?;
+    let all = store.put_directory(&Directory::new(entries.collect()))?;
     message.output_directories.push(reapi::OutputDirectory {
         path: "folders".to_owned(),
         tree_digest: None,

@@ -8,13 +8,14 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use rustix::fs::OFlags;
 
 use super::{Stamp, Store};
-use crate::tree::MAX_DEPTH;
+use crate::tree::{MAX_DEPTH, Mode};
 use crate::{Digest, Directory, Entry, Error, ErrorKind, Result, Source, parallel, text};
 
 const ENTRIES_PER_THREAD: usize = 16;
 
 impl Store {
     /// Stores a user's file, symlink or folder. Files that have not changed are not read again.
+    /// Of a mode only the executable bit counts, as in git: the rest follows from the user's umask.
     pub fn import_source(&self, source: &Source) -> Result<Entry> {
         let path = source.root.join(&source.path);
         let import = || {
@@ -43,6 +44,9 @@ impl Store {
     }
 
     /// Stores what an action or a task left at `path`. Nothing may be changing it.
+    ///
+    /// Modes are kept, but for that of a folder at `path` itself. It only holds the output, and
+    /// `cp -a "$(mktemp -d)/." $OUT` must not close the `/usr` that it is installed at.
     pub fn import_output(&self, path: &Path) -> Result<Entry> {
         Importer { store: self, sources: None }.entry(path, 0)
     }
@@ -80,8 +84,12 @@ impl Importer<'_> {
         if self.sources.is_none() && metadata.mode() & needed != needed {
             fs_err::set_permissions(path, Permissions::from_mode(metadata.mode() | needed))?;
         }
+        let keeps_modes = self.sources.is_none();
         if metadata.is_dir() {
-            self.folder(path, depth).map(Entry::Dir)
+            let mode = Mode::of_folder(metadata.mode()).filter(|_| keeps_modes && depth > 0);
+            self.folder(path, mode, depth).map(Entry::Dir)
+        } else if metadata.is_file() && keeps_modes {
+            Ok(Entry::file_with_mode(self.content(path, &metadata)?, metadata.mode()))
         } else if metadata.is_file() {
             Ok(Entry::file(self.content(path, &metadata)?, metadata.mode() & 0o100 != 0))
         } else {
@@ -91,7 +99,7 @@ impl Importer<'_> {
         }
     }
 
-    fn folder(&self, path: &Path, depth: usize) -> Result<Digest> {
+    fn folder(&self, path: &Path, mode: Option<Mode>, depth: usize) -> Result<Digest> {
         if depth >= MAX_DEPTH {
             return Err(self
                 .refuse(format!("folders nest more than {MAX_DEPTH} deep at {}", path.display())));
@@ -106,7 +114,7 @@ impl Importer<'_> {
         };
         let entries: Result<_> =
             parallel::map_waiting(ENTRIES_PER_THREAD, &children, import).into_iter().collect();
-        self.store.put_directory(&Directory { entries: entries? })
+        self.store.put_directory(&Directory { entries: entries?, mode })
     }
 
     fn content(&self, path: &Path, metadata: &Metadata) -> Result<Digest> {

@@ -14,6 +14,7 @@ use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use super::removal::remove;
 use super::{Scratch, Store, Survey, lock, lock_folder};
+use crate::tree::Mode;
 use crate::{Digest, Entry, Result, parallel, text};
 
 /// The extension of the folder that holds the replaced copies of a layout.
@@ -48,50 +49,92 @@ impl Tier {
     }
 }
 
+/// Whom files are written for.
+#[derive(Clone, Copy)]
+enum Reader {
+    /// A sandbox, in a folder that no other user can enter. Without a tier, files get the present time.
+    Sandbox(Option<Tier>),
+    User,
+}
+
+impl Reader {
+    /// hbuild must be able to read what it wrote. An output is never set-id, or any build could leave
+    /// a program that runs as its user.
+    fn file_permissions(self, mode: Option<Mode>, executable: bool) -> Permissions {
+        let bits = Mode::file_bits(mode, executable) | 0o400;
+        Permissions::from_mode(if let Self::User = self { bits & !0o6000 } else { bits })
+    }
+
+    /// The user must be able to remove outputs.
+    fn folder_permissions(self, mode: Mode) -> Permissions {
+        Permissions::from_mode(mode.bits() | if let Self::User = self { 0o700 } else { 0o500 })
+    }
+
+    fn tier(self) -> Option<Tier> {
+        if let Self::Sandbox(tier) = self { tier } else { None }
+    }
+}
+
+/// Gives a sandbox's folder the mode that its tree has. That can make it read-only, so it comes last.
+pub(crate) fn close_folder(path: &Path, mode: Mode) -> Result<()> {
+    Ok(fs_err::set_permissions(path, Reader::Sandbox(None).folder_permissions(mode))?)
+}
+
 impl Store {
     /// Writes `entry` to `path`, which must not exist. Without a tier, files get the present time.
     pub(crate) fn lay_out(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
+        self.write_tree(entry, path, Reader::Sandbox(tier))
+    }
+
+    fn write_tree(&self, entry: &Entry, path: &Path, reader: Reader) -> Result<()> {
         let (mut pending, mut folders) = (vec![(path.to_owned(), entry.clone())], Vec::new());
         let mut leaves = Vec::new();
         while let Some((path, entry)) = pending.pop() {
             if let Entry::Dir(tree) = entry {
                 make_folder(&path)?;
-                let inner = &self.directory(tree)?.entries;
+                let folder = self.directory(tree)?;
                 let place =
                     |(name, it): (&String, &Entry)| (path.join(text::decode(name)), it.clone());
-                pending.extend(inner.iter().rev().map(place));
-                folders.push((path, entry));
+                pending.extend(folder.entries.iter().rev().map(place));
+                folders.push((path, entry, folder.mode));
             } else {
                 leaves.push((path, entry));
             }
             if pending.is_empty() || leaves.len() == MOST_WAITING {
-                self.write_leaves(std::mem::take(&mut leaves), tier)?;
+                self.write_leaves(std::mem::take(&mut leaves), reader)?;
             }
         }
-        // Writing into a folder moves its time.
-        tier.map_or(Ok(()), |tier| folders.iter().try_for_each(|(path, it)| tier.date(path, it)))
+        // Writing into a folder moves its time, and its mode may forbid writing.
+        for (path, entry, mode) in folders {
+            if let Some(mode) = mode {
+                fs_err::set_permissions(&path, reader.folder_permissions(mode))?;
+            }
+            reader.tier().map_or(Ok(()), |tier| tier.date(&path, &entry))?;
+        }
+        Ok(())
     }
 
     /// The largest start first, or one of them could be left to one core at the end.
-    fn write_leaves(&self, mut leaves: Vec<(PathBuf, Entry)>, tier: Option<Tier>) -> Result<()> {
+    fn write_leaves(&self, mut leaves: Vec<(PathBuf, Entry)>, reader: Reader) -> Result<()> {
         let megabytes = |(_, leaf): &(_, Entry)| leaf.digest().map_or(0, |it| it.size >> 20);
         leaves.sort_by_key(|leaf| Reverse(megabytes(leaf)));
         let (large, small) = leaves.split_at(leaves.partition_point(|leaf| megabytes(leaf) > 0));
         let batches: Vec<_> = large.chunks(1).chain(small.chunks(FILES_PER_THREAD)).collect();
-        let write = |(path, entry): &(PathBuf, Entry)| self.write_leaf(entry, path, tier);
+        let write = |(path, entry): &(PathBuf, Entry)| self.write_leaf(entry, path, reader);
         let written = parallel::map_waiting(1, &batches, |batch| batch.iter().try_for_each(write));
         written.into_iter().collect()
     }
 
-    fn write_leaf(&self, entry: &Entry, path: &Path, tier: Option<Tier>) -> Result<()> {
-        if let Entry::File { digest, executable, .. } = entry {
+    fn write_leaf(&self, entry: &Entry, path: &Path, reader: Reader) -> Result<()> {
+        let tier = reader.tier();
+        if let Entry::File { digest, executable, mode, .. } = entry {
             let file = if tier.is_some() && self.move_spare(*digest, path) {
                 fs_err::File::open(path)?
             } else {
                 let mut file = fs_err::File::create_new(path)?;
                 self.copy_to(*digest, &mut file).map(|()| file)?
             };
-            file.set_permissions(Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))?;
+            file.set_permissions(reader.file_permissions(*mode, *executable))?;
             tier.map_or(Ok(()), |tier| rustix::fs::futimens(file.file(), &tier.times(entry)))?;
         } else if let Entry::Symlink(target) = entry {
             fs_err::os::unix::fs::symlink(text::decode(target), path)?;
@@ -120,7 +163,7 @@ impl Store {
     ) -> Result<PathBuf> {
         self.uses.note(tree);
         let area = self.area("trees");
-        fs_err::create_dir_all(&area)?;
+        make_private_folder(&area)?;
         let (path, mark) = (area.join(tree.to_string()), area.join(format!("{tree}.checked")));
         let open = |path: &Path| fs_err::OpenOptions::new().create(true).append(true).open(path);
         let (writing, mounted) = (open(&mark)?, open(&path.with_extension("mounted"))?.into_file());
@@ -190,7 +233,7 @@ impl Store {
         let _alone = lock_folder(parent)?;
         // No target has a colon in its name.
         let [new, old] = [".hbuild:new", ".hbuild:old"].map(|it| Scratch::reclaim(parent.join(it)));
-        self.lay_out(&Entry::Dir(tree), new.path(), None)?;
+        self.write_tree(&Entry::Dir(tree), new.path(), Reader::User)?;
         if folder.symlink_metadata().is_ok() {
             fs_err::rename(folder, old.path())?;
         }
@@ -199,6 +242,13 @@ impl Store {
         self.index.put_stamp(self.function, folder, &survey.stamps.hash, tree)?;
         Ok(survey)
     }
+}
+
+/// Makes sure that `path` is a folder that only this user can enter. An action's files can be set-id,
+/// or writable by all.
+pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
+    fs_err::create_dir_all(path)?;
+    Ok(fs_err::set_permissions(path, Permissions::from_mode(0o700))?)
 }
 
 /// Makes a folder whose mode does not depend on the umask.

@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use blobs::Incoming;
 pub(crate) use drafts::{Draft, Shown};
 pub(crate) use index::{HINTS, History};
-pub(crate) use layout::{Tier, make_folder};
+pub(crate) use layout::{Tier, close_folder, make_folder, make_private_folder};
 pub use scratch::Scratch;
 pub(crate) use stamps::{Stamp, Survey};
 

@@ -30,9 +30,18 @@ impl Scratch {
     /// Makes a private folder with a fresh name in `parent`.
     fn new_in(parent: &Path) -> Result<Self> {
         let private = Permissions::from_mode(0o700);
-        Ok(Self(
-            tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?.keep(),
-        ))
+        let folder = Self(
+            tempfile::Builder::new()
+                .prefix(PREFIX)
+                .permissions(private.clone())
+                .tempdir_in(parent)?
+                .keep(),
+        );
+        // A set-group-id bit or a default ACL is inherited from the folders above the store, and would
+        // change the modes of what actions make. Most folders have no ACL to remove.
+        fs_err::set_permissions(folder.path(), private)?;
+        let _ = rustix::fs::removexattr(folder.path(), "system.posix_acl_default");
+        Ok(folder)
     }
 
     /// Takes the name `path`, and removes whatever a killed process left there. The caller must keep

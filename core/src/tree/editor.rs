@@ -6,11 +6,15 @@
 use std::collections::BTreeMap;
 
 use super::resolve::MAX_LINKS;
-use super::{MAX_DEPTH, MAX_NAME, path};
+use super::{MAX_DEPTH, MAX_NAME, Mode, path};
 use crate::store::Draft;
 use crate::{Digest, Directory, Entry, Error, Result, Store};
 
-type Folder = BTreeMap<String, Node>;
+#[derive(Default)]
+struct Folder {
+    children: BTreeMap<String, Node>,
+    mode: Option<Mode>,
+}
 
 enum Node {
     Stored(Entry),
@@ -26,7 +30,7 @@ pub struct TreeEditor<'a> {
 impl<'a> TreeEditor<'a> {
     /// Starts from an empty tree.
     pub fn new(store: &'a Store) -> Self {
-        Self { store, root: Node::Open(Folder::new()) }
+        Self { store, root: Node::Open(Folder::default()) }
     }
 
     /// Starts from a stored tree.
@@ -41,7 +45,7 @@ impl<'a> TreeEditor<'a> {
             let Some(name) = names.next() else {
                 return Ok(Some(Entry::Dir(save(self.store, node)?)));
             };
-            let Some(next) = folder.get(name) else { return Ok(None) };
+            let Some(next) = folder.children.get(name) else { return Ok(None) };
             node = next;
         }
         match (node, names.collect::<Vec<_>>().join("/")) {
@@ -56,11 +60,18 @@ impl<'a> TreeEditor<'a> {
         self.folder(&names(at)?).map(drop)
     }
 
+    /// Does as [`Self::make_folder`], and gives the folder `mode`.
+    pub fn set_folder_mode(&mut self, at: &str, mode: Option<Mode>) -> Result<()> {
+        self.folder(&names(at)?).map(|folder| folder.mode = mode)
+    }
+
     /// Puts `entry` at `at`, replacing what is there. A file or symlink on the way is an error.
     pub fn insert(&mut self, at: &str, entry: Entry) -> Result<()> {
         let mut parents = names(at)?;
         match (parents.pop(), entry) {
-            (Some(name), entry) => _ = self.folder(&parents)?.insert(name, Node::Stored(entry)),
+            (Some(name), entry) => {
+                _ = self.folder(&parents)?.children.insert(name, Node::Stored(entry))
+            }
             (None, entry @ Entry::Dir(_)) => self.root = Node::Stored(entry),
             (None, entry) => {
                 return Err(Error::input(format!(
@@ -76,13 +87,14 @@ impl<'a> TreeEditor<'a> {
     pub fn remove(&mut self, at: &str) -> Result<Option<Entry>> {
         let (entry, mut parents) = (self.get(at)?, names(at)?);
         if let (Some(_), Some(name)) = (&entry, parents.pop()) {
-            self.folder(&parents)?.remove(&name);
+            self.folder(&parents)?.children.remove(&name);
         }
         Ok(entry)
     }
 
     /// Adds `entry` at `at`, as installing it would: folders combine, and one that meets a symlink
-    /// goes where the link leads. Two different things at one path are an error.
+    /// goes where the link leads. Two different things at one path are an error. The usual
+    /// mode gives way to another, since most folders have it only because something lies in them.
     pub fn merge(&mut self, at: &str, entry: &Entry) -> Result<()> {
         let mut parents = names(at)?;
         match (parents.pop(), entry) {
@@ -107,19 +119,26 @@ impl<'a> TreeEditor<'a> {
 
     fn merge_content(&mut self, folder: &[String], tree: Digest) -> Result<()> {
         let content = self.store.directory(tree)?;
-        self.folder(folder)?;
+        combine_modes(&mut self.folder(folder)?.mode, content.mode, || folder.join("/"))?;
         content.entries.iter().try_for_each(|(name, entry)| self.merge_entry(folder, name, entry))
     }
 
     fn merge_entry(&mut self, folder: &[String], name: &str, entry: &Entry) -> Result<()> {
         let store = self.store;
-        let siblings = self.folder(folder)?;
-        let moved = match (siblings.get(name), entry) {
+        let at = || format!("{}/{name}", folder.join("/"));
+        let siblings = &mut self.folder(folder)?.children;
+        let moved = match (siblings.get_mut(name), entry) {
             (None, _) => {
                 siblings.insert(name.to_owned(), Node::Stored(entry.clone()));
                 return Ok(());
             }
-            (Some(Node::Stored(old)), _) if same(old, entry) => return Ok(()),
+            (Some(Node::Stored(old)), _) if old == entry => return Ok(()),
+            (
+                Some(Node::Stored(Entry::File { digest, executable, mode, .. })),
+                &Entry::File { digest: new, executable: is_program, mode: new_mode, .. },
+            ) if *digest == new && *executable == is_program => {
+                return combine_modes(mode, new_mode, at);
+            }
             (
                 Some(Node::Open(_) | Node::Stored(Entry::Dir(_) | Entry::Symlink(_))),
                 Entry::Dir(tree),
@@ -131,7 +150,7 @@ impl<'a> TreeEditor<'a> {
                 tree
             }
             _ => {
-                let at = path::normalize(&format!("{}/{name}", folder.join("/")));
+                let at = path::normalize(&at());
                 return Err(Error::input(format!("two inputs put different files at `{at}`"))
                     .with_hint("drop one of them, or give it another name or prefix"));
             }
@@ -147,7 +166,8 @@ impl<'a> TreeEditor<'a> {
         while let Some(name) = way.pop() {
             if name == ".." {
                 here.pop();
-            } else if let Some(Node::Stored(Entry::Symlink(link))) = self.folder(&here)?.get(&name)
+            } else if let Some(Node::Stored(Entry::Symlink(link))) =
+                self.folder(&here)?.children.get(&name)
             {
                 links += 1;
                 if links > MAX_LINKS {
@@ -178,21 +198,33 @@ impl<'a> TreeEditor<'a> {
         };
         let mut folder = open(self.store, &mut self.root)?.ok_or_else(|| blocked(0))?;
         for (depth, name) in names.iter().enumerate() {
-            let node = folder.entry(name.clone()).or_insert_with(|| Node::Open(Folder::new()));
+            let node = folder
+                .children
+                .entry(name.clone())
+                .or_insert_with(|| Node::Open(Folder::default()));
             folder = open(self.store, node)?.ok_or_else(|| blocked(depth + 1))?;
         }
         Ok(folder)
     }
 }
 
-fn same(a: &Entry, b: &Entry) -> bool {
-    match (a, b) {
-        (
-            Entry::File { digest: a, executable: x, .. },
-            Entry::File { digest: b, executable: y, .. },
-        ) => (a, x) == (b, y),
-        _ => a == b,
+/// Gives `mode` the value that it has once something with the mode `new` is merged at its path.
+fn combine_modes(
+    mode: &mut Option<Mode>,
+    new: Option<Mode>,
+    at: impl FnOnce() -> String,
+) -> Result<()> {
+    if let Some((old, new)) = mode.zip(new).filter(|(old, new)| old != new) {
+        return Err(Error::input(format!(
+            "two inputs give `{}` different modes, {:o} and {:o}",
+            path::normalize(&at()),
+            old.bits(),
+            new.bits()
+        ))
+        .with_hint("install it with one mode in both, or give one of them another prefix"));
     }
+    *mode = mode.or(new);
+    Ok(())
 }
 
 fn names(at: &str) -> Result<Vec<String>> {
@@ -224,13 +256,9 @@ fn check_depth(names: &[String]) -> Result<()> {
 fn open<'n>(store: &Store, node: &'n mut Node) -> Result<Option<&'n mut Folder>> {
     if let Node::Stored(Entry::Dir(tree)) = node {
         let stored = store.directory(*tree)?;
-        *node = Node::Open(
-            stored
-                .entries
-                .iter()
-                .map(|(name, entry)| (name.clone(), Node::Stored(entry.clone())))
-                .collect(),
-        );
+        let child = |(name, entry): (&String, &Entry)| (name.clone(), Node::Stored(entry.clone()));
+        let children = stored.entries.iter().map(child).collect();
+        *node = Node::Open(Folder { children, mode: stored.mode });
     }
     Ok(match node {
         Node::Open(folder) => Some(folder),
@@ -250,7 +278,8 @@ fn encode(node: &Node, keep: &mut dyn FnMut(Vec<u8>) -> Result<Digest>) -> Resul
         Node::Stored(Entry::Dir(tree)) => return Ok(*tree),
         Node::Stored(_) => {}
         Node::Open(folder) => {
-            for (name, child) in folder {
+            directory.mode = folder.mode;
+            for (name, child) in &folder.children {
                 let entry = match child {
                     Node::Stored(entry) => entry.clone(),
                     Node::Open(_) => Entry::Dir(encode(child, keep)?),

@@ -1,9 +1,10 @@
 //! Immutable trees of files, named by digest.
 //!
-//! A tree holds names, contents, executable bits, symlinks and empty folders, and nothing else.
+//! A tree holds names, contents, modes, symlinks and empty folders, and nothing else.
 //! Names and paths are strings in the encoding of [`crate::text`].
 
 mod editor;
+mod mode;
 pub mod path;
 mod resolve;
 
@@ -13,6 +14,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 pub use editor::TreeEditor;
+pub use mode::Mode;
 pub use resolve::{Resolution, resolve};
 
 use crate::{Digest, reapi};
@@ -31,6 +33,8 @@ pub enum Entry {
         digest: Digest,
         /// Whether it can be run.
         executable: bool,
+        /// Its mode, unless that is the usual one. It agrees with `executable`.
+        mode: Option<Mode>,
         /// In a sandbox, a file looks newer than its neighbours of a lower generation. A patch
         /// raises it, so that make sees the change. Otherwise it is zero.
         generation: u16,
@@ -42,9 +46,31 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// A file of generation zero.
+    /// A file of generation zero, with the usual mode.
     pub fn file(digest: Digest, executable: bool) -> Self {
-        Self::File { digest, executable, generation: 0 }
+        Self::File { digest, executable, mode: None, generation: 0 }
+    }
+
+    /// A file of generation zero, with the mode in this `st_mode`.
+    pub fn file_with_mode(digest: Digest, bits: u32) -> Self {
+        let executable = bits & 0o100 != 0;
+        Self::File { digest, executable, mode: Mode::of_file(bits), generation: 0 }
+    }
+
+    /// The file that the fields of a `FileNode` or an `OutputFile` describe.
+    pub(crate) fn from_node(
+        digest: Digest,
+        executable: bool,
+        node: Option<reapi::NodeProperties>,
+    ) -> Self {
+        let node = node.unwrap_or_default();
+        let bits = node.unix_mode.unwrap_or(Mode::file_bits(None, executable));
+        Self::File {
+            digest,
+            executable: bits & 0o100 != 0,
+            mode: Mode::of_file(bits),
+            generation: node.generation(),
+        }
     }
 
     /// The blob of a file or a folder.
@@ -70,21 +96,34 @@ impl Entry {
 pub struct Directory {
     /// What it holds, by name.
     pub entries: BTreeMap<String, Entry>,
+    /// Its own mode, unless that is the usual one.
+    pub mode: Option<Mode>,
 }
 
 impl Directory {
+    /// A folder with the usual mode.
+    pub fn new(entries: BTreeMap<String, Entry>) -> Self {
+        Self { entries, mode: None }
+    }
+
     /// The canonical REAPI message.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut message = reapi::Directory::default();
+        let mut message = reapi::Directory {
+            node_properties: reapi::NodeProperties::new(self.mode.map(Mode::bits), 0),
+            ..Default::default()
+        };
         for (name, entry) in &self.entries {
             let name = name.clone();
             match entry {
-                &Entry::File { digest, executable, generation } => {
+                &Entry::File { digest, executable, mode, generation } => {
                     message.files.push(reapi::FileNode {
                         name,
                         digest: Some(digest.into()),
                         is_executable: executable,
-                        node_properties: reapi::from_generation(generation),
+                        node_properties: reapi::NodeProperties::new(
+                            mode.map(Mode::bits),
+                            generation,
+                        ),
                     })
                 }
                 &Entry::Dir(digest) => message
@@ -106,9 +145,8 @@ impl Directory {
             (path::is_name(&name) && entries.insert(name, entry).is_none()).then_some(())
         };
         for file in message.files {
-            let (digest, generation) =
-                (reapi::digest(file.digest)?, reapi::generation(file.node_properties));
-            add(file.name, Entry::File { digest, executable: file.is_executable, generation })?;
+            let digest = reapi::digest(file.digest)?;
+            add(file.name, Entry::from_node(digest, file.is_executable, file.node_properties))?;
         }
         for folder in message.directories {
             add(folder.name, Entry::Dir(reapi::digest(folder.digest)?))?;
@@ -116,6 +154,7 @@ impl Directory {
         for link in message.symlinks {
             add(link.name, Entry::Symlink(link.target))?;
         }
-        Some(Self { entries })
+        let mode = message.node_properties.and_then(|node| Mode::of_folder(node.unix_mode?));
+        Some(Self { entries, mode })
     }
 }

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use flate2::write::GzEncoder;
+use hbuild_core::tree::Mode;
 use hbuild_core::{Digest, DigestFunction, Entry, Error, Result, Store, text};
 use tar::{EntryType, Header};
 
@@ -25,17 +26,21 @@ pub struct Member {
     /// From the package's root, without a leading slash.
     pub path: String,
     pub entry: Entry,
+    pub mode: u32,
 }
 
 impl Member {
-    pub fn mode(&self) -> u32 {
-        match self.entry {
-            // A tree has no modes, and a root whose `/tmp` only root can write is of little use.
-            Entry::Dir(_) if matches!(self.path.as_str(), "tmp" | "var/tmp") => 0o1777,
-            Entry::Dir(_) | Entry::File { executable: true, .. } => 0o755,
-            Entry::File { .. } => 0o644,
+    pub fn new(store: &Store, path: &str, entry: Entry) -> Result<Self> {
+        let mode = match entry {
+            Entry::Dir(tree) => match store.directory(tree)?.mode {
+                // A toolchain has only the usual modes, and an image needs a `/tmp` that all can write.
+                None if matches!(path, "tmp" | "var/tmp") => 0o1777,
+                mode => Mode::folder_bits(mode),
+            },
+            Entry::File { mode, executable, .. } => Mode::file_bits(mode, executable),
             Entry::Symlink(_) => 0o777,
-        }
+        };
+        Ok(Self { path: path.to_owned(), entry, mode })
     }
 
     /// Its content, if it is a file.
@@ -77,7 +82,7 @@ impl Packer<'_> {
     pub fn members(&self, tree: Digest) -> Result<Vec<Member>> {
         let mut members = Vec::new();
         self.store.walk(tree, &mut |path, entry| {
-            members.push(Member { path: path.to_owned(), entry: entry.clone() });
+            members.push(Member::new(self.store, path, entry.clone())?);
             (self.check_stopped)()
         })?;
         Ok(members)
@@ -86,7 +91,7 @@ impl Packer<'_> {
     /// A member that the packer makes itself.
     pub fn member(&self, path: &str, content: &[u8]) -> Result<Member> {
         let entry = Entry::file(self.store.put_bytes(content)?, false);
-        Ok(Member { path: path.to_owned(), entry })
+        Member::new(self.store, path, entry)
     }
 
     /// Streams a blob until the build stops.
@@ -156,7 +161,7 @@ impl Packer<'_> {
                     archive.append(&header, text.chain(&[0][..]))?;
                 }
             }
-            let header = header(kind, &name, &link, member.mode(), member.size())?;
+            let header = header(kind, &name, &link, member.mode, member.size())?;
             match member.content() {
                 Some(content) => archive.append(&header, self.reader(content)?)?,
                 None => archive.append(&header, io::empty())?,

@@ -71,14 +71,14 @@ pub fn pack(packer: &Packer, metadata: &Metadata, mut members: Vec<Member>) -> R
             conffiles.extend(bytes(&format!("/{}\n", member.path)));
         }
     }
-    let root = || Member { path: String::new(), entry: Entry::Dir(packer.store.empty_tree()) };
-    let (mut control_files, control) = (vec![root()], control(metadata, &members).into_bytes());
+    let root = || Member::new(packer.store, "", Entry::Dir(packer.store.empty_tree()));
+    let (mut control_files, control) = (vec![root()?], control(metadata, &members).into_bytes());
     for (name, content) in [("conffiles", conffiles), ("control", control), ("md5sums", md5sums)] {
         if !content.is_empty() {
             control_files.push(packer.member(name, &content)?);
         }
     }
-    members.insert(0, root());
+    members.insert(0, root()?);
     let parts = [
         ("debian-binary", packer.store.put_bytes(b"2.0\n")?),
         ("control.tar.zst", packer.tar_zst(&control_files, "./")?),

@@ -56,7 +56,7 @@ impl Package {
             Format::Deb => file(deb::pack(packer, &self.metadata, members)?),
             Format::Oci => Entry::Dir(oci::pack(packer, &self.metadata, tree, base)?),
         };
-        let folder = Directory { entries: [(self.metadata.file_name(), package)].into() };
+        let folder = Directory::new([(self.metadata.file_name(), package)].into());
         packer.store.put_directory(&folder).map(Entry::Dir)
     }
 }

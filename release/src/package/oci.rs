@@ -76,13 +76,32 @@ fn place(
         let at = path::join(at, name);
         match (entry, packer.store.resolve(base, &at)?.found) {
             (Entry::Dir(inner), Some((real, Entry::Dir(_)))) => {
-                upper.make_folder(&real)?;
+                repeat_folders(packer, base, upper, &real)?;
+                if let Some(mode) = packer.store.directory(*inner)?.mode {
+                    upper.set_folder_mode(&real, Some(mode))?;
+                }
                 place(packer, base, upper, &real, *inner)?;
             }
             _ => upper.merge(&at, entry)?,
         }
     }
     Ok(())
+}
+
+/// Makes the base's folder `at` in the upper layer, and those above it. A layer's folder replaces the
+/// mode of the one below, so each gets the base's.
+fn repeat_folders(packer: &Packer, base: Digest, upper: &mut TreeEditor, at: &str) -> Result<()> {
+    let mut way = String::new();
+    for name in path::components(at) {
+        way = path::join(&way, name);
+        if let Some(Entry::Dir(lower)) = packer.store.entry_at(base, &way)?
+            && let Some(mode) = packer.store.directory(lower)?.mode
+            && upper.get(&way)?.is_none()
+        {
+            upper.set_folder_mode(&way, Some(mode))?;
+        }
+    }
+    upper.make_folder(at)
 }
 
 /// The compressed layer in the store, and the SHA-256 of its tar archive.

@@ -122,7 +122,7 @@ fn mtree<'a>(packer: &Packer, members: impl Iterator<Item = &'a Member>) -> Resu
     let mut text = Gzip::new(Vec::new());
     writeln!(text, "#mtree\n/set uid=0 gid=0")?;
     for member in members {
-        write!(text, "./{} time={TIME}.0 mode={:o} ", escaped(&member.path), member.mode())?;
+        write!(text, "./{} time={TIME}.0 mode={:o} ", escaped(&member.path), member.mode)?;
         match &member.entry {
             Entry::Dir(_) => writeln!(text, "type=dir")?,
             Entry::Symlink(target) => writeln!(text, "type=link link={}", escaped(target))?,

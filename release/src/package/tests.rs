@@ -79,7 +79,7 @@ fn packing_stops_in_the_middle_of_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let store = &Store::open(folder.path(), DigestFunction::Blake3).unwrap();
     let large = Entry::file(store.put_bytes(&vec![0; 8 << 20]).unwrap(), false);
-    let tree = store.put_directory(&Directory { entries: [("a".into(), large)].into() }).unwrap();
+    let tree = store.put_directory(&Directory::new([("a".into(), large)].into())).unwrap();
     for (_, format) in Format::ALL {
         let asked = Cell::new(0);
         let check_stopped = || match asked.replace(asked.get() + 1) {

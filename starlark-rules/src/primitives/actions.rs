@@ -174,6 +174,16 @@ fn methods(builder: &mut MethodsBuilder) {
         Scope::of(eval)?.add(Op::Select(folder.0, path))
     }
 
+    /// Yields a folder whose files and folders have the modes of the same paths in `model`.
+    fn copy_modes(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        model: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::CopyModes([folder.0, model.0]))
+    }
+
     /// Yields a source folder without what matches one of the patterns, which is never read.
     fn without(
         #[starlark(this)] _this: &Actions,

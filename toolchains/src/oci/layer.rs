@@ -97,5 +97,5 @@ fn overlay(store: &Store, lower: Option<Digest>, upper: Digest) -> Result<Digest
         };
         entries.insert(name.clone(), entry);
     }
-    store.put_directory(&Directory { entries })
+    store.put_directory(&Directory::new(entries))
 }

@@ -211,9 +211,14 @@ impl Patcher<'_> {
                 .map_or(matches!(was, Some(Entry::File { executable: true, .. })), |mode| {
                     mode & 0o100 != 0
                 });
+            let mode = match was {
+                Some(&Entry::File { executable: old, mode, .. }) if old == executable => mode,
+                _ => None,
+            };
             Entry::File {
                 digest: self.store.put_bytes(content)?,
                 executable,
+                mode,
                 generation: self.generation,
             }
         };
