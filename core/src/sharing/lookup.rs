@@ -88,7 +88,7 @@ impl Store {
         let Some(remote) = self.remote_for(query.sharing) else { return Ok(None) };
         self.use_result(query.key);
         let subject = (query.key, query.sharing);
-        let signers = self.trusted.iter().flatten().copied().map(Some);
+        let signers = self.trust.keys().map(Some);
         for signer in [None].into_iter().chain(signers) {
             let place = envelope::key_of_place(self, query.key, query.sharing, signer);
             let message = match remote.cache.result(place) {
@@ -97,9 +97,9 @@ impl Store {
                 None if signer.is_none() => break,
                 None => continue,
             };
-            if let Some((result, origin)) = envelope::open(self, subject, &message)?
-                && let Some(hit) = self.accept(query, &result, origin, Status::RemoteCached)?
-            {
+            let Some((result, origin)) = envelope::open(self, subject, &message)? else { continue };
+            let origin = origin.through(remote.cache.name());
+            if let Some(hit) = self.accept(query, &result, origin, Status::RemoteCached)? {
                 return Ok(Some(hit));
             }
         }
@@ -145,7 +145,7 @@ impl Store {
         mut origin: Origin,
         status: Status,
     ) -> Result<Option<Hit>> {
-        let is_trusted = self.trusted.as_ref().is_none_or(|keys| origin.is_within(keys));
+        let is_trusted = self.trust.admits(&origin);
         let Some(result) = ActionResult::decode(encoded, query.cwd).filter(|_| is_trusted) else {
             return Ok(None);
         };

@@ -13,6 +13,7 @@ mod lookup;
 mod origin;
 mod outbox;
 mod publish;
+mod trust;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use keys::{PublicKey, SecretKey};
 pub(crate) use lookup::{Hit, Need, Query};
 pub(crate) use origin::{Filing, Hint, Lineage, Origin};
 pub(crate) use outbox::while_uploading;
+pub(crate) use trust::Trust;
 
 use crate::action::Command;
 use crate::{Digest, DigestFunction, Result, Store};
@@ -82,15 +84,10 @@ impl Store {
         }
         let name =
             format!("{} {}", cache.name(), origin::word(signer.as_ref().map(SecretKey::public)));
+        self = self.with_results_from(cache.name());
         self.function = function;
         self.remote = Some(Remote { cache, signer, name, outbox: outbox::Outbox::default() });
         Ok(self)
-    }
-
-    /// Makes it take only results that rest on nothing but these keys and its own builds.
-    pub fn with_trusted_keys(mut self, keys: impl IntoIterator<Item = PublicKey>) -> Self {
-        self.trusted = Some(keys.into_iter().collect());
-        self
     }
 
     /// The remote cache, if a result of this sort can be in it.

@@ -7,15 +7,17 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::{PublicKey, Sharing};
-use crate::Digest;
+use crate::{Digest, DigestFunction};
 
 const LOCAL: &str = "local";
 const EXECUTOR: &str = "executor";
 const UNSIGNED: &str = "unsigned";
+const CACHE_PREFIX: &str = "cache:";
 
 /// A set of words: `local` if the result was made here, and a public key or `unsigned` for each
 /// other machine that had a part in it. `executor` stands for the workers of a farm that is not
-/// trusted, and reads as `unsigned` on any other machine.
+/// trusted, and reads as `unsigned` on any other machine. `cache:HASH` names each cache that it or
+/// one of its steps came through, and never leaves this store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin(BTreeSet<String>);
 
@@ -40,6 +42,20 @@ impl Origin {
         Self(others.iter().map(|other| other.parse().ok()).chain([signer]).map(word).collect())
     }
 
+    /// The same, for a result that the cache of this name gave.
+    pub fn through(mut self, cache_name: &str) -> Self {
+        self.0.insert(cache_word(cache_name));
+        self
+    }
+
+    /// Whether all that other machines did for it, executors aside, came through the cache of this
+    /// name. Rows from hbuild 0.1 do not say which cache gave them, so none of those did.
+    pub fn came_only_through(&self, cache_name: Option<&str>) -> bool {
+        let caches = self.0.iter().filter(|word| word.starts_with(CACHE_PREFIX));
+        self.others().all(|other| other == EXECUTOR)
+            || cache_name.is_some_and(|name| caches.eq([&cache_word(name)]))
+    }
+
     /// The reverse of `to_string`.
     pub fn parse(text: &str) -> Self {
         Self(text.split(' ').map(str::to_owned).collect())
@@ -52,7 +68,7 @@ impl Origin {
 
     /// The words for other machines.
     pub fn others(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().filter(|word| *word != LOCAL)
+        self.0.iter().filter(|word| *word != LOCAL && !word.starts_with(CACHE_PREFIX))
     }
 
     /// Whether every other machine signed with one of `keys`.
@@ -70,6 +86,11 @@ impl fmt::Display for Origin {
 /// The word for a machine that signs with this key.
 pub fn word(signer: Option<PublicKey>) -> String {
     signer.map_or_else(|| UNSIGNED.to_owned(), |key| key.to_string())
+}
+
+/// A cache's name may hold spaces, which separate words.
+fn cache_word(name: &str) -> String {
+    format!("{CACHE_PREFIX}{:.32}", DigestFunction::Blake3.hash(name.as_bytes()).to_string())
 }
 
 /// Where a result belongs, here and in a remote cache.
@@ -111,7 +132,7 @@ impl From<Origin> for Lineage {
 
 impl Lineage {
     pub fn add(&mut self, step: Filing, origin: &Origin) {
-        self.origin.0.extend(origin.others().cloned());
+        self.origin.0.extend(origin.0.iter().filter(|word| *word != LOCAL).cloned());
         if origin.is_local() && step.sharing != Sharing::Never {
             self.parts.push(step);
         }

@@ -57,7 +57,9 @@ fn pack(store: &Store, remote: &Remote, letter: &Letter) -> Result<Option<Parcel
     let Filing { key, sharing, .. } = letter.filing;
     store.use_result(key);
     let stored = store.index().result(store.function(), key)?;
-    let Some((result, origin)) = stored.filter(|(_, origin)| origin.is_local()) else {
+    // A step's row may have been replaced since, by a build that used another cache.
+    let stored = stored.filter(|(_, origin)| origin.is_local() && store.trust.admits(origin));
+    let Some((result, origin)) = stored else {
         return Ok(None);
     };
     let secret = remote.signer.as_ref().filter(|_| origin.can_be_signed());

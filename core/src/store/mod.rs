@@ -20,7 +20,7 @@ mod stamps;
 pub mod upkeep;
 mod uses;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,8 +34,8 @@ pub(crate) use layout::{Tier, close_folder, make_folder, make_private_folder};
 pub use scratch::Scratch;
 pub(crate) use stamps::{Stamp, Survey};
 
-use crate::sharing::Remote;
-use crate::{Digest, DigestFunction, Directory, Listener, PublicKey, Result};
+use crate::sharing::{Remote, Trust};
+use crate::{Digest, DigestFunction, Directory, Listener, Result};
 
 /// The folder of this format. A later format gets its own, and reads or migrates this one.
 const FORMAT: &str = "v1";
@@ -47,8 +47,7 @@ pub struct Store {
     root: PathBuf,
     pub(crate) function: DigestFunction,
     pub(crate) remote: Option<Remote>,
-    /// If set, results that rest on any other machine's word are misses.
-    pub(crate) trusted: Option<BTreeSet<PublicKey>>,
+    pub(crate) trust: Trust,
     index: index::Index,
     /// It writes in the session's folder as it is dropped, so it comes first.
     uses: uses::Uses,
@@ -89,7 +88,7 @@ impl Store {
                 root,
                 function,
                 remote: None,
-                trusted: None,
+                trust: Trust::default(),
                 index,
                 uses,
                 session,
