@@ -13,9 +13,12 @@ use crate::store::Draft;
 use crate::tree::{Mode, path};
 use crate::{Digest, Entry, Result, Store, reapi, text};
 
-/// The salt of every key. Raise it whenever the sandbox, the split or a built-in task can give
-/// other bytes for the same action.
-pub const BEHAVIOUR_VERSION: u32 = 1;
+/// The salt of every key but a download's. Raise it whenever the sandbox, the split or a built-in
+/// task can give other bytes for the same action.
+pub const BEHAVIOUR_VERSION: u32 = 2;
+/// The salt of the keys of downloads and git commits. It must never change: upstream may be gone,
+/// and a store or a server may hold the only copy.
+pub(crate) const PINNED_SALT: u32 = 1;
 
 /// What to run. Paths are absolute, as the action sees them.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
@@ -37,25 +40,33 @@ pub struct Command {
 impl Command {
     /// The key of the action that runs this command with the tree `root` as its filesystem.
     pub fn key(&self, store: &Store, root: Digest) -> Digest {
-        store.function().hash(&self.encode(store, root).1)
+        self.key_with_salt(store, root, BEHAVIOUR_VERSION)
+    }
+
+    pub(crate) fn key_with_salt(&self, store: &Store, root: Digest, salt: u32) -> Digest {
+        store.function().hash(&self.encode(store, root, salt).1)
     }
 
     /// Stores that action's messages, and returns its key.
     pub fn save(&self, store: &Store, root: Digest) -> Result<Digest> {
-        let (command, action) = self.encode(store, root);
+        self.save_with_salt(store, root, BEHAVIOUR_VERSION)
+    }
+
+    pub(crate) fn save_with_salt(&self, store: &Store, root: Digest, salt: u32) -> Result<Digest> {
+        let (command, action) = self.encode(store, root, salt);
         store.put_bytes(&command)?;
         store.put_bytes(&action)
     }
 
     /// Adds those messages to `draft` in place of the store, and returns the key.
     pub(crate) fn save_in(&self, draft: &mut Draft, store: &Store, root: Digest) -> Digest {
-        let (command, action) = self.encode(store, root);
+        let (command, action) = self.encode(store, root, BEHAVIOUR_VERSION);
         draft.add(store, command);
         draft.add(store, action)
     }
 
     /// The `Command` and `Action` messages.
-    fn encode(&self, store: &Store, root: Digest) -> (Vec<u8>, Vec<u8>) {
+    fn encode(&self, store: &Store, root: Digest, salt: u32) -> (Vec<u8>, Vec<u8>) {
         let pairs = |map: &BTreeMap<String, String>| {
             map.iter()
                 .map(|(name, value)| reapi::Pair { name: name.clone(), value: value.clone() })
@@ -80,7 +91,7 @@ impl Command {
             input_root_digest: Some(root.into()),
             timeout: self.timeout.map(duration),
             do_not_cache: false,
-            salt: format!("hbuild {BEHAVIOUR_VERSION}").into_bytes(),
+            salt: format!("hbuild {salt}").into_bytes(),
             platform: Some(reapi::Properties { properties: pairs(&self.properties) }),
         };
         (command, action.encode_to_vec())

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::nodes::{Inputs, Value, Visit};
 use super::{Claim, Engine, blocking, stopped};
-use crate::action::{ActionResult, Command};
+use crate::action::{ActionResult, BEHAVIOUR_VERSION, Command, PINNED_SALT};
 use crate::memo::Facts;
 use crate::sharing::{Filing, Lineage, Need, Origin, Query};
 use crate::store::Draft;
@@ -29,6 +29,11 @@ pub trait Task: Send + Sync {
     fn subject(&self) -> String;
     /// All else that decides the result. An error here fails the step.
     fn key(&self) -> Result<Vec<String>>;
+    /// Whether it only fetches what its key names by hash. Every release of hbuild then finds its
+    /// result under one key, so neither the key nor the result may ever change.
+    fn is_pinned(&self) -> bool {
+        false
+    }
     /// What it occupies while it runs.
     fn cost(&self) -> TaskCost {
         TaskCost::Core
@@ -150,7 +155,10 @@ pub async fn run(
     let root = Directory::new(
         (0..).map(|position: u32| position.to_string()).zip(inputs.entries.clone()).collect(),
     );
-    let key = engine.on_disk(move |store| command.save(store, store.put_directory(&root)?)).await?;
+    let salt = salt(&*task);
+    let save =
+        move |store: &Store| command.save_with_salt(store, store.put_directory(&root)?, salt);
+    let key = engine.on_disk(save).await?;
     engine.keyed(&step, &visit, key, None);
     let mut facts = Facts::new(&step, OUTPUT, key);
     if step.parent.is_none() {
@@ -241,16 +249,21 @@ fn command(task: &dyn Task) -> Result<Command> {
     Ok(Command { args, cwd: "/".to_owned(), outputs, ..Command::default() })
 }
 
+fn salt(task: &dyn Task) -> u32 {
+    if task.is_pinned() { PINNED_SALT } else { BEHAVIOUR_VERSION }
+}
+
 impl Store {
     /// What this store holds as the result of `task`, which takes no inputs.
     pub fn result_of(&self, task: &dyn Task) -> Result<Option<Entry>> {
-        let result = self.result(command(task)?.key(self, self.empty_tree()), "/")?;
+        let key = command(task)?.key_with_salt(self, self.empty_tree(), salt(task));
+        let result = self.result(key, "/")?;
         Ok(result.and_then(|mut result| result.outputs.remove(OUTPUT)))
     }
 
     /// Records `output`, which the caller has made sure of, as the result of such a task.
     pub fn put_result_of(&self, task: &dyn Task, output: Entry) -> Result<()> {
-        let key = command(task)?.save(self, self.empty_tree())?;
+        let key = command(task)?.save_with_salt(self, self.empty_tree(), salt(task))?;
         let outputs = [(OUTPUT.to_owned(), output)].into();
         let result = ActionResult { outputs, ..ActionResult::default() };
         self.put_result(
