@@ -121,7 +121,7 @@ impl Download {
         }?;
         let watch =
             Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
-        let fetched = self.fetcher.fetch(places, watch, |_, body| {
+        let fetched = self.fetcher.fetch_pinned(places, watch, |_, body| {
             Verified::read(body, self.sha256, pinned.map(|pin| pin.size), |content| {
                 context.store().put_reader(content)
             })
@@ -156,6 +156,10 @@ impl Task for Download {
 
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec![hex::encode(self.sha256)])
+    }
+
+    fn is_pinned(&self) -> bool {
+        true
     }
 
     fn cost(&self) -> TaskCost {

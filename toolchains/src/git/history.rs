@@ -11,7 +11,7 @@ use hbuild_core::{
 use super::repository::Repository;
 use super::{fetch_from, is_hash, parse_remote};
 use crate::Fetcher;
-use crate::net::{Url, Watch};
+use crate::net::{Misses, Url, Watch};
 
 const PACK: &str = "objects/pack/pack-pinned.pack";
 const EVERY_REF: &str = "+refs/*:refs/*";
@@ -89,6 +89,10 @@ impl Task for History {
         Ok(vec!["history".to_owned(), self.packed_refs()])
     }
 
+    fn is_pinned(&self) -> bool {
+        true
+    }
+
     fn cost(&self) -> TaskCost {
         TaskCost::Network
     }
@@ -160,16 +164,24 @@ impl<'a> Mirror<'a> {
     /// Stands for the repository's default branch.
     pub const HEAD: &'static str = "refs/hbuild/head";
 
+    /// `commit` is what the recipe asks for, if it asks for a commit. Of a private repository of the
+    /// host it gets only that commit's history, and only by the full hash.
     pub fn fetch(
         store: &Store,
         fetcher: &Fetcher,
         urls: &[String],
+        commit: Option<&str>,
         watch: Watch<'a>,
     ) -> Result<Self> {
         let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
         let head = format!("+HEAD:{}", Self::HEAD);
-        let found =
+        let mut found =
             fetch_from(store, fetcher, watch, &urls, &[&[EVERY_REF, &head], &[EVERY_REF]], &[])?;
+        if let Some(commit) = commit.filter(|commit| is_hash(commit))
+            && found.as_ref().is_err_and(Misses::wants_a_pin)
+        {
+            found = fetch_from(store, fetcher, watch, &urls, &[&[commit]], &[commit])?;
+        }
         found.map(Self).map_err(|misses| misses.into_error("cannot fetch the repository"))
     }
 

@@ -64,6 +64,7 @@ fn fetch_from<'a>(
 ) -> Result<Result<Repository<'a>, Misses>> {
     let mut misses = Misses::default();
     for place in fetcher.places(urls, None)? {
+        let place = if wanted.is_empty() { place.without_pin() } else { place };
         if let Some(flag) = place.forbidden {
             misses.add(&place, Miss::Forbidden(flag));
             continue;
@@ -111,6 +112,10 @@ impl Task for Git {
 
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec!["v1".to_owned(), self.commit.clone(), self.submodules.to_string()])
+    }
+
+    fn is_pinned(&self) -> bool {
+        true
     }
 
     fn cost(&self) -> TaskCost {

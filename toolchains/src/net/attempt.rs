@@ -8,7 +8,7 @@ use std::time::Duration;
 use hbuild_core::{Error, Listener, Result};
 use sha2::{Digest, Sha256};
 
-use super::{FOREIGN, Fetcher, Place, Role, Url};
+use super::{FOREIGN, Fetcher, NOT_THE_USERS, Place, Role, UNPINNED, Url};
 
 /// The pauses before the second and later rounds, in which passing failures are tried again.
 const PAUSES: [Duration; 3] =
@@ -26,8 +26,17 @@ pub enum Miss {
     Forbidden(&'static str),
     /// It gave other content.
     Mismatch { expected: [u8; 32], actual: [u8; 32] },
+    /// A private file of the host has other content. Its hash is not told: whoever reads a CI log
+    /// could pin the file with that.
+    PrivateMismatch,
     /// It gave something that the caller turned down.
     Rejected(Error),
+}
+
+impl Miss {
+    fn is_mismatch(&self) -> bool {
+        matches!(self, Self::Mismatch { .. } | Self::PrivateMismatch)
+    }
 }
 
 impl fmt::Display for Miss {
@@ -43,6 +52,7 @@ impl fmt::Display for Miss {
                     hex::encode(actual)
                 )
             }
+            Self::PrivateMismatch => f.write_str("wrong content; `sha256sum` shows its hash"),
             Self::Rejected(error) => error.fmt(f),
         }
     }
@@ -62,14 +72,19 @@ impl Misses {
         let in_doubt = |(_, role, miss): &(Url, Role, Miss)| match miss {
             Miss::Absent(_) | Miss::Forbidden(_) => false,
             Miss::Transient(_) | Miss::Refused(_) => *role != Role::Fallback,
-            Miss::Mismatch { .. } | Miss::Rejected(_) => true,
+            Miss::Mismatch { .. } | Miss::PrivateMismatch | Miss::Rejected(_) => true,
         };
         self.0.iter().any(|(_, _, miss)| matches!(miss, Miss::Absent(_)))
             && !self.0.iter().any(in_doubt)
     }
 
+    /// Whether a private place on the host was left out, for want of a hash.
+    pub fn wants_a_pin(&self) -> bool {
+        self.0.iter().any(|(_, _, miss)| matches!(miss, Miss::Forbidden(UNPINNED)))
+    }
+
     pub fn has_mismatch(&self) -> bool {
-        self.0.iter().any(|(_, _, miss)| matches!(miss, Miss::Mismatch { .. }))
+        self.0.iter().any(|(_, _, miss)| miss.is_mismatch())
     }
 
     /// `headline`, then a line for each place.
@@ -92,6 +107,14 @@ impl Misses {
                     }
                     (_, Miss::Forbidden(FOREIGN)) => Some(
                         "ask for the folder that `hbuild vendor` makes, and pass it as --vendor",
+                    ),
+                    (_, Miss::Forbidden(UNPINNED)) => Some(
+                        "give its sha256 or commit in the recipe; or, if any recipe may read that \
+                         folder, name it under [mirrors] in ~/.config/hbuild/config.toml",
+                    ),
+                    (_, Miss::Forbidden(NOT_THE_USERS)) => Some(
+                        "if you accept that mirror, name it under [mirrors] in \
+                         ~/.config/hbuild/config.toml",
                     ),
                     (Role::Upstream, Miss::Forbidden(_)) => {
                         Some("add a mirror:// URL for it, or drop --mirrors-only")
@@ -126,6 +149,25 @@ impl Fetcher {
     /// is not the transfer's ends the search.
     pub(crate) fn fetch<T>(
         &self,
+        places: Vec<Place>,
+        watch: Watch<'_>,
+        take: impl FnMut(&Url, &mut dyn Read) -> Result<Result<T, Miss>>,
+    ) -> Result<Result<T, Misses>> {
+        let restrict =
+            |place: Place| if self.is_secret(&place) { place.without_pin() } else { place };
+        self.fetch_pinned(places.into_iter().map(restrict).collect(), watch, take)
+    }
+
+    /// Whether `place` is a private file outside the workspace.
+    fn is_secret(&self, place: &Place) -> bool {
+        let is_in = |root| place.url.to_file().canonicalize().is_ok_and(|it| it.starts_with(root));
+        place.is_private && !self.settings.workspace.as_ref().is_some_and(is_in)
+    }
+
+    /// Does as [`Self::fetch`], for a `take` that accepts only the content that the recipe names by
+    /// hash. That may come from any file of the host.
+    pub(crate) fn fetch_pinned<T>(
+        &self,
         mut places: Vec<Place>,
         watch: Watch<'_>,
         mut take: impl FnMut(&Url, &mut dyn Read) -> Result<Result<T, Miss>>,
@@ -142,10 +184,8 @@ impl Fetcher {
                 match self.attempt(&place, watch, &mut take)? {
                     Ok(taken) => {
                         ailing().remove(&place.url.authority);
-                        for (url, _, miss) in misses
-                            .0
-                            .iter()
-                            .filter(|(_, _, miss)| matches!(miss, Miss::Mismatch { .. }))
+                        for (url, _, miss) in
+                            misses.0.iter().filter(|(_, _, miss)| miss.is_mismatch())
                         {
                             watch
                                 .listener
@@ -180,6 +220,9 @@ impl Fetcher {
         match (take(&place.url, &mut body), body.failure) {
             (_, Some(why)) if remote => Ok(Err(Miss::Transient(why))),
             (_, Some(why)) => Ok(Err(Miss::Refused(why))),
+            (Ok(Err(Miss::Mismatch { .. })), None) if self.is_secret(place) => {
+                Ok(Err(Miss::PrivateMismatch))
+            }
             (taken, None) => taken,
         }
     }

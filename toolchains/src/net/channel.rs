@@ -91,20 +91,21 @@ impl Fetcher {
             Channel::At(url) => return self.places(&below(url), None),
         };
         let mut bases = self.configured(name)?;
-        bases.extend(self.configured(ALL_CHANNELS)?.iter().map(|base| base.join(name)));
+        let servers = self.configured(ALL_CHANNELS)?;
+        bases.extend(servers.iter().map(|(base, role)| (base.join(name), *role)));
         let read = || self.settings.conda_config.iter().map(Condarc::read).collect();
         let settings = self.condarcs.get_or_init(read).as_ref().map_err(Error::clone)?;
-        bases.extend(settings.iter().flat_map(|file| file.addresses(name)));
+        let of_machine = settings.iter().flat_map(|file| file.addresses(name));
+        bases.extend(of_machine.map(|base| (base, Role::Mirror)));
         let aliases = settings.iter().filter_map(|file| file.channel_alias.as_ref());
         if let Some(alias) = self.settings.conda_alias.iter().chain(aliases).next() {
             let alias = Url::parse(alias, &SCHEMES)
                 .map_err(|error| error.context("conda's `channel_alias`"))?;
-            bases.push(alias.join(name));
+            bases.push((alias.join(name), Role::Mirror));
         }
 
         // On a machine with no settings, the default address is the one that its conda uses.
         let role = if bases.is_empty() { Role::Mirror } else { Role::Fallback };
-        let mut bases: Vec<_> = bases.into_iter().map(|base| (base, Role::Mirror)).collect();
         if role == Role::Mirror || name == PUBLIC {
             let default = ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias;
             bases.push((Url::parse(default.as_str(), &SCHEMES)?.join(name), role));
@@ -112,9 +113,7 @@ impl Fetcher {
         let mut places = Vec::<Place>::new();
         for (base, role) in bases {
             for url in below(&base.hiding_token()) {
-                if !places.iter().any(|place| place.url == url) {
-                    places.push(self.place(url, role));
-                }
+                self.add_place(&mut places, url, role);
             }
         }
         Ok(places)

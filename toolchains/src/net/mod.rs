@@ -1,7 +1,7 @@
 //! Decides which places may be asked for a file, and asks them in turn.
 //!
-//! Every contact with the network starts at a [`Place`] from `Fetcher::place`, so `offline` and
-//! `mirrors_only` are enforced there alone.
+//! Every download starts at a [`Place`] from `Fetcher::place`, so that function alone decides what
+//! `offline` and `mirrors_only` forbid, and which files of the host a recipe must know by hash.
 
 mod apt_settings;
 mod attempt;
@@ -33,6 +33,8 @@ const DEBIAN: &str = "debian";
 const SNAPSHOT: &str = "debian-snapshot";
 const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
 const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
+const UNPINNED: &str = "the rule that a recipe reads a file of the host only by its hash";
+const NOT_THE_USERS: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
 const IDLE: Duration = Duration::from_secs(30);
 
 /// Where files may come from. None of it is part of any key.
@@ -42,9 +44,16 @@ pub struct Settings {
     pub offline: bool,
     /// Contact only mirrors and this machine: no upstream, and no archive fallback.
     pub mirrors_only: bool,
-    /// The base URLs behind each `mirror://NAME/`. Those of `debian-snapshot` replace Debian's
+    /// Whether it is the user who asks for `mirrors_only`. A checkout can call any host a mirror, so
+    /// its mirrors then count as upstreams.
+    pub users_mirrors_only: bool,
+    /// The user's base URLs behind each `mirror://NAME/`. Those of `debian-snapshot` replace Debian's
     /// snapshot archive.
     pub mirrors: BTreeMap<String, Vec<String>>,
+    /// Those of the workspace, which are tried first.
+    pub workspace_mirrors: BTreeMap<String, Vec<String>>,
+    /// The workspace's root, without symlinks. A recipe may read its files without knowing a hash.
+    pub workspace: Option<PathBuf>,
     /// The folder of the machine's apt settings, which is read only when a download needs it.
     pub apt_config: Option<PathBuf>,
     /// The files that may hold the machine's conda settings, the strongest first.
@@ -77,15 +86,27 @@ pub struct Place {
     pub forbidden: Option<&'static str>,
     /// Whether it may not send us on to another machine.
     pub stay_local: bool,
+    /// Whether it is a path on the host that the user has not offered as a mirror.
+    is_private: bool,
     role: Role,
     /// Set if it is in a registry.
     login: Option<Arc<registry::Login>>,
 }
 
+impl Place {
+    /// The same place, for a reader that takes whatever is there. If that could be a private file,
+    /// `hbuild lock` would pin it for a stranger's recipe, and the next build would upload it.
+    pub fn without_pin(self) -> Self {
+        Self { forbidden: self.forbidden.or(self.is_private.then_some(UNPINNED)), ..self }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Upstream,
+    /// One that the user or the machine names.
     Mirror,
+    WorkspaceMirror,
     Fallback,
 }
 
@@ -139,7 +160,8 @@ impl Fetcher {
                         .map(apt_settings::debian_mirrors)
                         .unwrap_or_default()
                 };
-                bases.extend_from_slice(self.apt_mirrors.get_or_init(from_apt));
+                let of_machine = self.apt_mirrors.get_or_init(from_apt);
+                bases.extend(of_machine.iter().map(|base| (base.clone(), Role::Mirror)));
                 places.extend(
                     self.snapshots(published)?
                         .iter()
@@ -148,17 +170,13 @@ impl Fetcher {
             } else if bases.is_empty() {
                 unknown = Some(name);
             }
-            for url in bases.iter().map(|base| base.join(&url.path)) {
-                if !places.iter().any(|place| place.url == url) {
-                    places.push(self.place(url, Role::Mirror));
-                }
+            for (base, role) in bases {
+                self.add_place(&mut places, base.join(&url.path), role);
             }
         }
         if let (Some(name), true) = (unknown, places.is_empty()) {
-            let hint = match suggest(
-                name,
-                self.settings.mirrors.keys().map(String::as_str).chain([DEBIAN]),
-            ) {
+            let names = self.settings.workspace_mirrors.keys().chain(self.settings.mirrors.keys());
+            let hint = match suggest(name, names.map(String::as_str).chain([DEBIAN])) {
                 Some(meant) => format!("did you mean `mirror://{meant}/`?"),
                 None => format!(
                     "list its base URLs as `{name}` under [mirrors] in hbuild's configuration"
@@ -170,41 +188,72 @@ impl Fetcher {
         Ok(places)
     }
 
-    fn place(&self, url: Url, role: Role) -> Place {
-        let Settings { offline, mirrors_only, .. } = self.settings;
-        let is_private = match role {
-            Role::Upstream => ["file", "ssh"].contains(&url.scheme.as_str()),
-            _ => url.to_file().components().any(|part| part == Component::ParentDir),
-        };
-        let forbidden = match role {
-            _ if is_private && self.stock.is_foreign => Some(FOREIGN),
-            Role::Fallback if mirrors_only => Some("--mirrors-only"),
-            _ if url.scheme == "file" => None,
-            _ if offline => Some("--offline"),
-            Role::Upstream if mirrors_only && !url.is_loopback() => Some("--mirrors-only"),
-            _ => None,
-        };
-        Place {
-            url,
-            forbidden,
-            stay_local: mirrors_only && role != Role::Mirror,
-            role,
-            login: None,
+    /// Adds `url` unless it is there. The user's word for a place replaces the workspace's.
+    fn add_place(&self, places: &mut Vec<Place>, url: Url, role: Role) {
+        match places.iter_mut().find(|place| place.url == url) {
+            Some(place) if role == Role::Mirror => *place = self.place(url, role),
+            Some(_) => {}
+            None => places.push(self.place(url, role)),
         }
     }
 
-    fn configured(&self, name: &str) -> Result<Vec<Url>> {
-        let parse = |base: &String| Url::parse(base, &["https", "http", "file", "ssh", "git"]);
-        let bases =
-            self.settings.mirrors.get(name).into_iter().flatten().map(parse).collect::<Result<_>>();
-        bases.map_err(|error| error.context(format_args!("the mirror `{name}`")))
+    fn place(&self, url: Url, role: Role) -> Place {
+        let Settings { offline, mirrors_only, users_mirrors_only, .. } = self.settings;
+        let is_file = url.scheme == "file";
+        let climbs = url.to_file().components().any(|part| part == Component::ParentDir);
+        let is_private = is_file && (climbs || !(role == Role::Mirror || self.is_offered(&url)));
+        let uses_the_host = match role {
+            Role::Upstream => is_file || url.scheme == "ssh",
+            _ => climbs,
+        };
+        let stay_local = match role {
+            Role::Mirror => false,
+            Role::WorkspaceMirror => users_mirrors_only,
+            Role::Upstream | Role::Fallback => mirrors_only,
+        };
+        let forbidden = match role {
+            _ if uses_the_host && self.stock.is_foreign => Some(FOREIGN),
+            Role::Fallback if mirrors_only => Some("--mirrors-only"),
+            _ if is_file => None,
+            _ if offline => Some("--offline"),
+            _ if !stay_local || url.is_loopback() => None,
+            Role::WorkspaceMirror => Some(NOT_THE_USERS),
+            _ => Some("--mirrors-only"),
+        };
+        Place { url, forbidden, stay_local, is_private, role, login: None }
+    }
+
+    /// Whether the `file:` URL `url` lies in a folder that the user has named as a mirror.
+    fn is_offered(&self, url: &Url) -> bool {
+        let bases = self.settings.mirrors.values().flatten();
+        let mut folders = bases.filter_map(|base| Url::parse(base, &["file"]).ok());
+        folders.any(|folder| url.to_file().starts_with(folder.to_file()))
+    }
+
+    /// The base URLs of the mirror `name`, in the order in which they are tried.
+    fn configured(&self, name: &str) -> Result<Vec<(Url, Role)>> {
+        let mut bases = Vec::new();
+        for (mirrors, role) in [
+            (&self.settings.workspace_mirrors, Role::WorkspaceMirror),
+            (&self.settings.mirrors, Role::Mirror),
+        ] {
+            for base in mirrors.get(name).into_iter().flatten() {
+                let base = Url::parse(base, &["https", "http", "file", "ssh", "git"])
+                    .map_err(|error| error.context(format_args!("the mirror `{name}`")))?;
+                bases.push((base, role));
+            }
+        }
+        Ok(bases)
     }
 
     /// The archive answers with its last copy before a moment, and takes each copy some hours after
     /// the index was signed. So a package that was new in that index is only in the next day's.
     fn snapshots(&self, published: Option<Date>) -> Result<Vec<Url>> {
-        let archives = match self.settings.mirrors.contains_key(SNAPSHOT) {
-            true => self.configured(SNAPSHOT)?,
+        let Settings { mirrors, workspace_mirrors, .. } = &self.settings;
+        let is_replaced =
+            mirrors.contains_key(SNAPSHOT) || workspace_mirrors.contains_key(SNAPSHOT);
+        let archives = match is_replaced {
+            true => self.configured(SNAPSHOT)?.into_iter().map(|(base, _)| base).collect(),
             false => vec![Url::parse(SNAPSHOT_ARCHIVE, &SCHEMES)?],
         };
         let moments =

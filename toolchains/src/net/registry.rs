@@ -45,8 +45,7 @@ impl Fetcher {
         if upstream.is_loopback() {
             upstream.scheme = "http".to_owned();
         }
-        let mirrors =
-            self.configured(&repository.registry)?.into_iter().map(|url| (url, Role::Mirror));
+        let mirrors = self.configured(&repository.registry)?.into_iter();
         let place = |(base, role): (Url, Role)| {
             if !base.scheme.starts_with("http") {
                 return Err(Error::input(format!("{base} cannot be the mirror of a registry"))

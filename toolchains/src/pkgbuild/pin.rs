@@ -80,7 +80,8 @@ impl Pinner<'_> {
         for remote in remotes {
             let urls = self.request.urls(&remote.name, &remote.url);
             let pin = || {
-                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, self.watch)?;
+                let asked = fragment(&remote.url).strip_prefix("commit=");
+                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, asked, self.watch)?;
                 let (commit, refs) = named(&mirror, &remote.url)?;
                 Ok::<_, Error>((mirror.submodules(&commit)?, mirror, refs))
             };
@@ -111,10 +112,14 @@ impl Pinner<'_> {
     }
 }
 
+/// What follows `#` in a git source, such as `tag=v1`.
+fn fragment(url: &str) -> &str {
+    url.split_once('#').and_then(|(_, rest)| rest.split('?').next()).unwrap_or_default()
+}
+
 /// The commit that `url` names, and the refs that makepkg and `git describe` need for it.
 fn named(mirror: &Mirror, url: &str) -> Result<(String, BTreeMap<String, String>)> {
-    let fragment =
-        url.split_once('#').and_then(|(_, rest)| rest.split('?').next()).unwrap_or_default();
+    let fragment = fragment(url);
     let (theirs, ours) = match fragment.split_once('=') {
         None if fragment.is_empty() => (Mirror::HEAD.to_owned(), History::HEAD.to_owned()),
         Some(("commit", commit)) => (format!("{commit}^{{commit}}"), History::HEAD.to_owned()),
