@@ -87,6 +87,12 @@ pub enum Command {
     Upkeep(commands::upkeep::Command),
     /// Try the sandbox on this host, and name the fix if it is refused
     Doctor,
+    /// Allow the cache that this workspace's hbuild.toml names, as its [remote] stands now
+    Trust {
+        /// Take that back
+        #[arg(long)]
+        revoke: bool,
+    },
     /// Make or show a key that signs results for a remote cache
     #[command(subcommand)]
     Key(KeyCommand),

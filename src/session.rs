@@ -56,7 +56,12 @@ pub fn run(args: Args) -> u8 {
         && matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
     let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
     if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
-        ui::note(&ui::summary(&record, status.max(outcome.differs.into()), start.elapsed()));
+        ui::note(&ui::summary(
+            &record,
+            builds,
+            status.max(outcome.differs.into()),
+            start.elapsed(),
+        ));
     }
     if has_stdout {
         ui::paths(outcome.folders.iter().map(|it| shorten(it, &caller)));

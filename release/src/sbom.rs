@@ -2,6 +2,7 @@
 //!
 //! It follows from its arguments alone, and is valid SPDX 2.3 whatever text they hold. JSON keys
 //! are written in sorted order, which gives the same bytes however `serde_json` is built.
+//! `hbuild verify` compares those bytes, so a change here needs a new `BEHAVIOUR_VERSION`.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::package::{CREATED, Identity};
 
+/// What follows a package's name in that of its bill of materials.
+pub const SUFFIX: &str = ".spdx.json";
 const UNKNOWN: &str = "NOASSERTION";
 const PACKAGE: &str = "SPDXRef-Package";
 const OWN_LICENSE: &str = "LicenseRef-declared";

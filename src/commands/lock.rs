@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Goal, Result, Store};
+use hbuild_core::{Entry, Error, Goal, Result, Store};
 use hbuild_starlark_rules::{Analysis, Pkgbuild};
 use hbuild_toolchains::{
     Lock, LockChange, LockOptions, Request, Srcinfo, pin_sources, update_lock,
@@ -14,6 +14,7 @@ use super::{Outcome, Project, blocking, build};
 use crate::args::Flags;
 use crate::settings;
 use crate::ui::Progress;
+use crate::workspace::{LOCK_FILE, Workspace};
 
 pub async fn run(
     flags: Flags,
@@ -28,6 +29,7 @@ pub async fn run(
     let (project, earlier, runnable, mut changed) = blocking(move || {
         let project = Project::load(&own_flags, &labels, &listener)?;
         let (path, requests) = (project.workspace.lock_file(), &project.analysis.requests);
+        check_is_inside(&project.workspace)?;
         let earlier = if update { Lock::default() } else { Lock::load(&path)? };
         let options = LockOptions { update, prune };
         let changed =
@@ -54,6 +56,18 @@ pub async fn run(
     }
     progress.say(if changed { "Wrote hbuild.lock" } else { "hbuild.lock is up to date" });
     Ok(Outcome::default())
+}
+
+/// A checkout must not rewrite another workspace's pins through a symlink.
+fn check_is_inside(workspace: &Workspace) -> Result<()> {
+    match workspace.lock_file().canonicalize() {
+        Ok(real) if !real.starts_with(&workspace.root) => {
+            let message =
+                format!("{LOCK_FILE} is a link to {}, outside the workspace", real.display());
+            Err(Error::input(message).with_hint("replace the link with a copy of that file"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Runs each PKGBUILD of `analysis` in the sandbox, for the folder that describes it.

@@ -13,6 +13,7 @@ mod lock;
 mod project;
 mod run;
 mod test;
+mod trust;
 pub mod upkeep;
 pub mod vendor;
 pub mod verify;
@@ -91,6 +92,9 @@ pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
         }
         Command::Upkeep(command) => return upkeep::run(flags, command.clone(), progress).await,
         Command::Doctor => blocking(move || doctor::run(&flags)).await?,
+        &Command::Trust { revoke } => {
+            blocking(move || trust::run(&flags, revoke, &progress)).await?
+        }
         Command::Key(command) => {
             let command = command.clone();
             blocking(move || key::run(&command)).await?;

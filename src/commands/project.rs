@@ -8,7 +8,7 @@ use hbuild_toolchains::{Fetcher, Lock, Stock};
 
 use crate::args::Flags;
 use crate::journal::{Estimate, Setting, Shelf};
-use crate::settings::{self, Settings, sharing};
+use crate::settings::{self, Settings, remote};
 use crate::ui::Progress;
 use crate::workspace::Workspace;
 
@@ -27,7 +27,7 @@ pub struct Project {
     pub options: BuildOptions,
     pub fetcher: Arc<Fetcher>,
     pub analysis: Analysis,
-    pub remote: sharing::Defaults,
+    pub remote: remote::Table,
 }
 
 impl Order {

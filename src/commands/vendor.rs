@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::Result;
-use hbuild_release::provenance::{self, Sealed};
+use hbuild_release::provenance::{self, Provenance, Sealed};
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
 
 use super::verify::{Fresh, Subject};
@@ -42,7 +42,7 @@ pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Ou
         };
         let folder = Vendor::create(&args.output.unwrap_or(usual))?;
         // Copies are made as tasks run, and in an empty store they all do.
-        let outer = Arc::new(settings::open_store(&own_flags)?);
+        let outer = Arc::new(settings::open_store_for_stock(&own_flags)?);
         let fresh = Fresh::new(&outer)?;
         let mut stock = settings::stock(&own_flags)?;
         stock.folders.push(folder.clone());
@@ -56,8 +56,9 @@ pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Ou
                 let provenance = Sealed::read(&beside(&path, provenance::SUFFIX))?.open()?;
                 let stock = Stock { is_foreign: true, ..stock };
                 let fetcher = Fetcher::with_stock(settings::fetching(&own_flags, None)?, stock);
+                let Provenance { recipe, prelude, maker, .. } = provenance;
                 let replay =
-                    Replay::new(&fresh.store, &provenance.recipe, provenance.prelude, &fetcher)?;
+                    Replay::new(&fresh.store, &recipe, prelude, maker.behaviour, &fetcher)?;
                 downloads::of_nodes(&replay.graph, [replay.target])?
             }
         };

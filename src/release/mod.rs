@@ -10,9 +10,9 @@ mod replay;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Digest, Engine, Entry, Error, Listener, Result, SecretKey, Store, TreeEditor};
-use hbuild_release::package::Identity;
-use hbuild_release::provenance::{self, Materials, Provenance, Recipe, Resource};
+use hbuild_release::provenance::{self, Maker, Materials, Provenance, Recipe, Resource};
 use hbuild_release::sbom;
 use hbuild_toolchains::Fetcher;
 
@@ -21,8 +21,6 @@ pub use self::relay::{Relay, Yielded};
 pub use self::replay::Replay;
 use crate::commands::blocking;
 use crate::ui::Progress;
-
-const SBOM_SUFFIX: &str = ".spdx.json";
 
 /// A release that is about to be built.
 pub struct Release {
@@ -33,7 +31,8 @@ pub struct Release {
 
 impl Release {
     pub fn new(store: &Arc<Store>, recipe: Recipe, fetcher: &Arc<Fetcher>) -> Result<Self> {
-        let replay = Replay::new(store, &recipe, hbuild_starlark_rules::prelude(), fetcher)?;
+        let prelude = hbuild_starlark_rules::prelude();
+        let replay = Replay::new(store, &recipe, prelude, BEHAVIOUR_VERSION, fetcher)?;
         Ok(Self { store: store.clone(), recipe, replay })
     }
 
@@ -70,32 +69,20 @@ impl Release {
     ) -> Result<Digest> {
         let (store, materials) =
             (&*self.store, Materials::of(&self.replay.graph, self.replay.target)?);
-        let Materials { sources, toolchain } = &materials;
         let mut tree = TreeEditor::open(store, packages);
         for (name, entry) in &store.directory(packages)?.entries {
             let subjects = Resource::subjects(store, name, entry)?;
-            // An image layout is pinned by its index.
-            let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
-            let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
-            let Some(sha256) = main else { continue };
-            // One recipe can make several of these, and only makepkg knows their names.
-            let own = match entry {
-                Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
-                    Identity::of_pacman(store.reader(*digest)?)?
-                }
-                _ => None,
-            };
-            let identity = own.as_ref().unwrap_or(&self.replay.identity);
-            let bill = sbom::spdx(identity, name, sha256, sources, toolchain);
+            let Some(bill) = self.replay.sbom(name, entry, &subjects)? else { continue };
             let provenance = Provenance {
                 subjects,
                 recipe: self.recipe.clone(),
                 prelude: hbuild_starlark_rules::prelude(),
                 pins: materials.all().map(Resource::from).collect(),
                 steps: steps.to_vec(),
+                maker: Maker::this(),
             };
             for (suffix, text) in
-                [(provenance::SUFFIX, provenance.to_json(key)), (SBOM_SUFFIX, bill)]
+                [(provenance::SUFFIX, provenance.to_json(key)), (sbom::SUFFIX, bill)]
             {
                 let file = Entry::file(store.put_bytes(text.as_bytes())?, false);
                 tree.merge(&format!("{name}{suffix}"), &file)?;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::{
-    Digest, DigestFunction, Engine, Error, Goal, Graph, NodeId, Op, Result, Scratch, Source, Store,
+    Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, NodeId, Op, Result, Scratch, Source,
+    Store,
 };
 use hbuild_release::package::Identity;
-use hbuild_release::provenance::{Files, PreludeFile, Recipe, Resource};
+use hbuild_release::provenance::{Files, Materials, PreludeFile, Recipe, Resource};
+use hbuild_release::sbom;
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::{Fetcher, Lock};
 
@@ -17,17 +19,19 @@ use crate::workspace::LOCK_FILE;
 pub struct Replay {
     pub graph: Arc<Graph>,
     pub target: NodeId,
-    pub identity: Identity,
+    identity: Identity,
     store: Arc<Store>,
     /// Holds the sources that the graph reads.
     _workspace: Scratch,
 }
 
 impl Replay {
+    /// `behaviour` is the behaviour version that its packages are to name.
     pub fn new(
         store: &Arc<Store>,
         recipe: &Recipe,
         prelude: Vec<PreludeFile>,
+        behaviour: u32,
         fetcher: &Arc<Fetcher>,
     ) -> Result<Self> {
         let scratch = store.scratch()?;
@@ -53,6 +57,7 @@ impl Replay {
             defines: recipe.defines.clone(),
             architecture: recipe.architecture.clone(),
             overrides,
+            behaviour: Some(behaviour),
         };
         let (label, lock) = (Label::parse(&recipe.target, "")?, Lock::load(&root.join(LOCK_FILE))?);
         let (mut analysis, _) = hbuild_starlark_rules::analyze_one(
@@ -70,6 +75,24 @@ impl Replay {
         };
         let (graph, store) = (Arc::new(analysis.graph), store.clone());
         Ok(Self { graph, target, identity, store, _workspace: scratch })
+    }
+
+    /// The bill of materials of `entry`, the package `name` that it made, whose files are `subjects`.
+    pub fn sbom(&self, name: &str, entry: &Entry, subjects: &[Resource]) -> Result<Option<String>> {
+        // An image layout is pinned by its index.
+        let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
+        let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
+        let Some(sha256) = main else { return Ok(None) };
+        // One recipe can make several of these, and only makepkg knows their names.
+        let own = match entry {
+            Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
+                Identity::of_pacman(self.store.reader(*digest)?)?
+            }
+            _ => None,
+        };
+        let identity = own.as_ref().unwrap_or(&self.identity);
+        let Materials { sources, toolchain } = Materials::of(&self.graph, self.target)?;
+        Ok(Some(sbom::spdx(identity, name, sha256, &sources, &toolchain)))
     }
 
     /// Builds it with an engine over its store. Gives the packages, and each step's output.

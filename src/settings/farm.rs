@@ -11,8 +11,7 @@ use hbuild_core::farm::{self, Farm};
 use hbuild_core::{Error, Listener, Result};
 use hbuild_remote::{Address, ExecutionClient, Token};
 
-use super::sharing::{first, parsed};
-use super::{Chosen, layers, path_variable, values, variable};
+use super::{Chosen, Origin, layers, parsed, path_variable, values, variable};
 use crate::args::{self, Flags};
 
 const JOBS: usize = 64;
@@ -90,7 +89,7 @@ impl Executor {
 }
 
 fn either<T>(name: &'static str, flag: Option<T>, variable: Option<T>) -> Option<Chosen<T>> {
-    first(name, [flag, variable, None, None])
+    Chosen::first(Origin::label(name, [flag, variable, None, None]))
 }
 
 /// Workers run this very binary, so they must be of its kind. An empty value takes a property away.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hbuild_core::{Error, Result, suggest};
 use toml::{Spanned, Value};
 
-use super::{gpu, in_home, sharing, values};
+use super::{gpu, in_home, remote, values};
 use crate::workspace::MARKER;
 
 /// Whose file it is.
@@ -26,7 +26,7 @@ pub struct Layer {
     pub extra_gfx: Vec<String>,
     pub defines: BTreeMap<String, String>,
     pub mirrors: BTreeMap<String, Vec<String>>,
-    pub remote: sharing::Defaults,
+    pub remote: remote::Table,
     pub jobs: Option<usize>,
     pub memory: Option<u64>,
     pub keep_going: Option<bool>,
@@ -170,8 +170,8 @@ fn about(key: &str) -> impl Fn(&str) -> Error {
     move |why| Error::input(format!("`{key}`: {why}"))
 }
 
-fn remote(value: &Value) -> Result<sharing::Defaults> {
-    let mut remote = sharing::Defaults::default();
+fn remote(value: &Value) -> Result<remote::Table> {
+    let mut remote = remote::Table::default();
     for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
         let text = || word(key, value);
         match key.as_str() {

@@ -85,7 +85,7 @@ fn public_key(word: &str) -> Result<PublicKey> {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+pub(super) fn read(path: &Path) -> Result<String> {
     let mut text = String::new();
     match std::fs::File::open(path).and_then(|file| file.take(LIMIT + 1).read_to_string(&mut text))
     {

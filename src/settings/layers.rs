@@ -1,5 +1,6 @@
 //! The places where a setting can be made, and which of them wins.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -28,6 +29,20 @@ pub enum Origin {
     Default,
 }
 
+impl Origin {
+    /// Pairs what the flag, the environment, the workspace and the user say of the setting `name`
+    /// with those origins.
+    pub fn label<T>(name: &'static str, values: [T; 4]) -> [(T, Self); 4] {
+        let [flag, variable, workspace, user] = values;
+        [
+            (flag, Self::Flag(name)),
+            (variable, Self::Variable(name)),
+            (workspace, Self::Workspace),
+            (user, Self::User),
+        ]
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -54,12 +69,31 @@ impl<T> Chosen<T> {
         values.into_iter().find_map(|(value, origin)| Some(Self { value: value?, origin }))
     }
 
+    /// The flag's value or else the variable's. Failing those, the lower of the workspace's and the
+    /// user's, as a workspace may tighten the user's limit but not loosen it.
+    pub fn limit(values: [(Option<T>, Origin); 4]) -> Option<Self>
+    where
+        T: Ord,
+    {
+        let [flag, variable, workspace, user] = values;
+        let of_files = [user, workspace].into_iter().filter_map(|value| Self::first([value]));
+        Self::first([flag, variable]).or_else(|| of_files.min_by(|a, b| a.value.cmp(&b.value)))
+    }
+
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Chosen<U> {
         Chosen { value: change(self.value), origin: self.origin }
     }
 
     pub fn by_default(value: T) -> Self {
         Self { value, origin: Origin::Default }
+    }
+}
+
+impl Chosen<bool> {
+    /// As [`Self::limit`], for a switch that forbids something when it is on.
+    pub fn ban(values: [(Option<bool>, Origin); 4]) -> Self {
+        let limit = Chosen::limit(values.map(|(is_on, origin)| (is_on.map(Reverse), origin)));
+        limit.map_or(Chosen::by_default(false), |limit| limit.map(|Reverse(is_on)| is_on))
     }
 }
 
@@ -127,16 +161,15 @@ impl Layers {
 
     /// Each layer, with what it would be called as the origin of the setting `name`.
     pub fn each(&self, name: &'static str) -> [(&Layer, Origin); 4] {
-        [
-            (&self.flags, Origin::Flag(name)),
-            (&self.environment, Origin::Variable(name)),
-            (&self.workspace, Origin::Workspace),
-            (&self.user, Origin::User),
-        ]
+        Origin::label(name, [&self.flags, &self.environment, &self.workspace, &self.user])
+    }
+
+    fn values<T>(&self, name: &'static str, get: fn(&Layer) -> T) -> [(T, Origin); 4] {
+        self.each(name).map(|(layer, origin)| (get(layer), origin))
     }
 
     fn pick<T>(&self, name: &'static str, get: fn(&Layer) -> Option<T>) -> Option<Chosen<T>> {
-        Chosen::first(self.each(name).map(|(layer, origin)| (get(layer), origin)))
+        Chosen::first(self.values(name, get))
     }
 
     fn or_default<T: Default>(
@@ -156,11 +189,13 @@ impl Layers {
     }
 
     pub fn jobs(&self) -> Chosen<usize> {
-        self.pick("jobs", |layer| layer.jobs).unwrap_or_else(|| Chosen::by_default(host::cores()))
+        Chosen::limit(self.values("jobs", |layer| layer.jobs))
+            .unwrap_or_else(|| Chosen::by_default(host::cores()))
     }
 
     pub fn memory(&self) -> Chosen<u64> {
-        self.pick("memory", |it| it.memory).unwrap_or_else(|| Chosen::by_default(host::memory()))
+        Chosen::limit(self.values("memory", |layer| layer.memory))
+            .unwrap_or_else(|| Chosen::by_default(host::memory()))
     }
 
     pub fn keep_going(&self) -> Chosen<bool> {
@@ -168,11 +203,11 @@ impl Layers {
     }
 
     pub fn offline(&self) -> Chosen<bool> {
-        self.or_default("offline", |layer| layer.offline)
+        Chosen::ban(self.values("offline", |layer| layer.offline))
     }
 
     pub fn mirrors_only(&self) -> Chosen<bool> {
-        self.or_default("mirrors-only", |layer| layer.mirrors_only)
+        Chosen::ban(self.values("mirrors-only", |layer| layer.mirrors_only))
     }
 
     pub fn store(&self) -> Result<Chosen<PathBuf>> {

@@ -1,11 +1,16 @@
 //! Settles each setting: a flag wins, then the environment, the workspace's file and the user's.
+//!
+//! A checkout may be a stranger's, so where a setting is a limit, the workspace's file can only
+//! tighten the user's.
 
+pub mod allowed;
 pub mod farm;
 mod file;
 mod foreign;
 mod gpu;
 pub mod keys;
 mod layers;
+pub mod remote;
 pub mod sharing;
 pub mod values;
 
@@ -25,7 +30,7 @@ use crate::workspace::Workspace;
 pub struct Settings {
     pub build: BuildOptions,
     pub fetch: hbuild_toolchains::Settings,
-    pub remote: sharing::Defaults,
+    pub remote: remote::Table,
 }
 
 impl Settings {
@@ -39,9 +44,10 @@ impl Settings {
             defines,
             architecture: architecture(flags).into(),
             overrides: overrides(flags, workspace)?,
+            behaviour: None,
         };
-        let fetch = downloading(&layers);
-        let remote = sharing::Defaults { is_offline: fetch.offline, ..layers.workspace.remote };
+        let fetch = downloading(&layers, Some(workspace));
+        let remote = remote::Table::of_workspace(&layers, Some(&workspace.root));
         Ok(Self { build, fetch, remote })
     }
 }
@@ -59,18 +65,18 @@ pub fn fetching(
     flags: &Flags,
     workspace: Option<&Workspace>,
 ) -> Result<hbuild_toolchains::Settings> {
-    Ok(downloading(&Layers::read(flags, workspace)?))
+    Ok(downloading(&Layers::read(flags, workspace)?, workspace))
 }
 
-fn downloading(layers: &Layers) -> hbuild_toolchains::Settings {
-    let mut mirrors = layers.workspace.mirrors.clone();
-    for (name, urls) in &layers.user.mirrors {
-        mirrors.entry(name.clone()).or_default().extend_from_slice(urls);
-    }
+fn downloading(layers: &Layers, workspace: Option<&Workspace>) -> hbuild_toolchains::Settings {
+    let mirrors_only = layers.mirrors_only();
     hbuild_toolchains::Settings {
         offline: layers.offline().value,
-        mirrors_only: layers.mirrors_only().value,
-        mirrors,
+        mirrors_only: mirrors_only.value,
+        users_mirrors_only: mirrors_only.value && mirrors_only.origin != Origin::Workspace,
+        mirrors: layers.user.mirrors.clone(),
+        workspace_mirrors: layers.workspace.mirrors.clone(),
+        workspace: workspace.map(|workspace| workspace.root.clone()),
         apt_config: Some("/etc/apt".into()),
         conda_config: foreign::conda_files(),
         conda_alias: foreign::conda_alias(),
@@ -108,6 +114,11 @@ pub fn open_store(flags: &Flags) -> Result<Store> {
     Store::open(&Layers::read(flags, None)?.store()?.value, DigestFunction::Blake3)
 }
 
+/// The store, to copy downloads from. Each copy is checked against its pin, whoever gave it.
+pub fn open_store_for_stock(flags: &Flags) -> Result<Store> {
+    open_store(flags).map(Store::with_results_from_any_cache)
+}
+
 /// The store, unless it has yet to be made.
 pub fn existing_store(flags: &Flags) -> Option<Store> {
     let folder = Layers::read(flags, None).ok()?.store().ok()?.value;
@@ -122,6 +133,13 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 fn variable(name: &str) -> Result<Option<String>> {
     let value = std::env::var_os(name).map(|value| value.into_string()).transpose();
     value.map_err(|_| Error::input(format!("{name} is not UTF-8 text")))
+}
+
+/// A blank value counts as none: CI systems pass a secret that they withhold as one.
+fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    let value = variable(name)?;
+    let text = value.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    text.map(parse).transpose().map_err(|error| error.context(name))
 }
 
 /// Expands a `~/` that no shell has seen, as in a file or in `//a:b=~/src`.

@@ -1,59 +1,57 @@
-//! Settles which remote cache a build uses, what signs its results and whose results it takes.
-//!
-//! Anyone who can open a pull request can edit `hbuild.toml`. So that file never decides where the
-//! token goes: neither the address, nor the authority that vouches for the address. Nor can it widen
-//! the user's list of trusted keys.
+//! Settles what signs a build's results and whose results it takes, and connects it to its cache.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hbuild_core::farm::Farm;
 use hbuild_core::{Error, Listener, PublicKey, Result, SecretKey, Store};
-use hbuild_remote::{Address, Client, IDLE_TIMEOUT, Token};
+use hbuild_remote::{Address, Client};
 
 use super::farm::Executor;
-use super::{Chosen, Origin, keys, layers, path_variable, user_file, values, variable};
+use super::remote::{self, Remote, Table};
+use super::{Chosen, Origin, keys, layers, path_variable, user_file, variable};
 use crate::args::Flags;
-use crate::workspace::MARKER;
-
-/// The `[remote]` table of a file.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Defaults {
-    pub url: Option<String>,
-    pub read_only: Option<bool>,
-    pub ca: Option<PathBuf>,
-    pub timeout: Option<Duration>,
-    pub trusted_keys: Option<Vec<String>>,
-    /// No key of the table, but what the other settings come to.
-    pub is_offline: bool,
-}
 
 pub struct Sharing {
     remote: Option<hbuild_remote::Settings>,
+    /// The cache that an offline build would use. What it gave earlier still counts.
+    offline_cache: Option<Address>,
     signer: Option<SecretKey>,
-    /// Without a list, every result is taken. An empty one takes nobody else's.
+    /// Without a list, every result of the cache is taken. An empty one takes nobody else's.
     trusted: Option<Vec<PublicKey>>,
+    /// Whether the user stands behind that list, so that what its keys signed counts in any build.
+    are_keys_the_users: bool,
     is_offline: bool,
 }
 
 impl Sharing {
     pub fn gather(
         flags: &Flags,
-        defaults: &Defaults,
+        table: &Table,
         root: &Path,
         listener: &dyn Listener,
     ) -> Result<Self> {
-        let remote = Remote::settle(flags, defaults, listener)?.map(Remote::into_settings);
+        let is_offline = flags.offline || table.is_offline;
+        let remote = Remote::settle(flags, table, listener)?.map(Remote::into_settings);
+        let offline_cache = is_offline.then(|| remote::address(flags, table, &()).ok()?).flatten();
         let signer = signer(flags, Some(root), listener)?;
-        let mut trusted = trusted(flags, defaults, root)?;
+        let trusted = trusted_keys(flags, table, root)?;
+        let is_the_workspaces = trusted.as_ref().is_some_and(|it| it.origin == Origin::Workspace);
+        let mut trusted = trusted.map(|keys| keys.value);
         if let Some(keys) = &mut trusted {
             if keys.is_empty() {
                 listener.warn("the list of trusted keys is empty, so nobody else's results count");
             }
             keys.extend(signer.as_ref().map(SecretKey::public));
         }
-        Ok(Self { remote, signer, trusted, is_offline: defaults.is_offline })
+        Ok(Self {
+            remote,
+            offline_cache: offline_cache.map(|address| address.value),
+            signer,
+            are_keys_the_users: trusted.is_some() && (table.is_allowed || !is_the_workspaces),
+            trusted,
+            is_offline,
+        })
     }
 
     pub fn has_remote(&self) -> bool {
@@ -62,7 +60,8 @@ impl Sharing {
 
     /// Whether no cache and no key has a part in the build.
     pub fn is_private(&self) -> bool {
-        self.remote.is_none() && self.signer.is_none() && self.trusted.is_none()
+        let has_cache = self.remote.is_some() || self.offline_cache.is_some();
+        !has_cache && self.signer.is_none() && self.trusted.is_none()
     }
 
     pub fn signer(&self) -> Option<SecretKey> {
@@ -89,93 +88,17 @@ impl Sharing {
             let function = client.function();
             store = store.with_remote(Arc::new(client), function, self.signer)?;
         }
+        if let Some(address) = self.offline_cache {
+            store = store.with_results_from(&address.to_string());
+        }
+        if self.are_keys_the_users {
+            store = store.with_results_from_any_cache();
+        }
         Ok(match self.trusted {
             Some(keys) => store.with_trusted_keys(keys),
             None => store,
         })
     }
-}
-
-/// The cache in force.
-pub struct Remote {
-    pub address: Chosen<Address>,
-    pub token: Option<Token>,
-    pub read_only: Chosen<bool>,
-    pub ca: Option<Chosen<PathBuf>>,
-    pub timeout: Chosen<Duration>,
-}
-
-impl Remote {
-    pub fn settle(
-        flags: &Flags,
-        workspace: &Defaults,
-        listener: &dyn Listener,
-    ) -> Result<Option<Self>> {
-        if flags.offline || workspace.is_offline {
-            return Ok(None);
-        }
-        let user = layers::user()?.remote;
-        // A workspace that only repeats the user's choice does not make it its own.
-        let own_url = workspace.url.clone().filter(|url| Some(url) != user.url.as_ref());
-        let urls = [flags.remote.clone(), variable("HBUILD_REMOTE")?, own_url, user.url];
-        let Some(Chosen { value: url, origin }) =
-            first("remote", urls).filter(|url| !url.value.trim().is_empty())
-        else {
-            return Ok(None);
-        };
-        let address = url.trim().parse::<Address>().map_err(|error| error.context(&origin))?;
-
-        let mut token = parsed("HBUILD_TOKEN", Token::new)?;
-        if origin == Origin::Workspace && token.take().is_some() {
-            listener.warn(&format!(
-                "HBUILD_TOKEN is not sent to a cache that only {MARKER} names; \
-                 if {address} is yours, name it in HBUILD_REMOTE too"
-            ));
-        }
-        let own_ca = workspace.ca.clone().filter(|_| token.is_none());
-        let cas = [flags.remote_ca.clone(), path_variable("HBUILD_REMOTE_CA"), own_ca, user.ca];
-        let ca = first("remote-ca", cas);
-        if ca.is_none() && workspace.ca.is_some() {
-            listener.warn(&format!(
-                "the `ca` of {MARKER} is not used with HBUILD_TOKEN; name it in HBUILD_REMOTE_CA"
-            ));
-        }
-        let read_only = [
-            flags.remote_read_only.then_some(true),
-            parsed("HBUILD_REMOTE_READ_ONLY", |text| values::truth(text).map_err(Error::input))?,
-            workspace.read_only,
-            user.read_only,
-        ];
-        let timeouts = [
-            flags.remote_timeout,
-            parsed("HBUILD_REMOTE_TIMEOUT", |text| values::seconds(text).map_err(Error::input))?,
-            workspace.timeout,
-            user.timeout,
-        ];
-        Ok(Some(Self {
-            address: Chosen { value: address, origin },
-            token,
-            read_only: first("remote-read-only", read_only).unwrap_or(Chosen::by_default(false)),
-            ca,
-            timeout: first("remote-timeout", timeouts).unwrap_or(Chosen::by_default(IDLE_TIMEOUT)),
-        }))
-    }
-
-    fn into_settings(self) -> hbuild_remote::Settings {
-        hbuild_remote::Settings {
-            address: self.address.value,
-            token: self.token,
-            read_only: self.read_only.value,
-            ca_file: self.ca.map(|ca| ca.value),
-            idle_timeout: self.timeout.value,
-        }
-    }
-}
-
-/// Takes what the flag, the environment, the workspace and the user say of the setting `name`.
-pub(super) fn first<T>(name: &'static str, values: [Option<T>; 4]) -> Option<Chosen<T>> {
-    let origins = [Origin::Flag(name), Origin::Variable(name), Origin::Workspace, Origin::User];
-    Chosen::first(values.into_iter().zip(origins))
 }
 
 /// `root` is the workspace, if there is one.
@@ -205,36 +128,34 @@ pub fn signer(
     key.map(Some).map_err(|error| error.context(source))
 }
 
-pub fn trusted(flags: &Flags, defaults: &Defaults, root: &Path) -> Result<Option<Vec<PublicKey>>> {
-    Ok(trust(flags, defaults, root)?.map(|keys| keys.value))
-}
-
-/// The list of trusted keys in force. Here alone, the user's file comes before the workspace's.
-pub fn trust(
+/// The list of trusted keys in force. A workspace can shorten the list in the user's file, but
+/// never add to it.
+pub fn trusted_keys(
     flags: &Flags,
-    workspace: &Defaults,
+    workspace: &Table,
     root: &Path,
 ) -> Result<Option<Chosen<Vec<PublicKey>>>> {
+    let read = |entries: &[String], base: &Path, origin: Origin| -> Result<_> {
+        let value = keys::trusted(entries, base).map_err(|error| error.context(&origin))?;
+        Ok(Chosen { value, origin })
+    };
     let words = |list: String| keys::words(&list).map(str::to_owned).collect();
-    let lists = [
+    let typed = Chosen::first([
         (Some(flags.trusted_key.clone()).filter(|it| !it.is_empty()), Origin::Flag("trusted-key")),
         (variable("HBUILD_TRUSTED_KEYS")?.map(words), Origin::Variable("trusted-keys")),
-        (layers::user()?.remote.trusted_keys, Origin::User),
-        (workspace.trusted_keys.clone(), Origin::Workspace),
-    ];
-    let Some(Chosen { value: entries, origin }) = Chosen::first(lists) else { return Ok(None) };
-    let base = match origin {
-        Origin::Workspace => root.to_owned(),
-        Origin::User => user_file().unwrap_or_default().with_file_name(""),
-        _ => PathBuf::new(),
-    };
-    let keys = keys::trusted(&entries, &base).map_err(|error| error.context(&origin))?;
-    Ok(Some(Chosen { value: keys, origin }))
-}
-
-/// A blank value counts as none: CI systems pass a secret that they withhold as one.
-pub(super) fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-    let value = variable(name)?;
-    let text = value.as_deref().map(str::trim).filter(|text| !text.is_empty());
-    text.map(parse).transpose().map_err(|error| error.context(name))
+    ]);
+    if let Some(Chosen { value, origin }) = typed {
+        return read(&value, Path::new(""), origin).map(Some);
+    }
+    let own = workspace.trusted_keys.as_ref().map(|it| read(it, root, Origin::Workspace));
+    let own = own.transpose()?;
+    let Some(entries) = layers::user()?.remote.trusted_keys else { return Ok(own) };
+    let folder = user_file().unwrap_or_default().with_file_name("");
+    let mut users = read(&entries, &folder, Origin::User)?;
+    // A list of other people's keys is meant for other users, and says nothing of this one's.
+    let shortens = |own: &[_]| own.is_empty() || own.iter().any(|key| users.value.contains(key));
+    if let Some(own) = own.filter(|own| shortens(&own.value)) {
+        users.value.retain(|key| own.value.contains(key));
+    }
+    Ok(Some(users))
 }

@@ -30,7 +30,8 @@ impl Tally {
     }
 }
 
-pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
+/// `is_build` is false for a command such as `verify`, whose verdict a last "Built" would drown out.
+pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration) -> String {
     let (mut total, mut rows) = (Tally::default(), BTreeMap::<_, Tally>::new());
     for action in &record.actions {
         total.add(action);
@@ -59,7 +60,7 @@ pub fn summary(record: &Record, exit_status: u8, wall: Duration) -> String {
         let steps = text::count(fell_back, "step");
         lines.push(format!("{note} {steps} fell back to this machine; `--report` says why"));
     }
-    lines.push(headline(record, &total, exit_status, wall));
+    lines.push(headline(record, &total, is_build, exit_status, wall));
     if !record.tests.is_empty() {
         lines.push(format!(
             "{} {}",
@@ -91,9 +92,16 @@ fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
     [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
 }
 
-fn headline(record: &Record, total: &Tally, exit_status: u8, wall: Duration) -> String {
+fn headline(
+    record: &Record,
+    total: &Tally,
+    is_build: bool,
+    exit_status: u8,
+    wall: Duration,
+) -> String {
     let (targets, wall) = (text::count(record.outputs.len(), "target"), text::duration(wall));
     let mut line = match exit_status {
+        0 if !is_build => format!("{} in {wall}", style().bold().apply_to("Finished")),
         0 if !record.tests.is_empty() => {
             format!("{} in {wall}", style().green().bold().apply_to("Tested"))
         }
@@ -151,6 +159,6 @@ mod tests {
 note: 1 compiler call could not be split by GPU target
 note: 1 compiler call ran whole and uncached
 Built 1 target in 1 min 05 s: 2 actions ran, 3 cached";
-        assert_eq!(text::block(&summary(&record, 0, Duration::from_secs(65))), expected);
+        assert_eq!(text::block(&summary(&record, true, 0, Duration::from_secs(65))), expected);
     }
 }

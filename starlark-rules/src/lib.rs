@@ -60,6 +60,8 @@ pub struct BuildOptions {
     pub architecture: String,
     /// Absolute paths of folders that stand in for fetched sources.
     pub overrides: BTreeMap<Label, PathBuf>,
+    /// The behaviour version that packages name, if not this hbuild's: `verify` rebuilds older ones.
+    pub behaviour: Option<u32>,
 }
 
 /// The work that some targets need.

@@ -64,6 +64,8 @@ pub struct Metadata {
     pub entrypoint: Vec<String>,
     /// An image's variables.
     pub env: BTreeMap<String, String>,
+    /// The behaviour version of hbuild that a pacman package names as its build tool's.
+    pub behaviour: u32,
 }
 
 /// A value that cannot be used.

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Digest, DigestFunction, Entry, Result};
 
 use super::Metadata;
@@ -99,7 +98,7 @@ fn package_info(metadata: &Metadata, members: &[Member]) -> Vec<u8> {
 /// There is no PKGBUILD to hash, so `.PKGINFO` stands for it. hbuild's own version is left out, as
 /// every release of one behaviour version must give the same bytes.
 fn build_info(metadata: &Metadata, package_info: &[u8]) -> Vec<u8> {
-    let tool_version = format!("{BEHAVIOUR_VERSION}-1-{}", metadata.architecture);
+    let tool_version = format!("{}-1-{}", metadata.behaviour, metadata.architecture);
     lines([
         ("format", "2"),
         ("pkgname", &metadata.name),

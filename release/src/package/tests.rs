@@ -40,6 +40,7 @@ fn package(format: Format) -> Package {
         description: "A tool\n\nIt has more to say.".into(),
         license: "MIT".into(),
         depends: vec!["other".into()],
+        behaviour: 1,
         ..Metadata::default()
     };
     Package::new(metadata, Gpus::default()).unwrap()

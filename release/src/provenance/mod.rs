@@ -41,10 +41,42 @@ pub struct Provenance {
     pub recipe: Recipe,
     /// The standard rules of the hbuild that built it.
     pub prelude: Vec<PreludeFile>,
-    /// The pins, for other tools to read. A rebuild takes them from the recipe.
+    /// The pins, for other tools to read. A rebuild takes them from the recipe, and compares.
     pub pins: Vec<Resource>,
     /// The output of each action, after those that it needs.
     pub steps: Vec<Resource>,
+    /// The hbuild that built it.
+    pub maker: Maker,
+}
+
+/// A release of hbuild.
+#[derive(Clone, Debug)]
+pub struct Maker {
+    /// Such as `0.1.0`.
+    pub version: String,
+    /// Its `BEHAVIOUR_VERSION`.
+    pub behaviour: u32,
+}
+
+impl Maker {
+    /// The one that is running.
+    pub fn this() -> Self {
+        Self { version: VERSION.to_owned(), behaviour: BEHAVIOUR_VERSION }
+    }
+
+    /// Why only that release can judge its packages, if its behaviour is not this one's.
+    pub fn mismatch(&self) -> Option<Error> {
+        let Self { version, behaviour } = self;
+        let why = format!(
+            "it has behaviour version {behaviour}, and hbuild {VERSION} has {BEHAVIOUR_VERSION}"
+        );
+        (*behaviour != BEHAVIOUR_VERSION).then(|| needs(version, &why))
+    }
+}
+
+fn needs(version: &str, why: &str) -> Error {
+    Error::host(format!("this package needs hbuild {version}, which built it: {why}"))
+        .with_hint(format!("install hbuild {version}, and run that"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,8 +125,8 @@ struct Builder {
 }
 
 impl Builder {
-    fn this() -> Self {
-        let version = [("hbuild".to_owned(), VERSION.to_owned())].into();
+    fn new(version: &str) -> Self {
+        let version = [("hbuild".to_owned(), version.to_owned())].into();
         Self { id: "urn:hbuild:builder".to_owned(), version }
     }
 }
@@ -106,12 +138,13 @@ impl Provenance {
             build_type: BUILD_TYPE.to_owned(),
             external_parameters: self.recipe,
             internal_parameters: Builtins {
-                behaviour_version: BEHAVIOUR_VERSION,
+                behaviour_version: self.maker.behaviour,
                 prelude: self.prelude,
             },
             resolved_dependencies: self.pins,
         };
-        let run_details = Details { builder: Builder::this(), byproducts: self.steps };
+        let run_details =
+            Details { builder: Builder::new(&self.maker.version), byproducts: self.steps };
         statement(self.subjects, SLSA, Slsa { build_definition, run_details }, key)
     }
 
@@ -140,29 +173,28 @@ impl Sealed {
         Ok(Self::new(bytes))
     }
 
-    /// What it says, if this version of hbuild can rebuild that.
+    /// What it says, unless a later behaviour or format of hbuild made it.
     pub fn open(&self) -> Result<Provenance> {
         let outline: Statement<Slsa<IgnoredAny, IgnoredAny>> = self.parse()?;
         let Slsa { build_definition, run_details } = outline.predicate;
         let Some(version) = run_details.builder.version.get("hbuild") else {
             return Err(malformed("hbuild did not write it"));
         };
-        let other = |what: String| {
-            Error::host(format!("this package needs hbuild {version}, which built it: {what}"))
-                .with_hint(format!("install hbuild {version}, and run that"))
-        };
         if build_definition.build_type != BUILD_TYPE {
             let kind = build_definition.build_type;
-            return Err(other(format!("hbuild {VERSION} does not know the build type {kind}")));
+            return Err(needs(
+                version,
+                &format!("hbuild {VERSION} does not know the build type {kind}"),
+            ));
         }
         let whole: Statement<Slsa<Recipe, Builtins>> = self.parse()?;
         let Definition { external_parameters, internal_parameters, resolved_dependencies, .. } =
             whole.predicate.build_definition;
         let Builtins { behaviour_version, prelude } = internal_parameters;
-        if behaviour_version != BEHAVIOUR_VERSION {
-            return Err(other(format!(
-                "it has behaviour version {behaviour_version}, and hbuild {VERSION} has {BEHAVIOUR_VERSION}"
-            )));
+        let maker = Maker { version: version.clone(), behaviour: behaviour_version };
+        let is_known = (1..=BEHAVIOUR_VERSION).contains(&maker.behaviour);
+        if let Some(error) = maker.mismatch().filter(|_| !is_known) {
+            return Err(error);
         }
         Ok(Provenance {
             subjects: whole.subject,
@@ -170,6 +202,7 @@ impl Sealed {
             prelude,
             pins: resolved_dependencies,
             steps: run_details.byproducts,
+            maker,
         })
     }
 
@@ -210,7 +243,7 @@ impl Verdict {
         statement(
             subjects,
             VERDICT,
-            Predicate { verifier: Builder::this(), verdict: self },
+            Predicate { verifier: Builder::new(VERSION), verdict: self },
             Some(key),
         )
     }

@@ -8,7 +8,7 @@ use hbuild_core::{
 use serde::{Deserialize, Serialize};
 
 /// What in-toto calls a resource descriptor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resource {
     /// What people call it.
     pub name: String,

@@ -86,7 +86,9 @@ impl Plan {
         let place = (workspace, &wanted.build);
         project::announce(flags, place, (memo.graph(), goals), &store, progress);
         let (releases, signer) = (BTreeMap::new(), None);
-        let farm = sharing.map_or(Ok(None), |sharing| sharing.farm(flags, progress.clone()))?;
+        // This time its warnings are shown.
+        let sharing = Sharing::gather(flags, &wanted.remote, &workspace.root, &**progress)?;
+        let farm = sharing.farm(flags, progress.clone())?;
         Ok(Self { store, heading, memo, is_recalled: true, name, folders, releases, signer, farm })
     }
 

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use crate::args::{Flags, Sandbox};
 use crate::commands::Outcome;
-use crate::settings::sharing::{self, Defaults, Remote};
-use crate::settings::{self, Chosen, Layers, Origin, values};
+use crate::settings::remote::{Remote, Table};
+use crate::settings::{self, Chosen, Layers, Origin, sharing, values};
 use crate::ui::{self, Progress};
 use crate::workspace::Workspace;
 
@@ -34,9 +34,9 @@ pub fn run(flags: &Flags, as_json: bool, progress: &Progress) -> Result<Outcome>
     rows.of_building(flags, &layers);
     rows.of_the_store(&layers)?;
     rows.of_downloads(&layers);
-    let defaults = Defaults { is_offline: layers.offline().value, ..layers.workspace.remote };
-    rows.of_sharing(flags, &defaults, root, progress)?;
-    rows.of_the_farm(flags, defaults.is_offline)?;
+    let table = Table::of_workspace(&layers, root);
+    rows.of_sharing(flags, &table, root, progress)?;
+    rows.of_the_farm(flags, table.is_offline)?;
 
     let (root, user_file) = (root.map(text::encode), settings::user_file());
     if as_json {
@@ -135,11 +135,11 @@ impl Rows {
     fn of_sharing(
         &mut self,
         flags: &Flags,
-        defaults: &Defaults,
+        table: &Table,
         root: Option<&Path>,
         progress: &Progress,
     ) -> Result<()> {
-        match Remote::settle(flags, defaults, progress)? {
+        match Remote::settle(flags, table, progress)? {
             None => self.add::<&str>("remote", None),
             Some(Remote { address, token, read_only, ca, timeout }) => {
                 self.add("remote", Some(address.map(|address| address.to_string())));
@@ -156,11 +156,11 @@ impl Rows {
         };
         let public = sharing::signer(flags, root, progress)?.map(|key| key.public().to_string());
         self.add("signs-as", public.map(|value| Chosen { value, origin }));
-        let trusted = sharing::trust(flags, defaults, root.unwrap_or(Path::new("")))?;
+        let trusted = sharing::trusted_keys(flags, table, root.unwrap_or(Path::new("")))?;
         let spelt = |keys: Vec<_>| keys.iter().map(ToString::to_string).collect::<Vec<_>>();
         let is_open = trusted.is_none();
         self.add("trusted-keys", trusted.map(|keys| keys.map(spelt)));
-        self.show_as(is_open.then(|| "anyone's results count".to_owned()));
+        self.show_as(is_open.then(|| "any result of the cache counts".to_owned()));
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! `hbuild verify`: rebuilds a package, builds a target twice, or reruns a sample of cached actions.
 
 mod package;
+mod papers;
 mod sample;
 mod twice;
 

@@ -9,11 +9,13 @@ use hbuild_core::{
     Digest, Entry, Error, ErrorKind, Listener, PublicKey, Result, SecretKey, Source, Store, text,
 };
 use hbuild_release::diff;
-use hbuild_release::provenance::{self, Materials, Provenance, Recipe, Resource, Sealed, Verdict};
+use hbuild_release::provenance::{
+    self, Maker, Materials, Provenance, Recipe, Resource, Sealed, Verdict,
+};
 use hbuild_starlark_rules::Label;
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
 
-use super::{Args, Fresh, show_comparison, verdict};
+use super::{Args, Fresh, papers, show_comparison, verdict};
 use crate::args::{Flags, Sandbox};
 use crate::commands::{Outcome, blocking, build, vendor};
 use crate::release::{self, Replay};
@@ -26,7 +28,10 @@ struct Case {
     args: Args,
     /// A copy, which cannot change during the rebuild.
     package: Entry,
+    /// The bills of materials that came with it, and their paths.
+    sboms: Vec<(PathBuf, Vec<u8>)>,
     provenance: Provenance,
+    materials: Materials,
     statement: String,
     signer: Option<PublicKey>,
     key: Option<SecretKey>,
@@ -48,10 +53,10 @@ pub async fn run(
     let engine = build::engine(&flags, case.fresh.store.clone(), progress.clone());
     match case.replay.build(engine).await {
         Ok((packages, steps)) => blocking(move || case.judge(packages, &steps, &progress)).await,
-        Err(errors) => Ok(Outcome {
-            errors: errors.into_iter().map(not_rebuilt).collect(),
-            ..Outcome::default()
-        }),
+        Err(errors) => {
+            let errors = errors.into_iter().map(|error| not_rebuilt(error, &case.provenance.maker));
+            Ok(Outcome { errors: errors.collect(), ..Outcome::default() })
+        }
     }
 }
 
@@ -63,8 +68,8 @@ impl Case {
                 .with_hint("give `--keep` a new folder"));
         }
         let beside = |suffix| vendor::beside(path, suffix);
-        let sealed =
-            Sealed::read(&args.provenance.clone().unwrap_or_else(|| beside(provenance::SUFFIX)))?;
+        let provenance_path = args.provenance.clone().unwrap_or_else(|| beside(provenance::SUFFIX));
+        let sealed = Sealed::read(&provenance_path)?;
         let signer = check_signature(flags, &sealed, progress)?;
         let mut provenance = sealed.open()?;
         let architecture = &provenance.recipe.architecture;
@@ -73,7 +78,7 @@ impl Case {
                 .with_hint("verify it on a machine of that architecture"));
         }
 
-        let outer = Arc::new(settings::open_store(flags)?);
+        let outer = Arc::new(settings::open_store_for_stock(flags)?);
         let fresh = Fresh::new(&outer)?;
         let checkout = args.against.as_deref().map(Workspace::at).transpose()?;
         if let Some(checkout) = &checkout {
@@ -85,9 +90,10 @@ impl Case {
         let bundle = Some(beside(vendor::SUFFIX)).filter(|folder| folder.exists());
         stock.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
         let fetcher = Fetcher::with_stock(settings::fetching(flags, checkout.as_ref())?, stock);
-        let replay =
-            Replay::new(&fresh.store, &provenance.recipe, provenance.prelude.clone(), &fetcher)
-                .map_err(not_rebuilt)?;
+        let Provenance { recipe, prelude, maker, .. } = &provenance;
+        let not_rebuilt = |error| not_rebuilt(error, maker);
+        let replay = Replay::new(&fresh.store, recipe, prelude.clone(), maker.behaviour, &fetcher)
+            .map_err(not_rebuilt)?;
         let materials = Materials::of(&replay.graph, replay.target).map_err(not_rebuilt)?;
         list_inputs(&provenance, &materials, progress);
 
@@ -95,8 +101,21 @@ impl Case {
         let (root, name) = (real.parent().unwrap_or(&real), real.file_name().unwrap_or_default());
         let source = Source { root: root.into(), path: name.into(), exclude: Vec::new() };
         let package = fresh.store.import_source(&source)?;
+        let sboms = papers::read_sboms(path, &provenance_path)?;
         let statement = sealed.sha256();
-        Ok(Self { args, package, provenance, statement, signer, key, replay, fresh, _outer: outer })
+        Ok(Self {
+            args,
+            package,
+            sboms,
+            provenance,
+            materials,
+            statement,
+            signer,
+            key,
+            replay,
+            fresh,
+            _outer: outer,
+        })
     }
 
     fn judge(self, packages: Digest, steps: &[Resource], progress: &Progress) -> Result<Outcome> {
@@ -106,10 +125,9 @@ impl Case {
             store.export(packages, &std::path::absolute(folder)?)?;
         }
         let Some(rebuilt) = store.directory(packages)?.entries.get(name).cloned() else {
-            return Err(Error::new(
-                ErrorKind::Failed,
-                format!("the recipe makes no package {name}"),
-            ));
+            let error =
+                Error::new(ErrorKind::Failed, format!("the recipe makes no package {name}"));
+            return Err(self.provenance.maker.mismatch().unwrap_or(error));
         };
         let (given, made) = (
             Resource::subjects(store, name, &self.package)?,
@@ -119,7 +137,13 @@ impl Case {
         if !is_described {
             progress.print("The package is not the one that its provenance describes.");
         }
-        if given != made {
+        let mut are_papers_true =
+            papers::check_pins(&self.provenance.pins, &self.materials, progress);
+        if given == made {
+            // It names the package's hash, so that of another package tells nothing new.
+            let sbom = self.replay.sbom(name, &rebuilt, &made)?.unwrap_or_default();
+            are_papers_true &= papers::check_sboms(&self.sboms, &sbom, progress);
+        } else {
             let mut pairs = steps.iter().zip(&self.provenance.steps);
             if let Some((step, _)) = pairs.find(|(ours, theirs)| ours.digest != theirs.digest) {
                 progress.print(&format!("The first step that differs: {}", step.name));
@@ -127,7 +151,11 @@ impl Case {
             progress.print("From the package to the rebuild:");
             show_comparison(&compare(store, name, [&self.package, &rebuilt])?, progress);
         }
-        let identical = is_described && given == made;
+        let identical = is_described && are_papers_true && given == made;
+        // Another behaviour may give other bytes for an honest package, so this is no verdict.
+        if let Some(error) = self.provenance.maker.mismatch().filter(|_| !identical) {
+            return Err(error.context("the rebuild differs"));
+        }
         progress.print(&format!("{name}: {}", if identical { "identical" } else { "differs" }));
 
         if let Some((file, key)) = self.args.attest.as_ref().zip(self.key.as_ref()) {
@@ -173,14 +201,14 @@ fn check_signature(
     sealed: &Sealed,
     progress: &Progress,
 ) -> Result<Option<PublicKey>> {
-    let Some(keys) = sharing::trusted(flags, &Default::default(), Path::new(""))? else {
+    let Some(keys) = sharing::trusted_keys(flags, &Default::default(), Path::new(""))? else {
         progress.print(match sealed.is_signed() {
             true => "Signature: not checked; pass --trusted-key",
             false => "Signature: none",
         });
         return Ok(None);
     };
-    let Some(signer) = sealed.signer(&keys) else {
+    let Some(signer) = sealed.signer(&keys.value) else {
         let message = match sealed.is_signed() {
             true => "the provenance has no good signature by a trusted key",
             false => "the provenance has no signature",
@@ -245,9 +273,15 @@ fn list_inputs(provenance: &Provenance, materials: &Materials, progress: &Progre
 }
 
 /// Whatever stops a rebuild is no verdict on the package.
-fn not_rebuilt(error: Error) -> Error {
-    match error.kind {
-        ErrorKind::Stopped => error,
-        _ => error.with_kind(ErrorKind::Host).context("cannot rebuild the package"),
+fn not_rebuilt(error: Error, maker: &Maker) -> Error {
+    if error.kind == ErrorKind::Stopped {
+        return error;
     }
+    let what = match maker.mismatch() {
+        Some(_) => {
+            format!("cannot rebuild the package, for which hbuild {} may be needed", maker.version)
+        }
+        None => "cannot rebuild the package".to_owned(),
+    };
+    error.with_kind(ErrorKind::Host).context(what)
 }

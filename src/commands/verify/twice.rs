@@ -24,7 +24,7 @@ const MOST_NAMED: usize = 10;
 pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
     let (listener, own_flags) = (progress.clone(), flags.clone());
     let (analysis, stores, _downloads, _outer) = blocking(move || {
-        let outer = Arc::new(settings::open_store(&own_flags)?);
+        let outer = Arc::new(settings::open_store_for_stock(&own_flags)?);
         // What the first build downloads is kept for the second.
         let downloads = outer.scratch()?;
         let shelf = Vendor::create(downloads.path())?;

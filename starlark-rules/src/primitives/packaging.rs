@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use allocative::Allocative;
+use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Error, Op};
 use hbuild_release::package::{Format, Gpus, Identity, Metadata, Mistake, Package};
 use starlark::any::ProvidesStaticType;
@@ -108,6 +109,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             conflicts: conflicts.items,
             entrypoint: entrypoint.items,
             env: env.entries.into_iter().collect(),
+            behaviour: scope.session.options.behaviour.unwrap_or(BEHAVIOUR_VERSION),
         };
         let gpus =
             Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
