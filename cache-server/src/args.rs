@@ -31,6 +31,9 @@ pub struct Serve {
     /// Listen beyond loopback with no tokens, so that anyone can read and write
     #[arg(long, conflicts_with = "tokens")]
     pub allow_unauthenticated: bool,
+    /// Another name than localhost by which HTTP clients may call a loopback server with no tokens
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    pub allow_host: Vec<String>,
     /// Serve TLS with this certificate chain
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
@@ -50,7 +53,7 @@ pub struct Limits {
     /// The largest blob; never more than 90% of the quota
     #[arg(long, value_name = "SIZE", default_value = "32GiB", value_parser = size)]
     pub max_blob_size: u64,
-    /// Open connections; further ones are closed at once
+    /// Open connections; a further one takes the place of an idle or very slow one
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     pub max_connections: u32,
     /// Streams of blobs over 2 MiB; further ones wait
@@ -59,6 +62,9 @@ pub struct Limits {
     /// Memory for batches and small streams; further ones wait
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     pub buffer_memory: u64,
+    /// Memory for requests that gave up their turn because their client is slow
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    pub slow_memory: u64,
     /// What a client may send ahead on one HTTP/2 stream, at least; raise it for distant clients
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = window)]
     pub stream_window: u32,
@@ -76,6 +82,14 @@ pub struct Limits {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     found.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:9092".into())
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    match text.trim_end_matches('.') {
+        name if is_name && !name.is_empty() => Ok(name.to_owned()),
+        _ => Err("expected a host name without a port, such as cache.example".into()),
+    }
 }
 
 fn size(text: &str) -> Result<u64, String> {

@@ -29,6 +29,8 @@ pub enum Access {
 #[derive(Clone)]
 pub struct Grant {
     pub access: Access,
+    /// The token's place in the file, from 1. It is 0 if no token is needed.
+    pub token: usize,
     /// `None` is every instance.
     instances: Option<Arc<[String]>>,
 }
@@ -114,7 +116,7 @@ impl Tokens {
                 return Err(bad(format!("token {number} repeats an earlier secret")));
             }
             let instances = token.instances.map(Arc::from);
-            tokens.push((hash, Grant { access: token.access, instances }));
+            tokens.push((hash, Grant { access: token.access, token: number, instances }));
         }
         if tokens.is_empty() {
             return Err(bad("there is no token".into()));
@@ -124,7 +126,7 @@ impl Tokens {
 
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Grant> {
         let Self::Required(tokens) = self else {
-            return Ok(Grant { access: Access::Write, instances: None });
+            return Ok(Grant { access: Access::Write, token: 0, instances: None });
         };
         let secret =
             secret(headers).ok_or_else(|| Status::unauthenticated("this cache needs a token"))?;

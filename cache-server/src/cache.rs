@@ -1,21 +1,18 @@
-//! What all requests share: the store, the limits, and the memory that they take turns with.
+//! What all requests share: the store, the limits, and the connections.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::Semaphore;
 use tonic::{Result, Status};
 
 use crate::args::Limits;
+use crate::connections::Connections;
 use crate::metrics::Metrics;
 use crate::store::Store;
-use crate::store::codec::MAX_PIECE;
 use crate::transfer::{Partials, Recuts, recut_in_time};
+use crate::turns::Turns;
 
-/// A buffer this small is no larger than the request's other costs.
-const FREE_BUFFER: u64 = 64 << 10;
-/// A slow client stops counting against the budget after this long, so it cannot starve others.
-const LEASE_TIME: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Cache {
@@ -26,29 +23,22 @@ pub struct Cache {
     pub recuts: Recuts,
     /// Chunks between the network and the store, over all uploads.
     pub chunks_in_flight: Arc<Semaphore>,
-    /// In KiB.
-    buffers: Arc<Semaphore>,
-    transfers: Arc<Semaphore>,
-}
-
-/// A turn to use memory, which ends when it is dropped.
-#[derive(Default)]
-pub struct Lease {
-    _buffer: Option<oneshot::Sender<()>>,
-    _transfer: Option<OwnedSemaphorePermit>,
+    pub connections: Arc<Connections>,
+    pub turns: Turns,
 }
 
 impl Cache {
     pub fn new(store: Store, metrics: Arc<Metrics>, limits: Limits, threads: usize) -> Arc<Self> {
-        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        let evictions = metrics.evicted_connections.clone();
+        let connections = Arc::new(Connections::new(limits.max_connections as usize, evictions));
         Arc::new(Self {
             store,
             partials: Partials::new(metrics.partial_uploads.clone()),
             recuts: Recuts::default(),
             metrics,
-            chunks_in_flight: semaphore(2 * threads),
-            buffers: semaphore((limits.buffer_memory >> 10) as usize),
-            transfers: semaphore(limits.max_transfers as usize),
+            chunks_in_flight: Arc::new(Semaphore::new(2 * threads)),
+            turns: Turns::new(&limits, connections.clone()),
+            connections,
             limits,
         })
     }
@@ -72,34 +62,6 @@ impl Cache {
             "a blob of {size} bytes is over this cache's limit of {limit}, \
              which its --max-size and --max-blob-size set"
         )))
-    }
-
-    /// Waits for a turn to hold a message of `size` bytes, both encoded and decoded.
-    pub async fn lease(&self, size: u64) -> Lease {
-        if size <= FREE_BUFFER {
-            return Lease::default();
-        }
-        let share = (size.saturating_mul(2).min(self.limits.buffer_memory) >> 10).min(1 << 20);
-        let permit = self.buffers.clone().acquire_many_owned(share as u32).await;
-        let (holder, ended) = oneshot::channel();
-        tokio::spawn(async move {
-            _ = tokio::time::timeout(LEASE_TIME, ended).await;
-            drop(permit);
-        });
-        Lease { _buffer: Some(holder), _transfer: None }
-    }
-
-    /// Waits for a turn to stream a blob of `size` bytes.
-    pub async fn lease_stream(&self, size: u64) -> Lease {
-        if size <= MAX_PIECE as u64 {
-            return self.lease(size).await;
-        }
-        Lease { _buffer: None, _transfer: self.transfers.clone().acquire_owned().await.ok() }
-    }
-
-    /// Whether a large blob is on its way in or out.
-    pub fn is_streaming(&self) -> bool {
-        self.transfers.available_permits() < self.limits.max_transfers as usize
     }
 
     /// Clears away what crashes, outages and vanished clients leave. Call it before the first

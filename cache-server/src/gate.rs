@@ -1,4 +1,5 @@
-//! What every request passes through: authentication, the memory budget and the idle limit.
+//! What every request passes through: the check for web pages, authentication, the memory budget
+//! and the idle limit.
 //!
 //! Nothing of a request's body is kept before its token is checked.
 
@@ -21,7 +22,10 @@ use tonic::{Result, Status};
 use tower::ServiceExt;
 
 use crate::auth::{Grant, Tokens};
-use crate::cache::{Cache, Lease};
+use crate::browsers::Hosts;
+use crate::cache::Cache;
+use crate::connections::{Connection, Exchange};
+use crate::turns::{EXCHANGE, Lease};
 use crate::{grpc, web};
 
 /// A flag and a length.
@@ -31,15 +35,20 @@ const DISCARD_TIME: Duration = Duration::from_secs(1);
 pub struct Gate {
     pub cache: Arc<Cache>,
     tokens: Tokens,
+    hosts: Hosts,
     grpc: Routes,
 }
 
 impl Gate {
-    pub fn new(cache: Arc<Cache>, tokens: Tokens) -> Self {
-        Self { grpc: grpc::routes(cache.clone()), cache, tokens }
+    pub fn new(cache: Arc<Cache>, tokens: Tokens, hosts: Hosts) -> Self {
+        Self { grpc: grpc::routes(cache.clone()), cache, tokens, hosts }
     }
 
-    pub async fn handle(&self, request: Request<Incoming>) -> Response {
+    pub async fn handle(
+        &self,
+        connection: &Arc<Connection>,
+        request: Request<Incoming>,
+    ) -> Response {
         if request.uri().path() == "/health" {
             return "ok\n".into_response();
         }
@@ -48,21 +57,36 @@ impl Gate {
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         let eager =
             request.version() < Version::HTTP_2 && !request.headers().contains_key(header::EXPECT);
-        let request = request.map(|body| Watched::new(body, self.cache.limits.idle_timeout, eager));
-        let outcome = match self.tokens.authenticate(request.headers()) {
-            Ok(grant) if is_grpc => self.call(grant, request).await,
-            Ok(grant) => web::handle(&self.cache, grant, request.map(Body::new)).await,
-            Err(status) => {
-                self.cache.metrics.unauthenticated_requests.inc();
-                Err(status)
+        let idle = self.cache.limits.idle_timeout;
+        let mut request = request.map(|body| Watched::new(body, idle, eager));
+        let (outcome, exchange) = match self.admit(&request, is_grpc) {
+            Ok(grant) => {
+                let exchange = connection.begin(grant.token);
+                request.body_mut().exchange = Some(exchange.clone());
+                let answer = async {
+                    match is_grpc {
+                        true => self.call(grant, request).await,
+                        false => web::handle(&self.cache, grant, request.map(Body::new)).await,
+                    }
+                };
+                (EXCHANGE.scope(exchange.clone(), answer).await, Some(exchange))
             }
+            Err(status) => (Err(status), None),
         };
         let mut response = outcome.unwrap_or_else(|status| match is_grpc {
             true => status.into_http(),
             false => web::refuse(&status),
         });
-        let held = Arc::new((running, response.extensions_mut().remove()));
+        let lease = response.extensions_mut().remove();
+        let held = Arc::new(Held { exchange, _running: running, _lease: lease });
         response.map(|body| Body::new(Sending { body, held }))
+    }
+
+    fn admit(&self, request: &Request<Watched>, is_grpc: bool) -> Result<Grant> {
+        let metrics = &self.cache.metrics;
+        self.hosts.check(request, is_grpc).inspect_err(|_| _ = metrics.browser_requests.inc())?;
+        let grant = self.tokens.authenticate(request.headers());
+        grant.inspect_err(|_| _ = metrics.unauthenticated_requests.inc())
     }
 
     /// A message states its length first, so it can wait for memory before it is received.
@@ -72,7 +96,7 @@ impl Gate {
             let message = format!("a message has at most {} bytes", grpc::MAX_MESSAGE);
             return Err(Status::invalid_argument(message));
         }
-        request.extensions_mut().insert(Arc::new(self.cache.lease(length as u64).await));
+        request.extensions_mut().insert(Arc::new(self.cache.turns.buffer(length as u64).await));
         request.extensions_mut().insert(grant);
         let Ok(response) = self.grpc.clone().oneshot(request).await;
         Ok(response.map(Body::new))
@@ -103,11 +127,13 @@ struct Watched {
     peeked: Option<Bytes>,
     idle: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
+    /// `None` if the request was refused, and so is not read.
+    exchange: Option<Arc<Exchange>>,
 }
 
 impl Watched {
     fn new(body: Incoming, idle: Duration, eager: bool) -> Self {
-        Self { body: Body::new(body), eager, peeked: None, idle, waiting: None }
+        Self { body: Body::new(body), eager, peeked: None, idle, waiting: None, exchange: None }
     }
 
     async fn peek_length(&mut self) -> Result<usize> {
@@ -148,9 +174,11 @@ impl http_body::Body for Watched {
         }
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
             self.waiting = None;
+            self.exchange.iter().for_each(|it| it.pace.advance(data_length(&frame)));
             let cut = |_| Status::unavailable("the request was cut short");
             return Poll::Ready(frame.map(|frame| frame.map_err(cut)));
         }
+        self.exchange.iter().for_each(|it| it.pace.wait());
         let idle = self.idle;
         let waiting = self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(idle)));
         ready!(waiting.as_mut().poll(context));
@@ -162,18 +190,26 @@ impl http_body::Body for Watched {
     }
 }
 
-type Held = Arc<(Counted, Option<Arc<Lease>>)>;
+fn data_length<E>(frame: &Option<Result<Frame<Bytes>, E>>) -> usize {
+    frame.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum()
+}
+
+struct Held {
+    exchange: Option<Arc<Exchange>>,
+    _running: Counted,
+    _lease: Option<Arc<Lease>>,
+}
 
 /// A response's body. The request counts as running, and keeps its lease, until the last byte has
 /// left the connection's queue.
 struct Sending {
     body: Body,
-    held: Held,
+    held: Arc<Held>,
 }
 
 struct Queued {
     data: Bytes,
-    _held: Held,
+    _held: Arc<Held>,
 }
 
 impl AsRef<[u8]> for Queued {
@@ -191,6 +227,16 @@ impl http_body::Body for Sending {
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = Pin::new(&mut self.body).poll_frame(context);
+        if let Some(exchange) = &self.held.exchange {
+            // The connection asks for more only when the client has made room.
+            match &frame {
+                Poll::Pending => exchange.pace.advance(0),
+                Poll::Ready(frame) => {
+                    exchange.pace.advance(data_length(frame));
+                    exchange.pace.wait();
+                }
+            }
+        }
         let hold = |data| Bytes::from_owner(Queued { data, _held: self.held.clone() });
         frame.map_ok(|frame| frame.map_data(hold))
     }

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::connections::Connection;
 use crate::gate::{Counted, Gate};
 use crate::log;
 
@@ -81,17 +82,22 @@ async fn accept(
     tls: Option<TlsAcceptor>,
     draining: &CancellationToken,
 ) {
-    let (metrics, limits) = (&gate.cache.metrics, &gate.cache.limits);
+    let cache = &gate.cache;
     loop {
         match listener.accept().await {
-            Ok(_) if metrics.connections.get() >= limits.max_connections.into() => {
-                metrics.refused_connections.inc();
-            }
-            Ok((socket, _)) => {
-                let open = Counted::new(&metrics.connections);
-                let (gate, tls, draining) = (gate.clone(), tls.clone(), draining.child_token());
+            Ok((socket, peer)) => {
+                let Some(connection) = cache.connections.admit(peer.ip()) else {
+                    cache.metrics.refused_connections.inc();
+                    continue;
+                };
+                let open = Counted::new(&cache.metrics.connections);
+                let gate = gate.clone();
+                let tls = tls.clone();
+                let draining = draining.child_token();
                 tokio::spawn(async move {
-                    connect(socket, gate, tls, draining).await;
+                    let served = connect(socket, &connection, &gate, tls, draining);
+                    connection.evicted.run_until_cancelled(served).await;
+                    gate.cache.connections.remove(&connection);
                     drop(open);
                 });
             }
@@ -105,7 +111,8 @@ async fn accept(
 
 async fn connect(
     socket: TcpStream,
-    gate: Arc<Gate>,
+    connection: &Arc<Connection>,
+    gate: &Arc<Gate>,
     tls: Option<TlsAcceptor>,
     draining: CancellationToken,
 ) {
@@ -114,10 +121,10 @@ async fn connect(
     // Ends a connection whose peer takes no more data.
     _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, idle.as_millis() as u32);
     match tls {
-        None => converse(socket, gate, draining).await,
+        None => converse(socket, connection, gate, draining).await,
         Some(tls) => {
             if let Ok(Ok(stream)) = timeout(idle, tls.accept(socket)).await {
-                converse(stream, gate, draining).await;
+                converse(stream, connection, gate, draining).await;
             }
         }
     }
@@ -125,7 +132,8 @@ async fn connect(
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    gate: Arc<Gate>,
+    connection: &Arc<Connection>,
+    gate: &Arc<Gate>,
     draining: CancellationToken,
 ) {
     let limits = &gate.cache.limits;
@@ -149,9 +157,10 @@ async fn converse(
     let service = hyper::service::service_fn(|request| {
         used.store(true, Relaxed);
         let gate = gate.clone();
-        async move { Ok::<_, Infallible>(gate.handle(request).await) }
+        let connection = connection.clone();
+        async move { Ok::<_, Infallible>(gate.handle(&connection, request).await) }
     });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let silent = async {
         sleep(limits.idle_timeout).await;
         if used.load(Relaxed) {
@@ -159,11 +168,11 @@ async fn converse(
         }
     };
     tokio::select! {
-        _ = connection.as_mut() => {}
+        _ = serving.as_mut() => {}
         () = silent => {}
         () = draining.cancelled() => {
-            connection.as_mut().graceful_shutdown();
-            _ = connection.await;
+            serving.as_mut().graceful_shutdown();
+            _ = serving.await;
         }
     }
 }

@@ -5,7 +5,9 @@
 
 mod args;
 mod auth;
+mod browsers;
 mod cache;
+mod connections;
 mod digest;
 mod failure;
 mod gate;
@@ -13,9 +15,11 @@ mod grpc;
 mod listener;
 mod log;
 mod metrics;
+mod pace;
 mod store;
 mod tls;
 mod transfer;
+mod turns;
 mod web;
 
 use std::process::ExitCode;
@@ -26,6 +30,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::{Command, Serve};
 use crate::auth::Tokens;
+use crate::browsers::Hosts;
 use crate::cache::Cache;
 use crate::failure::Failure;
 use crate::gate::Gate;
@@ -47,6 +52,7 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
     // The S3 client looks for the default.
     _ = tls::provider().install_default();
     let tokens = tokens(&args)?;
+    let hosts = hosts(&args);
     let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
     let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
     let s3 = args.s3.as_deref().map(s3::Location::parse).transpose()?;
@@ -54,6 +60,9 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
     args.limits.max_blob_size = args.limits.max_blob_size.min(args.max_size / 10 * 9);
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // Connections must leave descriptors for the store, and for the newcomer that displaces one.
+    let half = getrlimit(Resource::Nofile).current.and_then(|files| u32::try_from(files / 2).ok());
+    args.limits.max_connections = args.limits.max_connections.min(half.unwrap_or(u32::MAX));
 
     // glibc maps large buffers afresh, a page fault at a time, unless it has seen a larger one freed.
     drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * store::codec::MAX_PIECE)));
@@ -77,7 +86,7 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
             Failure::host(cause, "give --listen a free port on an address of this machine")
         })?;
         cache.start_upkeep();
-        listener::serve(listener, Arc::new(Gate::new(cache.clone(), tokens)), tls)
+        listener::serve(listener, Arc::new(Gate::new(cache.clone(), tokens, hosts)), tls)
             .await
             .map_err(unfit)
     });
@@ -86,8 +95,19 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
     outcome
 }
 
+fn is_exposed(args: &Serve) -> bool {
+    !args.listen.ip().to_canonical().is_loopback()
+}
+
+fn hosts(args: &Serve) -> Hosts {
+    match args.tokens.is_some() || args.tls_cert.is_some() || is_exposed(args) {
+        true => Hosts::Any,
+        false => Hosts::Local(args.allow_host.clone()),
+    }
+}
+
 fn tokens(args: &Serve) -> Result<Tokens, Failure> {
-    let exposed = !args.listen.ip().to_canonical().is_loopback();
+    let exposed = is_exposed(args);
     match &args.tokens {
         Some(path) => {
             if exposed && args.tls_cert.is_none() {

@@ -11,9 +11,10 @@ use super::reapi::compressor::Value as Compressor;
 use super::reapi::{
     self, batch_read_blobs_response, batch_update_blobs_request, batch_update_blobs_response,
 };
-use crate::cache::{Cache, Lease};
+use crate::cache::Cache;
 use crate::digest::{Digest, Function, Scope};
 use crate::store::{Form, Piece, Visit, codec};
+use crate::turns::Lease;
 
 /// How much unpacked data is gathered before it is stored.
 const GROUP_BYTES: usize = 1 << 20;
@@ -92,7 +93,7 @@ pub async fn read(
     zstd: bool,
 ) -> Result<(Vec<batch_read_blobs_response::Response>, Lease)> {
     let size = total(digests.iter().map(|digest| digest.size), MAX_BATCH_BYTES)?;
-    let lease = cache.lease(size).await;
+    let lease = cache.turns.buffer(size).await;
     let metrics = cache.metrics.clone();
     let job = cache.run(move |store| {
         let mut visit = store.visit();

@@ -29,6 +29,7 @@ impl ByteStream for Service {
         let Resource { instance, compressed, digest, .. } =
             Resource::for_reading(&request.resource_name)?;
         let scope = caller.grant.enter(&instance, Access::Read)?;
+        drop(caller);
         let start = u64::try_from(request.read_offset).ok().filter(|start| *start <= digest.size);
         let start = start.ok_or_else(|| Status::out_of_range("read_offset is outside the blob"))?;
         let end = match request.read_limit {
@@ -68,7 +69,7 @@ impl ByteStream for Service {
         let lease = lease.filter(|_| whole);
         let _lease = match lease {
             Some(lease) => lease,
-            None => self.0.lease_stream(digest.size).await.into(),
+            None => self.0.turns.stream(digest.size).await.into(),
         };
 
         let mut writer = Writer::open(&self.0, scope, digest, &upload, start).await?;

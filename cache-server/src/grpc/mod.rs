@@ -20,9 +20,10 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Result, Status};
 
 use crate::auth::{Access, Grant};
-use crate::cache::{Cache, Lease};
+use crate::cache::Cache;
 use crate::digest::{Digest, Function, Scope};
 use crate::store::codec::AVERAGE_CHUNK;
+use crate::turns::Lease;
 
 pub const MAX_MESSAGE: usize = crate::store::results::MAX_MESSAGE as usize;
 /// Leaves room for digests within the 4 MiB that clients accept by default.

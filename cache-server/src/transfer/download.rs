@@ -27,7 +27,7 @@ pub async fn download(
     range: Range<u64>,
     compressed: bool,
 ) -> BoxStream<'static, Result<Bytes>> {
-    let lease = cache.lease_stream(blob.size).await;
+    let lease = cache.turns.stream(blob.size).await;
     if blob.is_sliced() {
         cache.recuts.note(blob.key);
     }

@@ -44,7 +44,7 @@ pub async fn recut_in_time(cache: Arc<Cache>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         waited = if cache.recuts.waiting().is_empty() { 0 } else { waited + 1 };
-        if waited > PATIENCE || (waited > 1 && !cache.is_streaming()) {
+        if waited > PATIENCE || (waited > 1 && !cache.turns.is_streaming()) {
             let Some(key) = cache.recuts.waiting().pop_front() else { continue };
             // The blob was evicted, or the store has logged its failure.
             _ = recut(&cache, key).await;

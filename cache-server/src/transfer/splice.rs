@@ -31,7 +31,7 @@ pub async fn splice(
         let message = format!("the chunks of {blob} add up to {total} bytes");
         return Err(Status::invalid_argument(message));
     }
-    let _lease = cache.lease_stream(blob.size).await;
+    let _lease = cache.turns.stream(blob.size).await;
     let key = scope.key_of(blob);
     for chunk in chunks.iter().filter(|chunk| chunk.size > MAX_PIECE as u64) {
         super::recut(cache, scope.key_of(*chunk)).await?;

@@ -124,7 +124,7 @@ async fn put(cache: &Arc<Cache>, scope: Scope, target: Target, body: Body) -> Re
     if let Some(refusal) = length.and_then(too_large) {
         return Ok(refusal);
     }
-    let _lease = cache.lease_stream(length.unwrap_or(u64::MAX)).await;
+    let _lease = cache.turns.stream(length.unwrap_or(u64::MAX)).await;
     let mut upload = Upload::new(cache.clone(), scope, target);
     let mut body = body.into_data_stream();
     while let Some(data) = body.next().await {

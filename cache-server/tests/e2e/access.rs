@@ -93,6 +93,52 @@ async fn http_takes_a_token_as_bearer_or_password() {
     assert_eq!(server.get("/health").await.0, 200);
 }
 
+#[tokio::test]
+async fn a_web_page_can_neither_write_nor_read() {
+    let server = Server::start("--allow-host Cache.example");
+    let value = format!("/ac/{}", "0".repeat(64));
+    let call = "/build.bazel.remote.execution.v2.ActionCache/UpdateActionResult";
+    let status = async |method, path: &str, headers: &[(&str, &str)]| {
+        let request = server.request(method, path).body("forged");
+        let request =
+            headers.iter().fold(request, |request, (name, it)| request.header(*name, *it));
+        request.send().await.unwrap().status()
+    };
+    let grpc = ("content-type", "application/grpc");
+    for page in [
+        ("origin", "https://page.example"),
+        ("origin", "http://localhost:8000"),
+        ("origin", "null"),
+        ("host", "page.example:9092"),
+        ("host", "localhost.page.example"),
+        ("host", "127.0.0.1.page.example"),
+    ] {
+        for method in [Method::PUT, Method::DELETE, Method::GET, Method::OPTIONS] {
+            assert_eq!(status(method, &value, &[page]).await, 403, "{page:?}");
+        }
+        let reply = server.request(Method::POST, call).header(page.0, page.1);
+        let reply = reply.header(grpc.0, grpc.1).send().await.unwrap();
+        assert_eq!(reply.headers()["grpc-status"], "7", "{page:?}");
+    }
+    assert_eq!(server.metric("entries").await, 0);
+
+    for host in ["localhost:1", "LOCALHOST.", "a.localhost", "[::1]:9092", "cache.example:80"] {
+        assert_eq!(status(Method::PUT, &value, &[("host", host)]).await, 200, "{host}");
+    }
+    let endpoint = Channel::from_shared(format!("http://{}", server.address)).unwrap();
+    let aliased = endpoint.origin("http://alias.example".parse().unwrap());
+    Client::new(aliased.connect_lazy()).put(b"data").await;
+}
+
+#[tokio::test]
+async fn a_token_serves_under_any_name_but_not_for_a_web_page() {
+    let server = guarded();
+    for (name, expected) in [("host", 200), ("origin", 403)] {
+        let request = server.request(Method::GET, "/metrics").header(name, "cache.example");
+        assert_eq!(request.bearer_auth("abc").send().await.unwrap().status(), expected);
+    }
+}
+
 #[test]
 fn a_bad_tokens_file_is_explained_without_its_secrets() {
     let server = Server::stopped("--tokens tokens.toml");

@@ -57,16 +57,6 @@ async fn batches_have_limits() {
 }
 
 #[tokio::test]
-async fn connections_over_the_limit_are_closed() {
-    let server = Server::start("--max-connections 2");
-    let health = "GET /health HTTP/1.1\r\nconnection: close\r\n\r\n";
-    let held = [(); 2].map(|()| std::net::TcpStream::connect(&server.address).unwrap());
-    assert_eq!(say(&server, health).await, "");
-    drop(held);
-    eventually("there is room", async || say(&server, health).await.ends_with("ok\n")).await;
-}
-
-#[tokio::test]
 async fn silent_clients_are_dropped() {
     let server = Server::start("--idle-timeout 2");
     let client = server.client();

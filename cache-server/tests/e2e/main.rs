@@ -12,3 +12,4 @@ mod quota;
 mod results;
 mod resumption;
 mod s3;
+mod slow;

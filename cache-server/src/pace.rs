@@ -1,0 +1,116 @@
+//! Measures how long one request keeps the server waiting for its client.
+//!
+//! Time that the server itself takes, at work or in a queue, never counts against a client.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// A request is slow once it has fallen this far behind [`FAST`].
+pub const ALLOWANCE: Duration = Duration::from_millis(100);
+/// In bytes a second.
+const FAST: f64 = (1 << 20) as f64;
+/// Below this many bytes a second, a slow request may be dropped to make room for others.
+const EXPENDABLE: u64 = 128 << 10;
+/// A slow request's rate is judged only after this much waiting.
+const SAMPLE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Pace(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Set while it is the client's move.
+    waiting_since: Option<Instant>,
+    /// Waiting that the client has not made up for with data.
+    behind: Duration,
+    /// The time waited and the bytes moved since the request became slow, which it then stays.
+    slow: Option<(Duration, u64)>,
+}
+
+impl Pace {
+    /// It is the client's move: to send more, or to take what it was given.
+    pub fn wait(&self) {
+        let now = Instant::now();
+        self.state_at(now).waiting_since = Some(now);
+    }
+
+    /// It is the server's move, after `bytes` went either way.
+    pub fn advance(&self, bytes: usize) {
+        self.state_at(Instant::now()).advance(bytes);
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.state_at(Instant::now()).slow.is_some()
+    }
+
+    /// Its bytes a second, if they are so few that it may be dropped.
+    pub fn expendable_rate(&self) -> Option<u64> {
+        self.state_at(Instant::now()).expendable_rate()
+    }
+
+    fn state_at(&self, now: Instant) -> MutexGuard<'_, State> {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(since) = &mut state.waiting_since {
+            let waited = now.saturating_duration_since(*since);
+            *since += waited;
+            state.add_wait(waited);
+        }
+        state
+    }
+}
+
+impl State {
+    fn add_wait(&mut self, time: Duration) {
+        self.behind += time;
+        match &mut self.slow {
+            Some((waited, _)) => *waited += time,
+            None if self.behind > ALLOWANCE => self.slow = Some((self.behind - ALLOWANCE, 0)),
+            None => {}
+        }
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        self.waiting_since = None;
+        self.behind = self.behind.saturating_sub(Duration::from_secs_f64(bytes as f64 / FAST));
+        if let Some((_, moved)) = &mut self.slow {
+            *moved += bytes as u64;
+        }
+    }
+
+    fn expendable_rate(&self) -> Option<u64> {
+        let (waited, moved) = self.slow.filter(|(waited, _)| *waited >= SAMPLE)?;
+        Some((moved as f64 / waited.as_secs_f64()) as u64).filter(|rate| *rate < EXPENDABLE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After ten seconds in which `bytes` came every 50 ms.
+    fn after_steady(bytes: usize) -> State {
+        let mut state = State::default();
+        for _ in 0..200 {
+            state.add_wait(Duration::from_millis(50));
+            state.advance(bytes);
+        }
+        state
+    }
+
+    #[test]
+    fn a_request_is_fast_or_slow_or_expendable_by_its_rate() {
+        assert!(after_steady(64 << 10).slow.is_none());
+        let slow = after_steady(16 << 10);
+        assert!(slow.slow.is_some() && slow.expendable_rate().is_none());
+        assert!(after_steady(1).expendable_rate().is_some_and(|rate| rate < 25));
+    }
+
+    #[test]
+    fn a_burst_buys_no_time_for_later() {
+        let mut state = after_steady(1 << 30);
+        state.add_wait(2 * ALLOWANCE);
+        assert!(state.slow.is_some() && state.expendable_rate().is_none());
+        state.add_wait(SAMPLE);
+        assert_eq!(state.expendable_rate(), Some(0));
+    }
+}
