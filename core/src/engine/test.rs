@@ -22,7 +22,8 @@ use crate::sharing::{Filing, Hit, Need, Query};
 use crate::store::Draft;
 use crate::tree::path;
 use crate::{
-    Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Store, Test, Usage, Verdict,
+    Digest, Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Store, Test, Usage,
+    Verdict,
 };
 
 /// How many bytes of each end of a test's output a [`TestResult`] holds.
@@ -128,6 +129,8 @@ async fn attempt(
     let (running, executed) = match engine.supervise(&step, (demand, slot), attempt).await {
         (running, Err(error)) if error.kind == ErrorKind::Failed => {
             running.finish(Status::Failed, Usage::default());
+            let key = action.key;
+            engine.on_disk(move |store| outdate_passes(store, key)).await?;
             return Ok(TestResult::at_once(TestEnding::Failed(error), Vec::new()));
         }
         (running, executed) => (running, executed?),
@@ -151,6 +154,7 @@ async fn attempt(
                 let filing = Filing { key, sharing: action.sharing, hint: None };
                 store.put_result(filing, &action.command.cwd, &result, &calls.lineage)?;
                 // Most often there is none. One that stays only makes the test run again.
+                let _ = std::fs::remove_file(store.failed_test_mark(key));
                 let _ = std::fs::remove_file(&failure_log);
                 discard_kept(store, &store.failure_folder(&step.history_name()));
                 engine.printed(&step, &result);
@@ -158,6 +162,7 @@ async fn attempt(
                 (TestEnding::Passed(Status::Ran), printed(store, &result)?)
             }
             ending => {
+                outdate_passes(store, action.key)?;
                 let file = log.keep(&failure_log)?;
                 let output = ends(&file, file.metadata()?.len())?;
                 if Some(ending) == skip.map(Ending::Exited) {
@@ -186,10 +191,16 @@ impl TestResult {
     }
 }
 
+fn outdate_passes(store: &Store, key: Digest) -> Result<()> {
+    let mark = store.failed_test_mark(key);
+    mark.parent().map(fs_err::create_dir_all).transpose()?;
+    Ok(fs_err::write(mark, "")?)
+}
+
 /// A pass of `action`, and what it printed.
 fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Hit, Vec<u8>)>> {
     let Prepared { key, sharing, ref command, .. } = *action;
-    if store.log_path(key)?.exists() {
+    if store.failed_test_mark(key).try_exists()? {
         return Ok(None);
     }
     let judge = &mut |result: &ActionResult, _| {

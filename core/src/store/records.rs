@@ -21,6 +21,13 @@ impl Store {
         self.root.join("failed").join(short_hash(name.as_bytes()))
     }
 
+    /// The empty file that stands while the last run of the test `key` here was no pass.
+    ///
+    /// `gc` leaves these alone, since the pass that one outdates may lie in any remote cache.
+    pub(crate) fn failed_test_mark(&self, key: Digest) -> PathBuf {
+        self.root.join("failed-tests.1").join(format!("{:.32}", key.to_string()))
+    }
+
     /// The file in which a process locks one byte for each action that it is running.
     pub(crate) fn turns_file(&self) -> PathBuf {
         self.root.join("actions.lock")

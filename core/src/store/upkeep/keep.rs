@@ -154,7 +154,6 @@ impl Keep {
         let Record { entries, folders, .. } = &self.results[&action];
         needs.extend(entries.iter().flatten().filter_map(|entry| need(entry, Depth::Tree)));
         needs.extend(folders.iter().map(|folder| (Thing::Blob(folder.hash), Depth::Folders)));
-        // A test's log is what keeps its earlier pass from counting.
         let places = self.places_of.get(&id(&action)).into_iter().flatten();
         let logs = places.filter(|position| self.places[**position].kind == Kind::Log);
         needs.extend(logs.map(|position| (Thing::Place(*position), Depth::Blob)));
