@@ -80,15 +80,9 @@ fn fetch_from<'a>(
 
 /// A URL, an absolute path, or `user@host:path`.
 fn parse_remote(text: &str) -> Result<Url> {
-    let short = text.split_once(':').filter(|(host, rest)| {
-        host.contains('@') && !host.contains('/') && !rest.starts_with("//")
-    });
-    match short {
-        _ if text.starts_with('/') => Url::parse(&format!("file://{text}"), &SCHEMES),
-        Some((host, rest)) => {
-            Url::parse(&format!("ssh://{host}/{}", rest.trim_start_matches('/')), &SCHEMES)
-        }
-        None => Url::parse(text, &SCHEMES),
+    match text.starts_with('/') {
+        true => Url::parse(&format!("file://{text}"), &SCHEMES),
+        false => Url::parse_scp_like(text).unwrap_or_else(|| Url::parse(text, &SCHEMES)),
     }
 }
 
@@ -288,4 +282,35 @@ fn submodule_urls(parents: &[Url], text: &str) -> Result<Vec<Url>> {
         )));
     }
     Ok(vec![url])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_is_given_the_path_that_an_address_means() {
+        let given = |text| parse_remote(text).unwrap().with_credentials();
+        for same in [
+            "me@host:src/a.git",
+            "me@host:~/a",
+            "me@host:~other/a",
+            "me@host:../a",
+            "me@host:a#b?c%41@d",
+            "me@[::1]:a",
+            "ssh://me@host:22/src/a",
+            "https://me:secret@host/a",
+        ] {
+            assert_eq!(given(same), same);
+        }
+        assert_eq!(given("me@host:/src/a"), "ssh://me@host/src/a");
+        assert!(parse_remote("me@-oProxyCommand=x:a").is_err());
+    }
+
+    #[test]
+    fn a_relative_submodule_keeps_the_form_of_its_parent() {
+        let parent = parse_remote("me@host:src/a.git").unwrap();
+        let urls = submodule_urls(&[parent], "../b.git").unwrap();
+        assert_eq!(urls[0].with_credentials(), "me@host:src/b.git");
+    }
 }

@@ -76,7 +76,7 @@ impl<'a> Repository<'a> {
                 place.url.is_loopback().then_some(["-c", "http.proxy="]).into_iter().flatten(),
             );
             arguments.extend(
-                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules", &url]
+                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--", &url]
                     .iter()
                     .chain(*attempt),
             );

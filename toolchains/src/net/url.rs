@@ -24,6 +24,8 @@ pub struct Url {
     pub path: String,
     query: Option<String>,
     hides_token: bool,
+    /// Set for `user@host:path`, whose path starts in the user's home folder.
+    is_scp_like: bool,
 }
 
 impl Url {
@@ -61,6 +63,7 @@ impl Url {
             path: path.to_owned(),
             query,
             hides_token: false,
+            is_scp_like: false,
         };
         let port = authority
             .rsplit(']')
@@ -85,6 +88,26 @@ impl Url {
         } else {
             Ok(url)
         }
+    }
+
+    /// Reads git's `user@host:path`. It is `None` if `text` has another form.
+    pub fn parse_scp_like(text: &str) -> Option<Result<Self>> {
+        let (user, rest) = text.split_once('@').filter(|(user, _)| !user.contains([':', '/']))?;
+        let host_length =
+            if rest.starts_with('[') { rest.find("]:")? + 1 } else { rest.find(':')? };
+        let (host, path) = (&rest[..host_length], &rest[host_length + 1..]);
+        if host.contains('/') {
+            return None;
+        }
+        let rooted = format!("/{}", path.trim_start_matches('/'));
+        let url = Self::parse(&format!("ssh://{user}@{host}{rooted}"), &["ssh"]);
+        // In this form `?` and `#` are ordinary characters.
+        Some(url.map(|url| Self {
+            path: rooted,
+            query: None,
+            is_scp_like: !path.starts_with('/'),
+            ..url
+        }))
     }
 
     /// The same URL, displayed without a `/t/TOKEN` in its path, which is how conda logs in.
@@ -193,7 +216,10 @@ impl Url {
     /// All of it, for another program. Never for a message.
     pub fn with_credentials(&self) -> String {
         let who = self.credentials.as_ref().map(|who| format!("{who}@")).unwrap_or_default();
-        format!("{}://{who}{}{}", self.scheme, self.authority, self.path)
+        match self.is_scp_like {
+            true => format!("{who}{}:{}", self.authority, self.path.trim_start_matches('/')),
+            false => format!("{}://{who}{}{}", self.scheme, self.authority, self.path),
+        }
     }
 
     /// `text`, which another program wrote, without this URL's credentials.
