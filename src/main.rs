@@ -16,20 +16,26 @@ mod ui;
 mod why;
 mod workspace;
 
+use hbuild_starlark_rules::TripwireAllocator;
+use mimalloc::MiMalloc;
+
 /// A large graph is many small allocations, for which the C library's allocator is slow.
 ///
 /// It is built not to ask for huge pages. Clearing them costs a short build more than they save,
 /// above all in a virtual machine that hands idle memory back to its host.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: TripwireAllocator<MiMalloc> = TripwireAllocator(MiMalloc);
 
 fn main() -> std::process::ExitCode {
     // The allocator has also forbidden huge pages, and compilers would inherit that. Should the
     // kernel refuse to lift the ban, they are only a little slower.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
     let mut words = std::env::args_os().skip(1);
-    if words.next().is_some_and(|word| word == hbuild_core::farm::WORKER_FLAG) {
-        return session::serve(words).into();
+    match words.next().unwrap_or_default().to_str() {
+        Some(hbuild_core::farm::WORKER_FLAG) => session::serve(words).into(),
+        Some(hbuild_starlark_rules::CHECK_FLAG) => {
+            u8::from(hbuild_starlark_rules::check_document().is_err()).into()
+        }
+        _ => session::run(args::parse()).into(),
     }
-    session::run(args::parse()).into()
 }

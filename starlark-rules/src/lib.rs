@@ -6,7 +6,7 @@
 
 #![allow(
     unsafe_code,
-    reason = "deriving `ProvidesStaticType`, as each Starlark value must, writes an `unsafe impl`"
+    reason = "each Starlark value derives an `unsafe impl`, and `tripwire` has an allocator"
 )]
 #![allow(
     unexpected_cfgs,
@@ -28,6 +28,7 @@ mod query;
 mod reference;
 mod resolve;
 mod session;
+mod tripwire;
 mod watchdog;
 mod workspace;
 
@@ -41,14 +42,15 @@ use hbuild_release::provenance::{PreludeFile, Seen};
 use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
 
 pub use label::{Label, Pattern};
-pub use lsp::{Host, serve};
+pub use lsp::{CHECK_FLAG, Host, check_document, serve};
 pub use prelude::prelude;
 pub use premises::Premises;
 pub use query::{Declared, Follow, query};
 pub use reference::reference;
+pub use tripwire::TripwireAllocator;
 
 /// What the command line and `hbuild.toml` tell the rules.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 pub struct BuildOptions {
     /// AMD GPU targets, sorted and without repeats.
     pub gfx: Vec<String>,
@@ -116,7 +118,8 @@ pub struct Program {
 /// Analyses the targets that `patterns` match in the workspace at `root`, and all that they need.
 ///
 /// It blocks. If a build file outgrows its memory or time inside one built-in call, the error comes
-/// back while a thread still runs that call, so the process should then end.
+/// back while a thread is still in that call, so the process should then end. The program's global
+/// allocator must be a [`TripwireAllocator`], or one huge value can abort it.
 pub fn analyze(
     root: &Path,
     patterns: &[Pattern],

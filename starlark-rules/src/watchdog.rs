@@ -1,7 +1,9 @@
 //! Runs analysis on a thread with a large stack, and gives up on it if it runs away.
 //!
 //! The interpreter checks its [limits](crate::limits) only between steps, and one step, such as
-//! `items.extend(items)`, can take any amount of memory or time.
+//! `items.extend(items)`, can take any amount of memory or time. Gradual growth is seen by polling.
+//! A single huge request, as in `text *= 2000000000`, and an overflow of the stack meet a
+//! [`Tripwire`].
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,9 +12,10 @@ use std::{panic, thread};
 
 use hbuild_core::{Error, Result};
 
-/// Only the pages in use take memory. The first size is beyond `MAX_GROWTH`, so that recursion
-/// through deeply nested data meets the watchdog first; the others are for hosts that refuse it.
-const STACK_SIZES: [usize; 3] = [4 << 30, 1 << 30, 256 << 20];
+use crate::tripwire::{Trip, Tripwire};
+
+/// Only the pages in use take memory.
+const STACK_SIZE: usize = 512 << 20;
 const MAX_GROWTH: u64 = 1 << 30;
 const INTERVAL: Duration = Duration::from_millis(20);
 /// Checks during one file or target. Counting them leaves out time that the process was stopped.
@@ -28,43 +31,50 @@ impl Activity {
         std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), (name, 0)).0
     }
 
-    fn check(&self, growth: u64) -> Result<()> {
+    fn check(&self, growth: u64, trip: Option<Trip>) -> Result<()> {
         let (name, checks) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         *checks += 1;
-        let limit = match () {
-            () if growth > MAX_GROWTH => format!("{} GiB of memory", MAX_GROWTH >> 30),
-            () if *checks > MAX_CHECKS => format!("{} s", (INTERVAL * MAX_CHECKS).as_secs()),
-            () => return Ok(()),
+        let too_large = || format!("passed its limit of {} GiB of memory", MAX_GROWTH >> 30);
+        let problem = match trip {
+            Some(Trip::TooLarge) => too_large(),
+            Some(Trip::OutOfMemory) => "needs more memory than this machine gives it".to_owned(),
+            Some(Trip::StackOverflow) => "met a value that nests too deeply".to_owned(),
+            None if growth > MAX_GROWTH => too_large(),
+            None if *checks > MAX_CHECKS => {
+                format!("passed its limit of {} s", (INTERVAL * MAX_CHECKS).as_secs())
+            }
+            None => return Ok(()),
         };
-        Err(Error::input(format!("{name}: evaluation passed its limit of {limit}"))
-            .with_hint("look for a value that grows without end"))
+        let error = Error::input(format!("evaluation {problem}"))
+            .with_hint("look for a value that is huge, or that grows without end");
+        Err(if name.is_empty() { error } else { error.context(name) })
     }
 }
 
 pub fn supervise<T: Send + 'static>(
     work: impl FnOnce(Activity) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (activity, (sender, result)) = (Activity::default(), mpsc::channel());
-    let own = activity.clone();
-    let work = Arc::new(Mutex::new(Some(move || _ = sender.send(work(own)))));
-    let spawn = |size: usize| {
-        let work = work.clone();
-        thread::Builder::new().name("analysis".to_owned()).stack_size(size).spawn(move || {
-            let work = work.lock().unwrap_or_else(PoisonError::into_inner).take();
-            work.into_iter().for_each(|work| work());
-        })
-    };
+    let activity = Activity::default();
+    let wire = Arc::new(Tripwire::default());
+    let (sender, result) = mpsc::channel();
     let before = resident_bytes();
-    let worker = STACK_SIZES.into_iter().find_map(|size| spawn(size).ok());
-    let worker = worker.ok_or_else(|| {
-        Error::host("cannot start a thread to read the build files")
+    let worker = thread::Builder::new().name("analysis".to_owned()).stack_size(STACK_SIZE).spawn({
+        let activity = activity.clone();
+        let wire = wire.clone();
+        move || {
+            wire.arm(MAX_GROWTH as usize, STACK_SIZE);
+            _ = sender.send(work(activity));
+        }
+    });
+    let worker = worker.map_err(|cause| {
+        Error::host(format!("cannot start a thread to read the build files: {cause}"))
             .with_hint("raise `ulimit -v` and `ulimit -u`")
     })?;
     loop {
         match result.recv_timeout(INTERVAL) {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) => {
-                activity.check(resident_bytes().saturating_sub(before))?
+                activity.check(resident_bytes().saturating_sub(before), wire.tripped())?
             }
             Err(RecvTimeoutError::Disconnected) => {
                 let cause = worker.join().err();

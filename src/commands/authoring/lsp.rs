@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use hbuild_core::{Error, Result};
+use hbuild_core::Result;
 use hbuild_starlark_rules::{BuildOptions, Host, serve};
 
 use crate::args::Flags;
 use crate::settings::Settings;
-use crate::ui;
 use crate::workspace::Workspace;
 
 struct Invocation(Flags);
@@ -17,11 +16,6 @@ impl Host for Invocation {
         let workspace = Workspace::at(folder)?;
         let options = Settings::gather(&self.0, &workspace)?.build;
         Ok((workspace.root, options))
-    }
-
-    fn abandon(&self, error: Error) -> ! {
-        ui::note(&ui::render(&error));
-        std::process::exit(2)
     }
 }
 

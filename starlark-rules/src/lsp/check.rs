@@ -1,8 +1,9 @@
 //! Finds the mistakes in a file that is being edited, by the same analysis as a build's.
 
+use hbuild_core::Error;
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Result};
 use lsp_types::{Diagnostic, DiagnosticSeverity, Position, Range};
+use serde::{Deserialize, Serialize};
 use starlark::analysis::{AstModuleLint, EvalSeverity, Lint};
 use starlark::syntax::AstModule;
 
@@ -26,37 +27,49 @@ pub fn lints(ast: &AstModule) -> Vec<Diagnostic> {
     ast.lint(None).into_iter().filter(matters).map(warning).collect()
 }
 
-/// The error that a build would stop at if the document held `text`. It fails only if the
-/// evaluation ran away.
-pub fn evaluate(document: Document, text: String) -> Result<Option<Diagnostic>> {
-    watchdog::supervise(move |activity| {
-        let Document { root, options, path } = document;
-        let evaluate = || {
-            let workspace = Workspace::open(&root)?.with_draft(path.clone(), text.clone());
-            let session = Session::for_reading(workspace, options, activity);
-            match path::split(&path) {
-                (package, BUILD_FILE) => {
-                    let all = Pattern::Package(package.to_owned());
-                    analysis::run(session, &prelude(), &[all]).map(drop)
-                }
-                _ => Loader::new(session, &prelude())?
-                    .library(path.clone(), workspace::plain(&text))
-                    .map(drop),
+/// The error that a build would stop at if the document held `text`. The process should then end,
+/// as the evaluation may have run away.
+pub fn evaluate(document: Document, text: String) -> Option<Mistake> {
+    let Document { root, options, path } = document;
+    let file = path.clone();
+    let outcome = watchdog::supervise(move |activity| {
+        let workspace = Workspace::open(&root)?.with_draft(path.clone(), text.clone());
+        let session = Session::for_reading(workspace, options, activity);
+        match path::split(&path) {
+            (package, BUILD_FILE) => {
+                let all = Pattern::Package(package.to_owned());
+                analysis::run(session, &prelude(), &[all]).map(drop)
             }
-        };
-        Ok(evaluate().err().map(|error| diagnostic(&error, &path)))
-    })
+            _ => Loader::new(session, &prelude())?.library(path, workspace::plain(&text)).map(drop),
+        }
+    });
+    outcome.err().map(|error| Mistake::of(&error, &file))
 }
 
-/// `error` at its place in `file`, or else at the top.
-pub fn diagnostic(error: &Error, file: &str) -> Diagnostic {
-    let ([line, column, width], message) =
-        crate::diagnostic::place_in(error, file).unwrap_or(([0, 0, 1], &error.message));
-    let range = Range::new(Position::new(line, column), Position::new(line, column + width));
-    let hint = error.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-    Diagnostic {
-        severity: Some(DiagnosticSeverity::ERROR),
-        source: Some(SOURCE.to_owned()),
-        ..Diagnostic::new_simple(range, format!("{message}{hint}"))
+/// An error as an editor shows it.
+#[derive(Deserialize, Serialize)]
+pub struct Mistake {
+    range: Range,
+    message: String,
+}
+
+impl Mistake {
+    /// `error` at its place in `file`, or else at the top.
+    pub fn of(error: &Error, file: &str) -> Self {
+        let ([line, column, width], message) =
+            crate::diagnostic::place_in(error, file).unwrap_or(([0, 0, 1], &error.message));
+        let range = Range::new(Position::new(line, column), Position::new(line, column + width));
+        let hint = error.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+        Self { range, message: format!("{message}{hint}") }
+    }
+}
+
+impl From<Mistake> for Diagnostic {
+    fn from(Mistake { range, message }: Mistake) -> Self {
+        Self {
+            severity: Some(DiagnosticSeverity::ERROR),
+            source: Some(SOURCE.to_owned()),
+            ..Self::new_simple(range, message)
+        }
     }
 }

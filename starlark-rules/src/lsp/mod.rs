@@ -3,6 +3,7 @@
 //! Each file belongs to the workspace around it, whatever folder the editor has open.
 
 mod check;
+mod child;
 mod gate;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result, text};
 use lsp_server::Connection;
+use serde::{Deserialize, Serialize};
 use starlark::analysis::find_call_name::AstModuleFindCallName;
 use starlark::docs::DocModule;
 use starlark::syntax::AstModule;
@@ -17,6 +19,8 @@ use starlark_lsp::server::{
     LspContext, LspEvalResult, LspUri, StringLiteralResult, server_with_connection,
 };
 
+use self::check::Mistake;
+pub use self::child::{CHECK_FLAG, check_document};
 use crate::label::join;
 use crate::workspace::{self, BUILD_FILE, Workspace};
 use crate::{BuildOptions, Label, limits, loader, prelude, reference};
@@ -28,9 +32,6 @@ const STACK_SIZE: usize = 256 << 20;
 pub trait Host: Send + 'static {
     /// The root of the workspace around `folder`, and its options.
     fn workspace(&self, folder: &Path) -> Result<(PathBuf, BuildOptions)>;
-
-    /// Ends the process, since a thread that cannot be stopped is still evaluating a file.
-    fn abandon(&self, error: Error) -> !;
 }
 
 /// Serves one editor, until it says `exit` or closes the input.
@@ -54,6 +55,7 @@ struct Server<H> {
 }
 
 /// A file in its workspace.
+#[derive(Deserialize, Serialize)]
 struct Document {
     root: PathBuf,
     options: BuildOptions,
@@ -93,17 +95,15 @@ impl<H: Host> LspContext for Server<H> {
         let ast = match parse(uri, &text) {
             Ok(ast) => ast,
             Err(error) => {
-                let diagnostics = vec![check::diagnostic(&error, &text::encode(uri.path()))];
+                let diagnostics = vec![Mistake::of(&error, &text::encode(uri.path())).into()];
                 return LspEvalResult { diagnostics, ast: None };
             }
         };
         let mut diagnostics = check::lints(&ast);
         match self.document(uri) {
-            Ok(document) => diagnostics.extend(
-                check::evaluate(document, text).unwrap_or_else(|error| self.host.abandon(error)),
-            ),
+            Ok(document) => diagnostics.extend(child::evaluate(&document, &text)),
             Err(error) if matches!(uri, LspUri::File(_)) => {
-                diagnostics.push(check::diagnostic(&error, ""));
+                diagnostics.push(Mistake::of(&error, "").into());
             }
             Err(_) => {}
         }

@@ -27,6 +27,20 @@ fn huge_values_are_refused() {
 }
 
 #[test]
+fn one_operation_cannot_ask_for_any_amount_of_memory() {
+    for build in [
+        "x = 'abcdefgh'\nx *= 2000000000",
+        "x = [1]\nx *= 2000000000",
+        "x = (1,)\nx *= 2000000000",
+        "x = 2000000000\nx *= 'abcdefgh'",
+        "x = {'a': [1]}\nx['a'] *= 2000000000",
+        "x = ('a' * 3000000).join([''] * 10000)",
+    ] {
+        assert_refused(build, &["BUILD: evaluation", "memory"]);
+    }
+}
+
+#[test]
 fn the_bounded_operations_keep_their_meaning() {
     let build =
         "print(2 * 3, 'ab' * 2, 2 * [0], list(range(2)), list(range(1, 3)), list(range(5, 0, -2)))";

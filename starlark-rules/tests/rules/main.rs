@@ -8,3 +8,10 @@ mod limits;
 mod releases;
 mod standard;
 mod workspace;
+
+use std::alloc::System;
+
+use hbuild_starlark_rules::TripwireAllocator;
+
+#[global_allocator]
+static ALLOCATOR: TripwireAllocator<System> = TripwireAllocator(System);
