@@ -11,6 +11,7 @@ mod events;
 pub mod farm;
 mod gpu;
 mod graph;
+pub mod lfs;
 mod material;
 mod memo;
 pub mod nested;

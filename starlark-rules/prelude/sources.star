@@ -30,7 +30,9 @@ def _fetch(ctx: Context) -> list:
     name = ctx.attr.filename or _file_name(ctx.attr.urls[0])
     if ".." in name.split("/"):
         fail("`filename` cannot hold `..`", attr = "filename")
-    return [DefaultInfo(ctx.actions.unpack(file, name) if ctx.attr.extract else ctx.actions.merge([(name, file)]))]
+    if not ctx.attr.extract:
+        return [DefaultInfo(ctx.actions.merge([(name, file)]))]
+    return [DefaultInfo(ctx.actions.unpack(file, name, lfs_pointers = ctx.attr.lfs_pointers))]
 
 fetch = rule(
     _fetch,
@@ -38,6 +40,7 @@ fetch = rule(
     attrs = {
         "extract": attr.bool(default = True, doc = "Unpack a tar (plain, gz, xz, bz2, zst) or zip archive, and drop a sole top folder."),
         "filename": attr.string(doc = "The name of a file that is not unpacked. By default, the last part of the first URL."),
+        "lfs_pointers": attr.bool(doc = "Accept an archive that holds Git LFS pointers in the place of files."),
         "sha256": attr.string(mandatory = True, doc = "The SHA-256 of the downloaded file."),
         "urls": attr.string_list(mandatory = True, doc = "Its addresses, tried in order. `mirror://debian/` is the configured Debian mirror."),
     },
@@ -45,13 +48,14 @@ fetch = rule(
 )
 
 def _git(ctx: Context) -> list:
-    return [DefaultInfo(ctx.actions.git(ctx.attr.urls, ctx.attr.commit, submodules = ctx.attr.submodules))]
+    return [DefaultInfo(ctx.actions.git(ctx.attr.urls, ctx.attr.commit, submodules = ctx.attr.submodules, lfs_pointers = ctx.attr.lfs_pointers))]
 
 git = rule(
     _git,
     doc = "The files of one commit.",
     attrs = {
         "commit": attr.string(mandatory = True, doc = "A full commit hash."),
+        "lfs_pointers": attr.bool(doc = "Leave the files of Git LFS as pointers, and fetch none."),
         "submodules": attr.bool(default = True, doc = "Also fetch the submodules that the commit pins."),
         "urls": attr.string_list(mandatory = True, doc = "The repository's addresses."),
     },

@@ -14,6 +14,7 @@ mod files;
 mod harness;
 mod hosts;
 mod incremental;
+mod lfs;
 mod memos;
 mod messages;
 mod offload;

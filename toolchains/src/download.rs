@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use hbuild_core::lfs::Pointer;
 use hbuild_core::tree::path;
 use hbuild_core::{
     Digest, DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext,
@@ -12,7 +13,7 @@ use hbuild_core::{
 use crate::Fetcher;
 use crate::date::Date;
 use crate::lock::Pin;
-use crate::net::{Channel, Repository, SCHEMES, Url, Verified, Watch};
+use crate::net::{Channel, LfsRemote, Repository, SCHEMES, Url, Verified, Watch};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
 pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Result<Arc<dyn Task>> {
@@ -59,6 +60,8 @@ pub enum Origin {
     Channel(Channel, String),
     /// A blob of an image.
     Registry(Repository),
+    /// The Git LFS object for the pointer at `path` of a commit.
+    Lfs { remote: LfsRemote, path: String, pointer: Pointer },
 }
 
 /// What else the lock knows of a file.
@@ -75,6 +78,7 @@ impl Download {
             Origin::Urls(urls) => urls[0].to_string(),
             Origin::Channel(channel, file) => format!("{channel}/{file}"),
             Origin::Registry(Repository { registry, name, .. }) => format!("{registry}/{name}"),
+            Origin::Lfs { remote, .. } => remote.repository[0].to_string(),
         };
         let (name, version) = pin.map_or_else(
             || (self.subject(), String::new()),
@@ -83,12 +87,18 @@ impl Download {
         (Material { kind, name, version, location, hash: hex::encode(self.sha256) }, Arc::new(self))
     }
 
+    fn size(&self) -> Option<u64> {
+        match &self.origin {
+            Origin::Lfs { pointer, .. } => Some(pointer.size),
+            _ => self.pinned.as_ref().map(|pin| pin.size),
+        }
+    }
+
     /// Stores a copy that is at hand, if there is one with the right hash.
     fn take_from_stock(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
         let stock = &self.fetcher.stock;
         let take = |content: &mut dyn Read| {
-            let size = self.pinned.as_ref().map(|pin| pin.size);
-            Verified::read(content, self.sha256, size, |content| {
+            Verified::read(content, self.sha256, self.size(), |content| {
                 context.store().put_reader(content)
             })
         };
@@ -118,15 +128,19 @@ impl Download {
             Origin::Registry(repository) => self
                 .fetcher
                 .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
+            Origin::Lfs { remote, pointer, .. } => self.fetcher.lfs_places(remote, *pointer),
         }?;
         let watch =
             Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
         let fetched = self.fetcher.fetch_pinned(places, watch, |_, body| {
-            Verified::read(body, self.sha256, pinned.map(|pin| pin.size), |content| {
+            Verified::read(body, self.sha256, self.size(), |content| {
                 context.store().put_reader(content)
             })
         })?;
         fetched.map_err(|misses| match (pinned, misses.has_mismatch()) {
+            _ if matches!(self.origin, Origin::Lfs { .. }) => misses
+                .into_error(format_args!("cannot fetch the Git LFS file `{name}`"))
+                .with_hint("add the path of a clone in which `git lfs fetch` has run to `urls`; or, if the build needs no LFS file, set `lfs_pointers = True`"),
             (Some(_), true) => misses
                 .into_error(format_args!("{name} does not match its sha256 in hbuild.lock"))
                 .with_hint("try another mirror; if the repository really replaced this file, run `hbuild lock --update`"),
@@ -151,6 +165,7 @@ impl Task for Download {
             Origin::Urls(urls) => urls[0].file_name().to_owned(),
             Origin::Channel(_, file) => path::split(file).1.to_owned(),
             Origin::Registry(_) => format!("layer {}", hex::encode(&self.sha256[..6])),
+            Origin::Lfs { path, .. } => path.clone(),
         }
     }
 

@@ -125,6 +125,7 @@ impl Importer<'_> {
         if self.sources.is_none() {
             return store.put_reader(open()?);
         }
+        crate::lfs::refuse_pointer(path, metadata.len())?;
         let known = store.index.stamped(store.function, path, &Stamp::of(metadata).bytes())?;
         if let Some(digest) = known.filter(|digest| store.has(*digest)) {
             return Ok(digest);

@@ -84,9 +84,10 @@ pub fn methods(builder: &mut MethodsBuilder) {
         #[starlark(this)] _this: &Actions,
         archive: &Artifact,
         name: &str,
+        #[starlark(require = named, default = false)] lfs_pointers: bool,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
-        Scope::of(eval)?.add(Op::Task(toolchains::unpack(name), vec![archive.0]))
+        Scope::of(eval)?.add(Op::Task(toolchains::unpack(name, lfs_pointers), vec![archive.0]))
     }
 
     /// Yields the files of a commit.
@@ -95,11 +96,13 @@ pub fn methods(builder: &mut MethodsBuilder) {
         urls: List<String>,
         commit: &str,
         #[starlark(require = named, default = true)] submodules: bool,
+        #[starlark(require = named, default = false)] lfs_pointers: bool,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
-        let task = toolchains::git(&scope.session.fetcher, urls.items, commit, submodules)
-            .map_err(raise)?;
+        let task =
+            toolchains::git(&scope.session.fetcher, urls.items, commit, submodules, lfs_pointers)
+                .map_err(raise)?;
         scope.add(Op::Task(task, Vec::new()))
     }
 

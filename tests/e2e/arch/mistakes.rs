@@ -64,3 +64,24 @@ fn each_mistake_is_named() {
         ws.run("//app").exits(status, &phrases);
     }
 }
+
+#[test]
+fn a_git_source_with_files_in_lfs_is_refused_until_a_git_target_replaces_it() {
+    let ws = with_makepkg();
+    let commit = crate::lfs::upstream(&ws);
+    let url = ws.outside("up");
+    let body = format!(
+        "source=(git+file://{}#commit={commit}) md5sums=(SKIP)\n\
+         package() {{ cp up/gpu/kernel.co \"$pkgdir/file\"; }}",
+        url.display()
+    );
+    recipe(&ws, "app", &body, "");
+    ws.build("lock");
+    ws.run("//app").exits(2, &["`gpu/kernel.co` in Git LFS", "replace_sources"]);
+
+    ws.declare(&format!("git(name = 'up', urls = [{url:?}], commit = {commit:?})"));
+    recipe(&ws, "app", &body, "replace_sources = {'up': '//:up'}");
+    ws.build("lock");
+    ws.build("//app");
+    assert_eq!(member(&ws, &package("app", "app-1.0-1"), "file"), ws.token);
+}

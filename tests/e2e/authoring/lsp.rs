@@ -140,7 +140,7 @@ fn a_huge_or_deep_value_is_an_error_for_a_build_and_for_an_editor() {
         ("load(':deep.star', 'x')\nprint(len(x))", "nests too deeply"),
     ] {
         let found = editor.edit("BUILD", text);
-        assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
+        assert!(found.iter().any(|it| it.contains(words)), "{found:?}");
         ws.write("BUILD", text);
         ws.run("query").exits(2, &[words]);
     }

@@ -35,7 +35,7 @@ fn gc_does_not_revive_the_pass_of_a_test_that_has_failed_since() {
     };
     run("test :a", Signal::TERM, 0);
     run("test :a --rerun", Signal::KILL, 1);
-    fleet.start("a", "gc --max-size 0", &[]).finish().exits(0, &["logs"]);
+    assert!(fleet.start("a", "gc --max-size 0", &[]).finish().succeeds().stdout.contains("logs"));
     run("test :a", Signal::TERM, 0);
     assert_eq!(fleet.build("a", "test :a").count("test", None, "cached"), 1);
 }

@@ -42,7 +42,8 @@ fn files_and_commits_are_fetched_and_nothing_is_built() {
     let run = ws.run("fetch :x").exits(0, &["Fetched", "of 2 downloads"]);
     let kinds = run.report().actions.iter().map(|action| action.kind.as_str());
     assert!(
-        kinds.clone().count() > 0 && kinds.clone().all(|kind| ["fetch", "git"].contains(&kind))
+        kinds.clone().count() > 0
+            && kinds.clone().all(|kind| ["checkout", "fetch", "git"].contains(&kind))
     );
     assert!(!ws.path("hbuild-out").exists());
 

@@ -10,24 +10,25 @@ use std::sync::Arc;
 
 pub use compression::decompress;
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor};
+use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor, lfs};
 pub use members::{MAX_PATH, Members, damaged};
 pub use tar::read_tar;
 
 /// A task that unpacks its one input, and drops a sole top folder. A file that is no archive is
-/// put in a tree as `name`.
-pub fn unpack(name: &str) -> Arc<dyn Task> {
-    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Whole })
+/// put in a tree as `name`. Without `lfs_pointers`, an archive that holds those is refused.
+pub fn unpack(name: &str, lfs_pointers: bool) -> Arc<dyn Task> {
+    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Whole, lfs_pointers })
 }
 
 /// Does as [`unpack`] for a package, which is itself shared and is the smaller form.
 pub fn unpack_unshared(name: &str) -> Arc<dyn Task> {
-    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Never })
+    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Never, lfs_pointers: true })
 }
 
 struct Unpack {
     name: String,
     sharing: Sharing,
+    lfs_pointers: bool,
 }
 
 impl Task for Unpack {
@@ -40,7 +41,7 @@ impl Task for Unpack {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["v1".to_owned(), self.name.clone()])
+        Ok(vec!["v1".to_owned(), self.name.clone(), self.lfs_pointers.to_string()])
     }
 
     fn sharing(&self) -> Sharing {
@@ -76,6 +77,15 @@ impl Unpack {
             read_tar(start.chain(content), &mut members)?;
         }
         let tree = members.finish()?;
+        if !self.lfs_pointers
+            && let Some(stub) = lfs::stubs(store, tree)?.first()
+        {
+            let problem = format!("`{}` is a Git LFS pointer, and not the file itself", stub.path);
+            return Err(Error::input(problem).with_hint(
+                "take the commit with `git(...)`, which fetches such files; or, if the build needs \
+                 none of them, set `lfs_pointers = True`",
+            ));
+        }
         Ok(match store.directory(tree)?.entries.values().collect::<Vec<_>>()[..] {
             [top @ Entry::Dir(_)] => top.clone(),
             _ => Entry::Dir(tree),

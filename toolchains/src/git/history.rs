@@ -13,7 +13,8 @@ use super::{fetch_from, is_hash, parse_remote};
 use crate::Fetcher;
 use crate::net::{Misses, Url, Watch};
 
-const PACK: &str = "objects/pack/pack-pinned.pack";
+pub(super) const PACK: &str = "objects/pack/pack-pinned.pack";
+pub(super) const INDEX: &str = "objects/pack/pack-pinned.idx";
 const EVERY_REF: &str = "+refs/*:refs/*";
 
 /// The task that yields a bare repository with some refs, all that they reach, and nothing else.
@@ -65,7 +66,7 @@ impl History {
         for (at, digest) in [
             ("HEAD", text(format!("ref: {}\n", Self::HEAD))?),
             ("config", text("[core]\n\tbare = true\n".to_owned())?),
-            ("objects/pack/pack-pinned.idx", store.put_reader(index)?),
+            (INDEX, store.put_reader(index)?),
             (PACK, store.put_reader(pack)?),
             ("packed-refs", text(self.packed_refs())?),
         ] {

@@ -1,21 +1,25 @@
 //! The task that yields the tree of a git commit.
 //!
 //! The tree is read from git's objects, never from a checkout, so it follows from the commit alone:
-//! no filter, attribute, hook or setting takes part.
+//! no filter, attribute, hook or setting takes part. A [`Checkout`] then replaces Git LFS pointers.
 
+mod checkout;
 mod history;
+mod pointers;
 mod repository;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
+use checkout::Checkout;
 use hbuild_core::tree::path;
 use hbuild_core::{
     Digest, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext, TaskCost,
 };
 pub use history::{History, Mirror};
-use repository::Repository;
+pub use pointers::refuse_lfs;
+use repository::{Repository, Settings};
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};
@@ -25,12 +29,13 @@ const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
 const MAX_NESTING: usize = 16;
 
 /// A task that yields the files of `commit`, from the first of `urls` that has it. Without
-/// `submodules`, their folders are empty.
+/// `submodules`, their folders are empty. With `lfs_pointers`, the files of Git LFS stay pointers.
 pub fn git(
     fetcher: &Arc<Fetcher>,
     urls: Vec<String>,
     commit: &str,
     submodules: bool,
+    lfs_pointers: bool,
 ) -> Result<Arc<dyn Task>> {
     let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
     let Some(first) = urls.first() else {
@@ -40,12 +45,9 @@ pub fn git(
         return Err(Error::input(format!("{commit:?} is not the full hash of a commit"))
             .with_hint(format!("a branch, a tag or a short hash can change its meaning; `git ls-remote {first}` lists the hashes")));
     }
-    Ok(Arc::new(Git {
-        fetcher: fetcher.clone(),
-        urls,
-        commit: commit.to_ascii_lowercase(),
-        submodules,
-    }))
+    let git =
+        Git { fetcher: fetcher.clone(), urls, commit: commit.to_ascii_lowercase(), submodules };
+    Ok(if lfs_pointers { Arc::new(git) } else { Arc::new(Checkout(git)) })
 }
 
 fn is_hash(text: &str) -> bool {
@@ -239,30 +241,26 @@ fn read_files(
     Ok(links)
 }
 
-/// The URL of each submodule by its path. Like git, this leaves out those set to `update = none`.
 fn submodule_settings(
     repository: &Repository<'_>,
     commit: &str,
 ) -> Result<BTreeMap<String, String>> {
-    let file = format!("{commit}:.gitmodules");
-    if repository.output(&["cat-file", "-e", &file])?.is_none() {
-        return Ok(BTreeMap::new());
-    }
-    let listing =
-        repository.output(&["config", "--no-includes", "--blob", &file, "-z", "--list"])?;
-    let listing = listing.ok_or_else(|| {
+    let content = repository.file(commit, ".gitmodules")?.unwrap_or_default();
+    let settings = repository.parse_settings(&content)?.ok_or_else(|| {
         Error::input(format!("git cannot read .gitmodules of the commit {commit}"))
     })?;
-    let listing = String::from_utf8_lossy(&listing);
-    let settings: BTreeMap<_, _> =
-        listing.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
+    Ok(submodules_in(&settings))
+}
+
+/// The URL of each submodule by its path. Like git, this leaves out those set to `update = none`.
+fn submodules_in(settings: &Settings) -> BTreeMap<String, String> {
     let modules = settings.iter().filter_map(|(key, at)| {
         let module = key.strip_suffix(".path")?;
-        let setting = |name: &str| settings.get(&*format!("{module}.{name}")).copied();
+        let setting = |name: &str| settings.get(&format!("{module}.{name}")).map(String::as_str);
         (setting("update") != Some("none"))
             .then_some((at.trim_end_matches('/').to_owned(), setting("url")?.to_owned()))
     });
-    Ok(modules.collect())
+    modules.collect()
 }
 
 /// Where to look for a submodule. A relative URL is tried beside each of its parent's.

@@ -1,5 +1,6 @@
 //! A temporary bare repository, and the host's `git` run on it with none of the user's settings.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
@@ -15,6 +16,9 @@ use crate::net::{Miss, Place, Watch};
 /// The starts of those variables of git's that only say how to reach a server, or git's own parts.
 const KEPT: [&str; 4] = ["GIT_SSL_", "GIT_SSH", "GIT_PROXY_SSL_", "GIT_EXEC_PATH"];
 const POLL: Duration = Duration::from_millis(100);
+
+/// What a file in the format of `.gitmodules` holds, by keys such as `submodule.NAME.url`.
+pub type Settings = BTreeMap<String, String>;
 
 pub struct Repository<'a> {
     watch: Watch<'a>,
@@ -143,6 +147,32 @@ impl<'a> Repository<'a> {
 
     fn objects_of(&self, commit: &str) -> Result<Option<Vec<u8>>> {
         self.output(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])
+    }
+
+    /// Reads `content` as git would. It is `None` if git cannot.
+    pub fn parse_settings(&self, content: &[u8]) -> Result<Option<Settings>> {
+        fs_err::write(self.folder.path().join("settings"), content)?;
+        let listing =
+            self.output(&["config", "--no-includes", "--file", "settings", "-z", "--list"])?;
+        Ok(listing.map(|listing| {
+            let listing = String::from_utf8_lossy(&listing);
+            let pairs = listing.split('\0').filter_map(|setting| setting.split_once('\n'));
+            pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        }))
+    }
+
+    /// Adds a pack that has its index already.
+    pub fn add_pack(&self, mut pack: impl Read, mut index: impl Read) -> Result<()> {
+        let create =
+            |name| fs_err::File::create(self.folder.path().join("objects/pack").join(name));
+        io::copy(&mut pack, &mut create("pack-added.pack")?)?;
+        io::copy(&mut index, &mut create("pack-added.idx")?)?;
+        Ok(())
+    }
+
+    /// The content of the file at `path` in `commit`, if there is one.
+    pub fn file(&self, commit: &str, path: &str) -> Result<Option<Vec<u8>>> {
+        self.output(&["cat-file", "blob", &format!("{commit}:{path}")])
     }
 
     /// What a local command prints, if it succeeds.

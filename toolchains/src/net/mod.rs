@@ -8,6 +8,7 @@ mod attempt;
 mod channel;
 mod credentials;
 mod http;
+mod lfs;
 mod proxy;
 mod registry;
 mod stock;
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use attempt::{Miss, Misses, Verified, Watch};
 pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
+pub use lfs::LfsRemote;
 pub use registry::Repository;
 pub use stock::{Stock, Vendor};
 pub use url::{SCHEMES, Url, without_secrets};
@@ -91,6 +93,8 @@ pub struct Place {
     role: Role,
     /// Set if it is in a registry.
     login: Option<Arc<registry::Login>>,
+    /// Set if it is the batch API of Git LFS, which must be asked where this object is.
+    lfs: Option<hbuild_core::lfs::Pointer>,
 }
 
 impl Place {
@@ -220,7 +224,7 @@ impl Fetcher {
             Role::WorkspaceMirror => Some(NOT_THE_USERS),
             _ => Some("--mirrors-only"),
         };
-        Place { url, forbidden, stay_local, is_private, role, login: None }
+        Place { url, forbidden, stay_local, is_private, role, login: None, lfs: None }
     }
 
     /// Whether the `file:` URL `url` lies in a folder that the user has named as a mirror.

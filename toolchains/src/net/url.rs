@@ -142,6 +142,24 @@ impl Url {
         }
     }
 
+    /// Where a forge that has this repository over ssh or git's own protocol serves it by HTTPS.
+    pub fn on_the_web(&self) -> Self {
+        if self.scheme.starts_with("http") {
+            return self.clone();
+        }
+        let authority = match self.authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => host.to_owned(),
+            _ => self.authority.clone(),
+        };
+        Self {
+            scheme: "https".to_owned(),
+            credentials: None,
+            authority,
+            is_scp_like: false,
+            ..self.clone()
+        }
+    }
+
     /// The same URL with more parameters in its query.
     pub fn with_parameters(self, parameters: &[(&str, &str)]) -> Self {
         let added =

@@ -8,7 +8,7 @@ use hbuild_core::{
 
 use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
-use crate::git::History;
+use crate::git::{History, refuse_lfs};
 use crate::lock::LockedInput;
 use crate::{Fetcher, Lock, download, workers};
 
@@ -125,8 +125,12 @@ impl Task for Sources {
                 }
             })
         };
+        let entries = workers::map(&inputs, |_| 0, fetch)?;
+        let repositories = inputs.iter().zip(&entries).filter(|(input, _)| is_git(&input.url));
+        let repositories = repositories.map(|(input, entry)| (&*input.name, &input.pins, entry));
+        refuse_lfs(context, &repositories.collect::<Vec<_>>())?;
         let mut folder = TreeEditor::new(context.store());
-        for (input, entry) in inputs.iter().zip(workers::map(&inputs, |_| 0, fetch)?) {
+        for (input, entry) in inputs.iter().zip(entries) {
             folder.insert(&input.name, entry)?;
         }
         folder.finish().map(Entry::Dir)

@@ -61,8 +61,9 @@ pub fn commit(folder: &Path, files: &[&str]) -> String {
 
 fn files(settings: Settings, urls: &[&str], commit: &str, submodules: bool) -> Result<Vec<String>> {
     let bench = Bench::new();
-    let mut lines = bench
-        .list(&bench.run(git(&Fetcher::new(settings), strings(urls), commit, submodules)?, &[])?);
+    let mut lines = bench.list(
+        &bench.run(git(&Fetcher::new(settings), strings(urls), commit, submodules, false)?, &[])?,
+    );
     lines.retain(|line| !line.contains(".git"));
     Ok(lines)
 }
@@ -146,6 +147,7 @@ fn git_never_prompts_hangs_or_shows_credentials() {
         &Fetcher::with_idle_timeout(local(), Duration::from_millis(100)),
         vec![silent.url],
         &hash,
+        false,
         false,
     );
     fails(Bench::new().run(task.unwrap(), &[]), Host, &["no progress"]);

@@ -10,6 +10,7 @@ mod conda;
 mod debian;
 mod download;
 mod git;
+mod lfs;
 mod lock;
 mod oci;
 mod patch;

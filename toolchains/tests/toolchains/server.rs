@@ -1,6 +1,6 @@
 //! An HTTP server on loopback.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -14,6 +14,7 @@ pub struct Request {
     pub path: String,
     /// With names in lower case.
     pub headers: Vec<String>,
+    pub body: Vec<u8>,
     /// How many came before it.
     pub number: usize,
     pub stream: TcpStream,
@@ -46,7 +47,9 @@ impl Server {
         let (requests, answer) = (server.requests.clone(), Arc::new(answer));
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let mut lines = BufReader::new(&stream)
+                let mut reader = BufReader::new(&stream);
+                let mut lines = reader
+                    .by_ref()
                     .lines()
                     .map_while(Result::ok)
                     .take_while(|line| !line.is_empty());
@@ -59,10 +62,13 @@ impl Server {
                     line.split_once(':')
                         .map(|(name, rest)| format!("{}:{rest}", name.to_lowercase()))
                 };
-                let (headers, mut requests) =
-                    (lines.filter_map(lower).collect(), requests.lock().unwrap());
-                let (mut request, answer) =
-                    (Request { path, headers, number: requests.len(), stream }, answer.clone());
+                let headers: Vec<_> = lines.filter_map(lower).collect();
+                let length = headers.iter().find_map(|it| it.strip_prefix("content-length: "));
+                let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+                reader.read_exact(&mut body).unwrap();
+                let mut requests = requests.lock().unwrap();
+                let mut request = Request { path, headers, body, number: requests.len(), stream };
+                let answer = answer.clone();
                 requests.push(request.path.clone());
                 std::thread::spawn(move || answer(&mut request));
             }

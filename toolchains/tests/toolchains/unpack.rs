@@ -14,7 +14,7 @@ use crate::repository::{gzip, tar};
 
 fn unpacked(archive: &[u8]) -> Result<Vec<String>> {
     let bench = Bench::new();
-    bench.run(unpack("download"), &[bench.file(archive)]).map(|tree| bench.list(&tree))
+    bench.run(unpack("download", false), &[bench.file(archive)]).map(|tree| bench.list(&tree))
 }
 
 #[test]
