@@ -251,7 +251,8 @@ impl<'a> Repository<'a> {
             }
         }
         if ["GIT_SSH", "GIT_SSH_COMMAND"].iter().all(|name| std::env::var_os(name).is_none()) {
-            command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes");
+            // A recipe chooses the host, which must not get the use of the user's keys.
+            command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ForwardAgent=no");
         }
         command.env("GIT_DIR", self.folder.path()).env_remove("SSH_ASKPASS").envs([
             ("GIT_CONFIG_GLOBAL", "/dev/null"),
