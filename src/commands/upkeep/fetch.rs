@@ -41,6 +41,10 @@ pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> 
             return Ok(Outcome { errors, ..Outcome::default() });
         } else if store.function() == DigestFunction::Blake3 {
             progress.say(&format!("Fetched {counts}; the store has all that `--offline` needs"));
+            if flags.remote.as_ref().is_some_and(|url| !url.is_empty()) {
+                progress
+                    .say("Pass this `--remote` then too: git commits count only with their cache");
+            }
             return Ok(Outcome::default());
         }
         first_round = Some(store);

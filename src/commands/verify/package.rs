@@ -82,7 +82,7 @@ impl Case {
         let fresh = Fresh::new(&outer)?;
         let checkout = args.against.as_deref().map(Workspace::at).transpose()?;
         if let Some(checkout) = &checkout {
-            provenance.recipe = trusted_recipe(flags, checkout, &provenance.recipe, &fresh.store)?;
+            provenance.recipe = trusted_recipe(flags, checkout, &provenance, &fresh.store)?;
             provenance.prelude = hbuild_starlark_rules::prelude();
         }
         let is_foreign = checkout.is_none();
@@ -224,7 +224,7 @@ fn check_signature(
 fn trusted_recipe(
     flags: &Flags,
     checkout: &Workspace,
-    claimed: &Recipe,
+    Provenance { recipe: claimed, maker, .. }: &Provenance,
     store: &Store,
 ) -> Result<Recipe> {
     // As flags, the lists are checked like any that a user types.
@@ -242,6 +242,10 @@ fn trusted_recipe(
         differences.iter().take(50).map(|it| format!("\n  {}", ui::line(it))).collect();
     let message =
         format!("the package's recipe is not that of {}:{lines}", checkout.root.display());
+    // Another behaviour may take other files from the same checkout.
+    if let Some(other) = maker.mismatch() {
+        return Err(Error::host(message).with_hint(other.message.as_str()));
+    }
     Err(Error::new(ErrorKind::Failed, message).with_hint(
         "check out the revision that was released, and pass the -D options that you accept",
     ))

@@ -26,7 +26,7 @@ pub async fn run(
     let flags = Flags { remote_read_only: true, ..flags };
     let (listener, own_flags) = (progress.clone(), flags.clone());
     let (analysis, store, _fresh, _outer) = blocking(move || {
-        let outer = Arc::new(settings::open_store(&own_flags)?);
+        let outer = Arc::new(settings::open_store_for_stock(&own_flags)?);
         let stock = Stock { store: Some(outer.clone()), ..settings::stock(&own_flags)? };
         let Project { workspace, analysis, remote, .. } =
             Project::load_with(&own_flags, &labels, stock, &listener)?;
