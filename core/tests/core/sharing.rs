@@ -35,11 +35,21 @@ fn a_hit_fetches_files_only_when_they_are_needed() {
 
 #[test]
 fn a_digest_from_a_cache_that_is_gone_is_made_again() {
-    let mut runner = Runner::new(&filled(&[append("a"), append("b")]));
+    let cache = filled(&[append("a"), append("b")]);
+    let runner = Runner::new(&cache);
     runner.build(&[append("a"), append("b")]);
-    runner.cache = None;
+    cache.blobs.lock().unwrap().clear();
     gives(&runner, &[append("a"), append("b")], "ab", "");
     gives(&runner, &[append("a"), append("c")], "ac", "a c");
+}
+
+#[test]
+fn a_hit_and_what_is_made_of_it_count_only_with_their_cache() {
+    let outer = |name| Append { nested: Some(Box::new(append("n"))), ..append(name) };
+    let mut runner = Runner::new(&filled(&[outer("a")]));
+    gives(&runner, &[outer("b")], "nb", "b");
+    runner.cache = None;
+    gives(&runner, &[outer("b")], "nb", "n b");
 }
 
 #[test]

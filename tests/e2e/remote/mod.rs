@@ -12,6 +12,7 @@ mod peers;
 mod secrets;
 mod settings;
 mod sharing;
+mod stranger;
 mod trust;
 
 use std::io::Read;

@@ -24,6 +24,7 @@ fn the_cache_is_the_flags_then_the_environments_then_the_files() {
     let links = [(); 3].map(|()| Link::to(fleet.cache.port(), Faults::default()));
     let [flag, variable, file] = links.each_ref().map(Link::url);
     ws.write("hbuild.toml", format!("[remote]\nurl = '{file}'\ntimeout = 600"));
+    ws.build("trust");
     for (args, variable, used) in [
         (":x --offline".to_owned(), Some(&*variable), [false; 3]),
         (":x --remote=".to_owned(), Some(&*variable), [false; 3]),
@@ -89,6 +90,7 @@ fn the_workspaces_file_cannot_say_where_the_token_goes() {
     let fleet = guarded(Workspace::new(), "");
     fleet.build_with("a", ":x", &[("HBUILD_TOKEN", WRITER)], 0);
     fleet.ws.write("hbuild.toml", format!("remote.url = '{}'", fleet.cache.url()));
+    fleet.ws.build("trust");
     let run = fleet.ws.start_under(&[], ":x", |command| command.env("HBUILD_TOKEN", WRITER));
     let run = run.finish().exits(0, &["HBUILD_TOKEN is not sent", "HBUILD_REMOTE"]);
     assert_eq!(run.ran("genrule"), 1);
@@ -110,8 +112,10 @@ fn tls_needs_an_authority_that_the_user_named() {
     assert_eq!(unverified.ran("genrule"), 1);
 
     fleet.ws.write("hbuild.toml", "remote.ca = 'cert.pem'");
-    let run = fleet.build_with("d", &args, &[token], 2).exits(0, &["name it in HBUILD_REMOTE_CA"]);
+    fleet.build_with("d", &args, &[], 2).exits(0, &["`hbuild trust`", "certificate"]);
+    fleet.ws.build("trust");
+    let run = fleet.build_with("e", &args, &[token], 2).exits(0, &["name it in HBUILD_REMOTE_CA"]);
     assert_eq!(run.ran("genrule"), 1);
     // Without a token the file's authority counts, so the server gets as far as asking for one.
-    fleet.build_with("e", &args, &[], 1).exits(0, &["HBUILD_TOKEN"]);
+    fleet.build_with("f", &args, &[], 1).exits(0, &["HBUILD_TOKEN"]);
 }

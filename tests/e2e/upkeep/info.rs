@@ -105,6 +105,8 @@ fn a_workspace_cannot_redirect_the_token_the_trust_or_the_store() {
     let token = [("HBUILD_TOKEN", "0123456789abcdef")];
     for (host, has_token) in [("mine", json!("set")), ("theirs", Value::Null)] {
         ws.write("hbuild.toml", remote(host, &theirs));
+        ws.write(format!("{host}.pem"), "");
+        ws.build("trust");
         let found = settings(&ws, "", &token);
         assert_eq!(found["token"]["value"], has_token);
         assert_eq!(found["remote-ca"]["layer"] == "user", host == "mine");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Recipient, recipe, releasing, says};
-use crate::harness::Workspace;
+use crate::harness::{Server, Workspace};
 
 #[test]
 fn a_recipe_that_carries_its_output_fails_against_the_checkout() {
@@ -27,6 +27,35 @@ fn a_recipe_that_carries_its_output_fails_against_the_checkout() {
     let causes =
         ["BUILD differs", "payload is only in the provenance", "note.txt is only in the checkout"];
     recipient.verify(&against).exits(1, &causes);
+}
+
+#[test]
+fn a_false_bill_of_materials_or_list_of_dependencies_is_a_difference() {
+    let ws = Workspace::bare();
+    ws.write("../up/note.txt", "a note\n");
+    let server = Server::start(ws.outside("up"));
+    let sha256 = ws.shell("sha256sum ../up/note.txt | cut -c -64");
+    let url = format!("{}/note.txt", server.url());
+    ws.declare(&format!("fetch(name = 'app', urls = [{url:?}], sha256 = {sha256:?})"));
+    super::declare_release(&ws, "");
+    ws.build(":pkg");
+    for flags in [String::new(), format!("--against {}", ws.root.display())] {
+        let recipient = Recipient::of(&ws);
+        says(recipient.verify(&flags), 0, &["Bill of materials: as the recipe gives it"]);
+        let sbom = format!("{}.spdx.json", recipient.package);
+        recipient.ws.write(&sbom, recipient.ws.read(&sbom).replace(&sha256, &"0".repeat(64)));
+        let phrases = [&format!("{sbom} is not the recipe's"), "should be", ": differs"];
+        says(recipient.verify(&flags), 1, &phrases);
+        recipient.ws.shell(&format!("rm {sbom}"));
+        says(recipient.verify(&flags), 0, &["Bill of materials: none"]);
+
+        recipient.edit(|it| {
+            it["predicate"]["buildDefinition"]["resolvedDependencies"][0]["uri"] =
+                json!("https://reputable.example/note.txt");
+        });
+        let phrases = ["Listed, but not used", "reputable.example", "Used, but not listed", &url];
+        says(recipient.verify(&flags), 1, &phrases);
+    }
 }
 
 #[test]

@@ -50,7 +50,9 @@ fn a_sound_build_is_identical_and_uses_no_cached_result() {
 
     let ws = chain("date +%s > $OUT/log");
     ws.genrule("unharmed", &[":suspect"], "touch $OUT/x");
-    ws.run("verify :unharmed").exits(0, &["//:suspect genrule differs", "does not reach"]);
+    let run =
+        ws.run("verify :unharmed").exits(0, &["//:suspect genrule differs", "does not reach"]);
+    assert!(!run.stderr.contains("Built"), "{}", run.stderr);
 }
 
 /// A target with a sound compile and one that holds the time.
