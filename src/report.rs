@@ -99,7 +99,7 @@ pub struct Action {
     pub place: Place,
 }
 
-/// Where a step ran, if an executor had a part in that.
+/// Where a step ran, if not in a sandbox of its own on this machine.
 #[derive(Default, Serialize)]
 pub struct Place {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +107,9 @@ pub struct Place {
     /// Why it ran here instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fell_back: Option<String>,
+    /// Why a compiler call ran inside its outer action, uncached.
+    #[serde(skip)]
+    pub uncached: Option<String>,
 }
 
 impl Action {

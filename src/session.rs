@@ -90,7 +90,8 @@ pub fn run(args: Args) -> u8 {
 pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
     host::raise_open_file_limit();
     let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
-    conclude(hbuild_core::farm::serve(&words).err().as_slice())
+    let served = hbuild_core::farm::serve(&words, std::sync::Arc::new(hbuild_offload::Compilers));
+    conclude(served.err().as_slice())
 }
 
 /// `path` from within `folder`, if it lies there. With thousands of targets, comparing bytes is

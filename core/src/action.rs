@@ -146,7 +146,8 @@ pub struct ActionResult {
     pub outputs: BTreeMap<String, Entry>,
     /// What it printed, if anything. Unless the action is nested, this holds its errors too.
     pub stdout: Option<Digest>,
-    /// What it printed as errors, if anything.
+    /// What a nested action printed as errors. Any other keeps [its list of GPU compiler
+    /// calls](crate::Op::DeviceCalls) here, which like a log can differ between equal runs.
     pub stderr: Option<Digest>,
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::nested::Uncacheable;
 use crate::{Digest, Entry, Error, Material, TestResult};
 
 /// One action that is looked up or run, nested or not.
@@ -133,6 +134,8 @@ pub enum Note<'a> {
     Worker(Option<&'a str>),
     /// It was meant for a remote executor, and runs here for this reason. This comes before its end.
     FellBack(&'a str),
+    /// It is a compiler call that runs uncached, for this reason. This comes before its end.
+    Uncached(Uncacheable),
 }
 
 /// Hears of a build's progress, from many threads.

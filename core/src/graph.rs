@@ -92,6 +92,9 @@ pub enum Op {
     CopyModes([NodeId; 2]),
     /// Runs a command in the sandbox, and yields its output folder.
     Run(Box<Run>),
+    /// Yields a text file on the GPU compiler calls that an [`Op::Run`] made. It has a line for each
+    /// list of targets: those with commas between them, a tab, and one such call.
+    DeviceCalls(NodeId),
     /// Runs a built-in task on what these nodes yield. One that was deserialized cannot run.
     Task(#[serde(skip, default = "unknown_task")] Arc<dyn Task>, Vec<NodeId>),
     /// Runs a command in the sandbox to see whether it passes, and yields an empty folder.
@@ -109,7 +112,7 @@ impl Op {
         let (first, placed, rest): (_, &[(String, NodeId)], &[NodeId]) = match self {
             Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => (None, &[], &[]),
             Self::Merge(parts) => (None, parts, &[]),
-            Self::Select(tree, _) => (Some(*tree), &[], &[]),
+            Self::Select(node, _) | Self::DeviceCalls(node) => (Some(*node), &[], &[]),
             Self::CopyModes(trees) => (None, &[], trees),
             Self::Run(run) => (run.toolchain, &run.inputs, &[]),
             Self::Test(test) => (test.run.toolchain, &test.run.inputs, &test.after),

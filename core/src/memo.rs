@@ -65,6 +65,7 @@ pub struct Facts {
     pub key: Digest,
     pub toolchain: Option<Digest>,
     pub printed: Option<Digest>,
+    pub device_calls: Option<Digest>,
     pub pins: Vec<Material>,
 }
 
@@ -72,7 +73,16 @@ impl Facts {
     pub fn new(step: &Step, output: &str, key: Digest) -> Box<Self> {
         let (kind, subject, output) = (step.kind.clone(), step.subject.clone(), output.to_owned());
         let pins = Vec::new();
-        Box::new(Self { kind, subject, output, key, toolchain: None, printed: None, pins })
+        Box::new(Self {
+            kind,
+            subject,
+            output,
+            key,
+            toolchain: None,
+            printed: None,
+            device_calls: None,
+            pins,
+        })
     }
 }
 

@@ -4,16 +4,14 @@ use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
 /// Options whose value is the next argument.
-const SEPARATE: &str = "-A -B -D -F -I -L -MF -MJ -MQ -MT -T -U -e -l -o -u -x -z \
+const SEPARATE: &str = "-A -B -D -F -I -J -L -MF -MJ -MQ -MT -T -U -e -l -o -u -x -z \
     --config --include --include-directory --language --output --param --serialize-diagnostics \
     --sysroot -arch -aux-info -cxx-isystem -dumpbase -dumpbase-ext -dumpdir -gcc-toolchain \
     -idirafter -iframework -imacros -imultilib -include -include-pch -iprefix -iquote -isysroot \
     -isystem -isystem-after -ivfsoverlay -iwithprefix -iwithprefixbefore -iwithsysroot -mllvm \
     -resource-dir -rpath -specs -target -working-directory -wrapper";
-const SOURCES: [&str; 20] = [
-    "C", "CPP", "S", "bc", "c", "c++", "cc", "cp", "cpp", "cppm", "cu", "cxx", "h", "hip", "hpp",
-    "hxx", "i", "ii", "ll", "s",
-];
+const SOURCES: &str = "C CPP F F03 F08 F90 F95 S bc c c++ cc cp cpp cppm cu cxx f f03 f08 f90 f95 for \
+    h hip hpp hxx i ii ll s";
 /// With these the driver prints or writes something itself, or the whole command line enters the
 /// output. Each is a prefix.
 const UNSPLITTABLE: [&str; 17] = [
@@ -44,13 +42,37 @@ enum Stage {
     Link,
 }
 
+/// A language of GPU code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Hip,
+    Cuda,
+}
+
+/// What an argument is to its call. An option's value has the role of the option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Source,
+    LinkInput,
+    /// `-x`, which gives the language of the sources after it.
+    Language,
+    /// An option about this call's own files or macros, such as `-o`, `-I` or `-D`.
+    Local,
+    /// Any other option.
+    Setting,
+}
+
 /// What a command line asks for.
 #[derive(Debug)]
 pub struct Call {
+    /// The arguments after the program's name.
+    pub args: Vec<String>,
+    roles: Vec<Role>,
     stage: Stage,
     sources: Vec<String>,
     has_link_inputs: bool,
     links_device_code: bool,
+    compiles_cuda: bool,
     can_split: bool,
     /// The value of `-o`.
     pub output: Option<String>,
@@ -64,10 +86,8 @@ pub struct Call {
     pub needs_seed: bool,
     /// Whether it reads standard input.
     pub reads_input: bool,
-    /// Whether it loads code or specs, which may read any variable.
+    /// Whether it brings code or programs of its own, which may read any variable.
     pub is_extended: bool,
-    /// An argument that asks about the builder's own processor or GPU.
-    pub native: Option<String>,
 }
 
 impl Call {
@@ -78,20 +98,30 @@ impl Call {
         };
         let rdc = args.iter().rfind(|arg| matches!(arg.as_str(), "-fgpu-rdc" | "-fno-gpu-rdc"));
         let mut call = Self {
+            args: args.to_vec(),
+            roles: Vec::new(),
             stage: Stage::Link,
             sources: Vec::new(),
             has_link_inputs: false,
             links_device_code: has("--hip-link") && rdc.is_some_and(|flag| flag == "-fgpu-rdc"),
+            compiles_cuda: false,
             can_split: !has("-v") && !starts(&UNSPLITTABLE),
             output: None,
             dependency_file: None,
             compiles_hip: false,
             has_own_cuid: starts(&["-cuid=", "-fuse-cuid=none"]),
-            needs_seed: has("-c") && starts(&["-flto"]) && !starts(&["-frandom-seed"]),
+            needs_seed: (has("-c") || has("-S"))
+                && starts(&["-flto"])
+                && !starts(&["-frandom-seed"]),
             reads_input: has("/dev/stdin"),
-            is_extended: starts(&["-fplugin", "-fpass-plugin", "-specs", "--specs", "-wrapper"])
-                || has("-load"),
-            native: args.iter().find(|arg| asks_for_native(arg)).cloned(),
+            is_extended: starts(&[
+                "-fplugin",
+                "-fpass-plugin",
+                "-specs",
+                "--specs",
+                "-wrapper",
+                "-B",
+            ]) || has("-load"),
         };
         let (mut language, mut rest) = ("none", args.iter().map(String::as_str));
         while let Some(arg) = rest.next() {
@@ -106,18 +136,78 @@ impl Call {
                     .find_map(|option| Some((option, Some(arg.strip_prefix(option)?))))
                     .unwrap_or((arg, None)),
             };
+            let is_local =
+                ["-D", "-I", "-M", "-U", "-o", "--output"].iter().any(|it| option.starts_with(it));
+            let mut role = if is_local { Role::Local } else { Role::Setting };
             match (option, value) {
                 ("-o" | "--output" | "--output=", _) => call.output = value.map(str::to_owned),
                 ("-MF", _) => call.dependency_file = value.map(str::to_owned),
-                ("-x" | "--language", Some(name)) => language = name,
+                ("-x" | "--language", Some(name)) => {
+                    language = name;
+                    role = Role::Language;
+                }
                 ("-l" | "-Wl," | "-Xlinker", _) => call.has_link_inputs = true,
                 ("-E" | "-M" | "-MM", _) => call.stage = Stage::Preprocess,
                 ("-c" | "-S" | "-fsyntax-only", _) => call.stage = call.stage.min(Stage::Compile),
-                _ if arg == "-" || !arg.starts_with('-') => call.add_input(arg, language),
+                _ if arg == "-" || !arg.starts_with('-') => role = call.add_input(arg, language),
                 _ => {}
             }
+            call.roles.resize(args.len() - rest.len(), role);
         }
         call
+    }
+
+    /// Its arguments other than input files.
+    pub fn options(&self) -> impl Iterator<Item = &str> {
+        self.with_roles(|role| !matches!(role, Role::Source | Role::LinkInput))
+    }
+
+    /// The options that it has in common with other calls of its build. A response file that could not
+    /// be read may hold more.
+    pub fn settings(&self) -> impl Iterator<Item = &str> {
+        let files =
+            self.with_roles(|role| role == Role::LinkInput).filter(|arg| arg.starts_with('@'));
+        self.with_roles(|role| role == Role::Setting).chain(files)
+    }
+
+    /// Each source, with the arguments that compile it alone. Gives nothing unless those calls
+    /// together do what this one does.
+    pub fn by_source(&self) -> Option<Vec<(&str, Vec<String>)>> {
+        let first = self.roles.iter().position(|role| *role == Role::Source)?;
+        let is_simple = self.output.is_none()
+            && self.dependency_file.is_none()
+            && !self.roles.contains(&Role::LinkInput)
+            && !self.roles[first..].contains(&Role::Language);
+        let all = || self.args.iter().zip(&self.roles).enumerate();
+        let alone = |position| {
+            let kept = all().filter(|(at, (_, role))| *at == position || **role != Role::Source);
+            kept.map(|(_, (arg, _))| arg.clone()).collect()
+        };
+        let sources = all().filter(|(_, (_, role))| **role == Role::Source);
+        (self.sources.len() == 1 || is_simple)
+            .then(|| sources.map(|(at, (source, _))| (source.as_str(), alone(at))).collect())
+    }
+
+    /// The language of its device code, if Clang would need a GPU target for it.
+    pub fn gpu_language(&self) -> Option<Language> {
+        let sides = ["-host-only", "-device-only", "-host-device"];
+        let side = self
+            .args
+            .iter()
+            .rfind(|arg| arg.starts_with("--") && sides.iter().any(|it| arg.ends_with(it)));
+        if side.is_some_and(|flag| flag.ends_with(sides[0])) {
+            None
+        } else if self.compiles_hip || self.has_device_work() {
+            Some(Language::Hip)
+        } else {
+            self.compiles_cuda.then_some(Language::Cuda)
+        }
+    }
+
+    /// Whether a call that has a [language](Self::gpu_language) goes as far as code.
+    pub fn makes_device_code(&self) -> bool {
+        let stops_early = |arg: &String| arg == "-###" || arg == "-fsyntax-only";
+        self.stage != Stage::Preprocess && !self.args.iter().any(stops_early)
     }
 
     /// Whether it has device work that can be done per target.
@@ -150,6 +240,11 @@ impl Call {
         }
     }
 
+    fn with_roles(&self, is_wanted: impl Fn(Role) -> bool) -> impl Iterator<Item = &str> {
+        let all = self.args.iter().zip(&self.roles);
+        all.filter(move |(_, role)| is_wanted(**role)).map(|(arg, _)| arg.as_str())
+    }
+
     fn has_device_work(&self) -> bool {
         match self.stage {
             Stage::Preprocess => false,
@@ -167,14 +262,17 @@ impl Call {
         }
     }
 
-    fn add_input(&mut self, file: &str, language: &str) {
+    fn add_input(&mut self, file: &str, language: &str) -> Role {
         let extension = file.rsplit_once('.').map_or("", |(_, extension)| extension);
         self.reads_input |= file == "-";
         self.compiles_hip |= language == "hip" || language == "none" && extension == "hip";
-        if language != "none" || SOURCES.contains(&extension) {
+        self.compiles_cuda |= language == "cuda" || language == "none" && extension == "cu";
+        if language != "none" || SOURCES.split(' ').any(|known| known == extension) {
             self.sources.push(file.to_owned());
+            Role::Source
         } else {
             self.has_link_inputs = true;
+            Role::LinkInput
         }
     }
 }
@@ -182,17 +280,6 @@ impl Call {
 /// Whether an argument only says how many jobs to use. Debian's Clang rejects AMD's form of it.
 pub fn is_job_count(arg: &str) -> bool {
     arg.starts_with("-parallel-jobs=") || arg.starts_with("--offload-jobs=")
-}
-
-/// Whether an argument asks about the builder's own processor or GPU.
-pub fn asks_for_native(arg: &str) -> bool {
-    const OPTIONS: [&str; 6] =
-        ["march", "mcpu", "mtune", "offload-arch", "gpu-arch", "amdgpu-target"];
-    let Some((option, values)) = arg.rsplit_once('=') else { return false };
-    let is_option = arg.starts_with('-') && !arg.starts_with("-D") && !arg.starts_with("--no-");
-    is_option
-        && OPTIONS.iter().any(|name| option.ends_with(name))
-        && values.split([',', '+']).any(|value| value == "native")
 }
 
 #[cfg(test)]
@@ -223,15 +310,19 @@ mod tests {
     }
 
     #[test]
-    fn notices_questions_about_the_builder() {
-        for line in [
-            "-march=native",
-            "-mcpu=native+sve",
-            "--offload-arch=gfx90a,native",
-            "-Wl,-plugin-opt=mcpu=native",
-        ] {
-            assert_eq!(read(line).native.as_deref(), Some(line));
-        }
-        assert_eq!(read("-DFLAGS=-march=native -march=x86-64 native.c").native, None);
+    fn tells_files_from_options() {
+        let call = read("-O2 -D A -MF a.d -x c a.c -isystem b -x none c.o -o a @pipe");
+        assert_eq!(call.settings().collect::<Vec<_>>(), ["-O2", "-isystem", "b", "@pipe"]);
+        assert_eq!(call.options().count(), call.args.len() - 3);
+    }
+
+    #[test]
+    fn compiles_each_source_alone_only_where_that_is_the_same() {
+        let parts = |line| {
+            Some(read(line).by_source()?.iter().map(|it| it.1.join(" ")).collect::<Vec<_>>())
+        };
+        assert_eq!(parts("-c a.c -O2 b.c").unwrap(), ["-c a.c -O2", "-c -O2 b.c"]);
+        assert_eq!(parts("-c a.c -o b.o").unwrap(), ["-c a.c -o b.o"]);
+        assert_eq!([parts("-c a.c b.c -o b.o"), parts("-c a.c -x c++ b.c")], [None, None]);
     }
 }

@@ -1,79 +1,171 @@
 //! Chooses the way for one call of GCC or Clang.
 
 use hbuild_core::Result;
-use hbuild_core::nested::{Caller, Job};
+use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Uncacheable};
 use hbuild_core::tree::path;
 
 use crate::call::{Call, is_job_count};
-use crate::{environment, overflow, response_file, split};
+use crate::drivers::Driver;
+use crate::steps::refuse;
+use crate::{environment, ids, native, options, overflow, response_file, split, targets};
 
-/// Does what the call asks, and gives its exit status.
-pub async fn handle(caller: &Caller) -> Result<u8> {
+/// One call, as the caller made it.
+struct Request<'a> {
+    caller: &'a Caller,
+    driver: Driver,
+    /// Its arguments after the program's name, with response files expanded.
+    expanded: Vec<String>,
+    aliases: Aliases,
+}
+
+/// Does what the call asks.
+pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let expanded = response_file::expand(caller).await?;
     let aliases = environment::aliases(&caller.cwd, &expanded);
-    let kept: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
-    let mut fixed: Vec<_> = kept.iter().map(|arg| aliases.fix(arg)).collect();
-    let call = Call::read(&fixed);
-    if call.needs_seed && !caller.program.contains("clang") {
-        fixed.push(format!(
-            "-frandom-seed={}",
-            path::join(&aliases.fix(&caller.cwd), call.output.as_deref().unwrap_or_default())
-        ));
+    let mut args: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
+    let request = Request { caller, driver, expanded, aliases };
+    let mut call = request.read(&args);
+
+    let language = call.gpu_language().filter(|_| driver == Driver::Clang);
+    let is_open = language.is_some() && targets::are_left_open(&args);
+    let has_asked = is_open || options::are_named(caller, &args);
+    let mut all_options = args.clone();
+    if has_asked {
+        all_options.extend(request.options_in_effect(&call).await?);
     }
-    if let Some(flag) = &call.native {
-        return refuse_native(caller, flag).await;
+    if let Some(message) = native::refusal(&all_options) {
+        return refuse(caller, message).await;
+    }
+    if let Some(language) = language {
+        let title = call.title();
+        let mut chosen = targets::named(&all_options);
+        let is_open = targets::are_left_open(&all_options);
+        if is_open {
+            chosen = targets::defaults(caller, language, &title);
+            args.extend(chosen.iter().map(|target| format!("--offload-arch={target}")));
+            call = request.read(&args);
+        }
+        if call.makes_device_code() && (is_open || !chosen.is_empty()) {
+            if let Some(message) = targets::refusal(caller, language, &title, &chosen) {
+                return refuse(caller, message).await;
+            }
+            caller.note_targets(&title, &chosen);
+        }
     }
 
-    // Response files are left to the compiler, unless something in them had to change.
-    let (name, given) = caller.args.split_first().unwrap_or((&caller.program, &[]));
-    let args = |program: &String, changed: &[String]| {
-        [program]
-            .into_iter()
-            .chain(if changed == expanded { given } else { changed })
-            .cloned()
-            .collect()
-    };
-    // A driver takes its mode from its name, and a job's name is always its program's.
-    if !call.reads_input && path::split(name).1 == path::split(&caller.program).1 {
+    if let Some(handled) = request.run_cached(&call, has_asked).await? {
+        return Ok(handled);
+    }
+    if !has_asked && let Some(message) = native::refusal(&request.options_in_effect(&call).await?) {
+        return refuse(caller, message).await;
+    }
+    if let [seeded] = &request.with_seeds(&call).await?[..] {
+        args = seeded.iter().map(|arg| request.aliases.restore(arg)).collect();
+    }
+    let name = caller.args.first().unwrap_or(&caller.program);
+    Ok(Handled::InPlace { title: call.uncached_title(), args: request.command(name, &args) })
+}
+
+impl Request<'_> {
+    /// The call with `args`, in which fixed names stand for the caller's random ones.
+    fn read(&self, args: &[String]) -> Call {
+        Call::read(&args.iter().map(|arg| self.aliases.fix(arg)).collect::<Vec<_>>())
+    }
+
+    /// `program` with `args`. Response files are left to it, unless something in them had to change.
+    fn command(&self, program: &str, args: &[String]) -> Vec<String> {
+        let given = self.caller.args.get(1..).unwrap_or_default();
+        let args = if args == self.expanded { given } else { args };
+        [program.to_owned()].into_iter().chain(args.iter().cloned()).collect()
+    }
+
+    /// `call` as one job, with `args` in place of its own.
+    async fn job(&self, call: &Call, args: &[String]) -> Result<Job> {
+        let outputs = call.output.iter().chain(&call.dependency_file);
         let mut job = Job {
             title: call.title(),
-            args: args(&caller.program, &fixed),
-            env: environment::variables(caller, &aliases, call.is_extended),
-            outputs: call
-                .output
-                .iter()
-                .chain(&call.dependency_file)
-                .filter(|file| *file != "-")
-                .cloned()
-                .collect(),
-            aliases: aliases.clone(),
+            args: self.command(&self.caller.program, args),
+            env: environment::variables(self.caller, &self.aliases, call.is_extended),
+            outputs: outputs.filter(|file| *file != "-").cloned().collect(),
+            aliases: self.aliases.clone(),
             ..Job::default()
         };
-        response_file::shorten(caller, &mut job).await?;
-        if call.should_split()
-            && let Some(status) = split::run(caller, &call, &job).await?
-        {
-            return Ok(status);
-        }
-        if let Some(status) = run_as_one(caller, job).await? {
-            return Ok(status);
-        }
+        response_file::shorten(self.caller, &mut job).await?;
+        Ok(job)
     }
-    caller.run_whole(&call.uncached_title(), args(name, &kept), call.reads_input).await
-}
 
-/// Runs a whole call as `job`, and gives its exit status, or nothing if it cannot be a job.
-pub async fn run_as_one(caller: &Caller, job: Job) -> Result<Option<u8>> {
-    let (title, aliases) = (job.title.clone(), job.aliases.clone());
-    let Some(mut finished) = caller.run(job).await? else { return Ok(None) };
-    overflow::explain(caller, &mut finished, Vec::new()).await?;
-    caller.deliver(&title, finished, &aliases).await.map(Some)
-}
+    async fn options_in_effect(&self, call: &Call) -> Result<Vec<String>> {
+        options::in_effect(self.caller, self.driver, call, &self.job(call, &[]).await?).await
+    }
 
-/// Fails a call because `flag` asks about the builder's own processor or GPU.
-pub async fn refuse_native(caller: &Caller, flag: &str) -> Result<u8> {
-    let fix = "name the processor, or pass GPU targets with `hbuild --gfx` or `--sm`";
-    let message =
-        format!("hbuild: error: `{flag}` would make the result depend on this machine: {fix}\n");
-    caller.say(message).await.map(|()| 1)
+    /// The arguments of the calls that together do what `call` does. Where GCC needs a seed, each
+    /// source gets a call of its own, since a call has only one seed.
+    async fn with_seeds(&self, call: &Call) -> Result<Vec<Vec<String>>> {
+        let unchanged = || Ok(vec![call.args.clone()]);
+        let Some(parts) =
+            call.by_source().filter(|_| self.driver == Driver::Gcc && call.needs_seed)
+        else {
+            return unchanged();
+        };
+        let mut seeded = Vec::new();
+        for (source, mut args) in parts {
+            let Some(seed) = ids::gcc_seed(self.caller, &self.aliases, source, &args).await? else {
+                return unchanged();
+            };
+            args.push(seed);
+            seeded.push(args);
+        }
+        Ok(seeded)
+    }
+
+    /// Runs the call as cached jobs, or gives nothing, and then the caller has seen nothing. Unless
+    /// the driver `was_asked` for its options, those that it found by itself are judged afterwards.
+    async fn run_cached(&self, call: &Call, was_asked: bool) -> Result<Option<Handled>> {
+        let caller = self.caller;
+        if call.reads_input {
+            caller.give_up(Uncacheable::Input);
+        }
+        // A driver takes its mode from its name, and a job's name is always its program's.
+        if caller
+            .args
+            .first()
+            .is_some_and(|name| path::split(name).1 != path::split(&caller.program).1)
+        {
+            caller.give_up(Uncacheable::Other);
+        }
+        let refusal = async |finished: &Finished| -> Result<Option<String>> {
+            if was_asked || !options::were_found(caller, finished).await? {
+                return Ok(None);
+            }
+            Ok(native::refusal(&self.options_in_effect(call).await?))
+        };
+
+        if call.should_split() {
+            let whole = self.job(call, &call.args).await?;
+            if let Some((plan, scan)) = split::plan(caller, call, &whole).await? {
+                if let Some(message) = refusal(&scan).await? {
+                    return refuse(caller, message).await.map(Some);
+                }
+                if let Some(status) = split::run(caller, call, &whole, plan).await? {
+                    return Ok(Some(Handled::Exited(status)));
+                }
+            }
+        }
+        let mut results = Vec::new();
+        for args in self.with_seeds(call).await? {
+            let Some(finished) = caller.run(self.job(call, &args).await?).await? else {
+                return Ok(None);
+            };
+            if let Some(message) = refusal(&finished).await? {
+                return refuse(caller, message).await.map(Some);
+            }
+            results.push(finished);
+        }
+        let mut status = 0;
+        for mut finished in results {
+            overflow::explain(caller, &mut finished, Vec::new()).await?;
+            status = status.max(caller.deliver(&call.title(), finished, &self.aliases).await?);
+        }
+        Ok(Some(Handled::Exited(status)))
+    }
 }

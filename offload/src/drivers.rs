@@ -7,8 +7,40 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Mutex, PoisonError};
 
+use hbuild_core::nested::Caller;
 use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Result, Store};
+
+/// How a 64-bit program starts. Only those can be caught.
+const PROGRAM: &[u8] = b"\x7fELF\x02";
+
+/// The family of a driver, which decides what its options mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Gcc,
+    Clang,
+    Nvcc,
+}
+
+impl Driver {
+    /// The family of the program that `caller` has started, by whatever link.
+    pub async fn of(caller: &Caller) -> Result<Self> {
+        let found = caller.find(&caller.program).await?;
+        let program = found.as_ref().map_or(&caller.program, |(real_path, _)| real_path);
+        Ok(Self::named(path::split(program).1).unwrap_or(Self::Gcc))
+    }
+
+    /// The family of the program `name`, with any target before it and any version after it.
+    fn named(name: &str) -> Option<Self> {
+        let is_version = |part: &&str| part.chars().all(|c| c.is_ascii_digit() || c == '.');
+        match name.rsplit('-').find(|part| !is_version(part) && *part != "new")? {
+            "c++" | "cc" | "cpp" | "g++" | "gcc" | "gfortran" => Some(Self::Gcc),
+            "clang" | "clang++" | "flang" => Some(Self::Clang),
+            "nvcc" => Some(Self::Nvcc),
+            _ => None,
+        }
+    }
+}
 
 /// The drivers' absolute paths. Each toolchain is searched once.
 pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
@@ -22,11 +54,11 @@ pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
         let (folder, name) = path::split(at);
         if let Entry::File { digest, executable: true, .. } = entry
             && path::split(folder).1 == "bin"
-            && is_driver(name)
+            && Driver::named(name).is_some()
         {
             let mut magic = Vec::new();
-            store.reader(*digest)?.take(4).read_to_end(&mut magic)?;
-            drivers.extend((magic == b"\x7fELF").then(|| format!("/{at}")));
+            store.reader(*digest)?.take(PROGRAM.len() as u64).read_to_end(&mut magic)?;
+            drivers.extend((magic == PROGRAM).then(|| format!("/{at}")));
         }
         Ok(())
     })?;
@@ -34,16 +66,9 @@ pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
     Ok(drivers)
 }
 
-/// Whether `name` is a driver's, with any target before it and any version after it.
-fn is_driver(name: &str) -> bool {
-    let is_version = |part: &&str| part.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let tool = name.rsplit('-').find(|part| !is_version(part));
-    matches!(tool, Some("cc" | "c++" | "gcc" | "g++" | "clang" | "clang++" | "nvcc"))
-}
-
 #[cfg(test)]
 mod tests {
-    use super::is_driver;
+    use super::Driver;
 
     #[test]
     fn tells_drivers_from_their_neighbours() {
@@ -52,10 +77,12 @@ mod tests {
             "clang",
             "clang-17",
             "g++",
+            "flang-new-19",
+            "x86_64-linux-gnu-gfortran-14",
             "x86_64-linux-gnu-gcc-14",
             "x86_64-conda-linux-gnu-c++",
         ] {
-            assert!(is_driver(name), "{name}");
+            assert!(Driver::named(name).is_some(), "{name}");
         }
         for name in [
             "clang-offload-bundler",
@@ -65,7 +92,7 @@ mod tests {
             "cc1",
             "14",
         ] {
-            assert!(!is_driver(name), "{name}");
+            assert_eq!(Driver::named(name), None, "{name}");
         }
     }
 }

@@ -1,63 +1,80 @@
 //! What a job keeps of its caller's surroundings.
 //!
-//! A job sees only the variables that compilers and linkers read. The rest, such as `MAKEFLAGS` or
-//! a recipe's release number, would spoil its key and could not change its result.
+//! A job sees every variable of its caller, and they are all in its key, but for those that are known
+//! to be harmless: they change between builds, and no compiler's result depends on them.
 
 use std::collections::BTreeMap;
 
 use hbuild_core::nested::{Aliases, Caller};
 
-const NAMES: [&str; 17] = [
-    "COMPILER_PATH",
-    "COMPRESSED_BUNDLE_FORMAT_VERSION",
-    "CPATH",
-    "CPLUS_INCLUDE_PATH",
-    "C_INCLUDE_PATH",
-    "DEPENDENCIES_OUTPUT",
-    "GNUTARGET",
-    "LANG",
-    "LANGUAGE",
-    "LDEMULATION",
-    "LIBRARY_PATH",
-    "OBJCPLUS_INCLUDE_PATH",
-    "OBJC_INCLUDE_PATH",
-    "PATH",
-    "SOURCE_DATE_EPOCH",
-    "SUNPRO_DEPENDENCIES",
-    "TZ",
-];
-const PREFIXES: [&str; 14] = [
-    "AMD_",
-    "CCC_",
-    "CLANG_",
-    "COLLECT_",
-    "CUDA_",
-    "DEB_BUILD_",
-    "GCC_",
-    "HIP_",
-    "LC_",
-    "LD_",
-    "LLD_",
-    "LLVM_",
-    "OFFLOAD_",
-    "ROCM_",
-];
+use crate::call::is_job_count;
+use crate::{nvcc, targets};
 
-/// The environment of the caller's jobs. With `everything`, only what names a place or a job
-/// count is left out.
-pub fn variables(caller: &Caller, aliases: &Aliases, everything: bool) -> BTreeMap<String, String> {
-    let keep = |name: &str, value: &str| match name {
-        // Debug information names the directory by this, if it is another way to the same one.
-        "PWD" => value != caller.cwd,
-        "HBUILD_JOBS" | "MAKEFLAGS" | "MFLAGS" | "TMPDIR" => false,
-        _ => {
-            everything
-                || NAMES.contains(&name)
-                || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        }
+const JOB_COUNTS: [&str; 5] = [
+    "CARGO_BUILD_JOBS",
+    "CARGO_MAKEFLAGS",
+    "CMAKE_BUILD_PARALLEL_LEVEL",
+    "CTEST_PARALLEL_LEVEL",
+    "MAX_JOBS",
+];
+/// What make, the shell and fakeroot note for themselves.
+const BOOKKEEPING: [&str; 11] = [
+    "FAKEROOTKEY",
+    "GNUMAKEFLAGS",
+    "MAKEFLAGS",
+    "MAKELEVEL",
+    "MAKEOVERRIDES",
+    "MAKE_TERMERR",
+    "MAKE_TERMOUT",
+    "MFLAGS",
+    "OLDPWD",
+    "SHLVL",
+    "_",
+];
+/// The lists of targets that the rules set. They reach a compiler as arguments, if at all.
+const TARGET_LISTS: [&str; 4] =
+    ["AMDGPU_TARGETS", "GPU_TARGETS", "HCC_AMDGPU_TARGET", "NVCC_GENCODE"];
+/// Where to put temporary files. A job has a `/tmp` of its own.
+const TEMPORARY_FOLDERS: [&str; 4] = ["TEMP", "TEMPDIR", "TMP", "TMPDIR"];
+
+/// The environment of the caller's jobs. A call that `is_extended` runs more than the compiler.
+pub fn variables(
+    caller: &Caller,
+    aliases: &Aliases,
+    is_extended: bool,
+) -> BTreeMap<String, String> {
+    let kept = |(name, value): (&String, &String)| {
+        let value = for_job(name, value, &caller.cwd, is_extended)?;
+        Some((name.clone(), aliases.fix(&value)))
     };
-    let kept = caller.env.iter().filter(|(name, value)| keep(name, value));
-    kept.map(|(name, value)| (name.clone(), aliases.fix(value))).collect()
+    caller.env.iter().filter_map(kept).collect()
+}
+
+/// The value that a job in `cwd` gets for a variable.
+fn for_job(name: &str, value: &str, cwd: &str, is_extended: bool) -> Option<String> {
+    let is_harmless =
+        [&JOB_COUNTS[..], &BOOKKEEPING, &TARGET_LISTS].iter().any(|it| it.contains(&name));
+    match name {
+        _ if is_harmless || name.starts_with("HBUILD_") => None,
+        // Debug information names the directory by this, if it is another way to the same one.
+        "PWD" if value == cwd => None,
+        // The sources of a genrule. One more must not make all others compile again.
+        "SRCS" if !is_extended => None,
+        _ if TEMPORARY_FOLDERS.contains(&name) => Some("/tmp".to_owned()),
+        // make exports `CXXFLAGS` and its kin with all that a Makefile has added to them.
+        _ if name.contains("FLAGS") => Some(without_targets_and_job_counts(value)),
+        _ => Some(value.to_owned()),
+    }
+}
+
+fn without_targets_and_job_counts(flags: &str) -> String {
+    let words: Vec<_> = flags.split(' ').map(str::to_owned).collect();
+    let mut kept = nvcc::without_targets(words.clone());
+    kept.retain(|word| !targets::is_option(word) && !is_job_count(word));
+    if kept.len() < words.len() {
+        kept.retain(|word| !word.is_empty());
+    }
+    kept.join(" ")
 }
 
 /// Fixed names for the random folder and program of a CMake trial compile.
@@ -76,4 +93,27 @@ pub fn aliases(cwd: &str, args: &[String]) -> Aliases {
         }
     }
     aliases
+}
+
+#[cfg(test)]
+mod tests {
+    use super::for_job;
+
+    #[test]
+    fn only_what_is_known_to_be_harmless_is_dropped() {
+        for (name, value, expected) in [
+            ("ELF_PACKAGE_METADATA", "{}", Some("{}")),
+            ("NEVER_HEARD_OF", "a  b", Some("a  b")),
+            ("MAKEFLAGS", "-j4", None),
+            ("HBUILD_GFX", "gfx90a", None),
+            ("PWD", "/build", None),
+            ("PWD", "/link", Some("/link")),
+            ("TMPDIR", "/tmp/tmp.a1b2", Some("/tmp")),
+            ("CFLAGS", " -O2  -g", Some(" -O2  -g")),
+            ("CXXFLAGS", "-O2 --offload-arch=gfx90a  -parallel-jobs=4 -g", Some("-O2 -g")),
+            ("NVCCFLAGS", "-gencode arch=compute_80,code=sm_80 -O3 -t 8", Some("-O3")),
+        ] {
+            assert_eq!(for_job(name, value, "/build", false).as_deref(), expected, "{name}");
+        }
+    }
 }

@@ -4,13 +4,12 @@
 //!
 //! 1. A HIP or CUDA compile or device link is *split*: each command of the driver's own plan is a job.
 //! 2. Any other call is one job.
-//! 3. A call that no key could describe runs whole and uncached.
+//! 3. A call that no key could describe runs in place, uncached.
 //!
 //! The way decides only how much is reused. Each runs the real compiler, and a job's inputs are
 //! observed, so misreading a command line cannot give a stale result.
 
 mod call;
-mod cuid;
 mod dispatch;
 mod drivers;
 mod environment;
@@ -18,17 +17,26 @@ mod farm;
 pub mod fatbin;
 #[cfg(test)]
 mod fuzz;
+mod ids;
+mod native;
 mod nvcc;
+mod options;
 mod overflow;
 mod plan;
 mod response_file;
 mod split;
 mod steps;
+mod targets;
+mod times;
 mod tool;
 
+use std::io::Read;
+
 use futures_util::future::BoxFuture;
-use hbuild_core::nested::{Caller, Interceptor, Title};
+use hbuild_core::nested::{Caller, Handled, Interceptor, TimeUse, Title};
 use hbuild_core::{Digest, Result, Store};
+
+use crate::drivers::Driver;
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,11 +47,21 @@ impl Interceptor for Compilers {
         drivers::find(store, toolchain)
     }
 
-    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>> {
-        match caller.program.ends_with("nvcc") {
-            true => Box::pin(nvcc::handle(caller)),
-            false => Box::pin(dispatch::handle(caller)),
-        }
+    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
+        Box::pin(async {
+            match Driver::of(caller).await? {
+                Driver::Nvcc => nvcc::handle(caller).await,
+                driver => dispatch::handle(caller, driver).await,
+            }
+        })
+    }
+
+    fn refusal(&self, args: &[String]) -> Option<String> {
+        native::refusal(args)
+    }
+
+    fn time_use(&self, args: &[String], content: &mut dyn Read) -> Result<TimeUse> {
+        times::time_use(args, content)
     }
 
     fn is_heavy(&self, title: &Title) -> bool {

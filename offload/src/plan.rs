@@ -21,13 +21,16 @@ pub struct Plan {
     pub tools: Vec<Tool>,
     /// The driver's warnings.
     pub warnings: String,
+    /// The driver's major version, or 0 if it names none.
+    pub version: u32,
 }
 
 impl Plan {
     /// Reads what the driver printed. Gives nothing for an error, or for a plan with a step that
     /// is not understood.
     pub fn parse(printed: &str) -> Option<Self> {
-        let (mut plan, mut rest) = (Self { tools: Vec::new(), warnings: String::new() }, printed);
+        let mut plan = Self { tools: Vec::new(), warnings: String::new(), version: 0 };
+        let mut rest = printed;
         while !rest.is_empty() {
             if rest.starts_with(" \"") {
                 plan.tools.push(Tool::new(command(&mut rest)?)?);
@@ -37,9 +40,10 @@ impl Plan {
             (line, rest) = rest.split_once('\n').unwrap_or((rest, ""));
             if line.contains("error: ") {
                 return None;
-            } else if !line.contains("clang version ")
-                && !BANNER.iter().any(|start| line.starts_with(start))
-            {
+            } else if let Some((_, version)) = line.split_once("clang version ") {
+                plan.version =
+                    version.split('.').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+            } else if !BANNER.iter().any(|start| line.starts_with(start)) {
                 plan.warnings.extend([line, "\n"]);
             }
         }
@@ -108,6 +112,7 @@ mod tests {
         ))
         .unwrap();
         assert_eq!(plan.warnings, "clang: warning: w\n");
+        assert_eq!(plan.version, 17);
         assert_eq!(plan.tools[0].args[3], "A=\"x\ny\"");
         assert_eq!((plan.producers(0), plan.producers(1)), (vec![], vec![0]));
     }

@@ -5,7 +5,7 @@ use hbuild_core::{Entry, Result, text};
 
 /// Beyond these limits a file is left for the compiler to read, or to refuse.
 const MOST_FILES: usize = 256;
-const MOST_BYTES: u64 = 16 << 20;
+pub const MOST_BYTES: u64 = 16 << 20;
 /// Half of what the kernel lets a sandboxed program be started with.
 const LONGEST_COMMAND: usize = 1 << 20;
 

@@ -1,16 +1,17 @@
 //! Runs a HIP call as the steps of its driver's plan, each a job of its own.
 
+use std::collections::BTreeMap;
+
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use hbuild_core::nested::{Caller, Job};
-use hbuild_core::tree::path;
+use hbuild_core::nested::{Caller, Finished, Job};
 use hbuild_core::{Entry, Result, text};
 
 use crate::call::Call;
 use crate::plan::Plan;
 use crate::steps::{self, Outcome, Pending};
 use crate::tool::{Tool, temporary};
-use crate::{cuid, response_file};
+use crate::{ids, response_file};
 
 /// One call being split. `driver` is that call as a single job.
 struct Split<'a> {
@@ -19,13 +20,16 @@ struct Split<'a> {
     driver: &'a Job,
 }
 
+/// The driver's plan, if it is understood, and the job that gave it.
+pub async fn plan(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<(Plan, Finished)>> {
+    let asked = Split { caller, call, driver }.ask_driver(&["-###"]).await?;
+    Ok(asked.and_then(|(printed, scan)| Some((Plan::parse(&printed)?, scan))))
+}
+
 /// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
-pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8>> {
+pub async fn run(caller: &Caller, call: &Call, driver: &Job, mut plan: Plan) -> Result<Option<u8>> {
     let split = Split { caller, call, driver };
-    let Some(mut plan) = split.ask_driver(&["-###"]).await?.as_deref().and_then(Plan::parse) else {
-        return Ok(None);
-    };
-    let ids = split.assign_ids(&mut plan);
+    let ids = split.assign_ids(&mut plan).await?;
 
     let mut steps: Vec<Pending<'_>> = Vec::new();
     for (index, tool) in plan.tools.iter().enumerate() {
@@ -38,34 +42,30 @@ pub async fn run(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<u8
 
 impl Split<'_> {
     /// What the driver prints with `flags`, which must keep it from running anything.
-    async fn ask_driver(&self, flags: &[&str]) -> Result<Option<String>> {
+    async fn ask_driver(&self, flags: &[&str]) -> Result<Option<(String, Finished)>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
-        let id = (self.call.compiles_hip && !self.call.has_own_cuid).then_some(cuid::PLACEHOLDER);
+        let id = (self.call.compiles_hip && !self.call.has_own_cuid).then_some(ids::PLACEHOLDER);
         // At the end, since `--driver-mode` and its kin must stay first.
         job.args.extend(flags.iter().copied().chain(id).map(str::to_owned));
         steps::ask(self.caller, job).await
     }
 
     /// Gives each source its id, and returns the ids.
-    fn assign_ids(&self, plan: &mut Plan) -> Vec<String> {
-        let cwd = self.driver.aliases.fix(&self.caller.cwd);
-        let absolute = |file: &str| path::normalize(&path::join(&cwd, file));
-        let output = absolute(self.call.output.as_deref().unwrap_or_default());
-        let mut ids = Vec::new();
+    async fn assign_ids(&self, plan: &mut Plan) -> Result<Vec<String>> {
+        let mut by_source = BTreeMap::new();
         for tool in &mut plan.tools {
-            let id = cuid::argument(
-                &self.caller.offload().namespace,
-                &absolute(tool.source().unwrap_or_default()),
-                &output,
-            );
-            if let Some(placeholder) = tool.args.iter_mut().find(|arg| *arg == cuid::PLACEHOLDER) {
-                placeholder.clone_from(&id);
-                ids.push(id);
+            let Some(position) = tool.args.iter().position(|arg| arg == ids::PLACEHOLDER) else {
+                continue;
+            };
+            let source = tool.source().unwrap_or_default().to_owned();
+            if !by_source.contains_key(&source) {
+                let aliases = &self.driver.aliases;
+                let id = ids::cuid(self.caller, aliases, self.call, &source, plan.version).await?;
+                by_source.insert(source.clone(), id);
             }
+            tool.args[position].clone_from(&by_source[&source]);
         }
-        ids.sort();
-        ids.dedup();
-        ids
+        Ok(by_source.into_values().collect())
     }
 
     async fn step(
@@ -121,6 +121,7 @@ impl Split<'_> {
         let printed = self
             .ask_driver(&["-fdriver-only", "-fhip-dump-offload-linker-script"])
             .await?
+            .map(|(printed, _)| printed)
             .unwrap_or_default();
         // Directives are indented and labels end in a colon. The rest is comments and warnings.
         let is_assembly = |line: &&str| {
@@ -135,7 +136,7 @@ impl Split<'_> {
         let embed = format!("  .incbin \"{}\"", embedded.replace('\\', r"\\").replace('"', "\\\""));
         let mut lines: Vec<_> = script.into_iter().map(|(_, line)| line).collect();
         lines.insert(*position, &embed);
-        let script = cuid::rename_symbols(&(lines.join("\n") + "\n"), ids);
+        let script = ids::rename_symbols(&(lines.join("\n") + "\n"), ids);
         let digest = self
             .caller
             .with_store(move |store| store.put_bytes(text::decode(&script).as_encoded_bytes()))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::{BoxFuture, Shared, try_join_all};
-use hbuild_core::nested::{Aliases, Caller, Finished, Job, Title};
+use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Title};
 use hbuild_core::{Entry, Result, text};
 
 use crate::overflow;
@@ -26,12 +26,20 @@ pub type Files = BTreeMap<String, Entry>;
 pub type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
 
 /// What the driver prints as errors in `job`, which must run nothing else, if it succeeds.
-pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<String>> {
+pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<(String, Finished)>> {
     give_own_folder(caller, &mut job).await?;
-    let Some(Finished { status: 0, stderr: Some(printed), .. }) = caller.run(job).await? else {
+    let Some(finished @ Finished { status: 0, stderr: Some(printed), .. }) =
+        caller.run(job).await?
+    else {
         return Ok(None);
     };
-    caller.with_store(move |store| Ok(Some(text::from_bytes(&store.read(printed)?)))).await
+    let printed = caller.with_store(move |store| store.read(printed)).await?;
+    Ok(Some((text::from_bytes(&printed), finished)))
+}
+
+/// Fails a call with `message`.
+pub async fn refuse(caller: &Caller, message: String) -> Result<Handled> {
+    caller.say(message).await.map(|()| Handled::Exited(1))
 }
 
 /// Gives `job` a temporary folder that holds nothing of the caller's.

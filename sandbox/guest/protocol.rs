@@ -17,8 +17,11 @@ pub const FINISHED: i64 = 2;
 /// The abstract socket, in the sandbox's own network namespace, that the shim calls.
 ///
 /// The shim sends a [`CallHeader`] with its three standard streams attached, then NUL-terminated
-/// strings: the path it was started by, its directory, its arguments and its environment. The
-/// answer is one byte, the exit status.
+/// strings: the path it was started by, its directory, its arguments and its environment.
+///
+/// The reply is an exit status, one byte, followed by a [`CallHeader`]. If that counts no
+/// arguments, the shim exits with the status. Otherwise strings follow: the path of a program, and
+/// its arguments. The shim runs that as its child, and sends back the exit status, one byte.
 pub const SHIM_SOCKET: &[u8] = b"\0hbuild-shim";
 /// The number of arguments, and the length in bytes of the strings that follow.
 pub type CallHeader = [u64; 2];

@@ -11,6 +11,7 @@ macro_rules! numbers {
 }
 
 numbers! {
+    BRK = 12, 214;
     CLONE = 56, 220;
     CONNECT = 42, 203;
     EXECVE = 59, 221;
@@ -26,6 +27,7 @@ numbers! {
     PREAD = 17, 67;
     READ = 0, 63;
     SENDMSG = 46, 211;
+    SIGACTION = 13, 134;
     SIGNALFD = 289, 74;
     SIGPROCMASK = 14, 135;
     SOCKET = 41, 198;
@@ -47,23 +49,15 @@ pub type Text = *const u8;
 pub struct Start {
     pub args: &'static [Text],
     pub env: &'static [Text],
-    /// The path that was given to `execve`.
-    pub path: Text,
 }
 
 extern "C" fn start(stack: *const usize) -> ! {
-    const AT_EXECFN: usize = 31;
-    // SAFETY: the ABI lays out argc, argv, envp and the auxiliary vector in this order, and Linux
-    // always supplies AT_EXECFN.
+    // SAFETY: the ABI lays out argc, argv and envp in this order.
     let start = unsafe {
         let args = core::slice::from_raw_parts(stack.add(1).cast::<Text>(), *stack);
         let first = args.as_ptr().add(args.len() + 1);
         let count = (0..).take_while(|&i| !(*first.add(i)).is_null()).count();
-        let mut aux = first.add(count + 1).cast::<[usize; 2]>();
-        while (*aux)[0] != AT_EXECFN {
-            aux = aux.add(1);
-        }
-        Start { args, env: core::slice::from_raw_parts(first, count), path: (*aux)[1] as Text }
+        Start { args, env: core::slice::from_raw_parts(first, count) }
     };
     exit(crate::main(&start))
 }
@@ -104,6 +98,33 @@ pub fn write(fd: usize, mut data: &[u8]) -> bool {
         }
     }
     true
+}
+
+/// Fills all of `buffer`, or returns false.
+pub fn read(fd: usize, mut buffer: &mut [u8]) -> bool {
+    while !buffer.is_empty() {
+        // SAFETY: the pointer and the length are those of a slice.
+        match unsafe { call(READ, [fd, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0]) } {
+            EINTR => {}
+            ..=0 => return false,
+            done => buffer = &mut buffer[done as usize..],
+        }
+    }
+    true
+}
+
+/// Room for `count` values that is never freed.
+///
+/// # Safety
+/// All zeros must be a valid `T`, whose alignment must be at most 8.
+pub unsafe fn allocate<T>(count: usize) -> Option<&'static mut [T]> {
+    // SAFETY: what `brk` adds is zeroed, and nothing else uses it.
+    unsafe {
+        let start = (call(BRK, [0; 5]) as usize).next_multiple_of(8);
+        let end = start + count * size_of::<T>();
+        (call(BRK, [end, 0, 0, 0, 0]) as usize == end)
+            .then(|| core::slice::from_raw_parts_mut(start as *mut T, count))
+    }
 }
 
 /// The bytes of `text`, with its NUL.

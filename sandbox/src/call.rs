@@ -18,8 +18,8 @@ const MOST_BYTES: u64 = 16 << 20;
 /// The shim sends at once, so only something else on its socket can be this slow.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// One run of an intercepted program. Answer it by writing its exit status, one byte, to the
-/// connection that it came from.
+/// One run of an intercepted program. Answer it by writing a [`Reply`] to the connection that it
+/// came from.
 #[derive(Debug)]
 pub struct Call {
     /// The path that the program was started by, which may be relative or a symlink.
@@ -72,6 +72,36 @@ impl Call {
             Some((owned(&text[..equals]), owned(&text[equals + 1..])))
         };
         Ok(Self { program, cwd, args, env: strings.filter_map(variable).collect(), streams })
+    }
+}
+
+/// What the shim is to do about a [`Call`].
+#[derive(Debug)]
+pub enum Reply {
+    /// Exit with this status.
+    Exit(u8),
+    /// Run a program, not intercepted, with all that the shim has inherited. The shim then sends
+    /// the exit status, one byte, and exits with it once the connection is closed.
+    Run {
+        /// Its path.
+        program: OsString,
+        /// Its arguments, starting with its name.
+        args: Vec<OsString>,
+    },
+}
+
+impl Reply {
+    /// What to write.
+    pub fn encode(&self) -> Vec<u8> {
+        let (status, count, strings) = match self {
+            Self::Exit(status) => (*status, 0, Vec::new()),
+            Self::Run { program, args } => {
+                let terminated = |text: &OsString| [text.as_encoded_bytes(), b"\0"].concat();
+                (0, args.len(), [program].into_iter().chain(args).flat_map(terminated).collect())
+            }
+        };
+        let header: CallHeader = [count as u64, strings.len() as u64];
+        [&[status], header.map(u64::to_ne_bytes).as_flattened(), &strings].concat()
     }
 }
 

@@ -15,7 +15,7 @@ pub enum Facility {
     Proc,
     /// Landlock, ABI 2 or later.
     Landlock,
-    /// Seccomp filters with a listener.
+    /// Seccomp filters with a listener, and access to the processes that they pause.
     Seccomp,
 }
 
@@ -92,10 +92,12 @@ fn fix(facility: Facility, setting: &dyn Fn(&str) -> Option<u64>, contained: boo
         Facility::Landlock => format!(
             "use Linux 5.19 or later, with `landlock` in the `lsm=` boot option; under Docker before 23, {CONTAINER}"
         ),
-        Facility::Seccomp => "use a kernel with seccomp filters, outside any container that \
-            intercepts system calls, and set `kernel.yama.ptrace_scope` below 3. Or pass \
+        Facility::Seccomp => {
+            "use a kernel with seccomp filters, outside any debugger or container \
+            that intercepts system calls, and set `kernel.yama.ptrace_scope` below 3. Or pass \
             `--no-offload`, which runs compilers inside their outer action, uncached"
-            .to_owned(),
+                .to_owned()
+        }
     }
 }
 

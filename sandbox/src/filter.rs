@@ -1,4 +1,4 @@
-//! Seccomp programs: one closes the network where no namespace does, one pauses at paths.
+//! Seccomp programs: one closes the network where no namespace does, others pause at chosen calls.
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
@@ -22,9 +22,25 @@ pub fn no_sockets() -> Vec<sock_filter> {
     program
 }
 
-/// A program that pauses at each of `calls`, except the one that starts init: nobody listens yet.
+/// A program that pauses at each of `calls`, and refuses the ways around that.
 pub fn pause_at(calls: impl Iterator<Item = c_long>) -> Vec<sock_filter> {
-    let mut program = preamble();
+    pausing(preamble(), calls)
+}
+
+/// A program that pauses at each of `calls` and refuses nothing, so 32-bit programs still run.
+pub fn pause_only_at(calls: impl Iterator<Item = c_long>) -> Vec<sock_filter> {
+    let native = vec![
+        load(ARCHITECTURE),
+        jump(BPF_JEQ, NATIVE, 1, 0),
+        finish(SECCOMP_RET_ALLOW),
+        load(NUMBER),
+    ];
+    pausing(native, calls)
+}
+
+/// Ends a `program` that has loaded the call's number. The call that starts init is not paused:
+/// nobody listens yet.
+fn pausing(mut program: Vec<sock_filter>, calls: impl Iterator<Item = c_long>) -> Vec<sock_filter> {
     program.extend([jump(BPF_JEQ, libc::SYS_execveat as u32, 0, 4), load(FIRST_ARGUMENT)]);
     program.extend(when(INIT_FD.into(), SECCOMP_RET_ALLOW));
     program.push(load(NUMBER));

@@ -13,6 +13,8 @@ mod disguise;
 mod error;
 mod filter;
 mod grants;
+mod intercept;
+mod lease;
 mod mounts;
 mod probe;
 #[path = "../guest/protocol.rs"]
@@ -25,17 +27,18 @@ mod supervise;
 mod trace;
 
 pub use byte_lock::lock_byte;
-pub use call::Call;
+pub use call::{Call, Reply};
 pub use census::Census;
 pub use disguise::Disguise;
 pub use error::{Error, Facility};
 pub use grants::{Grants, Group};
+pub use lease::is_sole_opening;
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
 pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
 pub use supervise::{Ending, Observer, Outcome, run, run_with};
-pub use trace::Access;
+pub use trace::{Access, Inherited};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
+const SHIM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

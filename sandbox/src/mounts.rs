@@ -12,7 +12,8 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use rustix::process::{getegid, geteuid};
 
 use crate::setup::{Op, c_string};
-use crate::{Grants, Namespaces, SHIM, SHIM_LINK, USER_ID};
+use crate::spec::SHIM;
+use crate::{Grants, Namespaces, SHIM_LINK, SHIM_PROGRAM, USER_ID};
 
 /// The devices that every sandbox has.
 pub const DEVICES: [&str; 5] =
@@ -61,10 +62,6 @@ pub fn steps(spec: &Namespaces, grants: &Grants) -> io::Result<Vec<Op>> {
     // A device on a read-only mount still takes writes, but its mode is safe even from root.
     let mut read_only: Vec<_> = devices(grants).map(|device| (device, device)).collect();
     read_only.extend(grants.readable.iter().map(|bind| (&*bind.source, &*bind.target)));
-    if !spec.intercepted.is_empty() {
-        ops.extend([Op::MakeFile(c"shim".into(), SHIM), Op::FixTime(c"shim".into()), Op::Listen]);
-        read_only.extend(spec.intercepted.iter().map(|path| (Path::new("shim"), path.as_path())));
-    }
     for (source, target) in read_only {
         ops.extend(show(source, &under("root", target))?);
     }
@@ -118,8 +115,12 @@ fn mount_points(spec: &Namespaces, grants: &Grants, ops: &mut Vec<Op>) -> io::Re
     for (path, target) in LINKS {
         ops.push(Op::Symlink { target: c_string(target)?, path: point(path.as_ref())? });
     }
-    if let Some(shim) = spec.intercepted.first() {
-        ops.push(Op::Symlink { target: c_string(shim)?, path: point(SHIM_LINK.as_ref())? });
+    if !spec.intercepted.is_empty() {
+        ops.extend([
+            Op::MakeFile(point(SHIM.as_ref())?, SHIM_PROGRAM),
+            Op::Symlink { target: c_string(SHIM)?, path: point(SHIM_LINK.as_ref())? },
+            Op::Listen,
+        ]);
     }
     for folder in &folders {
         ops.push(Op::FixTime(point(folder)?));

@@ -167,9 +167,13 @@ impl Op {
                     len: program.len() as u16,
                     filter: program.as_ptr().cast_mut(),
                 };
+                // A signal must not restart a call that the supervisor is working on: the entries
+                // that it has read from a folder on the caller's behalf would be lost.
+                let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+                    | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
                 // Without SPEC_ALLOW, some kernels slow every filtered process down.
-                let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW
-                    | if *listen { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+                let flags =
+                    libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW | if *listen { listening } else { 0 };
                 // SAFETY: `filter` points to `program`, which the kernel only reads.
                 let listener = check(unsafe {
                     libc::syscall(

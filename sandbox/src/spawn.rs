@@ -16,7 +16,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
 use crate::{
-    Confinement, Error, Facility, Grants, INIT, Spec, disguise, filter, mounts, ruleset, trace,
+    Confinement, Error, Facility, Grants, INIT, Spec, disguise, filter, intercept, mounts, ruleset,
+    trace,
 };
 
 /// Held for reading while a child has copies of the parent's descriptors.
@@ -105,10 +106,14 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
     if namespaces == 0 {
         ops.push(Op::Filter { program: filter::no_sockets(), listen: false });
     }
+    let starts = intercept::CALLS.into_iter().filter(|_| !spec.intercepted().is_empty());
     if spec.trace || grants.disguise.is_some() {
         let traced = trace::calls().filter(|_| spec.trace);
         let answered = disguise::CALLS.into_iter().filter(|_| grants.disguise.is_some());
-        ops.push(Op::Filter { program: filter::pause_at(traced.chain(answered)), listen: true });
+        let program = filter::pause_at(traced.chain(answered).chain(starts));
+        ops.push(Op::Filter { program, listen: true });
+    } else if !spec.intercepted().is_empty() {
+        ops.push(Op::Filter { program: filter::pause_only_at(starts), listen: true });
     }
 
     let args = init_args(spec)?;

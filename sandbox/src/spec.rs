@@ -31,6 +31,16 @@ pub struct Spec {
     pub trace: bool,
 }
 
+impl Spec {
+    /// The programs that the shim stands in for.
+    pub(crate) fn intercepted(&self) -> &[PathBuf] {
+        match &self.confinement {
+            Confinement::Namespaces(root) => &root.intercepted,
+            Confinement::Landlock { .. } => &[],
+        }
+    }
+}
+
 /// The two kinds of sandbox.
 #[derive(Clone, Debug)]
 pub enum Confinement {
@@ -54,12 +64,15 @@ pub struct Namespaces {
     pub layers: Vec<PathBuf>,
     /// The only places that can be written.
     pub writable: Vec<Bind>,
-    /// Files of the root, named without symlinks, that the shim replaces. Running one sends a
-    /// [`Call`](crate::Call) to the listener that the observer was given.
+    /// Programs of the root, named without symlinks. Running one starts the shim instead, which
+    /// sends a [`Call`](crate::Call) to the listener that the observer was given.
     pub intercepted: Vec<PathBuf>,
 }
 
-/// A name for the shim that is no program's, in each sandbox that intercepts any.
+/// The shim, in each sandbox that intercepts any program. Its first argument is the path that the
+/// program was started by, and the program's own arguments follow.
+pub(crate) const SHIM: &str = "/dev/hbuild-call";
+/// A name under which the shim stands in for no program.
 pub const SHIM_LINK: &str = "/dev/hbuild-job";
 
 /// A host folder that appears inside the sandbox.
@@ -76,7 +89,8 @@ pub struct Bind {
 pub enum Streams {
     /// No input. Output and errors both reach the observer as output, in order.
     Merged,
-    /// No input. Output and errors reach the observer apart.
+    /// Output and errors reach the observer apart. The input is an empty line, and the observer
+    /// hears if the command [reads it](crate::Inherited::Input).
     Separate,
     /// These files, as input, output and errors.
     Given([OwnedFd; 3]),

@@ -1,6 +1,6 @@
 //! Runs a sandbox to its end, passing what happens in it to an observer.
 
-use std::fs::File;
+use std::ffi::OsString;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +16,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::protocol::{EXEC_FAILED, FINISHED, Status};
 use crate::spawn::{Init, spawn};
 use crate::trace::Tracer;
-use crate::{Access, Confinement, Error, Grants, Group, Spec, Streams};
+use crate::{Access, Error, Grants, Group, Inherited, Spec, Streams};
 
 /// Hears from a running sandbox. An error from any method ends the sandbox.
 pub trait Observer {
@@ -35,6 +35,12 @@ pub trait Observer {
     fn access(&mut self, _path: &Path, _access: Access) -> io::Result<()> {
         Ok(())
     }
+
+    /// Hears the arguments of a program that a traced command has started.
+    fn command(&mut self, _args: &[OsString]) {}
+
+    /// Hears that a traced command has used something that it expects of its caller.
+    fn inherited(&mut self, _what: Inherited) {}
 
     /// Takes the socket on which calls of intercepted programs arrive.
     fn listen(&mut self, _listener: UnixListener) {}
@@ -96,13 +102,15 @@ pub fn run_with(
     stop: BorrowedFd<'_>,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
-    let (init, pipes) = start(spec, grants)?;
+    let Started { init, input, pipes } = start(spec, grants)?;
     observer.started(Group(init.pid));
-    if matches!(&spec.confinement, Confinement::Namespaces(root) if !root.intercepted.is_empty()) {
+    let intercepts = !spec.intercepted().is_empty();
+    if intercepts {
         observer.listen(receive_fd(&init)?.into());
     }
-    let listener = (spec.trace || grants.disguise.is_some()).then(|| receive_fd(&init));
-    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec.trace, grants.disguise));
+    let listener =
+        (spec.trace || grants.disguise.is_some() || intercepts).then(|| receive_fd(&init));
+    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec, grants.disguise, init.pid));
     let deadline = spec.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut buffer = vec![0; 64 * 1024];
 
@@ -139,6 +147,9 @@ pub fn run_with(
     for index in 0..pipes.len() {
         while forward(&pipes, index, &mut buffer, observer)? {}
     }
+    if input.map(rustix::io::ioctl_fionread).transpose()? == Some(0) {
+        observer.inherited(Inherited::Input);
+    }
     Ok(Outcome { ending: cut_short.unwrap_or(outcome.ending), ..outcome })
 }
 
@@ -148,10 +159,18 @@ struct Pipe {
     write: OwnedFd,
 }
 
-fn start(spec: &Spec, grants: &Grants) -> Result<(Init, Vec<Pipe>), Error> {
+struct Started {
+    init: Init,
+    /// The command's input, if it holds a byte whose absence will tell that it was read.
+    input: Option<OwnedFd>,
+    pipes: Vec<Pipe>,
+}
+
+fn start(spec: &Spec, grants: &Grants) -> Result<Started, Error> {
     let count = match &spec.streams {
         Streams::Given(streams) => {
-            return Ok((spawn(spec, grants, streams.each_ref().map(AsFd::as_fd))?, Vec::new()));
+            let init = spawn(spec, grants, streams.each_ref().map(AsFd::as_fd))?;
+            return Ok(Started { init, input: None, pipes: Vec::new() });
         }
         Streams::Merged => 1,
         Streams::Separate => 2,
@@ -162,16 +181,16 @@ fn start(spec: &Spec, grants: &Grants) -> Result<(Init, Vec<Pipe>), Error> {
         rustix::io::ioctl_fionbio(&read, true)?;
         pipes.push(Pipe { read, write });
     }
-    // An empty pipe, where the host's /dev/null would be a file of the host in the command's hands.
-    let input = File::from(pipe_with(PipeFlags::CLOEXEC)?.0);
-    Ok((
-        spawn(
-            spec,
-            grants,
-            [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()],
-        )?,
-        pipes,
-    ))
+    // A pipe, where the host's /dev/null would be a file of the host in the command's hands.
+    let (input, feed) = pipe_with(PipeFlags::CLOEXEC)?;
+    let is_watched = matches!(spec.streams, Streams::Separate);
+    if is_watched {
+        rustix::io::write(&feed, b"\n")?;
+    }
+    drop(feed);
+    let streams = [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()];
+    let init = spawn(spec, grants, streams)?;
+    Ok(Started { init, input: is_watched.then_some(input), pipes })
 }
 
 /// Passes on one piece from a pipe. Returns whether there was one.

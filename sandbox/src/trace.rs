@@ -3,30 +3,46 @@
 //! The command waits until the observer returns, so the observer can put a file in place just in
 //! time. Paths that do not exist are reported like any other. Tracing adds no confinement.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use libc::c_long;
+use rustix::process::Pid;
 
 use crate::setup::check;
-use crate::{Disguise, Error, Facility, Observer};
+use crate::{Disguise, Error, Facility, Observer, Spec, intercept};
 
 /// What a command is about to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Read, examine, change or remove whatever is there.
     Inspect,
+    /// Read where a symlink there leads.
+    ReadLink,
     /// Run it.
     Execute,
     /// Read the names in a folder.
     List,
-    /// Make something there, or use what is there.
+    /// Make something there, whatever a file that is there holds.
     Create,
+    /// Open a file there so as to append to it, change a part of it, or make it if it is missing.
+    Update,
     /// Make a symlink there.
     Symlink,
+}
+
+/// What a command can inherit from its caller without naming a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inherited {
+    /// It has read its standard input.
+    Input,
+    /// It has tried to duplicate a descriptor that it does not have, as a shell does for `>&3`.
+    Descriptor,
 }
 
 /// One path of a system call, given by argument positions.
@@ -53,6 +69,7 @@ const fn at(folder: usize, usage: Usage) -> Operand {
 }
 
 const INSPECT: Usage = Usage::Always(Access::Inspect);
+const READ_LINK: Usage = Usage::Always(Access::ReadLink);
 const EXECUTE: Usage = Usage::Always(Access::Execute);
 const CREATE: Usage = Usage::Always(Access::Create);
 const SYMLINK: Usage = Usage::Always(Access::Symlink);
@@ -63,11 +80,11 @@ const SYS_FCHMODAT2: c_long = 452;
 const CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_openat, &[at(0, Usage::Flags(2))]),
     (libc::SYS_newfstatat, &[at(0, INSPECT)]),
-    (libc::SYS_openat2, &[at(0, CREATE)]),
+    (libc::SYS_openat2, &[at(0, Usage::Always(Access::Update))]),
     (libc::SYS_statx, &[at(0, INSPECT)]),
     (libc::SYS_faccessat, &[at(0, INSPECT)]),
     (libc::SYS_faccessat2, &[at(0, INSPECT)]),
-    (libc::SYS_readlinkat, &[at(0, INSPECT)]),
+    (libc::SYS_readlinkat, &[at(0, READ_LINK)]),
     (libc::SYS_unlinkat, &[at(0, INSPECT)]),
     (libc::SYS_fchmodat, &[at(0, INSPECT)]),
     (SYS_FCHMODAT2, &[at(0, INSPECT)]),
@@ -98,7 +115,7 @@ const OLDER_CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_stat, &[plain(0, INSPECT)]),
     (libc::SYS_lstat, &[plain(0, INSPECT)]),
     (libc::SYS_access, &[plain(0, INSPECT)]),
-    (libc::SYS_readlink, &[plain(0, INSPECT)]),
+    (libc::SYS_readlink, &[plain(0, READ_LINK)]),
     (libc::SYS_unlink, &[plain(0, INSPECT)]),
     (libc::SYS_rmdir, &[plain(0, INSPECT)]),
     (libc::SYS_chmod, &[plain(0, INSPECT)]),
@@ -116,25 +133,33 @@ const OLDER_CALLS: &[(c_long, &[Operand])] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(c_long, &[Operand])] = &[];
 
-/// The numbers of the system calls that take a path.
+#[cfg(target_arch = "x86_64")]
+const DUPLICATIONS: &[c_long] = &[libc::SYS_dup, libc::SYS_dup2, libc::SYS_dup3];
+#[cfg(not(target_arch = "x86_64"))]
+const DUPLICATIONS: &[c_long] = &[libc::SYS_dup, libc::SYS_dup3];
+
+/// The numbers of the system calls that are reported.
 pub fn calls() -> impl Iterator<Item = c_long> {
-    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number)
+    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| number).chain(DUPLICATIONS).copied()
 }
 
 /// The listening end of a filter made by [`crate::filter::pause_at`].
-pub struct Tracer {
+pub struct Tracer<'a> {
     listener: OwnedFd,
-    reports: bool,
+    spec: &'a Spec,
     disguise: Option<Disguise>,
+    init: Pid,
+    /// The threads whose last call was to start a program. Its arguments are read at their next.
+    starting: RefCell<HashSet<u32>>,
 }
 
-impl Tracer {
-    pub fn new(listener: OwnedFd, reports: bool, disguise: Option<Disguise>) -> Self {
+impl<'a> Tracer<'a> {
+    pub fn new(listener: OwnedFd, spec: &'a Spec, disguise: Option<Disguise>, init: Pid) -> Self {
         const SET_FLAGS: libc::Ioctl = 0x4008_2104;
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
         unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self { listener, reports, disguise }
+        Self { listener, spec, disguise, init, starting: RefCell::default() }
     }
 
     /// Reports one waiting call, and lets it go on or answers it.
@@ -144,36 +169,85 @@ impl Tracer {
         if !self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)? {
             return Ok(());
         }
-        let known = CALLS
-            .iter()
-            .chain(OLDER_CALLS)
-            .find(|(number, _)| self.reports && *number == c_long::from(call.data.nr));
-        for operand in known.map_or(&[][..], |(_, operands)| operands) {
-            match operand.locate(&call) {
-                Ok(Some(path)) => observer.access(&path, operand.access(&call))?,
-                Ok(None) => {}
-                Err(cause) if self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut call.id)? => {
-                    let step = "read a path from a traced process".to_owned();
-                    return Err(Error::Refused { facility: Facility::Seccomp, step, cause });
-                }
-                Err(_) => return Ok(()),
-            }
-        }
         let is_waiting = || {
             matches!(self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }), Ok(true))
+        };
+        let paths = match self.paths_of(&call) {
+            Ok(paths) => paths,
+            Err(cause) if is_waiting() => {
+                return Err(refused("read a path from a traced process", cause));
+            }
+            Err(_) => return Ok(()),
+        };
+        if self.spec.trace {
+            self.report(&call, &paths, observer)?;
+        }
+        let is_attached = match &paths[..] {
+            [(path, Access::Execute)] if self.intercepts(call.pid, path) && is_waiting() => {
+                match intercept::attach(call.pid, self.init.as_raw_pid() as u32) {
+                    Err(_) if !is_waiting() => return Ok(()),
+                    attached => attached.map_err(|cause| refused("catch a compiler", cause))?,
+                }
+            }
+            _ => false,
         };
         let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
         match self.disguise.and_then(|disguise| disguise.answer(&call, is_waiting)) {
             Some(Ok(size)) => reply.val = size as i64,
             Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
-                let step = "answer a system call of the sandbox".to_owned();
-                return Err(Error::Refused { facility: Facility::Seccomp, step, cause });
+                return Err(refused("answer a system call of the sandbox", cause));
             }
             Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
             None => reply.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
         }
         self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
+        if is_attached {
+            intercept::start_shim(call.pid).map_err(|cause| refused("catch a compiler", cause))?;
+        }
         Ok(())
+    }
+
+    fn intercepts(&self, thread: u32, path: &Path) -> bool {
+        let programs = self.spec.intercepted();
+        !programs.is_empty() && intercept::applies(programs, thread, path)
+    }
+
+    /// The paths that `call` uses, as far as they are of interest.
+    fn paths_of(&self, call: &libc::seccomp_notif) -> io::Result<Vec<(PathBuf, Access)>> {
+        let number = c_long::from(call.data.nr);
+        let is_wanted = self.spec.trace || intercept::CALLS.contains(&number);
+        let known = CALLS.iter().chain(OLDER_CALLS).find(|(it, _)| is_wanted && *it == number);
+        let mut paths = Vec::new();
+        for operand in known.map_or(&[][..], |(_, operands)| operands) {
+            paths.extend(operand.locate(call)?.map(|path| (path, operand.access(call))));
+        }
+        Ok(paths)
+    }
+
+    fn report(
+        &self,
+        call: &libc::seccomp_notif,
+        paths: &[(PathBuf, Access)],
+        observer: &mut dyn Observer,
+    ) -> io::Result<()> {
+        let thread = call.pid;
+        let number = c_long::from(call.data.nr);
+        if self.starting.borrow_mut().remove(&thread)
+            && let Ok(line) = std::fs::read(format!("/proc/{thread}/cmdline"))
+        {
+            let args = line.split(|byte| *byte == 0).map(|arg| OsString::from_vec(arg.to_vec()));
+            observer.command(&args.collect::<Vec<_>>());
+        }
+        if intercept::CALLS.contains(&number) {
+            self.starting.borrow_mut().insert(thread);
+        }
+        if DUPLICATIONS.contains(&number)
+            && std::fs::read_link(format!("/proc/{thread}/fd/{}", call.data.args[0] as i32))
+                .is_err()
+        {
+            observer.inherited(Inherited::Descriptor);
+        }
+        paths.iter().try_for_each(|(path, access)| observer.access(path, *access))
     }
 
     /// Returns false if the call is no longer waiting.
@@ -193,7 +267,11 @@ impl Tracer {
     }
 }
 
-impl AsFd for Tracer {
+fn refused(step: &str, cause: io::Error) -> Error {
+    Error::Refused { facility: Facility::Seccomp, step: step.to_owned(), cause }
+}
+
+impl AsFd for Tracer<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
@@ -201,10 +279,16 @@ impl AsFd for Tracer {
 
 impl Operand {
     fn access(&self, call: &libc::seccomp_notif) -> Access {
-        match self.usage {
-            Usage::Always(access) => access,
-            Usage::Flags(at) if call.data.args[at] as i32 & libc::O_CREAT == 0 => Access::Inspect,
-            Usage::Flags(_) => Access::Create,
+        let flags = match self.usage {
+            Usage::Always(access) => return access,
+            Usage::Flags(position) => call.data.args[position] as i32,
+        };
+        if flags & (libc::O_TRUNC | libc::O_EXCL) != 0 {
+            Access::Create
+        } else if flags & (libc::O_CREAT | libc::O_ACCMODE) != 0 {
+            Access::Update
+        } else {
+            Access::Inspect
         }
     }
 

@@ -1,6 +1,6 @@
 //! The sandbox on its own, over a root that holds the host's shell and its libraries.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hbuild_sandbox::{
-    Access, Bind, Call, Confinement, Ending, Error, Feature, Namespaces, Observer, Outcome, Spec,
-    Streams,
+    Access, Bind, Call, Confinement, Disguise, Ending, Error, Feature, Grants, Inherited,
+    Namespaces, Observer, Outcome, Reply, Spec, Streams,
 };
 
 struct Root(tempfile::TempDir);
@@ -28,7 +28,8 @@ impl Root {
             fs::create_dir_all(copy.parent().unwrap()).unwrap();
             fs::copy(file, copy).unwrap();
         }
-        fs::write(root.path("layer/bin/tool"), "").unwrap();
+        fs::copy("/bin/sh", root.path("layer/bin/tool")).unwrap();
+        std::os::unix::fs::symlink("/bin/../bin/tool", root.path("layer/bin/link")).unwrap();
         fs::create_dir(root.path("work")).unwrap();
         fs::create_dir(root.path("staging")).unwrap();
         hbuild_sandbox::wait_for_spawns();
@@ -82,7 +83,9 @@ fn only_the_spec_is_visible_and_only_its_folders_are_writable() {
     let script = "echo /etc* /usr/bin* /dev/*; echo kept > f; echo > /bin/x; echo > /proc/sys/kernel/hostname; echo done > /dev/stdout";
     let output = printed(&root.shell(script));
     assert!(
-        output.starts_with("/etc* /usr/bin* /dev/fd /dev/full /dev/hbuild-job /dev/null "),
+        output.starts_with(
+            "/etc* /usr/bin* /dev/fd /dev/full /dev/hbuild-call /dev/hbuild-job /dev/null "
+        ),
         "{output}"
     );
     assert_eq!(output.matches("Read-only file system").count(), 2, "{output}");
@@ -133,26 +136,112 @@ fn a_tracer_can_supply_a_file_just_in_time() {
     }
 }
 
-#[test]
-fn the_shim_passes_a_call_on_and_takes_its_status() {
-    struct Server(Vec<u8>);
-    impl Observer for Server {
-        fn output(&mut self, data: &[u8]) -> io::Result<()> {
-            self.0.output(data)
-        }
-        fn listen(&mut self, listener: UnixListener) {
-            thread::spawn(move || {
-                let mut connection = listener.accept().unwrap().0;
-                let Call { program, cwd, args, env, streams: [_, output, _] } =
-                    Call::receive(&connection).unwrap();
+/// Answers each call with `reply`, after printing it on the caller's output.
+struct Server(Vec<u8>, fn(&Call) -> Reply);
+
+impl Observer for Server {
+    fn output(&mut self, data: &[u8]) -> io::Result<()> {
+        self.0.output(data)
+    }
+
+    fn listen(&mut self, listener: UnixListener) {
+        let reply = self.1;
+        thread::spawn(move || {
+            for connection in listener.incoming() {
+                let mut connection = connection.unwrap();
+                let call = Call::receive(&connection).unwrap();
+                let reply = reply(&call).encode();
+                let Call { program, cwd, args, env, streams: [_, output, _] } = call;
                 let value = env.iter().find(|(name, _)| name == "A").map(|(_, value)| value);
                 writeln!(fs::File::from(output), "{program:?} {cwd:?} {args:?} {value:?}").unwrap();
-                connection.write_all(&[42]).unwrap();
-            });
+                connection.write_all(&reply).unwrap();
+                let _status = connection.read(&mut [0]).unwrap();
+            }
+        });
+    }
+}
+
+fn served(script: &str, reply: fn(&Call) -> Reply) -> String {
+    let root = Root::new();
+    let mut server = Server(Vec::new(), reply);
+    run(&root.shell(script), &mut server).unwrap();
+    String::from_utf8(server.0).unwrap()
+}
+
+#[test]
+fn the_shim_passes_a_call_on_and_takes_its_status() {
+    let printed = served("A=b=c tool '' 'x y' <&-; echo $?; ../bin/link", |_| Reply::Exit(42));
+    let expected = r#""/bin/tool" "/work" ["tool", "", "x y"] Some("b=c")
+42
+"../bin/link" "/work" ["../bin/link"] None
+"#;
+    assert_eq!(printed, expected);
+}
+
+#[test]
+fn the_shim_can_run_the_real_program_with_all_that_it_inherited() {
+    let reply = |call: &Call| Reply::Run {
+        program: call.program.clone().into(),
+        args: ["name", "-c", "echo $0 $A $(umask) >&5; exit 3"].map(Into::into).into(),
+    };
+    let printed = served("umask 027; A=b tool 5>&1 >/dev/null; echo $?", reply);
+    assert_eq!(printed, "name b 0027\n3\n");
+}
+
+#[test]
+fn a_tracer_hears_what_a_command_expects_to_inherit() {
+    struct Heard(Vec<Inherited>);
+    impl Observer for Heard {
+        fn output(&mut self, _: &[u8]) -> io::Result<()> {
+            Ok(())
+        }
+        fn inherited(&mut self, what: Inherited) {
+            self.0.push(what);
         }
     }
-    let (root, mut server) = (Root::new(), Server(Vec::new()));
-    run(&root.shell("A=b=c tool '' 'x y' <&-; echo $?"), &mut server).unwrap();
-    let expected = "\"/bin/tool\" \"/work\" [\"tool\", \"\", \"x y\"] Some(\"b=c\")\n42\n";
-    assert_eq!(String::from_utf8(server.0).unwrap(), expected);
+    let root = Root::new();
+    for (script, expected) in [
+        ("echo word 3>own >&3; read word <own", &[][..]),
+        ("read word", &[Inherited::Input]),
+        ("echo word >&7", &[Inherited::Descriptor]),
+    ] {
+        let mut heard = Heard(Vec::new());
+        let spec = Spec { trace: true, streams: Streams::Separate, ..root.shell(script) };
+        run(&spec, &mut heard).unwrap();
+        assert_eq!(heard.0, expected, "{script}");
+    }
+}
+
+#[test]
+fn a_disguised_listing_loses_no_entry_to_signals() {
+    const LISTER: &str = r#"
+        #include <dirent.h>
+        #include <signal.h>
+        #include <stdio.h>
+        #include <sys/time.h>
+        static void tick(int signal) {}
+        int main(void) {
+            sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, 0);
+            setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, 0);
+            long entries = 0;
+            for (int round = 0; round < 300; round++) {
+                DIR *folder = opendir("many");
+                while (readdir(folder)) entries++;
+                closedir(folder);
+            }
+            printf("%ld", entries);
+        }"#;
+    let root = Root::new();
+    fs::write(root.path("lister.c"), LISTER).unwrap();
+    let mut compile = Command::new("cc");
+    compile.arg(root.path("lister.c")).arg("-o").arg(root.path("work/lister"));
+    assert!(compile.status().unwrap().success());
+    fs::create_dir(root.path("work/many")).unwrap();
+    (0..498).for_each(|name| fs::write(root.path(&format!("work/many/{name}")), "").unwrap());
+
+    let grants = Grants { disguise: Some(Disguise { cpus: 1 }), ..Grants::default() };
+    let (stop, _keep_running) = io::pipe().unwrap();
+    let mut output = Vec::new();
+    hbuild_sandbox::run_with(&root.shell("./lister"), &grants, stop.as_fd(), &mut output).unwrap();
+    assert_eq!(String::from_utf8(output).unwrap(), (300 * 500).to_string());
 }

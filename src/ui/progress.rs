@@ -177,6 +177,9 @@ impl Listener for Progress {
             Note::FellBack(why) => {
                 state.places.entry(step.id).or_default().fell_back = Some(why.to_owned());
             }
+            Note::Uncached(why) => {
+                state.places.entry(step.id).or_default().uncached = Some(why.to_string());
+            }
             _ => {}
         }
         state.recorder.noted(step, note);

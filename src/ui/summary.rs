@@ -48,10 +48,15 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
     for (prefix, remark) in
         [("whole-", "could not be split by GPU target"), ("uncached-", "ran whole and uncached")]
     {
-        let calls = record.actions.iter().filter(|action| action.kind.starts_with(prefix)).count();
-        if calls > 0 {
+        let mut by_reason = BTreeMap::<_, usize>::new();
+        for action in record.actions.iter().filter(|action| action.kind.starts_with(prefix)) {
+            *by_reason.entry(&action.place.uncached).or_default() += 1;
+        }
+        for (reason, calls) in by_reason {
             let note = style().yellow().bold().apply_to("note:");
-            lines.push(format!("{note} {} {remark}", text::count(calls, "compiler call")));
+            let subject = if calls == 1 { "it" } else { "each" };
+            let why = reason.as_ref().map(|it| format!(": {subject} {it}")).unwrap_or_default();
+            lines.push(format!("{note} {} {remark}{why}", text::count(calls, "compiler call")));
         }
     }
     let fell_back = record.actions.iter().filter(|action| action.place.fell_back.is_some()).count();

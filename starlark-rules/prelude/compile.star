@@ -31,7 +31,7 @@ def is_compiled(target: Target) -> bool:
 
 def compiler_env(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Each call names its GPU targets, so host code need not depend on the list."""
-    return {name: value for name, value in environment(ctx, trees).items() if name not in ("HBUILD_NVCC_TARGETS", "HCC_AMDGPU_TARGET")}
+    return {name: value for name, value in environment(ctx, trees).items() if name not in ("HBUILD_GFX", "HBUILD_NVCC_TARGETS", "HCC_AMDGPU_TARGET")}
 
 def _compiler(ctx: Context, env: dict[str, str], language: str, variable: str, rule: str) -> str:
     if variable not in env:

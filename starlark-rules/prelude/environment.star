@@ -18,7 +18,7 @@ _SEARCH_PATHS = {
 COMMAND_ATTRS = {
     "deps": attr.label_list(doc = "Targets to install for its actions, with their own `deps`."),
     "env": attr.string_dict(doc = "Variables. Nothing comes from the caller's environment."),
-    "namespace": attr.string(doc = "Keeps device symbols of different targets apart. By default the target's name; keep the old one to rename a target without recompiling."),
+    "namespace": attr.string(doc = "Keeps device symbols of different targets apart. By default `PACKAGE:NAME`, or `NAME` in the root package; keep the old one to rename a target without recompiling."),
     "timeout": attr.int(doc = "Seconds for each action, or 0 for no limit."),
     "toolchain": attr.label(mandatory = True, doc = "The root filesystem of its actions, such as a `rocm_toolchain` target."),
 }
@@ -54,7 +54,9 @@ def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""
     env = dict(toolchain_env(ctx.attr.toolchain))
 
-    # What hipcc and nvcc build for when a call names no target.
+    # What clang, hipcc and nvcc build for when a call names no target.
+    if gfx_of(ctx):
+        env["HBUILD_GFX"] = ",".join(gfx_of(ctx))
     if "HCC_AMDGPU_TARGET" in env and gfx_of(ctx) != options.gfx:
         env["HCC_AMDGPU_TARGET"] = ",".join(gfx_of(ctx))
     if "CUDACXX" in env and sm_of(ctx):
@@ -74,7 +76,7 @@ def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list,
         args,
         toolchain = ctx.attr.toolchain.output if ctx.attr.toolchain else None,
         inputs = [("/", tree) for tree in trees] + inputs,
-        namespace = ctx.attr.namespace or ctx.name,
+        namespace = ctx.attr.namespace or (ctx.package + ":" + ctx.name).removeprefix(":"),
         timeout = ctx.attr.timeout,
         **more
     )

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::jobserver::Jobserver;
 use super::prepare::Prepared;
 use super::{Capture, Ended, Engine, Gauge, Site, Slot, blocking, sandboxed};
-use crate::nested::{Calls, Outer, View};
+use crate::nested::{Calls, Interception, Outer, View};
 use crate::store::lock;
 use crate::{Digest, Result, Run, Step, text};
 
@@ -93,10 +93,11 @@ pub async fn execute(
     let (listener, calls) = tokio::sync::oneshot::channel();
     log.calls = Some(listener);
     let view = View::new(engine.store.clone(), site.clone(), action.root, toolchain)?;
-    let outer = Outer::new(engine.clone(), step.clone(), behind, offload, view, slot, open_calls);
+    let how = Interception { interceptor, offload, env: action.command.env.clone() };
+    let outer = Outer::new(engine.clone(), step.clone(), behind, how, view, slot, open_calls);
     let (outcome, log) = tokio::select! {
         ended = sandboxed(spec, grants, log) => ended?,
-        error = outer.serve(interceptor, calls) => return Err(error),
+        error = outer.serve(calls) => return Err(error),
         error = hand_out_jobs => return Err(error),
     };
     let (calls, slot) = outer.close();

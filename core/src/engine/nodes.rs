@@ -46,6 +46,7 @@ pub struct Nodes {
 struct Evaluated {
     entry: Entry,
     printed: Option<Digest>,
+    device_calls: Option<Digest>,
     /// How bringing its files here ended.
     completion: OnceCell<Result<()>>,
     /// The ids of the steps whose outputs it is made of.
@@ -145,7 +146,14 @@ impl Nodes {
         };
         let completion = OnceCell::new_with(is_here.then_some(Ok(())));
         let printed = action.and_then(|action| action.printed);
-        let _ = self.values[id.index()].set(Evaluated { entry, printed, completion, makers });
+        let device_calls = action.and_then(|action| action.device_calls);
+        let _ = self.values[id.index()].set(Evaluated {
+            entry,
+            printed,
+            device_calls,
+            completion,
+            makers,
+        });
     }
 
     /// Brings all files of an evaluated node into the store.
@@ -157,8 +165,9 @@ impl Nodes {
     }
 
     async fn bring(self: &Arc<Self>, id: NodeId, value: &Evaluated) -> Result<()> {
-        let Evaluated { entry, printed, .. } = value;
-        let files = [entry.clone()].into_iter().chain(printed.map(|log| Entry::file(log, false)));
+        let Evaluated { entry, printed, device_calls, .. } = value;
+        let logs = [*printed, *device_calls].into_iter().flatten();
+        let files = [entry.clone()].into_iter().chain(logs.map(|log| Entry::file(log, false)));
         let fetch = move |store: &Store| store.fetch_all(files.collect());
         if matches!(self.graph.op(id), Op::Run(_)) && self.engine.on_disk(fetch).await? {
             return Ok(());
@@ -255,6 +264,10 @@ impl Nodes {
                 .read(engine, |store, trees| store.with_modes_of(&trees[0], &trees[1]))
                 .await
                 .map(made_of_inputs),
+            Op::DeviceCalls(run) => {
+                let calls = self.values[run.index()].get().and_then(|run| run.device_calls);
+                Ok(made_of_inputs(Entry::file(calls.unwrap_or(engine.store.empty_tree()), false)))
+            }
             // Boxed, because thousands of nodes can wait at once and these futures are large.
             Op::Run(spec) => Box::pin(run::run(engine, visit(), spec, inputs)).await,
             Op::Test(spec) => Box::pin(test::run(engine, visit(), spec, inputs)).await,

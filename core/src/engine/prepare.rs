@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hbuild_sandbox::{EPOCH, Grants};
 
-use super::Isolation;
 use super::confine::{BUILD, TMP, host_fingerprint};
+use super::{Isolation, default_targets};
 use crate::action::Command;
 use crate::gpu::Gpu;
 use crate::store::Draft;
@@ -94,6 +94,7 @@ pub fn draft(
     };
     let mut env = fixed_environment();
     env.extend(run.env.clone());
+    default_targets::drop_if_unused(&mut env, store, toolchain)?;
     check_strings(&run.args, &env)?;
     let command = Command {
         args: run.args.clone(),

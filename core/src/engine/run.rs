@@ -111,7 +111,8 @@ impl End {
         let value = if outcome.ending == Ending::Exited(0) {
             site.import(&store, &self.output).and_then(|entry| {
                 let outputs = [(self.output.clone(), entry)].into();
-                let result = ActionResult { outputs, stdout: log.save(&store)?, stderr: None };
+                let stderr = calls.device.save(&store)?;
+                let result = ActionResult { outputs, stdout: log.save(&store)?, stderr };
                 self.file(&result, Status::Ran, &calls.lineage)
             })
         } else {
@@ -160,6 +161,7 @@ impl End {
 fn value(step: &Step, action: &Prepared, output: &str, result: &ActionResult) -> Value {
     let mut facts = Facts::new(step, output, action.key);
     (facts.toolchain, facts.printed) = (action.toolchain, result.stdout);
+    facts.device_calls = result.stderr;
     Value { action: Some(facts), ..Value::here(result.outputs[output].clone()) }
 }
 

@@ -96,12 +96,22 @@ fn add_missing(store: &Store, live: &LiveFolder, root: Digest, writable: &[Strin
             match entry {
                 Entry::Dir(_) => drop(live.make_folder(&at)),
                 _ if at.starts_with("/tmp/") => {
-                    let _ =
-                        live.place(store, &at, entry, Some(Tier::Work), RenameFlags::empty())?;
+                    let _ = live.place(
+                        store,
+                        &at,
+                        entry,
+                        Some(Tier::Work.seconds(entry)),
+                        RenameFlags::empty(),
+                    )?;
                 }
                 _ if live.locate(&at).is_err() => {
-                    let _ =
-                        live.place(store, &at, entry, Some(Tier::Work), RenameFlags::NOREPLACE)?;
+                    let _ = live.place(
+                        store,
+                        &at,
+                        entry,
+                        Some(Tier::Work.seconds(entry)),
+                        RenameFlags::NOREPLACE,
+                    )?;
                 }
                 _ => {}
             }

@@ -16,6 +16,7 @@ use super::order::{LARGE, Reply, Verdict, file, function_named};
 use super::{Answer, Order, Work, pack};
 use crate::action::ActionResult;
 use crate::engine::{Capture, Site, sandboxed_here};
+use crate::nested::Interceptor;
 use crate::upkeep::{self, Limits, Mode};
 use crate::{Digest, DigestFunction, Error, ErrorKind, Result, Store, nested, parallel};
 
@@ -29,7 +30,7 @@ const BETWEEN_TRIMS: Duration = Duration::from_secs(10 * 60);
 
 /// Runs the order in the current folder. `args` name the digest functions of the build and of the
 /// farm, and perhaps the store.
-pub fn serve(args: &[String]) -> Result<()> {
+pub fn serve(args: &[String], interceptor: Arc<dyn Interceptor>) -> Result<()> {
     let function = |at: usize| args.get(at).and_then(|name| function_named(name));
     let (Some(ours), Some(theirs)) = (function(0), function(1)) else {
         return Err(Error::input(format!("`{WORKER_FLAG}` is for an executor to pass")));
@@ -39,7 +40,7 @@ pub fn serve(args: &[String]) -> Result<()> {
         if !unpack(&store)? {
             return reply(&store, Verdict::LacksAPack, theirs);
         }
-        let verdict = match carry_out(&store) {
+        let verdict = match carry_out(&store, interceptor.clone()) {
             // The build runs it again, and then says why in full.
             Err(error) if error.kind == ErrorKind::Failed => Verdict::Unfit,
             answer => answer?.map_or(Verdict::Unfit, |answer| Verdict::Ran(answer.into())),
@@ -73,12 +74,14 @@ fn open_store(named: Option<&String>, function: DigestFunction) -> Result<Store>
     })
 }
 
-fn carry_out(store: &Arc<Store>) -> Result<Option<Answer>> {
+fn carry_out(store: &Arc<Store>, interceptor: Arc<dyn Interceptor>) -> Result<Option<Answer>> {
     let (order, _): (Order, _) = pack::read(store, fs_err::File::open(file::ORDER)?)?;
     let toolchain = (order.toolchain, store.shared_layout(order.toolchain)?);
     let output = match &order.work {
         Work::Whole(output) => output,
-        Work::Traced(guess) => return nested::run_on_worker(store, &order, guess, toolchain),
+        Work::Traced(guess) => {
+            return nested::run_on_worker(store, interceptor, &order, guess, toolchain);
+        }
     };
     let site = Site::new(store, order.root, Some(toolchain), order.writable.clone())?;
     let mut spec = site.spec(&order.command, &site.host("/"), Streams::Merged);

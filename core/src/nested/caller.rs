@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock};
 
-use hbuild_sandbox::{Call, Streams};
+use hbuild_sandbox::Call;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use super::inputs::Inputs;
 use super::outer::PROBE;
-use super::{Aliases, Finished, Job, Outer, Title, View, step};
-use crate::action::Command;
-use crate::engine::{blocking, excerpt, sandboxed};
-use crate::tree::path;
-use crate::{Digest, Entry, Offload, Result, Store, Usage, text};
+use super::{Aliases, Finished, Job, Outer, Title, Uncacheable, View, process, step};
+use crate::engine::{TMP, blocking, excerpt};
+use crate::tree::{Mode, path};
+use crate::{Digest, Entry, Offload, Result, Store, text};
 
 /// Aliases are restored in text up to this size. Trial compiles print far less.
 const LONGEST_TEXT: u64 = 4 << 20;
@@ -32,7 +32,10 @@ pub struct Caller {
     /// The working directory.
     pub cwd: String,
     /// Its id on the host.
-    process: Option<u32>,
+    pub(super) process: Option<u32>,
+    umask: u32,
+    /// Why the first of its jobs was given up. Any other way to run the call would meet the same.
+    uncacheable: OnceLock<Uncacheable>,
     streams: Arc<[OwnedFd; 3]>,
     outer: Arc<Outer>,
 }
@@ -50,6 +53,8 @@ impl Caller {
                 .collect(),
             cwd,
             process,
+            umask: process.and_then(process::umask).unwrap_or(0o022),
+            uncacheable: OnceLock::new(),
             streams: Arc::new(call.streams),
             outer,
         }
@@ -58,6 +63,11 @@ impl Caller {
     /// The outer action's settings.
     pub fn offload(&self) -> &Offload {
         &self.outer.offload
+    }
+
+    /// A variable that the outer action started with, whatever the build has made of it since.
+    pub fn action_variable(&self, name: &str) -> Option<&str> {
+        self.outer.env.get(name).map(String::as_str)
     }
 
     /// Does a bounded piece of work on the store, off the scheduler's threads.
@@ -70,23 +80,82 @@ impl Caller {
 
     /// What the caller would find at `target`, with its absolute path without symlinks.
     pub async fn find(&self, target: &str) -> Result<Option<(String, Entry)>> {
-        let (view, target) = (self.outer.view.clone(), path::join(&self.cwd, target));
+        Ok(self.find_all(vec![target.to_owned()]).await?.pop().flatten())
+    }
+
+    /// Does as [`Self::find`] for each of `targets`.
+    pub async fn find_all(&self, targets: Vec<String>) -> Result<Vec<Option<(String, Entry)>>> {
+        let (view, cwd) = (self.outer.view.clone(), self.cwd.clone());
         self.with_store(move |_| {
-            Ok(Inputs::new(view, Arc::default(), "/")?.find(&target)?.found.clone())
+            let mut inputs = Inputs::new(view, Arc::default(), "/")?;
+            let find = |target: &String| Ok(inputs.find(&path::join(&cwd, target))?.found.clone());
+            targets.iter().map(find).collect()
         })
         .await
     }
 
+    /// Whether the file at `real_path` lies in a folder whose name may differ from run to run: one
+    /// below `/tmp`, or one that is closed to other users, as `mkdtemp` makes them.
+    pub fn is_temporary(&self, real_path: &str) -> bool {
+        let view = &self.outer.view;
+        let is_closed = |folder: &str| matches!(view.live.locate(folder).map(|it| it.metadata()), Ok(Ok(it)) if it.mode() & 0o077 == 0);
+        let folders = real_path.match_indices('/').map(|(end, _)| &real_path[..end]);
+        let mut writable = folders.filter(|folder| view.is_writable(folder));
+        writable.any(|folder| path::split(folder).0 == TMP || is_closed(folder))
+    }
+
     /// Looks up or runs `job`. The caller sees nothing of it until [`Caller::deliver`]. Gives
-    /// nothing if the job did what no key could describe, such as reading a FIFO.
+    /// nothing if this job or an earlier one did [what no key could describe](Uncacheable).
     pub async fn run(&self, job: Job) -> Result<Option<Finished>> {
+        if self.uncacheable.get().is_some() {
+            return Ok(None);
+        }
+        let aliases = job.aliases.clone();
+        let reason = match self.step(job).await? {
+            Ok(finished) => {
+                let live = &self.outer.view.live;
+                let is_shared =
+                    |at: &String| live.would_show_replacing(&aliases.restore(at), self.umask);
+                if !finished.outputs.keys().any(is_shared) {
+                    return Ok(Some(finished));
+                }
+                Uncacheable::SharedFile
+            }
+            Err(reason) => reason,
+        };
+        self.give_up(reason);
+        Ok(None)
+    }
+
+    /// Looks up or runs a job that only asks a question, whether or not the call can be cached.
+    pub async fn ask(&self, job: Job) -> Result<Option<Finished>> {
+        Ok(self.step(job).await?.ok())
+    }
+
+    async fn step(&self, job: Job) -> Result<Result<Finished, Uncacheable>> {
         let job = Job { title: self.titled(&job.title), ..job };
         step::run(&self.outer, self.process, job.aliases.fix(&self.cwd), job).await
     }
 
+    /// Notes why the call cannot be cached. No more of its jobs run.
+    pub fn give_up(&self, reason: Uncacheable) {
+        self.uncacheable.get_or_init(|| reason);
+    }
+
+    pub(super) fn uncacheable(&self) -> Uncacheable {
+        self.uncacheable.get().copied().unwrap_or(Uncacheable::Other)
+    }
+
+    /// Notes that the call, which has this title, builds code for these GPU targets.
+    pub fn note_targets(&self, title: &Title, targets: &[String]) {
+        if !targets.is_empty() && !self.outer.is_trial(&self.titled(title)) {
+            self.outer.note_targets(targets, &self.args);
+        }
+    }
+
     /// An action that both configures and builds tells its trial compiles by `HBUILD_PROBES`, or by
     /// autoconf's name for them.
-    fn titled(&self, title: &Title) -> Title {
+    pub(super) fn titled(&self, title: &Title) -> Title {
         let is_trial =
             self.env.contains_key("HBUILD_PROBES") || title.subject.starts_with("conftest");
         Title { kind: if is_trial { PROBE.into() } else { title.kind.clone() }, ..title.clone() }
@@ -101,6 +170,7 @@ impl Caller {
     ) -> Result<u8> {
         let (outer, streams, title, aliases) =
             (self.outer.clone(), self.streams.clone(), self.titled(title), aliases.clone());
+        let umask = self.umask;
         blocking(move || {
             let View { store, live, .. } = &*outer.view;
             for (stream, printed) in
@@ -111,8 +181,11 @@ impl Caller {
                 })?;
             }
             for (at, mut entry) in finished.outputs {
-                if let Entry::File { digest, .. } = &mut entry {
-                    *digest = restore(store, *digest, &aliases)?;
+                if let Entry::File { digest, executable, mode, .. } = entry {
+                    // The job's own umask is the usual one.
+                    let asked = mode.map_or(if executable { 0o777 } else { 0o666 }, Mode::bits);
+                    entry =
+                        Entry::file_with_mode(restore(store, digest, &aliases)?, asked & !umask);
                 }
                 let at = aliases.restore(&at);
                 if let Err(cause) = live.place(store, &at, &entry, None, RenameFlags::empty())? {
@@ -138,39 +211,6 @@ impl Caller {
             Ok(Stream(&streams[2]).write_all(text::decode(&message).as_encoded_bytes())?)
         })
         .await
-    }
-
-    /// Runs the real program with `args` on the caller's own files and streams, uncached.
-    ///
-    /// A call that `reads_input` takes no core, as what feeds it may need that core.
-    pub async fn run_whole(
-        &self,
-        title: &Title,
-        args: Vec<String>,
-        reads_input: bool,
-    ) -> Result<u8> {
-        let Outer { engine, view, .. } = &*self.outer;
-        let title = &self.titled(title);
-        let step = self.outer.step(title);
-        engine.listener.expect(1);
-        let demand = engine.demand(&step, self.outer.behind, self.process).await?;
-        let _slot = if reads_input { None } else { Some(engine.admit(demand).await) };
-        let running = engine.start(step);
-
-        let [input, output, errors] = self.streams.each_ref().map(OwnedFd::try_clone);
-        let command =
-            Command { args, env: self.env.clone(), cwd: self.cwd.clone(), ..Command::default() };
-        let mut spec = view.site.spec(
-            &command,
-            &view.site.host("/"),
-            Streams::Given([input?, output?, errors?]),
-        );
-        spec.program = text::decode(&self.program);
-        let grants = self.outer.engine.grants(Default::default());
-        let (outcome, _) = sandboxed(spec, grants, Vec::new()).await?;
-        let status = step::exit_status(outcome.ending);
-        running.finish(step::status_of(status, self.outer.is_trial(title)), Usage::of(&outcome));
-        Ok(status)
     }
 }
 

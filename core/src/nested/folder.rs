@@ -4,13 +4,13 @@
 //! here has the kernel refuse symlinks.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fd::AsRawFd;
-use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use crate::store::Tier;
 use crate::tree::path;
 use crate::{Entry, Result, Store, text};
 
@@ -57,21 +57,49 @@ impl LiveFolder {
         }
     }
 
-    /// Writes `entry` out of the sandbox's sight, then moves it to `at` in one step. The inner
-    /// error says why it could not be put there.
+    /// Writes `entry` out of the sandbox's sight, then moves it to `at` in one step. It gets
+    /// `time`, in seconds since 1970, or else the present one. The inner error says why it could not be
+    /// put there.
     pub fn place(
         &self,
         store: &Store,
         at: &str,
         entry: &Entry,
-        tier: Option<Tier>,
+        time: Option<i64>,
         flags: RenameFlags,
     ) -> Result<Result<(), Errno>> {
         let (staged, (parent, name)) = (store.scratch_name(), path::split(at));
-        store.lay_out(entry, staged.path(), tier)?;
+        store.lay_out(entry, staged.path(), None)?;
+        if let Some(tv_sec) = time {
+            let time = Timespec { tv_sec, tv_nsec: 0 };
+            let times = Timestamps { last_access: time, last_modification: time };
+            rustix::fs::utimensat(CWD, staged.path(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
         Ok(self.make_folder(parent).and_then(|parent| {
             rustix::fs::renameat_with(CWD, staged.path(), parent, text::decode(name), flags)
         }))
+    }
+
+    /// Makes `at` another name of the file at `first`.
+    pub fn link(&self, first: &str, at: &str) -> Result<(), Errno> {
+        let (old_parent, old_name) = path::split(first);
+        let (parent, name) = path::split(at);
+        rustix::fs::linkat(
+            self.open(old_parent, OFlags::PATH | OFlags::DIRECTORY)?,
+            text::decode(old_name),
+            self.make_folder(parent)?,
+            text::decode(name),
+            AtFlags::empty(),
+        )
+    }
+
+    /// Whether anyone could tell a new file at `at` from the old one written over. Some compilers
+    /// do the one and some the other. `umask` gives the mode of a new file.
+    pub fn would_show_replacing(&self, at: &str, umask: u32) -> bool {
+        let Ok(Ok(old)) = self.locate(at).map(|old| old.metadata()) else { return false };
+        let has_new_mode = [0o666, 0o777].iter().any(|mode| mode & !umask == old.mode() & 0o7777);
+        let is_private = || self.read(at).is_ok_and(|old| hbuild_sandbox::is_sole_opening(&old));
+        !(old.is_file() && old.nlink() == 1 && has_new_mode && is_private())
     }
 
     fn open(&self, at: &str, flags: OFlags) -> Result<File, Errno> {

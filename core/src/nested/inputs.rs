@@ -5,9 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::Job;
+use super::identity::{self, Identity, RELATIONS};
 use super::paths::{Paths, Question};
 use super::view::{Answer, Live, View};
+use super::{Job, Uncacheable};
 use crate::tree::{self, path};
 use crate::{Digest, Entry, Result, TreeEditor};
 
@@ -18,9 +19,10 @@ pub struct Inputs {
     pub outputs: BTreeSet<String>,
     /// Whether the caller has a file at one of them.
     pub hides_a_file: bool,
-    /// Whether the job met something that an input tree cannot describe.
-    pub untraceable: bool,
+    /// The first thing that the job met and an input tree cannot describe.
+    pub uncacheable: Option<Uncacheable>,
     live: HashMap<String, Option<Entry>>,
+    identities: HashMap<String, Option<Identity>>,
 }
 
 /// What a list of questions found beyond the toolchain, by path.
@@ -33,8 +35,9 @@ impl Inputs {
             job: job.clone(),
             outputs: BTreeSet::new(),
             hides_a_file: false,
-            untraceable: false,
+            uncacheable: None,
             live: HashMap::new(),
+            identities: HashMap::new(),
         };
         for output in job.outputs.iter().map(|output| path::join(cwd, output)) {
             let (folder, name) = path::split(&output);
@@ -48,13 +51,43 @@ impl Inputs {
                     .map(|old| old.metadata())
                 {
                     Ok(Ok(old)) if old.is_file() => inputs.hides_a_file = true,
-                    Ok(_) => inputs.untraceable = true,
+                    Ok(_) => inputs.give_up(Uncacheable::SpecialFile),
                     Err(_) => {}
                 }
                 inputs.outputs.insert(output);
             }
         }
         Ok(inputs)
+    }
+
+    /// Notes that the job cannot be cached.
+    pub fn give_up(&mut self, reason: Uncacheable) {
+        self.uncacheable.get_or_insert(reason);
+    }
+
+    /// Whether `at` is among the job's own files, which its caller does not see.
+    pub fn is_private(&self, at: &str) -> bool {
+        self.job.files.keys().any(|own| path::below(own, at).is_some())
+    }
+
+    /// Whether `at` is a place of the caller's that the outer build can change.
+    pub fn is_live(&self, at: &str) -> bool {
+        self.view.is_writable(at) && !self.is_private(at)
+    }
+
+    /// The identity of the caller's file at `at`, which holds no symlink.
+    pub fn identity(&mut self, at: &str) -> Result<Option<Identity>> {
+        if let Some(known) = self.identities.get(at) {
+            return Ok(*known);
+        }
+        let identity = match &self.find(at)?.found {
+            Some((_, entry @ Entry::File { .. })) if !self.is_private(at) => {
+                self.view.identity(&self.job.aliases.restore(at), entry)
+            }
+            _ => None,
+        };
+        self.identities.insert(at.to_owned(), identity);
+        Ok(identity)
     }
 
     /// Follows the absolute path `target`.
@@ -66,7 +99,7 @@ impl Inputs {
         let resolution = tree::resolve(Entry::Dir(self.view.root), target, |folder, at, name| {
             if matches!(at, "/proc" | "/dev") {
                 read_only = false;
-                self.untraceable |= !is_harmless(target);
+                self.uncacheable = self.uncacheable.or(kernel_path(target));
                 Ok(None)
             } else if self.view.is_writable(at) {
                 read_only = false;
@@ -94,7 +127,9 @@ impl Inputs {
                 true => Ok(Vec::new()),
                 false => self.view.list(&self.job.aliases.restore(folder)),
             };
-            self.untraceable |= names.is_err();
+            if names.is_err() {
+                self.give_up(Uncacheable::SpecialFile);
+            }
             let private =
                 self.job.files.keys().filter(|file| path::split(file).0 == folder).cloned();
             let all: Vec<_> = names
@@ -120,7 +155,7 @@ impl Inputs {
     /// The input tree of a job that asks these questions.
     pub fn tree_for(&mut self, paths: &Paths) -> Result<Digest> {
         let found = self.found_for(paths)?;
-        self.tree_of(&found)
+        self.tree_of(paths, &found)
     }
 
     /// What these questions add to the inputs.
@@ -137,9 +172,14 @@ impl Inputs {
         self.live.into_iter().collect()
     }
 
-    /// The toolchain, the writable folders and `found`.
-    pub fn tree_of(&self, found: &Found) -> Result<Digest> {
+    /// The toolchain, the writable folders, what `paths` have `found`, and how those files relate.
+    pub fn tree_of(&mut self, paths: &Paths, found: &Found) -> Result<Digest> {
+        let relations = identity::relations(self, paths, found)?;
         let mut tree = TreeEditor::open(&self.view.store, self.view.toolchain);
+        if !relations.is_empty() {
+            let text = self.view.store.put_bytes(relations.as_bytes())?;
+            tree.insert(RELATIONS, Entry::file(text, false))?;
+        }
         for folder in &self.view.site.writable {
             tree.insert(folder, Entry::Dir(self.view.store.empty_tree()))?;
         }
@@ -165,7 +205,7 @@ impl Inputs {
             Live::Found(entry) => Some(entry),
             Live::Missing => None,
             Live::Other => {
-                self.untraceable = true;
+                self.give_up(Uncacheable::SpecialFile);
                 None
             }
         };
@@ -174,17 +214,20 @@ impl Inputs {
     }
 }
 
-/// Whether a path that leads into `/proc` or `/dev` stays there, and means to a job what it means
-/// to its caller. `/proc/self/cwd/x` and `/dev/stdin` do not.
-fn is_harmless(target: &str) -> bool {
+/// Why a job cannot use a path that leads into `/proc` or `/dev`, unless that stays there and means
+/// to the job what it means to its caller. `/dev/null` does, and `/proc/self/cwd/x` does not.
+fn kernel_path(target: &str) -> Option<Uncacheable> {
     match path::components(target).collect::<Vec<_>>()[..] {
-        ["dev", "stdin"]
-        | ["dev", "fd" | "shm", _, ..]
-        | ["proc", _, "fd", "0"]
-        | ["proc", _, "fd", _, _, ..] => false,
-        ["dev" | "proc", ref rest @ ..] => {
-            !rest.iter().any(|name| matches!(*name, ".." | "cwd" | "root"))
+        ["dev", "stdin"] => Some(Uncacheable::Input),
+        ["dev", "stdout" | "stderr" | "fd", ..] | ["proc", _, "fd", _, ..] => {
+            Some(Uncacheable::Descriptor)
         }
-        _ => false,
+        ["dev", "shm", ..] => Some(Uncacheable::KernelPath),
+        ["dev" | "proc", ref rest @ ..] => {
+            let leaves = rest.iter().any(|name| matches!(*name, ".." | "cwd" | "root"));
+            leaves.then_some(Uncacheable::KernelPath)
+        }
+        // A symlink has led there, perhaps to a descriptor.
+        _ => Some(Uncacheable::Descriptor),
     }
 }

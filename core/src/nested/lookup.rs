@@ -3,6 +3,7 @@
 //! Earlier lists of paths are only guesses at its input tree. A result is checked against its own.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::inputs::Inputs;
 use super::paths::Paths;
@@ -14,6 +15,14 @@ use crate::{Digest, Entry, Result, Sharing, Status, Store, Verdict};
 /// The output in which a result keeps its list of paths. No job can write there.
 pub const PATHS: &str = "/.hbuild/paths";
 
+/// A job's result from a cache.
+pub struct Cached {
+    pub hit: Hit,
+    pub filing: Filing,
+    /// What the job asked about when it ran.
+    pub paths: Arc<Paths>,
+}
+
 /// `family` is the name under which the lists of paths of `command` are kept. A search that
 /// `is_local` leaves the remote cache alone.
 pub fn look_up(
@@ -22,15 +31,19 @@ pub fn look_up(
     command: &Command,
     inputs: Inputs,
     is_local: bool,
-) -> Result<Option<(Hit, Filing)>> {
+) -> Result<Option<Cached>> {
     let mut search = Search { store, family, command, inputs, trees: HashMap::new() };
     let found = match search.among(store.index().hints(family)?, Store::find_here)? {
         None if !is_local => search.among(store.remote_hints(family)?, Store::find_remote)?,
         found => found,
     };
     match &found {
-        Some((hit, filing)) if hit.status == Status::Cached => store.offer(*filing, &hit.origin)?,
-        Some((_, Filing { hint: Some(hint), .. })) => store.index().put_hint(family, hint.paths)?,
+        Some(Cached { hit, filing, .. }) if hit.status == Status::Cached => {
+            store.offer(*filing, &hit.origin)?
+        }
+        Some(Cached { filing: Filing { hint: Some(hint), .. }, .. }) => {
+            store.index().put_hint(family, hint.paths)?
+        }
         _ => {}
     }
     Ok(found)
@@ -41,8 +54,8 @@ struct Search<'a> {
     family: Digest,
     command: &'a Command,
     inputs: Inputs,
-    /// The input tree that each list of paths has given.
-    trees: HashMap<Digest, Digest>,
+    /// Each list of paths that has been read, and the input tree that it gave.
+    trees: HashMap<Digest, (Arc<Paths>, Digest)>,
 }
 
 impl Search<'_> {
@@ -50,7 +63,7 @@ impl Search<'_> {
         &mut self,
         guesses: Vec<Digest>,
         find: impl Fn(&Store, &mut Query) -> Result<Option<Hit>>,
-    ) -> Result<Option<(Hit, Filing)>> {
+    ) -> Result<Option<Cached>> {
         let (store, command, mut tried) = (self.store, self.command, HashSet::new());
         for guess in guesses {
             let Some(tree) = self.tree_for(guess)?.filter(|tree| tried.insert(*tree)) else {
@@ -66,9 +79,11 @@ impl Search<'_> {
                 if hit.status != Status::Cached {
                     command.save(store, tree)?;
                 }
-                let paths = hit.result.outputs.remove(PATHS).and_then(|paths| paths.digest());
-                let hint = paths.map(|paths| Hint { family: self.family, paths });
-                return Ok(Some((hit, Filing { key, sharing, hint })));
+                let list = hit.result.outputs.remove(PATHS).and_then(|paths| paths.digest());
+                let hint = list.map(|paths| Hint { family: self.family, paths });
+                let read = list.and_then(|list| self.trees.get(&list));
+                let paths = read.map(|(paths, _)| paths.clone()).unwrap_or_default();
+                return Ok(Some(Cached { hit, filing: Filing { key, sharing, hint }, paths }));
             }
         }
         Ok(None)
@@ -85,12 +100,13 @@ impl Search<'_> {
     }
 
     fn tree_for(&mut self, list: Digest) -> Result<Option<Digest>> {
-        if let Some(tree) = self.trees.get(&list) {
+        if let Some((_, tree)) = self.trees.get(&list) {
             return Ok(Some(*tree));
         }
         let Some(paths) = Paths::load(self.store, list) else { return Ok(None) };
-        let tree = Some(self.inputs.tree_for(&paths)?).filter(|_| !self.inputs.untraceable);
-        self.trees.extend(tree.map(|tree| (list, tree)));
+        let tree =
+            Some(self.inputs.tree_for(&paths)?).filter(|_| self.inputs.uncacheable.is_none());
+        self.trees.extend(tree.map(|tree| (list, (Arc::new(paths), tree))));
         Ok(tree)
     }
 }

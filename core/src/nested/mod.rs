@@ -7,12 +7,16 @@
 //! that it found, and its result records every path that it asked about, found or not.
 //!
 //! The invariant: a result is a hit only if asking the caller's filesystem about those same paths
-//! gives that same input tree. So a new file that would have been found is always a miss.
+//! gives that same input tree. So a new file that would have been found is always a miss. A job that
+//! does [what such a key cannot describe](Uncacheable) is given up, and its call runs in place.
 
 mod aliases;
 mod caller;
+mod device_calls;
 mod folder;
 mod guess;
+mod identity;
+mod in_place;
 mod inputs;
 mod lookup;
 mod outer;
@@ -22,19 +26,23 @@ mod remote;
 mod seniority;
 mod step;
 mod traced;
+mod uncacheable;
 mod uncaught;
 mod view;
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
 pub use aliases::Aliases;
 pub use caller::Caller;
 pub(crate) use folder::LiveFolder;
-pub(crate) use outer::{Calls, FailedCall, Outer};
+pub(crate) use outer::{Calls, FailedCall, Interception, Outer};
 pub(crate) use remote::run_on_worker;
 pub(crate) use seniority::Seniority;
+pub use uncacheable::Uncacheable;
 pub(crate) use view::View;
 
 use crate::{Digest, Entry, Result, Store};
@@ -44,8 +52,18 @@ pub trait Interceptor: Send + Sync {
     /// The files of `toolchain` to catch, by absolute paths without symlinks.
     fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>>;
 
-    /// Does what a call asks, and gives its exit status. An error fails the outer action.
-    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<u8>>;
+    /// Does what a call asks. An error fails the outer action.
+    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
+
+    /// The error for a command that must not run, though only a caught call has started it.
+    fn refusal(&self, _args: &[String]) -> Option<String> {
+        None
+    }
+
+    /// What the command `args` does with file times because it reads or writes this content.
+    fn time_use(&self, _args: &[String], _content: &mut dyn Read) -> Result<TimeUse> {
+        Ok(TimeUse::None)
+    }
 
     /// Whether a job with this title is worth sending to a remote executor.
     fn is_heavy(&self, _title: &Title) -> bool {
@@ -57,6 +75,33 @@ pub trait Interceptor: Send + Sync {
     fn is_seldom_read(&self, _name: &str) -> bool {
         false
     }
+}
+
+/// What became of a call.
+#[derive(Debug)]
+pub enum Handled {
+    /// The caller has its files and messages, and is to get this exit status.
+    Exited(u8),
+    /// It cannot be cached, so the real program is to run in place.
+    InPlace {
+        /// The call's name.
+        title: Title,
+        /// The arguments, starting with the program's name.
+        args: Vec<String>,
+    },
+}
+
+/// How a file's content makes a compiler depend on file times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUse {
+    /// In no way.
+    None,
+    /// Its time is compared with that of each file of equal content, as for `#pragma once`.
+    Compared,
+    /// It asks for the time of some file, as `__TIMESTAMP__` does.
+    Asks,
+    /// It holds the times of the files that it was made from, as a precompiled header does.
+    Holds,
 }
 
 /// How a step appears in progress and in the report.
@@ -101,4 +146,12 @@ pub struct Finished {
     pub stdout: Option<Digest>,
     /// What it printed as errors.
     pub stderr: Option<Digest>,
+    paths: Arc<paths::Paths>,
+}
+
+impl Finished {
+    /// The absolute paths that it asked about, found or not.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.0.iter().map(|(_, path)| path.as_str())
+    }
 }

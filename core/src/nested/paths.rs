@@ -15,18 +15,30 @@ pub enum Question {
     Find,
     /// What is in this folder?
     List,
+    /// Which other files that this is asked about have the same content and time?
+    SameTime,
+    /// What is this file's time?
+    Time,
 }
+
+/// Each question's letter in a stored list.
+const LETTERS: [(Question, &str); 4] = [
+    (Question::Find, "f"),
+    (Question::List, "l"),
+    (Question::SameTime, "s"),
+    (Question::Time, "t"),
+];
 
 /// Absolute paths as the step wrote them, symlinks and `..` included.
 #[derive(Debug, Default)]
 pub struct Paths(pub BTreeSet<(Question, String)>);
 
 impl Paths {
-    /// Stores the list: zstd over sorted records, each `f` or `l`, the path and a NUL.
+    /// Stores the list: zstd over sorted records, each a question's letter, the path and a NUL.
     pub fn save(&self, store: &Store) -> Result<Digest> {
         let mut text = String::new();
         for (question, path) in &self.0 {
-            text.extend([if *question == Question::List { "l" } else { "f" }, path, "\0"]);
+            text.extend([LETTERS[*question as usize].1, path, "\0"]);
         }
         store.put_bytes(&zstd::bulk::compress(text.as_bytes(), 3)?)
     }
@@ -36,10 +48,9 @@ impl Paths {
         let mut text = String::new();
         let data = store.read(digest).ok()?;
         zstd::Decoder::new(&data[..]).ok()?.take(MOST_BYTES).read_to_string(&mut text).ok()?;
-        let record = |record: &str| match record.split_at_checked(1) {
-            Some(("f", path)) => Some((Question::Find, path.to_owned())),
-            Some(("l", path)) => Some((Question::List, path.to_owned())),
-            _ => None,
+        let record = |record: &str| {
+            let (letter, path) = record.split_at_checked(1)?;
+            Some((LETTERS.iter().find(|(_, it)| *it == letter)?.0, path.to_owned()))
         };
         let paths = text.split_terminator('\0').map(record).collect::<Option<_>>();
         paths.filter(|_| (text.len() as u64) < MOST_BYTES).map(Self)

@@ -15,6 +15,13 @@ pub fn ancestry(id: u32) -> impl Iterator<Item = Process> {
         .take_while(|it| it.id != std::process::id())
 }
 
+/// The umask of the process `id`, unless it has gone.
+pub fn umask(id: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    u32::from_str_radix(status.lines().find_map(|line| line.strip_prefix("Umask:"))?.trim(), 8).ok()
+}
+
 impl Process {
     fn read(id: u32) -> Option<Self> {
         let status = std::fs::read(format!("/proc/{id}/stat")).ok()?;

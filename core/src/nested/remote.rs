@@ -14,7 +14,7 @@ use super::inputs::Inputs;
 use super::paths::Paths;
 use super::step::Ran;
 use super::traced::Traced;
-use super::{Job, Outer, View, guess};
+use super::{Interceptor, Job, Outer, View, guess};
 use crate::action::Command;
 use crate::engine::{Running, Site, sandboxed_here};
 use crate::farm::{Answer, Farm, Guess, Order, Work};
@@ -32,7 +32,7 @@ pub async fn run(
     memory: u64,
 ) -> Result<Option<(Running, Ran)>> {
     let (engine, view, begun) = (&outer.engine, &outer.view, Instant::now());
-    let Some(interceptor) = &engine.interceptor else { return Ok(None) };
+    let interceptor = &outer.interceptor;
     let fresh = || {
         let (view, job, command) = (view.clone(), job.clone(), command.clone());
         move || Ok::<_, crate::Error>((Inputs::new(view, job, &command.cwd)?, command))
@@ -73,21 +73,23 @@ fn check(
 ) -> Result<Result<Ran, BTreeMap<String, Option<Entry>>>> {
     let Answer { ending, usage, result, inputs: claimed } = answer;
     let load = |(list, tree)| Some((list, tree, Paths::load(&inputs.view.store, list)?));
-    let Some((paths, tree, asked)) = claimed.and_then(load) else {
+    let Some((list, tree, paths)) = claimed.and_then(load) else {
         return Ok(Err(BTreeMap::new()));
     };
-    let found = inputs.found_for(&asked)?;
+    let found = inputs.found_for(&paths)?;
     let is_possible = result.outputs.iter().all(|(at, entry)| inputs.view.can_hold(at, entry));
-    if inputs.untraceable || !is_possible || inputs.tree_of(&found)? != tree {
+    if inputs.tree_of(&paths, &found)? != tree || inputs.uncacheable.is_some() || !is_possible {
         return Ok(Err(inputs.into_known()));
     }
     let read = found.values().filter_map(Entry::digest).collect();
-    Ok(Ok(Ran { ending, usage, result, paths, tree, read, hid_a_file: inputs.hides_a_file }))
+    let paths = Arc::new(paths);
+    Ok(Ok(Ran { ending, usage, result, paths, list, tree, read, hid_a_file: inputs.hides_a_file }))
 }
 
 /// The worker's side. `toolchain` is given with its shared layout.
 pub fn run_on_worker(
     store: &Arc<Store>,
+    interceptor: Arc<dyn Interceptor>,
     order: &Order,
     guess: &Guess,
     toolchain: (Digest, PathBuf),
@@ -98,14 +100,15 @@ pub fn run_on_worker(
     let view = Arc::new(view.standing_in(overlay(store, guess)?));
     let outputs = command.outputs.iter().cloned().collect();
     let job = Job { outputs, files: guess.files.clone(), ..Job::default() };
-    let traced = Traced::new(Inputs::new(view, Arc::new(job), &command.cwd)?, &command.cwd)?;
+    let inputs = Inputs::new(view, Arc::new(job), &command.cwd)?;
+    let traced = Traced::new(inputs, interceptor, &command.cwd)?;
     let mut spec = site.spec(command, traced.private(), Streams::Separate);
     spec.trace = true;
     let start = Instant::now();
     let (outcome, traced) = sandboxed_here(&spec, traced)?;
     let wall = start.elapsed();
-    Ok(traced.finish(&outcome, command)?.map(|ran| Answer {
-        inputs: Some((ran.paths, ran.tree)),
+    Ok(traced.finish(&outcome, command)?.ok().map(|ran| Answer {
+        inputs: Some((ran.list, ran.tree)),
         ..Answer::new(&outcome, wall, ran.result)
     }))
 }

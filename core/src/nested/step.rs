@@ -6,21 +6,22 @@ use std::sync::Arc;
 use hbuild_sandbox::{Ending, Outcome, Streams};
 
 use super::inputs::Inputs;
-use super::lookup::{PATHS, look_up};
+use super::lookup::{Cached, PATHS, look_up};
+use super::paths::Paths;
 use super::traced::Traced;
-use super::{Finished, Job, Outer, remote};
+use super::{Finished, Job, Outer, Uncacheable, remote};
 use crate::action::{ActionResult, Command};
 use crate::engine::{Ended, Gauge, Slot, blocking, sandboxed};
-use crate::sharing::{Filing, Hint, Hit, Lineage, Origin};
+use crate::sharing::{Filing, Hint, Lineage, Origin};
 use crate::{Digest, Entry, ErrorKind, Note, Result, Sharing, Status, Store, Usage, Yield};
 
-/// Gives nothing if the job does something that its key could not describe.
+/// The inner error is for a job that does something that its key could not describe.
 pub async fn run(
     outer: &Outer,
     caller: Option<u32>,
     cwd: String,
     job: Job,
-) -> Result<Option<Finished>> {
+) -> Result<Result<Finished, Uncacheable>> {
     let (engine, view, job) = (&outer.engine, outer.view.clone(), Arc::new(job));
     let (step, is_trial) = (outer.step(&job.title), outer.is_trial(&job.title));
     let fresh_inputs = || {
@@ -29,8 +30,8 @@ pub async fn run(
     };
     let inputs = fresh_inputs();
     let inputs = engine.on_disk(move |_| inputs()).await?;
-    if inputs.untraceable {
-        return Ok(None);
+    if let Some(reason) = inputs.uncacheable {
+        return Ok(Err(reason));
     }
     let command = Arc::new(command(&job, cwd.clone(), &inputs));
     engine.listener.expect(1);
@@ -44,16 +45,16 @@ pub async fn run(
         engine.listener.yielded(&step, Yield { key, status, is_nested: true, outputs })
     };
     let keyed = |key| engine.listener.noted(&step, Note::Key(key, Some(view.toolchain)));
-    let take = |(hit, filing): (Hit, Filing)| {
+    let take = |Cached { hit, filing, paths }| {
         keyed(filing.key);
         engine.hit(&step, hit.status);
         announce(filing.key, hit.status, &hit.result.outputs);
         outer.note_result(filing, &hit.origin);
         let ActionResult { outputs, stdout, stderr } = hit.result;
-        Ok(Some(Finished { status: 0, outputs, stdout, stderr }))
+        Ok(Ok(Finished { status: 0, outputs, stdout, stderr, paths }))
     };
     let is_repeat = match found {
-        Some(found) if !engine.must_rerun(found.1.key) => return take(found),
+        Some(found) if !engine.must_rerun(found.filing.key) => return take(found),
         found => found.is_some(),
     };
 
@@ -71,7 +72,7 @@ pub async fn run(
         if let Some(farm) = farm {
             let sent = remote::run((outer, farm), &step, &job, (&command, family), demand.memory);
             if let Some((running, ran)) = Box::pin(sent).await? {
-                break 'ran (running, Some(ran), farm.origin(), Status::RemoteRan, slot);
+                break 'ran (running, Ok(ran), farm.origin(), Status::RemoteRan, slot);
             }
             drop(slot);
             slot = engine.admit(demand).await;
@@ -85,14 +86,19 @@ pub async fn run(
                 }
                 (running, attempt) => (running, attempt?),
             };
-        let Some((outcome, traced)) = ended else { return Ok(None) };
+        let Some((outcome, traced)) = ended else { return Ok(Err(Uncacheable::Other)) };
         let command = command.clone();
         let ran = blocking(move || traced.finish(&outcome, &command)).await?;
         (running, ran, Origin::local(), Status::Ran, slot)
     };
-    // A failure may be due to an output that was hidden though it is an input too.
-    let is_sound = |ran: &Ran| ran.ending == Ending::Exited(0) || !ran.hid_a_file;
-    let Some(ran) = ran.filter(is_sound) else { return Ok(None) };
+    let ran = match ran {
+        // A failure may be due to an output that was hidden though it is an input too.
+        Ok(ran) if ran.ending != Ending::Exited(0) && ran.hid_a_file => {
+            return Ok(Err(Uncacheable::SharedFile));
+        }
+        Ok(ran) => ran,
+        Err(reason) => return Ok(Err(reason)),
+    };
 
     let (status, lineage) = (exit_status(ran.ending), Lineage::from(origin.clone()));
     let store = engine.store.clone();
@@ -101,7 +107,7 @@ pub async fn run(
         running.finish(if status == 0 { success } else { status_of(status, is_trial) }, ran.usage);
         Ok((ran, filing))
     });
-    let (Ran { result: ActionResult { outputs, stdout, stderr }, read, .. }, filing) =
+    let (Ran { result: ActionResult { outputs, stdout, stderr }, read, paths, .. }, filing) =
         recorded.await?;
     keyed(filing.key);
     outer.note_run(&step, &read, &outputs);
@@ -109,7 +115,7 @@ pub async fn run(
         announce(filing.key, success, &outputs);
         outer.note_result(filing, &origin);
     }
-    Ok(Some(Finished { status, outputs, stdout, stderr }))
+    Ok(Ok(Finished { status, outputs, stdout, stderr, paths }))
 }
 
 /// What came of a job that ran, here or on a worker. Its files are in the store.
@@ -117,8 +123,10 @@ pub struct Ran {
     pub ending: Ending,
     pub usage: Usage,
     pub result: ActionResult,
-    /// The list of the paths that it asked about, the input tree that they gave, and its files.
-    pub paths: Digest,
+    /// The paths that it asked about, and their list in the store.
+    pub paths: Arc<Paths>,
+    pub list: Digest,
+    /// The input tree that they gave, and its files.
     pub tree: Digest,
     pub read: Vec<Digest>,
     /// Whether the caller had a file at one of its outputs.
@@ -127,8 +135,8 @@ pub struct Ran {
 
 /// One run of a job. It still has its core, for storing the outputs.
 struct Attempt {
-    /// Nothing if the program could not be started. Running the call whole says so in the
-    /// compiler's words.
+    /// Nothing if the program could not be started. The call then runs in place, and fails as it
+    /// would have uncaught.
     ended: Option<(Outcome, Traced)>,
     slot: Slot,
 }
@@ -147,7 +155,8 @@ async fn trace(
     gauge: Gauge,
 ) -> Result<Attempt> {
     let cwd = command.cwd.clone();
-    let mut traced = blocking(move || Traced::new(inputs()?, &cwd)).await?;
+    let interceptor = outer.interceptor.clone();
+    let mut traced = blocking(move || Traced::new(inputs()?, interceptor, &cwd)).await?;
     traced.stdout.gauge = Some(gauge);
     let mut spec = outer.view.site.spec(command, traced.private(), Streams::Separate);
     spec.trace = true;
@@ -185,10 +194,10 @@ fn record(
         return Ok(filing);
     }
     let mut result = ran.result.clone();
-    result.outputs.insert(PATHS.to_owned(), Entry::file(ran.paths, false));
-    let filing = Filing { hint: Some(Hint { family, paths: ran.paths }), ..filing };
+    result.outputs.insert(PATHS.to_owned(), Entry::file(ran.list, false));
+    let filing = Filing { hint: Some(Hint { family, paths: ran.list }), ..filing };
     store.put_result(filing, &command.cwd, &result, lineage)?;
-    store.index().put_hint(family, ran.paths)?;
+    store.index().put_hint(family, ran.list)?;
     Ok(filing)
 }
 

@@ -1,24 +1,29 @@
 //! Watches a running job: records its questions, and puts each answer in place before it looks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use hbuild_sandbox::{Access, Ending, Group, Observer, Outcome};
+use hbuild_sandbox::{Access, Ending, Group, Inherited, Observer, Outcome};
 use rustix::fs::RenameFlags;
 
 use super::folder::LiveFolder;
+use super::identity::{self, Clock};
 use super::inputs::{Found, Inputs};
 use super::paths::{Paths, Question};
 use super::step::Ran;
+use super::{Interceptor, Uncacheable};
 use crate::action::{ActionResult, Command};
-use crate::engine::{Capture, under};
+use crate::engine::{Capture, TMP, under};
 use crate::store::{Stamp, Tier};
 use crate::tree::{MAX_DEPTH, path};
 use crate::{Entry, Result, Scratch, Usage, text};
 
 pub struct Traced {
     inputs: Inputs,
+    interceptor: Arc<dyn Interceptor>,
     paths: Paths,
     found: Found,
     pub stdout: Capture,
@@ -27,11 +32,16 @@ pub struct Traced {
     scratch: Scratch,
     private: LiveFolder,
     placed: BTreeMap<String, Stamp>,
+    clock: Clock,
+    /// The names under which each of the caller's hard-linked files has been placed.
+    links: HashMap<(u64, u64), Vec<String>>,
+    /// The files that the job has made or emptied, so that none of their content is the caller's.
+    created: HashSet<String>,
 }
 
 impl Traced {
     /// Prepares the folders that a job in `cwd` needs before it starts.
-    pub fn new(inputs: Inputs, cwd: &str) -> Result<Self> {
+    pub fn new(inputs: Inputs, interceptor: Arc<dyn Interceptor>, cwd: &str) -> Result<Self> {
         let (site, scratch) = (inputs.view.site.clone(), inputs.view.store.scratch()?);
         for folder in &site.writable {
             fs_err::create_dir_all(under(scratch.path(), folder))?;
@@ -42,9 +52,13 @@ impl Traced {
             private: LiveFolder::new(scratch.path())?,
             scratch,
             inputs,
+            interceptor,
             paths: Paths::default(),
             found: Found::new(),
             placed: BTreeMap::new(),
+            clock: Clock::default(),
+            links: HashMap::new(),
+            created: HashSet::new(),
             stdout: Capture::new(&site),
             stderr: Capture::new(&site),
         };
@@ -59,24 +73,38 @@ impl Traced {
         self.scratch.path()
     }
 
-    /// Once `command` has ended, stores all that came of it. Gives nothing if it did what a key
-    /// cannot describe.
-    pub fn finish(mut self, outcome: &Outcome, command: &Command) -> Result<Option<Ran>> {
-        let (outputs, store) = (self.outputs()?, self.inputs.view.store.clone());
-        if self.inputs.untraceable {
-            return Ok(None);
+    /// Once `command` has ended, stores all that came of it, unless it did what a key cannot describe.
+    pub fn finish(
+        mut self,
+        outcome: &Outcome,
+        command: &Command,
+    ) -> Result<Result<Ran, Uncacheable>> {
+        let store = self.inputs.view.store.clone();
+        let outputs = self.outputs()?;
+        let about_times = identity::questions_about_times(
+            &mut self.inputs,
+            &*self.interceptor,
+            &command.args,
+            &self.paths,
+            &outputs,
+        )?;
+        self.paths.0.extend(about_times);
+        let tree = self.inputs.tree_of(&self.paths, &self.found)?;
+        if let Some(reason) = self.inputs.uncacheable {
+            return Ok(Err(reason));
         }
         if let Ending::Killed(signal) = outcome.ending {
             let program = &command.args[0];
             self.errors(format!("hbuild: {program} was killed by signal {signal}\n").as_bytes())?;
         }
         let (stdout, stderr) = (self.stdout.save(&store)?, self.stderr.save(&store)?);
-        Ok(Some(Ran {
+        Ok(Ok(Ran {
             ending: outcome.ending,
             usage: Usage::of(outcome),
             result: ActionResult { outputs, stdout, stderr },
-            paths: self.paths.save(&store)?,
-            tree: self.inputs.tree_of(&self.found)?,
+            list: self.paths.save(&store)?,
+            paths: Arc::new(self.paths),
+            tree,
             read: self.found.values().filter_map(Entry::digest).collect(),
             hid_a_file: self.inputs.hides_a_file,
         }))
@@ -91,18 +119,30 @@ impl Traced {
         while let Some((at, host)) = pending.pop() {
             let metadata = fs_err::symlink_metadata(&host)?;
             if metadata.is_dir() && path::components(&at).count() < MAX_DEPTH {
+                let before = pending.len();
                 for child in fs_err::read_dir(&host)? {
                     let name = child?.file_name();
                     pending.push((path::join(&at, &text::encode(&name)), host.join(name)));
                 }
+                // A result holds no empty folder. Those that drivers leave in /tmp are not missed.
+                let is_new = !self.found.contains_key(&at) && !view.site.writable.contains(&at);
+                if pending.len() == before
+                    && is_new
+                    && path::split(&at).0 != TMP
+                    && self.inputs.is_live(&at)
+                {
+                    self.inputs.give_up(Uncacheable::Other);
+                }
             } else if !metadata.is_file() && !metadata.is_symlink() {
-                self.inputs.untraceable = true;
+                self.inputs.give_up(Uncacheable::SpecialFile);
             } else if self.placed.remove(&at) != Some(Stamp::of(&metadata)) {
                 outputs.insert(at, view.store.import_output(&host)?);
             }
         }
         // A result cannot say that a file was removed.
-        self.inputs.untraceable |= !self.placed.is_empty();
+        if !self.placed.is_empty() {
+            self.inputs.give_up(Uncacheable::Other);
+        }
         Ok(outputs)
     }
 
@@ -111,12 +151,15 @@ impl Traced {
             return Ok(());
         }
         for (at, entry) in self.inputs.ask(question, target)? {
-            if self.inputs.view.is_writable(&at) && !self.found.contains_key(&at) {
-                self.inputs.untraceable |= !self.place(&at, &entry)?;
+            let is_new = self.inputs.view.is_writable(&at) && !self.found.contains_key(&at);
+            if is_new && !self.place(&at, &entry)? {
+                self.inputs.give_up(Uncacheable::Other);
             }
             self.found.insert(at, entry);
         }
-        self.inputs.untraceable |= self.leaves_own_folder(target)?;
+        if self.leaves_own_folder(target)? {
+            self.inputs.give_up(Uncacheable::Other);
+        }
         Ok(())
     }
 
@@ -137,16 +180,49 @@ impl Traced {
         if let Entry::Dir(_) = entry {
             return Ok(self.private.make_folder(at).is_ok());
         }
-        let placed = self.private.place(
-            &self.inputs.view.store,
-            at,
-            entry,
-            Some(Tier::Work),
-            RenameFlags::NOREPLACE,
-        )?;
-        let Ok(file) = placed.and_then(|()| self.private.locate(at)) else { return Ok(false) };
-        self.placed.insert(at.to_owned(), Stamp::of(&file.metadata()?));
+        let identity = self.inputs.identity(at)?;
+        let inode = identity.and_then(|it| it.inode);
+        let mut names = inode.and_then(|it| self.links.remove(&it)).unwrap_or_default();
+        let placed = match names.first() {
+            Some(first) => self.private.link(first, at),
+            None => {
+                let time = match entry.digest().zip(identity) {
+                    Some((content, identity)) => self.clock.time_for(content, identity.time),
+                    None => Tier::Work.seconds(entry),
+                };
+                let store = &self.inputs.view.store;
+                self.private.place(store, at, entry, Some(time), RenameFlags::NOREPLACE)?
+            }
+        };
+        // A new name changes the stamp under the others too.
+        names.push(at.to_owned());
+        for name in &names {
+            let Ok(file) = placed.and_then(|()| self.private.locate(name)) else {
+                return Ok(false);
+            };
+            self.placed.insert(name.clone(), Stamp::of(&file.metadata()?));
+        }
+        self.links.extend(inode.map(|inode| (inode, names)));
         Ok(true)
+    }
+
+    /// Hears that the job opens `target` to write it. Unless it `starts_anew`, what it writes joins
+    /// what others write there meanwhile, and a result could only overwrite that.
+    fn writes(&mut self, target: &str, starts_anew: bool) -> Result<()> {
+        let (folder, name) = path::split(target.trim_end_matches('/'));
+        self.ask(Question::Find, folder)?;
+        let at = match (&self.inputs.find(target)?.found, &self.inputs.find(folder)?.found) {
+            (Some((file, _)), _) => file.clone(),
+            (None, Some((folder, _))) => path::join(folder, name),
+            // The job has made the folder itself.
+            (None, None) => path::normalize(target),
+        };
+        if starts_anew {
+            self.created.insert(at);
+        } else if self.inputs.is_live(&at) && !self.created.contains(&at) {
+            self.inputs.give_up(Uncacheable::SharedFile);
+        }
+        Ok(())
     }
 }
 
@@ -168,23 +244,44 @@ impl Observer for Traced {
         match access {
             Access::Inspect => {}
             Access::List => self.ask(Question::List, &target)?,
-            Access::Create => {
-                self.ask(Question::Find, path::split(target.trim_end_matches('/')).0)?;
-            }
+            // LLVM asks this for the real path of a file that it has opened itself.
+            Access::ReadLink if is_own_descriptor(&target) => return Ok(()),
+            Access::ReadLink => {}
+            Access::Create | Access::Update => self.writes(&target, access == Access::Create)?,
             // A path through it would lead somewhere else for the job than for its caller.
-            Access::Symlink => self.inputs.untraceable = true,
+            Access::Symlink => self.inputs.give_up(Uncacheable::Other),
             // The kernel opens a program's interpreter unseen. For the toolchain's own programs
             // that is the toolchain's too, and so in the key.
             Access::Execute => {
                 let answer = self.inputs.find(&target)?;
-                self.inputs.untraceable |=
-                    answer.found.as_ref().is_some_and(|program| answer.inputs.contains(program));
+                if answer.found.as_ref().is_some_and(|program| answer.inputs.contains(program)) {
+                    self.inputs.give_up(Uncacheable::OwnProgram);
+                }
             }
         }
         Ok(self.ask(Question::Find, &target)?)
     }
 
-    fn is_done(&self) -> bool {
-        self.inputs.untraceable
+    /// The command is caught and refused once the call runs in place.
+    fn command(&mut self, args: &[OsString]) {
+        let args: Vec<_> = args.iter().map(text::encode).collect();
+        if self.interceptor.refusal(&args).is_some() {
+            self.inputs.give_up(Uncacheable::Other);
+        }
     }
+
+    fn inherited(&mut self, what: Inherited) {
+        self.inputs.give_up(match what {
+            Inherited::Input => Uncacheable::Input,
+            Inherited::Descriptor => Uncacheable::Descriptor,
+        });
+    }
+
+    fn is_done(&self) -> bool {
+        self.inputs.uncacheable.is_some()
+    }
+}
+
+fn is_own_descriptor(target: &str) -> bool {
+    target.strip_prefix("/proc/self/fd/").is_some_and(|number| number.parse::<u32>().is_ok())
 }

@@ -8,6 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Mutex;
 
+use hbuild_sandbox::Reply;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
@@ -41,7 +42,7 @@ impl Uncaught {
         let job = job.filter(|job| !lock(&self.jobs).started.contains_key(job));
         // A write fails only if the shim has been killed.
         let Some((job, life)) = job.and_then(|job| Some((job, life_of(job)?))) else {
-            let _ = connection.write_u8(0).await;
+            let _ = connection.write_all(&Reply::Exit(0).encode()).await;
             return;
         };
         let _outer_job = self.wait_for(process);
@@ -50,7 +51,7 @@ impl Uncaught {
         tokio::select! {
             _ = life.readable() => {}
             _ = started => {
-                let _ = connection.write_u8(0).await;
+                let _ = connection.write_all(&Reply::Exit(0).encode()).await;
                 let _ = life.readable().await;
             }
         }

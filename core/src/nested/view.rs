@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustix::io::Errno;
 
 use super::folder::LiveFolder;
-use crate::engine::Site;
-use crate::store::{Stamp, lock};
+use super::identity::Identity;
+use crate::engine::{BUILD, Site};
+use crate::store::{Stamp, Tier, lock};
 use crate::tree::{Resolution, path};
 use crate::{Digest, Entry, Result, Store, TreeEditor, text};
 
@@ -141,6 +142,20 @@ impl View {
             },
         };
         Ok(Live::Found(Entry::file(digest, metadata.mode() & 0o100 != 0)))
+    }
+
+    /// The identity of the file `entry` at `at`, unless that has gone. A worker knows of no links, and
+    /// gives all files in the writable folders one time.
+    pub fn identity(&self, at: &str, entry: &Entry) -> Option<Identity> {
+        let tier = match path::below(BUILD, at) {
+            _ if self.is_writable(at) && self.stand_in.is_none() => {
+                return Some(Identity::of(&self.live.locate(at).ok()?.metadata().ok()?));
+            }
+            _ if self.is_writable(at) => Tier::Work,
+            Some(_) => Tier::Source,
+            None => Tier::System,
+        };
+        Some(Identity::of_input(tier, entry))
     }
 
     /// Drops from a resolution what the toolchain has anyway.

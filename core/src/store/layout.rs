@@ -34,17 +34,25 @@ pub(crate) enum Tier {
     Work,
 }
 
+const DAY: i64 = 24 * 60 * 60;
+
 impl Tier {
+    /// The first second after all tiers.
+    pub const END: i64 = EPOCH + (Self::Work as i64 + 1) * DAY;
+
     /// Gives `path` the time that `entry` has in this tier.
     pub fn date(self, path: &Path, entry: &Entry) -> Result<()> {
         Ok(rustix::fs::utimensat(CWD, path, &self.times(entry), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    fn times(self, entry: &Entry) -> Timestamps {
-        const DAY: i64 = 24 * 60 * 60;
+    /// The time that `entry` has in this tier, in seconds since 1970.
+    pub fn seconds(self, entry: &Entry) -> i64 {
         let generation = if let Entry::File { generation, .. } = entry { *generation } else { 0 };
-        let time =
-            Timespec { tv_sec: EPOCH + self as i64 * DAY + i64::from(generation), tv_nsec: 0 };
+        EPOCH + self as i64 * DAY + i64::from(generation)
+    }
+
+    fn times(self, entry: &Entry) -> Timestamps {
+        let time = Timespec { tv_sec: self.seconds(entry), tv_nsec: 0 };
         Timestamps { last_access: time, last_modification: time }
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! What a call does is read from its plan, so options that this misses cost nothing but a name.
 
+use std::collections::BTreeSet;
+
 use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
-use crate::call::asks_for_native;
+use crate::native;
 
 /// With these nvcc prints, keeps or runs something itself.
 const UNSPLITTABLE: [&str; 20] = [
@@ -47,6 +49,9 @@ const DEPENDENCIES: [(&str, &str); 4] = [
 ];
 const DEPENDENCY_FILE: [&str; 2] = ["-MF", "--dependency-output"];
 const OUTPUT: [&str; 2] = ["-o", "--output-file"];
+const OPTIONS_FILE: [&str; 2] = ["-optf", "--options-file"];
+const TARGETS: [&str; 6] =
+    ["-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code"];
 const SOURCES: [&str; 7] = ["c", "cc", "cpp", "cu", "cubin", "cxx", "ptx"];
 
 /// The arguments after the program's name.
@@ -79,19 +84,52 @@ impl Call {
         self.value_of(&["-frandom-seed", "--frandom-seed"]).is_some()
     }
 
-    /// Whether it may say which GPUs to build for.
+    /// Whether it says which GPUs to build for.
     pub fn names_targets(&self) -> bool {
-        const OPTIONS: [&str; 8] = [
-            "-arch",
-            "--gpu-architecture",
-            "-code",
-            "--gpu-code",
-            "-gencode",
-            "--generate-code",
-            "-optf",
-            "--options-file",
-        ];
-        self.value_of(&OPTIONS).is_some()
+        self.value_of(&TARGETS).is_some()
+    }
+
+    /// The GPUs that it builds for, such as `sm_80`, sorted.
+    pub fn targets(&self) -> Vec<String> {
+        let words = self
+            .values_of(&TARGETS)
+            .flat_map(|value| value.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        let number = |word: &str| {
+            word.strip_prefix("sm_").or(word.strip_prefix("compute_")).map(str::to_owned)
+        };
+        let targets: BTreeSet<_> = words.filter_map(number).map(|it| format!("sm_{it}")).collect();
+        targets.into_iter().collect()
+    }
+
+    /// The call without the options that say which GPUs to build for.
+    pub fn without_targets(self) -> Self {
+        self.without(&TARGETS, |_| false)
+    }
+
+    /// The files in which it has more options.
+    pub fn options_files(&self) -> impl Iterator<Item = &str> {
+        self.values_of(&OPTIONS_FILE).flat_map(|list| list.split(','))
+    }
+
+    /// The arguments that may name a source. With `-x`, any name can.
+    pub fn possible_sources(&self) -> impl Iterator<Item = &str> {
+        let outputs = self.outputs();
+        let is_possible =
+            move |arg: &&String| !arg.starts_with('-') && !is_object(arg) && !outputs.contains(arg);
+        self.0.iter().filter(is_possible).map(String::as_str)
+    }
+
+    /// Whether it names a host compiler, which may be a wrapper that reads any variable.
+    pub fn names_host_compiler(&self) -> bool {
+        self.value_of(&["-ccbin", "--compiler-bindir"]).is_some()
+    }
+
+    /// Whether it compiles or links device code.
+    pub fn makes_device_code(&self) -> bool {
+        let language = self.value_of(&["-x", "--x"]);
+        let is_cuda =
+            language.map_or(self.source().is_some_and(|it| it.ends_with(".cu")), |it| it == "cu");
+        self.work() == "compile" && is_cuda || self.has(&["-dlink", "--device-link"])
     }
 
     /// Whether its output can hold code for several GPUs.
@@ -103,12 +141,15 @@ impl Call {
 
     /// Whether it reads standard input.
     pub fn reads_input(&self) -> bool {
-        self.has(&["/dev/stdin"]) || (self.has(&["-"]) && self.output() != Some("-"))
+        let is_input = |pair: &[String]| pair[1] == "-" && !OUTPUT.contains(&pair[0].as_str());
+        self.has(&["/dev/stdin"])
+            || self.0.first().is_some_and(|it| it == "-")
+            || self.0.windows(2).any(is_input)
     }
 
     /// An argument that asks about the builder's own processor or GPU.
     pub fn native(&self) -> Option<String> {
-        if self.value_of(&["-arch", "--gpu-architecture"]) == Some("native") {
+        if self.values_of(&TARGETS).any(|value| value == "native") {
             return Some("-arch=native".to_owned());
         }
         let passed_on = self
@@ -116,7 +157,7 @@ impl Call {
             .iter()
             .filter(|arg| !arg.starts_with("-D"))
             .flat_map(|arg| arg.split([',', ' ']));
-        passed_on.into_iter().find(|word| asks_for_native(word)).map(str::to_owned)
+        passed_on.into_iter().find(|word| native::is_asked_by(word)).map(str::to_owned)
     }
 
     /// Whether to ask for its plan.
@@ -163,12 +204,11 @@ impl Call {
     }
 
     fn work(&self) -> &'static str {
-        let is_object = |arg: &String| [".a", ".o", ".so"].iter().any(|end| arg.ends_with(end));
         if self.has(&PREPROCESS) {
             "preprocess"
         } else if self.source().is_some() || self.has(&["-c", "-dc", "-dw"]) {
             "compile"
-        } else if self.output().is_some() || self.0.iter().any(is_object) {
+        } else if self.output().is_some() || self.0.iter().any(|arg| is_object(arg)) {
             "link"
         } else {
             "probe"
@@ -188,9 +228,14 @@ impl Call {
         self.0.iter().any(|arg| flags.contains(&arg.as_str()))
     }
 
-    /// The last value of an option, which follows a space or an equals sign.
+    /// The last value of an option.
     fn value_of(&self, names: &[&str]) -> Option<&str> {
-        self.0.iter().enumerate().rev().find_map(|(position, arg)| match arg.split_once('=') {
+        self.values_of(names).last()
+    }
+
+    /// The values of an option, each of which follows a space or an equals sign.
+    fn values_of(&self, names: &[&str]) -> impl Iterator<Item = &str> {
+        self.0.iter().enumerate().filter_map(|(position, arg)| match arg.split_once('=') {
             Some((name, value)) => names.contains(&name).then_some(value),
             None => self
                 .0
@@ -216,6 +261,10 @@ impl Call {
         }
         Self(kept)
     }
+}
+
+fn is_object(arg: &str) -> bool {
+    [".a", ".o", ".so"].iter().any(|end| arg.ends_with(end))
 }
 
 #[cfg(test)]
@@ -249,6 +298,21 @@ mod tests {
     fn drops_only_its_own_thread_count() {
         let call = read("-t 4 --threads=0 -t8 -Xlinker -t -target-dir x a.cu");
         assert_eq!(call.0.join(" "), "-Xlinker -t -target-dir x a.cu");
+    }
+
+    #[test]
+    fn tells_targets_from_other_options() {
+        let call = read("-gencode arch=compute_90a,code=[sm_90a,compute_90a] -O3 -arch=sm_80 a.cu");
+        assert_eq!(call.targets(), ["sm_80", "sm_90a"]);
+        assert_eq!(call.without_targets().0, ["-O3", "a.cu"]);
+    }
+
+    #[test]
+    fn tells_standard_input_from_standard_output() {
+        assert_eq!(
+            ["-E - -o -", "- -E", "-E a.cu -o -"].map(|it| read(it).reads_input()),
+            [true, true, false]
+        );
     }
 
     #[test]

@@ -10,83 +10,115 @@ mod plan;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use hbuild_core::nested::{Caller, Job};
+use hbuild_core::nested::{Caller, Handled, Job, Uncacheable};
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Result};
+use hbuild_core::{Entry, Result, text};
 
 use self::call::Call;
 use self::plan::{Line, Plan};
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
-use crate::{dispatch, environment};
+use crate::{environment, ids, native, overflow, response_file};
 
-/// What nvcc itself reads from the environment, besides what all compilers do.
-const VARIABLES: [&str; 5] =
-    ["CUDAFE_FLAGS", "INCLUDES", "LIBRARIES", "PTXAS_FLAGS", "SYSTEM_INCLUDES"];
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// The arguments for a call that names no GPU target, which the rules set from `--sm`.
 const DEFAULT_TARGETS: &str = "HBUILD_NVCC_TARGETS";
+/// Options files can name each other. Beyond this many, they are left to nvcc.
+const MOST_OPTIONS_FILES: usize = 256;
 
-/// Does what the call asks, and gives its exit status.
-pub async fn handle(caller: &Caller) -> Result<u8> {
+/// The arguments that build for `--sm`.
+pub fn default_flags(caller: &Caller) -> Vec<String> {
+    let flags = caller.action_variable(DEFAULT_TARGETS).unwrap_or_default();
+    flags.split_whitespace().map(str::to_owned).collect()
+}
+
+/// The GPUs that nvcc builds for with `flags`.
+pub fn targets_of(flags: &[String]) -> Vec<String> {
+    Call(flags.to_vec()).targets()
+}
+
+/// `flags` without nvcc's options about targets and job counts.
+pub fn without_targets(flags: Vec<String>) -> Vec<String> {
+    Call::new(flags).without_targets().0
+}
+
+/// Does what the call asks.
+pub async fn handle(caller: &Caller) -> Result<Handled> {
     let given = caller.args.get(1..).unwrap_or_default();
     let aliases = environment::aliases(&caller.cwd, given);
     let mut call = Call::new(given.iter().map(|arg| aliases.fix(arg)).collect());
-    let added = FLAG_VARIABLES
-        .iter()
-        .filter_map(|name| caller.env.get(*name))
-        .flat_map(|flags| flags.split_whitespace());
-    let all = Call(call.0.iter().cloned().chain(added.map(str::to_owned)).collect());
+    let mut all = with_other_options(caller, given).await?;
+    all.0.iter_mut().for_each(|arg| *arg = aliases.fix(arg));
     if let Some(flag) = all.native() {
-        return dispatch::refuse_native(caller, &flag).await;
+        return steps::refuse(caller, native::message(&flag)).await;
     }
 
-    let targets = caller
-        .env
-        .get(DEFAULT_TARGETS)
-        .filter(|_| !all.names_targets() && all.takes_many_targets());
-    let targets: Vec<_> =
-        targets.iter().flat_map(|flags| flags.split_whitespace()).map(str::to_owned).collect();
+    let takes_defaults = !all.names_targets() && all.takes_many_targets();
+    let targets = if takes_defaults { default_flags(caller) } else { Vec::new() };
     call.0.extend(targets.clone());
+    all.0.extend(targets.clone());
+    if all.makes_device_code() {
+        caller.note_targets(&call.title("whole"), &all.targets());
+    }
+    if call.reads_input() {
+        caller.give_up(Uncacheable::Input);
+    }
 
-    if !call.reads_input() {
-        let mut driver = Job {
-            title: call.title("whole"),
-            args: [caller.program.clone()].into_iter().chain(call.0.clone()).collect(),
-            env: environment::variables(caller, &aliases, false),
-            outputs: call.outputs(),
-            aliases: aliases.clone(),
-            ..Job::default()
-        };
-        let is_own = |name: &str| name.starts_with("NVCC_") || VARIABLES.contains(&name);
-        driver.env.extend(caller.env.clone().into_iter().filter(|(name, _)| is_own(name)));
-        // nvcc lists its temporary folder, which would put all that is there into a key.
-        steps::give_own_folder(caller, &mut driver).await?;
-        if all.should_split() {
-            let split = Split { caller, call: &call, driver: &driver };
-            let seed = (!all.has_own_seed()).then(|| split.seed());
-            let (plan, seed) = match split.plan(seed.as_deref()).await? {
-                // Before CUDA 12.9 nvcc has no such option.
-                None if seed.is_some() => (split.plan(None).await?, None),
-                plan => (plan, seed),
-            };
-            if let Some(plan) = plan
-                && let Some(status) = split.run(&plan).await?
-            {
-                return Ok(status);
-            }
-            driver.args.extend(seed);
+    let mut driver = Job {
+        title: call.title("whole"),
+        args: [caller.program.clone()].into_iter().chain(call.0.clone()).collect(),
+        env: environment::variables(caller, &aliases, all.names_host_compiler()),
+        outputs: call.outputs(),
+        aliases: aliases.clone(),
+        ..Job::default()
+    };
+    // nvcc itself needs these with the targets in them.
+    let is_flags = |(name, _): &(String, String)| FLAG_VARIABLES.contains(&name.as_str());
+    driver.env.extend(caller.env.clone().into_iter().filter(is_flags));
+    // nvcc lists its temporary folder, which would put all that is there into a key.
+    steps::give_own_folder(caller, &mut driver).await?;
+    if all.should_split() {
+        let split = Split { caller, call: &call, driver: &driver };
+        let mut seed = None;
+        if !all.has_own_seed() {
+            let args = without_targets(all.0.clone());
+            seed = Some(ids::nvcc_seed(caller, &aliases, call.possible_sources(), &args).await?);
         }
-        if let Some(status) = dispatch::run_as_one(caller, driver).await? {
-            return Ok(status);
+        let (plan, seed) = match split.plan(seed.as_deref()).await? {
+            // Before CUDA 12.9 nvcc has no such option.
+            None if seed.is_some() => (split.plan(None).await?, None),
+            plan => (plan, seed),
+        };
+        if let Some(plan) = plan
+            && let Some(status) = split.run(&plan).await?
+        {
+            return Ok(Handled::Exited(status));
+        }
+        driver.args.extend(seed);
+    }
+    let title = driver.title.clone();
+    if let Some(mut finished) = caller.run(driver).await? {
+        overflow::explain(caller, &mut finished, Vec::new()).await?;
+        return caller.deliver(&title, finished, &aliases).await.map(Handled::Exited);
+    }
+    let args = [caller.args.clone(), targets].concat();
+    Ok(Handled::InPlace { title: call.title("uncached"), args })
+}
+
+/// A call with `given`, and with the options that nvcc takes from variables and from options files.
+async fn with_other_options(caller: &Caller, given: &[String]) -> Result<Call> {
+    let variables = FLAG_VARIABLES.iter().filter_map(|name| caller.env.get(*name));
+    let added = variables.flat_map(|flags| flags.split_whitespace()).map(str::to_owned);
+    let mut all = Call::new(given.iter().cloned().chain(added).collect());
+    for position in 0..MOST_OPTIONS_FILES {
+        let Some(file) = all.options_files().nth(position).map(str::to_owned) else { break };
+        if let Some((_, Entry::File { digest, .. })) = caller.find(&file).await?
+            && digest.size <= response_file::MOST_BYTES
+        {
+            let content = caller.with_store(move |store| store.read(digest)).await?;
+            all.0.extend(response_file::words(&text::from_bytes(&content)));
         }
     }
-    caller
-        .run_whole(
-            &call.title("uncached"),
-            [caller.args.clone(), targets].concat(),
-            call.reads_input(),
-        )
-        .await
+    Ok(all)
 }
 
 /// One call being split. `driver` is that call as a single job.
@@ -97,16 +129,6 @@ struct Split<'a> {
 }
 
 impl Split<'_> {
-    /// Without a seed, a source that defines no external symbol has a process id and a time in the
-    /// names of its others. Like HIP's ids, it depends on neither content nor targets.
-    fn seed(&self) -> String {
-        let cwd = self.driver.aliases.fix(&self.caller.cwd);
-        let output = path::normalize(&path::join(&cwd, self.call.output().unwrap_or_default()));
-        let hash =
-            blake3::hash([self.caller.offload().namespace.as_str(), &output].join("\0").as_bytes());
-        format!("--frandom-seed=0x{}", &hash.to_hex()[..8])
-    }
-
     async fn plan(&self, seed: Option<&str>) -> Result<Option<Plan>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
         job.args.extend(
@@ -115,7 +137,7 @@ impl Split<'_> {
                 .chain(seed)
                 .map(str::to_owned),
         );
-        Ok(steps::ask(self.caller, job).await?.as_deref().and_then(Plan::parse))
+        Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| Plan::parse(&printed)))
     }
 
     /// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
@@ -151,9 +173,9 @@ impl Split<'_> {
             .extend(renamed.into_iter().map(|(file, entry)| (names[file.as_str()].clone(), entry)));
         files.extend(self.driver.files.clone());
 
-        // Variables for nvcc have had their effect, and often name all targets.
+        // The flags for nvcc have had their effect, and often name all targets.
         let mut env = self.driver.env.clone();
-        env.retain(|name, _| !name.starts_with("NVCC_") && !name.starts_with("CUDA_"));
+        env.retain(|name, _| !FLAG_VARIABLES.contains(&name.as_str()));
         env.extend(self.caller.env.clone().into_iter().filter(|(name, _)| line.expands(name)));
         env.extend(plan.env.clone());
         let job = Job {

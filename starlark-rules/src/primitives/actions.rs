@@ -133,6 +133,15 @@ fn methods(builder: &mut MethodsBuilder) {
         })))
     }
 
+    /// Yields a text file on the GPU targets that the compiler calls of a command built for.
+    fn device_calls(
+        #[starlark(this)] _this: &Actions,
+        command: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::DeviceCalls(command.0))
+    }
+
     /// Yields a file.
     fn write(
         #[starlark(this)] _this: &Actions,
