@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::unknown_task;
 use crate::{Task, Vendor};
 
 /// A node of a [`Graph`].
@@ -40,6 +39,10 @@ impl Graph {
     /// What a node does.
     pub fn op(&self, id: NodeId) -> &Op {
         &self.nodes[id.index()].1
+    }
+
+    pub(crate) fn op_mut(&mut self, id: NodeId) -> &mut Op {
+        &mut self.nodes[id.index()].1
     }
 
     /// The target that a node belongs to.
@@ -90,13 +93,15 @@ pub enum Op {
     Select(NodeId, String),
     /// Yields the first tree, with the modes that the same paths have in the second.
     CopyModes([NodeId; 2]),
+    /// Shows each line of a file as a warning, in every build. Yields an empty folder.
+    Warn(NodeId),
     /// Runs a command in the sandbox, and yields its output folder.
     Run(Box<Run>),
     /// Yields a text file on the GPU compiler calls that an [`Op::Run`] made. It has a line for each
     /// list of targets: those with commas between them, a tab, and one such call.
     DeviceCalls(NodeId),
-    /// Runs a built-in task on what these nodes yield. One that was deserialized cannot run.
-    Task(#[serde(skip, default = "unknown_task")] Arc<dyn Task>, Vec<NodeId>),
+    /// Runs a built-in task on what these nodes yield. One that was deserialized must be restored first.
+    Task(#[serde(with = "crate::saved_task")] Arc<dyn Task>, Vec<NodeId>),
     /// Runs a command in the sandbox to see whether it passes, and yields an empty folder.
     #[serde(skip)]
     Test(Box<Test>),
@@ -113,6 +118,7 @@ impl Op {
             Self::Source(_) | Self::Text { .. } | Self::Symlink(_) => (None, &[], &[]),
             Self::Merge(parts) => (None, parts, &[]),
             Self::Select(node, _) | Self::DeviceCalls(node) => (Some(*node), &[], &[]),
+            Self::Warn(file) => (Some(*file), &[], &[]),
             Self::CopyModes(trees) => (None, &[], trees),
             Self::Run(run) => (run.toolchain, &run.inputs, &[]),
             Self::Test(test) => (test.run.toolchain, &test.run.inputs, &test.after),
@@ -152,6 +158,9 @@ pub struct Run {
     pub toolchain: Option<NodeId>,
     /// What is merged into the toolchain, and where.
     pub inputs: Vec<(String, NodeId)>,
+    /// For a program's name, the path of a wrapper among the inputs. Every call of such a program on
+    /// the `PATH`, by whatever path, then runs the wrapper, with the real program as first argument.
+    pub wrappers: BTreeMap<String, String>,
     /// Folders below `/build` that can be written, besides `output` and `/tmp`. Inputs in them
     /// are private copies, and look newer than all other inputs.
     pub writable: Vec<String>,

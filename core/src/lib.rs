@@ -17,6 +17,7 @@ mod memo;
 pub mod nested;
 mod parallel;
 mod reapi;
+mod saved_task;
 mod sharing;
 mod store;
 pub mod text;

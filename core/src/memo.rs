@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::Survey;
 use crate::{
-    Digest, Entry, Goal, Graph, Material, NodeId, Op, Result, Source, Step, Store, parallel,
+    Digest, Entry, Goal, Graph, Material, NodeId, Op, Result, Source, Step, Store, Task, parallel,
 };
 
 /// Looking one node up costs about as much as writing this many into a memo.
@@ -145,8 +145,13 @@ impl Memo {
     }
 
     /// Reads the sources that have changed, and forgets all that rests on them. Gives nothing if the
-    /// build must start from a fresh graph: a task has to run, or the store has lost something.
-    pub fn review(mut self, store: &Store) -> Option<Self> {
+    /// build must start from a fresh graph: the store has lost something, or a task has to run that
+    /// `restore` cannot make again from what it [saved](Task::saved).
+    pub fn review(
+        mut self,
+        store: &Store,
+        restore: impl Fn(&str) -> Option<Arc<dyn Task>>,
+    ) -> Option<Self> {
         let needed = self.graph.ids().filter(|id| self.known.nodes[id.index()].is_some()).collect();
         let changed = self.read_sources(store).ok()?;
         let is_fresh = |(id, stamps): &(NodeId, Option<_>)| {
@@ -156,8 +161,12 @@ impl Memo {
         let open = self.reopen(needed, changed);
         self.can_wait =
             has_fresh_edit && (edits + open.len()) * WRITES_PER_LOOKUP < self.graph.size();
-        if open.iter().any(|id| matches!(self.graph.op(*id), Op::Task(..))) {
-            return None;
+        for id in &open {
+            if matches!(self.graph.op(*id), Op::Task(..))
+                && let Op::Task(task, _) = Arc::get_mut(&mut self.graph)?.op_mut(*id)
+            {
+                *task = restore(&task.saved()?)?;
+            }
         }
         let settled = self.known.nodes.iter().flatten();
         store.use_results(settled.filter_map(|node| Some(node.action.as_ref()?.key)));

@@ -18,12 +18,14 @@ const JOB_COUNTS: [&str; 5] = [
     "MAX_JOBS",
 ];
 /// What make, the shell and fakeroot note for themselves.
-const BOOKKEEPING: [&str; 11] = [
+const BOOKKEEPING: [&str; 13] = [
     "FAKEROOTKEY",
     "GNUMAKEFLAGS",
+    "MAKEFILES",
     "MAKEFLAGS",
     "MAKELEVEL",
     "MAKEOVERRIDES",
+    "MAKE_RESTARTS",
     "MAKE_TERMERR",
     "MAKE_TERMOUT",
     "MFLAGS",

@@ -1,5 +1,6 @@
 """C, C++, HIP and CUDA libraries and programs. Each output is laid out like an install prefix."""
 
+load("checks.star", "GPU_ATTRS", "checked")
 load("compile.star", "compiler_env", "cuda_compiler", "cuda_home", "device_flags", "hip_compiler", "is_compiled", "is_folder", "objects")
 load("environment.star", "COMMAND_ATTRS", "OUT", "environment", "installs", "package_folder", "prefixes", "run", "unique")
 load("gpus.star", "gencode", "gpu_names")
@@ -150,10 +151,11 @@ def _target(ctx: Context, language: str, binary: bool, test: bool = False) -> li
         hint = "pass `--{0} {1}`, or set `{0} = [\"{1}\"]` in hbuild.toml".format(*_TARGETS[language])
         output = ctx.actions.fail("{} code needs a GPU target, and none is set".format(language.upper()), hint = hint)
         own = {path: output for path in own}
-    trees = {ctx.actions.merge([(_PREFIX, output)]): _PREFIX} | (info.trees if binary else installs(ctx.attr.deps))
     gpus = gpu_names(ctx, amd = language == "hip", nvidia = language == "cuda") if compiled else []
     content = ContentInfo(gpus = gpus, gpus_if_any = gpu_names(ctx), prefix = "/usr", toolchain = ctx.attr.toolchain)
-    providers = [DefaultInfo(output), InstallInfo(trees = trees), content]
+    output, for_release = checked(ctx, output, content, [folder for _, folder in compiled] if gpus else [])
+    trees = {ctx.actions.merge([(_PREFIX, output)]): _PREFIX} | (info.trees if binary else installs(ctx.attr.deps))
+    providers = [DefaultInfo(output), InstallInfo(trees = trees)] + for_release
     if binary:
         return providers + _runnable(ctx, name, trees, test)
 
@@ -191,7 +193,7 @@ def _hip_test(ctx: Context) -> list:
 def _cuda_test(ctx: Context) -> list:
     return _target(ctx, "cuda", binary = True, test = True)
 
-_ATTRS = COMMAND_ATTRS | {
+_ATTRS = COMMAND_ATTRS | GPU_ATTRS | {
     "copts": attr.string_list(doc = "Compiler arguments, one an element. A `-std=` reaches only its own language."),
     "defines": attr.string_list(doc = "`NAME` or `NAME=VALUE`, for dependents too."),
     "hdrs": attr.label_list(doc = "Headers for this target and its dependents. A folder is itself on the include path."),

@@ -1,8 +1,10 @@
 """An upstream CMake project, in two actions: configure, then build and install."""
 
+load("defines.star", "DEFINE_FUNCTIONS", "define_names")
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gfx_of", "sm_of")
-load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
+load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("shell.star", "shell_words")
 
 _SOURCE = "/build/source"
 
@@ -16,10 +18,17 @@ _CONFIGURE = """\
 command -v cmake >/dev/null || { echo 'the toolchain has no cmake: add it to its packages' >&2; exit 127; }
 command -v ninja >/dev/null && generator=Ninja || generator='Unix Makefiles'
 hook pre_configure "$before"
-cmake -S "$project" -B . -G "$generator" --no-warn-unused-cli "$@"
+{ cmake -S "$project" -B . -G "$generator" "$@" || echo $? >/tmp/hbuild-status; } 2>&1 | tee /tmp/hbuild-said
+[ ! -e /tmp/hbuild-status ] || exit "$(cat /tmp/hbuild-status)"
 hook post_configure "$after"
 cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeTmp CMakeFiles/*.log \\
     CMakeFiles/CMakeConfigureLog.yaml CMakeFiles/*/CompilerId* CMakeFiles/*/CMakeDetermineCompilerABI_*
+"""
+
+_WARNINGS = "hbuild-warnings"
+
+_NOTE_UNUSED = """\
+warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >{file}
 """
 
 _BUILD = """\
@@ -32,7 +41,20 @@ hook post_build "$2"
 _INSTALL = """\
 hook pre_install "$3"
 DESTDIR="$OUT" cmake --install .
-hook post_install "$4"
+{take}hook post_install "$4"
+has_files "$OUT" || {{
+    echo 'the project installed nothing: turn its install rules on in `defines`, set `take_binaries = True`, or copy files to $OUT in `post_install`' >&2
+    exit 1
+}}
+"""
+
+_TAKE_BINARIES = """\
+has_files "$OUT" || find . -name CMakeFiles -prune -o ! -type d -exec sh -ec '
+    top=$1; shift
+    for file; do
+        case $file in *.a | *.so | *.so.*) folder=lib ;; *) [ -x "$file" ] && [ ! -d "$file" ] || continue; folder=bin; esac
+        mkdir -p "$top/$folder"; cp -P "$file" "$top/$folder/"
+    done' take "$OUT"%s {} +
 """
 
 _CHECK = """\
@@ -63,9 +85,12 @@ def _cmake(ctx: Context) -> list:
     script = HOOK + 'project="$1" before="$2" after="$3"; shift 3\n'
     if "HIPCXX" in env and "CXX" not in ctx.attr.env:
         script += _PREFER_HIPCC
+    script += _CONFIGURE
+    if ctx.attr.defines:
+        script += DEFINE_FUNCTIONS + _NOTE_UNUSED.format(file = _WARNINGS, names = define_names(ctx))
     configured = run(
         ctx,
-        ["/bin/sh", "-ec", script + _CONFIGURE, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),
+        ["/bin/sh", "-ec", script, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),
         trees,
         inputs,
         cwd = WORK,
@@ -74,23 +99,27 @@ def _cmake(ctx: Context) -> list:
         output = WORK,
         probes = True,
     )
+    warnings = [ctx.actions.warn(ctx.actions.select(configured, _WARNINGS))] if ctx.attr.defines else []
+    products = local_products(ctx, _SOURCE)
     in_build_tree = lambda args: run(
         ctx,
         args,
         trees,
-        inputs + [(WORK, configured)],
+        inputs + products.inputs + [(WORK, configured)],
         cwd = WORK,
-        env = env | {"OUT": OUT},
+        env = env | products.env | {"OUT": OUT},
         kind = "build",
         writable = [WORK],
     )
-    output = in_build_tree(["/bin/sh", "-ec", HOOK + _BUILD + _INSTALL, "build"] + build_hooks(ctx))
-    return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)))
+    install = _INSTALL.format(take = _TAKE_BINARIES % shell_words([ctx.attr.prefix]) if ctx.attr.take_binaries else "")
+    output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _BUILD + install, "build"] + build_hooks(ctx))
+    return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)), warnings)
 
 cmake = rule(
     _cmake,
     doc = "A CMake project, unchanged. The output is its `DESTDIR` tree.",
     attrs = RECIPE_ATTRS | CONFIGURE_ATTRS | {
         "defines": attr.string_dict(doc = 'Cache variables, as `{"NAME": "value"}` or `{"NAME:TYPE": "value"}`. They win over those that the rule sets.'),
+        "take_binaries": attr.bool(doc = "If the project installs nothing, take the programs and libraries of its build folder, into `bin` and `lib`."),
     },
 )

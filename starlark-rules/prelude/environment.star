@@ -52,7 +52,9 @@ def destdir_content(ctx: Context) -> typing.Any:
 
 def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""
-    env = dict(toolchain_env(ctx.attr.toolchain))
+
+    # CMake would skip a file that replaces another of the same time, and all sources have one time.
+    env = {"CMAKE_INSTALL_ALWAYS": "1"} | toolchain_env(ctx.attr.toolchain)
 
     # What clang, hipcc and nvcc build for when a call names no target.
     if gfx_of(ctx):

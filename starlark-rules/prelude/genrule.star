@@ -1,5 +1,6 @@
 """A shell command as a target."""
 
+load("checks.star", "GPU_ATTRS", "checked")
 load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "WORKSPACE", "destdir_content", "environment", "installs", "package_folder", "run")
 
 # Linux takes 128 KiB of bytes in one variable, and a character has up to four.
@@ -36,13 +37,14 @@ def _program(ctx: Context, output: Artifact) -> Artifact:
     return run(ctx, [ctx.name.split("/")[-1]], trees, [(top, output)], env = env)
 
 def _genrule(ctx: Context) -> list:
-    output = shell_command(ctx)
-    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True), destdir_content(ctx)]
+    built = shell_command(ctx)
+    output, for_release = checked(ctx, built, destdir_content(ctx), [built])
+    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True)] + for_release
 
 genrule = rule(
     _genrule,
     doc = "A shell command. Its output is what it leaves in `$OUT`, which starts empty.",
-    attrs = COMMAND_ATTRS | {
+    attrs = COMMAND_ATTRS | GPU_ATTRS | {
         "cmd": attr.string(mandatory = True, doc = "The command, for `/bin/sh -ec`."),
         "srcs": attr.label_list(doc = 'Files, folders and targets. `$SRCS` and `"$@"` have their paths, in order.'),
         "toolchain": attr.label(doc = "The root filesystem. Without one it uses the host's tools, and needs `--sandbox=landlock`."),

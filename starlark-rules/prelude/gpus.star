@@ -22,7 +22,14 @@ def sm_of(ctx: Context) -> list[str]:
 
 def gpu_names(ctx: Context, amd: bool = True, nvidia: bool = True) -> list[str]:
     """The target's GPU targets of these vendors, as binaries name them."""
-    return (gfx_of(ctx) if amd else []) + (["sm_" + target for target in sm_of(ctx)] if nvidia else [])
+
+    # `extra_gfx` can also allow what is no processor, such as amdgcnspirv.
+    gfx = [target for target in gfx_of(ctx) if target.startswith("gfx")]
+    return (gfx if amd else []) + (["sm_" + target for target in sm_of(ctx)] if nvidia else [])
+
+def is_unsupported(ctx: Context) -> bool:
+    """Whether the target supports none of the requested targets of some vendor."""
+    return bool(options.gfx and not gfx_of(ctx) or options.sm and not sm_of(ctx))
 
 def unless_unsupported(ctx: Context, output: Artifact) -> Artifact:
     """Says which requested targets are left out. If that is all of one vendor's, it fails."""

@@ -2,7 +2,9 @@
 
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gencode", "gfx_of", "sm_of")
-load("recipe.star", "CONFIGURE_ATTRS", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "located", "project_folder")
+load("products.star", "forget_ninja_logs")
+load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("shell.star", "shell_words")
 
 # One folder down, so that a Makefile can write to `../build`.
 _SOURCE = WORK + "/source"
@@ -60,7 +62,7 @@ _INSTALL = """\
 hook pre_install "$3"
 {install}
 hook post_install "$4"
-[ -n "$(ls -A "$OUT")" ] || {{ echo 'nothing was installed in $DESTDIR: name the files to take in `outputs`' >&2; exit 1; }}
+has_files "$OUT" || {{ echo 'nothing was installed in $DESTDIR: name the files to take in `outputs`' >&2; exit 1; }}
 """
 
 _CHECK = """\
@@ -81,10 +83,6 @@ take() {
 }
 """
 
-def _words(words: list[str]) -> str:
-    """Shell text that stands for exactly these words."""
-    return " ".join(["'" + word.replace("'", "'\\''") + "'" for word in words])
-
 def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Adds the variables by which Makefiles usually take their GPU targets."""
     env = {"SRC": _SOURCE}
@@ -97,34 +95,37 @@ def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
 
 def _install(ctx: Context, variables: str) -> str:
     targets = ctx.attr.install_targets or ([] if ctx.attr.outputs else ["install"])
-    lines = ['make {} DESTDIR="$OUT" {}'.format(variables, _words(targets))] if targets else []
+    lines = ['make {} DESTDIR="$OUT" {}'.format(variables, shell_words(targets))] if targets else []
     for pattern, folder in sorted(ctx.attr.outputs.items()):
         if folder.startswith("/") or ".." in folder.split("/"):
             fail("`{}` is not a folder below the prefix".format(folder), hint = "such as \"bin\" or \"lib\"", attr = "outputs")
-        lines.append("take " + _words([OUT + ctx.attr.prefix.rstrip("/") + "/" + folder, pattern]))
+        lines.append("take " + shell_words([OUT + ctx.attr.prefix.rstrip("/") + "/" + folder, pattern]))
     return "\n".join(lines)
 
 def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str]) -> list:
     """Builds and installs the tree that the parts `work` put in place."""
-    assignments = _words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
+    assignments = shell_words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
     script = _PARALLEL_MAKE + _BUILD.format(
         make = "parallel_make" if ctx.attr.parallel else "make -j1",
-        targets = _words(ctx.attr.targets),
+        targets = shell_words(ctx.attr.targets),
         variables = assignments,
     )
+    products = local_products(ctx, WORK)
+    if ctx.actions.is_local(ctx.attr.src.output):
+        setup += forget_ninja_logs(WORK)
     in_build_tree = lambda args: run(
         ctx,
         args,
         trees,
-        work + ctx.attr.data,
+        work + ctx.attr.data + products.inputs,
         cwd = project_folder(ctx, _SOURCE),
-        env = _environment(ctx, trees) | {"OUT": OUT},
+        env = _environment(ctx, trees) | products.env | {"OUT": OUT},
         jobserver = ctx.attr.parallel,
         kind = "build",
         writable = [WORK],
     )
     install = _INSTALL.format(install = _install(ctx, assignments))
-    output = in_build_tree(["/bin/sh", "-ec", HOOK + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
+    output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
     check = check_command(ctx, setup + script, _CHECK.format(status = NO_TESTS, variables = assignments))
     return installed(ctx, output, trees, in_build_tree(check))
 

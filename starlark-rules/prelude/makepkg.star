@@ -1,9 +1,12 @@
 """What makepkg is given: Arch's settings, and the few commands that hbuild stands in for."""
 
+load("defines.star", "DEFINE_FUNCTIONS", "define_names")
 load("gpus.star", "gfx_of", "sm_of")
 load("recipe.star", "AS_JOBS")
+load("shell.star", "HELPERS", "shell_words")
 
-HELPERS = "/build/hbuild"
+# Is there once cmake has configured a project, and holds what `used_defines` said of each.
+USED_DEFINES = "/tmp/hbuild-used-defines"
 
 # What `nproc` prints. Recipes put it in compiler flags, where the real number would split the cache.
 _NPROC = "16"
@@ -50,17 +53,40 @@ hbuild_with_jobs() {
 }
 make() { hbuild_with_jobs make "$@"; }
 ninja() { hbuild_with_jobs ninja -j "$HBUILD_JOBS" "$@"; }
-cmake() {
-    case " $* " in
-        *' --build '* | *' --install '* | ' -E '* | *' -P '* | *' --version '* | *' --help'*) hbuild_with_jobs cmake "$@"; return ;;
+cmake() { hbuild_with_jobs /build/hbuild/cmake "$(type -P cmake || echo cmake)" "$@"; }
+"""
+
+# Stands in the place of every cmake on the PATH, and gets the real one as its first argument.
+# A project that CMake itself configures, for ExternalProject or FetchContent, is left as it is. Its
+# call comes from below another cmake, or from within a build folder.
+_CMAKE = r"""
+real=$1; shift
+case $1 in
+    --build | --install | --workflow) HBUILD_IN_CMAKE=yes exec "$real" "$@" ;;
+    -E | --open | --find-package | --system-information) exec "$real" "$@" ;;
+esac
+words=()
+for word; do
+    case $word in
+        -P* | -N | --version* | --help* | --list-presets* | --check-build-system | --regenerate-during-build) exec "$real" "$@" ;;
+        --no-warn-unused-cli) ;;
+        *) words+=("$word") ;;
     esac
-    local defaults=(-DCMAKE_INSTALL_LIBDIR:PATH=lib)
-    [[ $* =~ GPU_TARGETS|HIP_ARCHITECTURES ]] || defaults+=("${hbuild_gfx[@]}")
-    [[ $* =~ CUDA_ARCHITECTURES ]] || defaults+=("${hbuild_sm[@]}")
-    HBUILD_PROBES=1 command cmake --no-warn-unused-cli "${defaults[@]}" "$@" "${hbuild_defines[@]}" || return
-    find "$srcdir" -path '*/CMakeFiles/rules.ninja' -exec sed -i AS_JOBS {} + 2>/dev/null || true
-}
-""".replace("AS_JOBS", AS_JOBS)
+done
+folder=$PWD is_nested=$HBUILD_IN_CMAKE
+while folder=${folder%/*}; [[ $folder ]]; do [[ ! -e $folder/CMakeCache.txt ]] || is_nested=yes; done
+[[ -z $is_nested ]] || exec "$real" "$@"
+
+defaults=(-DCMAKE_INSTALL_LIBDIR:PATH=lib)
+[[ $* =~ GPU_TARGETS|HIP_ARCHITECTURES ]] || defaults+=("${hbuild_gfx[@]}")
+[[ $* =~ CUDA_ARCHITECTURES ]] || defaults+=("${hbuild_sm[@]}")
+said=$(mktemp -p /tmp)
+set -o pipefail
+export HBUILD_IN_CMAKE=yes HBUILD_PROBES=1
+{ "$real" "${defaults[@]}" "${words[@]}" "${hbuild_defines[@]}" 2>&1 >&3 3>&- | tee "$said" >&2; } 3>&1 || exit
+used_defines "$said" "${hbuild_names[@]}" >>USED_DEFINES
+find /build/work -path '*/CMakeFiles/rules.ninja' -exec sed -i AS_JOBS {} + 2>/dev/null || true
+""".replace("AS_JOBS", AS_JOBS).replace("USED_DEFINES", USED_DEFINES)
 
 # Arch's rocm-toolchain has a program of this name, which recipes ask for their targets.
 _SUPPORTED_GFX = """\
@@ -101,6 +127,7 @@ prepare() {
         folder=${name%.tar*} folder=${folder%.tgz} folder=${folder%.zip}
         rm "$name"
         cp -a "/build/hbuild/sources/$name" "$folder"
+        find "$folder" -name .ninja_log -delete
     done
     hbuild_own_prepare
     for patch in "${hbuild_patches[@]}"; do
@@ -122,11 +149,8 @@ hbuild_patch() {
 }
 """
 
-def quote(word: str) -> str:
-    return "'" + word.replace("'", "'\\''") + "'"
-
 def _array(name: str, words: list[str]) -> str:
-    return "hbuild_{}=({})\n".format(name, " ".join([quote(word) for word in words]))
+    return "hbuild_{}=({})\n".format(name, shell_words(words))
 
 def helpers(ctx: Context, patches: list[str]) -> list[(str, Artifact)]:
     """The files that makepkg needs besides the recipe, with their places."""
@@ -134,20 +158,27 @@ def helpers(ctx: Context, patches: list[str]) -> list[(str, Artifact)]:
     gfx_names = ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"] if gfx else []
     settings = [
         "CARCH={0} CHOST={0}-{1}-linux-gnu\n".format(architecture, "pc" if architecture == "x86_64" else "unknown"),
-        "CFLAGS={}\n".format(quote(_CFLAGS[architecture].format(_COMMON_CFLAGS))),
+        "CFLAGS={}\n".format(shell_words([_CFLAGS[architecture].format(_COMMON_CFLAGS)])),
         _SETTINGS,
-        "".join(["export {}={}\n".format(name, quote(value)) for name, value in sorted(ctx.attr.env.items()) if name.endswith("FLAGS")]),
-        "hbuild_nproc={} hbuild_patch_dir={}\n".format(_NPROC, quote(ctx.attr.patch_dir)),
-        _array("gfx", ["-D{}={}".format(name, ";".join(gfx)) for name in gfx_names]),
-        _array("sm", ["-DCMAKE_CUDA_ARCHITECTURES=" + ";".join(sm)] if sm else []),
-        _array("defines", ["-D{}={}".format(name, value) for name, value in sorted(ctx.attr.defines.items())]),
+        "".join(["export {}={}\n".format(name, shell_words([value])) for name, value in sorted(ctx.attr.env.items()) if name.endswith("FLAGS")]),
+        "hbuild_nproc={} hbuild_patch_dir={}\n".format(_NPROC, shell_words([ctx.attr.patch_dir])),
         _array("dropped", ctx.attr.drop_sources),
         _array("replaced", ctx.attr.replaced),
         _array("patches", patches),
         _FUNCTIONS,
     ]
+    cmake = [
+        "#!/bin/bash\n",
+        _array("gfx", ["-D{}={}".format(name, ";".join(gfx)) for name in gfx_names]),
+        _array("sm", ["-DCMAKE_CUDA_ARCHITECTURES=" + ";".join(sm)] if sm else []),
+        _array("defines", ["-D{}={}".format(name, value) for name, value in sorted(ctx.attr.defines.items())]),
+        "hbuild_names=({})\n".format(define_names(ctx)),
+        DEFINE_FUNCTIONS,
+        _CMAKE,
+    ]
     return [
         (HELPERS + "/makepkg.conf", ctx.actions.write("".join(settings))),
+        (HELPERS + "/cmake", ctx.actions.write("".join(cmake), executable = True)),
         (HELPERS + "/amendments", ctx.actions.write(AMENDMENTS)),
         (HELPERS + "/bin/nproc", ctx.actions.write("#!/bin/sh\necho {}\n".format(_NPROC), executable = True)),
         (HELPERS + "/bin/rocm-supported-gfx", ctx.actions.write(_SUPPORTED_GFX % " ".join(gfx), executable = True)),

@@ -1,16 +1,22 @@
 """An Arch Linux recipe as it stands, built by the real makepkg."""
 
+load("checks.star", "GPU_ATTRS", "after", "gpu_check")
 load("cuda.star", "cuda_toolchain")
-load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "environment", "installs", "run", "unique")
-load("gpus.star", "gfx_of", "sm_of")
-load("makepkg.star", "HELPERS", "helpers")
+load("defines.star", "DEFINE_FUNCTIONS", "define_names")
+load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "destdir_content", "environment", "installs", "run", "unique")
+load("makepkg.star", "USED_DEFINES", "helpers")
+load("products.star", "PRODUCT_ATTRS", "all_below", "forget_ninja_logs", "may_be_folder", "products")
 load("providers.star", "InstallInfo")
 load("rocm.star", "rocm_toolchain")
+load("shell.star", "HELPERS")
 load("toolchain.star", "apt_packages", "toolchain")
 
 _RECIPE = "/build/recipe"
 _SOURCES = "/build/sources"
 _WORK = "/build/work"
+
+# A read-only copy of the local sources in `_RECIPE`.
+_ORIGINALS = HELPERS + "/originals"
 
 # The Debian packages that makepkg needs.
 MAKEPKG = """
@@ -50,34 +56,40 @@ fi
 """
 
 # The recipe was linted when it was described, which takes seconds.
-# Dependents see the files of all packages. Where two have one path, the first wins.
-_BUILD = """\
+# Each package is unpacked for the GPU check. Dependents see the files of all, and where two have one
+# path, the first wins.
+_BUILD = forget_ninja_logs(".") + """\
 MAKEPKG_LINT_PKGBUILD=0 makepkg --config /build/hbuild/makepkg.conf --nodeps --holdver --skippgpcheck $HBUILD_CHECK
-mkdir "$OUT/root"
+mkdir "$OUT/root" "$OUT/contents"
 for package in "$PKGDEST"/*; do
-    case ${package##*/} in *-debug-*) ;; *) bsdtar -xkf "$package" -C "$OUT/root" ;; esac
+    ! bsdtar -xqOf "$package" .PKGINFO | grep -q '^pkgdesc = Detached debugging symbols for ' || continue
+    mkdir "$OUT/contents/${package##*/}"
+    bsdtar -xf "$package" -C "$OUT/contents/${package##*/}"
+    bsdtar -xkf "$package" -C "$OUT/root"
 done
 cd "$OUT/root" && rm -f .BUILDINFO .CHANGELOG .INSTALL .MTREE .PKGINFO
 """
 
-def _say_fixed_targets(ctx: Context, text: str) -> None:
-    """Goes by the text, so that it is said on every build, cached or not."""
-    lines = [line.split("#")[0] for line in text.splitlines() if "rocm-supported-gfx" not in line]
-    for flag, wanted, signs in [
-        ("gfx", gfx_of(ctx), ["GPU_TARGETS", "HIP_ARCHITECTURES", "offload-arch", "with-rocm-arch"]),
-        ("sm", sm_of(ctx), ["CUDA_ARCHITECTURES", "gencode", "GENCODE"]),
-    ]:
-        fixed = [line.strip() for line in lines for sign in signs if sign in line]
-        is_overridden = [name for name in ctx.attr.defines for sign in signs if sign in name]
-        if wanted and fixed and not is_overridden:
-            print("{}: the PKGBUILD chooses its own GPU targets, so --{} may have no effect: {}".format(ctx.label, flag, fixed[0]))
+_NOTE_UNUSED = """\
+[ -e {used} ] || {{ echo 'the PKGBUILD configures nothing with cmake, so nothing took these `defines`:' {names} >&2; exit 1; }}
+warn_of_unused "$(cat {used})" {names} >"$OUT/warnings"
+"""
 
 def _base_name(target: Target) -> str:
     return target.label.split("/")[-1].split(":")[-1]
 
+def _local_products(ctx: Context) -> struct:
+    """The `products` of local sources. makepkg gives all sources one time, and recipes move them about."""
+    is_local = lambda source: ctx.actions.is_local(source.output) and not source.label.endswith((".diff", ".patch", "PKGBUILD"))
+    replaced = [name for name, source in zip(ctx.attr.replaced, ctx.attr.replacements) if is_local(source) and may_be_folder(source)]
+    if not replaced and not [source for source in ctx.attr.srcs if is_local(source)]:
+        return products(ctx, [])
+    folders = [name.rsplit(".tar", 1)[0].removesuffix(".tgz").removesuffix(".zip") for name in replaced]
+    places = [_RECIPE + "/*"] + [_WORK + "/*/src/" + all_below(folder) for folder in folders]
+    return products(ctx, places, originals = [_ORIGINALS] + [HELPERS + "/sources/" + name for name in replaced])
+
 def _pkgbuild(ctx: Context) -> list:
     text, stand_ins = ctx.actions.read(ctx.attr.src), ctx.attr.drop_sources + ctx.attr.replaced
-    _say_fixed_targets(ctx, text)
     for name in stand_ins:
         if not name or "/" in name or name in (".", "..", "PKGBUILD"):
             fail("{} is not the file name of a source".format(repr(name)), hint = "write what stands before `::`, or else the URL's last part")
@@ -87,32 +99,54 @@ def _pkgbuild(ctx: Context) -> list:
     patches = [("{}/patches/{}/{}".format(HELPERS, at, _base_name(patch)), patch.output) for at, patch in enumerate(ctx.attr.patches)]
     inputs = helpers(ctx, [path for path, _ in patches]) + patches + [(_RECIPE + "/PKGBUILD", ctx.actions.write(text))]
     inputs += [(HELPERS + "/sources/" + name, source.output) for name, source in zip(ctx.attr.replaced, ctx.attr.replacements)]
-    inputs += [(_RECIPE + "/" + _base_name(file), file.output) for file in ctx.attr.srcs if _base_name(file) not in ("PKGBUILD", _base_name(ctx.attr.src))]
+    beside = [file for file in ctx.attr.srcs if _base_name(file) not in ("PKGBUILD", _base_name(ctx.attr.src))]
+    inputs += [(_RECIPE + "/" + _base_name(file), file.output) for file in beside]
 
     trees = installs(ctx.attr.deps)
     folders = {"BUILDDIR": _WORK, "OUT": OUT, "PKGDEST": OUT + "/packages", "SRCDEST": _SOURCES}
 
-    def makepkg(script: str, trees: dict[Artifact, str], more: list, kind: str) -> Artifact:
+    def makepkg(script: str, trees: dict[Artifact, str], more: list, more_env: dict[str, str], kind: str) -> Artifact:
         # On Arch, the compiler is GCC unless the recipe names another.
         env = {name: value for name, value in environment(ctx, trees).items() if name not in ("CC", "CXX") or name in ctx.attr.env}
         env["PATH"] = HELPERS + "/bin:" + env.get("PATH", PATH)
         env["HBUILD_CHECK"] = "--check" if ctx.attr.check else "--nocheck"
         args = ["/bin/sh", "-ec", _SET_UP + script, kind] + stand_ins
-        return run(ctx, args, trees, inputs + more, cwd = _RECIPE, env = env | folders, kind = kind, writable = [_RECIPE, _SOURCES, _WORK])
+        return run(
+            ctx,
+            args,
+            trees,
+            inputs + more,
+            cwd = _RECIPE,
+            env = env | folders | more_env,
+            kind = kind,
+            wrappers = {"cmake": HELPERS + "/cmake"},
+            writable = [_RECIPE, _SOURCES, _WORK],
+        )
 
     # Without `deps`, so that `hbuild lock` builds none of them.
-    described = makepkg(_DESCRIBE, {}, [], "describe")
+    described = makepkg(_DESCRIBE, {}, [], {}, "describe")
     sources = ctx.actions.pkgbuild_sources(described, mirrors = ctx.attr.mirrors, provides = ctx.attr.provides)
-    built = makepkg(_BUILD, trees, [(_SOURCES, sources)], "build")
+    script = _BUILD
+    if ctx.attr.defines:
+        script += DEFINE_FUNCTIONS + _NOTE_UNUSED.format(names = define_names(ctx), used = USED_DEFINES)
+    local = _local_products(ctx)
+    more = [(_SOURCES, sources)] + local.inputs
+    if local.inputs:
+        more.append((_ORIGINALS, ctx.actions.merge([(_base_name(file), file.output) for file in beside if ctx.actions.is_local(file.output)])))
+    built = makepkg(script, trees, more, local.env, "build")
+
+    checks = gpu_check(ctx, ctx.actions.select(built, "contents"), destdir_content(ctx), [built], packages = True)
+    if ctx.attr.defines:
+        checks.append(ctx.actions.warn(ctx.actions.select(built, "warnings")))
     return [
-        DefaultInfo(ctx.actions.select(built, "packages")),
-        InstallInfo(trees = {ctx.actions.select(built, "root"): ""} | trees),
+        DefaultInfo(after(ctx, ctx.actions.select(built, "packages"), checks)),
+        InstallInfo(trees = {after(ctx, ctx.actions.select(built, "root"), checks): ""} | trees),
         ReleaseInfo(name = ctx.name, version = ""),
     ]
 
 _pkgbuild_rule = rule(
     _pkgbuild,
-    attrs = COMMAND_ATTRS | {
+    attrs = COMMAND_ATTRS | GPU_ATTRS | PRODUCT_ATTRS | {
         "check": attr.bool(default = True, doc = "Whether `check()` runs."),
         "defines": attr.string_dict(doc = "CMake definitions, which win over the recipe's."),
         "drop_sources": attr.string_list(doc = "Sources that become empty files."),

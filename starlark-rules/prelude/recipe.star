@@ -1,7 +1,9 @@
 """What the rules for upstream's own build systems have in common."""
 
+load("checks.star", "GPU_ATTRS", "after", "checked")
 load("environment.star", "COMMAND_ATTRS", "destdir_content", "environment", "run")
-load("gpus.star", "unless_unsupported")
+load("gpus.star", "is_unsupported", "unless_unsupported")
+load("products.star", "PRODUCT_ATTRS", "all_below", "may_be_folder", "products")
 load("providers.star", "InstallInfo")
 load("test.star", "gpu_attr")
 
@@ -12,6 +14,16 @@ HOOK = """\
 hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
 """
 
+# Whether there is more than empty folders below the folder $1.
+HAS_FILES = """\
+has_files() {
+    for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -L "$path" ] || [ -f "$path" ] || { [ -d "$path" ] && has_files "$path"; }; then return 0; fi
+    done
+    return 1
+}
+"""
+
 # A script for sed that makes each custom command in CMake's `rules.ninja` wait for a core. The program
 # is missing where no compiler is caught.
 AS_JOBS = "'s|^  command = $COMMAND$|  command = /dev/hbuild-job 2>/dev/null; $COMMAND|'"
@@ -19,7 +31,7 @@ AS_JOBS = "'s|^  command = $COMMAND$|  command = /dev/hbuild-job 2>/dev/null; $C
 # How the usual check of a build system says that the project has no tests. Automake's tests use it too.
 NO_TESTS = 77
 
-RECIPE_ATTRS = COMMAND_ATTRS | {
+RECIPE_ATTRS = COMMAND_ATTRS | GPU_ATTRS | PRODUCT_ATTRS | {
     "check": attr.string(doc = "A shell command for `hbuild test`, in place of `ctest` or `make check`."),
     "check_gpu": gpu_attr(doc = "The vendor whose GPU the check needs."),
     "data": attr.label_list(doc = "More inputs, such as a second source tree. `$(location LABEL)` stands for one's path in hooks, `defines`, `variables` and `configure_args`."),
@@ -68,19 +80,26 @@ def build_hooks(ctx: Context) -> list[str]:
 def configure_hooks(ctx: Context) -> list[str]:
     return [located(ctx, hook) for hook in [ctx.attr.pre_configure, ctx.attr.post_configure]]
 
+def local_products(ctx: Context, source: str) -> struct:
+    """The `products` of `src`, which is below the folder `source`, and of `data`, as far as they are local."""
+    folders = [data.path for data in ctx.attr.data if may_be_folder(data) and ctx.actions.is_local(data.output)]
+    if ctx.actions.is_local(ctx.attr.src.output):
+        folders.append(source)
+    return products(ctx, [all_below(folder) for folder in folders])
+
 def check_command(ctx: Context, build: str, usual: str) -> list[str]:
     """The command of the check step. The build tree is no output, so it repeats the script `build` first."""
     script = HOOK + build + ('hook check "$3"\n' if ctx.attr.check else usual)
     return ["/bin/sh", "-ec", script, "check"] + build_hooks(ctx)[:2] + [located(ctx, ctx.attr.check)]
 
-def installed(ctx: Context, output: Artifact, trees: dict[Artifact, str], check: Artifact) -> list:
-    """The providers of a recipe whose `DESTDIR` tree is `output`, and which was built with `trees`."""
-    output = unless_unsupported(ctx, output)
+def installed(ctx: Context, built: Artifact, trees: dict[Artifact, str], check: Artifact, warnings: list[Artifact] = []) -> list:
+    """The providers of a recipe whose `DESTDIR` tree is `built`, and which was built with `trees`."""
+    output = unless_unsupported(ctx, after(ctx, built, warnings))
+    output, for_release = checked(ctx, output, destdir_content(ctx), [] if is_unsupported(ctx) else [built])
     trees = {output: ctx.attr.prefix.rstrip("/")} | trees
-    return [
+    return for_release + [
         DefaultInfo(output),
         InstallInfo(trees = trees),
-        destdir_content(ctx),
         RunInfo(run(ctx, [ctx.name.split("/")[-1]], trees, [], env = environment(ctx, trees)), guess = True),
         TestInfo(check, gpu = ctx.attr.check_gpu, after = [output], skip_status = None if ctx.attr.check else NO_TESTS),
     ]

@@ -1,5 +1,6 @@
 """A target's output as a package, with its debug symbols as a second one if it is stripped."""
 
+load("checks.star", "GPU_ATTRS", "UncheckedInfo", "owed")
 load("environment.star", "toolchain_env")
 load("gpus.star", "gpu_names")
 load("providers.star", "ContentInfo")
@@ -16,7 +17,7 @@ def _default_name(ctx: Context) -> str:
     allowed = "abcdefghijklmnopqrstuvwxyz0123456789+-." + ("" if is_deb else "_@")
     return "".join([c if c.lower() in allowed else "-" for c in (name.lower() if is_deb else name).elems()]).lstrip("+-._@")
 
-def _root(ctx: Context, prefix: str) -> Artifact:
+def _root(ctx: Context, output: Artifact, prefix: str) -> Artifact:
     """The files as they are installed."""
     if not prefix.startswith("/") or ".." in prefix.split("/"):
         fail("`prefix` must be an absolute path without `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
@@ -24,15 +25,7 @@ def _root(ctx: Context, prefix: str) -> Artifact:
     is_file = not src.is_folder and not src.label.startswith("//")
 
     # The inner merge refuses a file in a target's output, which would otherwise become the prefix itself.
-    return ctx.actions.merge([(prefix, ctx.actions.merge([(src.label.split("/")[-1] if is_file else "/", src.output)]))])
-
-def _gpus(ctx: Context, content: typing.Any) -> dict[str, list[str]]:
-    gpus = ctx.attr.gpus
-    if gpus == None:
-        return {"gpus": content.gpus, "gpus_if_any": content.gpus_if_any}
-    if type(gpus) != "list" or [gpu for gpu in gpus if type(gpu) != "string"]:
-        fail("`gpus` must be a list of strings", hint = "write [\"gfx90a\", \"sm_80\"], or [] for a host-only package", attr = "gpus")
-    return {"gpus": gpus}
+    return ctx.actions.merge([(prefix, ctx.actions.merge([(src.label.split("/")[-1] if is_file else "/", output)]))])
 
 def _debug_package(ctx: Context, symbols: Artifact, name: str, common: dict[str, str]) -> Artifact:
     version = ctx.attr.version
@@ -44,8 +37,12 @@ def _debug_package(ctx: Context, symbols: Artifact, name: str, common: dict[str,
     return ctx.actions.package(symbols, format = format, package_name = name + suffix, description = description, depends = depends, **common)
 
 def _release(ctx: Context) -> list:
-    content = ctx.attr.src.get(ContentInfo) or ContentInfo(gpus = [], gpus_if_any = gpu_names(ctx), prefix = "/", toolchain = None)
-    name, root = ctx.attr.package_name or _default_name(ctx), _root(ctx, ctx.attr.prefix or content.prefix)
+    src = ctx.attr.src
+    content = owed(ctx, src.get(ContentInfo) or ContentInfo(gpus = [], gpus_if_any = gpu_names(ctx), prefix = "/", toolchain = None))
+    unchecked = src.get(UncheckedInfo) or UncheckedInfo(gpu_exempt = [], output = src.output, runs = [])
+    name = ctx.attr.package_name or _default_name(ctx)
+    prefix = ctx.attr.prefix or content.prefix
+    root = _root(ctx, unchecked.output, prefix)
     symbols = None
     if ctx.attr.strip:
         toolchain = ctx.attr.toolchain or content.toolchain
@@ -57,13 +54,17 @@ def _release(ctx: Context) -> list:
     if lost:
         print("{}: the format {} has no place for `{}`".format(ctx.label, ctx.attr.format, "`, `".join(lost)))
     common = {field: getattr(ctx.attr, field) for field in ["license", "maintainer", "url", "version"]}
-    own = {field: getattr(ctx.attr, field) for field in _RELATIONS + ["description", "entrypoint", "format", "gpu_exempt"]}
+    own = {field: getattr(ctx.attr, field) for field in _RELATIONS + ["description", "entrypoint", "format"]}
     packages = [ctx.actions.package(
         root,
         package_name = name,
         base = ctx.attr.base.output if ctx.attr.base else None,
         env = toolchain_env(ctx.attr.base) | ctx.attr.env,
-        **(common | own | _gpus(ctx, content))
+        gpus = content.gpus,
+        gpus_if_any = content.gpus_if_any,
+        gpu_exempt = ctx.attr.gpu_exempt + [prefix.rstrip("/") + "/" + pattern.lstrip("/") for pattern in unchecked.gpu_exempt],
+        calls = [ctx.actions.device_calls(run) for run in unchecked.runs],
+        **(common | own)
     )]
     if symbols:
         packages.append(_debug_package(ctx, symbols, name, common))
@@ -75,14 +76,12 @@ def _release(ctx: Context) -> list:
 release = rule(
     _release,
     doc = "A target's output as a package, with its provenance and bill of materials.",
-    attrs = {field: attr.string_list(doc = "In the format's grammar. `tar.zst` and `oci` have no place for it.") for field in _RELATIONS} | {
+    attrs = {field: attr.string_list(doc = "In the format's grammar. `tar.zst` and `oci` have no place for it.") for field in _RELATIONS} | GPU_ATTRS | {
         "base": attr.label(doc = "`oci` only: a toolchain or any tree, as the lower layer."),
         "description": attr.string(doc = "A summary on its first line, which is all that pacman keeps."),
         "entrypoint": attr.string_list(doc = "`oci` only: the command."),
         "env": attr.string_dict(doc = "`oci` only: variables over those of `base`."),
         "format": attr.string(default = "tar.zst", values = ["deb", "oci", "pkg.tar.zst", "tar.zst"], doc = "The kind of package."),
-        "gpu_exempt": attr.string_list(doc = "Patterns of files that need not have code for every GPU target."),
-        "gpus": attr.data(doc = "The GPU targets that it must have code for, whatever the flags. `[]` turns the check off."),
         "license": attr.string(doc = "One line, best an SPDX expression."),
         "maintainer": attr.string(doc = "One line."),
         "package_name": attr.string(doc = "By default the name of the target `src`, or else the release's own without `-pkg`."),

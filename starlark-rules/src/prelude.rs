@@ -27,7 +27,9 @@ macro_rules! file {
 const FILES: &[(&str, &str, &[&str])] = &[
     file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo", "ContentInfo"),
     file!("gpus.star", "gencode"),
+    file!("shell.star"),
     file!("environment.star"),
+    file!("checks.star"),
     file!("sources.star", "folder", "fetch", "git", "patch"),
     file!(
         "toolchain.star",
@@ -42,6 +44,8 @@ const FILES: &[(&str, &str, &[&str])] = &[
     file!("cuda.star", "cuda_toolchain"),
     file!("genrule.star", "genrule"),
     file!("test.star", "sh_test"),
+    file!("products.star"),
+    file!("defines.star"),
     file!("recipe.star"),
     file!("cmake.star", "cmake"),
     file!("make.star", "make", "autotools"),

@@ -3,6 +3,7 @@
 mod arch;
 mod authoring;
 mod caching;
+mod checks;
 mod command_line;
 mod cuda;
 mod diff;
@@ -20,6 +21,7 @@ mod messages;
 mod offload;
 mod outputs;
 mod packages;
+mod products;
 mod recipes;
 mod released;
 mod remote;

@@ -1,7 +1,7 @@
 //! The `make` and `autotools` rules, on projects that do what real ones do.
 
 use crate::cuda::{device_steps, sources};
-use crate::harness::Workspace;
+use crate::harness::{Server, Workspace};
 use crate::offload::{compiles, unsplit};
 use crate::scheduling::end_in_turn;
 
@@ -116,7 +116,7 @@ fn variables_and_names_stay_text() {
 
 #[test]
 fn a_build_that_leaves_nothing_says_what_to_do() {
-    with_makefile("", "all:\ninstall:\n")
+    with_makefile("", "all:\ninstall:\n\tmkdir -p $(DESTDIR)/usr/bin\n")
         .run("//:x")
         .exits(1, &["nothing was installed", "`outputs`"]);
     with_makefile(r#"outputs = {"bin/*": "bin"}"#, "all:\n")
@@ -131,7 +131,7 @@ fn a_build_that_leaves_nothing_says_what_to_do() {
 fn a_patch_makes_a_shipped_generated_file_stale() {
     let workspace = Workspace::bare().with_cuda();
     workspace.declare(
-        r#"patch(name = "patched", src = "src", patches = ["fix.patch"])
+        r#"patch(name = "patched", src = ":archive", patches = ["fix.patch"])
 autotools(name = "x", src = ":patched", toolchain = ":cuda", outputs = {"*.out": ""}, prefix = "/")"#,
     );
     workspace.write("src/configure", "#!/bin/sh\ndate +%N >config.log; cp Makefile.in Makefile\n");
@@ -146,6 +146,12 @@ autotools(name = "x", src = ":patched", toolchain = ":cuda", outputs = {"*.out":
     }
     workspace.write("src/token", &workspace.token);
     workspace.write("fix.patch", "--- a/a.in\n+++ b/a.in\n@@ -1 +1 @@\n-old\n+new\n");
+    let sum =
+        workspace.shell("mkdir ../up; tar -cf ../up/a.tar src; sha256sum ../up/a.tar | cut -c -64");
+    let server = Server::start(workspace.outside("up"));
+    let url = server.url();
+    workspace
+        .declare(&format!("fetch(name = 'archive', urls = ['{url}/a.tar'], sha256 = '{sum}')"));
     workspace.build("//:x");
     assert_eq!([workspace.output("x/a.out"), workspace.output("x/b.out")], ["new\n", "shipped\n"]);
 }

@@ -11,7 +11,8 @@ pub fn generators(names: &str, command: &str) -> String {
         foreach(name {names})
           add_custom_target(${{name}} ALL COMMAND sh -c \"{command}\" VERBATIM)
         endforeach()
-        install(DIRECTORY ${{CMAKE_BINARY_DIR}}/ DESTINATION . FILES_MATCHING PATTERN *.o)\n"
+        install(DIRECTORY ${{CMAKE_BINARY_DIR}}/ DESTINATION . FILES_MATCHING PATTERN *.o)
+        install(FILES CMakeLists.txt DESTINATION .)\n"
     )
 }
 

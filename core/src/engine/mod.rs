@@ -23,6 +23,7 @@ mod task;
 mod test;
 mod turn;
 mod watch;
+mod wrap;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
@@ -38,7 +39,6 @@ pub(crate) use failure::excerpt;
 pub use launch::Launch;
 use serde::{Deserialize, Serialize};
 pub use shell::Visited;
-pub(crate) use task::unknown_task;
 pub use task::{Task, TaskContext, TaskCost};
 pub use test::{TestEnding, TestResult};
 use tokio::sync::Semaphore;

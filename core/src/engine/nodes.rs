@@ -15,8 +15,8 @@ use super::{Engine, lost, run, task, test};
 use crate::memo::{Facts, Settled};
 use crate::sharing::Need;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, NodeId, Note, Op, Result, Status, Step, Store,
-    TreeEditor, suggest,
+    Digest, Entry, Error, ErrorKind, Graph, Listener, NodeId, Note, Op, Result, Status, Step,
+    Store, TreeEditor, suggest,
 };
 
 /// What a node yields.
@@ -121,6 +121,12 @@ impl Nodes {
         let (engine, listener) = (&self.engine, &self.engine.listener);
         if let Op::Source(source) = self.graph.op(id) {
             listener.sourced(&source.path, entry);
+        }
+        if let Op::Warn(file) = self.graph.op(id)
+            && let Some(file) = self.values[file.index()].get()
+            && let Err(error) = warn(&engine.store, &**listener, self.graph.label(id), &file.entry)
+        {
+            listener.warn(&error.message);
         }
         if let Some(facts) = action {
             let (label, kind) = (self.graph.label(id).clone(), facts.kind.clone());
@@ -260,6 +266,19 @@ impl Nodes {
                     .await
                     .map(made_of_inputs)
             }
+            Op::Warn(_) => {
+                let file = inputs.entries[0].clone();
+                if file.digest().is_some_and(|text| text.size > 0) {
+                    inputs.complete().await?;
+                }
+                let listener = engine.listener.clone();
+                let label = label.clone();
+                let show = move |store: &Store| {
+                    warn(store, &*listener, &label, &file)?;
+                    Ok(Value::here(Entry::Dir(store.empty_tree())))
+                };
+                engine.on_own_disk(show).await
+            }
             Op::CopyModes(_) => inputs
                 .read(engine, |store, trees| store.with_modes_of(&trees[0], &trees[1]))
                 .await
@@ -303,6 +322,16 @@ impl Visit {
         let Some((chains, node)) = self.place.clone() else { return Ok(Duration::ZERO) };
         engine.on_disk(move |store| chains.behind(store, node)).await
     }
+}
+
+fn warn(store: &Store, listener: &dyn Listener, label: &str, file: &Entry) -> Result<()> {
+    let Entry::File { digest, .. } = file else {
+        return Err(Error::input(format!("cannot take warnings from a {}", file.noun())));
+    };
+    for line in String::from_utf8_lossy(&store.read(*digest)?).lines() {
+        listener.warn(&format!("{label}: {line}"));
+    }
+    Ok(())
 }
 
 fn select(store: &Store, tree: &Entry, path: &str) -> Result<Entry> {

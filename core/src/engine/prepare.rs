@@ -78,6 +78,9 @@ pub fn draft(
     for ((at, _), entry) in run.inputs.iter().zip(inputs) {
         tree.merge(at, &entry)?;
     }
+    let mut env = fixed_environment();
+    env.extend(run.env.clone());
+    super::wrap::wrap(store, &mut tree, &run.wrappers, &env["PATH"])?;
     let (cwd, output) = (path::normalize(&run.cwd), path::normalize(&run.output));
     writable.iter().chain([&output]).try_for_each(|folder| tree.make_folder(folder))?;
     tree.merge(&cwd, &Entry::Dir(store.empty_tree()))?;
@@ -92,8 +95,6 @@ pub fn draft(
         }
         (None, _) => None,
     };
-    let mut env = fixed_environment();
-    env.extend(run.env.clone());
     default_targets::drop_if_unused(&mut env, store, toolchain)?;
     check_strings(&run.args, &env)?;
     let command = Command {

@@ -15,8 +15,8 @@ use crate::sharing::{Filing, Lineage, Need, Origin, Query};
 use crate::store::Draft;
 use crate::store::lock;
 use crate::{
-    Directory, Entry, Error, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step,
-    Store, Usage, Verdict,
+    Directory, Entry, ErrorKind, Listener, Material, Note, Result, Sharing, Status, Step, Store,
+    Usage, Verdict,
 };
 
 const OUTPUT: &str = "/out";
@@ -50,31 +50,12 @@ pub trait Task: Send + Sync {
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
         Ok(Vec::new())
     }
+    /// All of the task as text, if a memo may keep it. See [`Memo::review`](crate::Memo::review).
+    fn saved(&self) -> Option<String> {
+        None
+    }
     /// Does the work, on a thread that may block.
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry>;
-}
-
-/// Takes the place of each task in a graph that was deserialized.
-pub fn unknown_task() -> Arc<dyn Task> {
-    struct Unknown;
-    impl Task for Unknown {
-        fn kind(&self) -> &'static str {
-            "unknown"
-        }
-
-        fn subject(&self) -> String {
-            String::new()
-        }
-
-        fn key(&self) -> Result<Vec<String>> {
-            Err(Error::host("a bug in hbuild: a task from a memo cannot be looked up"))
-        }
-
-        fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {
-            Err(Error::host("a bug in hbuild: a task from a memo cannot run"))
-        }
-    }
-    Arc::new(Unknown)
 }
 
 /// What a running task occupies.

@@ -43,5 +43,5 @@ fn a_folder_that_was_swapped_while_a_build_started_is_read_again() {
     swap_folders(&root);
     assert_eq!(build(&mut memo), "b");
     swap_folders(&root);
-    assert_eq!(build(&mut memo.review(&store).unwrap()), "a");
+    assert_eq!(build(&mut memo.review(&store, |_| None).unwrap()), "a");
 }

@@ -1,4 +1,4 @@
-//! Reads a package's binaries, and refuses one that lacks a GPU target.
+//! Reads the binaries of a package or an output, and refuses one that lacks a GPU target.
 //!
 //! The unit is what gets loaded: each program or library with code for a vendor's GPUs must have
 //! all of that vendor's targets. Loose code objects often come one to a target, so count as one.
@@ -8,23 +8,26 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use globset::{GlobBuilder, GlobSet};
-use hbuild_core::{Error, ErrorKind, Result};
+use hbuild_core::{Entry, Error, ErrorKind, Result, Store};
+use hbuild_offload::fatbin::elf::Elf;
 use hbuild_offload::fatbin::{self, Budget, Format, Region};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Mistake;
 use super::archive::{Member, Packer};
 use super::metadata::is_word;
+use super::{Checked, Mistake};
 
 /// How many files an error lists.
 const SHOWN: usize = 12;
+/// How many compiler calls it quotes.
+const SHOWN_CALLS: usize = 3;
 /// Where an ELF header names its machine, and how it names GPUs.
 const MACHINE: Range<usize> = 18..20;
 const CUDA: &[u8] = &[190, 0];
 const AMDGPU: &[u8] = &[224, 0];
 
 /// The GPU code that a package must have. Targets are named as `hbuild inspect` prints them.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Gpus {
     /// Targets that must be there.
     pub required: Vec<String>,
@@ -44,7 +47,7 @@ struct Holder {
 impl Holder {
     fn lacks(&self, wanted: &str) -> bool {
         !self.is_exempt
-            && self.targets.iter().any(|found| is_amd(found) == is_amd(wanted))
+            && self.targets.iter().any(|found| is_nvidia(found) == is_nvidia(wanted))
             && !self.has(wanted)
     }
 
@@ -55,10 +58,8 @@ impl Holder {
 
 impl Gpus {
     pub(super) fn check(&self) -> Result<(), Mistake> {
-        let is_target = |name: &&String| {
-            ["gfx", "sm_", "compute_", "lto_"].iter().any(|start| name.starts_with(start))
-                && is_word(name, "+-:_")
-        };
+        let is_target =
+            |name: &&String| (name.starts_with("gfx") || is_nvidia(name)) && is_word(name, "+-:_");
         if let Some(name) = self.required.iter().chain(&self.if_any).find(|it| !is_target(it)) {
             let hint = "name targets as in gfx90a, gfx90a:xnack+ and sm_80, or compute_90 for PTX";
             return Err(Mistake::new("gpus", name, "is no GPU target", hint));
@@ -69,7 +70,8 @@ impl Gpus {
     fn exemptions(&self) -> Result<GlobSet, Mistake> {
         let wrong = |cause: globset::Error| {
             let problem = format!("is no pattern: {}", cause.kind());
-            let hint = "write a path in the package, as in \"usr/lib/libfoo_gfx*.so\"";
+            let hint =
+                "write a path in the package or the output, as in \"usr/lib/libfoo_gfx*.so\"";
             Mistake::new("gpu_exempt", cause.glob().unwrap_or_default(), &problem, hint)
         };
         let mut set = GlobSet::builder();
@@ -79,11 +81,18 @@ impl Gpus {
         set.build().map_err(wrong)
     }
 
-    pub(super) fn look_for(&self, packer: &Packer, members: &[Member]) -> Result<()> {
+    /// `calls` are files of `ctx.actions.device_calls`.
+    pub(super) fn look_for(
+        &self,
+        packer: &Packer,
+        members: &[Member],
+        calls: &[Entry],
+        checked: Checked,
+    ) -> Result<()> {
         if self.required.is_empty() && self.if_any.is_empty() {
             return Ok(());
         }
-        let holders = self.holders(packer, members)?;
+        let holders = self.holders(packer, members, checked)?;
         let absent: Vec<_> =
             self.required.iter().filter(|it| !holders.iter().any(|one| one.has(it))).collect();
         let wanted: BTreeSet<_> = self.required.iter().chain(&self.if_any).collect();
@@ -98,19 +107,26 @@ impl Gpus {
                 "turn on the project's GPU support, or write `gpus = []` for a host-only package",
             ))
         } else if !absent.is_empty() {
+            let output = table(&Vec::from_iter(&holders)) + &blame(packer.store, calls, &absent)?;
             let error = Error::input(format!("it lacks {}", list(absent)));
-            Err(error.with_output(table(&holders.iter().collect::<Vec<_>>())).with_hint(PASS_ON))
+            Err(error.with_output(output).with_hint(PASS_ON))
         } else if let Some(first) = lacking.first() {
-            let missing = list(wanted.into_iter().filter(|it| first.lacks(it)));
-            Err(Error::input(format!("{} lacks {missing}", first.name))
-                .with_output(table(&lacking))
+            let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
+            let output = table(&lacking) + &blame(packer.store, calls, &missing)?;
+            Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
+                .with_output(output)
                 .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
         } else {
             Ok(())
         }
     }
 
-    fn holders(&self, packer: &Packer, members: &[Member]) -> Result<Vec<Holder>> {
+    fn holders(
+        &self,
+        packer: &Packer,
+        members: &[Member],
+        checked: Checked,
+    ) -> Result<Vec<Holder>> {
         let exemptions = self.exemptions().map_err(|mistake| mistake.error)?;
         let (mut holders, mut loose) = (Vec::new(), Vec::new());
         let scratch = packer.store.scratch()?;
@@ -128,11 +144,13 @@ impl Gpus {
             io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
             let (name, is_exempt) =
                 (format!("/{}", member.path), exemptions.is_match(&member.path));
-            let found = fatbin::targets_in(&Region::of_file(copy)?, &Budget::default());
+            let file = Region::of_file(copy)?;
+            let found = fatbin::targets_in(&file, &Budget::default());
             let targets: BTreeSet<_> = match found {
                 Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
                 Err(error) if error.kind != ErrorKind::Input => return Err(error),
                 Err(_) if is_exempt => continue,
+                Err(_) if checked == Checked::Output && is_no_binary(&file, &head) => continue,
                 Err(error) => {
                     return Err(error
                         .context(format_args!("cannot read the GPU code of {name}"))
@@ -155,8 +173,33 @@ impl Gpus {
     }
 }
 
-fn is_amd(target: &str) -> bool {
-    target.starts_with("gfx")
+/// Whether not even the file's table of sections or members can be read.
+fn is_no_binary(file: &Region<'_>, head: &[u8]) -> bool {
+    match Format::of(head) {
+        Some(Format::Elf) => Elf::parse(file).is_err(),
+        Some(Format::Archive) => fatbin::archive::members(file).is_err(),
+        Some(Format::Fat) | None => false,
+    }
+}
+
+fn is_nvidia(target: &str) -> bool {
+    ["sm_", "compute_", "lto_"].iter().any(|start| target.starts_with(start))
+}
+
+/// Quotes the calls that built for the vendor of one of `missing`, but not for that target.
+fn blame(store: &Store, calls: &[Entry], missing: &[&String]) -> Result<String> {
+    let mut text = String::new();
+    for file in calls.iter().filter_map(Entry::digest) {
+        text += &String::from_utf8_lossy(&store.read(file)?);
+    }
+    let quote = |line: &str| {
+        let (targets, command) = line.split_once('\t')?;
+        let targets = targets.split(',').map(str::to_owned).collect();
+        let call = Holder { name: String::new(), targets, is_exempt: false };
+        let is_to_blame = missing.iter().any(|wanted| call.lacks(wanted));
+        is_to_blame.then(|| format!("this call built for {}:\n  {command}\n", list(&call.targets)))
+    };
+    Ok(text.lines().filter_map(quote).take(SHOWN_CALLS).collect())
 }
 
 /// Whether code for `found` is what someone who asked for `wanted` can run. Without a word on

@@ -5,6 +5,7 @@
 //! them, `BEHAVIOUR_VERSION` must rise.
 
 mod archive;
+mod check;
 mod deb;
 mod gpus;
 mod metadata;
@@ -15,6 +16,7 @@ mod pkginfo;
 mod tests;
 
 use archive::Packer;
+pub use check::{Checked, GpuCheck};
 pub use gpus::Gpus;
 use hbuild_core::{Digest, Directory, Entry, Error, Result, Task, TaskContext};
 pub use metadata::{Format, Metadata, Mistake};
@@ -32,7 +34,8 @@ pub struct Identity {
 }
 
 /// A task that yields a folder with one package of its first input, a tree that stands for `/`.
-/// An image can take the tree of its lower layer as a second input.
+/// An image can take the tree of its lower layer as a second input. Files among the inputs list
+/// the compiler calls that made the tree, for the error about a missing GPU target.
 pub struct Package {
     metadata: Metadata,
     gpus: Gpus,
@@ -46,9 +49,19 @@ impl Package {
         Ok(Self { metadata, gpus })
     }
 
+    fn check_and_pack(
+        &self,
+        packer: &Packer,
+        tree: Digest,
+        base: Option<Digest>,
+        calls: &[Entry],
+    ) -> Result<Entry> {
+        self.gpus.look_for(packer, &packer.members(tree)?, calls, Checked::Packages)?;
+        self.pack(packer, tree, base)
+    }
+
     fn pack(&self, packer: &Packer, tree: Digest, base: Option<Digest>) -> Result<Entry> {
         let members = packer.members(tree)?;
-        self.gpus.look_for(packer, &members)?;
         let file = |digest| Entry::file(digest, false);
         let package = match self.metadata.format {
             Format::Tar => file(packer.tar_zst(&members, "")?),
@@ -77,9 +90,11 @@ impl Task for Package {
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
         let packer = Packer { store: context.store(), check_stopped: &|| context.check_stopped() };
-        match *inputs {
-            [Entry::Dir(tree)] => self.pack(&packer, tree, None),
-            [Entry::Dir(tree), Entry::Dir(base)] => self.pack(&packer, tree, Some(base)),
+        match inputs {
+            [Entry::Dir(tree), Entry::Dir(base), calls @ ..] => {
+                self.check_and_pack(&packer, *tree, Some(*base), calls)
+            }
+            [Entry::Dir(tree), calls @ ..] => self.check_and_pack(&packer, *tree, None, calls),
             _ => Err(Error::input("only a folder can be packed")),
         }
         .map_err(|error| error.context(format_args!("cannot make {}", self.subject())))

@@ -4,8 +4,10 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
-use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store};
+use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store, Task};
+use hbuild_release::package::GpuCheck;
 use hbuild_starlark_rules::{Label, Premises};
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +61,9 @@ impl Name {
             let (hold, memo) = std::thread::scope(|scope| {
                 let check = || heading.premises.hold(&order.workspace.root);
                 let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
-                let memo = postcard::from_bytes::<Memo>(data).ok().and_then(|it| it.review(store));
+                let memo = postcard::from_bytes::<Memo>(data)
+                    .ok()
+                    .and_then(|it| it.review(store, restore));
                 check.join().ok().zip(memo)
             })?;
             hold.then_some((heading, memo))
@@ -72,4 +76,9 @@ impl Name {
             postcard::to_io(&(self.terms, heading, memo), file).map(drop).map_err(io::Error::other)
         });
     }
+}
+
+/// The one task that follows ordinary actions, and that an edit therefore often reaches.
+fn restore(saved: &str) -> Option<Arc<dyn Task>> {
+    Some(Arc::new(GpuCheck::restore(saved)?))
 }

@@ -34,6 +34,7 @@ methods_static!(
         methods(builder);
         fetching::methods(builder);
         super::arch::methods(builder);
+        super::checks::methods(builder);
         packaging::methods(builder);
     }
 );
@@ -98,6 +99,8 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = "/build/out")] output: &str,
         #[starlark(require = named, default = "/build")] cwd: &str,
         #[starlark(require = named, default = List::default())] writable: List<String>,
+        #[starlark(require = named, default = UnpackDictEntries::default())]
+        wrappers: UnpackDictEntries<String, String>,
         #[starlark(require = named, default = 0)] timeout: i32,
         #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
         #[starlark(require = named, default = false)] probes: bool,
@@ -123,6 +126,7 @@ fn methods(builder: &mut MethodsBuilder) {
             cwd: cwd.to_owned(),
             toolchain,
             inputs: placements(inputs),
+            wrappers: wrappers.entries.into_iter().collect(),
             writable: writable.items,
             output: output.to_owned(),
             timeout: (seconds > 0).then(|| Duration::from_secs(seconds)),

@@ -3,6 +3,7 @@
 mod actions;
 mod arch;
 mod attr;
+mod checks;
 mod commands;
 mod data;
 mod fetching;

@@ -69,6 +69,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = List::default())] gpus: List<String>,
         #[starlark(require = named, default = List::default())] gpus_if_any: List<String>,
         #[starlark(require = named, default = List::default())] gpu_exempt: List<String>,
+        #[starlark(require = named, default = List::default())] calls: List<&'v Artifact>,
         #[starlark(require = named, default = NoneOr::None)] base: NoneOr<&'v Artifact>,
         #[starlark(require = named, default = List::default())] entrypoint: List<String>,
         #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
@@ -115,6 +116,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
             Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
         let task = Package::new(metadata, gpus)
             .map_err(|Mistake { attribute, error }| about(attribute, error))?;
-        scope.add(Op::Task(Arc::new(task), [folder.0].into_iter().chain(base).collect()))
+        let calls = calls.items.iter().map(|file| file.0);
+        let inputs = [folder.0].into_iter().chain(base).chain(calls).collect();
+        scope.add(Op::Task(Arc::new(task), inputs))
     }
 }

@@ -60,10 +60,7 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
     ws.build("lock");
     let build = "//demo --gfx gfx90a,gfx1030 --sm 80";
     let first = ws.build(build);
-    assert!(
-        first.count("device-compile", Some("gfx1030"), "ran") > 0
-            && !first.stderr.contains("its own GPU")
-    );
+    assert!(first.count("device-compile", Some("gfx1030"), "ran") > 0);
     let file = package("demo", "demo-1.0-1");
     assert_eq!([member(&ws, &file, "said"), member(&ws, &file, "targets")], ["rule", "gfx1030"]);
     let found = ws.build(&format!("inspect {file}")).stdout;
@@ -78,8 +75,41 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
     );
 
     edit(&ws, "demo/PKGBUILD", "-D WORD=recipe", "-D GPU_TARGETS=gfx90a");
-    let fixed = ws.run(build).exits(0, &["chooses its own GPU targets", "GPU_TARGETS=gfx90a"]);
+    let fixed =
+        ws.run(build).exits(2, &["libdemo.so lacks gfx1030", "this call built for gfx90a:"]);
     assert_eq!(fixed.ran("device-compile"), 0);
-    ws.shell(&format!("tar --zstd -xf {} opt", package("demo", "demo-1.0-2")));
-    assert!(!ws.build("inspect opt").stdout.contains("gfx1030"));
+    ws.run(build).exits(2, &["libdemo.so lacks gfx1030", "--offload-arch=gfx90a"]);
+}
+
+#[test]
+fn defines_reach_cmake_however_it_is_called() {
+    let ws = with_gpu_tools();
+    let project = |more: &str| {
+        format!(
+            "cmake_minimum_required(VERSION 3.21)
+            project(demo NONE)
+            file(WRITE ${{CMAKE_BINARY_DIR}}/said \"[${{WORD}}]\")
+            {more}\n"
+        )
+    };
+    let external = "include(ExternalProject)
+        ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner BINARY_DIR inner INSTALL_COMMAND true)";
+    ws.write("demo/outer.txt", project(external));
+    ws.write("demo/inner.txt", project(""));
+    let body = r#"source=(outer.txt inner.txt) sha256sums=(SKIP SKIP)
+        build() {
+          cp outer.txt CMakeLists.txt; install -D inner.txt inner/CMakeLists.txt
+          cmake -B a -D WORD=recipe -G Ninja; ninja -C a
+          env A=1 cmake -B b -D WORD=recipe --no-warn-unused-cli
+          /bin/cmake -B c -D WORD=recipe
+          echo 'all: ; cmake -B d -D WORD=recipe' > Makefile; make
+        }
+        package() { cat {a,b,c,d,a/inner}/said > "$pkgdir/said"; }"#;
+    recipe(&ws, "demo", body, "defines = {'WORD': 'rule', 'WROD': 'x'}");
+    recipe(&ws, "other", "package() { :; }", "defines = {'WORD': 'rule'}");
+    ws.build("lock");
+    let run = ws.run("//demo").exits(0, &["does not use `WROD`"]);
+    assert!(!run.stderr.contains("`WORD`"), "{}", run.stderr);
+    assert_eq!(member(&ws, &package("demo", "demo-1.0-1"), "said"), "[rule][rule][rule][rule][]");
+    ws.run("//other").exits(1, &["nothing took these `defines`: WORD"]);
 }

@@ -1,6 +1,7 @@
 //! What PKGBUILDs do, and what the rule adds to them.
 
 use super::{edit, member, package, recipe, with_makepkg};
+use crate::checks::bundle;
 use crate::harness::{Server, Workspace};
 
 const GIT: &str = "git() { command git -c user.name=T -c user.email=t@test -c protocol.file.allow=always \"$@\"; }\n";
@@ -173,5 +174,47 @@ fn the_rule_amends_a_recipe_without_touching_it() {
     ] {
         recipe(&ws, "app", &body, &amendments.replace(from, to));
         ws.run("//app").exits(status, &[said]);
+    }
+}
+
+#[test]
+fn local_products_are_made_again_wherever_the_recipe_puts_them() {
+    let ws = with_makepkg();
+    for folder in ["own/replaced", "own/moved", "app/beside", "../up/pinned"] {
+        ws.write(format!("{folder}/Makefile"), "a.out: a.in\n\tcp $< $@\n");
+        ws.write(format!("{folder}/a.in"), "new ");
+        ws.write(format!("{folder}/a.out"), format!("{folder} "));
+    }
+    let sum = ws.shell("cd ../up; tar -cf pinned.tar pinned; sha256sum pinned.tar | cut -c -64");
+    let server = Server::start(ws.outside("up"));
+    let body = format!(
+        r#"source=({}/pinned.tar git+https://gone.invalid/{{replaced,moved}}.git) sha256sums=({sum} SKIP SKIP)
+        prepare() {{ mv moved pinned/; }}
+        build() {{
+          cp -r "$startdir/beside" .; touch beside/a.out
+          for folder in replaced pinned/moved beside pinned; do make -C $folder; cat $folder/a.out >> all; done
+        }}
+        package() {{ cp all "$pkgdir"; }}"#,
+        server.url()
+    );
+    let sources = "srcs = ['beside'], replace_sources = {'replaced': '//own:replaced', 'moved': '//own:moved'}";
+    recipe(&ws, "app", &body, sources);
+    ws.build("lock");
+    ws.build("//app");
+    assert_eq!(member(&ws, &package("app", "app-1.0-1"), "all"), "new new new ../up/pinned");
+}
+
+#[test]
+fn all_packages_of_a_recipe_are_checked_for_gpu_targets() {
+    let ws = with_makepkg();
+    ws.write("app/k.co", bundle(&["gfx908"]));
+    let body = r#"pkgbase=app pkgname=(app-docs app-debug-tools) source=(k.co) sha256sums=(SKIP)
+        package_app-docs() { install -D /dev/null "$pkgdir/usr/lib/k.co"; }
+        package_app-debug-tools() { install -D k.co "$pkgdir/usr/lib/k.co"; }"#;
+    recipe(&ws, "app", body, "");
+    ws.run("//app --gfx gfx90a").exits(2, &["/usr/lib/k.co lacks gfx90a", "has gfx908"]);
+    for exemption in ["gpu_exempt = ['usr/lib/*.co']", "gpus = ['gfx908']", "gpus = []"] {
+        recipe(&ws, "app", body, exemption);
+        assert_eq!(ws.build("//app --gfx gfx90a").ran("build"), 0);
     }
 }

@@ -31,7 +31,7 @@ fn a_used_tree_builds_afresh_and_hbuilds_own_files_rebuild_nothing() {
     assert!(fs_err::read(ws.path("my démo/hbuild-out/my-démo/usr/bin/greet")).unwrap().len() > 999);
 
     // An action with any of these among its inputs would now be new to every store.
-    for file in ["BUILD", "hbuild.toml", "hbuild.lock", "src/main.o"] {
+    for file in ["BUILD", "hbuild.toml", "hbuild.lock"] {
         let path = format!("my démo/{file}");
         ws.write(&path, format!("{}\n# {}\n", ws.read(&path), ws.token));
     }
@@ -52,7 +52,7 @@ fn init_tells_build_systems_languages_and_libraries() {
             &[
                 r#"packages = ["librocblas-dev"]"#,
                 "cmake(\n    name = \"blas\"",
-                "post_install",
+                "take_binaries = True",
                 r#""out \\[1\\]""#,
                 r#"gfx = ["gfx1030", "gfx90a"]"#,
                 "may need Odd",

@@ -82,7 +82,7 @@ make(name = "make-own", pre_build = "touch before", check = "ls before && ./say 
 #[test]
 fn a_project_without_tests_is_skipped_and_one_that_does_not_build_is_an_error() {
     let ws = workspace();
-    ws.write("src/CMakeLists.txt", "cmake_minimum_required(VERSION 3.21)\nproject(none NONE)\n");
+    ws.write("src/CMakeLists.txt", "cmake_minimum_required(VERSION 3.21)\nproject(none NONE)\ninstall(FILES main.c TYPE DATA)\n");
     ws.write("src/Makefile", "all:\n");
     ws.declare(
         r#"cmake(name = "cmake", src = "src", toolchain = T)

@@ -10,10 +10,6 @@ use super::survey::{Survey, System, calls};
 
 const HOST_PACKAGES: &str = "bash cmake coreutils dash diffutils findutils g++ grep gzip libc-bin \
     make mawk ninja-build perl pkgconf python3 sed tar";
-/// For a CMake project without `install`: its programs and libraries.
-const TAKE_BINARIES: &str = r#"mkdir -p $OUT/usr/bin $OUT/usr/lib
-        find . -name CMakeFiles -prune -o '(' -name '*.a' -o -name '*.so*' ')' -exec cp -P -t $OUT/usr/lib {} + \\
-            -o -type f -executable -exec cp -t $OUT/usr/bin {} +"#;
 const WIDTH: usize = 80;
 
 pub enum Toolchain {
@@ -50,10 +46,9 @@ impl Plan {
         let mut exclude = ["BUILD", "hbuild.lock", "hbuild.toml", "compile_commands.json"]
             .map(String::from)
             .to_vec();
-        exclude.extend((survey.system != System::Cmake).then(|| "**/*.o".to_owned()));
         exclude.extend(survey.built.iter().map(|path| pattern_for(path)));
         if !survey.built.is_empty() {
-            notes.push("`exclude` in BUILD leaves out what seems to be from earlier builds".into());
+            notes.push("`exclude` in BUILD leaves out CMake's build folders".into());
         }
         let outputs = outputs(survey, &mut notes);
         let name = name(folder, survey);
@@ -124,12 +119,8 @@ fn name(folder: &Path, survey: &Survey) -> String {
 fn outputs(survey: &Survey, notes: &mut Vec<String>) -> Option<(&'static str, String)> {
     match survey.system {
         System::Autotools => None,
-        // Projects also install through functions of their own, such as `rocm_install`.
-        System::Cmake if survey.all.to_lowercase().contains("install") => None,
-        System::Cmake => {
-            notes.push("the project installs nothing, so `post_install` takes its binaries".into());
-            Some(("post_install", format!("\"\"\"\n        {TAKE_BINARIES}\n    \"\"\"")))
-        }
+        // Only its build tells whether a project installs anything.
+        System::Cmake => Some(("take_binaries", "True".to_owned())),
         System::Make => {
             let makefile = Makefile::read(&survey.top);
             if makefile.may_install() {

@@ -1,4 +1,4 @@
-//! Looks at a source tree: its build system, its languages, and what earlier builds left in it.
+//! Looks at a source tree: its build system, its languages, and CMake's build folders in it.
 
 use std::io::Read;
 use std::path::Path;
@@ -46,7 +46,7 @@ pub struct Survey {
     pub has_fortran: bool,
     /// Whether a folder below has a `BUILD` file, which is most likely Bazel's.
     pub has_packages: bool,
-    /// Build trees and compiled files, but no objects, by their paths from the top.
+    /// What CMake has configured, by their paths from the top.
     pub built: Vec<String>,
 }
 
@@ -112,7 +112,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Returns whether a build made the file.
+    /// Returns whether it is the cache of a CMake build.
     fn look_at(&mut self, path: &Path, name: &str) -> bool {
         let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
         self.has_hip |= extension == "hip";
@@ -122,13 +122,7 @@ impl Survey {
         if self.system.reads(name) {
             self.all += &code(path);
         }
-        // CMake builds elsewhere, so it would never take a binary for its own work.
-        if self.system == System::Cmake {
-            return name == "CMakeCache.txt";
-        }
-        let is_compiled =
-            |start: Vec<u8>| start.starts_with(b"\x7fELF") || start.starts_with(b"!<arch>\n");
-        extension != "o" && is_compiled(start_of(path, 8))
+        name == "CMakeCache.txt"
     }
 }
 
@@ -145,14 +139,9 @@ pub fn calls<'a>(code: &'a str, command: &'a str) -> impl Iterator<Item = Vec<&'
 }
 
 /// A file that cannot be read says nothing here. The build will name it.
-fn start_of(path: &Path, limit: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
-    bytes
-}
-
 fn code(path: &Path) -> String {
-    let bytes = start_of(path, MAX_TEXT);
+    let mut bytes = Vec::new();
+    let _ = std::fs::File::open(path).and_then(|file| file.take(MAX_TEXT).read_to_end(&mut bytes));
     let text = String::from_utf8_lossy(&bytes);
     let lines = text.trim_start_matches('\u{feff}').lines();
     lines.flat_map(|line| [line.split('#').next().unwrap_or_default(), "\n"]).collect()

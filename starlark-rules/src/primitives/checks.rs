@@ -1,0 +1,76 @@
+//! The part of `ctx.actions` by which a rule makes sure that it gives what was asked for.
+
+#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use hbuild_core::{Graph, NodeId, Op};
+use hbuild_release::package::{Checked, GpuCheck, Gpus, Mistake};
+use starlark::environment::MethodsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+
+use super::actions::Actions;
+use super::{Artifact, List};
+use crate::diagnostic::Raised;
+use crate::session::Scope;
+
+#[starlark_module]
+pub fn methods(builder: &mut MethodsBuilder) {
+    /// Yields an empty folder if `folder` has code for these GPU targets, and else an error.
+    fn check_gpus<'v>(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        #[starlark(require = named, default = List::default())] gpus: List<String>,
+        #[starlark(require = named, default = List::default())] gpus_if_any: List<String>,
+        #[starlark(require = named, default = List::default())] gpu_exempt: List<String>,
+        #[starlark(require = named, default = List::default())] calls: List<&'v Artifact>,
+        #[starlark(require = named, default = false)] packages: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        let gpus =
+            Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
+        let checked = if packages { Checked::Packages } else { Checked::Output };
+        let task = GpuCheck::new(gpus, checked).map_err(|Mistake { attribute, error }| {
+            Raised::InCall(error, Some(attribute.to_owned()))
+        })?;
+        let inputs = [folder].into_iter().chain(calls.items).map(|input| input.0).collect();
+        Scope::of(eval)?.add(Op::Task(Arc::new(task), inputs))
+    }
+
+    /// Yields an empty folder. Each build that needs it shows the lines of `file` as warnings.
+    fn warn(
+        #[starlark(this)] _this: &Actions,
+        file: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Warn(file.0))
+    }
+
+    /// Whether files of the workspace or of an override are in it, patched or not.
+    fn is_local(
+        #[starlark(this)] _this: &Actions,
+        artifact: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<bool> {
+        Ok(has_source(&Scope::of(eval)?.session.analysis.borrow().graph, artifact.0))
+    }
+}
+
+/// What a command or a download yields is not local, whatever went into it.
+fn has_source(graph: &Graph, node: NodeId) -> bool {
+    let mut pending = vec![node];
+    let mut seen = HashSet::new();
+    while let Some(node) = pending.pop() {
+        match graph.op(node) {
+            _ if !seen.insert(node) => {}
+            Op::Source(_) => return true,
+            Op::Merge(parts) => pending.extend(parts.iter().map(|(_, part)| *part)),
+            Op::Select(folder, _) | Op::CopyModes([folder, _]) => pending.push(*folder),
+            Op::Task(task, inputs) if task.kind() == "patch" => pending.extend(inputs.first()),
+            _ => {}
+        }
+    }
+    false
+}
