@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use hbuild_core::{DigestFunction, Error, Result, text};
 use serde_json::json;
 
-use super::remote::Table;
+use super::file::Table;
 use super::{keys, user_file};
 
 pub fn is_allowed(table: &Table, root: &Path) -> bool {

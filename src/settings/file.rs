@@ -7,7 +7,7 @@ use std::time::Duration;
 use hbuild_core::{Error, Result, suggest};
 use toml::{Spanned, Value};
 
-use super::{gpu, in_home, remote, values};
+use super::{gpu, in_home, values};
 use crate::workspace::MARKER;
 
 /// Whose file it is.
@@ -26,7 +26,7 @@ pub struct Layer {
     pub extra_gfx: Vec<String>,
     pub defines: BTreeMap<String, String>,
     pub mirrors: BTreeMap<String, Vec<String>>,
-    pub remote: remote::Table,
+    pub remote: Table,
     pub jobs: Option<usize>,
     pub memory: Option<u64>,
     pub keep_going: Option<bool>,
@@ -35,6 +35,20 @@ pub struct Layer {
     pub store: Option<PathBuf>,
     pub max_size: Option<u64>,
     pub max_age: Option<Duration>,
+}
+
+/// The `[remote]` table of a file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    pub url: Option<String>,
+    pub read_only: Option<bool>,
+    pub ca: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    pub trusted_keys: Option<Vec<String>>,
+    /// No key of the table, but what the other settings come to.
+    pub is_offline: bool,
+    /// No key either: whether `hbuild trust` has allowed the table as it stands.
+    pub is_allowed: bool,
 }
 
 /// In the order in which they are read: `gfx` depends on `extra_gfx`.
@@ -170,8 +184,8 @@ fn about(key: &str) -> impl Fn(&str) -> Error {
     move |why| Error::input(format!("`{key}`: {why}"))
 }
 
-fn remote(value: &Value) -> Result<remote::Table> {
-    let mut remote = remote::Table::default();
+fn remote(value: &Value) -> Result<Table> {
+    let mut remote = Table::default();
     for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
         let text = || word(key, value);
         match key.as_str() {

@@ -9,23 +9,10 @@ use std::time::Duration;
 use hbuild_core::{Error, Listener, Result};
 use hbuild_remote::{Address, IDLE_TIMEOUT, Token};
 
+pub use super::file::Table;
 use super::{Chosen, Layers, Origin, allowed, layers, parsed, path_variable, values, variable};
 use crate::args::Flags;
 use crate::workspace::MARKER;
-
-/// The `[remote]` table of a file.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Table {
-    pub url: Option<String>,
-    pub read_only: Option<bool>,
-    pub ca: Option<PathBuf>,
-    pub timeout: Option<Duration>,
-    pub trusted_keys: Option<Vec<String>>,
-    /// No key of the table, but what the other settings come to.
-    pub is_offline: bool,
-    /// No key either: whether `hbuild trust` has allowed the table as it stands.
-    pub is_allowed: bool,
-}
 
 impl Table {
     /// That of the workspace at `root`, if there is one.
