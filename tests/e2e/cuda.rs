@@ -91,6 +91,38 @@ fn five_compiles_at_once_give_one_object() {
 }
 
 #[test]
+fn one_source_compiled_twice_gets_two_module_ids() {
+    let workspace = scripted(
+        "for n in 1 2; do nvcc -dc -DN=$n $S/kernel.cu; mv kernel.o $n.o; done
+        echo 'int main() {}' >main.cc; nvcc 1.o 2.o main.cc -o app",
+    );
+    assert_eq!(unsplit(&workspace.build("//:x --sm 80")), [""; 0]);
+}
+
+#[test]
+fn nvcc_and_its_host_compiler_have_the_callers_surroundings() {
+    let workspace = sources(Workspace::bare().with_cuda());
+    workspace.write("wrap/usr/bin/wrapped", "#!/bin/sh\nexec ${WRAPPED:?} \"$@\"\n");
+    workspace.chmod("wrap/usr/bin/wrapped", 0o755);
+    let cmd = format!(
+        "cd $OUT; echo 'int v{};' >a.cc; echo -arch=native >options
+        nvcc -x c++ -E - -o - <a.cc | tail -n 1 | grep -v '^#' >piped
+        WRAPPED=g++ nvcc -ccbin wrapped -c a.cc
+        ! WRAPPED='g++ -march=native' nvcc -ccbin wrapped -c a.cc 2>wrapper
+        ! nvcc -optf options -c a.cc 2>file",
+        workspace.token
+    );
+    workspace.declare(&format!(
+        r#"toolchain(name = "tools", layers = [":cuda", "wrap"])
+genrule(name = "x", toolchain = ":tools", cmd = {cmd:?})"#
+    ));
+    assert_eq!(workspace.build("//:x -j 1").ran("host-compile"), 1);
+    assert_eq!(workspace.output("x/piped"), workspace.output("x/a.cc"));
+    assert!(workspace.output("x/wrapper").contains("`-march=native` would make"));
+    assert!(workspace.output("x/file").contains("`-arch=native` would make"));
+}
+
+#[test]
 fn errors_reach_the_user_and_the_builders_gpu_is_refused() {
     let workspace = scripted("nvcc $(cat $S/flags) -c $S/main.cu");
     workspace.write("src/flags", "-arch=native");

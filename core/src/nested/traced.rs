@@ -1,6 +1,6 @@
 //! Watches a running job: records its questions, and puts each answer in place before it looks.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -35,8 +35,8 @@ pub struct Traced {
     clock: Clock,
     /// The names under which each of the caller's hard-linked files has been placed.
     links: HashMap<(u64, u64), Vec<String>>,
-    /// The files that the job has made or emptied, so that none of their content is the caller's.
-    created: HashSet<String>,
+    /// The files that the job has opened to write, and whether it began by making or emptying each.
+    written: HashMap<String, bool>,
 }
 
 impl Traced {
@@ -58,7 +58,7 @@ impl Traced {
             placed: BTreeMap::new(),
             clock: Clock::default(),
             links: HashMap::new(),
-            created: HashSet::new(),
+            written: HashMap::new(),
             stdout: Capture::new(&site),
             stderr: Capture::new(&site),
         };
@@ -139,6 +139,11 @@ impl Traced {
                 outputs.insert(at, view.store.import_output(&host)?);
             }
         }
+        // What a job appends joins what others append meanwhile, and a result could only replace it.
+        if outputs.keys().any(|at| self.written.get(at) == Some(&false) && self.inputs.is_live(at))
+        {
+            self.inputs.give_up(Uncacheable::SharedFile);
+        }
         // A result cannot say that a file was removed.
         if !self.placed.is_empty() {
             self.inputs.give_up(Uncacheable::Other);
@@ -206,8 +211,7 @@ impl Traced {
         Ok(true)
     }
 
-    /// Hears that the job opens `target` to write it. Unless it `starts_anew`, what it writes joins
-    /// what others write there meanwhile, and a result could only overwrite that.
+    /// Hears that the job opens `target` to write it.
     fn writes(&mut self, target: &str, starts_anew: bool) -> Result<()> {
         let (folder, name) = path::split(target.trim_end_matches('/'));
         self.ask(Question::Find, folder)?;
@@ -217,11 +221,7 @@ impl Traced {
             // The job has made the folder itself.
             (None, None) => path::normalize(target),
         };
-        if starts_anew {
-            self.created.insert(at);
-        } else if self.inputs.is_live(&at) && !self.created.contains(&at) {
-            self.inputs.give_up(Uncacheable::SharedFile);
-        }
+        self.written.entry(at).or_insert(starts_anew);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Inputs that dependency lists miss. Each test changes one, and sees the program change.
 
-use super::{compiles, scripted, set_script};
+use super::{compiles, scripted};
 use crate::harness::Workspace;
 
 /// Sources are compiled where they are, and also from a copy that the build can change.
@@ -118,20 +118,6 @@ fn an_older_list_of_paths_proves_nothing() {
         workspace.build("//:x");
         assert_eq!(workspace.output("x/said").contains("found"), found);
     }
-}
-
-#[test]
-fn only_variables_that_compilers_read_are_inputs() {
-    let script = |variables: &str| format!("{variables} gcc -c $S/a.c");
-    let workspace = scripted("5.7", &script("CPATH=$S/one RELEASE=1"));
-    workspace.write("src/a.c", "#include \"token.h\"\n#include <word.h>\n");
-    workspace.write("src/one/word.h", "int one;");
-    workspace.write("src/two/word.h", "int two;");
-    assert_eq!(compiles(&workspace.build("//:x")), 1);
-    set_script(&workspace, "5.7", &script("CPATH=$S/one RELEASE=2"));
-    assert_eq!(compiles(&workspace.build("//:x")), 0);
-    set_script(&workspace, "5.7", &script("CPATH=$S/two RELEASE=2"));
-    assert_eq!(compiles(&workspace.build("//:x")), 1);
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! Compiler calls inside a build, with the real compilers of both ROCm versions.
 
 mod calls;
+mod differential;
 mod edits;
+mod faithful;
+mod golden;
+mod ids;
 mod inputs;
 mod stock;
 mod targets;
+mod variables;
 
 use crate::harness::{Run, Workspace};
 
