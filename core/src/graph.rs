@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Task, Vendor};
+use crate::{Ignore, Task, Vendor};
 
 /// A node of a [`Graph`].
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -137,6 +137,15 @@ pub struct Source {
     pub path: PathBuf,
     /// Names that are left out of folders, at any depth. The store is always left out.
     pub exclude: Vec<String>,
+    /// What else is left out of folders.
+    pub ignore: Ignore,
+}
+
+impl Source {
+    /// All that is at `path` in `root`.
+    pub fn whole(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), path: path.into(), exclude: Vec::new(), ignore: Ignore::Nothing }
+    }
 }
 
 /// A command for the sandbox. Paths are absolute, as the command sees them.

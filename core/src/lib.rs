@@ -9,6 +9,7 @@ mod engine;
 mod error;
 mod events;
 pub mod farm;
+mod gitignore;
 mod gpu;
 mod graph;
 pub mod lfs;
@@ -30,6 +31,7 @@ pub use engine::{
 };
 pub use error::{Details, Error, ErrorKind, Result, suggest};
 pub use events::{Listener, Note, Status, Step, Usage, Yield};
+pub use gitignore::{Filter, Ignore, IgnoreFiles};
 pub use gpu::Vendor;
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
 pub use material::{Material, MaterialKind};

@@ -1,16 +1,17 @@
 //! What a build knew when it ended, so that the next one evaluates only what has changed.
 //!
-//! The invariant: each settled node yields what its settled inputs give, and a source had its
-//! stamps both before and after its entry was read. So a memo can be out of date, but never wrong.
+//! The invariant: each settled node yields what its settled inputs give, and a source's stamps
+//! are those of the very files that its entry was read from. So a memo can be out of date, but never wrong.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::store::Survey;
 use crate::{
-    Digest, Entry, Goal, Graph, Material, NodeId, Op, Result, Source, Step, Store, Task, parallel,
+    Digest, Entry, Goal, Graph, IgnoreFiles, Material, NodeId, Op, Result, Source, Step, Store,
+    Task, parallel,
 };
 
 /// Looking one node up costs about as much as writing this many into a memo.
@@ -118,17 +119,7 @@ impl Known {
 
 impl Memo {
     /// The memo of a build that is about to start from nothing.
-    pub fn new(store: &Store, graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
-        let mut memo = Self::unstamped(graph, goals);
-        let graph = &memo.graph;
-        memo.sources = parallel::map_with(&memo.sources, |stamper, (id, _)| {
-            (*id, source(graph, *id).and_then(|source| store.stamps_of(source, stamper)))
-        });
-        memo
-    }
-
-    /// Does as [`Self::new`] for a memo that will not be kept, without a walk through the sources.
-    pub fn unstamped(graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
+    pub fn new(graph: Arc<Graph>, goals: Vec<Goal>) -> Self {
         let needed = graph.needed_by(goals.iter().map(|goal| goal.node)).into_iter();
         let sources = needed.filter_map(|id| source(&graph, id).map(|_| (id, None))).collect();
         Self { known: Known::nothing(&graph, &goals), graph, goals, sources, can_wait: false }
@@ -186,34 +177,27 @@ impl Memo {
         wanted.iter().all(is_here).then_some(self)
     }
 
-    /// The stamps of the sources that a build has yet to read.
-    pub(crate) fn unread_stamps(&self) -> HashMap<NodeId, Digest> {
-        let unread = self.sources.iter().filter(|(id, _)| self.known.nodes[id.index()].is_none());
-        unread.filter_map(|(id, stamps)| Some((*id, (*stamps)?))).collect()
-    }
-
-    /// Makes the next build read these sources again.
-    pub(crate) fn distrust(&mut self, sources: &HashSet<NodeId>) {
+    /// Takes the stamps of the sources that a build has read.
+    pub(crate) fn stamp(&mut self, read: &HashMap<NodeId, Option<Digest>>) {
         for (id, stamps) in &mut self.sources {
-            stamps.take_if(|_| sources.contains(id));
+            *stamps = read.get(id).copied().unwrap_or(*stamps);
         }
     }
 
     /// Brings the sources up to date, and returns those with another content, in order.
     fn read_sources(&mut self, store: &Store) -> Result<Vec<NodeId>> {
         let graph = &self.graph;
+        let ignores = IgnoreFiles::default();
         let fresh = parallel::map_with(&self.sources, |stamper, (id, before)| {
             let source = source(graph, *id)?;
-            let stamps = store.stamps_of(source, stamper);
-            (stamps.is_none() || stamps != *before).then(|| {
-                let entry = store.import_source(source);
-                Box::new((stamps.filter(|it| store.still_has_stamps(source, *it)), entry))
-            })
+            (before.is_none() || store.stamps_of(source, &ignores, stamper) != *before)
+                .then(|| Box::new(store.read_source(source, &ignores)))
         });
         let mut changed = Vec::new();
         for ((id, before), fresh) in self.sources.iter_mut().zip(fresh) {
-            let Some((stamps, entry)) = fresh.map(|fresh| *fresh) else { continue };
-            let (entry, node) = (entry?, &mut self.known.nodes[id.index()]);
+            let Some(fresh) = fresh else { continue };
+            let (entry, stamps) = (*fresh)?;
+            let node = &mut self.known.nodes[id.index()];
             self.known.is_new |= std::mem::replace(before, stamps) != stamps;
             if node.as_ref().is_none_or(|node| node.entry != entry) {
                 *node = Some(Settled { entry, action: None });

@@ -25,6 +25,7 @@ mod spawn;
 mod spec;
 mod supervise;
 mod trace;
+mod writeback;
 
 pub use byte_lock::lock_byte;
 pub use call::{Call, Reply};
@@ -39,6 +40,7 @@ pub use spawn::wait_for_spawns;
 pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
 pub use supervise::{Ending, Observer, Outcome, run, run_with};
 pub use trace::{Access, Inherited};
+pub use writeback::write_back;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const SHIM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

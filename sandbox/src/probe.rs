@@ -17,7 +17,7 @@ pub enum Feature {
     Namespaces,
     /// [`Spec::trace`], inside namespaces.
     Tracing,
-    /// [`Confinement::Landlock`].
+    /// [`Confinement::Landlock`], with [`Spec::trace`].
     Landlock,
 }
 
@@ -51,7 +51,7 @@ pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
         confinement,
         streams: Streams::Merged,
         timeout: None,
-        trace: feature == Feature::Tracing,
+        trace: feature != Feature::Namespaces,
     };
     let (stop, _keep_running) = io::pipe()?;
     match run(&spec, stop.as_fd(), &mut Vec::new()) {

@@ -1,8 +1,10 @@
 //! Takes from a workspace all that one target needs of it, and nothing else.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{Op, Result, Store, text};
+use hbuild_core::{Ignore, IgnoreFiles, Op, Result, Store, text};
 use hbuild_release::provenance::{Files, Recipe, Seen};
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::{Fetcher, Lock};
@@ -20,8 +22,15 @@ pub fn capture(
     // Nothing of this graph runs, so nothing is fetched.
     let fetcher = Fetcher::new(Default::default());
     let prelude = hbuild_starlark_rules::prelude();
-    let (analysis, footprint) =
-        hbuild_starlark_rules::analyze_one(root, target, options, &fetcher, &lock, prelude)?;
+    let (analysis, footprint) = hbuild_starlark_rules::analyze_one(
+        root,
+        target,
+        options,
+        &fetcher,
+        &lock,
+        prelude,
+        Ignore::AsGit,
+    )?;
     let mut recipe = Recipe {
         target: target.to_string(),
         architecture: options.architecture.clone(),
@@ -35,6 +44,7 @@ pub fn capture(
     footprint.paths.into_iter().for_each(|(at, seen)| recipe.files.note(root, &at, seen));
 
     let graph = &analysis.graph;
+    let ignores = IgnoreFiles::default();
     for id in graph.needed_by(analysis.targets.iter().map(|(_, node)| *node)) {
         let Op::Source(source) = graph.op(id) else { continue };
         let label = graph.label(id);
@@ -43,12 +53,30 @@ pub fn capture(
             true => recipe.overrides.entry(label.to_string()).or_default(),
             false => &mut recipe.files,
         };
-        let entry = store.import_source(source).map_err(|error| error.with_label(label))?;
+        let (entry, _) =
+            store.read_source(source, &ignores).map_err(|error| error.with_label(label))?;
         files.add(store, &source.root, &text::encode(&source.path), &entry)?;
     }
     // A lock that is itself a source must stay whole.
     if !recipe.files.listing().any(|(at, _)| at == LOCK_FILE) {
         recipe.files.note(root, LOCK_FILE, Seen::Content(lock.excerpt(&analysis.requests).into()));
     }
+    recipe.ignored = ignored_among(&recipe.files, &fs_err::canonicalize(root)?, &ignores)?;
     Ok(recipe)
+}
+
+/// Those of `files` and their folders that a source folder leaves out. A rebuild has no git index to
+/// ask, and must leave out the same.
+fn ignored_among(files: &Files, root: &Path, ignores: &IgnoreFiles) -> Result<BTreeSet<String>> {
+    let paths: BTreeSet<_> = files.paths().flat_map(|at| Path::new(at).ancestors()).collect();
+    let mut ignored = BTreeSet::new();
+    for at in paths.into_iter().filter_map(Path::to_str).filter(|at| !at.is_empty()) {
+        let path = root.join(text::decode(at));
+        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        let filter = ignores.filter(&Ignore::AsGit, root, path.parent().unwrap_or(root))?;
+        if filter.leaves_out(&path, is_folder)? {
+            ignored.insert(at.to_owned());
+        }
+    }
+    Ok(ignored)
 }

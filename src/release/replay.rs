@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::{
-    Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, NodeId, Op, Result, Scratch, Source,
-    Store,
+    Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result, Scratch,
+    Source, Store, text,
 };
 use hbuild_release::package::Identity;
 use hbuild_release::provenance::{Files, Materials, PreludeFile, Recipe, Resource};
@@ -39,11 +39,7 @@ impl Replay {
             let root = scratch.path().join(name);
             store.export(files.tree(store)?, &root)?;
             // This refuses links that lead out, before a build file can ask what is behind them.
-            store.import_source(&Source {
-                root: root.clone(),
-                path: "".into(),
-                exclude: Vec::new(),
-            })?;
+            store.import_source(&Source::whole(&root, ""))?;
             Ok::<_, Error>(root)
         };
         let root = lay_out(&recipe.files, "workspace".to_owned())?;
@@ -60,6 +56,7 @@ impl Replay {
             behaviour: Some(behaviour),
         };
         let (label, lock) = (Label::parse(&recipe.target, "")?, Lock::load(&root.join(LOCK_FILE))?);
+        let ignored = recipe.ignored.iter().map(|at| root.join(text::decode(at))).collect();
         let (mut analysis, _) = hbuild_starlark_rules::analyze_one(
             &root,
             &label,
@@ -67,6 +64,7 @@ impl Replay {
             fetcher,
             &lock.into(),
             prelude,
+            Ignore::Paths(Arc::new(ignored)),
         )?;
         let (Some(identity), Some(&(_, target))) =
             (analysis.releases.remove(&label), analysis.targets.first())

@@ -37,7 +37,7 @@ pub fn compare(old: &Saved, new: &Saved, pins: [&[Pin]; 2]) -> Causes {
         causes.insert(cause(
             Rank::Command,
             match name {
-                "hbuild.host" => "the host's own tools changed",
+                "hbuild.host" => "`--sandbox` changed",
                 "hbuild.offload" => "the target's `namespace`, or `--no-offload`, changed",
                 "hbuild.test" => "the GPU or its driver changed",
                 _ => "the folders that can be written changed",

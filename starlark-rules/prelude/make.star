@@ -77,7 +77,7 @@ take() {
     folder=$1 pattern=$2 found=
     IFS=; for file in $pattern; do
         [ -e "$file" ] || [ -L "$file" ] || continue
-        mkdir -p "$folder"; cp -RP -- "$file" "$folder/"; found=yes
+        mkdir -p "$folder"; cp -RPp -- "$file" "$folder/"; found=yes
     done; unset IFS
     [ -n "$found" ] || { echo "the build made nothing that matches \\`$pattern\\` of \\`outputs\\`" >&2; exit 1; }
 }

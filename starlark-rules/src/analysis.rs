@@ -19,7 +19,7 @@ use crate::primitives::{
 };
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
-use crate::workspace::{self, OUTPUTS};
+use crate::workspace::OUTPUTS;
 use crate::{Analysis, Label, Pattern, diagnostic};
 
 /// Where actions see the workspace.
@@ -138,7 +138,8 @@ impl Walk<'_> {
         };
         if let Some(folder) = self.session.options.overrides.get(label) {
             return Ok(finished(
-                self.session.add(label, Op::Source(workspace::source_in(folder.clone(), ""))),
+                self.session
+                    .add(label, Op::Source(self.session.workspace.checkout(folder.clone()))),
                 Vec::new(),
             ));
         }

@@ -48,7 +48,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The files and symlinks of `package` that match, sorted and relative to it.
+/// The files and symlinks of `package` that match and are not ignored, sorted and relative to it.
 pub fn glob(
     workspace: &Workspace,
     package: &str,
@@ -60,7 +60,7 @@ pub fn glob(
     let start: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
     let (mut found, mut pending) = (Vec::new(), vec![(String::new(), start)]);
     while let Some((folder, cursors)) = pending.pop() {
-        for child in workspace.list(&join(package, &folder))? {
+        for child in workspace.list_sources(&join(package, &folder))? {
             let path = join(&folder, &child.name);
             let cursors: Vec<_> = cursors.iter().map(|cursor| cursor.after(&child.name)).collect();
             let (wanted, unwanted) = cursors.split_at(include.len());
@@ -85,29 +85,47 @@ pub fn glob(
         .collect())
 }
 
+/// Whether a source folder keeps the files that git ignores.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ignored {
+    Kept,
+    LeftOut,
+}
+
 /// The fewest paths below `folder` that hold all of it but what matches `exclude`, or nothing if
 /// that is all of it. What matches is not read.
 pub fn remainder(
     workspace: &Workspace,
     folder: &str,
     exclude: &[String],
+    ignored: Ignored,
 ) -> Result<Option<Vec<String>>> {
     let patterns = exclude.iter().map(|pattern| parse(pattern)).collect::<Result<Vec<_>>>()?;
     let cursors: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
-    prune(workspace, folder, &cursors)
+    prune(workspace, folder, &cursors, ignored)
 }
 
-fn prune(workspace: &Workspace, folder: &str, cursors: &[Cursor]) -> Result<Option<Vec<String>>> {
+fn prune(
+    workspace: &Workspace,
+    folder: &str,
+    cursors: &[Cursor],
+    ignored: Ignored,
+) -> Result<Option<Vec<String>>> {
     let (mut kept, mut is_whole) = (Vec::new(), true);
-    for child in workspace.list(folder)? {
+    let children = match ignored {
+        Ignored::Kept => workspace.list(folder)?,
+        Ignored::LeftOut => workspace.list_sources(folder)?,
+    };
+    for child in children {
         let path = join(folder, &child.name);
         let cursors: Vec<_> = cursors.iter().map(|cursor| cursor.after(&child.name)).collect();
         let parts = if cursors.iter().any(Cursor::matches)
             || (child.is_folder && workspace.is_cache(&path))
+            || (child.is_folder && ignored == Ignored::LeftOut && workspace.is_all_ignored(&path))
         {
             Some(Vec::new())
         } else if child.is_folder && cursors.iter().any(Cursor::goes_on) {
-            prune(workspace, &path, &cursors)?
+            prune(workspace, &path, &cursors, ignored)?
         } else {
             None
         };

@@ -16,6 +16,7 @@
 mod advice;
 mod analysis;
 mod diagnostic;
+mod folders;
 mod glob;
 mod label;
 mod limits;
@@ -36,7 +37,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Graph, NodeId, Result, Run, Test};
+use hbuild_core::{Error, Graph, Ignore, NodeId, Result, Run, Test};
 use hbuild_release::package::Identity;
 use hbuild_release::provenance::{PreludeFile, Seen};
 use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
@@ -143,7 +144,8 @@ pub struct Footprint {
     pub options: BTreeSet<String>,
 }
 
-/// Does as [`analyze`] for one target, with `prelude` for the standard rules.
+/// Does as [`analyze`] for one target, with `prelude` for the standard rules. Source folders and
+/// globs leave out what `ignore` says.
 pub fn analyze_one(
     root: &Path,
     target: &Label,
@@ -151,11 +153,18 @@ pub fn analyze_one(
     fetcher: &Arc<Fetcher>,
     lock: &Arc<Lock>,
     prelude: Vec<PreludeFile>,
+    ignore: Ignore,
 ) -> Result<(Analysis, Footprint)> {
     let (workspace, target) = (workspace::Workspace::open(root)?, Pattern::Target(target.clone()));
     let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
     watchdog::supervise(move |activity| {
-        let session = session::Session::new(workspace.watched(), options, fetcher, lock, activity);
+        let session = session::Session::new(
+            workspace.watched().ignoring(ignore),
+            options,
+            fetcher,
+            lock,
+            activity,
+        );
         let analysis = analysis::run(session.clone(), &prelude, &[target])?;
         Ok((analysis, Footprint { paths: session.workspace.seen(), options: session.asked.take() }))
     })

@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use hbuild_core::tree::path::split;
-use hbuild_core::{Digest, DigestFunction};
+use hbuild_core::{Digest, DigestFunction, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::{Child, Workspace};
@@ -26,6 +26,10 @@ pub enum Answer {
     Kind(Kind),
     /// The names in a folder, unless it cannot be listed.
     Listing(Option<Digest>),
+    /// Those of them that are not ignored.
+    Sources(Option<Digest>),
+    /// Whether a folder holds only what is ignored.
+    AllIgnored(bool),
     /// The bytes of a file, unless it cannot be read.
     Content(Option<Digest>),
 }
@@ -67,18 +71,17 @@ impl Notebook {
     }
 }
 
-impl Answer {
-    pub fn listing(children: Option<&[Child]>) -> Self {
-        Self::Listing(children.map(|children| {
-            let mut names = Vec::new();
-            for child in children {
-                names.extend(child.name.as_bytes());
-                names.extend(if child.is_folder { &b"/\0"[..] } else { b"\0" });
-            }
-            DigestFunction::Blake3.hash(&names)
-        }))
+/// A digest of a listing, unless it failed.
+pub fn names(children: &Result<Vec<Child>>) -> Option<Digest> {
+    let mut names = Vec::new();
+    for child in children.as_ref().ok()? {
+        names.extend(child.name.as_bytes());
+        names.extend(if child.is_folder { &b"/\0"[..] } else { b"\0" });
     }
+    Some(DigestFunction::Blake3.hash(&names))
+}
 
+impl Answer {
     pub fn content(bytes: Option<&[u8]>) -> Self {
         Self::Content(bytes.map(|bytes| DigestFunction::Blake3.hash(bytes)))
     }
@@ -110,9 +113,9 @@ impl Premises {
             siblings.iter().all(|(path, answer)| match answer {
                 Answer::Kind(Kind::File) if is_listed(path) => true,
                 Answer::Kind(kind) => Kind::of(&workspace.host(path)) == *kind,
-                Answer::Listing(_) => {
-                    Answer::listing(workspace.list(path).ok().as_deref()) == *answer
-                }
+                Answer::Listing(digest) => names(&workspace.list(path)) == *digest,
+                Answer::Sources(digest) => names(&workspace.list_sources(path)) == *digest,
+                Answer::AllIgnored(was) => workspace.is_all_ignored(path) == *was,
                 Answer::Content(_) => {
                     Answer::content(workspace.read(path).ok().as_deref()) == *answer
                 }

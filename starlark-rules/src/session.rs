@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Op, Result};
+use hbuild_core::{Error, NodeId, Op, Result};
 use hbuild_toolchains::{Fetcher, Lock, Settings};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
@@ -14,6 +14,7 @@ use starlark::environment::Module;
 use starlark::eval::Evaluator;
 
 use crate::diagnostic::{self, raise};
+use crate::folders::{Folders, Request};
 use crate::limits::Meter;
 use crate::primitives::{Artifact, Declaration};
 use crate::watchdog::Activity;
@@ -30,6 +31,7 @@ pub struct Session {
     pub analysis: RefCell<Analysis>,
     /// The `-D` names that build files have asked for.
     pub asked: RefCell<BTreeSet<String>>,
+    folders: RefCell<Folders>,
     activity: Activity,
 }
 
@@ -48,6 +50,7 @@ impl Session {
             lock,
             analysis: RefCell::default(),
             asked: RefCell::default(),
+            folders: RefCell::default(),
             activity,
         })
     }
@@ -157,6 +160,21 @@ impl Scope {
             Phase::Rule(label) => Ok(label),
             _ => Err(raise(Error::input("only a rule's implementation can make actions"))),
         }
+    }
+
+    /// Adds the node of a source folder that loses some of its files.
+    pub fn add_folder(&self, request: Request) -> starlark::Result<Artifact> {
+        let Session { workspace, analysis, folders, .. } = &*self.session;
+        let label = self.target()?.to_string().into();
+        let graph = &mut analysis.borrow_mut().graph;
+        folders.borrow_mut().without(workspace, graph, label, request).map(Artifact).map_err(raise)
+    }
+
+    /// The node of `tree` as a layer of a root filesystem, which keeps what git ignores.
+    pub fn layer(&self, tree: &Artifact) -> starlark::Result<NodeId> {
+        let Session { workspace, analysis, folders, .. } = &*self.session;
+        let graph = &mut analysis.borrow_mut().graph;
+        folders.borrow_mut().as_layer(workspace, graph, tree.0).map_err(raise)
     }
 
     /// Adds a node for the target whose rule is running.

@@ -8,11 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Result, Source, suggest, text};
+use hbuild_core::{Error, Ignore, IgnoreFiles, Result, Source, suggest, text};
 use hbuild_release::provenance::Seen;
 
 use crate::label::join;
-use crate::premises::{Answer, Kind, Notebook, Premises};
+use crate::premises::{Answer, Kind, Notebook, Premises, names};
 
 /// The file that makes a folder a package.
 pub const BUILD_FILE: &str = "BUILD";
@@ -33,6 +33,9 @@ pub struct Workspace {
     answers: RefCell<Notebook>,
     /// The path and text of a build file as an editor has it.
     draft: Option<(String, String)>,
+    /// What source folders and globs leave out.
+    ignore: Ignore,
+    ignore_files: IgnoreFiles,
 }
 
 /// An entry of a folder.
@@ -49,7 +52,14 @@ impl Workspace {
             seen: None,
             answers: RefCell::default(),
             draft: None,
+            ignore: Ignore::AsGit,
+            ignore_files: IgnoreFiles::default(),
         })
+    }
+
+    /// Makes source folders and globs leave this out, in place of what git ignores.
+    pub fn ignoring(self, ignore: Ignore) -> Self {
+        Self { ignore, ..self }
     }
 
     /// Makes it remember each answer that a copy without that path would not give.
@@ -117,11 +127,54 @@ impl Workspace {
 
     /// The node that reads `path`.
     pub fn source(&self, path: &str) -> Source {
-        source_in(self.root.clone(), path)
+        Source {
+            exclude: IGNORED.map(String::from).to_vec(),
+            ignore: self.ignore.clone(),
+            ..Source::whole(&self.root, text::decode(path))
+        }
+    }
+
+    /// The node that reads the checkout at `root`, which stands in for a fetched source.
+    pub fn checkout(&self, root: PathBuf) -> Source {
+        let ignore = match self.ignore {
+            Ignore::AsGit => Ignore::AsGitInRepository,
+            _ => Ignore::Nothing,
+        };
+        Source { root, ignore, ..self.source("") }
     }
 
     /// The content of a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<Child>> {
+        let children = self.children(folder);
+        self.answers.borrow_mut().add(folder, Answer::Listing(names(&children)));
+        children
+    }
+
+    /// Does as [`Self::list`], without what is ignored.
+    pub fn list_sources(&self, folder: &str) -> Result<Vec<Child>> {
+        let children = self.children(folder).and_then(|all| self.without_ignored(folder, all));
+        self.answers.borrow_mut().add(folder, Answer::Sources(names(&children)));
+        children
+    }
+
+    /// Whether `folder` is not empty, and yet all that it holds is ignored.
+    pub fn is_all_ignored(&self, folder: &str) -> bool {
+        let answer = self.holds_only_ignored(folder);
+        self.answers.borrow_mut().add(folder, Answer::AllIgnored(answer));
+        answer
+    }
+
+    fn holds_only_ignored(&self, folder: &str) -> bool {
+        let Some(all) = self.children(folder).ok().filter(|all| !all.is_empty()) else {
+            return false;
+        };
+        self.without_ignored(folder, all).is_ok_and(|kept| {
+            kept.iter().all(|child| child.is_folder)
+                && kept.iter().all(|child| self.holds_only_ignored(&join(folder, &child.name)))
+        })
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<Child>> {
         let list = || -> io::Result<Vec<Child>> {
             let child = |entry: fs_err::DirEntry| {
                 Ok(Child {
@@ -131,13 +184,22 @@ impl Workspace {
             };
             fs_err::read_dir(self.host(folder))?.map(|entry| child(entry?)).collect()
         };
-        let children = list().map(|mut children| {
-            children.retain(|child| !IGNORED.contains(&child.name.as_str()));
-            children.sort_by(|a, b| a.name.cmp(&b.name));
-            children
-        });
-        self.answers.borrow_mut().add(folder, Answer::listing(children.as_deref().ok()));
-        children.map_err(|cause| Error::input(cause.to_string()))
+        let mut children = list().map_err(|cause| Error::input(cause.to_string()))?;
+        children.retain(|child| !IGNORED.contains(&child.name.as_str()));
+        children.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(children)
+    }
+
+    fn without_ignored(&self, folder: &str, children: Vec<Child>) -> Result<Vec<Child>> {
+        let real = fs_err::canonicalize(self.host(folder))?;
+        let filter = self.ignore_files.filter(&self.ignore, &self.root, &real)?;
+        let mut kept = Vec::new();
+        for child in children {
+            if !filter.leaves_out(&real.join(text::decode(&child.name)), child.is_folder)? {
+                kept.push(child);
+            }
+        }
+        Ok(kept)
     }
 
     /// The packages in and below `folder`, sorted.
@@ -229,11 +291,6 @@ impl Workspace {
 /// `text` without a byte-order mark and with Unix line ends.
 pub fn plain(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// The node that reads `path` in the workspace or checkout at `root`.
-pub fn source_in(root: PathBuf, path: &str) -> Source {
-    Source { root, path: text::decode(path).into(), exclude: IGNORED.map(String::from).to_vec() }
 }
 
 /// The workspace's path for `path`, which a build file in `package` names.

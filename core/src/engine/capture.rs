@@ -5,9 +5,10 @@ use std::io::{self, Seek, Write};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use hbuild_sandbox::{Group, Observer};
+use hbuild_sandbox::{Access, Group, Observer};
 use tokio::sync::oneshot;
 
+use super::host::HostReads;
 use super::{Gauge, Site};
 use crate::{Digest, Error, ErrorKind, Result, Store, text};
 
@@ -22,12 +23,14 @@ pub struct Capture {
     pub gauge: Option<Gauge>,
     /// Where the socket for intercepted calls goes.
     pub calls: Option<oneshot::Sender<UnixListener>>,
+    /// What hears of each path that the sandbox uses, if it is traced.
+    pub host_reads: Option<HostReads>,
 }
 
 impl Capture {
     pub fn new(site: &Site) -> Self {
         let data = tempfile::spooled_tempfile_in(64 * 1024, &site.top);
-        Self { data, size: 0, gauge: None, calls: None }
+        Self { data, size: 0, gauge: None, calls: None, host_reads: None }
     }
 
     /// Stores what was collected, if anything was.
@@ -59,6 +62,10 @@ impl Observer for Capture {
         self.data
             .write_all(data)
             .map_err(|cause| Error::from(cause).context("cannot keep an action's output").into())
+    }
+
+    fn access(&mut self, target: &Path, access: Access) -> io::Result<()> {
+        Ok(self.host_reads.as_mut().map_or(Ok(()), |reads| reads.access(target, access))?)
     }
 
     fn listen(&mut self, listener: UnixListener) {

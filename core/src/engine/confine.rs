@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Observer, Outcome, Spec, Streams};
 
 use super::blocking;
+use super::host::{HostReads, READABLE};
 use crate::action::Command;
-use crate::store::{Stamp, Tier, close_folder, make_folder, make_private_folder};
+use crate::store::{Tier, close_folder, make_folder, make_private_folder};
 use crate::tree::path;
-use crate::{Digest, DigestFunction, Entry, Error, ErrorKind, Result, Scratch, Store, text};
+use crate::{Digest, Entry, Error, ErrorKind, Result, Scratch, Store, text};
 
 /// Where actions do their work. Inputs outside it count as part of the system.
 pub const BUILD: &str = "/build";
@@ -19,19 +20,6 @@ pub const TMP: &str = "/tmp";
 const ROOT: &str = "root";
 /// Names the action whose failure left a folder.
 const KEY_FILE: &str = "key";
-/// What a Landlock sandbox can read of the host.
-const HOST: [&str; 10] = [
-    "/bin",
-    "/etc/alternatives",
-    "/etc/ld.so.cache",
-    "/lib",
-    "/lib64",
-    "/opt",
-    "/proc/cpuinfo",
-    "/proc/meminfo",
-    "/sbin",
-    "/usr",
-];
 
 /// The files of one action. They are removed when this is dropped.
 pub struct Site {
@@ -153,6 +141,11 @@ impl Site {
         is_same.then(|| (Self { top: folder, root, _scratch: None, toolchain, writable }, lock))
     }
 
+    /// What records the action's reads of the host, if it runs over the host's files.
+    pub fn host_reads(&self) -> Option<HostReads> {
+        self.toolchain.is_none().then(|| HostReads::new(&self.top))
+    }
+
     /// Where a path of the action's own inputs or writable folders is on the host.
     pub fn host(&self, inside: &str) -> PathBuf {
         under(&self.root, inside)
@@ -176,7 +169,7 @@ impl Site {
                 Confinement::Namespaces(root)
             }
             None => {
-                let readable = HOST.iter().map(PathBuf::from).chain([self.host("/")]).collect();
+                let readable = READABLE.iter().map(PathBuf::from).chain([self.host("/")]).collect();
                 let writable = self.writable.iter().map(|folder| self.host(folder)).collect();
                 Confinement::Landlock { readable, writable }
             }
@@ -236,28 +229,6 @@ pub fn discard_kept(store: &Store, folder: &Path) {
 /// The place of the absolute path `inside` below the host folder `root`.
 pub fn under(root: &Path, inside: &str) -> PathBuf {
     path::components(inside).fold(root.to_owned(), |host, name| host.join(text::decode(name)))
-}
-
-/// Changes when programs, libraries or headers are installed on the host, so that results built
-/// with the host's tools do not outlive them.
-pub fn host_fingerprint() -> String {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let folders = [
-        "/bin",
-        "/etc/alternatives",
-        "/opt",
-        "/usr/bin",
-        "/usr/include",
-        "/usr/lib",
-        "/usr/lib64",
-        "/usr/local/bin",
-        &multiarch,
-    ];
-    let stamps = folders
-        .iter()
-        .filter_map(|folder| std::fs::metadata(folder).ok())
-        .flat_map(|folder| Stamp::of(&folder).bytes());
-    DigestFunction::Blake3.hash(&stamps.collect::<Vec<_>>()).to_string()
 }
 
 /// Runs a sandbox on a thread of its own. Dropping the future kills it.

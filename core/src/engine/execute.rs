@@ -65,6 +65,8 @@ pub async fn execute(
     let (mut spec, mut log) =
         (site.spec(&action.command, &site.host("/"), Streams::Merged), Capture::new(&site));
     log.gauge = Some(gauge);
+    log.host_reads = site.host_reads();
+    spec.trace = log.host_reads.is_some();
     let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
     let remote = engine.farm.get().filter(|_| offload.is_some()).map(|farm| farm.settings.jobs);
     let jobs = engine.options.jobs.saturating_mul(per_core).max(remote.unwrap_or(0));

@@ -10,6 +10,7 @@ mod default_targets;
 mod execute;
 mod failure;
 mod history;
+mod host;
 mod jobserver;
 mod launch;
 mod nodes;
@@ -25,7 +26,7 @@ mod turn;
 mod watch;
 mod wrap;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -52,8 +53,8 @@ use crate::nested::Interceptor;
 use crate::sharing::while_uploading;
 use crate::store::{History, lock};
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, Listener, Memo, NodeId, Note, Result, Source, Status,
-    Step, Store, Usage, Yield,
+    Digest, Entry, Error, ErrorKind, Graph, IgnoreFiles, Listener, Memo, NodeId, Note, Result,
+    Source, Status, Step, Store, Usage, Yield,
 };
 
 /// How many downloads run at once.
@@ -121,10 +122,9 @@ pub struct Engine {
     turns: turn::Turns,
     watch: Arc<watch::Watch>,
     layouts: Mutex<HashMap<Digest, Arc<tokio::sync::OnceCell<PathBuf>>>>,
-    /// What the memo has for the sources that are yet to be read.
-    stamps: OnceLock<HashMap<NodeId, Digest>>,
-    /// Those that had other stamps once they were read.
-    swapped: Mutex<HashSet<NodeId>>,
+    ignores: IgnoreFiles,
+    /// Those of each source that was read, for the memo.
+    stamps: Mutex<HashMap<NodeId, Option<Digest>>>,
     stopped: AtomicBool,
     /// Whether tests run though they have passed before.
     tests_again: AtomicBool,
@@ -157,8 +157,8 @@ impl Engine {
             histories: Arc::default(),
             turns: turn::Turns::default(),
             layouts: Mutex::default(),
-            stamps: OnceLock::new(),
-            swapped: Mutex::default(),
+            ignores: IgnoreFiles::default(),
+            stamps: Mutex::default(),
             stopped: AtomicBool::new(false),
             tests_again: AtomicBool::new(false),
             audit: audit::Audit::default(),
@@ -191,10 +191,9 @@ impl Engine {
     ///
     /// If one that was [reviewed](Memo::review) meets damage, build again from a new one.
     pub async fn build_from(self: Arc<Self>, memo: &mut Memo) -> (Built, bool) {
-        self.stamps.get_or_init(|| memo.unread_stamps());
         let Memo { graph, goals, known, .. } = memo;
         let built = self.clone().build_knowing(graph, goals, &[], known).await;
-        memo.distrust(&lock(&self.swapped));
+        memo.stamp(&lock(&self.stamps));
         let is_news = built.errors.is_empty() && memo.known.is_new && !memo.known.lacks_files;
         (built, is_news && !memo.can_wait)
     }
@@ -242,11 +241,8 @@ impl Engine {
 
     /// Stores the source of the node `id`.
     fn import(&self, id: NodeId, source: &Source) -> Result<Entry> {
-        let entry = self.store.import_source(source)?;
-        let stamps = self.stamps.get().and_then(|stamps| stamps.get(&id));
-        if stamps.is_some_and(|stamps| !self.store.still_has_stamps(source, *stamps)) {
-            lock(&self.swapped).insert(id);
-        }
+        let (entry, stamps) = self.store.read_source(source, &self.ignores)?;
+        lock(&self.stamps).insert(id, stamps);
         Ok(entry)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hbuild_sandbox::{EPOCH, Grants};
 
-use super::confine::{BUILD, TMP, host_fingerprint};
+use super::confine::{BUILD, TMP};
 use super::{Isolation, default_targets};
 use crate::action::Command;
 use crate::gpu::Gpu;
@@ -89,7 +89,7 @@ pub fn draft(
 
     let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
     match (&run.offload, toolchain) {
-        (_, None) => properties.insert("hbuild.host".to_owned(), host_fingerprint()),
+        (_, None) => properties.insert("hbuild.host".to_owned(), "observed".to_owned()),
         (Some(offload), _) => {
             properties.insert("hbuild.offload".to_owned(), offload.namespace.clone())
         }

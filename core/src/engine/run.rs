@@ -8,6 +8,7 @@ use hbuild_sandbox::Ending;
 
 use super::confine::discard_kept;
 use super::execute::{Executed, execute};
+use super::host;
 use super::nodes::{Inputs, Value, Visit};
 use super::prepare::{Prepared, draft};
 use super::turn::Turn;
@@ -45,7 +46,7 @@ pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) 
     };
     let found = |hit: Hit| {
         engine.looked_up(&step, &visit, Some(hit.status));
-        engine.yielded(&step, action.key, hit.status, &hit.result.outputs);
+        engine.yielded(&step, action.key, hit.status, &host::declared_outputs(&hit.result));
         engine.printed(&step, &hit.result);
         Ok(Value { is_here: hit.is_here, ..value(&step, &action, &output, &hit.result) })
     };
@@ -106,13 +107,15 @@ struct End {
 
 impl End {
     fn local(self, running: Running, executed: Executed) -> Result<Value> {
-        let Executed { outcome, log, site, calls, slot: _slot } = executed;
+        let Executed { outcome, mut log, site, calls, slot: _slot } = executed;
         let store = self.engine.store.clone();
         let value = if outcome.ending == Ending::Exited(0) {
             site.import(&store, &self.output).and_then(|entry| {
                 let outputs = [(self.output.clone(), entry)].into();
                 let stderr = calls.device.save(&store)?;
-                let result = ActionResult { outputs, stdout: log.save(&store)?, stderr };
+                let reads = log.host_reads.take();
+                let mut result = ActionResult { outputs, stdout: log.save(&store)?, stderr };
+                reads.map_or(Ok(()), |reads| reads.attach(&store, &mut result))?;
                 self.file(&result, Status::Ran, &calls.lineage)
             })
         } else {
@@ -146,7 +149,7 @@ impl End {
         let filing = Filing { key: action.key, sharing: action.sharing, hint: None };
         store.put_result_with(&draft, filing, &action.command.cwd, result, lineage)?;
         shown.filed();
-        engine.yielded(&step, action.key, status, &result.outputs);
+        engine.yielded(&step, action.key, status, &host::declared_outputs(result));
         engine.printed(&step, result);
         engine.budget.expect(behind);
         Ok(value(&step, &action, &output, result))
@@ -177,7 +180,8 @@ fn look_up(
 ) -> Result<Option<Hit>> {
     let Prepared { key, sharing, ref command, .. } = *action;
     let judge = &mut |result: &ActionResult, _| {
-        Ok(Verdict::plausible_if(matches!(result.outputs.get(output), Some(Entry::Dir(_)))))
+        let has_output = matches!(result.outputs.get(output), Some(Entry::Dir(_)));
+        Ok(Verdict::plausible_if(has_output && host::is_unchanged(store, action.toolchain, result)))
     };
     find(store, &mut Query { key, cwd: &command.cwd, sharing, need, judge, draft })
 }

@@ -144,5 +144,5 @@ async fn export(
     }
     nodes.complete(goal.node).await?;
     let Some(folder) = goal.export else { return Ok((tree, None)) };
-    Ok((tree, Some(engine.on_own_disk(move |store| store.export_surveyed(tree, &folder)).await?)))
+    Ok((tree, engine.on_own_disk(move |store| store.export_surveyed(tree, &folder)).await?))
 }

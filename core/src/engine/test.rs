@@ -13,6 +13,7 @@ use hbuild_sandbox::Ending;
 
 use super::confine::discard_kept;
 use super::execute::{Executed, execute};
+use super::host;
 use super::nodes::{Inputs, Value, Visit};
 use super::prepare::{Prepared, prepare};
 use super::{Engine, Goal, Isolation, blocking};
@@ -137,7 +138,7 @@ async fn attempt(
     };
     let (engine, wall, skip) = (engine.clone(), start.elapsed(), test.skip_status);
     blocking(move || {
-        let (Executed { outcome, log, site, calls, slot: _slot }, store) =
+        let (Executed { outcome, mut log, site, calls, slot: _slot }, store) =
             (executed, &engine.store);
         let (failure_log, usage) = (store.log_path(action.key)?, Usage::of(&outcome));
         let (ending, output) = match outcome.ending {
@@ -145,11 +146,13 @@ async fn attempt(
                 let empty = Entry::Dir(store.put_directory(&Default::default())?);
                 let outputs =
                     action.command.outputs.iter().map(|at| (path::normalize(at), empty.clone()));
-                let result = ActionResult {
+                let reads = log.host_reads.take();
+                let mut result = ActionResult {
                     outputs: outputs.collect(),
                     stdout: log.save(store)?,
                     stderr: None,
                 };
+                reads.map_or(Ok(()), |reads| reads.attach(store, &mut result))?;
                 let key = action.command.save(store, action.root)?;
                 let filing = Filing { key, sharing: action.sharing, hint: None };
                 store.put_result(filing, &action.command.cwd, &result, &calls.lineage)?;
@@ -204,7 +207,10 @@ fn look_up(store: &Store, action: &Prepared) -> Result<Option<(Hit, Vec<u8>)>> {
         return Ok(None);
     }
     let judge = &mut |result: &ActionResult, _| {
-        Ok(Verdict::plausible_if(result.outputs.keys().eq(&command.outputs)))
+        let has_outputs = host::declared_outputs(result).keys().eq(&command.outputs);
+        Ok(Verdict::plausible_if(
+            has_outputs && host::is_unchanged(store, action.toolchain, result),
+        ))
     };
     let (cwd, need, draft) = (&command.cwd, Need::Files, &Draft::NONE);
     let hit = store.find(&mut Query { key, cwd, sharing, need, judge, draft })?;

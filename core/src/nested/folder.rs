@@ -49,7 +49,12 @@ impl LiveFolder {
                     text::decode(name),
                     0o755.into(),
                 ) {
-                    Ok(()) | Err(Errno::EXIST) => self.open(at, OFlags::PATH | OFlags::DIRECTORY),
+                    // It may be part of an output, which the user's umask must not change.
+                    Ok(()) => {
+                        let folder = self.open(at, OFlags::RDONLY | OFlags::DIRECTORY)?;
+                        rustix::fs::fchmod(&folder, 0o755.into()).map(|()| folder)
+                    }
+                    Err(Errno::EXIST) => self.open(at, OFlags::PATH | OFlags::DIRECTORY),
                     Err(error) => Err(error),
                 }
             }

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use hbuild_sandbox::EPOCH;
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
+use super::mappings::hides_writes;
 use super::removal::remove;
 use super::{Scratch, Store, Survey, lock, lock_folder};
 use crate::tree::Mode;
@@ -227,12 +228,17 @@ impl Store {
         self.export_surveyed(tree, folder).and_then(|_| self.index.file_all())
     }
 
-    pub(crate) fn export_surveyed(&self, tree: Digest, folder: &Path) -> Result<Survey> {
+    /// Also gives stamps that show whether the copy is still intact, where stamps can.
+    pub(crate) fn export_surveyed(&self, tree: Digest, folder: &Path) -> Result<Option<Survey>> {
         self.uses.note_output(folder);
         if let Ok(survey) = self.survey(folder)
             && self.index.stamped(self.function, folder, &survey.stamps.hash)? == Some(tree)
         {
-            return Ok(survey);
+            if !hides_writes(folder) {
+                return Ok(Some(survey));
+            } else if self.holds_files_of(folder, tree) {
+                return Ok(None);
+            }
         }
         let parent = folder.parent().unwrap_or(folder);
         if !parent.is_dir() {
@@ -245,10 +251,26 @@ impl Store {
         if folder.symlink_metadata().is_ok() {
             fs_err::rename(folder, old.path())?;
         }
-        fs_err::rename(new.path(), folder)?;
-        let survey = self.survey(folder)?;
+        let survey = self.move_and_survey(new.path(), folder)?;
         self.index.put_stamp(self.function, folder, &survey.stamps.hash, tree)?;
-        Ok(survey)
+        Ok(Some(survey).filter(|_| !hides_writes(folder)))
+    }
+
+    /// Reads each file of `tree` in `folder`, and tells whether all have their content.
+    fn holds_files_of(&self, folder: &Path, tree: Digest) -> bool {
+        let mut are_equal = true;
+        let compared = self.walk(tree, &mut |at, entry| {
+            if are_equal && let Entry::File { digest, .. } = entry {
+                let mut hasher = self.function.hasher();
+                std::io::copy(
+                    &mut fs_err::File::open(folder.join(text::decode(at)))?,
+                    &mut hasher,
+                )?;
+                are_equal = hasher.finish() == *digest;
+            }
+            Ok(())
+        });
+        compared.is_ok() && are_equal
     }
 }
 

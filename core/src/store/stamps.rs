@@ -1,6 +1,6 @@
 //! Tells that files are unchanged without reading them.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -12,13 +12,15 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::{Digest, Result, Source, parallel};
+use super::mappings::protect_pages;
+use crate::{Digest, Result, parallel};
 
 /// Longer than any filesystem's step between two time stamps.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 const FOLDERS_PER_THREAD: usize = 16;
 
 /// Metadata that changes whenever a file does. It holds the change time, which no tool can set.
+/// Only one from [`Stamp::lasting`] can stand for a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp([i64; 8]);
 
@@ -38,13 +40,18 @@ impl Stamp {
         ])
     }
 
+    /// The stamp of `file`, if every write from now on will give it another.
+    pub fn lasting(file: &File) -> Result<Option<Self>> {
+        Ok(Some(Self::of(&file.metadata()?)).filter(|it| it.is_settled() && protect_pages(file)))
+    }
+
     pub fn bytes(&self) -> [u8; 64] {
         let mut bytes = [0; 64];
         bytes.copy_from_slice(self.0.map(i64::to_le_bytes).as_flattened());
         bytes
     }
 
-    fn kind(&self) -> FileType {
+    pub(super) fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.0[3] as _)
     }
 
@@ -66,7 +73,7 @@ pub struct Stamper {
 
 impl Stamper {
     /// The stamp of `top` with `below` appended, and not of what a link there leads to.
-    fn stamp(&mut self, top: &Path, below: &[u8]) -> Option<Stamp> {
+    pub(super) fn stamp(&mut self, top: &Path, below: &[u8]) -> Option<Stamp> {
         let top = top.as_os_str().as_bytes();
         let (folder, name) =
             top.split_at(top.iter().rposition(|it| *it == b'/').map_or(0, |at| at + 1));
@@ -148,7 +155,19 @@ fn find_all(top: &Path) -> Result<Vec<Found>> {
 
 impl Store {
     pub(super) fn survey(&self, folder: &Path) -> Result<Survey> {
-        let all = find_all(folder)?;
+        Ok(self.summarize(folder, &find_all(folder)?))
+    }
+
+    /// Renames `new` to `folder`, and surveys it. Its files are stamped first, so that no edit at
+    /// the new place can pass for their content.
+    pub(super) fn move_and_survey(&self, new: &Path, folder: &Path) -> Result<Survey> {
+        let mut all = find_all(new)?;
+        fs_err::rename(new, folder)?;
+        all[0].stamp = Stamp::of(&fs_err::symlink_metadata(folder)?);
+        Ok(self.summarize(new, &all))
+    }
+
+    fn summarize(&self, folder: &Path, all: &[Found]) -> Survey {
         let (mut hasher, mut paths, mut pending) = (self.function.hasher(), Vec::new(), vec![0]);
         while let Some(Found { path, stamp, children, .. }) = pending.pop().map(|at| &all[at]) {
             hasher.update(&stamp.bytes());
@@ -158,7 +177,7 @@ impl Store {
             }
             pending.extend(children.clone());
         }
-        Ok(Survey { paths, stamps: hasher.finish() })
+        Survey { paths, stamps: hasher.finish() }
     }
 
     /// Whether the output `folder` is as it was when it was surveyed.
@@ -170,34 +189,6 @@ impl Store {
             stamps.extend(stamp.bytes());
         }
         self.function.hash(&stamps) == survey.stamps
-    }
-
-    /// Whether what was just read of `source` is what had `stamps`. An edit always leaves a new stamp,
-    /// but a folder further up can be swapped for another, and swapped back later.
-    pub(crate) fn still_has_stamps(&self, source: &Source, stamps: Digest) -> bool {
-        self.stamps_of(source, &mut Stamper::default()) == Some(stamps)
-    }
-
-    /// A digest of the stamps of all that [`Self::import_source`] would read, if they can stand for
-    /// its content.
-    pub(crate) fn stamps_of(&self, source: &Source, stamper: &mut Stamper) -> Option<Digest> {
-        let (mut stamps, top) = (Vec::new(), source.root.join(&source.path));
-        let mut take = |stamp: Stamp| {
-            stamps.extend(Some(stamp).filter(Stamp::is_settled)?.bytes());
-            Some(stamp.kind().is_dir())
-        };
-        // Whether a link stays in the workspace depends on more than its own stamp.
-        let is_folder = take(stamper.stamp(&top, b"").filter(|it| !it.kind().is_symlink())?)?;
-        let mut pending: Vec<PathBuf> = is_folder.then_some(top).into_iter().collect();
-        while let Some(folder) = pending.pop() {
-            for child in folder.read_dir().ok()? {
-                let child = child.ok()?;
-                if !self.leaves_out(source, &child) && take(Stamp::of(&child.metadata().ok()?))? {
-                    pending.push(child.path());
-                }
-            }
-        }
-        Some(self.function.hash(&stamps))
     }
 }
 

@@ -40,11 +40,7 @@ fn merge(store: &Store, layers: &[&[&str]]) -> hbuild_core::Result<Digest> {
 }
 
 fn import(store: &Store, root: &Path) -> hbuild_core::Result<Entry> {
-    store.import_source(&Source {
-        root: root.to_owned(),
-        path: PathBuf::new(),
-        exclude: Vec::new(),
-    })
+    store.import_source(&Source::whole(root, ""))
 }
 
 #[test]
@@ -135,13 +131,7 @@ fn a_source_is_held_to_its_root_however_that_is_spelt() {
         symlink(target, top.join(link)).unwrap();
     }
     for root in ["root", "root/", "alias", "outside/../root"] {
-        let import = |path: &str| {
-            store.import_source(&Source {
-                root: top.join(root),
-                path: path.into(),
-                exclude: vec![],
-            })
-        };
+        let import = |path: &str| store.import_source(&Source::whole(top.join(root), path));
         let inner = Entry::file(store.function().hash(b"root/in"), false);
         assert_eq!(import("near/file").unwrap(), inner, "{root}");
         for path in ["far/file", "far", "../outside/file", ".."] {

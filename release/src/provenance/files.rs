@@ -139,6 +139,11 @@ impl Files {
         tree.finish()
     }
 
+    /// The path of each entry, whatever it is.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Each file that has content, with a few words on it.
     pub fn listing(&self) -> impl Iterator<Item = (&str, String)> {
         self.0.iter().filter_map(|(at, item)| {

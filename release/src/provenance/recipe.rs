@@ -23,6 +23,10 @@ pub struct Recipe {
     pub offload: bool,
     /// What the build used of its workspace, with the pins that it needed as `hbuild.lock`.
     pub files: Files,
+    /// The paths in `files`, and the folders above them, that git ignored. The build used them by
+    /// name or in a toolchain, so its source folders and globs did not have them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ignored: BTreeSet<String>,
     /// The checkouts that stood in for fetched sources, by label.
     pub overrides: BTreeMap<String, Files>,
 }

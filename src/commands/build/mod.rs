@@ -126,10 +126,7 @@ impl Plan {
             export: Some(folder.clone()).filter(|_| !releases.contains_key(label)),
         };
         let goals = targets.iter().zip(&folders).filter(|_| !is_lone_release).map(goal).collect();
-        let memo = match name {
-            Some(_) => Memo::new(&store, Arc::new(graph), goals),
-            None => Memo::unstamped(Arc::new(graph), goals),
-        };
+        let memo = Memo::new(Arc::new(graph), goals);
         let targets = targets.into_iter().map(|(label, _)| label).collect();
         let heading = Heading { premises, targets, messages };
         Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer, farm })

@@ -5,9 +5,11 @@ mod papers;
 mod sample;
 mod twice;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hbuild_core::tree::Mode;
 use hbuild_core::{Digest, DigestFunction, Entry, Error, Result, Scratch, Store, TreeEditor};
 use hbuild_release::diff;
 
@@ -109,6 +111,7 @@ impl Fresh {
 fn show_difference(runs: [(&Store, &Yielded); 2], progress: &Progress) -> Result<()> {
     let scratch = runs[0].0.scratch()?;
     let folders = ["first", "second"].map(|name| scratch.path().join(name));
+    let mut modes = Vec::new();
     for ((store, run), folder) in runs.into_iter().zip(&folders) {
         let tree = tree_of(store, run)?;
         if !store.fetch(&Entry::Dir(tree))? {
@@ -116,9 +119,33 @@ fn show_difference(runs: [(&Store, &Yielded); 2], progress: &Progress) -> Result
             return Ok(());
         }
         store.export(tree, folder)?;
+        modes.push(modes_in(store, tree)?);
     }
-    show_comparison(&diff::compare(&folders[0], &folders[1])?, progress);
+    let comparison = diff::compare(&folders[0], &folders[1])?;
+    // Of the modes in folders, that compares only the executable bits.
+    let mut pairs = modes[0].iter().filter_map(|(at, first)| Some((at, first, modes[1].get(at)?)));
+    match pairs.find(|(_, first, second)| first != second).filter(|_| comparison.is_same()) {
+        Some((at, first, second)) => {
+            progress.print(&format!("  {}: mode {first:o}, then {second:o}", ui::line(at)));
+        }
+        None => show_comparison(&comparison, progress),
+    }
     Ok(())
+}
+
+/// The mode of each file and folder in `tree`, by its path.
+fn modes_in(store: &Store, tree: Digest) -> Result<BTreeMap<String, u32>> {
+    let mut modes = BTreeMap::new();
+    store.walk(tree, &mut |at, entry| {
+        let bits = match *entry {
+            Entry::File { mode, executable, .. } => Mode::file_bits(mode, executable),
+            Entry::Dir(folder) => Mode::folder_bits(store.directory(folder)?.mode),
+            Entry::Symlink(_) => return Ok(()),
+        };
+        modes.insert(at.to_owned(), bits);
+        Ok(())
+    })?;
+    Ok(modes)
 }
 
 fn tree_of(store: &Store, run: &Yielded) -> Result<Digest> {

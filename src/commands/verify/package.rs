@@ -99,7 +99,7 @@ impl Case {
 
         let real = fs_err::canonicalize(path)?;
         let (root, name) = (real.parent().unwrap_or(&real), real.file_name().unwrap_or_default());
-        let source = Source { root: root.into(), path: name.into(), exclude: Vec::new() };
+        let source = Source::whole(root, name);
         let package = fresh.store.import_source(&source)?;
         let sboms = papers::read_sboms(path, &provenance_path)?;
         let statement = sealed.sha256();

@@ -21,8 +21,7 @@ use starlark::{methods_static, starlark_module, starlark_simple_value};
 
 use super::{Artifact, List, Target, fetching, mistake, packaging};
 use crate::diagnostic::{Raised, raise};
-use crate::glob;
-use crate::label::join;
+use crate::folders::Request;
 use crate::session::Scope;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
@@ -117,7 +116,8 @@ fn methods(builder: &mut MethodsBuilder) {
                 Error::input("`timeout` is negative").with_hint("give seconds, or 0 for no limit");
             Raised::InCall(error, Some("timeout".to_owned()))
         })?;
-        let toolchain = toolchain.into_option().map(|tree| tree.0);
+        let toolchain =
+            toolchain.into_option().map(|tree| Scope::of(eval)?.layer(tree)).transpose()?;
         Scope::of(eval)?.add(Op::Run(Box::new(Run {
             kind: kind.to_owned(),
             subject: subject.to_owned(),
@@ -208,15 +208,8 @@ fn methods(builder: &mut MethodsBuilder) {
             let error = Error::input(format!("`{folder}` is not a folder of the workspace"));
             return Err(raise(error.with_hint("the package's own folder is \".\"")));
         }
-        let scope = Scope::of(eval)?;
-        let workspace = &scope.session.workspace;
-        let kept = glob::remainder(workspace, &folder.label, &patterns.items).map_err(raise)?;
-        let Some(kept) = kept else { return Ok(folder.output) };
-        let read = |path: String| {
-            let source = scope.add(Op::Source(workspace.source(&join(&folder.label, &path))))?;
-            Ok((path, source.0))
-        };
-        scope.add(Op::Merge(kept.into_iter().map(read).collect::<starlark::Result<_>>()?))
+        Scope::of(eval)?
+            .add_folder(Request { folder: folder.label.clone(), exclude: patterns.items })
     }
 
     /// Yields an error: for a target that can be analysed and locked, but not built with these options.

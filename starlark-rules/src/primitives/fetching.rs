@@ -128,10 +128,9 @@ pub fn methods(builder: &mut MethodsBuilder) {
         layers: List<&'v Artifact>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
-        Scope::of(eval)?.add(Op::Task(
-            toolchains::toolchain(),
-            layers.items.iter().map(|layer| layer.0).collect(),
-        ))
+        let scope = Scope::of(eval)?;
+        let layers = layers.items.iter().map(|layer| scope.layer(layer));
+        scope.add(Op::Task(toolchains::toolchain(), layers.collect::<starlark::Result<_>>()?))
     }
 
     /// Yields these packages and all that they need, as the lock pins them for this target.

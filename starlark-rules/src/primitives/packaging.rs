@@ -84,7 +84,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             let names = Format::ALL.into_iter().map(|(name, _)| name);
             return Err(about("format", with_choices(error, format, "the formats", names)).into());
         };
-        let base = base.into_option().map(|tree| tree.0);
+        let base = base.into_option().map(|tree| Scope::of(eval)?.layer(tree)).transpose()?;
         for (name, is_given) in [
             ("base", base.is_some()),
             ("entrypoint", !entrypoint.items.is_empty()),

@@ -64,6 +64,19 @@ fn a_plain_action_sees_the_same_sandbox_and_its_failure_is_final() {
 }
 
 #[test]
+fn modes_go_to_a_worker_and_come_back() {
+    let ws = Workspace::new();
+    crate::modes::declare_installer(&ws);
+    ws.genrule("seen", &[":g"], "cd $SRCS; stat -c %a etc/private etc/private/key >$OUT/modes");
+    let farm = Farm::casd(&ws);
+    crate::modes::assert_packed_modes(&ws, |label| {
+        let run = ws.build(&farm.on(&format!("{label} :seen")));
+        assert_eq!(run.count("genrule", None, AWAY), 2);
+    });
+    assert_eq!(ws.output("seen/modes"), "700\n600\n");
+}
+
+#[test]
 fn a_wrong_guess_at_a_compiles_inputs_is_caught_and_a_compile_error_is_final() {
     let ws = Workspace::new().with_c_compiler();
     let farm = Farm::casd(&ws);

@@ -39,6 +39,16 @@ fn a_hit_whose_files_were_never_downloaded_is_rebuilt_without_the_cache() {
 }
 
 #[test]
+fn a_hit_keeps_unusual_modes() {
+    let fleet = Fleet::new();
+    crate::modes::declare_installer(&fleet.ws);
+    fleet.build("a", ":g");
+    crate::modes::assert_packed_modes(&fleet.ws, |label| {
+        assert_eq!(fleet.build("b", label).count("genrule", None, HIT), 1);
+    });
+}
+
+#[test]
 fn a_hit_keeps_modes_links_empty_folders_and_odd_names() {
     let fleet = Fleet::new();
     let script = "cd $OUT; mkdir -p empty d/d; echo x > d/d/run; chmod +x d/d/run; : > nothing
