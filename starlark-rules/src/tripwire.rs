@@ -129,3 +129,46 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut 
         unsafe { libc::sigaction(signal, former, std::ptr::null_mut()) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::System;
+    use std::hint::black_box;
+
+    use super::*;
+
+    /// Why a thread that does `work` is stopped. It fails if the thread ends instead.
+    fn trip_of(max_allocation: usize, work: fn()) -> Trip {
+        const STACK_SIZE: usize = 8 << 20;
+        let wire = Arc::new(Tripwire::default());
+        let armed = wire.clone();
+        let thread = std::thread::Builder::new().stack_size(STACK_SIZE).spawn(move || {
+            armed.arm(max_allocation, STACK_SIZE);
+            work();
+        });
+        let thread = thread.unwrap();
+        while wire.tripped().is_none() && !thread.is_finished() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        wire.tripped().unwrap()
+    }
+
+    #[test]
+    fn a_thread_that_overflows_its_stack_is_stopped() {
+        fn descend(depth: u64) -> u64 {
+            if depth == 0 { 0 } else { black_box(descend(depth - 1)) + 1 }
+        }
+        assert!(matches!(trip_of(usize::MAX, || _ = descend(u64::MAX)), Trip::StackOverflow));
+    }
+
+    #[test]
+    fn a_thread_that_asks_for_too_much_memory_is_stopped() {
+        fn allocate() {
+            let layout = Layout::from_size_align(1 << 62, 1).unwrap();
+            // SAFETY: the size is not zero.
+            black_box(unsafe { TripwireAllocator(System).alloc(layout) });
+        }
+        assert!(matches!(trip_of(1 << 30, allocate), Trip::TooLarge));
+        assert!(matches!(trip_of(usize::MAX, allocate), Trip::OutOfMemory));
+    }
+}

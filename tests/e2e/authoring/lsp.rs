@@ -126,19 +126,11 @@ fn an_editor_sees_the_mistakes_that_a_build_would_stop_at() {
 }
 
 #[test]
-fn a_huge_or_deep_value_is_an_error_for_a_build_and_for_an_editor() {
+fn a_huge_value_is_an_error_for_a_build_and_for_an_editor() {
     let ws = Workspace::bare();
     let mut editor = Editor::start(&ws);
-    let deep = format!(
-        "def f():\n    x = ()\n    for _ in range(30000):\n        x = {}x{}\n    return x\nx = f()",
-        "(".repeat(100),
-        ",)".repeat(100)
-    );
-    ws.write("deep.star", deep);
-    for (text, words) in [
-        ("x = 'abcdefgh'\nx *= 2000000000", "1 GiB of memory"),
-        ("load(':deep.star', 'x')\nprint(len(x))", "nests too deeply"),
-    ] {
+    for text in ["x = 'abcdefgh'\nx *= 2000000000", "x = ('a' * 3000000).join([''] * 10000)"] {
+        let words = "1 GiB of memory";
         let found = editor.edit("BUILD", text);
         assert!(found.iter().any(|it| it.contains(words)), "{found:?}");
         ws.write("BUILD", text);
