@@ -5,10 +5,10 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A request is slow once it has fallen this far behind [`FAST`].
+/// A request counts as slow once it has fallen this far behind [`FAST`].
 pub const ALLOWANCE: Duration = Duration::from_millis(100);
-/// In bytes a second.
-const FAST: f64 = (1 << 20) as f64;
+/// In bytes a second. Twelve streams at this pace about fill a gigabit link.
+const FAST: f64 = (8 << 20) as f64;
 /// Below this many bytes a second, a slow request may be dropped to make room for others.
 const EXPENDABLE: u64 = 128 << 10;
 /// A slow request's rate is judged only after this much waiting.
@@ -39,8 +39,9 @@ impl Pace {
         self.state_at(Instant::now()).advance(bytes);
     }
 
-    pub fn is_slow(&self) -> bool {
-        self.state_at(Instant::now()).slow.is_some()
+    /// How far it is behind a fast client.
+    pub fn lag(&self) -> Duration {
+        self.state_at(Instant::now()).behind
     }
 
     /// Its bytes a second, if they are so few that it may be dropped.
@@ -99,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_request_is_fast_or_slow_or_expendable_by_its_rate() {
-        assert!(after_steady(64 << 10).slow.is_none());
+        assert!(after_steady(512 << 10).slow.is_none());
         let slow = after_steady(16 << 10);
         assert!(slow.slow.is_some() && slow.expendable_rate().is_none());
         assert!(after_steady(1).expendable_rate().is_some_and(|rate| rate < 25));

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
@@ -19,6 +20,11 @@ use crate::store::codec::MAX_PIECE;
 const FREE_BUFFER: u64 = 64 << 10;
 /// About what a stream of a large blob holds.
 const TRANSFER_MEMORY: u64 = 4 << 20;
+/// How far a request may lag and keep its turn. Honest clients on busy machines stall for moments.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// For this long after one has lagged so far, others get only [`ALLOWANCE`]. A crowd of slow
+/// clients would otherwise cost a second each.
+const IMPATIENCE: Duration = Duration::from_secs(5);
 
 tokio::task_local! {
     /// The request that is being handled. The gate sets it.
@@ -38,6 +44,7 @@ pub struct Turns {
     /// In KiB.
     slow_memory: Arc<Semaphore>,
     connections: Arc<Connections>,
+    patience: Arc<Patience>,
     limits: Limits,
 }
 
@@ -48,6 +55,7 @@ impl Turns {
             transfers: Queue::new(limits.max_transfers as usize),
             slow_memory: Arc::new(Semaphore::new((limits.slow_memory >> 10) as usize)),
             connections,
+            patience: Arc::default(),
             limits: limits.clone(),
         }
     }
@@ -81,12 +89,15 @@ impl Turns {
         let share = kib(memory.min(self.limits.slow_memory));
         let slow_memory = self.slow_memory.clone();
         let connections = self.connections.clone();
+        let patience = self.patience.clone();
         // The lease can end later than the request, and must not keep it alive.
         let exchange = Arc::downgrade(&exchange);
         let (end, mut ended) = oneshot::channel();
         tokio::spawn(async move {
             while timeout(ALLOWANCE / 4, &mut ended).await.is_err() {
-                let Some(exchange) = exchange.upgrade().filter(|it| it.pace.is_slow()) else {
+                let Some(exchange) =
+                    exchange.upgrade().filter(|it| patience.ends_at(it.pace.lag()))
+                else {
                     continue;
                 };
                 if let Ok(share) = slow_memory.clone().try_acquire_many_owned(share) {
@@ -98,6 +109,20 @@ impl Turns {
             drop(turn);
         });
         Lease { _end: Some(end) }
+    }
+}
+
+/// When a request last lagged by more than [`PATIENCE`].
+#[derive(Default)]
+struct Patience(Mutex<Option<Instant>>);
+
+impl Patience {
+    fn ends_at(&self, lag: Duration) -> bool {
+        let mut last = lock(&self.0);
+        if lag > PATIENCE {
+            *last = Some(Instant::now());
+        }
+        lag > ALLOWANCE && last.is_some_and(|time| time.elapsed() < IMPATIENCE)
     }
 }
 
