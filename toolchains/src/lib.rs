@@ -5,6 +5,7 @@
 
 mod apt;
 mod archive;
+mod checkout;
 mod conda;
 mod date;
 mod download;
@@ -15,14 +16,15 @@ mod oci;
 mod pacman;
 mod patch;
 mod pkgbuild;
+mod stubs;
 mod toolchain;
 mod workers;
 
 pub use apt::{AptRequest, AptSource, apt_packages};
 pub use archive::{decompress, unpack};
+pub use checkout::git;
 pub use conda::{CondaRequest, conda_packages};
 pub use download::download;
-pub use git::git;
 pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
 pub use net::{Fetcher, Settings, Stock, Vendor, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};

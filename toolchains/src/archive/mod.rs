@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use compression::decompress;
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor, lfs};
+use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor};
 pub use members::{MAX_PATH, Members, damaged};
 pub use tar::read_tar;
 
@@ -78,7 +78,7 @@ impl Unpack {
         }
         let tree = members.finish()?;
         if !self.lfs_pointers
-            && let Some(stub) = lfs::stubs(store, tree)?.first()
+            && let Some(stub) = crate::stubs::find(store, tree)?.first()
         {
             let problem = format!("`{}` is a Git LFS pointer, and not the file itself", stub.path);
             return Err(Error::input(problem).with_hint(

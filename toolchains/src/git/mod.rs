@@ -1,9 +1,8 @@
 //! The task that yields the tree of a git commit.
 //!
 //! The tree is read from git's objects, never from a checkout, so it follows from the commit alone:
-//! no filter, attribute, hook or setting takes part. A [`Checkout`] then replaces Git LFS pointers.
+//! no filter, attribute, hook or setting takes part. [`crate::checkout`] then replaces Git LFS pointers.
 
-mod checkout;
 mod history;
 mod pointers;
 mod repository;
@@ -12,43 +11,20 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
-use checkout::Checkout;
 use hbuild_core::tree::path;
 use hbuild_core::{
     Digest, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext, TaskCost,
 };
 pub use history::{History, Mirror};
 pub use pointers::refuse_lfs;
-use repository::{Repository, Settings};
+pub use repository::{Repository, Settings};
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};
 use crate::net::{Miss, Misses, Url, Watch};
 
 const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
-const MAX_NESTING: usize = 16;
-
-/// A task that yields the files of `commit`, from the first of `urls` that has it. Without
-/// `submodules`, their folders are empty. With `lfs_pointers`, the files of Git LFS stay pointers.
-pub fn git(
-    fetcher: &Arc<Fetcher>,
-    urls: Vec<String>,
-    commit: &str,
-    submodules: bool,
-    lfs_pointers: bool,
-) -> Result<Arc<dyn Task>> {
-    let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
-    let Some(first) = urls.first() else {
-        return Err(Error::input("a git source needs at least one URL"));
-    };
-    if !is_hash(commit) {
-        return Err(Error::input(format!("{commit:?} is not the full hash of a commit"))
-            .with_hint(format!("a branch, a tag or a short hash can change its meaning; `git ls-remote {first}` lists the hashes")));
-    }
-    let git =
-        Git { fetcher: fetcher.clone(), urls, commit: commit.to_ascii_lowercase(), submodules };
-    Ok(if lfs_pointers { Arc::new(git) } else { Arc::new(Checkout(git)) })
-}
+pub const MAX_NESTING: usize = 16;
 
 fn is_hash(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -89,10 +65,10 @@ fn parse_remote(text: &str) -> Result<Url> {
 }
 
 #[derive(Clone)]
-struct Git {
-    fetcher: Arc<Fetcher>,
+pub struct Git {
+    pub fetcher: Arc<Fetcher>,
     /// Never empty.
-    urls: Vec<Url>,
+    pub urls: Vec<Url>,
     commit: String,
     submodules: bool,
 }
@@ -135,6 +111,24 @@ impl Task for Git {
 }
 
 impl Git {
+    /// Checks its arguments, and does nothing else.
+    pub fn new(
+        fetcher: &Arc<Fetcher>,
+        urls: &[String],
+        commit: &str,
+        submodules: bool,
+    ) -> Result<Self> {
+        let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
+        let Some(first) = urls.first() else {
+            return Err(Error::input("a git source needs at least one URL"));
+        };
+        if !is_hash(commit) {
+            return Err(Error::input(format!("{commit:?} is not the full hash of a commit"))
+            .with_hint(format!("a branch, a tag or a short hash can change its meaning; `git ls-remote {first}` lists the hashes")));
+        }
+        Ok(Self { fetcher: fetcher.clone(), urls, commit: commit.to_ascii_lowercase(), submodules })
+    }
+
     fn tree(
         &self,
         context: &TaskContext,
@@ -253,7 +247,7 @@ fn submodule_settings(
 }
 
 /// The URL of each submodule by its path. Like git, this leaves out those set to `update = none`.
-fn submodules_in(settings: &Settings) -> BTreeMap<String, String> {
+pub fn submodules_in(settings: &Settings) -> BTreeMap<String, String> {
     let modules = settings.iter().filter_map(|(key, at)| {
         let module = key.strip_suffix(".path")?;
         let setting = |name: &str| settings.get(&format!("{module}.{name}")).map(String::as_str);
@@ -264,7 +258,7 @@ fn submodules_in(settings: &Settings) -> BTreeMap<String, String> {
 }
 
 /// Where to look for a submodule. A relative URL is tried beside each of its parent's.
-fn submodule_urls(parents: &[Url], text: &str) -> Result<Vec<Url>> {
+pub fn submodule_urls(parents: &[Url], text: &str) -> Result<Vec<Url>> {
     if text.starts_with("./") || text.starts_with("../") {
         let beside = |parent: &Url| {
             let mut url = parent.join(text);

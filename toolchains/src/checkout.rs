@@ -4,19 +4,31 @@
 
 use std::sync::Arc;
 
-use hbuild_core::lfs::{self, Stub};
 use hbuild_core::{
     Digest, Entry, Error, Material, Result, Task, TaskContext, TaskCost, TreeEditor,
 };
 
-use super::repository::Repository;
-use super::{Git, MAX_NESTING, Settings, submodule_urls, submodules_in};
 use crate::download::{Download, Origin};
+use crate::git::{Git, MAX_NESTING, Repository, Settings, submodule_urls, submodules_in};
 use crate::net::{LfsRemote, Url, Watch};
-use crate::workers;
+use crate::stubs::{self, Stub};
+use crate::{Fetcher, workers};
+
+/// A task that yields the files of `commit`, from the first of `urls` that has it. Without
+/// `submodules`, their folders are empty. With `lfs_pointers`, the files of Git LFS stay pointers.
+pub fn git(
+    fetcher: &Arc<Fetcher>,
+    urls: Vec<String>,
+    commit: &str,
+    submodules: bool,
+    lfs_pointers: bool,
+) -> Result<Arc<dyn Task>> {
+    let git = Git::new(fetcher, &urls, commit, submodules)?;
+    Ok(if lfs_pointers { Arc::new(git) } else { Arc::new(Checkout(git)) })
+}
 
 #[derive(Clone)]
-pub struct Checkout(pub Git);
+struct Checkout(Git);
 
 impl Task for Checkout {
     fn kind(&self) -> &'static str {
@@ -45,7 +57,7 @@ impl Task for Checkout {
         let Entry::Dir(tree) = context.run(Arc::new(self.0.clone()), Vec::new())? else {
             return Err(Error::host(format!("the result for {} is no folder", self.subject())));
         };
-        let stubs = lfs::stubs(context.store(), tree)?;
+        let stubs = stubs::find(context.store(), tree)?;
         if stubs.is_empty() {
             return Ok(Entry::Dir(tree));
         }
@@ -115,7 +127,9 @@ fn remotes(
 }
 
 fn settings(context: &TaskContext, tree: Digest, path: &str) -> Result<Settings> {
-    let Some(content) = lfs::read(context.store(), tree, path)? else { return Ok(Settings::new()) };
+    let Some(content) = stubs::read(context.store(), tree, path)? else {
+        return Ok(Settings::new());
+    };
     let watch = Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
     let settings = Repository::create(context.store(), watch, "")?.parse_settings(&content)?;
     settings.ok_or_else(|| Error::input(format!("git cannot read {path}")))
