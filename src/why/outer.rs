@@ -75,10 +75,20 @@ impl<'a> Comparison<'a> {
                 _ if self.is_elsewhere => return None,
                 Fate::Failed => "it failed last time, and failures are not cached",
                 Fate::Stopped => "the build before was stopped",
+                _ if self.uses_host(step) => {
+                    "a file of the host changed, or the result was evicted"
+                }
                 _ => "nothing changed, but the result was evicted, not trusted or asked for again",
             });
         }
         Some(finding)
+    }
+
+    /// Whether `step` ran the host's own tools, whose files are in no key.
+    fn uses_host(&self, step: &Action) -> bool {
+        self.messages
+            .action(step)
+            .is_some_and(|it| it.command.properties.contains_key("hbuild.host"))
     }
 
     fn index(&mut self, at: usize) -> Option<Rc<Index<'a>>> {
@@ -119,6 +129,10 @@ impl<'a> Comparison<'a> {
         }
         if old.key == step.key {
             return match (&old.outputs[..], &step.outputs[..]) {
+                ([old], [new]) if old != new && self.uses_host(step) => {
+                    let text = "a file of the host changed, or it is not reproducible";
+                    only(format!("{} gave another output: {text}", step.title()), namesake)
+                }
                 ([old], [new]) if old != new && (self.is_elsewhere || !step.fate.is_miss()) => {
                     only(unsteady(step), namesake)
                 }

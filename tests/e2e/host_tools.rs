@@ -37,6 +37,9 @@ fn a_change_to_anything_that_was_read_or_looked_for_is_seen() {
         ws.shell(&format!("cd ../opt/sdk; {edit}"));
         let run = with_own_opt(&ws, ":x").succeeds();
         assert_eq!((run.ran("genrule"), ws.output("x/x").trim()), (ran, expected), "{edit}");
+        if edit.starts_with("ln") {
+            assert!(ws.build("why :x").stdout.contains("a file of the host changed"));
+        }
     }
 }
 

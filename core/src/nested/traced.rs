@@ -17,7 +17,7 @@ use super::step::Ran;
 use super::{Interceptor, Uncacheable};
 use crate::action::{ActionResult, Command};
 use crate::engine::{Capture, TMP, under};
-use crate::store::{Stamp, Tier};
+use crate::store::{Stamp, Tier, hides_writes};
 use crate::tree::{MAX_DEPTH, path};
 use crate::{Entry, Result, Scratch, Usage, text};
 
@@ -114,6 +114,8 @@ impl Traced {
     fn outputs(&mut self) -> Result<BTreeMap<String, Entry>> {
         let view = self.inputs.view.clone();
         let mut outputs = BTreeMap::new();
+        // There, a write through `mmap` can leave a stamp as it was.
+        let is_in_memory = hides_writes(self.private());
         let mut pending: Vec<(String, PathBuf)> =
             view.site.writable.iter().map(|at| (at.clone(), under(self.private(), at))).collect();
         while let Some((at, host)) = pending.pop() {
@@ -137,6 +139,11 @@ impl Traced {
                 self.inputs.give_up(Uncacheable::SpecialFile);
             } else if self.placed.remove(&at) != Some(Stamp::of(&metadata)) {
                 outputs.insert(at, view.store.import_output(&host)?);
+            } else if let Some(input) = self.found.get(&at).filter(|_| is_in_memory) {
+                let entry = view.store.import_output(&host)?;
+                if entry.digest() != input.digest() {
+                    outputs.insert(at, entry);
+                }
             }
         }
         // What a job appends joins what others append meanwhile, and a result could only replace it.

@@ -34,6 +34,7 @@ pub(crate) use drafts::{Draft, Shown};
 pub(crate) use import::open;
 pub(crate) use index::{HINTS, History};
 pub(crate) use layout::{Tier, close_folder, make_folder, make_private_folder};
+pub(crate) use mappings::hides_writes;
 pub use scratch::Scratch;
 pub(crate) use stamps::{Stamp, Survey};
 
