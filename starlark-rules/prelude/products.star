@@ -35,7 +35,7 @@ endif
 """.format(makefile = _MAKEFILE, script = _SCRIPT, stamp = _STAMP)
 
 # Prints the stale targets of the make that started it, or `?` if it cannot tell. It needs only a
-# shell and coreutils, unless there are `originals`.
+# shell and coreutils, but knows copies of `originals` only with find, grep and cmp.
 _FIND = r"""
 newline='
 '
@@ -83,7 +83,7 @@ for file in ${makefiles%% :*}; do
 done
 
 # Whether the file at the absolute path $1 has the name and content of one in `originals`.
-all_originals=$(list_originals)$newline
+all_originals=$(list_originals 2>/dev/null)$newline
 is_copy() {
     case $all_originals in *"/${1##*/}$newline"*) ;; *) return 1; esac
     printf %s "$all_originals" | grep -F "/${1##*/}" | {

@@ -30,6 +30,7 @@ const FILES: &[(&str, &str, &[&str])] = &[
     file!("shell.star"),
     file!("environment.star"),
     file!("checks.star"),
+    file!("products.star"),
     file!("sources.star", "folder", "fetch", "git", "patch"),
     file!(
         "toolchain.star",
@@ -44,7 +45,6 @@ const FILES: &[(&str, &str, &[&str])] = &[
     file!("cuda.star", "cuda_toolchain"),
     file!("genrule.star", "genrule"),
     file!("test.star", "sh_test"),
-    file!("products.star"),
     file!("defines.star"),
     file!("recipe.star"),
     file!("cmake.star", "cmake"),

@@ -79,12 +79,14 @@ patch(name = "patched-folder", src = ":part", patches = ["fix.patch"])
 make(name = "pinned", src = ":patched-archive", **A)
 make(name = "patched", src = ":patched-folder", **A)
 make(name = "kept", src = "src", prebuilt = ["*.out"], **A)
-autotools(name = "configured", src = "src", **A)"#,
+autotools(name = "configured", src = "src", **A)
+genrule(name = "copied", srcs = ["src"], toolchain = ":cuda", cmd = "cp -r $1/. $OUT; cd $OUT; touch a.out; make")"#,
         server.url()
     ));
-    ws.build(":pinned :patched :kept :configured");
+    ws.build(":pinned :patched :kept :configured :copied");
     let made = |name: &str| ws.output(&format!("{name}/a.out"));
-    assert_eq!(["pinned", "patched", "kept", "configured"].map(made), ["old", "new", "old", "new"]);
+    assert_eq!(["pinned", "kept"].map(made), ["old"; 2]);
+    assert_eq!(["patched", "configured", "copied"].map(made), ["new"; 3]);
     ws.build(":pinned --override-source //:archive=src");
     assert_eq!(made("pinned"), "new");
 }

@@ -75,10 +75,9 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
     );
 
     edit(&ws, "demo/PKGBUILD", "-D WORD=recipe", "-D GPU_TARGETS=gfx90a");
-    let fixed =
-        ws.run(build).exits(2, &["libdemo.so lacks gfx1030", "this call built for gfx90a:"]);
+    let fixed = ws.run(build).exits(2, &["libdemo.so has gfx90a", "this call built for gfx90a:"]);
     assert_eq!(fixed.ran("device-compile"), 0);
-    ws.run(build).exits(2, &["libdemo.so lacks gfx1030", "--offload-arch=gfx90a"]);
+    ws.run(build).exits(2, &["it lacks gfx1030", "--offload-arch=gfx90a"]);
 }
 
 #[test]
