@@ -23,7 +23,7 @@ fn genrule_mirrors_the_workspace() {
         runs.iter()
             .map(|run| run.offload.as_ref().map(|offload| &*offload.namespace))
             .collect::<Vec<_>>(),
-        [None, Some("x")]
+        [None, Some("p:x")]
     );
 }
 
@@ -39,7 +39,8 @@ fn cmake_configures_then_builds_with_its_dependencies() {
         panic!("two actions are expected")
     };
     assert_eq!((&*configure.kind, &*build.kind), ("configure", "build"));
-    assert_eq!(paths(build), ["/", "/", "/build/source", "/build/work"]);
+    let inputs: Vec<_> = paths(build).into_iter().filter(|it| !it.contains("hbuild")).collect();
+    assert_eq!(inputs, ["/", "/", "/build/source", "/build/work"]);
     assert!(configure.env["CMAKE_PREFIX_PATH"].starts_with("/opt/a:"));
     assert!(configure.offload.as_ref().unwrap().probes);
     for define in ["-DGPU_TARGETS=gfx1030;gfx90a", "-DX=it's $HOME"] {
@@ -50,7 +51,7 @@ fn cmake_configures_then_builds_with_its_dependencies() {
 
 #[test]
 fn cmake_commands_do_not_depend_on_the_package() {
-    let build = format!("{ROCM}cmake(name = 'c', src = '.', toolchain = ':rocm')");
+    let build = format!("{ROCM}cmake(name = 'c', src = '.', toolchain = ':rocm', namespace = 'c')");
     let workspace = Workspace::new(&[("one/BUILD", &build), ("two/deep/BUILD", &build)]);
     assert_eq!(
         format!("{:?}", workspace.runs("//one:c")),
