@@ -101,7 +101,7 @@ pub enum Op {
     /// list of targets: those with commas between them, a tab, and one such call.
     DeviceCalls(NodeId),
     /// Runs a built-in task on what these nodes yield. One that was deserialized must be restored first.
-    Task(#[serde(with = "crate::saved_task")] Arc<dyn Task>, Vec<NodeId>),
+    Task(#[serde(with = "crate::engine::saved_task")] Arc<dyn Task>, Vec<NodeId>),
     /// Runs a command in the sandbox to see whether it passes, and yields an empty folder.
     #[serde(skip)]
     Test(Box<Test>),

@@ -18,7 +18,6 @@ mod memo;
 pub mod nested;
 mod parallel;
 mod reapi;
-mod saved_task;
 mod sharing;
 mod store;
 pub mod text;

@@ -18,6 +18,7 @@ mod prepare;
 mod queue;
 mod remote;
 mod run;
+pub(crate) mod saved_task;
 mod schedule;
 mod shell;
 mod task;
