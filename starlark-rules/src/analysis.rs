@@ -14,6 +14,7 @@ use starlark::values::{FrozenHeap, FrozenValue, Value};
 
 use crate::label::join;
 use crate::loader::Loader;
+use crate::own_rules;
 use crate::primitives::{
     Artifact, Context, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo,
 };
@@ -162,6 +163,10 @@ impl Walk<'_> {
         let (output, providers) =
             frame.target.unpack_result(returned).map_err(|error| diagnostic::at(error, place))?;
         self.heaps.push(frozen);
+        let output = match frame.target.schema.is_standard {
+            true => output,
+            false => own_rules::checked(self.session, label, output)?,
+        };
         Ok(finished(output, providers))
     }
 

@@ -22,6 +22,7 @@ mod label;
 mod limits;
 mod loader;
 mod lsp;
+mod own_rules;
 mod prelude;
 mod premises;
 mod primitives;

@@ -44,6 +44,29 @@ release(name = "own", src = ":plain", gpus = ["gfx908"], **P)"#,
 }
 
 #[test]
+fn the_output_of_a_workspaces_own_rule_is_checked_too() {
+    let ws = Workspace::new();
+    ws.write("k.co", bundle(&["gfx908"]));
+    ws.write(
+        "copy.star",
+        "def _copy(ctx):
+    out = ctx.actions.run(['cp', ctx.attr.src.path, '/build/out'], toolchain = ctx.attr.toolchain.output, inputs = [ctx.attr.src])
+    if ctx.attr.gpus:
+        out = ctx.actions.merge([('/', out), ('/', ctx.actions.check_gpus(out, gpus = ctx.attr.gpus))])
+    return [DefaultInfo(out)]
+copy = rule(_copy, attrs = {'gpus': attr.string_list(), 'src': attr.label(), 'toolchain': attr.label()})",
+    );
+    ws.declare(
+        "load(':copy.star', 'copy')
+copy(name = 'plain', src = 'k.co', toolchain = '//tools:sh')
+copy(name = 'fixed', src = 'k.co', toolchain = '//tools:sh', gpus = ['gfx908'])",
+    );
+    ws.build(":plain --gfx gfx908");
+    ws.run(":plain --gfx gfx90a").exits(2, &["//:plain", "/k.co lacks gfx90a"]);
+    ws.build(":fixed --gfx gfx90a");
+}
+
+#[test]
 fn an_edit_that_reaches_a_check_looks_up_nothing_else() {
     let ws = Workspace::new();
     for name in ["a", "b"] {

@@ -34,6 +34,7 @@ use super::packaging::ReleaseInfo;
 use super::values::{Artifact, DefaultInfo};
 use crate::Label;
 use crate::diagnostic::{self, Raised, raise, with_choices};
+use crate::prelude;
 use crate::session::Scope;
 
 /// All of a rule but its implementation.
@@ -43,6 +44,8 @@ pub struct Schema {
     pub attributes: BTreeMap<String, Attribute>,
     /// Whether `--override-source` can replace its output.
     pub overridable: bool,
+    /// Whether the prelude defines it, and not the workspace.
+    pub is_standard: bool,
     doc: Option<String>,
 }
 
@@ -279,7 +282,9 @@ pub fn register(builder: &mut GlobalsBuilder) {
             ));
         }
         let doc = doc.map(str::to_owned);
-        let schema = Arc::new(Schema { name: OnceLock::new(), attributes, overridable, doc });
+        let is_standard = eval.call_stack_top_location().is_some_and(|it| prelude::holds(&it));
+        let schema =
+            Arc::new(Schema { name: OnceLock::new(), attributes, overridable, is_standard, doc });
         Ok(eval.heap().alloc_complex(NewRule { implementation: implementation.0, schema }))
     }
 }
