@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use hbuild_core::nested::{Aliases, Caller};
 
 use crate::call::is_job_count;
-use crate::{nvcc, targets};
+use crate::{nvcc_call, targets};
 
 const JOB_COUNTS: [&str; 5] = [
     "CARGO_BUILD_JOBS",
@@ -71,7 +71,7 @@ fn for_job(name: &str, value: &str, cwd: &str, is_extended: bool) -> Option<Stri
 
 fn without_targets_and_job_counts(flags: &str) -> String {
     let words: Vec<_> = flags.split(' ').map(str::to_owned).collect();
-    let mut kept = nvcc::without_targets(words.clone());
+    let mut kept = nvcc_call::Call::new(words.clone()).without_targets().0;
     kept.retain(|word| !targets::is_option(word) && !is_job_count(word));
     if kept.len() < words.len() {
         kept.retain(|word| !word.is_empty());

@@ -20,6 +20,7 @@ mod fuzz;
 mod ids;
 mod native;
 mod nvcc;
+mod nvcc_call;
 mod options;
 mod overflow;
 mod plan;

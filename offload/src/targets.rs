@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use hbuild_core::nested::{Caller, Title};
 
 use crate::call::Language;
-use crate::nvcc;
+use crate::nvcc_call;
 
 /// The variable in which the rules give `--gfx`, with commas between the targets.
 const DEFAULT_GFX: &str = "HBUILD_GFX";
+/// The variable in which they give `--sm`, as nvcc's arguments.
+const DEFAULT_SM: &str = "HBUILD_NVCC_TARGETS";
 const ADDING: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
 const REMOVING: [&str; 2] = ["--no-offload-arch=", "--no-cuda-gpu-arch="];
 
@@ -48,10 +50,16 @@ pub fn are_left_open(args: &[String]) -> bool {
     named(args).is_empty() && !args.iter().any(names_a_triple)
 }
 
+/// The arguments by which nvcc builds for `--sm`.
+pub fn nvcc_flags(caller: &Caller) -> Vec<String> {
+    let flags = caller.action_variable(DEFAULT_SM).unwrap_or_default();
+    flags.split_whitespace().map(str::to_owned).collect()
+}
+
 /// The targets for the call `title` in `language`, which names none.
 pub fn defaults(caller: &Caller, language: Language, title: &Title) -> Vec<String> {
     match (language, caller.action_variable(DEFAULT_GFX)) {
-        (Language::Cuda, _) => nvcc::targets_of(&nvcc::default_flags(caller)),
+        (Language::Cuda, _) => nvcc_call::Call(nvcc_flags(caller)).targets(),
         (Language::Hip, Some(list)) => list.split(',').map(str::to_owned).collect(),
         (Language::Hip, None) if title.subject == IDENTIFICATION => vec![NO_TARGET.to_owned()],
         (Language::Hip, None) => Vec::new(),

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::call::Call;
 use super::plan::Plan;
 use crate::fuzz::{arguments, assert_mixed, damage, trials};
+use crate::nvcc_call::Call;
 use crate::steps::TEMPORARY;
 
 const PLAN: &str = r#"nvcc warning : an old target

@@ -3,7 +3,6 @@
 //! nvcc names the whole list of targets to every run of the preprocessor, so those run again for a
 //! new target. The compiler proper is keyed on the preprocessed text, which seldom changes with it.
 
-mod call;
 #[cfg(test)]
 mod fuzz;
 mod plan;
@@ -14,32 +13,14 @@ use hbuild_core::nested::{Caller, Handled, Job, Uncacheable};
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Result, text};
 
-use self::call::Call;
 use self::plan::{Line, Plan};
+use crate::nvcc_call::Call;
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
-use crate::{environment, ids, native, overflow, response_file};
+use crate::{environment, ids, native, overflow, response_file, targets};
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
-/// The arguments for a call that names no GPU target, which the rules set from `--sm`.
-const DEFAULT_TARGETS: &str = "HBUILD_NVCC_TARGETS";
 /// Options files can name each other. Beyond this many, they are left to nvcc.
 const MOST_OPTIONS_FILES: usize = 256;
-
-/// The arguments that build for `--sm`.
-pub fn default_flags(caller: &Caller) -> Vec<String> {
-    let flags = caller.action_variable(DEFAULT_TARGETS).unwrap_or_default();
-    flags.split_whitespace().map(str::to_owned).collect()
-}
-
-/// The GPUs that nvcc builds for with `flags`.
-pub fn targets_of(flags: &[String]) -> Vec<String> {
-    Call(flags.to_vec()).targets()
-}
-
-/// `flags` without nvcc's options about targets and job counts.
-pub fn without_targets(flags: Vec<String>) -> Vec<String> {
-    Call::new(flags).without_targets().0
-}
 
 /// Does what the call asks.
 pub async fn handle(caller: &Caller) -> Result<Handled> {
@@ -53,7 +34,7 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
     }
 
     let takes_defaults = !all.names_targets() && all.takes_many_targets();
-    let targets = if takes_defaults { default_flags(caller) } else { Vec::new() };
+    let targets = if takes_defaults { targets::nvcc_flags(caller) } else { Vec::new() };
     call.0.extend(targets.clone());
     all.0.extend(targets.clone());
     if all.makes_device_code() {
@@ -80,7 +61,7 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         let split = Split { caller, call: &call, driver: &driver };
         let mut seed = None;
         if !all.has_own_seed() {
-            let args = without_targets(all.0.clone());
+            let args = all.clone().without_targets().0;
             seed = Some(ids::nvcc_seed(caller, &aliases, call.possible_sources(), &args).await?);
         }
         let (plan, seed) = match split.plan(seed.as_deref()).await? {
