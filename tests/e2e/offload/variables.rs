@@ -13,7 +13,7 @@ libk.so: k.o\n\tgcc -shared $< -o $@\n";
 /// `targets` is make's way to the list of targets, with commas between them.
 fn write_project(workspace: &Workspace, folder: &str, targets: &str) {
     workspace.write(format!("{folder}/Makefile"), format!("TARGETS = {targets}\n{MAKEFILE}"));
-    let kernel = format!("__attribute__((device, used)) void k{}() {{}}\n", workspace.token);
+    let kernel = format!("__attribute__((device)) int v{};\n", workspace.token);
     workspace.write(format!("{folder}/k.hip"), kernel);
 }
 
