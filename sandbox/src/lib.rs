@@ -33,7 +33,7 @@ pub use census::Census;
 pub use disguise::Disguise;
 pub use error::{Error, Facility};
 pub use grants::{Grants, Group};
-pub use lease::is_sole_opening;
+pub use lease::{has_no_writer, is_sole_opening};
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;

@@ -19,7 +19,10 @@ const ON_DISK: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 pub fn protect_pages(file: &File) -> bool {
     match rustix::fs::fstatfs(file).map(kind) {
         Ok(kind) if IN_MEMORY.contains(&kind) => false,
-        Ok(kind) if ON_DISK.contains(&kind) => hbuild_sandbox::write_back(file).is_ok(),
+        // A new mapping starts out protected, so only a present writer calls for a wait on the disk.
+        Ok(kind) if ON_DISK.contains(&kind) => {
+            hbuild_sandbox::has_no_writer(file) || hbuild_sandbox::write_back(file).is_ok()
+        }
         // A filesystem that cannot be written, such as squashfs, has no such call.
         _ => matches!(rustix::fs::fdatasync(file), Ok(()) | Err(Errno::INVAL | Errno::ROFS)),
     }
