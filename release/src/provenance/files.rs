@@ -144,6 +144,12 @@ impl Files {
         self.0.keys().map(String::as_str)
     }
 
+    /// Each text file, with its content.
+    pub(super) fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
+        let texts = self.0.iter().filter(|(_, item)| item.kind == Kind::Text);
+        texts.map(|(at, item)| (at.as_str(), item.content.as_str()))
+    }
+
     /// Each file that has content, with a few words on it.
     pub fn listing(&self) -> impl Iterator<Item = (&str, String)> {
         self.0.iter().filter_map(|(at, item)| {

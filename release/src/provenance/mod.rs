@@ -5,6 +5,7 @@
 
 mod envelope;
 mod files;
+mod logins;
 mod recipe;
 mod resources;
 

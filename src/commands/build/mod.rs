@@ -113,7 +113,10 @@ impl Plan {
         let mut releases = BTreeMap::new();
         for label in analysis.releases.keys() {
             let recipe = release::capture(&store, workspace, label, options, !flags.no_offload);
-            let release = recipe.and_then(|recipe| Release::new(&store, recipe, fetcher));
+            let release = recipe.and_then(|recipe| {
+                recipe.refuse_passwords()?;
+                Release::new(&store, recipe, fetcher)
+            });
             releases
                 .insert(label.clone(), release.map_err(|it| it.with_label(&label.to_string()))?);
         }

@@ -195,3 +195,13 @@ fn what_cannot_be_rebuilt_is_no_verdict() {
     recipient.verify("--provenance moved.json").succeeds();
     recipient.ws.run("verify absent.tar.zst").exits(2, &["no package at absent.tar.zst"]);
 }
+
+#[test]
+fn a_password_in_a_build_file_is_not_published() {
+    let ws = releasing("cp note.txt $OUT");
+    ws.declare("PRIVATE = 'https://me:hunter2@files.invalid/'");
+    ws.build("//:app");
+    let refused =
+        ws.run("//:pkg").exits(2, &["`BUILD` holds a URL with a password", "config.toml"]);
+    assert!(!refused.stderr.contains("hunter2") && !ws.path("hbuild-out/pkg").exists());
+}
