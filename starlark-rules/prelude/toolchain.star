@@ -126,7 +126,10 @@ def _toolchain(ctx: Context) -> list:
         add_ons.append(info.add_on or layer.output)
         dropped.extend(info.dropped)
         if has_system and info.dropped:
-            print("{} takes its system from another layer than {}, so it lacks that one's {}".format(ctx.label, layer.label, ", ".join(info.dropped)))
+            add_ons.append(ctx.actions.fail(
+                "its system comes from another layer than {}, and would lack {}".format(layer.label, ", ".join(info.dropped)),
+                hint = "move those `packages` to the layer that is the system",
+            ))
 
     can_give_way = not has_system and bool([info for _, info in layers if info.add_on])
     return toolchain_providers(ctx.actions.toolchain(add_ons if has_system else [layer.output for layer in ctx.attr.layers]), LayerInfo(

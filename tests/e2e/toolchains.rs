@@ -267,3 +267,22 @@ fn a_registrys_login_comes_from_dockers_settings_or_its_helper() {
         assert_eq!(logins.try_iter().collect::<Vec<_>>(), ["Yzpk"]);
     }
 }
+
+#[test]
+fn packages_are_not_lost_to_another_layers_system() {
+    let ws = Workspace::new();
+    ws.write(
+        "layer.star",
+        "def _layer(ctx):
+    empty = ctx.actions.merge([])
+    info = LayerInfo(env = {}, paths = {}, is_system = not ctx.attr.packages, add_on = empty, dropped = ctx.attr.packages)
+    return [DefaultInfo(empty), info]
+layer = rule(_layer, attrs = {'packages': attr.string_list()})",
+    );
+    ws.declare("load(':layer.star', 'layer')\nlayer(name = 'system')");
+    ws.declare("layer(name = 'kit', packages = ['libnuma-dev'])");
+    ws.declare("toolchain(name = 'alone', layers = [':kit'])");
+    ws.declare("toolchain(name = 'both', layers = [':system', ':kit'])");
+    ws.build(":alone");
+    ws.run(":both").exits(2, &["another layer than //:kit, and would lack libnuma-dev"]);
+}
