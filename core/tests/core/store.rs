@@ -178,7 +178,8 @@ fn content_that_comes_in_ragged_pieces_is_stored_whole() {
     }
 }
 
-/// If these change, every stored result is lost, so that must be meant.
+/// If these change, every stored result is lost, so that must be meant. They are those of behaviour
+/// version 2.
 #[test]
 fn the_key_format_is_fixed() {
     let keys = [DigestFunction::Blake3, DigestFunction::Sha256].map(|function| {
@@ -197,8 +198,8 @@ fn the_key_format_is_fixed() {
     assert_eq!(
         keys,
         [
-            "55f36a39990745b587644c3dfd79dce165fc1f5e1f2f2641c8de718b0340aaf4",
-            "b66fdca5fb208d8e4d4839a8606acbc020e3027484248e2b9b630d3e3c3b4dc9"
+            "9955fdc95346949cfa5e003f3cc2bc6b64a9dd29a08669b126d8a5f8fc2cba7b",
+            "c306b8df7ff84e4614272f924bc930202112afb5e5eaaf58c304dae97279d189"
         ]
     );
 }

@@ -137,5 +137,6 @@ fn a_result_from_a_cache_may_lack_its_files() {
     collect(runner.folder.path(), NOTHING_OLD, Mode::Act).unwrap();
     let findings = check(runner.folder.path(), 1, Mode::Act).unwrap();
     assert_eq!((findings.results, findings.flaws), (2, vec![]));
-    assert_eq!(rebuild(&Runner { cache: None, ..runner }), "");
+    // The same cache, which has since lost everything.
+    assert_eq!(rebuild(&Runner { cache: Some(Arc::default()), ..runner }), "");
 }
