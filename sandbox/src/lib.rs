@@ -25,6 +25,7 @@ mod spawn;
 mod spec;
 mod supervise;
 mod trace;
+mod tracer;
 mod writeback;
 
 pub use byte_lock::lock_byte;

@@ -15,7 +15,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::protocol::{EXEC_FAILED, FINISHED, Status};
 use crate::spawn::{Init, spawn};
-use crate::trace::Tracer;
+use crate::tracer::Tracer;
 use crate::{Access, Error, Grants, Group, Inherited, Spec, Streams};
 
 /// Hears from a running sandbox. An error from any method ends the sandbox.

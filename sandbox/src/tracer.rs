@@ -1,0 +1,140 @@
+//! Serves the system calls that a sandbox's filter pauses: reports them, has the shim started in
+//! place of a compiler, or answers them for a disguise.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use libc::c_long;
+use rustix::process::Pid;
+
+use crate::setup::check;
+use crate::trace::{DUPLICATIONS, paths_of};
+use crate::{Access, Disguise, Error, Facility, Inherited, Observer, Spec, intercept};
+
+/// The listening end of a filter made by [`crate::filter::pause_at`].
+pub struct Tracer<'a> {
+    listener: OwnedFd,
+    spec: &'a Spec,
+    disguise: Option<Disguise>,
+    init: Pid,
+    /// The threads whose last call was to start a program. Its arguments are read at their next.
+    starting: RefCell<HashSet<u32>>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(listener: OwnedFd, spec: &'a Spec, disguise: Option<Disguise>, init: Pid) -> Self {
+        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
+        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self { listener, spec, disguise, init, starting: RefCell::default() }
+    }
+
+    /// Reports one waiting call, and lets it go on or answers it.
+    pub fn serve(&self, observer: &mut dyn Observer) -> Result<(), Error> {
+        // SAFETY: all zeros is what the request demands.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        if !self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)? {
+            return Ok(());
+        }
+        let is_waiting = || {
+            matches!(self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }), Ok(true))
+        };
+        let is_wanted = self.spec.trace || intercept::CALLS.contains(&call.data.nr.into());
+        let paths = match if is_wanted { paths_of(&call) } else { Ok(Vec::new()) } {
+            Ok(paths) => paths,
+            Err(cause) if is_waiting() => {
+                return Err(refused("read a path from a traced process", cause));
+            }
+            Err(_) => return Ok(()),
+        };
+        if self.spec.trace {
+            self.report(&call, &paths, observer)?;
+        }
+        let is_attached = match &paths[..] {
+            [(path, Access::Execute)] if self.intercepts(call.pid, path) && is_waiting() => {
+                match intercept::attach(call.pid, self.init.as_raw_pid() as u32) {
+                    Err(_) if !is_waiting() => return Ok(()),
+                    attached => attached.map_err(|cause| refused("catch a compiler", cause))?,
+                }
+            }
+            _ => false,
+        };
+        let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        match self.disguise.and_then(|disguise| disguise.answer(&call, is_waiting)) {
+            Some(Ok(size)) => reply.val = size as i64,
+            Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
+                return Err(refused("answer a system call of the sandbox", cause));
+            }
+            Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
+            None => reply.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        }
+        self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
+        if is_attached {
+            intercept::start_shim(call.pid).map_err(|cause| refused("catch a compiler", cause))?;
+        }
+        Ok(())
+    }
+
+    fn intercepts(&self, thread: u32, path: &Path) -> bool {
+        let programs = self.spec.intercepted();
+        !programs.is_empty() && intercept::applies(programs, thread, path)
+    }
+
+    fn report(
+        &self,
+        call: &libc::seccomp_notif,
+        paths: &[(PathBuf, Access)],
+        observer: &mut dyn Observer,
+    ) -> io::Result<()> {
+        let thread = call.pid;
+        let number = c_long::from(call.data.nr);
+        if self.starting.borrow_mut().remove(&thread)
+            && let Ok(line) = std::fs::read(format!("/proc/{thread}/cmdline"))
+        {
+            let args = line.split(|byte| *byte == 0).map(|arg| OsString::from_vec(arg.to_vec()));
+            observer.command(&args.collect::<Vec<_>>());
+        }
+        if intercept::CALLS.contains(&number) {
+            self.starting.borrow_mut().insert(thread);
+        }
+        if DUPLICATIONS.contains(&number)
+            && std::fs::read_link(format!("/proc/{thread}/fd/{}", call.data.args[0] as i32))
+                .is_err()
+        {
+            observer.inherited(Inherited::Descriptor);
+        }
+        paths.iter().try_for_each(|(path, access)| observer.access(path, *access))
+    }
+
+    /// Returns false if the call is no longer waiting.
+    fn request<T>(&self, request: libc::Ioctl, data: &mut T) -> io::Result<bool> {
+        loop {
+            // SAFETY: each caller passes the struct that its request is defined on.
+            let result = unsafe {
+                libc::ioctl(self.listener.as_raw_fd(), request, std::ptr::from_mut(data))
+            };
+            match check(result.into()) {
+                Ok(_) => return Ok(true),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+fn refused(step: &str, cause: io::Error) -> Error {
+    Error::Refused { facility: Facility::Seccomp, step: step.to_owned(), cause }
+}
+
+impl AsFd for Tracer<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
