@@ -20,6 +20,9 @@ const REMOVING: [&str; 2] = ["--no-offload-arch=", "--no-cuda-gpu-arch="];
 /// known and refused too.
 const IDENTIFICATION: &str = "CMakeHIPCompilerId.hip";
 const NO_TARGET: &str = "gfx600";
+/// Where CMake makes its trial compiles.
+const TRIAL_FOLDERS: [&str; 3] =
+    ["/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId"];
 
 /// Whether `arg` only says which targets to build for.
 pub fn is_option(arg: &str) -> bool {
@@ -74,7 +77,8 @@ pub fn refusal(
     title: &Title,
     targets: &[String],
 ) -> Option<String> {
-    let is_trial = title.subject.starts_with("conftest") || caller.cwd.contains("/CMakeFiles/");
+    let is_trial = title.subject.starts_with("conftest")
+        || TRIAL_FOLDERS.iter().any(|folder| caller.cwd.contains(folder));
     let is_from_cmake = targets == [NO_TARGET] && caller.action_variable(DEFAULT_GFX).is_none();
     let flag = match language {
         Language::Hip => "--gfx gfx90a",
