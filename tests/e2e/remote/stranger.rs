@@ -9,7 +9,7 @@ const USERS_FILE: &str = "../home/.config/hbuild/config.toml";
 #[test]
 fn it_is_not_contacted_until_it_is_allowed_as_it_stands() {
     let Fleet { ws, cache } = &Fleet::new();
-    ws.genrule("x", &[], UNIQUE);
+    ws.genrule("x", &[], "echo same >$OUT/x");
     let link = Link::to(cache.port(), Faults::default());
     let [first, second] = ["a", "b"].map(|it| ws.build(&format!("key generate ../{it}")).stdout);
     ws.write("keys", first);
