@@ -59,7 +59,8 @@ def hits(rig: Rig) -> Iterator[Line]:
         cost, summary = rig.build(workspace, "//hits:objects")
         expect(len(list(workspace.glob("hbuild-out/hits/objects/*.o"))) == size, "hbuild made every object")
         if warm:
-            expect(summary.ran == 1 and summary.cached_of("host-compile") == size, "hbuild had only hits")
+            others = summary.ran - summary.ran_of("^(genrule|gpu-check)$")
+            expect(others == 0 and summary.cached_of("host-compile") == size, "hbuild had only hits")
         return cost
 
     def theirs(warm: bool = True) -> Cost:
