@@ -90,7 +90,10 @@ pub fn run(args: Args) -> u8 {
 pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
     host::raise_open_file_limit();
     let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
-    let served = hbuild_core::farm::serve(&words, std::sync::Arc::new(hbuild_offload::Compilers));
+    let served = hbuild_core::farm::serve(
+        &words,
+        std::sync::Arc::new(hbuild_offload::Compilers { caches: true }),
+    );
     conclude(served.err().as_slice())
 }
 

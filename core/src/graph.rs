@@ -170,7 +170,7 @@ pub struct Run {
     /// For a program's name, the path of a wrapper among the inputs. Every call of such a program on
     /// the `PATH`, by whatever path, then runs the wrapper, with the real program as first argument.
     pub wrappers: BTreeMap<String, String>,
-    /// Folders below `/build` that can be written, besides `output` and `/tmp`. Inputs in them
+    /// `/build` or folders below it that can be written, besides `output` and `/tmp`. Inputs in them
     /// are private copies, and look newer than all other inputs.
     pub writable: Vec<String>,
     /// The folder below `/build` whose content is the result.
@@ -211,4 +211,8 @@ pub struct Offload {
     pub namespace: String,
     /// Whether its calls are a configure step's trials. It is no part of the key.
     pub probes: bool,
+    /// Whether each call that builds a fat binary does so for the requested GPUs, whatever it names.
+    pub force_gpus: bool,
+    /// Whether its calls are caught only to be changed, and then run in place. The engine sets this.
+    pub in_place: bool,
 }

@@ -34,6 +34,9 @@ const UNSPLITTABLE: [&str; 17] = [
     "-working-directory",
 ];
 
+const HOST_ONLY: &str = "-host-only";
+const BOTH_SIDES: &str = "-host-device";
+
 /// How far a call takes its inputs. An earlier stage wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -190,12 +193,7 @@ impl Call {
 
     /// The language of its device code, if Clang would need a GPU target for it.
     pub fn gpu_language(&self) -> Option<Language> {
-        let sides = ["-host-only", "-device-only", "-host-device"];
-        let side = self
-            .args
-            .iter()
-            .rfind(|arg| arg.starts_with("--") && sides.iter().any(|it| arg.ends_with(it)));
-        if side.is_some_and(|flag| flag.ends_with(sides[0])) {
+        if self.side() == Some(HOST_ONLY) {
             None
         } else if self.compiles_hip || self.has_device_work() {
             Some(Language::Hip)
@@ -208,6 +206,13 @@ impl Call {
     pub fn makes_device_code(&self) -> bool {
         let stops_early = |arg: &String| arg == "-###" || arg == "-fsyntax-only";
         self.stage != Stage::Preprocess && !self.args.iter().any(stops_early)
+    }
+
+    /// Whether its device code, if it has any, goes into a host object or program.
+    pub fn embeds_device_code(&self) -> bool {
+        self.makes_device_code()
+            && self.side().is_none_or(|side| side == BOTH_SIDES)
+            && !self.args.iter().any(|arg| arg == "-S")
     }
 
     /// Whether it has device work that can be done per target.
@@ -238,6 +243,14 @@ impl Call {
             gpu: None,
             subject: file.map(|file| path::split(file).1.to_owned()).unwrap_or_default(),
         }
+    }
+
+    /// How the last option such as `--cuda-device-only` ends.
+    fn side(&self) -> Option<&'static str> {
+        let mut options = self.args.iter().rev().filter(|arg| arg.starts_with("--"));
+        options.find_map(|arg| {
+            [HOST_ONLY, "-device-only", BOTH_SIDES].into_iter().find(|side| arg.ends_with(side))
+        })
     }
 
     fn with_roles(&self, is_wanted: impl Fn(Role) -> bool) -> impl Iterator<Item = &str> {

@@ -7,7 +7,7 @@ use hbuild_core::tree::path;
 use crate::call::{Call, is_job_count};
 use crate::drivers::Driver;
 use crate::steps::refuse;
-use crate::{environment, ids, native, options, overflow, response_file, split, targets};
+use crate::{environment, force, ids, native, options, overflow, response_file, split, targets};
 
 /// One call, as the caller made it.
 struct Request<'a> {
@@ -25,6 +25,9 @@ pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let mut args: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
     let request = Request { caller, driver, expanded, aliases };
     let mut call = request.read(&args);
+    if driver == Driver::Clang && force::clang(caller, &call, &mut args) {
+        call = request.read(&args);
+    }
 
     let language = call.gpu_language().filter(|_| driver == Driver::Clang);
     let is_open = language.is_some() && targets::are_left_open(&args);
@@ -32,6 +35,13 @@ pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let mut all_options = args.clone();
     if has_asked {
         all_options.extend(request.options_in_effect(&call).await?);
+    }
+    if has_asked
+        && driver == Driver::Clang
+        && force::hidden_targets(caller, &call, &all_options, &mut args)
+    {
+        call = request.read(&args);
+        all_options.clone_from(&args);
     }
     if let Some(message) = native::refusal(&all_options) {
         return refuse(caller, message).await;

@@ -15,6 +15,7 @@ mod drivers;
 mod environment;
 mod farm;
 pub mod fatbin;
+mod force;
 #[cfg(test)]
 mod fuzz;
 mod ids;
@@ -31,6 +32,7 @@ mod targets;
 mod times;
 mod tool;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use futures_util::future::BoxFuture;
@@ -40,10 +42,27 @@ use hbuild_core::{Digest, Result, Store};
 use crate::drivers::Driver;
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Compilers;
+#[derive(Clone, Copy, Debug)]
+pub struct Compilers {
+    /// False under `--no-offload`.
+    pub caches: bool,
+}
+
+/// The variables with which a Clang that is not caught also takes AMD's `-parallel-jobs`. Its driver
+/// edits its own command line by this one, and skips an empty argument.
+pub fn uncaught_env() -> BTreeMap<String, String> {
+    [("CCC_OVERRIDE_OPTIONS".to_owned(), "# s/^-parallel-jobs=.*//".to_owned())].into()
+}
 
 impl Interceptor for Compilers {
+    fn caches(&self) -> bool {
+        self.caches
+    }
+
+    fn uncaught_env(&self) -> BTreeMap<String, String> {
+        uncaught_env()
+    }
+
     fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>> {
         drivers::find(store, toolchain)
     }

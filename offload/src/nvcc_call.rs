@@ -111,6 +111,11 @@ impl Call {
         self.values_of(&OPTIONS_FILE).flat_map(|list| list.split(','))
     }
 
+    /// The call without the options that name those files.
+    pub fn without_options_files(self) -> Self {
+        self.without(&OPTIONS_FILE, |_| false)
+    }
+
     /// The arguments that may name a source. With `-x`, any name can.
     pub fn possible_sources(&self) -> impl Iterator<Item = &str> {
         let outputs = self.outputs();
@@ -137,6 +142,11 @@ impl Call {
         const FOR_ONE: [&str; 8] =
             ["-cubin", "--cubin", "-ptx", "--ptx", "-optix-ir", "--optix-ir", "-E", "--preprocess"];
         self.work() != "probe" && !self.has(&FOR_ONE)
+    }
+
+    /// Whether its device code, if it has any, goes into a host object or program.
+    pub fn embeds_device_code(&self) -> bool {
+        self.takes_many_targets() && !self.has(&["-fatbin", "--fatbin", "-ltoir", "--ltoir"])
     }
 
     /// Whether it reads standard input.

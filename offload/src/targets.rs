@@ -59,14 +59,28 @@ pub fn nvcc_flags(caller: &Caller) -> Vec<String> {
     flags.split_whitespace().map(str::to_owned).collect()
 }
 
-/// The targets for the call `title` in `language`, which names none.
-pub fn defaults(caller: &Caller, language: Language, title: &Title) -> Vec<String> {
+/// `--gfx` or `--sm`, as Clang spells them.
+pub fn requested(caller: &Caller, language: Language) -> Vec<String> {
     match (language, caller.action_variable(DEFAULT_GFX)) {
         (Language::Cuda, _) => nvcc_call::Call(nvcc_flags(caller)).targets(),
         (Language::Hip, Some(list)) => list.split(',').map(str::to_owned).collect(),
-        (Language::Hip, None) if title.subject == IDENTIFICATION => vec![NO_TARGET.to_owned()],
         (Language::Hip, None) => Vec::new(),
     }
+}
+
+/// The targets for the call `title` in `language`, which names none.
+pub fn defaults(caller: &Caller, language: Language, title: &Title) -> Vec<String> {
+    let requested = requested(caller, language);
+    match requested.is_empty() && title.subject == IDENTIFICATION {
+        true => vec![NO_TARGET.to_owned()],
+        false => requested,
+    }
+}
+
+/// Whether the call `title` is one by which a build system tries the compiler out.
+pub fn is_trial(caller: &Caller, title: &Title) -> bool {
+    title.subject.starts_with("conftest")
+        || TRIAL_FOLDERS.iter().any(|folder| caller.cwd.contains(folder))
 }
 
 /// The error for the call `title` that makes device code for `targets`, if nobody has chosen those.
@@ -77,14 +91,12 @@ pub fn refusal(
     title: &Title,
     targets: &[String],
 ) -> Option<String> {
-    let is_trial = title.subject.starts_with("conftest")
-        || TRIAL_FOLDERS.iter().any(|folder| caller.cwd.contains(folder));
     let is_from_cmake = targets == [NO_TARGET] && caller.action_variable(DEFAULT_GFX).is_none();
     let flag = match language {
         Language::Hip => "--gfx gfx90a",
         Language::Cuda => "--sm 90",
     };
-    (!is_trial && (targets.is_empty() || is_from_cmake)).then(|| {
+    (!is_trial(caller, title) && (targets.is_empty() || is_from_cmake)).then(|| {
         let subject = &title.subject;
         format!("hbuild: error: no GPU target was chosen for `{subject}`: name yours, as in `hbuild {flag}`\n")
     })

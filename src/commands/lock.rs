@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Goal, Result, Store};
+use hbuild_core::{Entry, Error, Goal, Result, Store, text};
 use hbuild_starlark_rules::{Analysis, Pkgbuild};
 use hbuild_toolchains::{
     Lock, LockChange, LockOptions, Request, Srcinfo, pin_sources, update_lock,
@@ -31,7 +31,9 @@ pub async fn run(
         let (path, requests) = (project.workspace.lock_file(), &project.analysis.requests);
         check_is_inside(&project.workspace)?;
         let earlier = if update { Lock::default() } else { Lock::load(&path)? };
-        let options = LockOptions { update, prune };
+        let needs_store = requests.iter().any(|(_, it)| matches!(it, Request::Pacman(_)));
+        let store = needs_store.then(|| settings::open_store(&own_flags)).transpose()?;
+        let options = LockOptions { update, prune, store: store.as_ref() };
         let changed =
             show(update_lock(&path, &project.fetcher, requests, options, &*listener)?, &listener);
         // Only this machine's toolchain can run, and it describes the sources of every architecture.
@@ -99,13 +101,19 @@ fn pin(
     progress: &Progress,
 ) -> Result<bool> {
     let (path, mut requests) = (workspace.lock_file(), Vec::new());
-    for Pkgbuild { label, request, .. } in &analysis.pkgbuilds {
+    for Pkgbuild { label, request, folder: own, .. } in &analysis.pkgbuilds {
         let Some((_, folder)) = described.iter().find(|(it, _)| it.label == *label) else {
             continue;
         };
         let label = label.to_string();
         let pinned = Srcinfo::read(store, folder, &request.architecture).and_then(|info| {
-            pin_sources((store, fetcher, progress), (earlier, &label), request, &info)
+            pin_sources(
+                (store, fetcher, progress),
+                (earlier, &label),
+                request,
+                &info,
+                &workspace.root.join(text::decode(own)),
+            )
         });
         requests
             .push((label.clone(), Request::Pkgbuild(pinned.map_err(|it| it.with_label(&label))?)));

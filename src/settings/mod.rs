@@ -78,6 +78,7 @@ fn downloading(layers: &Layers, workspace: Option<&Workspace>) -> hbuild_toolcha
         workspace_mirrors: layers.workspace.mirrors.clone(),
         workspace: workspace.map(|workspace| workspace.root.clone()),
         apt_config: Some("/etc/apt".into()),
+        pacman_mirrors: Some("/etc/pacman.d/mirrorlist".into()),
         conda_config: foreign::conda_files(),
         conda_alias: foreign::conda_alias(),
         docker_config: foreign::docker_file(),

@@ -38,6 +38,7 @@ pub fn compare(old: &Saved, new: &Saved, pins: [&[Pin]; 2]) -> Causes {
             Rank::Command,
             match name {
                 "hbuild.host" => "`--sandbox` changed",
+                "hbuild.force-gpus" => "the target's `force_gpus`, or `--no-offload`, changed",
                 "hbuild.offload" => "the target's `namespace`, or `--no-offload`, changed",
                 "hbuild.test" => "the GPU or its driver changed",
                 _ => "the folders that can be written changed",

@@ -3,8 +3,9 @@
 load("defines.star", "DEFINE_FUNCTIONS", "define_names")
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gfx_of", "sm_of")
-load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
 load("shell.star", "shell_words")
+load("warnings.star", "WARNING_FUNCTIONS")
 
 _SOURCE = "/build/source"
 
@@ -23,12 +24,11 @@ hook pre_configure "$before"
 hook post_configure "$after"
 cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeTmp CMakeFiles/*.log \\
     CMakeFiles/CMakeConfigureLog.yaml CMakeFiles/*/CompilerId* CMakeFiles/*/CMakeDetermineCompilerABI_*
-"""
-
-_WARNINGS = "hbuild-warnings"
+warnings_in </tmp/hbuild-said >%s
+""" % WARNINGS
 
 _NOTE_UNUSED = """\
-warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >{file}
+warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >>{file}
 """
 
 _BUILD = """\
@@ -46,15 +46,6 @@ has_files "$OUT" || {{
     echo 'the project installed nothing: turn its install rules on in `defines`, set `take_binaries = True`, or copy files to $OUT in `post_install`' >&2
     exit 1
 }}
-"""
-
-_TAKE_BINARIES = """\
-has_files "$OUT" || find . -name CMakeFiles -prune -o ! -type d -exec sh -ec '
-    top=$1; shift
-    for file; do
-        case $file in *.a | *.so | *.so.*) folder=lib ;; *) [ -x "$file" ] && [ ! -d "$file" ] || continue; folder=bin; esac
-        mkdir -p "$top/$folder"; cp -P "$file" "$top/$folder/"
-    done' take "$OUT"%s {} +
 """
 
 _CHECK = """\
@@ -82,12 +73,12 @@ def _cmake(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     env = environment(ctx, trees) | {"SRC": _SOURCE}
     inputs = [(_SOURCE, ctx.attr.src.output)] + ctx.attr.data
-    script = HOOK + 'project="$1" before="$2" after="$3"; shift 3\n'
+    script = HOOK + WARNING_FUNCTIONS + 'project="$1" before="$2" after="$3"; shift 3\n'
     if "HIPCXX" in env and "CXX" not in ctx.attr.env:
         script += _PREFER_HIPCC
     script += _CONFIGURE
     if ctx.attr.defines:
-        script += DEFINE_FUNCTIONS + _NOTE_UNUSED.format(file = _WARNINGS, names = define_names(ctx))
+        script += DEFINE_FUNCTIONS + _NOTE_UNUSED.format(file = WARNINGS, names = define_names(ctx))
     configured = run(
         ctx,
         ["/bin/sh", "-ec", script, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),
@@ -99,7 +90,7 @@ def _cmake(ctx: Context) -> list:
         output = WORK,
         probes = True,
     )
-    warnings = [ctx.actions.warn(ctx.actions.select(configured, _WARNINGS))] if ctx.attr.defines else []
+    warnings = [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))]
     products = local_products(ctx, _SOURCE)
     in_build_tree = lambda args: run(
         ctx,
@@ -111,7 +102,8 @@ def _cmake(ctx: Context) -> list:
         kind = "build",
         writable = [WORK],
     )
-    install = _INSTALL.format(take = _TAKE_BINARIES % shell_words([ctx.attr.prefix]) if ctx.attr.take_binaries else "")
+    take = TAKE_BINARIES + 'has_files "$OUT" || take_binaries "$OUT"{}\n'.format(shell_words([ctx.attr.prefix]))
+    install = _INSTALL.format(take = take if ctx.attr.take_binaries else "")
     output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _BUILD + install, "build"] + build_hooks(ctx))
     return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)), warnings)
 

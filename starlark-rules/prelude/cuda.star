@@ -1,7 +1,7 @@
 """CUDA from conda-forge in NVIDIA's usual layout, on a Debian system that gives way to another."""
 
 load("providers.star", "LayerInfo")
-load("toolchain.star", "apt_source", "toolchain_providers")
+load("toolchain.star", "apt_source", "mpi_env", "toolchain_providers")
 
 _HOME = "/opt/cuda"
 
@@ -13,10 +13,13 @@ _PACKAGES = """
 _CONDA_PACKAGES = ["cuda-cudart-static", "cuda-cuobjdump", "cuda-driver-dev", "cuda-nvcc-impl"]
 
 # The system brings the host compiler and its libraries.
-_EXCLUDE = """
+FROM_THE_SYSTEM = """
     _openmp_mutex binutils binutils_* gcc gcc_* gxx gxx_* kernel-headers_* ld_impl_* libgcc libgcc-* libgomp
     libstdcxx libstdcxx-* sysroot_*
 """.split()
+
+# NVIDIA's libraries beyond the toolkit. Its own packages and Arch's put them in /usr.
+_IN_USR = [folder + name + "*" for name in ["cudnn", "cudss", "cusparseLt", "cutensor", "nccl", "nvshmem"] for folder in ["include/", "lib/lib"]]
 
 # conda's own profile makes the folder of the target the toolkit's root, and CMake would then look for programs there.
 _PROFILE = """\
@@ -43,8 +46,9 @@ def _toolkit(ctx: Context) -> Artifact:
         ["conda-forge"],
         ["cuda-version=" + ctx.attr.version] + _CONDA_PACKAGES + ctx.attr.conda_packages,
         prefix = _HOME,
-        exclude = _EXCLUDE,
+        exclude = FROM_THE_SYSTEM,
         omit = ["bin/nvcc.profile", target + "/bin"],
+        link_in_usr = _IN_USR,
     )
     profile = _PROFILE + (_CCCL if _major(ctx.attr.version) >= 13 else "")
     return ctx.actions.merge([
@@ -66,7 +70,7 @@ def _cuda_toolchain(ctx: Context) -> list:
     else:
         root = toolkit
     return toolchain_providers(root, LayerInfo(
-        env = {"CUDACXX": _HOME + "/bin/nvcc", "CUDA_HOME": _HOME, "CUDA_PATH": _HOME},
+        env = {"CUDACXX": _HOME + "/bin/nvcc", "CUDA_HOME": _HOME, "CUDA_PATH": _HOME} | mpi_env(ctx.attr.packages),
         paths = {"LD_LIBRARY_PATH": [_HOME + "/lib64"], "PATH": [_HOME + "/bin"], "PKG_CONFIG_PATH": [_HOME + "/lib/pkgconfig"]},
         is_system = False,
         add_on = toolkit,

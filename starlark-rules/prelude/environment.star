@@ -18,6 +18,7 @@ _SEARCH_PATHS = {
 COMMAND_ATTRS = {
     "deps": attr.label_list(doc = "Targets to install for its actions, with their own `deps`."),
     "env": attr.string_dict(doc = "Variables. Nothing comes from the caller's environment."),
+    "force_gpus": attr.bool(doc = "Each compiler call that builds a fat binary does so for `--gfx` and `--sm`, whatever targets it names."),
     "namespace": attr.string(doc = "Keeps device symbols of different targets apart. By default `PACKAGE:NAME`, or `NAME` in the root package; keep the old one to rename a target without recompiling."),
     "timeout": attr.int(doc = "Seconds for each action, or 0 for no limit."),
     "toolchain": attr.label(mandatory = True, doc = "The root filesystem of its actions, such as a `rocm_toolchain` target."),
@@ -72,11 +73,12 @@ def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
             env[name] = ":".join(unique([root + folder for root in roots for folder in folders] + rest))
     return env | ctx.attr.env
 
-def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, **more: typing.Any) -> Artifact:
-    """Runs a command with the target's toolchain and with `trees` installed. Its compiler calls are offloaded."""
+def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, system: Artifact | None = None, **more: typing.Any) -> Artifact:
+    """Runs a command with the target's toolchain, or on `system`, and with `trees` installed. Its compiler calls are offloaded."""
     return ctx.actions.run(
         args,
-        toolchain = ctx.attr.toolchain.output if ctx.attr.toolchain else None,
+        toolchain = system or (ctx.attr.toolchain.output if ctx.attr.toolchain else None),
+        force_gpus = ctx.attr.force_gpus,
         inputs = [("/", tree) for tree in trees] + inputs,
         namespace = ctx.attr.namespace or (ctx.package + ":" + ctx.name).removeprefix(":"),
         timeout = ctx.attr.timeout,

@@ -3,8 +3,9 @@
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gencode", "gfx_of", "sm_of")
 load("products.star", "forget_ninja_logs")
-load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
 load("shell.star", "shell_words")
+load("warnings.star", "WARNING_FUNCTIONS")
 
 # One folder down, so that a Makefile can write to `../build`.
 _SOURCE = WORK + "/source"
@@ -24,7 +25,11 @@ elif [ -e configure.ac ]; then
 else echo "there is no configure, autogen.sh or configure.ac in $PWD: set subdir, or use the make rule" >&2; exit 1
 fi
 hook pre_configure "$before"
-script configure "$@" || { status=$?; [ ! -e config.log ] || sed '/^## Cache variables/q' config.log | tail -n 60; exit $status; }
+{ script configure "$@" || echo $? >/tmp/hbuild-status; } 2>&1 | tee /tmp/hbuild-said
+if [ -e /tmp/hbuild-status ]; then
+    [ ! -e config.log ] || sed '/^## Cache variables/q' config.log | tail -n 60
+    exit "$(cat /tmp/hbuild-status)"
+fi
 hook post_configure "$after"
 
 cd %s
@@ -32,7 +37,8 @@ find . '(' -name autom4te.cache -o -name config.log ')' -prune -exec rm -rf {} +
 find source -type f -newer unpatched -print0 | sort -z >/tmp/changed
 find source -type f -newer /tmp/epoch -print0 | sort -z >/tmp/written
 mv /tmp/changed /tmp/written .
-""" % WORK
+warnings_in </tmp/hbuild-said >%s
+""" % (WORK, WARNINGS)
 
 # Archives and checkouts often lose the executable bit.
 _SCRIPT = """\
@@ -62,7 +68,7 @@ _INSTALL = """\
 hook pre_install "$3"
 {install}
 hook post_install "$4"
-has_files "$OUT" || {{ echo 'nothing was installed in $DESTDIR: name the files to take in `outputs`' >&2; exit 1; }}
+has_files "$OUT" || {{ echo 'nothing was installed in $DESTDIR: name the files to take in `outputs`, or set `take_binaries = True`' >&2; exit 1; }}
 """
 
 _CHECK = """\
@@ -83,6 +89,15 @@ take() {
 }
 """
 
+# Sources and what configure wrote are dated before the stamp.
+_INSTALL_OR_TAKE = TAKE_BINARIES.replace("{", "{{").replace("}", "}}") + """\
+case $(make -n {variables} install 2>&1) in
+    *'make: *** No rule to make target '?"install'."*) ;;
+    *) make {variables} DESTDIR="$OUT" install ;;
+esac
+touch -t 200201010000 /tmp/hbuild-before-build
+has_files "$OUT" || (cd {work}; take_binaries {prefix} -newer /tmp/hbuild-before-build)"""
+
 def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Adds the variables by which Makefiles usually take their GPU targets."""
     env = {"SRC": _SOURCE}
@@ -94,6 +109,8 @@ def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     return env | environment(ctx, trees)
 
 def _install(ctx: Context, variables: str) -> str:
+    if ctx.attr.take_binaries and not ctx.attr.install_targets and not ctx.attr.outputs:
+        return _INSTALL_OR_TAKE.format(prefix = shell_words([OUT + ctx.attr.prefix]), variables = variables, work = WORK)
     targets = ctx.attr.install_targets or ([] if ctx.attr.outputs else ["install"])
     lines = ['make {} DESTDIR="$OUT" {}'.format(variables, shell_words(targets))] if targets else []
     for pattern, folder in sorted(ctx.attr.outputs.items()):
@@ -102,7 +119,7 @@ def _install(ctx: Context, variables: str) -> str:
         lines.append("take " + shell_words([OUT + ctx.attr.prefix.rstrip("/") + "/" + folder, pattern]))
     return "\n".join(lines)
 
-def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str]) -> list:
+def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str], warnings: list[Artifact]) -> list:
     """Builds and installs the tree that the parts `work` put in place."""
     assignments = shell_words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
     script = _PARALLEL_MAKE + _BUILD.format(
@@ -127,18 +144,18 @@ def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, var
     install = _INSTALL.format(install = _install(ctx, assignments))
     output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
     check = check_command(ctx, setup + script, _CHECK.format(status = NO_TESTS, variables = assignments))
-    return installed(ctx, output, trees, in_build_tree(check))
+    return installed(ctx, output, trees, in_build_tree(check), warnings)
 
 def _make(ctx: Context) -> list:
     prefix = {"PREFIX": ctx.attr.prefix, "prefix": ctx.attr.prefix}
-    return _build(ctx, installs(ctx.attr.deps), [(_SOURCE, ctx.attr.src.output)], "", prefix)
+    return _build(ctx, installs(ctx.attr.deps), [(_SOURCE, ctx.attr.src.output)], "", prefix, [])
 
 def _autotools(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     args = ["--prefix=" + ctx.attr.prefix] + [located(ctx, arg) for arg in ctx.attr.configure_args]
     configured = run(
         ctx,
-        ["/bin/sh", "-ec", HOOK + _SCRIPT + _CONFIGURE, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
+        ["/bin/sh", "-ec", HOOK + WARNING_FUNCTIONS + _SCRIPT + _CONFIGURE, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
         trees,
         [(_SOURCE, ctx.attr.src.output), (WORK + "/unpatched", ctx.actions.write(""))] + ctx.attr.data,
         cwd = project_folder(ctx, _SOURCE),
@@ -147,12 +164,13 @@ def _autotools(ctx: Context) -> list:
         output = WORK,
         probes = True,
     )
-    return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {})
+    return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {}, [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))])
 
 _ATTRS = RECIPE_ATTRS | {
     "install_targets": attr.string_list(doc = "What to make with `DESTDIR`. By default `install`, unless there are `outputs`."),
     "outputs": attr.string_dict(doc = "For a project that cannot install: shell patterns from the project's folder, each with the folder below the prefix to copy its matches to."),
     "parallel": attr.bool(default = True, doc = "`False` for a Makefile that breaks under `-j`."),
+    "take_binaries": attr.bool(doc = "Without `outputs` and `install_targets`: if the project cannot install, take the programs and libraries that it built, into `bin` and `lib`."),
     "targets": attr.string_list(doc = "What to make. By default, the Makefile's first target."),
     "variables": attr.string_dict(doc = "`NAME=value` arguments of every `make`."),
 }

@@ -24,6 +24,23 @@ has_files() {
 }
 """
 
+# `take_binaries TOP [TEST...]` copies the programs and libraries below the current folder that pass
+# find's tests into TOP/bin and TOP/lib.
+TAKE_BINARIES = """\
+take_binaries() {
+    top=$1; shift
+    find . -name CMakeFiles -prune -o ! -type d "$@" -exec sh -ec '
+        top=$1; shift
+        for file; do
+            case $file in *.a | *.so | *.so.*) folder=lib ;; *) [ -x "$file" ] && [ ! -d "$file" ] || continue; folder=bin; esac
+            mkdir -p "$top/$folder"; cp -P "$file" "$top/$folder/"
+        done' take "$top" {} +
+}
+"""
+
+# Where a configure step leaves its warnings, in `WORK`.
+WARNINGS = "hbuild-warnings"
+
 # A script for sed that makes each custom command in CMake's `rules.ninja` wait for a core. The program
 # is missing where no compiler is caught.
 AS_JOBS = "'s|^  command = $COMMAND$|  command = /dev/hbuild-job 2>/dev/null; $COMMAND|'"

@@ -1,7 +1,7 @@
 """ROCm from Debian's packages, which install in /usr, with AMD's /opt/rocm layout as links."""
 
 load("environment.star", "PATH", "unique")
-load("toolchain.star", "apt_source", "toolchain_providers", "whole_layer")
+load("toolchain.star", "apt_source", "mpi_env", "toolchain_providers", "whole_layer")
 
 # The source packages of ROCm. Only these come from experimental, so that the system below them is sid's.
 _ROCM_SOURCES = ["aqlprofile", "composable-kernel", "hip*", "miopen", "pkg-rocm-tools", "rccl", "rpp"] + [
@@ -36,9 +36,9 @@ _PACKAGES = """
 
 # /opt/rocm/include is no link to /usr/include, as `-isystem` with that breaks `#include_next`.
 _HEADERS = """
-    amd_comgr amd_smi ck ck_tile hip hipblas hipblas-common hipblaslt hipcub hipfft hiprand hipsolver hipsparse
-    hsa hsakmt miopen oam rccl rocblas rocfft rocm-core rocm_smi rocprim rocrand rocsolver rocsparse roctracer
-    rocwmma thrust
+    amd-dbgapi amd_comgr amd_smi ck ck_tile half hip hipblas hipblas-common hipblaslt hipcub hipfft hiprand
+    hipsolver hipsparse hipsparselt hsa hsakmt migraphx miopen oam rccl rocalution rocblas rocfft rocm-core
+    rocm_smi rocprim rocprofiler-register rocrand rocsolver rocsparse roctracer rocwmma rpp thrust
 """.split()
 
 def _links(llvm_version: str) -> dict[str, str]:
@@ -84,7 +84,7 @@ def _rocm_toolchain(ctx: Context) -> list:
         "HIPCXX": compilers + "/clang++",
         "HIP_PLATFORM": "amd",
         "PATH": PATH + ":" + compilers,
-    }
+    } | mpi_env(ctx.attr.packages)
     if options.gfx:
         # What hipcc builds for when a call names no target. It would otherwise look for a GPU.
         env["HCC_AMDGPU_TARGET"] = ",".join(options.gfx)

@@ -15,6 +15,10 @@ def whole_layer(env: dict[str, str], *, paths: dict[str, list[str]] = {}, is_sys
     """The `LayerInfo` of a layer that never gives way."""
     return LayerInfo(env = env, paths = paths, is_system = is_system, add_on = None, dropped = [])
 
+def mpi_env(packages: list[str]) -> dict[str, str]:
+    """Tells Makefiles where Open MPI is, if it is among these Debian packages."""
+    return {"MPI_HOME": "/usr/lib/{}-linux-gnu/openmpi".format(options.architecture)} if "libopenmpi-dev" in packages else {}
+
 def apt_source(
         suite: str,
         *,
@@ -74,25 +78,6 @@ conda_packages = rule(
         "exclude": attr.string_list(doc = "Dependencies to leave out."),
         "packages": attr.string_list(mandatory = True, doc = "Such as `zlib`, `cmake=3.31` or `python >=3.12,<3.14`."),
         "prefix": attr.string(default = "/opt/conda", doc = "Where actions see them. Its `bin` goes on `PATH`."),
-    },
-)
-
-def _pacman_packages(ctx: Context) -> list:
-    repositories = {name: ctx.attr.servers.get(name, ctx.attr.server) for name in ctx.attr.repositories}
-    for name in ctx.attr.servers:
-        if name not in repositories:
-            fail("`servers` names `{}`, which is not among `repositories`".format(name), attr = "servers")
-    return [DefaultInfo(ctx.actions.pacman(repositories, ctx.attr.packages, exclude = ctx.attr.exclude))]
-
-pacman_packages = rule(
-    _pacman_packages,
-    doc = "Packages of a pacman repository, unpacked with all that they depend on.",
-    attrs = {
-        "exclude": attr.string_list(doc = "Names on which dependencies are ignored."),
-        "packages": attr.string_list(mandatory = True, doc = "Names, relations such as `glibc>=2.40`, or groups."),
-        "repositories": attr.string_list(default = ["core", "extra"], doc = "A package comes from the first that has it."),
-        "server": attr.string(default = "mirror://arch/$repo/os/$arch", doc = "As in `pacman.conf`."),
-        "servers": attr.string_dict(doc = "Another server for single repositories."),
     },
 )
 

@@ -20,11 +20,8 @@ use crate::primitives::{
 };
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
-use crate::workspace::OUTPUTS;
+use crate::workspace::{MIRROR, OUTPUTS};
 use crate::{Analysis, Label, Pattern, diagnostic};
-
-/// Where actions see the workspace.
-const MIRROR: &str = "/build/workspace";
 
 pub fn run(
     session: Rc<Session>,
@@ -176,14 +173,7 @@ impl Walk<'_> {
             Resolved::Source(path) => {
                 let read = || session.add(user, Op::Source(session.workspace.source(path)));
                 let output = *self.sources.entry(path.clone()).or_insert_with(read);
-                let is_folder = session.workspace.is_folder(path);
-                Target {
-                    label: path.clone(),
-                    path: join(MIRROR, path),
-                    is_folder,
-                    output,
-                    providers: Vec::new(),
-                }
+                Target::of_source(&session.workspace, path, output)
             }
             Resolved::Target(target, inside) if inside.is_empty() => {
                 self.done[&target.label].clone()

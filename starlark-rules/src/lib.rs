@@ -100,6 +100,8 @@ pub struct Analysis {
 pub struct Pkgbuild {
     /// The target.
     pub label: Label,
+    /// The PKGBUILD's folder in the workspace.
+    pub folder: String,
     /// Yields the folder that describes the PKGBUILD.
     pub described: NodeId,
     /// What it asks of the lock.

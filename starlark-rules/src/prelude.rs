@@ -38,7 +38,6 @@ const FILES: &[(&str, &str, &[&str])] = &[
         "apt_packages",
         "conda_packages",
         "oci_image",
-        "pacman_packages",
         "toolchain"
     ),
     file!("rocm.star", "rocm_toolchain"),
@@ -46,6 +45,7 @@ const FILES: &[(&str, &str, &[&str])] = &[
     file!("genrule.star", "genrule"),
     file!("test.star", "sh_test"),
     file!("defines.star"),
+    file!("warnings.star"),
     file!("recipe.star"),
     file!("cmake.star", "cmake"),
     file!("make.star", "make", "autotools"),
@@ -65,8 +65,12 @@ const FILES: &[(&str, &str, &[&str])] = &[
     ),
     file!("strip.star"),
     file!("release.star", "release"),
+    file!("arch.star", "MAKEPKG", "makepkg_toolchain", "pacman_packages"),
+    file!("amendments.star"),
+    file!("pkginfo.star"),
+    file!("retarget.star"),
     file!("makepkg.star"),
-    file!("pkgbuild.star", "MAKEPKG", "makepkg_toolchain", "pkgbuild"),
+    file!("pkgbuild.star", "pkgbuild"),
 ];
 
 /// Whether `place` is in the prelude.

@@ -18,6 +18,8 @@ use crate::premises::{Answer, Kind, Notebook, Premises, names};
 pub const BUILD_FILE: &str = "BUILD";
 /// Where outputs appear.
 pub const OUTPUTS: &str = "hbuild-out";
+/// Where actions see the workspace.
+pub const MIRROR: &str = "/build/workspace";
 /// Names that are never part of a source, a glob or a pattern.
 const IGNORED: [&str; 2] = [OUTPUTS, ".git"];
 /// Files that mark a folder as another workspace, or as a cache such as a store.

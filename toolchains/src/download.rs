@@ -72,6 +72,27 @@ pub struct Pinned {
 }
 
 impl Download {
+    /// The file of a package. `published` is the date of the Debian index that listed it.
+    pub fn of_pin(
+        fetcher: &Arc<Fetcher>,
+        urls: Vec<Url>,
+        pin: &Pin,
+        published: Option<Date>,
+    ) -> Self {
+        let pinned = Some(Pinned { size: pin.size, published });
+        Self { fetcher: fetcher.clone(), origin: Origin::Urls(urls), sha256: pin.sha256, pinned }
+    }
+
+    /// Brings the file into the store outside any build, unless it is there.
+    pub fn obtain(&self, store: &Store, watch: Watch) -> Result<Digest> {
+        if let Some(Entry::File { digest, .. }) = store.result_of(self)? {
+            return Ok(digest);
+        }
+        let digest = self.fetch(store, watch)?;
+        store.put_result_of(self, Entry::file(digest, false))?;
+        Ok(digest)
+    }
+
     /// Itself as a material, which `pin` describes if it is a package.
     pub fn material(self, kind: MaterialKind, pin: Option<&Pin>) -> (Material, Arc<dyn Task>) {
         let location = match &self.origin {
@@ -118,7 +139,7 @@ impl Download {
         Ok(stored)
     }
 
-    fn fetch(&self, context: &TaskContext) -> Result<Digest> {
+    fn fetch(&self, store: &Store, watch: Watch) -> Result<Digest> {
         let (pinned, name) = (self.pinned.as_ref(), self.subject());
         let places = match &self.origin {
             Origin::Urls(urls) => self.fetcher.places(urls, pinned.and_then(|pin| pin.published)),
@@ -130,12 +151,8 @@ impl Download {
                 .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
             Origin::Lfs { remote, pointer, .. } => self.fetcher.lfs_places(remote, *pointer),
         }?;
-        let watch =
-            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
         let fetched = self.fetcher.fetch_pinned(places, watch, |_, body| {
-            Verified::read(body, self.sha256, self.size(), |content| {
-                context.store().put_reader(content)
-            })
+            Verified::read(body, self.sha256, self.size(), |content| store.put_reader(content))
         })?;
         fetched.map_err(|misses| match (pinned, misses.has_mismatch()) {
             _ if matches!(self.origin, Origin::Lfs { .. }) => misses
@@ -196,8 +213,10 @@ impl Task for Download {
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let name = format!("sha256/{}", hex::encode(self.sha256));
-        let digest =
-            self.take_from_stock(context, &name)?.map_or_else(|| self.fetch(context), Ok)?;
+        let watch =
+            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+        let at_hand = self.take_from_stock(context, &name)?;
+        let digest = at_hand.map_or_else(|| self.fetch(context.store(), watch), Ok)?;
         self.fetcher.stock.keep(&name, || context.store().reader(digest))?;
         Ok(Entry::file(digest, false))
     }

@@ -6,12 +6,15 @@ use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Error, Result, Sharing, Store, Task, TaskContext, TreeEditor};
 use hbuild_sandbox::USER_ID;
 
-/// A task that merges its inputs, which are trees, into a root for actions to run in.
-pub fn toolchain() -> Arc<dyn Task> {
-    Arc::new(Toolchain)
+/// A task that merges its inputs, which are trees, into a root for actions to run in. The first tree
+/// loses the paths in `omit`, so that later ones can replace them.
+pub fn toolchain(omit: Vec<String>) -> Arc<dyn Task> {
+    Arc::new(Toolchain { omit })
 }
 
-struct Toolchain;
+struct Toolchain {
+    omit: Vec<String>,
+}
 
 impl Task for Toolchain {
     fn kind(&self) -> &'static str {
@@ -23,7 +26,7 @@ impl Task for Toolchain {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["v1".to_owned()])
+        Ok(["v1".to_owned()].into_iter().chain(self.omit.clone()).collect())
     }
 
     fn sharing(&self) -> Sharing {
@@ -42,6 +45,9 @@ impl Task for Toolchain {
             }
             root.merge("", layer)
                 .map_err(|error| error.context(format_args!("layer {number} of the toolchain")))?;
+            if number == 1 {
+                self.omit.iter().try_for_each(|at| root.remove(at).map(drop))?;
+            }
         }
         let merged = root.finish()?;
         let mut root = TreeEditor::open(store, merged);

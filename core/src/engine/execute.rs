@@ -37,6 +37,23 @@ impl Ended for Executed {
     }
 }
 
+impl Engine {
+    /// `run`, with only as much of its `offload` as this engine does.
+    pub(super) fn with_interception(&self, run: &Run) -> Run {
+        let mut run = run.clone();
+        match (&mut run.offload, &self.interceptor) {
+            (Some(_), Some(interceptor)) if interceptor.caches() => {}
+            (Some(offload), Some(_)) if offload.force_gpus => offload.in_place = true,
+            (Some(_), Some(interceptor)) => {
+                run.env = interceptor.uncaught_env().into_iter().chain(run.env).collect();
+                run.offload = None;
+            }
+            _ => run.offload = None,
+        }
+        run
+    }
+}
+
 /// Runs the action once. `behind` is the work that waits for it.
 pub async fn execute(
     engine: &Arc<Engine>,
@@ -67,8 +84,9 @@ pub async fn execute(
     log.gauge = Some(gauge);
     log.host_reads = site.host_reads();
     spec.trace = log.host_reads.is_some();
-    let per_core = if offload.is_some() && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
-    let remote = engine.farm.get().filter(|_| offload.is_some()).map(|farm| farm.settings.jobs);
+    let calls_wait = offload.as_ref().is_some_and(|((offload, _), _)| !offload.in_place);
+    let per_core = if calls_wait && !engine.is_disguised() { CALLS_PER_CORE } else { 1 };
+    let remote = engine.farm.get().filter(|_| calls_wait).map(|farm| farm.settings.jobs);
     let jobs = engine.options.jobs.saturating_mul(per_core).max(remote.unwrap_or(0));
     let mut grants = engine.grants(action.grants.clone());
     spec.env.push(("HBUILD_JOBS".into(), jobs.to_string().into()));

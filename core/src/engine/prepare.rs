@@ -88,13 +88,17 @@ pub fn draft(
     let root = tree.finish_in(&mut draft)?;
 
     let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
+    let mut set = |name: &str, value: &str| properties.insert(name.to_owned(), value.to_owned());
     match (&run.offload, toolchain) {
-        (_, None) => properties.insert("hbuild.host".to_owned(), "observed".to_owned()),
+        (_, None) => _ = set("hbuild.host", "observed"),
         (Some(offload), _) => {
-            properties.insert("hbuild.offload".to_owned(), offload.namespace.clone())
+            set("hbuild.offload", &offload.namespace);
+            if offload.force_gpus {
+                set("hbuild.force-gpus", if offload.in_place { "in place" } else { "cached" });
+            }
         }
-        (None, _) => None,
-    };
+        (None, _) => {}
+    }
     default_targets::drop_if_unused(&mut env, store, toolchain)?;
     check_strings(&run.args, &env)?;
     let command = Command {
@@ -159,9 +163,8 @@ fn check_strings(args: &[String], env: &BTreeMap<String, String>) -> Result<()> 
 fn writable_folders(run: &Run) -> Result<Vec<String>> {
     let named: BTreeSet<_> =
         run.writable.iter().chain([&run.output]).map(|folder| path::normalize(folder)).collect();
-    if let Some(outside) =
-        named.iter().find(|folder| path::below(BUILD, folder).is_none_or(str::is_empty))
-    {
+    let outside = named.iter().map(String::as_str).find(|it| path::below(BUILD, it).is_none());
+    if let Some(outside) = outside.or((path::normalize(&run.output) == BUILD).then_some(BUILD)) {
         return Err(Error::input(format!("`{outside}` cannot be written"))
             .with_hint("name a folder below /build"));
     }

@@ -24,10 +24,7 @@ use crate::{Entry, Error, ErrorKind, Result, Run, Status, Step, Store, Usage, Ve
 
 pub async fn run(engine: &Arc<Engine>, visit: Visit, run: &Run, inputs: Inputs) -> Result<Value> {
     let step = visit.step(&run.kind, &run.subject);
-    let run = &Run {
-        offload: run.offload.clone().filter(|_| engine.interceptor.is_some()),
-        ..run.clone()
-    };
+    let run = &engine.with_interception(run);
     let (spec, isolation) = (run.clone(), engine.options.isolation);
     let prepare = move |store: &Store, inputs: &[Entry]| draft(store, &spec, inputs, isolation);
     let (action, draft) = inputs.read(engine, prepare).await?;

@@ -23,8 +23,7 @@ use crate::sharing::{Filing, Hit, Need, Query};
 use crate::store::Draft;
 use crate::tree::path;
 use crate::{
-    Digest, Entry, Error, ErrorKind, Graph, NodeId, Result, Run, Status, Store, Test, Usage,
-    Verdict,
+    Digest, Entry, Error, ErrorKind, Graph, NodeId, Result, Status, Store, Test, Usage, Verdict,
 };
 
 /// How many bytes of each end of a test's output a [`TestResult`] holds.
@@ -97,8 +96,7 @@ async fn attempt(
     inputs: Inputs,
 ) -> Result<TestResult> {
     let step = visit.step("test", &test.run.subject);
-    let offload = test.run.offload.clone().filter(|_| engine.interceptor.is_some());
-    let run = &Run { offload, ..test.run.clone() };
+    let run = &engine.with_interception(&test.run);
     let (spec, isolation, uses_gpu) = (run.clone(), engine.options.isolation, gpu.is_some());
     let prepare = move |store: &Store, inputs: &[Entry]| {
         let mut action = prepare(store, &spec, inputs, isolation)?;

@@ -54,7 +54,10 @@ impl Caller {
             cwd,
             process,
             umask: process.and_then(process::umask).unwrap_or(0o022),
-            uncacheable: OnceLock::new(),
+            uncacheable: match outer.offload.in_place {
+                true => OnceLock::from(Uncacheable::NoOffload),
+                false => OnceLock::new(),
+            },
             streams: Arc::new(call.streams),
             outer,
         }
@@ -148,9 +151,14 @@ impl Caller {
 
     /// Notes that the call, which has this title, builds code for these GPU targets.
     pub fn note_targets(&self, title: &Title, targets: &[String]) {
-        if !targets.is_empty() && !self.outer.is_trial(&self.titled(title)) {
+        if !targets.is_empty() && !self.is_trial(title) {
             self.outer.note_targets(targets, &self.args);
         }
+    }
+
+    /// Whether the call, which has this title, is known to only ask a question, as configure's do.
+    pub fn is_trial(&self, title: &Title) -> bool {
+        self.outer.is_trial(&self.titled(title))
     }
 
     /// An action that both configures and builds tells its trial compiles by `HBUILD_PROBES`, or by

@@ -55,6 +55,16 @@ pub trait Interceptor: Send + Sync {
     /// Does what a call asks. An error fails the outer action.
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
 
+    /// Whether calls become cached jobs. If not, only an action with `force_gpus` has any caught.
+    fn caches(&self) -> bool {
+        true
+    }
+
+    /// Variables that help the programs of an action whose calls are not caught.
+    fn uncaught_env(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
     /// The error for a command that must not run, though only a caught call has started it.
     fn refusal(&self, _args: &[String]) -> Option<String> {
         None

@@ -20,6 +20,8 @@ pub enum Uncacheable {
     FileTime,
     /// It runs a program that is not the toolchain's.
     OwnProgram,
+    /// Nothing: the user wants no call cached.
+    NoOffload,
     /// Anything else, such as removing a file or making a symlink.
     Other,
 }
@@ -28,7 +30,7 @@ impl Uncacheable {
     /// Whether the call may be waiting for another one, as at the end of a pipe. It must then take
     /// no core, or the other one might never get any.
     pub(super) fn may_wait(self) -> bool {
-        matches!(self, Self::Input | Self::Descriptor | Self::SpecialFile)
+        matches!(self, Self::Input | Self::Descriptor | Self::SpecialFile | Self::NoOffload)
     }
 }
 
@@ -43,6 +45,7 @@ impl fmt::Display for Uncacheable {
             Self::SharedFile => "wrote to a shared file",
             Self::FileTime => "used the time of a file that the build made",
             Self::OwnProgram => "ran a program from outside the toolchain",
+            Self::NoOffload => "ran under `--no-offload`",
             Self::Other => "did what a cached step cannot",
         })
     }

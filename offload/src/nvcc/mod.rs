@@ -7,6 +7,8 @@
 mod fuzz;
 mod plan;
 
+use std::collections::BTreeMap;
+
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use hbuild_core::nested::{Caller, Handled, Job, Uncacheable};
@@ -16,7 +18,7 @@ use hbuild_core::{Entry, Result, text};
 use self::plan::{Line, Plan};
 use crate::nvcc_call::Call;
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
-use crate::{environment, ids, native, overflow, response_file, targets};
+use crate::{environment, force, ids, native, overflow, response_file, targets};
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// Options files can name each other. Beyond this many, they are left to nvcc.
@@ -24,10 +26,19 @@ const MOST_OPTIONS_FILES: usize = 256;
 
 /// Does what the call asks.
 pub async fn handle(caller: &Caller) -> Result<Handled> {
-    let given = caller.args.get(1..).unwrap_or_default();
-    let aliases = environment::aliases(&caller.cwd, given);
+    let mut given = caller.args.get(1..).unwrap_or_default().to_vec();
+    let aliases = environment::aliases(&caller.cwd, &given);
+    let mut variables = caller.env.clone();
+    variables.retain(|name, _| FLAG_VARIABLES.contains(&name.as_str()));
+    let mut all = with_other_options(caller, &given, &variables).await?;
+    if force::applies_to_nvcc(caller, &all) {
+        given = without_targets(caller, given).await?;
+        for flags in variables.values_mut() {
+            *flags = Call(words(flags).collect()).without_targets().0.join(" ");
+        }
+        all = all.without_targets();
+    }
     let mut call = Call::new(given.iter().map(|arg| aliases.fix(arg)).collect());
-    let mut all = with_other_options(caller, given).await?;
     all.0.iter_mut().for_each(|arg| *arg = aliases.fix(arg));
     if let Some(flag) = all.native() {
         return steps::refuse(caller, native::message(&flag)).await;
@@ -53,8 +64,7 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         ..Job::default()
     };
     // nvcc itself needs these with the targets in them.
-    let is_flags = |(name, _): &(String, String)| FLAG_VARIABLES.contains(&name.as_str());
-    driver.env.extend(caller.env.clone().into_iter().filter(is_flags));
+    driver.env.extend(variables);
     // nvcc lists its temporary folder, which would put all that is there into a key.
     steps::give_own_folder(caller, &mut driver).await?;
     if all.should_split() {
@@ -81,14 +91,34 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         overflow::explain(caller, &mut finished, Vec::new()).await?;
         return caller.deliver(&title, finished, &aliases).await.map(Handled::Exited);
     }
-    let args = [caller.args.clone(), targets].concat();
+    let args = caller.args.iter().take(1).cloned().chain(given).chain(targets).collect();
     Ok(Handled::InPlace { title: call.title("uncached"), args })
 }
 
-/// A call with `given`, and with the options that nvcc takes from variables and from options files.
-async fn with_other_options(caller: &Caller, given: &[String]) -> Result<Call> {
-    let variables = FLAG_VARIABLES.iter().filter_map(|name| caller.env.get(*name));
-    let added = variables.flat_map(|flags| flags.split_whitespace()).map(str::to_owned);
+fn words(flags: &str) -> impl Iterator<Item = String> {
+    flags.split_whitespace().map(str::to_owned)
+}
+
+/// `given` without its targets. Options files that name some are replaced by their other options.
+async fn without_targets(caller: &Caller, given: Vec<String>) -> Result<Vec<String>> {
+    let call = Call(given).without_targets();
+    let expanded = with_other_options(caller, &call.0, &BTreeMap::new()).await?;
+    Ok(if expanded.names_targets() {
+        expanded.without_options_files().without_targets()
+    } else {
+        call
+    }
+    .0)
+}
+
+/// A call with `given`, and with the options that nvcc takes from `variables` and from options files.
+async fn with_other_options(
+    caller: &Caller,
+    given: &[String],
+    variables: &BTreeMap<String, String>,
+) -> Result<Call> {
+    let added =
+        FLAG_VARIABLES.iter().filter_map(|name| variables.get(*name)).flat_map(|it| words(it));
     let mut all = Call::new(given.iter().cloned().chain(added).collect());
     for position in 0..MOST_OPTIONS_FILES {
         let Some(file) = all.options_files().nth(position).map(str::to_owned) else { break };

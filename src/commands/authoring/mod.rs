@@ -4,6 +4,7 @@ mod init;
 mod lsp;
 mod manual;
 mod query;
+pub mod starlark;
 
 use std::io::{self, Write};
 use std::sync::Arc;

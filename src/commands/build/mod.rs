@@ -191,12 +191,12 @@ async fn blake3_of(store: &Arc<Store>, tree: Digest) -> Result<Digest> {
 /// The engine that `flags` ask for.
 pub fn engine(flags: &Flags, store: Arc<Store>, listener: Arc<dyn Listener>) -> Arc<Engine> {
     let options = settings::engine_options(flags);
-    let compilers: Option<Arc<dyn Interceptor>> =
-        if flags.no_offload { None } else { Some(Arc::new(hbuild_offload::Compilers)) };
+    let compilers: Arc<dyn Interceptor> =
+        Arc::new(hbuild_offload::Compilers { caches: !flags.no_offload });
     if options.isolation == Isolation::Landlock {
         listener.warn(LANDLOCK_WARNING);
     }
-    Engine::new(store, options, listener, compilers)
+    Engine::new(store, options, listener, Some(compilers))
 }
 
 pub fn with_farm(engine: Arc<Engine>, farm: &Option<Arc<Farm>>) -> Arc<Engine> {

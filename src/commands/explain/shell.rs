@@ -38,6 +38,7 @@ pub fn run(flags: &Flags, args: Args) -> Result<Outcome> {
         files: outer.files.as_deref().map(|folder| text::decode(folder).into()),
     };
     let mut env = vec![("HBUILD_JOBS".to_owned(), host::cores().to_string())];
+    env.extend(hbuild_offload::uncaught_env());
     let is_interactive = args.command.is_empty();
     if is_interactive {
         env.extend(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));

@@ -1,34 +1,32 @@
 //! `hbuild import`: writes a BUILD file for a PKGBUILD.
-//!
-//! The PKGBUILD runs in the sandbox of a throwaway workspace, on a toolchain that has only makepkg.
 
+mod build_file;
+mod debian;
 mod mapping;
+mod scratch;
+mod system;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, Store};
-use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, analyze};
-use hbuild_toolchains::{Fetcher, Lock, LockOptions, Srcinfo, update_lock};
+use hbuild_core::{Error, Listener, Result, Store, text};
+use hbuild_toolchains::{Fetcher, Srcinfo, missing_sources};
 
-use self::mapping::{Needs, Table};
+use self::mapping::Table;
+use self::scratch::{Scratch, analyze_all};
+use self::system::{Distro, System};
 use super::{Outcome, blocking, lock};
 use crate::args::Flags;
 use crate::settings::{self, Settings};
 use crate::ui::Progress;
-use crate::workspace::{LOCK_FILE, MARKER, Workspace};
-
-const DESCRIBING: &str = r#"
-apt_packages(name = "packages", packages = ["makepkg", "bash", "coreutils", "dash", "grep", "libc-bin", "mawk", "sed"])
-toolchain(name = "makepkg", layers = [":packages"])
-pkgbuild(name = "import", src = "recipe/PKGBUILD", toolchain = ":makepkg")
-"#;
-/// The largest file beside a PKGBUILD that its top level can read.
-const MAX_COPIED: u64 = 1 << 20;
+use crate::workspace::{MARKER, Workspace};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
+    /// Whose packages make the toolchain [default: arch, if a mirror of it is configured]
+    #[arg(long, value_name = "NAME")]
+    distro: Option<Distro>,
     /// The PKGBUILD, or its folder
     #[arg(value_name = "PKGBUILD")]
     file: PathBuf,
@@ -36,31 +34,102 @@ pub struct Args {
 
 pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Outcome> {
     let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (file, workspace, table, store, analysis, _scratch) = blocking(move || {
-        let file = locate(&args.file)?;
-        let workspace = Workspace::at(file.parent().unwrap_or(&file)).ok();
-        let fetcher = Fetcher::new(settings::fetching(&own_flags, workspace.as_ref())?);
-        let mut table = Table::load(workspace.as_ref())?;
-        if let Some(workspace) = &workspace {
-            let options = Settings::gather(&own_flags, workspace)?.build;
-            match analyze_all(&workspace.root, &options, &fetcher) {
-                Ok(analysis) => table.add_recipes(&analysis.pkgbuilds),
-                Err(error) => listener.warn(&format!("cannot look for other recipes: {error}")),
-            }
-        }
+    let (import, store, analysis) = blocking(move || {
         let store = Arc::new(settings::open_store(&own_flags)?);
-        let scratch = store.scratch()?;
-        let analysis = prepare(scratch.path(), &file, &fetcher, &listener)?;
-        Ok((file, workspace, table, store, analysis, scratch))
+        let import = Import::new(&own_flags, &args, &store, &listener)?;
+        let analysis = import.scratch.prepare(&import.file, &listener)?;
+        Ok((import, store, analysis))
     })
     .await?;
     let described = match lock::describe(&flags, &store, analysis, &progress).await {
         Ok(described) => described,
         Err(outcome) => return Ok(outcome),
     };
-    blocking(move || write(&file, workspace.is_some(), &table, &store, &described[0].1, &progress))
-        .await?;
+    blocking(move || {
+        import.write(&Srcinfo::read(&store, &described[0].1, std::env::consts::ARCH)?, &progress)
+    })
+    .await?;
     Ok(Outcome::default())
+}
+
+struct Import {
+    file: PathBuf,
+    has_workspace: bool,
+    distro: Distro,
+    table: Table,
+    scratch: Scratch,
+}
+
+impl Import {
+    fn new(flags: &Flags, args: &Args, store: &Store, progress: &Progress) -> Result<Self> {
+        let file = locate(&args.file)?;
+        let workspace = Workspace::at(file.parent().unwrap_or(&file)).ok();
+        let fetcher = Fetcher::new(settings::fetching(flags, workspace.as_ref())?);
+        let distro = match (args.distro, fetcher.has_arch_mirror()?) {
+            (Some(Distro::Arch), false) => {
+                return Err(Error::input("no mirror of Arch is configured").with_hint(
+                    "name one in ~/.config/hbuild/config.toml, as in \
+                     `mirrors.arch = \"https://mirror.example/archlinux\"`",
+                ));
+            }
+            (Some(distro), _) => distro,
+            (None, true) => Distro::Arch,
+            (None, false) => Distro::Debian,
+        };
+        let mut table = Table::load(workspace.as_ref())?;
+        if let Some(workspace) = &workspace {
+            let options = Settings::gather(flags, workspace)?.build;
+            match analyze_all(&workspace.root, &options, &fetcher) {
+                Ok(analysis) => table.add_recipes(&analysis.pkgbuilds),
+                Err(error) => progress.warn(&format!("cannot look for other recipes: {error}")),
+            }
+        }
+        let scratch = Scratch::new(store, fetcher)?;
+        Ok(Self { file, has_workspace: workspace.is_some(), distro, table, scratch })
+    }
+
+    fn write(&self, info: &Srcinfo, progress: &Progress) -> Result<()> {
+        let names = info.build_dependencies(true);
+        let system = System::choose(self.distro, &names, &self.table, &self.scratch, progress)?;
+        let name = info.values("pkgbase").next().unwrap_or("package");
+        let text = build_file::render(name, &self.file, info, &system)?;
+        let marker = (!self.has_workspace).then_some((MARKER, ""));
+        for (name, text) in marker.into_iter().chain([("BUILD", text.as_str())]) {
+            let path = self.file.with_file_name(name);
+            let mut new =
+                fs_err::File::create_new(&path).map_err(|cause| Error::input(cause.to_string()))?;
+            new.write_all(text.as_bytes())?;
+            progress.print(&format!("Wrote {}", path.display()));
+        }
+        self.report(info, &system, progress);
+        progress.say(&format!("Next, in that folder: `hbuild lock`, then `hbuild :{name}`"));
+        Ok(())
+    }
+
+    /// Tells what the user should check or mend.
+    fn report(&self, info: &Srcinfo, system: &System, progress: &Progress) {
+        if system.distro == Distro::Debian {
+            progress.say("The toolchain is Debian's. `--distro arch` gives Arch's own libraries");
+        }
+        for (name, packages) in &system.needs.derived {
+            progress.say(&format!("Took {} for {name}, by its name", packages.join(", ")));
+        }
+        let unmapped = Vec::from_iter(system.needs.unmapped.iter().map(String::as_str));
+        if !unmapped.is_empty() {
+            progress.print(&format!("Could not map: {}", unmapped.join(", ")));
+            progress.say(&format!(
+                "The build stops until each is in `mapped` or `waived` of BUILD. For later imports, \
+                 add it to {}",
+                mapping::FILE
+            ));
+        }
+        let mut missing = Vec::from_iter(info.local_files());
+        missing.retain(|name| !self.file.with_file_name(text::decode(name)).exists());
+        if !missing.is_empty() {
+            let error = missing_sources(&missing);
+            progress.warn(&format!("{}: {}", error.message, error.hint.as_deref().unwrap_or("")));
+        }
+    }
 }
 
 /// The PKGBUILD's absolute path, if no BUILD file is beside it.
@@ -77,103 +146,4 @@ fn locate(typed: &Path) -> Result<PathBuf> {
             .with_hint("move it away, or add a `pkgbuild` rule to it yourself"));
     }
     Ok(file)
-}
-
-fn analyze_all(root: &Path, options: &BuildOptions, fetcher: &Arc<Fetcher>) -> Result<Analysis> {
-    let lock = Arc::new(Lock::load(&root.join(LOCK_FILE))?);
-    analyze(root, &[Pattern::parse("//...", "")?], options, fetcher, &lock)
-}
-
-/// Makes `root` a locked workspace with a copy of `file` and of its small neighbours.
-fn prepare(
-    root: &Path,
-    file: &Path,
-    fetcher: &Arc<Fetcher>,
-    progress: &Progress,
-) -> Result<Analysis> {
-    let recipe = root.join("recipe");
-    fs_err::create_dir(&recipe)?;
-    for neighbour in fs_err::read_dir(file.parent().unwrap_or(file))? {
-        let (neighbour, is_wanted) =
-            (neighbour?, |it: std::fs::Metadata| it.is_file() && it.len() <= MAX_COPIED);
-        if neighbour.metadata().is_ok_and(is_wanted) && neighbour.file_name() != MARKER {
-            // One that cannot be read is missed only if the PKGBUILD asks for it.
-            _ = fs_err::read(neighbour.path())
-                .map(|it| fs_err::write(recipe.join(neighbour.file_name()), it));
-        }
-    }
-    fs_err::write(recipe.join("PKGBUILD"), fs_err::read(file)?)?;
-    fs_err::write(root.join("BUILD"), DESCRIBING)?;
-    let options =
-        BuildOptions { architecture: std::env::consts::ARCH.into(), ..Default::default() };
-    let requests = analyze_all(root, &options, fetcher)?.requests;
-    update_lock(&root.join(LOCK_FILE), fetcher, &requests, LockOptions::default(), progress)?;
-    analyze_all(root, &options, fetcher)
-}
-
-fn write(
-    file: &Path,
-    has_workspace: bool,
-    table: &Table,
-    store: &Store,
-    described: &hbuild_core::Entry,
-    progress: &Progress,
-) -> Result<()> {
-    let info = Srcinfo::read(store, described, std::env::consts::ARCH)?;
-    let (needs, name) = (table.needs(&info), info.values("pkgbase").next().unwrap_or("package"));
-    let text = render(name, &file.file_name().unwrap_or_default().to_string_lossy(), &info, &needs);
-    let marker = (!has_workspace).then_some((MARKER, ""));
-    for (name, text) in marker.into_iter().chain([("BUILD", text.as_str())]) {
-        let path = file.with_file_name(name);
-        let mut new =
-            fs_err::File::create_new(&path).map_err(|cause| Error::input(cause.to_string()))?;
-        new.write_all(text.as_bytes())?;
-        progress.print(&format!("Wrote {}", path.display()));
-    }
-    if !needs.unknown.is_empty() {
-        progress.print(&format!("Could not map: {}", Vec::from_iter(needs.unknown).join(", ")));
-        progress.say(&format!(
-            "If the build needs those, add them to the toolchain, or to {}",
-            mapping::FILE
-        ));
-    }
-    progress.say(&format!("Next, in that folder: `hbuild lock`, then `hbuild :{name}`"));
-    Ok(())
-}
-
-fn render(name: &str, file: &str, info: &Srcinfo, needs: &Needs) -> String {
-    let text = |word: &str| serde_json::Value::from(word).to_string();
-    let line = |attribute: &str, value: &str| match value {
-        "" => String::new(),
-        _ => format!("    {attribute} = {},\n", text(value)),
-    };
-    let list = |attribute: &str, words: Vec<&String>| match &words[..] {
-        [] => String::new(),
-        [word] => format!("    {attribute} = [{}],\n", text(word)),
-        _ => {
-            let items: String =
-                words.iter().map(|word| format!("        {},\n", text(word))).collect();
-            format!("    {attribute} = [\n{items}    ],\n")
-        }
-    };
-    let (tools, provides) = (format!("{name}-tools"), mapping::provided(info));
-    let unknown = Vec::from_iter(needs.unknown.iter().map(String::as_str)).join(", ");
-    [
-        if unknown.is_empty() {
-            String::new()
-        } else {
-            format!("# Not mapped to a package: {unknown}\n")
-        },
-        format!("makepkg_toolchain(\n{}", line("name", &tools)),
-        line("cuda", if needs.cuda { "13.0" } else { "" }),
-        list("packages", needs.packages.iter().collect()),
-        line("rocm", needs.rocm_version()),
-        format!(")\n\npkgbuild(\n{}", line("name", name)),
-        line("src", if file == "PKGBUILD" { "" } else { file }),
-        list("provides", provides.iter().filter(|other| *other != name).collect()),
-        line("toolchain", &format!(":{tools}")),
-        list("deps", needs.recipes.iter().collect()),
-        ")\n".to_owned(),
-    ]
-    .concat()
 }

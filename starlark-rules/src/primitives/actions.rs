@@ -103,6 +103,7 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = 0)] timeout: i32,
         #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
         #[starlark(require = named, default = false)] probes: bool,
+        #[starlark(require = named, default = false)] force_gpus: bool,
         #[starlark(require = named, default = false)] jobserver: bool,
         #[starlark(require = named, default = "run")] kind: &str,
         #[starlark(require = named, default = "")] subject: &str,
@@ -130,9 +131,12 @@ fn methods(builder: &mut MethodsBuilder) {
             writable: writable.items,
             output: output.to_owned(),
             timeout: (seconds > 0).then(|| Duration::from_secs(seconds)),
-            offload: toolchain
-                .and(namespace.into_option())
-                .map(|namespace| Offload { namespace, probes }),
+            offload: toolchain.and(namespace.into_option()).map(|namespace| Offload {
+                namespace,
+                probes,
+                force_gpus,
+                in_place: false,
+            }),
             jobserver,
         })))
     }

@@ -54,23 +54,29 @@ pub fn methods(builder: &mut MethodsBuilder) {
         artifact: &Artifact,
         eval: &mut Evaluator,
     ) -> starlark::Result<bool> {
-        Ok(has_source(&Scope::of(eval)?.session.analysis.borrow().graph, artifact.0))
+        let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
+        let parts = parts_of(graph, artifact.0, "patch");
+        Ok(parts.into_iter().any(|part| matches!(graph.op(part), Op::Source(_))))
     }
 }
 
-/// What a command or a download yields is not local, whatever went into it.
-fn has_source(graph: &Graph, node: NodeId) -> bool {
-    let mut pending = vec![node];
+/// The nodes whose files `node` is put together from, by merging, selecting and the tasks of `kind`.
+/// What goes into a command or any other task is no part of its output.
+pub fn parts_of(graph: &Graph, node: NodeId, kind: &str) -> Vec<NodeId> {
+    let (mut pending, mut parts) = (vec![node], Vec::new());
     let mut seen = HashSet::new();
     while let Some(node) = pending.pop() {
         match graph.op(node) {
             _ if !seen.insert(node) => {}
-            Op::Source(_) => return true,
-            Op::Merge(parts) => pending.extend(parts.iter().map(|(_, part)| *part)),
+            Op::Merge(merged) => pending.extend(merged.iter().map(|(_, part)| *part)),
             Op::Select(folder, _) | Op::CopyModes([folder, _]) => pending.push(*folder),
-            Op::Task(task, inputs) if task.kind() == "patch" => pending.extend(inputs.first()),
-            _ => {}
+            // The other inputs of that task are the patches.
+            Op::Task(task, inputs) if task.kind() == kind && kind == "patch" => {
+                pending.extend(inputs.first());
+            }
+            Op::Task(task, inputs) if task.kind() == kind => pending.extend(inputs),
+            _ => parts.push(node),
         }
     }
-    false
+    parts
 }

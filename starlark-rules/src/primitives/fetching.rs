@@ -2,13 +2,15 @@
 
 #![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
 
+use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Op, Result};
+use hbuild_core::{Error, Material, Op, Result};
 use hbuild_toolchains::{
-    self as toolchains, AptRequest, AptSource, CondaRequest, OciLayout, OciRequest, Request,
+    self as toolchains, AptRequest, AptSource, CondaLayout, CondaRequest, OciLayout, OciRequest,
+    Request,
 };
 use starlark::collections::SmallMap;
 use starlark::environment::MethodsBuilder;
@@ -16,13 +18,18 @@ use starlark::eval::Evaluator;
 use starlark::starlark_module;
 use starlark::values::dict::DictRef;
 use starlark::values::none::NoneOr;
+use starlark::values::structs::AllocStruct;
 use starlark::values::{UnpackValue, Value};
 
 use super::actions::Actions;
+use super::checks::parts_of;
 use super::{Artifact, List, Target};
 use crate::diagnostic::raise;
 use crate::session::Scope;
 use crate::workspace;
+
+/// A package, as `installed` gives it.
+type Package = AllocStruct<[(&'static str, String); 4]>;
 
 fn field<'v, T: UnpackValue<'v>>(source: Value<'v>, name: &str) -> Result<T> {
     let value = DictRef::from_value(source).and_then(|fields| fields.get_str(name));
@@ -122,15 +129,19 @@ pub fn methods(builder: &mut MethodsBuilder) {
         Scope::of(eval)?.add(Op::Task(toolchains::patch(names, strip), inputs))
     }
 
-    /// Yields a root filesystem made of these folders.
+    /// Yields a root filesystem made of these folders. The first of them loses the paths in `omit`.
     fn toolchain<'v>(
         #[starlark(this)] _this: &Actions,
         layers: List<&'v Artifact>,
+        #[starlark(require = named, default = List::default())] omit: List<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
         let layers = layers.items.iter().map(|layer| scope.layer(layer));
-        scope.add(Op::Task(toolchains::toolchain(), layers.collect::<starlark::Result<_>>()?))
+        scope.add(Op::Task(
+            toolchains::toolchain(omit.items),
+            layers.collect::<starlark::Result<_>>()?,
+        ))
     }
 
     /// Yields these packages and all that they need, as the lock pins them for this target.
@@ -166,9 +177,10 @@ pub fn methods(builder: &mut MethodsBuilder) {
         #[starlark(this)] _this: &Actions,
         channels: List<String>,
         packages: List<String>,
-        #[starlark(require = named)] prefix: &str,
+        #[starlark(require = named)] prefix: String,
         #[starlark(require = named, default = List::default())] exclude: List<String>,
         #[starlark(require = named, default = List::default())] omit: List<String>,
+        #[starlark(require = named, default = List::default())] link_in_usr: List<String>,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
@@ -180,11 +192,39 @@ pub fn methods(builder: &mut MethodsBuilder) {
             exclude: exclude.items,
         };
         let (fetcher, lock) = (&session.fetcher, &session.lock);
-        let task =
-            toolchains::conda_packages(fetcher, lock, &label, request.clone(), prefix, omit.items)
-                .map_err(raise)?;
+        let layout = CondaLayout { prefix, omit: omit.items, link_in_usr: link_in_usr.items };
+        let task = toolchains::conda_packages(fetcher, lock, &label, request.clone(), layout)
+            .map_err(raise)?;
         ask_lock(scope, "conda", Request::Conda(request))?;
         scope.add(Op::Task(task, Vec::new()))
+    }
+
+    /// The pinned packages in a folder, each as its `kind` (`apt`, `conda` or `pacman`), `name`,
+    /// `version` and `file`. What the lock does not pin yet is left out.
+    fn installed(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Vec<Package>> {
+        let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
+        let mut packages = BTreeSet::new();
+        for node in parts_of(graph, folder.0, "toolchain") {
+            let Op::Task(task, _) = graph.op(node) else { continue };
+            if ["apt", "conda", "pacman"].contains(&task.kind()) {
+                let materials = task.materials().into_iter().flatten();
+                packages.extend(materials.map(|(package, _)| (task.kind(), package)));
+            }
+        }
+        let describe = |(kind, Material { name, version, location, .. }): (&str, _)| {
+            let file = path::split(&location).1.to_owned();
+            AllocStruct([
+                ("kind", kind.into()),
+                ("name", name),
+                ("version", version),
+                ("file", file),
+            ])
+        };
+        Ok(packages.into_iter().map(describe).collect())
     }
 
     /// The files and the environment of an image in a registry, as the lock pins it for this target.

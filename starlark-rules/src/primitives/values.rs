@@ -15,6 +15,8 @@ use starlark::{methods_static, starlark_module, starlark_simple_value};
 use super::actions::Actions;
 use crate::Label;
 use crate::diagnostic::raise;
+use crate::label::join;
+use crate::workspace::{MIRROR, Workspace};
 
 /// A file, symlink or folder that the build can make. Rules cannot look inside.
 #[derive(Clone, Copy, Debug, PartialEq, ProvidesStaticType, NoSerialize, Allocative)]
@@ -80,6 +82,12 @@ starlark_simple_value!(Target);
 methods_static!(TARGET = target_members);
 
 impl Target {
+    /// The file or folder at `path` of the workspace, which `output` reads.
+    pub fn of_source(workspace: &Workspace, path: &str, output: Artifact) -> Self {
+        let (label, is_folder) = (path.to_owned(), workspace.is_folder(path));
+        Self { label, path: join(MIRROR, path), is_folder, output, providers: Vec::new() }
+    }
+
     fn provided<'v>(
         &self,
         provider: Value<'v>,

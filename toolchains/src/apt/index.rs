@@ -115,6 +115,11 @@ impl Index {
             .collect()
     }
 
+    /// The text about each package.
+    pub fn paragraphs(&self) -> impl Iterator<Item = &str> {
+        self.text.split("\n\n")
+    }
+
     /// Every name on offer, in no useful order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.buckets.iter().flatten().map(|offer| &self.text[offer.name.clone()])

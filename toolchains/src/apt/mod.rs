@@ -7,17 +7,18 @@ mod alternatives;
 mod catalog;
 mod deb;
 mod index;
+mod offers;
 mod packages;
 mod relation;
 mod release;
 mod request;
 mod resolver;
 mod root;
-mod signature;
 mod solve;
 #[cfg(test)]
 mod solve_tests;
 
+pub use offers::AptOffers;
 pub use packages::apt_packages;
 pub use request::{AptRequest, AptSource, fits};
-pub use resolver::Resolver;
+pub use resolver::{Resolver, apt_offers};

@@ -6,7 +6,7 @@ use hbuild_core::{Entry, Material, MaterialKind, Result, Sharing, Task, TaskCont
 
 use super::deb::{Deb, UnpackDeb};
 use super::{AptRequest, root};
-use crate::download::{Download, Origin, Pinned};
+use crate::download::Download;
 use crate::lock::{LockedSource, Pin};
 use crate::{Fetcher, Lock, workers};
 
@@ -44,13 +44,8 @@ impl AptPackages {
             // The lock's URLs lack credentials, so the request's are used.
             let repository = asked.repository()?;
             downloads.extend(source.packages.iter().map(|pin| {
-                let download = Download {
-                    fetcher: self.fetcher.clone(),
-                    origin: Origin::Urls(vec![repository.join_file(&pin.path)]),
-                    sha256: pin.sha256,
-                    pinned: Some(Pinned { size: pin.size, published: source.date }),
-                };
-                (pin, download)
+                let urls = vec![repository.join_file(&pin.path)];
+                (pin, Download::of_pin(&self.fetcher, urls, pin, source.date))
             }));
         }
         Ok(downloads)

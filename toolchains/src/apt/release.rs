@@ -6,12 +6,14 @@ use std::io::Read;
 use hbuild_core::{Error, Result};
 
 use super::AptSource;
-use super::signature::Keyring;
 use crate::Fetcher;
 use crate::date::Date;
 use crate::download::parse_sha256;
 use crate::net::{Miss, Url, Watch};
+use crate::openpgp::Keyring;
 
+/// Debian's public archive keys. The file says where they are from.
+const DEBIAN_KEYS: &[u8] = include_bytes!("debian-archive-keys.asc");
 const MAX_SIZE: u64 = 16 << 20;
 /// The forms of an index, in the order of preference. Debian's xz is a quarter smaller than its
 /// gzip, but takes a second longer to decompress.
@@ -40,7 +42,10 @@ pub struct IndexFile {
 impl Release {
     /// From the first mirror whose copy is good.
     pub fn fetch(fetcher: &Fetcher, source: &AptSource, watch: Watch<'_>) -> Result<Self> {
-        let keyring = Keyring::parse(source.keyring.as_deref(), source.check_valid_until)?;
+        let keyring = Keyring::parse(
+            source.keyring.as_deref().unwrap_or(DEBIAN_KEYS),
+            source.check_valid_until,
+        )?;
         let folder = source
             .repository()?
             .join(if source.is_flat() { "" } else { "dists" })

@@ -1,10 +1,9 @@
 //! What a recipe asks of apt repositories.
 
 use hbuild_core::{Error, Result};
-use sha2::{Digest, Sha256};
 
 use super::relation::Relation;
-use crate::lock::fingerprint::{Fingerprint, sorted, unknown_architecture};
+use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
 use crate::net::{SCHEMES, Url};
 
 /// Packages to install, with all that they depend on.
@@ -138,19 +137,7 @@ impl AptRequest {
         add(sorted(&self.packages));
         add(sorted(&self.exclude));
         for source in &self.sources {
-            // A checkout may turn the line ends of an armored keyring into CRLF.
-            let keys = source
-                .keyring
-                .iter()
-                .flatten()
-                .copied()
-                .filter(|&byte| byte != b'\r')
-                .collect::<Vec<_>>();
-            let keys = if source.keyring.is_some() {
-                hex::encode(Sha256::digest(keys))
-            } else {
-                String::new()
-            };
+            let keys = keyring_hash(source.keyring.as_deref());
             let (priority, check) =
                 (source.priority.to_string(), source.check_valid_until.to_string());
             add(vec![&source.repository()?.to_string(), &source.suite, &priority, &keys, &check]);

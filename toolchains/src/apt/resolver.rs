@@ -9,10 +9,24 @@ use super::catalog::{Catalog, Suite};
 use super::index::Index;
 use super::release::Release;
 use super::solve::solve;
-use super::{AptRequest, AptSource};
+use super::{AptOffers, AptRequest, AptSource};
 use crate::Fetcher;
 use crate::lock::LockedSource;
 use crate::net::Watch;
+
+/// What the sources of `request` have.
+pub fn apt_offers(
+    fetcher: &Fetcher,
+    request: &AptRequest,
+    listener: &dyn Listener,
+) -> Result<AptOffers> {
+    let (mut resolver, mut offers) = (Resolver::new(fetcher, listener), AptOffers::default());
+    for source in &request.sources {
+        let (_, indexes) = resolver.load(source, request.debian_architecture()?)?;
+        indexes.iter().for_each(|index| offers.add(source, index));
+    }
+    Ok(offers)
+}
 
 pub struct Resolver<'a> {
     fetcher: &'a Fetcher,

@@ -10,6 +10,6 @@ mod placeholder;
 mod request;
 mod resolver;
 
-pub use packages::conda_packages;
+pub use packages::{CondaLayout, conda_packages};
 pub use request::CondaRequest;
 pub use resolver::Resolver;

@@ -10,31 +10,41 @@ use hbuild_core::{
 
 use super::CondaRequest;
 use super::install::Install;
+use crate::apt::fits;
 use crate::download::{Download, Origin, Pinned};
 use crate::lock::{LockedSource, Pin, Request};
 use crate::toolchain::with_relative_links;
 use crate::{Fetcher, Lock, workers};
 
-/// A task that yields the packages that `lock` pins for `request`, installed at `prefix`. The paths
-/// in `omit`, which start at the prefix, are left out.
+/// Where the files of conda packages go.
+pub struct CondaLayout {
+    /// The folder that actions see them in.
+    pub prefix: String,
+    /// Paths from the prefix that are left out.
+    pub omit: Vec<String>,
+    /// Paths from the prefix, with `*` in their last name, that get a link at the same path below `/usr`.
+    pub link_in_usr: Vec<String>,
+}
+
+/// A task that yields the packages that `lock` pins for `request`.
 pub fn conda_packages(
     fetcher: &Arc<Fetcher>,
     lock: &Arc<Lock>,
     label: &str,
     request: CondaRequest,
-    prefix: &str,
-    omit: Vec<String>,
+    CondaLayout { prefix, omit, link_in_usr }: CondaLayout,
 ) -> Result<Arc<dyn Task>> {
     request.check()?;
     // It lands unquoted in scripts and on search paths.
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
     let folder = prefix.trim_end_matches('/');
-    if folder != path::normalize(prefix) || !prefix.chars().all(is_plain) {
+    if folder != path::normalize(&prefix) || !prefix.chars().all(is_plain) {
         return Err(Error::input(format!("{prefix:?} cannot be the prefix of conda packages"))
             .with_hint("give an absolute path without spaces, such as \"/opt/conda\""));
     }
     let (fetcher, lock, label) = (fetcher.clone(), lock.clone(), label.to_owned());
-    Ok(Arc::new(CondaPackages { fetcher, lock, label, request, prefix: folder.to_owned(), omit }))
+    let prefix = folder.to_owned();
+    Ok(Arc::new(CondaPackages { fetcher, lock, label, request, prefix, omit, link_in_usr }))
 }
 
 struct CondaPackages {
@@ -44,6 +54,7 @@ struct CondaPackages {
     request: CondaRequest,
     prefix: String,
     omit: Vec<String>,
+    link_in_usr: Vec<String>,
 }
 
 impl CondaPackages {
@@ -81,6 +92,12 @@ impl CondaPackages {
             let Entry::Dir(tree) = package else { continue };
             let mut files = TreeEditor::open(store, tree);
             store.walk(tree, &mut |at, entry| {
+                let (folder, name) = path::split(at);
+                let mut patterns = self.link_in_usr.iter().map(|pattern| path::split(pattern));
+                if patterns.any(|pattern| pattern.0 == folder && fits(pattern.1, name)) {
+                    let link = Entry::Symlink(path::join(&self.prefix, at));
+                    root.insert(&format!("usr/{at}"), link)?;
+                }
                 if matches!(entry, Entry::Dir(_)) {
                     return Ok(());
                 }
@@ -132,7 +149,8 @@ impl Task for CondaPackages {
             hex::encode(pin.sha256) + &python_for(pin, &pins).unwrap_or_default()
         };
         let head = ["v1".to_owned(), self.prefix.clone(), self.omit.len().to_string()];
-        Ok(head.into_iter().chain(self.omit.clone()).chain(pins.iter().map(part)).collect())
+        let layout = self.omit.iter().chain(&self.link_in_usr).cloned();
+        Ok(head.into_iter().chain(layout).chain(pins.iter().map(part)).collect())
     }
 
     fn cost(&self) -> TaskCost {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Entry, Kind, LockedImage, LockedInput, Pins};
+use super::{Entry, Kind, LockedImage, LockedInput, LockedRecipe, Pins};
 
 /// What happened to one entry. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ impl LockChange {
         let what = match &entry.pins {
             Pins::Packages(_) => describe(earlier, entry),
             Pins::Image(image) => describe_image(earlier.and_then(|it| it.pins.image()), image),
-            Pins::Inputs(inputs) => {
-                describe_inputs(earlier.map_or(&[], |it| it.pins.inputs()), inputs)
+            Pins::Recipe(recipe) => {
+                describe_recipe(earlier.map_or(&[], |it| it.pins.inputs()), recipe)
             }
         };
         Self::of(entry, what)
@@ -63,9 +63,13 @@ fn describe_image(earlier: Option<&LockedImage>, image: &LockedImage) -> String 
     }
 }
 
-fn describe_inputs(earlier: &[LockedInput], inputs: &[LockedInput]) -> String {
+fn describe_recipe(
+    earlier: &[LockedInput],
+    LockedRecipe { inputs, local }: &LockedRecipe,
+) -> String {
     let new = inputs.iter().filter(|input| !earlier.contains(input));
     match new.map(|input| input.name.as_str()).collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() && !local.is_empty() => format!("takes {}", local.join(", ")),
         _ if inputs.is_empty() => "no source needs a pin".to_owned(),
         names if names.is_empty() => "dropped or reordered sources".to_owned(),
         names => format!("pinned {names}"),

@@ -27,3 +27,9 @@ pub fn sorted(names: &[String]) -> Vec<&str> {
 pub fn unknown_architecture(name: &str) -> Error {
     Error::input(format!("unknown CPU architecture {name:?}")).with_hint("use x86_64 or aarch64")
 }
+
+/// What stands for a keyring in a fingerprint. A checkout may turn its line ends into CRLF.
+pub fn keyring_hash(keyring: Option<&[u8]>) -> String {
+    let plain = |keys: &[u8]| Vec::from_iter(keys.iter().copied().filter(|&byte| byte != b'\r'));
+    keyring.map(|keys| hex::encode(Sha256::digest(plain(keys)))).unwrap_or_default()
+}

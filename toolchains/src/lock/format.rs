@@ -10,7 +10,9 @@ use hbuild_core::{Error, Result};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::{Blob, Entry, Kind, Lock, LockedImage, LockedInput, LockedSource, Pin, Pins};
+use super::{
+    Blob, Entry, Kind, Lock, LockedImage, LockedInput, LockedRecipe, LockedSource, Pin, Pins,
+};
 use crate::date::Date;
 use crate::download::parse_sha256;
 
@@ -27,6 +29,8 @@ struct EntryText {
     image: Option<ImageText>,
     #[serde(default)]
     input: Vec<LockedInput>,
+    #[serde(default)]
+    local: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -75,10 +79,10 @@ pub fn parse(data: &[u8]) -> Result<Lock> {
         let Some(list) = table.remove(kind.name()) else { continue };
         let list: Vec<EntryText> =
             list.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?;
-        for EntryText { label, architecture, request, source, image, input } in list {
+        for EntryText { label, architecture, request, source, image, input, local } in list {
             let pins = match (kind, source, image) {
                 (Kind::Oci, _, Some(image)) => Pins::Image(parse_image(image)?),
-                (Kind::Pkgbuild, ..) => Pins::Inputs(input),
+                (Kind::Pkgbuild, ..) => Pins::Recipe(LockedRecipe { inputs: input, local }),
                 (Kind::Apt | Kind::Conda | Kind::Pacman, Some(sources), _) => {
                     let sources = sources.into_iter().map(|source| parse_source(kind, source));
                     Pins::Packages(sources.collect::<Result<_>>()?)
@@ -146,7 +150,11 @@ pub fn render(lock: &Lock) -> String {
                 sources.iter().for_each(|source| render_source(&mut text, *kind, source))
             }
             Pins::Image(image) => render_image(&mut text, image),
-            Pins::Inputs(inputs) => inputs.iter().for_each(|input| render_input(&mut text, input)),
+            Pins::Recipe(LockedRecipe { inputs, local }) => {
+                let names = Vec::from_iter(local.iter().map(|name| quote(name))).join(", ");
+                text.extend((!local.is_empty()).then(|| format!("local = [{names}]\n")));
+                inputs.iter().for_each(|input| render_input(&mut text, input));
+            }
         }
     }
     text

@@ -46,10 +46,19 @@ pub enum Pins {
     /// One for each source or channel of the request, in its order.
     Packages(Vec<LockedSource>),
     Image(LockedImage),
-    Inputs(Vec<LockedInput>),
+    Recipe(LockedRecipe),
 }
 
-/// A source of a PKGBUILD.
+/// The sources of a PKGBUILD.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LockedRecipe {
+    /// Those that are fetched.
+    pub inputs: Vec<LockedInput>,
+    /// The names of those beside it that its rule does not list.
+    pub local: Vec<String>,
+}
+
+/// A source of a PKGBUILD that is fetched.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
 pub struct LockedInput {
     /// Of its file or folder.
@@ -114,7 +123,7 @@ impl Pins {
     }
 
     pub fn inputs(&self) -> &[LockedInput] {
-        if let Self::Inputs(inputs) = self { inputs } else { &[] }
+        if let Self::Recipe(recipe) = self { &recipe.inputs } else { &[] }
     }
 
     pub fn image(&self) -> Option<&LockedImage> {
@@ -173,17 +182,25 @@ impl Lock {
     }
 
     /// The sources that the PKGBUILD of `label` had when it was last locked.
-    pub(crate) fn inputs(&self, label: &str, architecture: &str) -> &[LockedInput] {
-        let entry =
-            self.entries.iter().find(|it| it.slot() == (label, architecture, Kind::Pkgbuild));
-        entry.map_or(&[], |entry| entry.pins.inputs())
+    pub(crate) fn recipe(&self, label: &str, architecture: &str) -> Option<&LockedRecipe> {
+        let slot = (label, architecture, Kind::Pkgbuild);
+        self.entries.iter().find_map(|entry| match &entry.pins {
+            Pins::Recipe(recipe) if entry.slot() == slot => Some(recipe),
+            _ => None,
+        })
     }
 
-    /// Those of every PKGBUILD, with `label`'s first. The rest lend their pins, so that renaming a
+    /// The names of its local sources then, but for those that its rule listed.
+    pub fn local_sources(&self, label: &str, architecture: &str) -> &[String] {
+        self.recipe(label, architecture).map_or(&[], |recipe| &recipe.local)
+    }
+
+    /// The fetched sources of every PKGBUILD, with `label`'s first. The rest lend their pins, so that renaming a
     /// target moves none.
     pub(crate) fn all_inputs(&self, label: &str, architecture: &str) -> Vec<&LockedInput> {
         let all = self.entries.iter().flat_map(|entry| entry.pins.inputs());
-        self.inputs(label, architecture).iter().chain(all).collect()
+        let own = self.recipe(label, architecture).into_iter().flat_map(|recipe| &recipe.inputs);
+        own.chain(all).collect()
     }
 
     /// What `request` came to.

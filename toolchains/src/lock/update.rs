@@ -8,19 +8,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hbuild_core::{Error, Listener, Result, Status, Step, Usage};
+use hbuild_core::{Error, Listener, Result, Status, Step, Store, Usage};
 
 use super::{Entry, Lock, LockChange, LockedSource, Pins, Request, format};
 use crate::{Fetcher, apt, conda, oci, pacman};
 
 /// How far [`update_lock`] goes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LockOptions {
+#[derive(Clone, Copy, Default)]
+pub struct LockOptions<'a> {
     /// Resolve afresh even the requests that the lock answers.
     pub update: bool,
     /// Drop the entries that no request names. Only the architectures of the requests are touched,
     /// or all if there is no request.
     pub prune: bool,
+    /// Where pacman packages are kept while their signatures are checked. No other request needs one.
+    pub store: Option<&'a Store>,
 }
 
 /// Pins `requests`, each with its label, in the lock at `path`. The file is replaced in one step,
@@ -54,7 +56,7 @@ pub fn update_lock(
         let (architecture, kind) = (request.architecture(), request.kind());
         let earlier =
             || old.entries.iter().filter(|entry| entry.slot() == (label, architecture, kind));
-        if matches!(&request, Request::Pkgbuild(it) if it.inputs.is_none()) {
+        if matches!(&request, Request::Pkgbuild(it) if it.locked.is_none()) {
             entries.extend(earlier().next().cloned());
             continue;
         }
@@ -73,10 +75,11 @@ pub fn update_lock(
                         oci::resolve(fetcher, request, listener).map(Pins::Image)
                     }
                     Request::Pacman(request) => {
-                        pacman::resolve(fetcher, request, listener).map(Pins::Packages)
+                        let store = options.store.ok_or_else(|| Error::host("no store is open"))?;
+                        pacman::resolve(fetcher, store, request, listener).map(Pins::Packages)
                     }
                     Request::Pkgbuild(request) => {
-                        Ok(Pins::Inputs(request.inputs.clone().unwrap_or_default()))
+                        Ok(Pins::Recipe(request.locked.clone().unwrap_or_default()))
                     }
                 })?
             }

@@ -128,7 +128,7 @@ impl Misses {
             .unwrap_or(
                 match self.0.iter().all(|(_, role, _)| *role == Role::Fallback) {
                     true => {
-                        "name a Debian mirror as `debian` under [mirrors] in hbuild's configuration"
+                        "name a Debian mirror as `debian`, or one of Arch as `arch`, under [mirrors] in hbuild's configuration"
                     }
                     false => "check the URL, or add another that serves the same content",
                 },

@@ -9,6 +9,7 @@ mod channel;
 mod credentials;
 mod http;
 mod lfs;
+mod pacman_settings;
 mod proxy;
 mod registry;
 mod stock;
@@ -34,6 +35,10 @@ const DEBIAN: &str = "debian";
 /// The mirror name under which configuration can replace [`SNAPSHOT_ARCHIVE`].
 const SNAPSHOT: &str = "debian-snapshot";
 const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
+/// The mirror of Arch's repositories, and that of the archive which keeps all their packages.
+pub const ARCH: &str = "arch";
+pub const ARCH_ARCHIVE: &str = "arch-archive";
+const PUBLIC_ARCH_ARCHIVE: &str = "https://archive.archlinux.org";
 const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
 const UNPINNED: &str = "the rule that a recipe reads a file of the host only by its hash";
 const NOT_THE_USERS: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
@@ -58,6 +63,8 @@ pub struct Settings {
     pub workspace: Option<PathBuf>,
     /// The folder of the machine's apt settings, which is read only when a download needs it.
     pub apt_config: Option<PathBuf>,
+    /// The machine's list of mirrors for pacman.
+    pub pacman_mirrors: Option<PathBuf>,
     /// The files that may hold the machine's conda settings, the strongest first.
     pub conda_config: Vec<PathBuf>,
     /// A `channel_alias` that wins over those files.
@@ -142,6 +149,11 @@ impl Fetcher {
         })
     }
 
+    /// Whether hbuild's settings or the machine's name a mirror of Arch.
+    pub fn has_arch_mirror(&self) -> Result<bool> {
+        Ok(!self.configured(ARCH)?.is_empty())
+    }
+
     pub(crate) fn idle_timeout(&self) -> Duration {
         self.client.idle
     }
@@ -171,6 +183,8 @@ impl Fetcher {
                         .iter()
                         .map(|base| self.place(base.join(&url.path), Role::Fallback)),
                 );
+            } else if name == ARCH_ARCHIVE && bases.is_empty() {
+                bases.push((Url::parse(PUBLIC_ARCH_ARCHIVE, &SCHEMES)?, Role::Fallback));
             } else if bases.is_empty() {
                 unknown = Some(name);
             }
@@ -246,6 +260,10 @@ impl Fetcher {
                     .map_err(|error| error.context(format_args!("the mirror `{name}`")))?;
                 bases.push((base, role));
             }
+        }
+        if let Some(file) = self.settings.pacman_mirrors.as_deref().filter(|_| name == ARCH) {
+            let of_machine = pacman_settings::arch_mirrors(file).into_iter();
+            bases.extend(of_machine.map(|base| (base, Role::Mirror)));
         }
         Ok(bases)
     }

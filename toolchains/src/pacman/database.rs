@@ -20,7 +20,7 @@ pub struct Package {
     pub depends: Vec<String>,
     pub conflicts: Vec<String>,
     pub groups: Vec<String>,
-    provides: Vec<String>,
+    pub provides: Vec<String>,
 }
 
 impl Package {
@@ -56,7 +56,7 @@ impl Package {
 pub fn fetch(fetcher: &Fetcher, folder: &Url, name: &str, watch: Watch) -> Result<Vec<Package>> {
     let places = fetcher.places(&[folder.join_file(&format!("{name}.db"))], None)?;
     let found = fetcher.fetch(places, watch, |url, body| {
-        // Arch signs packages, not databases, so only the connection vouches for these hashes.
+        // Arch signs packages, not databases, so only the connection vouches for the choice of them.
         if url.scheme == "http" && !url.is_loopback() {
             return Ok(Err(Miss::Refused(
                 "a pacman database must not come over plain HTTP".into(),

@@ -1,4 +1,4 @@
-//! The task that turns a request's pins into a root filesystem. No install script or hook runs.
+//! The task that turns a request's pins into a root filesystem. No install script runs.
 
 use std::sync::Arc;
 
@@ -6,10 +6,11 @@ use hbuild_core::{
     Entry, Error, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor,
 };
 
-use super::PacmanRequest;
+use super::{PacmanRequest, hooks};
 use crate::archive::unpack_unshared;
-use crate::download::{Download, Origin, Pinned};
+use crate::download::Download;
 use crate::lock::{LockedSource, Pin};
+use crate::net::{ARCH, ARCH_ARCHIVE, SCHEMES, Url};
 use crate::toolchain::with_relative_links;
 use crate::{Fetcher, Lock, Request, workers};
 
@@ -22,16 +23,8 @@ pub fn pacman_packages(
 ) -> Result<Arc<dyn Task>> {
     let folders = request.folders()?;
     let download = |(folder, source): (_, &LockedSource)| {
-        let downloads = source.packages.iter().map(|pin| {
-            let download = Download {
-                fetcher: fetcher.clone(),
-                origin: Origin::Urls(vec![crate::net::Url::join_file(folder, &pin.path)]),
-                sha256: pin.sha256,
-                pinned: Some(Pinned { size: pin.size, published: None }),
-            };
-            (pin.clone(), download)
-        });
-        downloads.collect::<Vec<_>>()
+        let downloads = source.packages.iter();
+        downloads.map(|pin| (pin.clone(), download(fetcher, folder, pin))).collect::<Vec<_>>()
     };
     let downloads = lock.pins(label, &Request::Pacman(request)).map(|pins| {
         let mut all: Vec<_> = folders.iter().zip(pins.sources()).flat_map(download).collect();
@@ -39,6 +32,19 @@ pub fn pacman_packages(
         all
     });
     Ok(Arc::new(PacmanPackages(downloads)))
+}
+
+/// The file of `pin` in the repository at `folder`. Arch's mirrors drop a package as soon as there is
+/// a newer one, but its archive keeps them all.
+pub(super) fn download(fetcher: &Arc<Fetcher>, folder: &Url, pin: &Pin) -> Download {
+    let mut urls = vec![folder.join_file(&pin.path)];
+    if (folder.scheme.as_str(), folder.authority.as_str()) == ("mirror", ARCH) {
+        let initial = pin.name.chars().next().unwrap_or_default();
+        let archive = Url::parse(&format!("mirror://{ARCH_ARCHIVE}/packages"), &SCHEMES);
+        let file = format!("{initial}/{}/{}", pin.name, pin.path);
+        urls.extend(archive.map(|archive| archive.join_file(&file)));
+    }
+    Download::of_pin(fetcher, urls, pin, None)
 }
 
 /// By name. Without pins, it fails when a build needs it.
@@ -61,7 +67,8 @@ impl Task for PacmanPackages {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(self.downloads()?.iter().map(|(pin, _)| hex::encode(pin.sha256)).collect())
+        let hashes = self.downloads()?.iter().map(|(pin, _)| hex::encode(pin.sha256));
+        Ok(["v2".to_owned()].into_iter().chain(hashes).collect())
     }
 
     fn cost(&self) -> TaskCost {
@@ -98,6 +105,6 @@ impl Task for PacmanPackages {
             root.merge("", &Entry::Dir(store.put_directory(&files)?))
                 .map_err(|error| error.context(format_args!("the package {}", pin.name)))?;
         }
-        with_relative_links(store, root.finish()?).map(Entry::Dir)
+        with_relative_links(store, hooks::run(store, root.finish()?)?).map(Entry::Dir)
     }
 }

@@ -2,7 +2,7 @@
 
 use hbuild_core::{Error, Result};
 
-use crate::lock::fingerprint::{Fingerprint, sorted, unknown_architecture};
+use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
 use crate::net::{SCHEMES, Url};
 
 /// Packages to install, with all that they depend on.
@@ -17,6 +17,10 @@ pub struct PacmanRequest {
     pub packages: Vec<String>,
     /// Names on which dependencies are ignored.
     pub exclude: Vec<String>,
+    /// The keys that may sign packages besides Arch's, armored or binary.
+    pub keyring: Option<Vec<u8>>,
+    /// The repositories whose packages need no signature.
+    pub unsigned: Vec<String>,
 }
 
 impl PacmanRequest {
@@ -45,6 +49,10 @@ impl PacmanRequest {
         fingerprint.add(sorted(&self.exclude));
         fingerprint.add(self.repositories.iter().map(|(name, _)| name.as_str()).collect());
         fingerprint.add(folders.iter().map(String::as_str).collect());
+        if self.keyring.is_some() || !self.unsigned.is_empty() {
+            fingerprint.add(vec![&keyring_hash(self.keyring.as_deref())]);
+            fingerprint.add(sorted(&self.unsigned));
+        }
         Ok(fingerprint.finish())
     }
 }

@@ -1,12 +1,14 @@
 //! Chooses packages as `pacman -S --noconfirm` would. A repository has one version of each, so there
 //! is nothing to search.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, suggest};
+use hbuild_core::{Error, Listener, Result, Store, suggest};
 
 use super::database::{self, Package};
-use super::{PacmanRequest, version::Relation};
+use super::signatures::Checker;
+use super::{PacmanRequest, keys, version::Relation};
 use crate::Fetcher;
 use crate::lock::LockedSource;
 use crate::lock::fingerprint::sorted;
@@ -15,25 +17,57 @@ use crate::net::Watch;
 /// A package, and the position of its repository.
 type Offer<'a> = (usize, &'a Package);
 
+/// The pins of each repository. Their packages go into `store`, to have their signatures checked.
 pub fn resolve(
-    fetcher: &Fetcher,
+    fetcher: &Arc<Fetcher>,
+    store: &Store,
     request: &PacmanRequest,
     listener: &dyn Listener,
 ) -> Result<Vec<LockedSource>> {
     let (folders, watch) = (request.folders()?, Watch { listener, check_stopped: &|| Ok(()) });
     let repositories = || request.repositories.iter().map(|(name, _)| name).zip(&folders);
-    let databases =
-        repositories().map(|(name, folder)| database::fetch(fetcher, folder, name, watch));
-    let databases = databases.collect::<Result<Vec<_>>>()?;
+    let databases = databases(fetcher, request, watch)?;
     let offers =
         databases.iter().enumerate().flat_map(|(at, all)| all.iter().map(move |it| (at, it)));
-    let chosen = choose(&offers.collect::<Vec<_>>(), request)?;
+    let offers = Vec::from_iter(offers);
+    let chosen = choose(&offers, request)?;
+
+    let is_signed = |(at, _): &&Offer| !request.unsigned.contains(&request.repositories[*at].0);
+    let signed = chosen.iter().filter(is_signed).map(|(at, it)| (&folders[*at], &it.pin));
+    let keys = offers.iter().filter(is_signed).find(|(_, it)| it.pin.name == keys::PACKAGE);
+    let keys = keys.map(|(at, it)| (&folders[*at], &it.pin));
+    Checker { fetcher, store, watch }.check(request, &Vec::from_iter(signed), keys)?;
+
     let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
         let own = chosen.iter().filter(|(repository, _)| *repository == at);
         let packages = own.map(|(_, package)| package.pin.clone()).collect();
         LockedSource { repository: folder.to_string(), suite: name.clone(), date: None, packages }
     };
     Ok(repositories().enumerate().map(source).collect())
+}
+
+/// Every name that `request` could ask for: of packages, of what they provide, and of groups.
+pub fn pacman_offers(
+    fetcher: &Fetcher,
+    request: &PacmanRequest,
+    listener: &dyn Listener,
+) -> Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    let watch = Watch { listener, check_stopped: &|| Ok(()) };
+    for package in databases(fetcher, request, watch)?.into_iter().flatten() {
+        names.extend(package.provides.iter().map(|it| Relation::parse(it).name.to_owned()));
+        names.extend(package.groups.into_iter().chain([package.pin.name]));
+    }
+    Ok(names)
+}
+
+fn databases(
+    fetcher: &Fetcher,
+    request: &PacmanRequest,
+    watch: Watch,
+) -> Result<Vec<Vec<Package>>> {
+    let repositories = request.repositories.iter().zip(request.folders()?);
+    repositories.map(|((name, _), folder)| database::fetch(fetcher, &folder, name, watch)).collect()
 }
 
 fn choose<'a>(offers: &[Offer<'a>], request: &'a PacmanRequest) -> Result<Vec<Offer<'a>>> {

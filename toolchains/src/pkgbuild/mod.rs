@@ -3,15 +3,17 @@
 //! A PKGBUILD is a program, so its sources are known only once it has run in the sandbox. `hbuild
 //! lock` pins what that run lists, and a build checks that its own run still lists nothing else.
 
+mod needs;
 mod pin;
 mod sources;
 mod srcinfo;
 
+pub use needs::missing_sources;
 pub use pin::pin_sources;
 pub use sources::pkgbuild_sources;
 pub use srcinfo::Srcinfo;
 
-use crate::lock::LockedInput;
+use crate::lock::LockedRecipe;
 use crate::lock::fingerprint::Fingerprint;
 
 /// What a PKGBUILD needs of the lock.
@@ -21,22 +23,28 @@ pub struct PkgbuildRequest {
     pub architecture: String,
     /// For a source, by its file's name, a URL to try before its own.
     pub mirrors: std::collections::BTreeMap<String, String>,
+    /// The sources that the rule lists, drops or replaces, by their files' names. With `None`, it
+    /// answers for all local ones.
+    pub given: Option<Vec<String>>,
+    /// The build dependencies that it may have. `None` allows any.
+    pub mapped: Option<Vec<String>>,
+    /// Whether `check()` runs, and so `checkdepends` are among those.
+    pub runs_check: bool,
     /// What [`pin_sources`] found. Until then, the lock keeps what it has.
-    pub(crate) inputs: Option<Vec<LockedInput>>,
+    pub locked: Option<LockedRecipe>,
 }
 
 impl PkgbuildRequest {
-    /// One that is not pinned yet.
-    pub fn new(architecture: String, mirrors: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { architecture, mirrors: mirrors.into_iter().collect(), inputs: None }
-    }
-
     pub(crate) fn fingerprint(&self) -> String {
         let mut fingerprint = Fingerprint::default();
-        for input in self.inputs.iter().flatten() {
+        let Some(LockedRecipe { inputs, local }) = &self.locked else {
+            return fingerprint.finish();
+        };
+        for input in inputs {
             fingerprint.add(vec![&input.name, &input.url, &input.asked]);
             fingerprint.add(input.pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
         }
+        local.iter().for_each(|name| fingerprint.add(vec![name]));
         fingerprint.finish()
     }
 

@@ -3,25 +3,35 @@
 //! What had to be fetched for that stays in the store, since a moving URL may not give it again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store};
+use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store, text};
 
+use super::needs::{missing_sources, remedy, with_remedy};
 use super::sources::SHA256;
 use super::srcinfo::Remote;
 use super::{PkgbuildRequest, Srcinfo};
 use crate::git::{History, Mirror};
-use crate::lock::LockedInput;
+use crate::lock::{LockedInput, LockedRecipe};
 use crate::net::{SCHEMES, Url, Watch};
 use crate::{Fetcher, Lock};
 
-/// `request` with a pin for each source in `info`. Those in `lock` stay if they can.
+/// `request` with a pin for each source in `info`. Those in `lock` stay if they can. `folder` is
+/// the PKGBUILD's.
 pub fn pin_sources(
     (store, fetcher, listener): (&Store, &Arc<Fetcher>, &dyn Listener),
     (lock, label): (&Lock, &str),
     request: &PkgbuildRequest,
     info: &Srcinfo,
+    folder: &Path,
 ) -> Result<PkgbuildRequest> {
+    let local = request.local_files(info);
+    let is_missing = |name: &&str| !folder.join(text::decode(name)).exists();
+    let missing = Vec::from_iter(local.iter().copied().filter(is_missing));
+    if !missing.is_empty() {
+        return Err(missing_sources(&missing));
+    }
     let (remotes, old) = (request.remotes(info)?, lock.all_inputs(label, &request.architecture));
     let kept = |remote: &Remote| {
         old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
@@ -38,7 +48,8 @@ pub fn pin_sources(
         None => kept(remote).cloned().map_or_else(|| pinner.file(remote), Ok),
     };
     let inputs = remotes.iter().map(&mut pin).collect::<Result<_>>()?;
-    Ok(PkgbuildRequest { inputs: Some(inputs), ..request.clone() })
+    let local = local.into_iter().map(str::to_owned).collect();
+    Ok(PkgbuildRequest { locked: Some(LockedRecipe { inputs, local }), ..request.clone() })
 }
 
 struct Pinner<'a> {
@@ -51,17 +62,25 @@ struct Pinner<'a> {
 impl Pinner<'_> {
     fn file(&self, remote: &Remote) -> Result<LockedInput> {
         let input = |sha256| locked(remote, [(SHA256.to_owned(), hex::encode(sha256))].into());
-        if let Some(sha256) = remote.sha256 {
-            return Ok(input(sha256));
-        }
         let urls = self.request.urls(&remote.name, &remote.url);
         let urls = urls.iter().map(|url| Url::parse(url, &SCHEMES)).collect::<Result<Vec<_>>>()?;
-        let places = self.fetcher.places(&urls, None)?;
+        let places = self.fetcher.places(&urls, None);
+        if let Some(input) = remote.sha256.map(input) {
+            let is_barred = places.is_ok_and(|all| all.iter().all(|it| it.forbidden.is_some()));
+            let task = self.request.task(self.fetcher, &input)?;
+            if is_barred && self.store.result_of(&*task)?.is_none() {
+                let (name, remedy) = (&remote.name, remedy(&remote.name));
+                let warning = format!("the source {name} is on no mirror: {remedy}");
+                self.watch.listener.warn(&warning);
+            }
+            return Ok(input);
+        }
         let file = self
             .fetcher
-            .fetch(places, self.watch, |_, body| self.store.put_reader(body).map(Ok))?;
-        let file =
-            file.map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))?;
+            .fetch(places?, self.watch, |_, body| self.store.put_reader(body).map(Ok))?;
+        let file = file
+            .map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))
+            .map_err(|error| with_remedy(error, &remote.name))?;
         let input = input(self.store.hash_with(DigestFunction::Sha256, file)?.hash);
         self.store
             .put_result_of(&*self.request.task(self.fetcher, &input)?, Entry::file(file, false))?;
@@ -85,8 +104,9 @@ impl Pinner<'_> {
                 let (commit, refs) = named(&mirror, &remote.url)?;
                 Ok::<_, Error>((mirror.submodules(&commit)?, mirror, refs))
             };
-            let (submodules, mirror, refs) =
-                pin().map_err(|error| error.context(format_args!("the source {}", remote.name)))?;
+            let (submodules, mirror, refs) = pin().map_err(|error| {
+                with_remedy(error, &remote.name).context(format_args!("the source {}", remote.name))
+            })?;
             wanted.extend(submodules);
             pinned.push((remote, urls, mirror, refs));
         }

@@ -6,10 +6,11 @@ use hbuild_core::{
     Entry, Error, Material, Result, Task, TaskContext, TaskCost, TreeEditor, suggest,
 };
 
+use super::needs::with_remedy;
 use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
 use crate::git::{History, refuse_lfs};
-use crate::lock::LockedInput;
+use crate::lock::{LockedInput, LockedRecipe};
 use crate::{Fetcher, Lock, download, workers};
 
 /// The name under which a file's hash is pinned.
@@ -22,14 +23,14 @@ pub fn pkgbuild_sources(
     label: &str,
     request: PkgbuildRequest,
 ) -> Arc<dyn Task> {
-    let inputs = lock.inputs(label, &request.architecture).to_vec();
-    Arc::new(Sources { fetcher: fetcher.clone(), request, inputs })
+    let locked = lock.recipe(label, &request.architecture).cloned().unwrap_or_default();
+    Arc::new(Sources { fetcher: fetcher.clone(), request, locked })
 }
 
 struct Sources {
     fetcher: Arc<Fetcher>,
     request: PkgbuildRequest,
-    inputs: Vec<LockedInput>,
+    locked: LockedRecipe,
 }
 
 impl PkgbuildRequest {
@@ -74,12 +75,10 @@ impl Task for Sources {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        let request = PkgbuildRequest { inputs: Some(self.inputs.clone()), ..self.request.clone() };
-        let mirrors = request.mirrors.keys().cloned();
-        Ok([request.architecture.clone(), request.fingerprint()]
-            .into_iter()
-            .chain(mirrors)
-            .collect())
+        let request = PkgbuildRequest { locked: Some(self.locked.clone()), ..self.request.clone() };
+        let rule = (Vec::from_iter(request.mirrors.keys()), &request.given, &request.mapped);
+        let rule = serde_json::json!([rule, request.runs_check]).to_string();
+        Ok(vec![request.architecture.clone(), request.fingerprint(), rule])
     }
 
     fn cost(&self) -> TaskCost {
@@ -88,7 +87,7 @@ impl Task for Sources {
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
         let mut all = Vec::new();
-        for input in &self.inputs {
+        for input in &self.locked.inputs {
             let materials = self.request.task(&self.fetcher, input)?.materials()?.into_iter();
             all.extend(
                 materials.map(|(it, task)| (Material { name: input.name.clone(), ..it }, task)),
@@ -99,8 +98,10 @@ impl Task for Sources {
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
         let info = Srcinfo::read(context.store(), &inputs[0], &self.request.architecture)?;
+        self.request.check_needs(&info, &self.locked.local)?;
         let pinned = |remote: &Remote| {
             let input = self
+                .locked
                 .inputs
                 .iter()
                 .find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked));
@@ -121,7 +122,7 @@ impl Task for Sources {
                         "find out why the file changed; then correct the PKGBUILD's sum and run \
                          `hbuild lock`, with --update if the sum is SKIP",
                     ),
-                    false => error,
+                    false => with_remedy(error, &input.name),
                 }
             })
         };

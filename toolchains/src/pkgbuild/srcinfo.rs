@@ -46,6 +46,11 @@ pub(super) fn is_git(url: &str) -> bool {
     url.starts_with("git+") || url.starts_with("git://")
 }
 
+fn package_names<'a>(relations: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    let names = relations.filter_map(|relation| relation.split(['<', '=', '>']).next());
+    names.filter(|name| !name.is_empty() && !name.ends_with(".so")).collect()
+}
+
 impl Srcinfo {
     /// Reads `SRCINFO` in `folder`. Besides makepkg's fields it can have a `word` for each thing in
     /// the PKGBUILD that looks like a commit.
@@ -66,6 +71,30 @@ impl Srcinfo {
     pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         let own = self.exactly(format!("{name}_{}", self.architecture));
         self.exactly(name.to_owned()).chain(own)
+    }
+
+    /// The names by which others can depend on it, without sonames.
+    pub fn provided(&self) -> BTreeSet<&str> {
+        package_names(self.values("pkgname").chain(self.values("provides")))
+    }
+
+    /// The packages that makepkg would install for its build. Those that only a `package()` function
+    /// names are not among them, and a library by its soname comes with a package that is listed too.
+    pub fn build_dependencies(&self, with_check: bool) -> BTreeSet<&str> {
+        let kinds = ["depends", "makedepends"].into_iter();
+        let kinds = Vec::from_iter(kinds.chain(with_check.then_some("checkdepends")));
+        let suffix = format!("_{}", self.architecture);
+        let base = self.fields.iter().take_while(|(field, _)| field != "pkgname");
+        let wanted = base.filter(|(field, _)| kinds.contains(&field.trim_end_matches(&suffix)));
+        &package_names(wanted.map(|(_, value)| value.as_str())) - &self.provided()
+    }
+
+    /// The names of the files that it needs beside itself.
+    pub fn local_files(&self) -> BTreeSet<&str> {
+        let sources = self.values("source").filter(|source| !source.contains("://"));
+        let sources = sources.map(|it| it.split_once("::").map_or(path::split(it).1, |it| it.0));
+        let all = sources.chain(self.values("install")).chain(self.values("changelog"));
+        all.filter(|name| !name.is_empty()).collect()
     }
 
     fn exactly(&self, name: String) -> impl Iterator<Item = &str> {

@@ -182,7 +182,7 @@ impl Bench {
         update: bool,
     ) -> Result<Vec<String>> {
         let (requests, options) =
-            ([("//:a".to_owned(), request)], LockOptions { update, prune: true });
+            ([("//:a".to_owned(), request)], LockOptions { update, prune: true, store: None });
         let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }

@@ -7,10 +7,10 @@ use hbuild_core::text;
 use super::makefile::Makefile;
 use super::needs::Needs;
 use super::survey::{Survey, System, calls};
+use crate::commands::authoring::starlark::{call, list, quoted};
 
 const HOST_PACKAGES: &str = "bash cmake coreutils dash diffutils findutils g++ grep gzip libc-bin \
     make mawk ninja-build perl pkgconf python3 sed tar";
-const WIDTH: usize = 80;
 
 pub enum Toolchain {
     Rocm(String),
@@ -42,6 +42,12 @@ impl Plan {
         }
         if survey.has_cuda && survey.has_hip && matches!(toolchain, Toolchain::Rocm(_)) {
             notes.push("there are signs of CUDA too; `hbuild init --cuda 13.0` chooses it".into());
+        }
+        for other in &survey.other_systems {
+            let name = other.rule();
+            notes.push(format!(
+                "it can be built with {name} too: `hbuild init --build-system {name}`"
+            ));
         }
         let mut exclude = ["BUILD", "hbuild.lock", "hbuild.toml", "compile_commands.json"]
             .map(String::from)
@@ -87,16 +93,15 @@ impl Plan {
                     + &call("toolchain", "tools", [("layers", list([":packages"], ""))])
             }
         };
-        let rule = match self.system {
-            System::Cmake => "cmake",
-            System::Autotools => "autotools",
-            System::Make => "make",
-        };
         let attributes = [("src", quoted(":source")), ("toolchain", quoted(":tools"))];
         format!(
             "{tools}\n# The project's files. Editing what is left out rebuilds nothing.\n{}\n{}",
             call("folder", "source", [("exclude", list(&self.exclude, "    "))]),
-            call(rule, &self.name, attributes.into_iter().chain(self.outputs.clone())),
+            call(
+                self.system.rule(),
+                &self.name,
+                attributes.into_iter().chain(self.outputs.clone())
+            ),
         )
     }
 }
@@ -117,27 +122,26 @@ fn name(folder: &Path, survey: &Survey) -> String {
 }
 
 fn outputs(survey: &Survey, notes: &mut Vec<String>) -> Option<(&'static str, String)> {
+    // For a project of which only the build tells whether it installs anything, or what it makes.
+    let take_binaries = Some(("take_binaries", "True".to_owned()));
     match survey.system {
         System::Autotools => None,
-        // Only its build tells whether a project installs anything.
-        System::Cmake => Some(("take_binaries", "True".to_owned())),
+        System::Cmake => take_binaries,
         System::Make => {
             let makefile = Makefile::read(&survey.top);
-            if makefile.may_install() {
+            if makefile.installs() {
                 return None;
             }
+            let Some(products) = makefile.products() else { return take_binaries };
             let entry = |file: &String| {
                 let is_library = file.ends_with(".a") || file.contains(".so");
                 format!("{}: {}", quoted(file), quoted(if is_library { "lib" } else { "bin" }))
             };
-            let entries = Vec::from_iter(makefile.products().iter().map(entry));
-            notes.push(format!(
-                "the Makefile has no `install` target, so `outputs` in BUILD {}",
-                match entries.is_empty() {
-                    true => r#"must name the files to take, as in {"build/app": "bin"}"#,
-                    false => "names the files to take",
-                }
-            ));
+            let entries = Vec::from_iter(products.iter().map(entry));
+            notes.push(
+                "the Makefile has no `install` target, so `outputs` in BUILD names the files to take"
+                    .to_owned(),
+            );
             Some(("outputs", format!("{{{}}}", entries.join(", "))))
         }
     }
@@ -147,32 +151,4 @@ fn outputs(survey: &Survey, notes: &mut Vec<String>) -> Option<(&'static str, St
 fn pattern_for(path: &str) -> String {
     let escape = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
     path.chars().flat_map(escape).collect()
-}
-
-fn call<'a>(rule: &str, name: &str, rest: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let attributes = [("name", quoted(name))].into_iter().chain(rest);
-    let lines: String = attributes.map(|(key, value)| format!("    {key} = {value},\n")).collect();
-    format!("{rule}(\n{lines})\n")
-}
-
-fn quoted(word: &str) -> String {
-    serde_json::Value::from(word).to_string()
-}
-
-/// A list of strings for Starlark or TOML, in a line that starts with `indent`.
-pub fn list(words: impl IntoIterator<Item = impl AsRef<str>>, indent: &str) -> String {
-    let mut rows = Vec::<String>::new();
-    for word in words.into_iter().map(|word| quoted(word.as_ref())) {
-        match rows.last_mut().filter(|row| row.len() + word.len() < WIDTH) {
-            Some(row) => *row += &format!(", {word}"),
-            None => rows.push(word),
-        }
-    }
-    match &rows[..] {
-        [row] => format!("[{row}]"),
-        _ => {
-            let lines: String = rows.iter().map(|row| format!("{indent}    {row},\n")).collect();
-            format!("[\n{lines}{indent}]")
-        }
-    }
 }

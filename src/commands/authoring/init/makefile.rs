@@ -48,13 +48,14 @@ impl Makefile {
         file
     }
 
-    /// Whether it has an `install` target, or could have one in a file that it includes.
-    pub fn may_install(&self) -> bool {
-        self.includes_others || self.rule_for("install").is_some()
+    /// Whether it has an `install` target of its own.
+    pub fn installs(&self) -> bool {
+        self.rule_for("install").is_some()
     }
 
-    /// The files that its first target makes, as far as they can be told.
-    pub fn products(&self) -> Vec<String> {
+    /// The files that its first target makes, if it has a rule of its own for each, and includes no
+    /// file that could say more.
+    pub fn products(&self) -> Option<Vec<String>> {
         let mut targets = self.rules.iter().flat_map(|rule| self.words(&rule.targets));
         let first = targets.find(|target| !target.starts_with('.') && !target.contains('%'));
         let mut level = Vec::from_iter(first);
@@ -71,8 +72,8 @@ impl Makefile {
             }
             level.truncate(MAX_LENGTH);
         }
-        files.retain(|file| !file.contains(['$', '(', ')']));
-        files
+        let is_known = |file: &String| !file.contains('$') && self.rule_for(file).is_some();
+        (!self.includes_others && !files.is_empty() && files.iter().all(is_known)).then_some(files)
     }
 
     fn is_phony(&self, target: &str, rule: &Rule) -> bool {
@@ -117,13 +118,18 @@ mod tests {
         for (code, products) in [
             ("app: app.c\n\tcc -o $@ $<\n", &["app"][..]),
             (
-                "OUT := bin\nA = $(OUT)/a\nA += b\n.PHONY: go\ngo: $(A) \\\n c\n\techo\n",
+                "OUT := bin\nA = $(OUT)/a\nA += b\n.PHONY: go\ngo: $(A) \\\n c\n\techo\n$(A) c: x.c\n\tcc\n",
                 &["bin/a", "b", "c"],
             ),
-            ("%.o: %.c\n\tcc\nall: libs\nlibs: libx.so\n.PHONY: libs\n", &["libx.so"]),
+            (
+                "%.o: %.c\n\tcc\nall: libs\nlibs: libx.so\n.PHONY: libs\nlibx.so: x.o\n\tcc\n",
+                &["libx.so"],
+            ),
             ("A = $(A) $(A)\nall: all $(A) $(shell x)\n", &[]),
+            ("default: src.build\n%.build:\n\tmake -C $*\n", &[]),
+            ("include more.mk\napp: app.c\n\tcc\n", &[]),
         ] {
-            assert_eq!(Makefile::read(code).products(), products, "{code}");
+            assert_eq!(Makefile::read(code).products().unwrap_or_default(), products, "{code}");
         }
     }
 }

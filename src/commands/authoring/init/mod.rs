@@ -13,8 +13,9 @@ use std::path::{Path, PathBuf};
 use hbuild_core::{Error, Result};
 use hbuild_starlark_rules::BuildOptions;
 
-use self::build_file::{Plan, Toolchain, list};
-use self::survey::Survey;
+use self::build_file::{Plan, Toolchain};
+use self::survey::{Survey, System};
+use super::starlark::list;
 use crate::args::Flags;
 use crate::settings::Settings;
 use crate::ui::Progress;
@@ -28,6 +29,9 @@ pub struct Args {
     /// Build with this version of CUDA [default: 13.0, if the project has CUDA and no HIP]
     #[arg(long, value_name = "VERSION", value_parser = cuda_version)]
     cuda: Option<String>,
+    /// Build with this one, if the project has several [default: the first that it has]
+    #[arg(long, value_name = "NAME")]
+    build_system: Option<System>,
     /// The project's top folder
     #[arg(value_name = "DIR", default_value = ".")]
     folder: PathBuf,
@@ -50,7 +54,7 @@ pub fn run(flags: &Flags, args: &Args, progress: &Progress) -> Result<()> {
         let message = format!("{} exists, and is left as it is", typed("BUILD").display());
         return Err(Error::input(message).with_hint("edit it, or move it away and try again"));
     }
-    let survey = Survey::of(&folder)?;
+    let survey = Survey::of(&folder, args.build_system)?;
     let toolchain = match (&args.rocm, &args.cuda) {
         (Some(version), _) => Toolchain::Rocm(version.clone()),
         (_, Some(version)) => Toolchain::Cuda(version.clone()),

@@ -54,6 +54,12 @@ impl Needs {
                 needs.add(library, toolchain);
             }
         }
+        // Makefiles often put their libraries together from variables, as in `$(LIBRARIES:%=-l%)`.
+        for library in
+            ["nccl", "rccl"].into_iter().filter(|it| survey.needs_header(&format!("{it}.h")))
+        {
+            needs.add(library, toolchain);
+        }
         if survey.system == System::Autotools {
             needs.debian.extend(["autoconf", "automake", "libtool"].map(String::from));
         }
@@ -72,6 +78,7 @@ impl Needs {
             (Toolchain::Cuda(_), _) if is_in(CUDA) => {
                 self.conda.insert(format!("lib{library}-dev"))
             }
+            (Toolchain::Cuda(_), _) if library == "nccl" => self.conda.insert(library),
             (_, Some((_, package))) => self.debian.insert(package.to_string()),
             (_, None) => return is_in(PRESENT),
         };

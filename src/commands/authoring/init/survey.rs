@@ -1,16 +1,21 @@
 //! Looks at a source tree: its build system, its languages, and CMake's build folders in it.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
+use hbuild_core::tree::path;
 use hbuild_core::{Error, Result, text};
 
 /// Build files are read up to this size.
 const MAX_TEXT: u64 = 4 << 20;
+/// Sources are read up to this size, for what they include.
+const MAX_INCLUDES: u64 = 8 << 10;
+const SOURCES: [&str; 9] = ["c", "cc", "cpp", "cu", "cuh", "cxx", "h", "hip", "hpp"];
 const MAX_ENTRIES: usize = 1_000_000;
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum System {
     Cmake,
     Autotools,
@@ -18,13 +23,24 @@ pub enum System {
 }
 
 impl System {
-    /// A Makefile counts last, since the others write one.
-    fn of(folder: &Path) -> Option<(Self, &'static str)> {
+    /// Those that `folder` has, each with its top file. A Makefile counts last, since the others write one.
+    fn all_of(folder: &Path) -> Vec<(Self, &'static str)> {
         let signs = [(Self::Cmake, "CMakeLists.txt")]
             .into_iter()
             .chain(["configure.ac", "configure"].map(|name| (Self::Autotools, name)));
-        let mut signs = signs.chain(MAKEFILES.map(|name| (Self::Make, name)));
-        signs.find(|(_, name)| folder.join(name).is_file())
+        let signs = signs.chain(MAKEFILES.map(|name| (Self::Make, name)));
+        let mut found = Vec::from_iter(signs.filter(|(_, name)| folder.join(name).is_file()));
+        found.dedup_by_key(|(system, _)| *system);
+        found
+    }
+
+    /// The rule that builds with it.
+    pub fn rule(self) -> &'static str {
+        match self {
+            Self::Cmake => "cmake",
+            Self::Autotools => "autotools",
+            Self::Make => "make",
+        }
     }
 
     fn reads(self, name: &str) -> bool {
@@ -38,9 +54,14 @@ impl System {
 
 pub struct Survey {
     pub system: System,
+    /// Those that the project has besides, unless the user has chosen.
+    pub other_systems: Vec<System>,
     /// The top build file, and all of them, without comments.
     pub top: String,
     pub all: String,
+    /// The files that its sources include, and those that it has itself, by their last names.
+    included: BTreeSet<String>,
+    headers: BTreeSet<String>,
     pub has_hip: bool,
     pub has_cuda: bool,
     pub has_fortran: bool,
@@ -51,10 +72,26 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(folder: &Path) -> Result<Self> {
-        let (system, top) = System::of(folder).ok_or_else(|| unrecognised(folder))?;
+    pub fn of(folder: &Path, chosen: Option<System>) -> Result<Self> {
+        let mut systems = System::all_of(folder);
+        systems.retain(|(system, _)| chosen.is_none_or(|chosen| chosen == *system));
+        let Some(&(system, top)) = systems.first() else {
+            return Err(match chosen {
+                Some(system) => {
+                    Error::input(format!("{} has no files for {}", folder.display(), system.rule()))
+                        .with_hint("name another build system, or none")
+                }
+                None => unrecognised(folder),
+            });
+        };
+        let is_configured =
+            ["CMakeCache.txt", "config.status"].iter().any(|it| folder.join(it).exists());
+        let others = systems[1..].iter().map(|(system, _)| *system);
         let mut survey = Self {
             system,
+            other_systems: others.filter(|it| *it != System::Make || !is_configured).collect(),
+            included: BTreeSet::new(),
+            headers: BTreeSet::new(),
             top: code(&folder.join(top)),
             all: String::new(),
             has_hip: false,
@@ -78,6 +115,11 @@ impl Survey {
     /// The words of each call of a CMake command.
     pub fn calls<'a>(&'a self, command: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
         calls(&self.all, command)
+    }
+
+    /// Whether a source includes the header `name`, and the project has none of its own.
+    pub fn needs_header(&self, name: &str) -> bool {
+        self.included.contains(name) && !self.headers.contains(name)
     }
 
     fn walk(&mut self, top: &Path) -> Result<()> {
@@ -119,6 +161,15 @@ impl Survey {
         self.has_cuda |= extension == "cu";
         self.has_fortran |= extension.eq_ignore_ascii_case("f90");
         self.has_packages |= name == "BUILD";
+        if name.contains(".h") {
+            self.headers.insert(name.trim_end_matches(".in").to_owned());
+        }
+        if SOURCES.contains(&extension) {
+            let start = start_of(path, MAX_INCLUDES);
+            let includes = start.lines().filter_map(|line| line.trim().strip_prefix("#include"));
+            let files = includes.filter_map(|rest| rest.split(['<', '>', '"']).nth(1));
+            self.included.extend(files.map(|file| path::split(file).1.to_owned()));
+        }
         if self.system.reads(name) {
             self.all += &code(path);
         }
@@ -139,17 +190,23 @@ pub fn calls<'a>(code: &'a str, command: &'a str) -> impl Iterator<Item = Vec<&'
 }
 
 /// A file that cannot be read says nothing here. The build will name it.
-fn code(path: &Path) -> String {
+fn start_of(path: &Path, length: u64) -> String {
     let mut bytes = Vec::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(MAX_TEXT).read_to_end(&mut bytes));
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let _ = std::fs::File::open(path).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
+}
+
+/// A build file without its comments.
+fn code(path: &Path) -> String {
+    let text = start_of(path, MAX_TEXT);
+    let lines = text.lines();
     lines.flat_map(|line| [line.split('#').next().unwrap_or_default(), "\n"]).collect()
 }
 
 fn unrecognised(folder: &Path) -> Error {
     let children = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let project = children.map(|child| child.path()).filter(|it| System::of(it).is_some()).min();
+    let project =
+        children.map(|child| child.path()).filter(|it| !System::all_of(it).is_empty()).min();
     let hint = match project {
         _ if folder.join("PKGBUILD").exists() => "for the PKGBUILD, run `hbuild import`".to_owned(),
         Some(project) => format!("{} has one: name that folder", project.display()),

@@ -32,5 +32,7 @@ fn install(
     prefix: &str,
 ) -> Result<Entry> {
     let lock = Arc::new(Lock::load(&bench.lock_path())?);
-    bench.run(conda_packages(fetcher, &lock, "//:a", request.clone(), prefix, Vec::new())?, &[])
+    let layout =
+        hbuild_toolchains::CondaLayout { prefix: prefix.into(), omit: vec![], link_in_usr: vec![] };
+    bench.run(conda_packages(fetcher, &lock, "//:a", request.clone(), layout)?, &[])
 }

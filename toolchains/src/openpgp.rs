@@ -1,4 +1,6 @@
-//! Checks OpenPGP signatures on a repository's `Release` file. One good signature is enough.
+//! Checks OpenPGP signatures, on apt's `Release` files and pacman's packages. One good one is enough.
+
+use std::io::Read;
 
 use hbuild_core::{Error, Result};
 use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
@@ -8,11 +10,24 @@ use pgp::types::{KeyDetails, Tag};
 
 use crate::date::Date;
 
-/// Debian's public archive keys. The file says where they are from.
-const DEBIAN_KEYS: &[u8] = include_bytes!("debian-archive-keys.asc");
 const BEGIN: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 
+/// Opens what was signed.
+type Content<'a> = &'a dyn Fn() -> Result<Box<dyn Read + 'a>>;
+
+/// The signatures in a file of their own.
+pub struct Detached(Vec<Signature>);
+
+impl Detached {
+    pub fn parse(file: &[u8]) -> Result<Self> {
+        let (signatures, _) = DetachedSignature::from_reader_many(file)
+            .map_err(|_| Error::host("it is not a signature"))?;
+        Ok(Self(signatures.map_while(Result::ok).map(|detached| detached.signature).collect()))
+    }
+}
+
 /// The keys that a source trusts.
+#[derive(Default)]
 pub struct Keyring {
     keys: Vec<SignedPublicKey>,
     /// Whether keys must be valid now. Otherwise it is enough that they were when they signed.
@@ -20,9 +35,8 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    /// Reads binary keys, or any number of armored blocks. `None` gives Debian's.
-    pub fn parse(data: Option<&[u8]>, current: bool) -> Result<Self> {
-        let data = data.unwrap_or(DEBIAN_KEYS);
+    /// Reads binary keys, or any number of armored blocks.
+    pub fn parse(data: &[u8], current: bool) -> Result<Self> {
         let mut keys = Vec::new();
         for block in String::from_utf8_lossy(data).split(BEGIN).skip(1) {
             let block = format!("{BEGIN}{block}");
@@ -51,30 +65,65 @@ impl Keyring {
         let (message, _) = CleartextSignedMessage::from_armor(file)
             .map_err(|_| Error::host("it is not a signed message"))?;
         let text = message.signed_text();
-        self.verify(message.signatures(), text.as_bytes())?;
+        self.verify(message.signatures(), &|| Ok(Box::new(text.as_bytes())))?;
         Ok(text)
     }
 
     /// Checks `Release` against `Release.gpg`.
     pub fn verify_detached(&self, content: &[u8], file: &[u8]) -> Result<()> {
-        let (signatures, _) = DetachedSignature::from_reader_many(file)
-            .map_err(|_| Error::host("it is not a signature"))?;
-        self.verify(
-            &signatures
-                .map_while(Result::ok)
-                .map(|detached| detached.signature)
-                .collect::<Vec<_>>(),
-            content,
-        )
+        self.verify_stream(&Detached::parse(file)?, &|| Ok(Box::new(content))).map(drop)
     }
 
-    fn verify(&self, signatures: &[Signature], content: &[u8]) -> Result<()> {
+    /// Checks content of any size, and gives the fingerprint of the key that signed it.
+    pub fn verify_stream(&self, signatures: &Detached, content: Content) -> Result<String> {
+        self.verify(&signatures.0, content)
+    }
+
+    /// Whether one of the signatures claims to be by one of its keys.
+    pub fn knows(&self, signatures: &Detached) -> bool {
+        let is_signer = |key: &SignedPublicKey| {
+            signatures.0.iter().any(|signature| {
+                is_by(signature, &key.primary_key)
+                    || key.public_subkeys.iter().any(|subkey| is_by(signature, &subkey.key))
+            })
+        };
+        self.keys.iter().any(is_signer)
+    }
+
+    #[cfg(test)]
+    pub fn fingerprints(&self) -> impl Iterator<Item = String> {
+        self.keys.iter().map(fingerprint)
+    }
+
+    /// Whether the key with the fingerprint `certifier` vouches for a name of the key `certified`.
+    pub fn has_certified(&self, certifier: &str, certified: &str) -> bool {
+        let find = |wanted: &str| self.keys.iter().find(|key| fingerprint(key) == wanted);
+        let Some((certifier, key)) = find(certifier).zip(find(certified)) else { return false };
+        let certifier = &certifier.primary_key;
+        key.details.users.iter().any(|user| {
+            let statements =
+                user.signatures.iter().filter(|it| is_by(it, certifier)).filter(|it| {
+                    it.verify_third_party_certification(
+                        &key.primary_key,
+                        certifier,
+                        Tag::UserId,
+                        &user.id,
+                    )
+                    .is_ok()
+                });
+            let is_revocation = |it: &Signature| it.typ() == Some(SignatureType::CertRevocation);
+            let latest = statements.max_by_key(|it| (made(it), is_revocation(it)));
+            latest.is_some_and(|it| !is_revocation(it))
+        })
+    }
+
+    fn verify(&self, signatures: &[Signature], content: Content) -> Result<String> {
         let mut fault = None;
         // Debian's last signature is the quickest to check.
         for signature in signatures.iter().rev() {
             for key in &self.keys {
                 match self.check(key, signature, content) {
-                    Some(Ok(())) => return Ok(()),
+                    Some(Ok(())) => return Ok(fingerprint(key)),
                     Some(Err(error)) => fault = Some(error),
                     None => {}
                 }
@@ -95,7 +144,7 @@ impl Keyring {
         &self,
         key: &SignedPublicKey,
         signature: &Signature,
-        content: &[u8],
+        content: Content,
     ) -> Option<Result<()>> {
         let primary = &key.primary_key;
         let subkey = key.public_subkeys.iter().find(|subkey| is_by(signature, &subkey.key));
@@ -104,6 +153,10 @@ impl Keyring {
         }
         let fault =
             |what: &str| Error::host(format!("the signature by {} {what}", signer(signature)));
+        let content = match content() {
+            Ok(content) => content,
+            Err(error) => return Some(Err(error)),
+        };
         let verified = match subkey {
             Some(subkey) => signature.verify(&subkey.key, content),
             None => signature.verify(primary, content),
@@ -195,6 +248,10 @@ fn primary_end(key: &SignedPublicKey) -> Option<Date> {
 /// No span, or one of zero, never ends.
 fn end(start: u32, span: Option<u32>) -> Option<Date> {
     span.filter(|span| *span > 0).map(|span| Date(i64::from(start) + i64::from(span)))
+}
+
+fn fingerprint(key: &SignedPublicKey) -> String {
+    hex::encode_upper(key.primary_key.fingerprint().as_bytes())
 }
 
 fn made(signature: &Signature) -> u32 {

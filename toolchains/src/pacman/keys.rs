@@ -1,0 +1,126 @@
+//! Arch's keyring: which keys may sign its packages.
+//!
+//! It comes from Debian's `archlinux-keyring`, which Debian's own keys vouch for. As on Arch, a newer
+//! keyring is a package of the repository, and must be signed by a key of the one before.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use hbuild_core::tree::path;
+use hbuild_core::{Error, Result, Store};
+
+use crate::archive::{damaged, decompress};
+use crate::download::Download;
+use crate::net::Watch;
+use crate::openpgp::Keyring;
+use crate::{AptRequest, AptSource, Fetcher, apt};
+
+/// The name of the package, in Debian and in Arch.
+pub const PACKAGE: &str = "archlinux-keyring";
+/// How many of the main keys must have certified a packager's.
+const CERTIFICATIONS: usize = 3;
+/// Some thirty times the keyring's size.
+const MAX_SIZE: u64 = 64 << 20;
+
+pub struct ArchKeys {
+    pub keyring: Keyring,
+    /// The fingerprints of the main keys, and of the keys that Arch has withdrawn.
+    main: BTreeSet<String>,
+    revoked: BTreeSet<String>,
+}
+
+impl ArchKeys {
+    /// The keyring of Debian sid, which follows Arch's most closely.
+    pub fn of_debian(fetcher: &Arc<Fetcher>, store: &Store, watch: Watch) -> Result<Self> {
+        let sid = AptSource { suite: "sid".into(), check_valid_until: false, ..Default::default() };
+        let request = AptRequest {
+            architecture: "x86_64".to_owned(),
+            sources: vec![sid.clone()],
+            packages: vec![PACKAGE.to_owned()],
+            exclude: vec!["*".to_owned()],
+        };
+        let locked = apt::Resolver::new(fetcher, watch.listener).resolve(&request, [].into())?;
+        let pin = &locked[0].packages[0];
+        let url = sid.repository()?.join_file(&pin.path);
+        let file =
+            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(store, watch)?;
+        let mut archive = ar::Archive::new(store.reader(file)?);
+        while let Some(member) = archive.next_entry() {
+            let member = member.map_err(damaged)?;
+            if member.header().identifier().starts_with(b"data.tar") {
+                return Self::read(member);
+            }
+        }
+        Err(damaged("it has no data.tar"))
+    }
+
+    /// Reads the files of a package.
+    pub fn read(archive: impl Read) -> Result<Self> {
+        let [keys, main, revoked] = files(archive).map_err(damaged)?;
+        let fingerprints = |list: &[u8]| {
+            let list = String::from_utf8_lossy(list);
+            list.lines().filter_map(|line| line.split(':').next()).map(str::to_owned).collect()
+        };
+        let keyring = Keyring::parse(&keys, false)?;
+        Ok(Self { keyring, main: fingerprints(&main), revoked: fingerprints(&revoked) })
+    }
+
+    /// `newer`, in which no key that this one has withdrawn comes back.
+    pub fn replace_by(self, mut newer: Self) -> Self {
+        newer.revoked.extend(self.revoked);
+        newer
+    }
+
+    /// Checks that the key with this fingerprint is one of a packager.
+    pub fn check_trust(&self, signer: &str) -> Result<()> {
+        if self.revoked.contains(signer) {
+            return Err(Error::host(format!("it is signed by {signer}, which Arch has revoked")));
+        }
+        let main = self.main.difference(&self.revoked);
+        let count = main.filter(|main| self.keyring.has_certified(main, signer)).count();
+        if count < CERTIFICATIONS && !self.main.contains(signer) {
+            return Err(Error::host(format!(
+                "it is signed by {signer}, which {count} of Arch's main keys certify, and not {CERTIFICATIONS}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn files(archive: impl Read) -> io::Result<[Vec<u8>; 3]> {
+    const NAMES: [&str; 3] = ["archlinux.gpg", "archlinux-trusted", "archlinux-revoked"];
+    let mut files = <[Vec<u8>; 3]>::default();
+    for member in tar::Archive::new(decompress(archive)?.take(MAX_SIZE)).entries()? {
+        let mut member = member?;
+        let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+        if let Some(position) = NAMES.iter().position(|it| *it == path::split(&name).1) {
+            member.read_to_end(&mut files[position])?;
+        }
+    }
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use hbuild_core::DigestFunction;
+
+    use super::*;
+
+    #[test]
+    fn debian_s_keyring_has_arch_s_packagers() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), DigestFunction::Blake3).unwrap();
+        let fetcher = Fetcher::new(crate::Settings {
+            apt_config: Some("/etc/apt".into()),
+            mirrors_only: std::env::var("HBUILD_MIRRORS_ONLY").as_deref() != Ok("0"),
+            ..Default::default()
+        });
+        let watch = Watch { listener: &(), check_stopped: &|| Ok(()) };
+        let keys = ArchKeys::of_debian(&fetcher, &store, watch).unwrap();
+        let others = keys.keyring.fingerprints().filter(|key| !keys.main.contains(key));
+        assert_eq!(others.filter(|key| keys.check_trust(key).is_ok()).take(5).count(), 5);
+        let revoked = keys.check_trust(keys.revoked.first().unwrap()).unwrap_err();
+        assert!(revoked.message.contains("revoked"), "{revoked}");
+    }
+}
