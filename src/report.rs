@@ -26,6 +26,9 @@ pub struct Record {
     /// The tests that were asked for, by label.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tests: BTreeMap<String, TestCase>,
+    /// What the rules warn of, each after its target's label.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// What `hbuild why --against` reads. Its form is hbuild's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,

@@ -169,6 +169,10 @@ pub trait Listener: Send + Sync {
     fn uploading(&self, _results: usize) {}
     /// Something that the user should know, though the build goes on.
     fn warn(&self, _message: &str) {}
+    /// A rule's warning about its output, which belongs where the user reads how the build went.
+    fn warn_in_summary(&self, message: &str) {
+        self.warn(message);
+    }
 }
 
 /// Ignores everything.

@@ -103,4 +103,8 @@ impl Listener for Relay {
     fn warn(&self, message: &str) {
         self.progress.warn(message);
     }
+
+    fn warn_in_summary(&self, message: &str) {
+        self.progress.warn_in_summary(message);
+    }
 }

@@ -211,6 +211,13 @@ impl Listener for Progress {
         self.state().uploading = results;
     }
 
+    fn warn_in_summary(&self, message: &str) {
+        let mut state = self.state();
+        if state.warnings.insert(message.to_owned()) {
+            state.record.warnings.push(message.to_owned());
+        }
+    }
+
     fn warn(&self, message: &str) {
         let mut state = self.state();
         if state.warnings.insert(message.to_owned()) {

@@ -65,6 +65,8 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
         let steps = text::count(fell_back, "step");
         lines.push(format!("{note} {steps} fell back to this machine; `--report` says why"));
     }
+    let warning = style().yellow().bold().apply_to("warning:");
+    lines.extend(record.warnings.iter().map(|it| format!("{warning} {}", text::line(it))));
     lines.push(headline(record, &total, is_build, exit_status, wall));
     if !record.tests.is_empty() {
         lines.push(format!(

@@ -15,7 +15,7 @@ MAKEPKG = """
 _BASE_DEVEL = "autoconf automake bison debianutils flex g++ libtool make pkgconf tar".split()
 
 # nvcc refuses the GCC of Debian sid, which ROCm 7.2 comes with.
-_FOR_NVCC = "g++-14"
+_FOR_NVCC = "g++-15"
 
 _OS_RELEASE = 'NAME="Arch Linux"\nPRETTY_NAME="Arch Linux"\nID=arch\nBUILD_ID=rolling\n'
 

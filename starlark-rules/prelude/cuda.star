@@ -18,6 +18,11 @@ FROM_THE_SYSTEM = """
     libstdcxx libstdcxx-* sysroot_*
 """.split()
 
+# These bring all of CUDA's libraries, and with them other projects' headers, which would then lie in
+# the toolkit's `include` and hide the system's.
+_WHOLE = ["cuda", "cuda-libraries-dev", "cuda-toolkit"]
+_OTHER_PROJECTS = ["ocl-icd", "rdma-core"]
+
 # NVIDIA's libraries beyond the toolkit. Its own packages and Arch's put them in /usr.
 _IN_USR = [folder + name + "*" for name in ["cudnn", "cudss", "cusparseLt", "cutensor", "nccl", "nvshmem"] for folder in ["include/", "lib/lib"]]
 
@@ -42,11 +47,12 @@ def _major(version: str) -> int:
 
 def _toolkit(ctx: Context) -> Artifact:
     target = "targets/{}-linux".format("sbsa" if options.architecture == "aarch64" else options.architecture)
+    is_whole = [spec for spec in ctx.attr.conda_packages if spec.replace("=", " ").split(" ")[0] in _WHOLE]
     packages = ctx.actions.conda(
         ["conda-forge"],
         ["cuda-version=" + ctx.attr.version] + _CONDA_PACKAGES + ctx.attr.conda_packages,
         prefix = _HOME,
-        exclude = FROM_THE_SYSTEM,
+        exclude = FROM_THE_SYSTEM + (_OTHER_PROJECTS if is_whole else []),
         omit = ["bin/nvcc.profile", target + "/bin"],
         link_in_usr = _IN_USR,
     )

@@ -128,6 +128,20 @@ fn a_build_that_leaves_nothing_says_what_to_do() {
 }
 
 #[test]
+fn take_binaries_takes_what_was_built_unless_the_project_installs() {
+    let makefile = "all:\n\tmkdir -p ../build/sub; cp tool.sh ../build/app; touch a.o ../build/sub/libx.so.0\n";
+    let workspace = with_makefile("take_binaries = True", makefile);
+    workspace.write("src/tool.sh", "");
+    workspace.chmod("src/tool.sh", 0o755);
+    let files = || workspace.shell("cd hbuild-out/x; find . -type f | sort | xargs");
+    workspace.build("//:x");
+    assert_eq!(files(), "./usr/bin/app ./usr/lib/libx.so.0");
+    workspace.write("src/Makefile", format!("{makefile}install:\n\ttouch $(DESTDIR)/own\n"));
+    workspace.build("//:x");
+    assert_eq!(files(), "./own");
+}
+
+#[test]
 fn a_patch_makes_a_shipped_generated_file_stale() {
     let workspace = Workspace::bare().with_cuda();
     workspace.declare(
@@ -171,7 +185,7 @@ autotools(
     workspace.write("src/autogen.sh", "#!/bin/sh\nautoreconf --install\n");
     workspace.write(
         "src/configure.ac",
-        "AC_INIT([both], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\nLT_INIT\nAC_CHECK_HEADERS([absent.h])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        "AC_INIT([both], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\nLT_INIT\nAC_CHECK_HEADERS([absent.h], [], [AC_MSG_WARN([no absent.h])])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
     );
     workspace.write(
         "src/Makefile.am",
@@ -193,6 +207,7 @@ libboth_la_SOURCES = host.c kernel.cu amd.hip
 
     let first = workspace.build("//:lib --gfx gfx90a --sm 80");
     assert_eq!((unsplit(&first), first.labels("failed")), (vec![], vec![]));
+    assert!(first.stderr.contains("warning: //:lib: configure: no absent.h"), "{}", first.stderr);
     let more = workspace.build("//:lib --gfx gfx90a,gfx1030 --sm 80,90");
     let steps = ["gfx90a", "gfx1030", "sm_80", "sm_90"].map(|gpu| device_steps(&more, gpu));
     assert_eq!(steps, [[0, 1], [1, 0], [0, 2], [2, 0]]);

@@ -329,7 +329,7 @@ fn warn(store: &Store, listener: &dyn Listener, label: &str, file: &Entry) -> Re
         return Err(Error::input(format!("cannot take warnings from a {}", file.noun())));
     };
     for line in String::from_utf8_lossy(&store.read(*digest)?).lines() {
-        listener.warn(&format!("{label}: {line}"));
+        listener.warn_in_summary(&format!("{label}: {line}"));
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         Scope::of(eval)?.add(Op::Task(Arc::new(task), inputs))
     }
 
-    /// Yields an empty folder. Each build that needs it shows the lines of `file` as warnings.
+    /// Yields an empty folder. Each build that needs it shows the lines of `file` as warnings, in its summary.
     fn warn(
         #[starlark(this)] _this: &Actions,
         file: &Artifact,

@@ -44,8 +44,8 @@ fn the_custom_commands_of_a_recipe_each_take_a_core() {
         package() { :; }";
     recipe(&ws, "demo", body, "");
     ws.build("lock");
-    ws.declare("genrule(name = 'unpacked', toolchain = ':tools', cmd = 'true')");
-    ws.build(":unpacked");
+    recipe(&ws, "unpacked", "package() { :; }", "");
+    ws.build("//unpacked");
     assert_eq!(end_in_turn(ws.start("//demo -j 2"), &sleeper, 2, 4).ran("build"), 1);
 }
 
@@ -74,10 +74,54 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
         (1, 0, 0)
     );
 
-    edit(&ws, "demo/PKGBUILD", "-D WORD=recipe", "-D GPU_TARGETS=gfx90a");
+    edit(&ws, "demo/CMakeLists.txt", "find_package", "set(GPU_TARGETS gfx90a CACHE STRING \"\" FORCE)\nfind_package");
     let fixed = ws.run(build).exits(2, &["libdemo.so has gfx90a", "this call built for gfx90a:"]);
     assert_eq!(fixed.ran("device-compile"), 0);
     ws.run(build).exits(2, &["it lacks gfx1030", "--offload-arch=gfx90a"]);
+    edit(&ws, "demo/BUILD", "defines", "force_gpus = True, defines");
+    assert_eq!(ws.build(build).count("device-compile", Some("gfx906"), "ran"), 0);
+}
+
+#[test]
+fn the_requested_targets_win_over_a_recipe_s_lists() {
+    let ws = with_gpu_tools();
+    let cases = [
+        ("GPU_ARCHS", "gfx908;gfx942", "gfx1030;gfx90a"),
+        ("GPU_TARGETS:STRING", "$(rocm-supported-gfx);gfx90a:xnack+;gfx90a:xnack-", "gfx1030;gfx90a"),
+        ("Tensile_ARCHITECTURE", "all", "gfx1030;gfx90a"),
+        ("PYTORCH_ROCM_ARCH", "gfx900,gfx906", "gfx1030,gfx90a"),
+        ("CMAKE_CUDA_ARCHITECTURES", "52-real;90-virtual", "100a;80"),
+        ("CUDA_ARCH_BIN", "5.2 9.0+PTX", "10.0a 8.0"),
+        ("MAGMA_GPU_TARGET", "sm_52 sm_60", "sm_100a sm_80"),
+        ("EXCLUDED_GPU_ARCHS", "gfx803", "gfx803"),
+        ("HIP_TARGET", "hip::device", "hip::device"),
+    ];
+    let name = |typed: &'static str| typed.split(':').next().unwrap();
+    let variables = cases.map(|(typed, ..)| format!("${{{}}}", name(typed))).join("|");
+    let project = format!(
+        "cmake_minimum_required(VERSION 3.21)\nproject(demo NONE)\nfile(APPEND said \"{variables}\\n\")
+        message(WARNING \"MPI is missing, and so the feature that needs it is left out of this build of ours\")"
+    );
+    ws.write("demo/CMakeLists.txt", project);
+    let body = format!(
+        r#"source=(CMakeLists.txt) sha256sums=(SKIP)
+        build() {{
+          cp -L CMakeLists.txt copy; mv copy CMakeLists.txt
+          cmake -B b {}
+          cmake -B only-gfx906 -DGPU_ARCHS=gfx906
+          echo 'all: ; echo $(AMDGPU_TARGETS) >> said' > own.mk; make -f own.mk AMDGPU_TARGETS=gfx906
+        }}
+        package() {{ cp said "$pkgdir"; }}"#,
+        cases.map(|(typed, own, _)| format!("-D {typed}=\"{own}\"")).join(" ")
+    );
+    recipe(&ws, "demo", &body, "gpus = []");
+    ws.build("lock");
+    let warning = "(message): MPI is missing, and so the feature that needs it is left out of this build of ours";
+    ws.run("//demo --gfx gfx90a,gfx1030 --sm 80,100a").exits(0, &[warning]);
+    let said = member(&ws, &package("demo", "demo-1.0-1"), "said");
+    let lines = Vec::from_iter(said.lines());
+    assert_eq!(lines[0], cases.map(|(.., won)| won).join("|"));
+    assert_eq!((&lines[1][..7], lines[2]), ("gfx906|", "gfx1030,gfx90a"));
 }
 
 #[test]

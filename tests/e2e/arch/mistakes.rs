@@ -6,13 +6,17 @@ use crate::harness::Server;
 const EMPTY: &str = "package() { echo \"$pkgver\" > \"$pkgdir/version\"; }";
 
 #[test]
-fn crlf_and_a_byte_order_mark_give_the_same_package() {
+fn crlf_and_a_byte_order_mark_change_only_the_recorded_hash() {
     let ws = with_makepkg();
     recipe(&ws, "app", EMPTY, "");
-    let plain = ws.build("//app");
+    let (file, info) = (package("app", "app-1.0-1"), ".PKGINFO");
+    ws.build("//app");
+    let plain = member(&ws, &file, info);
     ws.write("app/PKGBUILD", format!("\u{feff}{}", ws.read("app/PKGBUILD").replace('\n', "\r\n")));
-    assert_eq!(ws.build("//app").digest("//app:app"), plain.digest("//app:app"));
-    assert_eq!(member(&ws, &package("app", "app-1.0-1"), "version"), "1.0");
+    ws.build("//app");
+    assert_eq!([member(&ws, &file, info), member(&ws, &file, "version")], [&plain, "1.0"]);
+    let hash = ws.shell("sha256sum app/PKGBUILD | cut -c -64");
+    assert!(member(&ws, &file, ".BUILDINFO").contains(&hash));
 }
 
 #[test]
@@ -57,7 +61,6 @@ fn each_mistake_is_named() {
             1,
             ["file.txt ... FAILED", "validity check"],
         ),
-        ("source=(absent.patch) md5sums=(SKIP)".into(), 1, ["absent.patch", "was not found"]),
     ] {
         recipe(&ws, "app", &format!("{body}\n{EMPTY}"), "");
         ws.build("lock");

@@ -2,9 +2,12 @@
 
 mod gpus;
 mod import;
+mod metadata;
 mod mistakes;
 mod recipes;
 mod repositories;
+mod sources;
+mod system;
 
 use std::sync::LazyLock;
 

@@ -45,7 +45,12 @@ fn init_tells_build_systems_languages_and_libraries() {
     let rocm = "\u{feff}PROJECT (\"blas\" CXX)\r\n# find_package(MPI REQUIRED)\r\n\
         find_package(hip REQUIRED)\r\nfind_package(rocblas REQUIRED)\r\nfind_package(Odd REQUIRED)";
     let cuda = "app: a.cu\n\tnvcc a.cu -lcublas -lz\ninstall:\n";
-    let cases: [(&[_], _, &[_]); 4] = [
+    let recursive = "default: src.build\n%.build:\n\t$(MAKE) -C $*\n";
+    let both = [("CMakeLists.txt", ""), ("Makefile", recursive), ("src/a.cu", "#include \"nccl.h\"")];
+    let cases: [(&[_], _, &[_]); 7] = [
+        (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
+        (&both, "init --build-system make", &["\nmake(", "take_binaries", r#"["nccl"]"#]),
+        (&[both[1], both[2], ("src/nccl.h.in", "")], "init", &["\"tools\",\n    version"]),
         (
             &[("CMakeLists.txt", rocm), ("Makefile", ""), ("out [1]/CMakeCache.txt", "")],
             "init --gfx GFX1030;gfx90a",

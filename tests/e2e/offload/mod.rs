@@ -4,6 +4,7 @@ mod calls;
 mod differential;
 mod edits;
 mod faithful;
+mod forced;
 mod golden;
 mod ids;
 mod inputs;

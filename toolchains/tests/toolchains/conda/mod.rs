@@ -7,7 +7,7 @@ mod locking;
 use std::sync::Arc;
 
 use hbuild_core::{Entry, Result};
-use hbuild_toolchains::{CondaRequest, Fetcher, Lock, Request, conda_packages};
+use hbuild_toolchains::{CondaLayout, CondaRequest, Fetcher, Lock, Request, conda_packages};
 
 use self::channel::Channel;
 use crate::bench::{Bench, local, strings};
@@ -32,7 +32,7 @@ fn install(
     prefix: &str,
 ) -> Result<Entry> {
     let lock = Arc::new(Lock::load(&bench.lock_path())?);
-    let layout =
-        hbuild_toolchains::CondaLayout { prefix: prefix.into(), omit: vec![], link_in_usr: vec![] };
+    let link_in_usr = strings(&["include/nccl*"]);
+    let layout = CondaLayout { prefix: prefix.into(), omit: Vec::new(), link_in_usr };
     bench.run(conda_packages(fetcher, &lock, "//:a", request.clone(), layout)?, &[])
 }
