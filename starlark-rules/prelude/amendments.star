@@ -52,13 +52,14 @@ hbuild_stem() { local name=${1%.tar*}; name=${name%.t[bgx]z*}; printf %s "${name
 
 # The top folder in the archive $1 from the address $2. A forge names it after the project and the ref.
 hbuild_top_folder() {
-    local url=${2%%[?#]*} project ref
+    local url=${2%%[?#]*} project ref last before
     if [[ $url == */-/archive/* ]]; then
         hbuild_stem "${url##*/}"
     elif [[ $url =~ ^https?://[^/]+/[^/]+/([^/]+)/(archive|tar\.gz|zip)/(refs/(tags|heads)/)?(.+)$ ]]; then
         project=${BASH_REMATCH[1]} ref=$(hbuild_stem "${BASH_REMATCH[5]}")
-        # GitHub ignores a file name after the ref, which recipes add to name the download.
-        [[ $ref != */* || ${ref##*/} != "$(hbuild_stem "$1")" ]] || ref=${ref%/*}
+        # GitHub ignores a file name after the ref, as in v1.2/proj-1.2.tar.gz. A ref can have a slash too.
+        last=${ref##*/} before=${ref%/*}
+        [[ $ref != */* ]] || [[ ${last,,} != "${project,,}"* && $last != *"${before#v}" ]] || ref=$before
         case $url in
             *://codeberg.org/* | *://gitea.* | *://forgejo.*) printf %s "$project" ;;
             *://git.sr.ht/*) printf %s "$project-$ref" ;;

@@ -15,6 +15,13 @@ _SEARCH_PATHS = {
     "PKG_CONFIG_PATH": ["/lib/pkgconfig", "/lib64/pkgconfig", "/share/pkgconfig"],
 }
 
+_FOR_THE_SANDBOX = {
+    # CMake would skip a file that replaces another of the same time, and all sources have one time.
+    "CMAKE_INSTALL_ALWAYS": "1",
+    # fakeroot would also try the real chown, which fails with EINVAL for ids that the sandbox lacks.
+    "FAKEROOTDONTTRYCHOWN": "1",
+}
+
 COMMAND_ATTRS = {
     "deps": attr.label_list(doc = "Targets to install for its actions, with their own `deps`."),
     "env": attr.string_dict(doc = "Variables. Nothing comes from the caller's environment."),
@@ -53,9 +60,7 @@ def destdir_content(ctx: Context) -> typing.Any:
 
 def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """The toolchain's variables, with the prefixes of `trees` first on the search paths, then the target's `env`."""
-
-    # CMake would skip a file that replaces another of the same time, and all sources have one time.
-    env = {"CMAKE_INSTALL_ALWAYS": "1"} | toolchain_env(ctx.attr.toolchain)
+    env = _FOR_THE_SANDBOX | toolchain_env(ctx.attr.toolchain)
 
     # What clang, hipcc and nvcc build for when a call names no target.
     if gfx_of(ctx):

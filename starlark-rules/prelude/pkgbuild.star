@@ -32,8 +32,6 @@ _ENV = {
     "BUILDDIR": _BUILDDIR,
     # Debian's Python would install below /usr/local.
     "DEB_PYTHON_INSTALL_LAYOUT": "deb",
-    # fakeroot would also try the real chown, which fails with EINVAL for ids that the sandbox lacks.
-    "FAKEROOTDONTTRYCHOWN": "1",
     "OUT": OUT,
     "PKGDEST": OUT + "/packages",
     "SRCDEST": _SOURCES,

@@ -74,7 +74,12 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
         (1, 0, 0)
     );
 
-    edit(&ws, "demo/CMakeLists.txt", "find_package", "set(GPU_TARGETS gfx90a CACHE STRING \"\" FORCE)\nfind_package");
+    edit(
+        &ws,
+        "demo/CMakeLists.txt",
+        "find_package",
+        "set(GPU_TARGETS gfx90a CACHE STRING \"\" FORCE)\nfind_package",
+    );
     let fixed = ws.run(build).exits(2, &["libdemo.so has gfx90a", "this call built for gfx90a:"]);
     assert_eq!(fixed.ran("device-compile"), 0);
     ws.run(build).exits(2, &["it lacks gfx1030", "--offload-arch=gfx90a"]);
@@ -87,12 +92,16 @@ fn the_requested_targets_win_over_a_recipe_s_lists() {
     let ws = with_gpu_tools();
     let cases = [
         ("GPU_ARCHS", "gfx908;gfx942", "gfx1030;gfx90a"),
-        ("GPU_TARGETS:STRING", "$(rocm-supported-gfx);gfx90a:xnack+;gfx90a:xnack-", "gfx1030;gfx90a"),
+        (
+            "GPU_TARGETS:STRING",
+            "$(rocm-supported-gfx);gfx90a:xnack+;gfx90a:xnack-",
+            "gfx1030;gfx90a",
+        ),
         ("Tensile_ARCHITECTURE", "all", "gfx1030;gfx90a"),
         ("PYTORCH_ROCM_ARCH", "gfx900,gfx906", "gfx1030,gfx90a"),
-        ("CMAKE_CUDA_ARCHITECTURES", "52-real;90-virtual", "100a;80"),
-        ("CUDA_ARCH_BIN", "5.2 9.0+PTX", "10.0a 8.0"),
-        ("MAGMA_GPU_TARGET", "sm_52 sm_60", "sm_100a sm_80"),
+        ("CMAKE_CUDA_ARCHITECTURES", "52-real;90-virtual", "80;100a"),
+        ("CUDA_ARCH_BIN", "5.2 9.0+PTX", "8.0 10.0a"),
+        ("MAGMA_GPU_TARGET", "sm_52 sm_60", "sm_80 sm_100a"),
         ("EXCLUDED_GPU_ARCHS", "gfx803", "gfx803"),
         ("HIP_TARGET", "hip::device", "hip::device"),
     ];

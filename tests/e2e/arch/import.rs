@@ -8,7 +8,10 @@ const HEAD: &str = "pkgver=1\npkgrel=1\narch=(any)\n";
 /// The BUILD file for a recipe with these dependencies, without its line breaks.
 fn imported(dependencies: &str) -> String {
     let ws = Workspace::bare().with_shared_store();
-    ws.write("PKGBUILD", format!("pkgname=p\n{HEAD}makedepends=({dependencies})\npackage() {{ :; }}\n"));
+    ws.write(
+        "PKGBUILD",
+        format!("pkgname=p\n{HEAD}makedepends=({dependencies})\npackage() {{ :; }}\n"),
+    );
     ws.build("import PKGBUILD");
     Vec::from_iter(ws.read("BUILD").split_whitespace()).join(" ")
 }
@@ -19,9 +22,13 @@ fn import_maps_dependencies_and_never_overwrites() {
     ws.shell("rm hbuild.toml; echo _z=zlib > names.sh; touch notes");
     let packages = "package_top() { depends=(only-at-run-time); }\npackage_top-doc() { :; }";
     let rest = "depends=(\"$_z>=1\" so-rare libz.so) source=(gone.patch) md5sums=(SKIP)";
-    ws.write("PKGBUILD", format!("pkgbase=top\npkgname=(top top-doc)\n{HEAD}. ./names.sh\n{rest}\n{packages}\n"));
+    ws.write(
+        "PKGBUILD",
+        format!("pkgbase=top\npkgname=(top top-doc)\n{HEAD}. ./names.sh\n{rest}\n{packages}\n"),
+    );
     ws.run("import PKGBUILD --distro arch").exits(2, &["no mirror of Arch", "mirrors.arch"]);
-    let run = ws.run("import PKGBUILD").exits(0, &["Debian's", r#"`drop_sources = ["gone.patch"]`"#]);
+    let run =
+        ws.run("import PKGBUILD").exits(0, &["Debian's", r#"`drop_sources = ["gone.patch"]`"#]);
     assert!(run.stdout.contains("Could not map: so-rare\n"), "{}", run.stdout);
     let expected = r#"# These are Debian's packages, so the result links against Debian's libraries.
 # For a package to install on Arch, use `hbuild import --distro arch`.
@@ -68,7 +75,13 @@ fn a_name_brings_all_that_arch_s_package_holds() {
     for (dependencies, parts) in [
         (
             "cuda hip-runtime-amd nccl openmp",
-            &["\"5.7\"", "\"cuda-nvml-dev\"", "\"nccl\", ]", "\"libhsakmt-dev\"", "\"libomp-17-dev\""][..],
+            &[
+                "\"5.7\"",
+                "\"cuda-nvml-dev\"",
+                "\"nccl\", ]",
+                "\"libhsakmt-dev\"",
+                "\"libomp-17-dev\"",
+            ][..],
         ),
         (
             "cuda rocm-core rocm-hip-sdk openmp",
@@ -96,7 +109,8 @@ fn a_name_brings_all_that_arch_s_package_holds() {
 #[test]
 fn a_dependency_stops_the_build_until_it_is_mapped_or_waived() {
     let ws = super::with_makepkg();
-    let body = "depends=('zlib>=1' libz.so) makedepends=(cuda) checkdepends=(gtest)\npackage() { :; }";
+    let body =
+        "depends=('zlib>=1' libz.so) makedepends=(cuda) checkdepends=(gtest)\npackage() { :; }";
     super::recipe(&ws, "app", body, "mapped = ['zlib']");
     ws.run("//app").exits(2, &["needs cuda, gtest", r#"`waived = ["cuda", "gtest"]`"#]);
     edit(&ws, "app/BUILD", "mapped", "check = False, waived = ['cuda'], mapped");

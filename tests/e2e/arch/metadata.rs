@@ -16,11 +16,15 @@ fn packages_have_sonames_and_build_information_that_pacman_takes() {
     ws.write("lib/f.c", "int f(void) { return 0; }\n");
     ws.write("lib/a.patch", "--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+new\n");
     recipe(&ws, "base", "package() { :; }", "");
-    let more = "debug = True, deps = ['//base'], packager = 'A B <a@b.test>', patches = ['a.patch']";
+    let more =
+        "debug = True, deps = ['//base'], packager = 'A B <a@b.test>', patches = ['a.patch']";
     recipe(&ws, "lib", LIBRARY, more);
     ws.run("//lib").exits(0, &["lib has \"provides = libnone.so\"", "Debian's libraries"]);
-    let [lib, app, debug] = ["lib", "app", "lib-debug"].map(|it| package("lib", &format!("{it}-1.0-1")));
-    assert!(member(&ws, &lib, ".PKGINFO").contains("provides = libf.so=2-64\nprovides = libnone.so"));
+    let [lib, app, debug] =
+        ["lib", "app", "lib-debug"].map(|it| package("lib", &format!("{it}-1.0-1")));
+    assert!(
+        member(&ws, &lib, ".PKGINFO").contains("provides = libf.so=2-64\nprovides = libnone.so")
+    );
     assert!(member(&ws, &app, ".PKGINFO").contains("depend = libf.so=2-64"));
     assert!(member(&ws, &debug, "usr/src/debug/lib/app.c").contains("main"));
     let (info, arch) = (member(&ws, &lib, ".BUILDINFO"), std::env::consts::ARCH);
@@ -76,13 +80,17 @@ fn warnings_of_configure_and_makepkg_are_in_every_summary() {
         package() { cp said "$pkgdir"; echo "$srcdir" > "$pkgdir/path"; }"#;
     recipe(&ws, "app", body, "configure_args = ['--with-a=b c']");
     for _ in 0..2 {
-        let said = ws.build("//app").stderr;
-        let summary: Vec<_> = said.lines().skip_while(|it| !it.starts_with("warning: //app")).collect();
-        assert_eq!(summary.len(), 4, "{said}");
+        let run = ws.build("//app");
+        let (said, listed) = (&run.stderr, &run.report().warnings);
+        let summary = Vec::from_iter(said.lines().skip_while(|it| !it.starts_with("warning:")));
+        assert_eq!((summary.len(), listed.len()), (4, 3), "{said}");
         assert!(summary.contains(&"warning: //app:app: configure: NVML not found"), "{said}");
         assert!(said.contains("makepkg: Package contains reference to $srcdir"), "{said}");
     }
-    assert_eq!(member(&ws, &package("app", "app-1.0-1"), "said"), "--own --with-a=b c\n--with-a=b c");
+    assert_eq!(
+        member(&ws, &package("app", "app-1.0-1"), "said"),
+        "--own --with-a=b c\n--with-a=b c"
+    );
 
     recipe(&ws, "app", "package() { :; }", "configure_args = ['--lost']");
     ws.run("//app").exits(1, &["nothing took `configure_args`"]);

@@ -31,7 +31,8 @@ fn the_local_sources_are_those_that_the_recipe_names() {
 #[test]
 fn a_source_that_cannot_be_fetched_is_named_with_its_remedy() {
     let ws = with_makepkg();
-    let body = format!("source=(https://gone.invalid/a.patch) sha256sums=({:064})\npackage() {{ :; }}", 3);
+    let body =
+        format!("source=(https://gone.invalid/a.patch) sha256sums=({:064})\npackage() {{ :; }}", 3);
     recipe(&ws, "app", &body, "");
     let remedy = r#"`drop_sources = ["a.patch"]`"#;
     ws.run("lock --mirrors-only").exits(0, &["a.patch is on no mirror", remedy]);
@@ -44,7 +45,10 @@ fn a_source_that_cannot_be_fetched_is_named_with_its_remedy() {
 fn a_checkout_takes_the_shape_of_the_source_that_it_stands_in_for() {
     let ws = with_makepkg();
     ws.write("app/one/file", "one\n");
-    ws.write("app/top/.gitmodules", "[submodule \"dep\"]\npath = ext/dep\nurl = https://h.invalid/Dep.git\n");
+    ws.write(
+        "app/top/.gitmodules",
+        "[submodule \"dep\"]\npath = ext/dep\nurl = https://h.invalid/Dep.git\n",
+    );
     ws.write("app/top/own", "");
     let archives = [
         ("a.tar.gz::https://github.com/o/Proj/archive/refs/tags/v1.2.tar.gz", "Proj-1.2"),
@@ -64,7 +68,9 @@ fn a_checkout_takes_the_shape_of_the_source_that_it_stands_in_for() {
     );
     let names = "kept.tar.gz a.tar.gz rocm-6.4.zip named-3.tar.gz b.tgz c.tar.gz plain-6.tar.xz";
     let rule = |more: &str| {
-        format!("replace_sources = {{'top': 'top'}} | {{name: 'one' for name in '{names} {more}'.split()}}")
+        format!(
+            "replace_sources = {{'top': 'top'}} | {{name: 'one' for name in '{names} {more}'.split()}}"
+        )
     };
     recipe(&ws, "app", &body, &rule("sub"));
     ws.build("lock");

@@ -8,7 +8,7 @@ use crate::harness::{Server, Workspace};
 const ROCM: &str = r#"
 rocm=$OUT/opt/rocm llvm=/usr/lib/llvm-17
 mkdir -p $rocm/bin $rocm/include $rocm/lib/llvm/bin $rocm/lib/llvm/lib/clang/17 $rocm/amdgcn $OUT/etc/profile.d $OUT/etc/ld.so.conf.d
-cp -L $llvm/bin/clang $llvm/bin/lld $llvm/bin/clang-offload-bundler $rocm/lib/llvm/bin
+cp -L $llvm/bin/clang $llvm/bin/lld $llvm/bin/clang-offload-bundler $llvm/bin/llvm-objcopy $rocm/lib/llvm/bin
 cp -rL $llvm/lib/clang/17/include $rocm/lib/llvm/lib/clang/17
 cp -rL /opt/rocm/amdgcn/bitcode $rocm/amdgcn
 cp -rL /usr/include/hip $rocm/include
@@ -24,7 +24,7 @@ printf 'export ROCM_PATH=/opt/rocm FROM_PROFILE=yes\nappend_path /opt/rocm/llvm/
 const REPOSITORIES: &str = r#"
 mkdir -p /tmp/base-devel /tmp/filesystem/usr/lib
 tar -C / -c --exclude usr/share/doc --exclude usr/share/man --exclude usr/share/locale --exclude os-release \
-    --exclude '*san.*' --exclude '*lto*' usr etc/alternatives $(cd /; ls -d bin sbin lib*) | tar -x -C /tmp/base-devel
+    --exclude '*san.*' --exclude lto1 --exclude '*lto-dump*' usr etc/alternatives $(cd /; ls -d bin sbin lib*) | tar -x -C /tmp/base-devel
 echo ID=arch > /tmp/filesystem/usr/lib/os-release
 cp -a "$1" /tmp/hip-runtime-amd
 pack filesystem 2026.1-1; pack base-devel 1-2 'depend = filesystem'; pack hip-runtime-amd 5.7.1-3
@@ -51,7 +51,10 @@ genrule(name = 'repo', toolchain = ':tools', srcs = [':hip'], cmd = {:?})",
     let server = Server::start(maker.path("hbuild-out/repo"));
 
     let ws = Workspace::bare().with_shared_store();
-    ws.write(ws.outside("home/.config/hbuild/config.toml"), format!("mirrors.arch = '{}'", server.url()));
+    ws.write(
+        ws.outside("home/.config/hbuild/config.toml"),
+        format!("mirrors.arch = '{}'", server.url()),
+    );
     ws.write("owner.asc", maker.output("repo/owner.asc"));
     ws.write("app/PKGBUILD", RECIPE);
     let source = format!(

@@ -46,7 +46,8 @@ fn init_tells_build_systems_languages_and_libraries() {
         find_package(hip REQUIRED)\r\nfind_package(rocblas REQUIRED)\r\nfind_package(Odd REQUIRED)";
     let cuda = "app: a.cu\n\tnvcc a.cu -lcublas -lz\ninstall:\n";
     let recursive = "default: src.build\n%.build:\n\t$(MAKE) -C $*\n";
-    let both = [("CMakeLists.txt", ""), ("Makefile", recursive), ("src/a.cu", "#include \"nccl.h\"")];
+    let both =
+        [("CMakeLists.txt", ""), ("Makefile", recursive), ("src/a.cu", "#include \"nccl.h\"")];
     let cases: [(&[_], _, &[_]); 7] = [
         (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
         (&both, "init --build-system make", &["\nmake(", "take_binaries", r#"["nccl"]"#]),

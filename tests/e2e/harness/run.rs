@@ -82,6 +82,8 @@ pub struct Report {
     pub bytes_uploaded: u64,
     pub outputs: BTreeMap<String, String>,
     pub actions: Vec<Action>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub journal: Option<String>,
     #[serde(default)]
     pub tests: BTreeMap<String, serde_json::Value>,

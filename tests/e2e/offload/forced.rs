@@ -8,12 +8,17 @@ on_both_versions!(force_gpus_changes_fat_binaries_and_nothing_else, amd_s_job_co
 /// The GPU targets of a file in the output of `//:x`.
 fn targets(ws: &Workspace, file: &str) -> String {
     let found = ws.build(&format!("inspect hbuild-out/x/{file}")).stdout;
-    let words = found.split([' ', ',', '\n']).filter(|it| it.starts_with("gfx") || it.starts_with("sm_"));
+    let words =
+        found.split([' ', ',', '\n']).filter(|it| it.starts_with("gfx") || it.starts_with("sm_"));
     Vec::from_iter(std::collections::BTreeSet::from_iter(words)).join(" ")
 }
 
 fn force(ws: &Workspace, more: &str) {
-    ws.write("BUILD", ws.read("BUILD").replace("genrule(name = \"x\",", &format!("genrule(name = \"x\", {more},")));
+    ws.write(
+        "BUILD",
+        ws.read("BUILD")
+            .replace("genrule(name = \"x\",", &format!("genrule(name = \"x\", {more},")),
+    );
 }
 
 fn kernel(ws: &Workspace, file: &str) {
@@ -55,7 +60,9 @@ fn force_gpus_reaches_nvcc_however_its_targets_are_named() {
     let cmd = r#"k=$(realpath $1); cd $OUT; echo -arch=sm_75 -O1 > /tmp/options
         NVCC_APPEND_FLAGS='-gencode arch=compute_86,code=sm_86' nvcc -optf /tmp/options -gencode=arch=compute_80,code=sm_80 -c $k
         nvcc -arch=sm_80 -cubin $k"#;
-    ws.declare(&format!("genrule(name = \"x\", toolchain = ':cuda', srcs = ['k.cu'], cmd = {cmd:?})"));
+    ws.declare(&format!(
+        "genrule(name = \"x\", toolchain = ':cuda', srcs = ['k.cu'], cmd = {cmd:?})"
+    ));
     force(&ws, "force_gpus = True, gpu_exempt = ['*.cubin']");
     ws.build(":x --sm 90");
     assert_eq!([targets(&ws, "k.o"), targets(&ws, "k.cubin")], ["sm_90", "sm_80"]);

@@ -15,10 +15,17 @@ fn files(bench: &Bench, channel: &Channel, packages: &[&str], prefix: &str) -> R
 #[test]
 fn chosen_files_and_folders_are_linked_in_usr() {
     let (bench, channel) = (Bench::new(), Channel::new());
-    channel.add("linux-64/a-1-0.conda", &[], &["include/nccl.h=", "include/nccl_device/a.h=", "include/z.h="]);
+    channel.add(
+        "linux-64/a-1-0.conda",
+        &[],
+        &["include/nccl.h=", "include/nccl_device/a.h=", "include/z.h="],
+    );
     assert_eq!(
         files(&bench, &channel, &["a"], "/p").unwrap()[3..],
-        ["usr/include/nccl.h -> ../../p/include/nccl.h", "usr/include/nccl_device -> ../../p/include/nccl_device"]
+        [
+            "usr/include/nccl.h -> ../../p/include/nccl.h",
+            "usr/include/nccl_device -> ../../p/include/nccl_device"
+        ]
     );
 }
 
