@@ -109,6 +109,10 @@ hbuild_place() {
     elif hbuild_is_archive "$name" && in_array "$name" "${hbuild_packed[@]}"; then
         bsdtar -caf "$name" "$folder"
         rm -r "$folder"
+    elif [[ $folder == "$(hbuild_stem "$name")" ]] && hbuild_is_archive "$url"; then
+        # The recipe may have renamed the download, whose top folder keeps upstream's name.
+        url=$(hbuild_stem "${url##*/}")
+        [[ -e $url ]] || ln -s "$folder" "$url"
     fi
 }
 """
@@ -129,6 +133,7 @@ hbuild_patch() {
     local folder fits=() folders=("$srcdir"/*/ "$srcdir/") flags=(--force --fuzz=0 --no-backup-if-mismatch -p1 -i "$1")
     [[ -z $hbuild_patch_dir ]] || folders=("$srcdir/$hbuild_patch_dir")
     for folder in "${folders[@]}"; do
+        [[ -z $hbuild_patch_dir && -L ${folder%/} ]] && continue
         [[ $folder == "$srcdir/" && ${#fits[@]} != 0 ]] || ! patch --dry-run -d "$folder" "${flags[@]}" &>/dev/null || fits+=("$folder")
     done
     case ${#fits[@]} in

@@ -15,18 +15,29 @@ pub fn derive(name: &str, offers: &AptOffers) -> Vec<String> {
         return Vec::from_iter(first(&[format!("lib{module}-perl"), format!("{module}-perl")]));
     }
 
-    // Arch has a project's headers, libraries and programs in one package, which Debian splits.
-    let headers = match first(&[format!("lib{name}-dev"), format!("{name}-dev")]) {
-        Some(package) => vec![package],
-        None => offers.development_packages(name).into_iter().map(str::to_owned).collect(),
+    let mut packages = project(name, offers);
+    if packages.is_empty() {
+        // Debian often has a version in the name: libnl is libnl-3-dev and its siblings.
+        let library = format!("lib{}", name.trim_start_matches("lib"));
+        let source =
+            offers.versioned_development_package(&library).and_then(|it| offers.source_of(it));
+        packages = source.map(|source| offers.development_packages(source)).unwrap_or_default();
+    }
+    if packages.is_empty() && offers.provides(name) {
+        packages.push(name.clone());
+    }
+    packages
+}
+
+/// Arch has a project's headers, libraries and programs in one package, which Debian splits.
+fn project(name: &str, offers: &AptOffers) -> Vec<String> {
+    let mut named = [format!("lib{name}-dev"), format!("{name}-dev")].into_iter();
+    let named = named.find(|package| offers.has(package));
+    let mut packages = named.map_or_else(|| offers.development_packages(name), |it| vec![it]);
+    let Some(source) = packages.first().and_then(|headers| offers.source_of(headers)) else {
+        return Vec::from_iter(offers.has(name).then(|| name.to_owned()));
     };
-    let is_same_project = |package: &String| {
-        headers.first().is_none_or(|it| offers.source_of(it) == offers.source_of(package))
-    };
-    let programs = [name.clone(), format!("{name}-bin"), format!("{name}-tools")];
-    let programs = programs.into_iter().enumerate().filter(|(position, package)| {
-        offers.has(package) && is_same_project(package) && (*position == 0 || !headers.is_empty())
-    });
-    let programs = Vec::from_iter(programs.map(|(_, package)| package));
-    [headers, programs].concat()
+    let programs = ["", "-bin", "-tools"].map(|ending| format!("{name}{ending}"));
+    packages.extend(programs.into_iter().filter(|it| offers.source_of(it) == Some(source)));
+    packages
 }

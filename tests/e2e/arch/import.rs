@@ -88,7 +88,7 @@ fn a_name_brings_all_that_arch_s_package_holds() {
             &["\"7.2\"", "\"librocm-core-dev\"", "\"librocthrust-dev\"", "\"libomp-22-dev\""],
         ),
         (
-            "python-pyzmq python-yaml perl-file-which hwloc libpng swig ffmpeg",
+            "python-pyzmq python-yaml perl-file-which hwloc libpng swig ffmpeg libnl ctags",
             &[
                 "\"python3-zmq\"",
                 "\"python3-yaml\"",
@@ -97,6 +97,7 @@ fn a_name_brings_all_that_arch_s_package_holds() {
                 "\"libhwloc-dev\"",
                 "\"libpng-dev\"",
                 "\"swig\"",
+                "\"libnl-route-3-dev\"",
             ],
         ),
     ] {

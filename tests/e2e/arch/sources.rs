@@ -56,7 +56,7 @@ fn a_checkout_takes_the_shape_of_the_source_that_it_stands_in_for() {
         ("https://github.com/o/Named/archive/v3/named-3.tar.gz", "Named-3"),
         ("b.tgz::https://gitlab.com/g/s/lab/-/archive/v4/lab-v4.tar.gz", "lab-v4"),
         ("c.tar.gz::https://codeberg.org/o/berg/archive/v5.tar.gz", "berg"),
-        ("https://h.invalid/releases/plain-6.tar.xz", "plain-6"),
+        ("plain-6.tar.xz::https://h.invalid/releases/6/plain.tar.xz", "plain-6,plain"),
     ];
     let body = format!(
         r#"source=('git+https://h.invalid/top.git#tag=v7' sub::git+https://h.invalid/dep https://h.invalid/kept.tar.gz {})
@@ -76,7 +76,7 @@ fn a_checkout_takes_the_shape_of_the_source_that_it_stands_in_for() {
     ws.build("lock");
     ws.build("//app");
     let file = package("app", "app-1.0-1");
-    assert_eq!(member(&ws, &file, "all"), format!("v7{}", "\none".repeat(8)));
+    assert_eq!(member(&ws, &file, "all"), format!("v7{}", "\none".repeat(9)));
 
     // Which commit of a real repository the submodule had, no checkout tells.
     ws.shell("git init -q ../dep; git -C ../dep -c user.name=T -c user.email=t@test commit -q --allow-empty -m a");
