@@ -41,7 +41,8 @@ pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
         && force::hidden_targets(caller, &call, &all_options, &mut args)
     {
         call = request.read(&args);
-        all_options.clone_from(&args);
+        all_options.retain(|option| !targets::is_option(option));
+        all_options.extend(args.iter().filter(|arg| targets::is_option(arg)).cloned());
     }
     if let Some(message) = native::refusal(&all_options) {
         return refuse(caller, message).await;

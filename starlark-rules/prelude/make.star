@@ -90,7 +90,7 @@ take() {
 """
 
 # Sources and what configure wrote are dated before the stamp.
-_INSTALL_OR_TAKE = TAKE_BINARIES.replace("{", "{{").replace("}", "}}") + """\
+_INSTALL_OR_TAKE = """\
 case $(make -n {variables} install 2>&1) in
     *'make: *** No rule to make target '?"install'."*) ;;
     *) make {variables} DESTDIR="$OUT" install ;;
@@ -110,7 +110,7 @@ def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
 
 def _install(ctx: Context, variables: str) -> str:
     if ctx.attr.take_binaries and not ctx.attr.install_targets and not ctx.attr.outputs:
-        return _INSTALL_OR_TAKE.format(prefix = shell_words([OUT + ctx.attr.prefix]), variables = variables, work = WORK)
+        return TAKE_BINARIES + _INSTALL_OR_TAKE.format(prefix = shell_words([OUT + ctx.attr.prefix]), variables = variables, work = WORK)
     targets = ctx.attr.install_targets or ([] if ctx.attr.outputs else ["install"])
     lines = ['make {} DESTDIR="$OUT" {}'.format(variables, shell_words(targets))] if targets else []
     for pattern, folder in sorted(ctx.attr.outputs.items()):

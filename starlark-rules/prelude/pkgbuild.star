@@ -46,7 +46,7 @@ command -v makepkg >/dev/null || { echo 'the toolchain has no makepkg: use makep
 for name; do rm -f "./$name"; : >"./$name"; done
 append_path() { case :$PATH: in *:"$1":*) ;; *) PATH=$PATH:$1; esac; }
 set +e
-for script in /etc/profile.d/*.sh; do [ ! -r "$script" ] || . "$script"; done >/dev/null 2>&1
+for script in /etc/profile.d/*.sh; do [ ! -r "$script" ] || command . "$script"; done >/dev/null 2>&1
 set -e
 """
 
@@ -124,7 +124,7 @@ def _makepkg(ctx: Context, system: Artifact, kind: str, script: str, trees: dict
     env["HBUILD_CHECK"] = "--check" if ctx.attr.check else "--nocheck"
 
     # These win over the profile scripts.
-    kept = {"LC_ALL": "C.UTF-8"} | {name: env[name] for name in ctx.attr.env if name.replace("_", "").isalnum()}
+    kept = {"LC_ALL": "C.UTF-8"} | {name: env[name] for name in ctx.attr.env if name.replace("_", "x").isalnum() and not name[0].isdigit()}
     set_up = _SET_UP + "export {}\n".format(shell_words(["{}={}".format(*pair) for pair in sorted(kept.items())]))
     return run(
         ctx,
