@@ -9,7 +9,7 @@ load("makepkg.star", "helpers")
 load("pkginfo.star", "INSTALLED", "ORIGINAL", "installed_lines")
 load("products.star", "PRODUCT_ATTRS", "forget_ninja_logs", "may_be_folder", "products")
 load("providers.star", "InstallInfo", "provider")
-load("retarget.star", "USED_DEFINES")
+load("retarget.star", "CMAKE_MESSAGES", "USED_DEFINES")
 load("shell.star", "HELPERS", "shell_words")
 load("warnings.star", "WARNING_FUNCTIONS")
 
@@ -74,7 +74,7 @@ _BUILD = forget_ninja_logs(".") + WARNING_FUNCTIONS + r"""
     printf '\nhbuild: makepkg has ended\n'
 } 2>&1 | LC_ALL=C stdbuf -oL sed -e '/^hbuild: makepkg has ended$/Q' -e 'w /tmp/hbuild-log'
 [ ! -e /tmp/hbuild-status ] || exit "$(cat /tmp/hbuild-status)"
-grep -aE -A 8 '^CMake Warning|WARNING: ' /tmp/hbuild-log | warnings_in >"$OUT/warnings"
+{ [ ! -e CMAKE_MESSAGES ] || cat CMAKE_MESSAGES; grep -a 'WARNING: ' /tmp/hbuild-log; } | warnings_in >"$OUT/warnings"
 
 mkdir "$OUT/root" "$OUT/contents"
 for package in "$PKGDEST"/*; do
@@ -85,7 +85,7 @@ for package in "$PKGDEST"/*; do
     basename "$package" .pkg.tar.zst
 done >"$OUT/names"
 cd "$OUT/root" && rm -f .BUILDINFO .CHANGELOG .INSTALL .MTREE .PKGINFO
-"""
+""".replace("CMAKE_MESSAGES", CMAKE_MESSAGES)
 
 _NOTE_UNUSED = """\
 [ -e {used} ] || {{ echo 'the PKGBUILD configures nothing with cmake, so nothing took these `defines`:' {names} >&2; exit 1; }}

@@ -6,6 +6,9 @@ load("recipe.star", "AS_JOBS")
 # Is there once cmake has configured a project, and holds what `used_defines` said of each.
 USED_DEFINES = "/tmp/hbuild-used-defines"
 
+# What those calls wrote to standard error. In the log, their standard output can cut into a warning.
+CMAKE_MESSAGES = "/tmp/hbuild-cmake-messages"
+
 # `hbuild_retarget SEPARATOR WORD...` sets the array `hbuild_words` to the words, with the arrays
 # `hbuild_gfx` and `hbuild_sm` in each NAME=LIST or -DNAME=LIST that is a list of GPU targets.
 # SEPARATOR joins them, unless the recipe's list shows another.
@@ -67,8 +70,9 @@ set -o pipefail
 export HBUILD_IN_CMAKE=yes HBUILD_PROBES=1
 { "$real" "${defaults[@]}" "${hbuild_words[@]}" "${hbuild_defines[@]}" 2>&1 >&3 3>&- | tee "$said" >&2; } 3>&1 || exit
 used_defines "$said" "${hbuild_names[@]}" >>USED_DEFINES
+cat "$said" >>CMAKE_MESSAGES
 find /build/*/src -path '*/CMakeFiles/rules.ninja' -exec sed -i AS_JOBS {} + 2>/dev/null || true
-""".replace("AS_JOBS", AS_JOBS).replace("USED_DEFINES", USED_DEFINES)
+""".replace("AS_JOBS", AS_JOBS).replace("USED_DEFINES", USED_DEFINES).replace("CMAKE_MESSAGES", CMAKE_MESSAGES)
 
 # Arch's rocm-toolchain has a program of this name, which recipes ask for their targets.
 SUPPORTED_GFX = """\

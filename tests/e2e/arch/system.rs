@@ -22,10 +22,11 @@ printf 'export ROCM_PATH=/opt/rocm FROM_PROFILE=yes\nappend_path /opt/rocm/llvm/
 "#;
 
 const REPOSITORIES: &str = r#"
-mkdir -p /tmp/base-devel /tmp/filesystem/usr/lib
+mkdir -p /tmp/base-devel /tmp/filesystem/usr/lib /tmp/filesystem/etc
 tar -C / -c --exclude usr/share/doc --exclude usr/share/man --exclude usr/share/locale --exclude os-release \
     --exclude '*san.*' --exclude lto1 --exclude '*lto-dump*' usr etc/alternatives $(cd /; ls -d bin sbin lib*) | tar -x -C /tmp/base-devel
 echo ID=arch > /tmp/filesystem/usr/lib/os-release
+echo 'include /etc/ld.so.conf.d/*.conf' > /tmp/filesystem/etc/ld.so.conf
 cp -a "$1" /tmp/hip-runtime-amd
 pack filesystem 2026.1-1; pack base-devel 1-2 'depend = filesystem'; pack hip-runtime-amd 5.7.1-3
 publish core owner filesystem base-devel
