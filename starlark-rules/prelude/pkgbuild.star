@@ -206,7 +206,7 @@ _pkgbuild_rule = rule(
         "replaced": attr.string_list(),
         "replacements": attr.label_list(),
         "src": attr.label(mandatory = True, doc = "The PKGBUILD."),
-        "srcs": attr.label_list(),
+        "srcs": attr.label_list(doc = "Files to put beside it."),
         "waived": attr.string_list(doc = "Build dependencies to do without."),
     },
 )
