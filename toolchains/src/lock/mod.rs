@@ -195,8 +195,8 @@ impl Lock {
         self.recipe(label, architecture).map_or(&[], |recipe| &recipe.local)
     }
 
-    /// The fetched sources of every PKGBUILD, with `label`'s first. The rest lend their pins, so that renaming a
-    /// target moves none.
+    /// The fetched sources of every PKGBUILD, with `label`'s first. The rest lend their pins, so
+    /// that renaming a target moves none.
     pub(crate) fn all_inputs(&self, label: &str, architecture: &str) -> Vec<&LockedInput> {
         let all = self.entries.iter().flat_map(|entry| entry.pins.inputs());
         let own = self.recipe(label, architecture).into_iter().flat_map(|recipe| &recipe.inputs);

@@ -58,9 +58,11 @@ fn libraries(store: &Store, root: Digest) -> Result<BTreeMap<String, Library>> {
             let lines = text::from_bytes(&store.read(file)?);
             let lines = lines.lines().filter_map(|line| line.split('#').next()).map(str::trim);
             for folder in lines.filter(|line| line.starts_with('/')) {
-                for (name, file) in files_in(folder)? {
+                for (name, file) in
+                    files_in(folder)?.into_iter().filter(|(it, _)| it.contains(".so"))
+                {
                     let start = head(&mut store.reader(file)?, 20)?;
-                    if let Some(flags) = flags_of(&start).filter(|_| name.contains(".so")) {
+                    if let Some(flags) = flags_of(&start) {
                         let path = path::join(folder, &name);
                         libraries.entry(name).or_insert(Library { path, flags });
                     }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::sync::Arc;
 
-use hbuild_core::{Digest, Error, Result, Store};
+use hbuild_core::{Digest, Error, Listener, Result, Store};
 
 use super::PacmanRequest;
 use super::keys::ArchKeys;
@@ -24,7 +24,7 @@ pub type Located<'a> = (&'a Url, &'a Pin);
 pub struct Checker<'a> {
     pub fetcher: &'a Arc<Fetcher>,
     pub store: &'a Store,
-    pub watch: Watch<'a>,
+    pub listener: &'a dyn Listener,
 }
 
 struct Signed<'a> {
@@ -43,15 +43,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let own = request.keyring.as_ref().map(|keys| Keyring::parse(keys, false)).transpose()?;
         let own = own.unwrap_or_default();
-        let Self { fetcher, store, watch: Watch { listener, .. } } = *self;
-        let fetch = |package: &Located| {
-            let watch = Watch { listener, check_stopped: &|| Ok(()) };
-            Checker { fetcher, store, watch }.fetch(*package)
-        };
-        let fetched = workers::map(packages, |(_, pin)| pin.size, fetch)?;
-        let signed = packages.iter().zip(fetched);
-        let signed =
-            signed.map(|((_, pin), (content, signature))| Signed { pin, content, signature });
+        let signed = workers::map(packages, |(_, pin)| pin.size, |it| self.fetch(*it))?.into_iter();
         let (ours, archs): (Vec<_>, Vec<_>) = signed.partition(|it| own.knows(&it.signature));
         ours.iter().try_for_each(|package| self.verify(&own, package).map(drop))?;
         if archs.is_empty() {
@@ -70,12 +62,11 @@ impl Checker<'_> {
 
     fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
         let of_debian = || {
-            ArchKeys::of_debian(self.fetcher, self.store, self.watch)
+            ArchKeys::of_debian(self.fetcher, self.store, self.watch())
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
         };
-        let Some((folder, pin)) = newer else { return of_debian() };
-        let (content, signature) = self.fetch((folder, pin))?;
-        let package = Signed { pin, content, signature };
+        let Some(newer) = newer else { return of_debian() };
+        let package @ Signed { pin, content, .. } = self.fetch(newer)?;
         let read = || ArchKeys::read(self.store.reader(content)?).map_err(|it| it.context(pin));
         if own.knows(&package.signature) {
             return self.verify(own, &package).and_then(|_| read());
@@ -86,10 +77,14 @@ impl Checker<'_> {
         Ok(older.replace_by(read()?))
     }
 
-    fn fetch(&self, (folder, pin): Located) -> Result<(Digest, Detached)> {
+    fn watch(&self) -> Watch<'_> {
+        Watch { listener: self.listener, check_stopped: &|| Ok(()) }
+    }
+
+    fn fetch<'a>(&self, (folder, pin): Located<'a>) -> Result<Signed<'a>> {
         let places =
             self.fetcher.places(&[folder.join_file(&format!("{}.sig", pin.path))], None)?;
-        let signature = self.fetcher.fetch(places, self.watch, |_, body| {
+        let signature = self.fetcher.fetch(places, self.watch(), |_, body| {
             let mut signature = Vec::new();
             body.take(MAX_SIGNATURE).read_to_end(&mut signature)?;
             Ok(Ok(signature))
@@ -100,7 +95,8 @@ impl Checker<'_> {
             false => misses.into_error(format_args!("cannot download the signature of {pin}")),
         })?;
         let signature = Detached::parse(&signature).map_err(|error| refused(error, pin))?;
-        Ok((download(self.fetcher, folder, pin).obtain(self.store, self.watch)?, signature))
+        let content = download(self.fetcher, folder, pin).obtain(self.store, self.watch())?;
+        Ok(Signed { pin, content, signature })
     }
 
     /// The fingerprint of the key that signed `package`.

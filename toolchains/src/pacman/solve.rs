@@ -36,7 +36,7 @@ pub fn resolve(
     let signed = chosen.iter().filter(is_signed).map(|(at, it)| (&folders[*at], &it.pin));
     let keys = offers.iter().filter(is_signed).find(|(_, it)| it.pin.name == keys::PACKAGE);
     let keys = keys.map(|(at, it)| (&folders[*at], &it.pin));
-    Checker { fetcher, store, watch }.check(request, &Vec::from_iter(signed), keys)?;
+    Checker { fetcher, store, listener }.check(request, &Vec::from_iter(signed), keys)?;
 
     let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
         let own = chosen.iter().filter(|(repository, _)| *repository == at);
