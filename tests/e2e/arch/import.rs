@@ -88,7 +88,7 @@ fn a_name_brings_all_that_arch_s_package_holds() {
             &["\"7.2\"", "\"librocm-core-dev\"", "\"librocthrust-dev\"", "\"libomp-22-dev\""],
         ),
         (
-            "python-pyzmq python-yaml perl-file-which hwloc libpng swig ffmpeg libnl ctags",
+            "python-pyzmq python-yaml perl-file-which hwloc libpng swig ffmpeg libnl ctags libusb",
             &[
                 "\"python3-zmq\"",
                 "\"python3-yaml\"",
@@ -98,6 +98,7 @@ fn a_name_brings_all_that_arch_s_package_holds() {
                 "\"libpng-dev\"",
                 "\"swig\"",
                 "\"libnl-route-3-dev\"",
+                "\"libusb-1.0-0-dev\"",
             ],
         ),
     ] {
