@@ -1,5 +1,6 @@
 //! PKGBUILDs under the real makepkg, and pacman repositories.
 
+mod debian;
 mod gpus;
 mod import;
 mod metadata;
