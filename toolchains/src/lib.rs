@@ -31,5 +31,5 @@ pub use net::{Fetcher, Settings, Stock, Vendor, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};
 pub use pacman::{PacmanRequest, pacman_offers, pacman_packages};
 pub use patch::patch;
-pub use pkgbuild::{PkgbuildRequest, Srcinfo, missing_sources, pin_sources, pkgbuild_sources};
+pub use pkgbuild::{PkgbuildRequest, Srcinfo, check_local_sources, pin_sources, pkgbuild_sources};
 pub use toolchain::toolchain;

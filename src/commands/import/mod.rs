@@ -10,8 +10,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, Store, text};
-use hbuild_toolchains::{Fetcher, Srcinfo, missing_sources};
+use hbuild_core::{Error, Listener, Result, Store};
+use hbuild_toolchains::{Fetcher, Srcinfo, check_local_sources};
 
 use self::mapping::Table;
 use self::scratch::{Scratch, analyze_all};
@@ -123,10 +123,8 @@ impl Import {
                 mapping::FILE
             ));
         }
-        let mut missing = Vec::from_iter(info.local_files());
-        missing.retain(|name| !self.file.with_file_name(text::decode(name)).exists());
-        if !missing.is_empty() {
-            let error = missing_sources(&missing);
+        let folder = self.file.parent().unwrap_or(&self.file);
+        if let Err(error) = check_local_sources(folder, info.local_files()) {
             progress.warn(&format!("{}: {}", error.message, error.hint.as_deref().unwrap_or("")));
         }
     }

@@ -40,7 +40,7 @@ impl<'a> Resolver<'a> {
     pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
         Self {
             fetcher,
-            watch: Watch { listener, check_stopped: &|| Ok(()) },
+            watch: Watch::outside_build(listener),
             releases: Vec::new(),
             indexes: BTreeMap::new(),
         }

@@ -35,7 +35,7 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
-        let watch = Watch { listener, check_stopped: &|| Ok(()) };
+        let watch = Watch::outside_build(listener);
         Self { fetcher, watch, indexes: BTreeMap::new() }
     }
 

@@ -144,6 +144,13 @@ pub struct Watch<'a> {
     pub check_stopped: &'a (dyn Fn() -> Result<()> + Sync),
 }
 
+impl<'a> Watch<'a> {
+    /// For a transfer that is no step of a build, such as one of `hbuild lock`. Nothing stops it.
+    pub fn outside_build(listener: &'a dyn Listener) -> Self {
+        Self { listener, check_stopped: &|| Ok(()) }
+    }
+}
+
 impl Fetcher {
     /// Gives the content of each place to `take`, until it accepts one. An error from `take` that
     /// is not the transfer's ends the search.

@@ -85,7 +85,7 @@ pub fn resolve(
 ) -> Result<LockedImage> {
     let Address { repository, tag, digest } = request.address()?;
     let get = |file: String, expected: Option<[u8; 32]>| {
-        let watch = Watch { listener, check_stopped: &|| Ok(()) };
+        let watch = Watch::outside_build(listener);
         let fetched =
             fetcher.fetch(fetcher.registry_places(&repository, &file)?, watch, |_, body| {
                 let mut data = Vec::new();

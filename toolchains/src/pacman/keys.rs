@@ -116,7 +116,7 @@ mod tests {
             mirrors_only: std::env::var("HBUILD_MIRRORS_ONLY").as_deref() != Ok("0"),
             ..Default::default()
         });
-        let watch = Watch { listener: &(), check_stopped: &|| Ok(()) };
+        let watch = Watch::outside_build(&());
         let keys = ArchKeys::of_debian(&fetcher, &store, watch).unwrap();
         let others = keys.keyring.fingerprints().filter(|key| !keys.main.contains(key));
         assert_eq!(others.filter(|key| keys.check_trust(key).is_ok()).take(5).count(), 5);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::sync::Arc;
 
-use hbuild_core::{Digest, Error, Listener, Result, Store};
+use hbuild_core::{Digest, Error, Result, Store};
 
 use super::PacmanRequest;
 use super::keys::ArchKeys;
@@ -24,7 +24,7 @@ pub type Located<'a> = (&'a Url, &'a Pin);
 pub struct Checker<'a> {
     pub fetcher: &'a Arc<Fetcher>,
     pub store: &'a Store,
-    pub listener: &'a dyn Listener,
+    pub watch: Watch<'a>,
 }
 
 struct Signed<'a> {
@@ -62,7 +62,7 @@ impl Checker<'_> {
 
     fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
         let of_debian = || {
-            ArchKeys::of_debian(self.fetcher, self.store, self.watch())
+            ArchKeys::of_debian(self.fetcher, self.store, self.watch)
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
         };
         let Some(newer) = newer else { return of_debian() };
@@ -77,14 +77,10 @@ impl Checker<'_> {
         Ok(older.replace_by(read()?))
     }
 
-    fn watch(&self) -> Watch<'_> {
-        Watch { listener: self.listener, check_stopped: &|| Ok(()) }
-    }
-
     fn fetch<'a>(&self, (folder, pin): Located<'a>) -> Result<Signed<'a>> {
         let places =
             self.fetcher.places(&[folder.join_file(&format!("{}.sig", pin.path))], None)?;
-        let signature = self.fetcher.fetch(places, self.watch(), |_, body| {
+        let signature = self.fetcher.fetch(places, self.watch, |_, body| {
             let mut signature = Vec::new();
             body.take(MAX_SIGNATURE).read_to_end(&mut signature)?;
             Ok(Ok(signature))
@@ -95,7 +91,7 @@ impl Checker<'_> {
             false => misses.into_error(format_args!("cannot download the signature of {pin}")),
         })?;
         let signature = Detached::parse(&signature).map_err(|error| refused(error, pin))?;
-        let content = download(self.fetcher, folder, pin).obtain(self.store, self.watch())?;
+        let content = download(self.fetcher, folder, pin).obtain(self.store, self.watch)?;
         Ok(Signed { pin, content, signature })
     }
 

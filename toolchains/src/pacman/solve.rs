@@ -24,7 +24,7 @@ pub fn resolve(
     request: &PacmanRequest,
     listener: &dyn Listener,
 ) -> Result<Vec<LockedSource>> {
-    let (folders, watch) = (request.folders()?, Watch { listener, check_stopped: &|| Ok(()) });
+    let (folders, watch) = (request.folders()?, Watch::outside_build(listener));
     let repositories = || request.repositories.iter().map(|(name, _)| name).zip(&folders);
     let databases = databases(fetcher, request, watch)?;
     let offers =
@@ -36,7 +36,7 @@ pub fn resolve(
     let signed = chosen.iter().filter(is_signed).map(|(at, it)| (&folders[*at], &it.pin));
     let keys = offers.iter().filter(is_signed).find(|(_, it)| it.pin.name == keys::PACKAGE);
     let keys = keys.map(|(at, it)| (&folders[*at], &it.pin));
-    Checker { fetcher, store, listener }.check(request, &Vec::from_iter(signed), keys)?;
+    Checker { fetcher, store, watch }.check(request, &Vec::from_iter(signed), keys)?;
 
     let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
         let own = chosen.iter().filter(|(repository, _)| *repository == at);
@@ -53,7 +53,7 @@ pub fn pacman_offers(
     listener: &dyn Listener,
 ) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    let watch = Watch { listener, check_stopped: &|| Ok(()) };
+    let watch = Watch::outside_build(listener);
     for package in databases(fetcher, request, watch)?.into_iter().flatten() {
         names.extend(package.provides.iter().map(|it| Relation::parse(it).name.to_owned()));
         names.extend(package.groups.into_iter().chain([package.pin.name]));

@@ -8,7 +8,7 @@ mod pin;
 mod sources;
 mod srcinfo;
 
-pub use needs::missing_sources;
+pub use needs::check_local_sources;
 pub use pin::pin_sources;
 pub use sources::pkgbuild_sources;
 pub use srcinfo::Srcinfo;

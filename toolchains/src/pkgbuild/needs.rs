@@ -2,7 +2,9 @@
 //!
 //! configure would go on without a missing dependency, and give a package that lacks features.
 
-use hbuild_core::{Error, ErrorKind, Result};
+use std::path::Path;
+
+use hbuild_core::{Error, ErrorKind, Result, text};
 
 use super::{PkgbuildRequest, Srcinfo};
 
@@ -29,8 +31,17 @@ pub fn with_remedy(error: Error, name: &str) -> Error {
     error.with_hint(first + &remedy(name))
 }
 
-/// The error for local sources that are not beside the PKGBUILD.
-pub fn missing_sources(names: &[&str]) -> Error {
+/// Checks that the local sources `names` are in `folder`, which is the PKGBUILD's.
+pub fn check_local_sources<'a>(
+    folder: &Path,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<()> {
+    let is_missing = |name: &&str| !folder.join(text::decode(name)).exists();
+    let missing = Vec::from_iter(names.into_iter().filter(is_missing));
+    if missing.is_empty() { Ok(()) } else { Err(missing_sources(&missing)) }
+}
+
+fn missing_sources(names: &[&str]) -> Error {
     let (noun, verb, them) =
         if names.len() == 1 { ("source", "is", "it") } else { ("sources", "are", "them") };
     let message = format!("the {noun} {} {verb} not beside the PKGBUILD", names.join(", "));

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store, text};
+use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store};
 
-use super::needs::{missing_sources, remedy, with_remedy};
+use super::needs::{check_local_sources, remedy, with_remedy};
 use super::sources::SHA256;
 use super::srcinfo::Remote;
 use super::{PkgbuildRequest, Srcinfo};
@@ -27,17 +27,12 @@ pub fn pin_sources(
     folder: &Path,
 ) -> Result<PkgbuildRequest> {
     let local = request.local_files(info);
-    let is_missing = |name: &&str| !folder.join(text::decode(name)).exists();
-    let missing = Vec::from_iter(local.iter().copied().filter(is_missing));
-    if !missing.is_empty() {
-        return Err(missing_sources(&missing));
-    }
+    check_local_sources(folder, local.iter().copied())?;
     let (remotes, old) = (request.remotes(info)?, lock.all_inputs(label, &request.architecture));
     let kept = |remote: &Remote| {
         old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
     };
-    let pinner =
-        Pinner { store, fetcher, request, watch: Watch { listener, check_stopped: &|| Ok(()) } };
+    let pinner = Pinner { store, fetcher, request, watch: Watch::outside_build(listener) };
     let repositories: Vec<_> = remotes.iter().filter(|remote| remote.is_git()).collect();
     let mut found = match repositories.iter().all(|remote| kept(remote).is_some()) {
         true => Vec::new(),
