@@ -3,6 +3,7 @@
 #![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
 
 use std::collections::HashSet;
+use std::slice::SliceIndex;
 use std::sync::Arc;
 
 use hbuild_core::{Graph, NodeId, Op};
@@ -55,14 +56,21 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<bool> {
         let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
-        let parts = parts_of(graph, artifact.0, "patch");
+        // The other inputs of that task are the patches.
+        let parts = parts_of(graph, artifact.0, "patch", ..1);
         Ok(parts.into_iter().any(|part| matches!(graph.op(part), Op::Source(_))))
     }
 }
 
-/// The nodes whose files `node` is put together from, by merging, selecting and the tasks of `kind`.
-/// What goes into a command or any other task is no part of its output.
-pub fn parts_of(graph: &Graph, node: NodeId, kind: &str) -> Vec<NodeId> {
+/// The nodes whose files `node` is put together from, by merging, selecting and the tasks of `kind`,
+/// which pass on their inputs at the positions `kept`. What goes into a command or any other task is
+/// no part of its output.
+pub fn parts_of(
+    graph: &Graph,
+    node: NodeId,
+    kind: &str,
+    kept: impl SliceIndex<[NodeId], Output = [NodeId]> + Copy,
+) -> Vec<NodeId> {
     let (mut pending, mut parts) = (vec![node], Vec::new());
     let mut seen = HashSet::new();
     while let Some(node) = pending.pop() {
@@ -70,11 +78,7 @@ pub fn parts_of(graph: &Graph, node: NodeId, kind: &str) -> Vec<NodeId> {
             _ if !seen.insert(node) => {}
             Op::Merge(merged) => pending.extend(merged.iter().map(|(_, part)| *part)),
             Op::Select(folder, _) | Op::CopyModes([folder, _]) => pending.push(*folder),
-            // The other inputs of that task are the patches.
-            Op::Task(task, inputs) if task.kind() == kind && kind == "patch" => {
-                pending.extend(inputs.first());
-            }
-            Op::Task(task, inputs) if task.kind() == kind => pending.extend(inputs),
+            Op::Task(task, inputs) if task.kind() == kind => pending.extend(&inputs[kept]),
             _ => parts.push(node),
         }
     }

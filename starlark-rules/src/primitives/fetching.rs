@@ -208,7 +208,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
     ) -> starlark::Result<Vec<Package>> {
         let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
         let mut packages = BTreeSet::new();
-        for node in parts_of(graph, folder.0, "toolchain") {
+        for node in parts_of(graph, folder.0, "toolchain", ..) {
             let Op::Task(task, _) = graph.op(node) else { continue };
             if ["apt", "conda", "pacman"].contains(&task.kind()) {
                 let materials = task.materials().into_iter().flatten();
