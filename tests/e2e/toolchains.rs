@@ -132,18 +132,8 @@ fn conda_packages_come_from_the_channel_that_the_machine_names() {
     let ws = Workspace::new();
     ws.write("package/bin/hello", "#!/bin/sh\necho /built/here\n");
     ws.write("package/info/has_prefix", "/built/here text bin/hello\n");
-    ws.write("package/info/index.json", "{}");
     ws.chmod("package/bin/hello", 0o755);
-    for subdir in ["linux-64", "linux-aarch64"] {
-        let file = format!("../served/local/{subdir}/hello-1-0.tar.bz2");
-        ws.shell(&format!("mkdir -p $(dirname {file}); tar -cjf {file} -C package bin info"));
-        let (sha256, size) = measure(&ws, &file);
-        let record = json!({"name": "hello", "version": "1", "build": "0", "build_number": 0, "sha256": sha256, "size": size});
-        let index = json!({"packages": {"hello-1-0.tar.bz2": record}});
-        ws.write(file.replace("hello-1-0.tar.bz2", "repodata.json"), index.to_string());
-    }
-    let server = Server::start(ws.outside("served"));
-    ws.write(ws.outside("home/.condarc"), format!("channel_alias: {}\n", server.url()));
+    let _server = serve_conda_package(&ws, "local", "hello");
     ws.declare(
         "conda_packages(name = 'conda', channels = ['local'], packages = ['hello'])
 toolchain(name = 'tools', layers = [':conda', '//tools:sh'])
@@ -157,6 +147,25 @@ genrule(name = 'dep', toolchain = '//tools:sh', deps = [':conda'], cmd = 'hello 
     assert!(lock.contains("linux-64/hello") && lock.contains("linux-aarch64/hello"), "{lock}");
     ws.build(":layer :dep");
     assert_eq!([ws.output("layer/said"), ws.output("dep/said")], ["/opt/conda\n"; 2]);
+}
+
+/// Serves the folder `package` as the only package of `channel`, and names that server in `.condarc`.
+pub fn serve_conda_package(ws: &Workspace, channel: &str, name: &str) -> Server {
+    ws.write("package/info/index.json", "{}");
+    let archive = format!("{name}-1-0.tar.bz2");
+    for subdir in ["linux-64", "linux-aarch64"] {
+        let folder = format!("../served/{channel}/{subdir}");
+        ws.shell(&format!(
+            "mkdir -p {folder}; tar -cjf {folder}/{archive} -C package $(ls package)"
+        ));
+        let (sha256, size) = measure(ws, &format!("{folder}/{archive}"));
+        let record = json!({"name": name, "version": "1", "build": "0", "build_number": 0, "sha256": sha256, "size": size});
+        let index = json!({"packages": {&archive: record}});
+        ws.write(format!("{folder}/repodata.json"), index.to_string());
+    }
+    let server = Server::start(ws.outside("served"));
+    ws.write(ws.outside("home/.condarc"), format!("channel_alias: {}\n", server.url()));
+    server
 }
 
 /// A file's sha256 and size.

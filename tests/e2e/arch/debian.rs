@@ -1,29 +1,22 @@
 //! What `makepkg_toolchain` adds to a Debian system: conda's packages, and both vendors' compilers.
 
 use super::{TOOLS, edit, member, package, recipe};
-use crate::harness::{Server, Workspace};
+use crate::harness::Workspace;
+use crate::toolchains::serve_conda_package;
 
-/// A channel named conda-forge with one package, which has a header, a library and its `.pc` file.
-const CHANNEL: &str = r#"
-mkdir -p package/include package/info package/lib/pkgconfig; cd package
+/// Makes the files of a package: a header, a library and its `.pc` file.
+const GREETING: &str = r#"
+mkdir -p package/include package/lib/pkgconfig; cd package
 echo 'const char *greeting(void);' > include/greeting.h
 echo 'const char *greeting(void) { return "from conda"; }' | cc -x c - -shared -fPIC -nostdlib -o lib/libgreeting.so
 printf 'Name: greeting\nDescription: greets\nVersion: 1\nLibs: -lgreeting\n' > lib/pkgconfig/greeting.pc
-echo '{}' > info/index.json
-for subdir in linux-64 linux-aarch64; do
-  folder=../../served/conda-forge/$subdir; file=$folder/greeting-1-0.tar.bz2
-  mkdir -p $folder; tar -cjf $file include info lib
-  printf '{"packages": {"%s": {"name": "greeting", "version": "1", "build": "0", "build_number": 0, "sha256": "%s", "size": %s}}}' \
-    $(basename $file) $(sha256sum < $file | cut -c -64) $(wc -c < $file) > $folder/repodata.json
-done
 "#;
 
 #[test]
 fn conda_packages_are_found_by_the_compiler_the_linker_and_the_loader() {
     let ws = Workspace::bare().with_shared_store();
-    ws.shell(CHANNEL);
-    let server = Server::start(ws.outside("served"));
-    ws.write(ws.outside("home/.condarc"), format!("channel_alias: {}\n", server.url()));
+    ws.shell(GREETING);
+    let _server = serve_conda_package(&ws, "conda-forge", "greeting");
     ws.declare(TOOLS);
     edit(&ws, "BUILD", "packages =", "conda_packages = ['greeting'], packages =");
     let source = "#include <greeting.h>\n#include <stdio.h>\nint main() { puts(greeting()); }\n";
