@@ -55,6 +55,12 @@ fn escaped_byte(c: char) -> Option<u8> {
     u32::from(c).checked_sub(ESCAPES).filter(|&byte| byte >= 0x80).map(|byte| byte as u8)
 }
 
+/// The content of a text file that a person wrote: UTF-8, less the byte order mark that some editors
+/// put first. Every such file is decoded here.
+pub fn from_file(bytes: &[u8]) -> Result<&str, std::str::Utf8Error> {
+    str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}'))
+}
+
 /// A size, in words for people.
 pub fn bytes(size: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
