@@ -14,9 +14,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use crate::protocol::CallHeader;
 
 /// More than the kernel lets a program be started with.
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 /// The shim sends at once, so only something else on its socket can be this slow.
-const PATIENCE: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One run of an intercepted program. Answer it by writing a [`Reply`] to the connection that it
 /// came from.
@@ -39,9 +39,9 @@ impl Call {
     pub fn receive(mut connection: &UnixStream) -> io::Result<Self> {
         let malformed =
             || io::Error::new(io::ErrorKind::InvalidData, "a malformed call from the sandbox");
-        connection.set_read_timeout(Some(PATIENCE))?;
-        let (mut words, mut space) =
-            ([[0; 8]; 2], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+        connection.set_read_timeout(Some(READ_TIMEOUT))?;
+        let mut words = [[0; 8]; 2];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let data = &mut [IoSliceMut::new(words.as_flattened_mut())];
         let header = rustix::io::retry_on_intr(|| {
@@ -53,7 +53,7 @@ impl Call {
         let streams = fds.collect::<Vec<_>>().try_into().map_err(|_| malformed())?;
 
         let [count, size]: CallHeader = words.map(u64::from_ne_bytes);
-        if header.bytes != size_of::<CallHeader>() || size > MOST_BYTES {
+        if header.bytes != size_of::<CallHeader>() || size > MAX_BYTES {
             return Err(malformed());
         }
         let mut text = vec![0; size as usize];
@@ -121,10 +121,10 @@ mod tests {
     /// Sends `header` with that many streams, then `text`, and hangs up.
     fn deliver(header: &[u8], streams: usize, text: &[u8]) -> io::Result<Call> {
         let (mut shim, library) = UnixStream::pair().unwrap();
-        let (stream, mut space) =
-            (io::stderr(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(9))]);
-        let (fds, mut control) =
-            (vec![stream.as_fd(); streams], SendAncillaryBuffer::new(&mut space));
+        let stream = io::stderr();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(9))];
+        let fds = vec![stream.as_fd(); streams];
+        let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
         rustix::net::sendmsg(&shim, &[IoSlice::new(header)], &mut control, SendFlags::empty())
             .unwrap();
@@ -146,8 +146,10 @@ mod tests {
                 random.write_u64(seed);
                 random.finish() as usize % bound
             };
-            let (mut header, mut text) = ([3, TEXT.len() as u64], TEXT.to_vec());
-            let (mut streams, mut cut) = (3, size_of::<CallHeader>());
+            let mut header = [3, TEXT.len() as u64];
+            let mut text = TEXT.to_vec();
+            let mut streams = 3;
+            let mut cut = size_of::<CallHeader>();
             for _ in 0..below(4) {
                 let at = below(text.len());
                 match below(8) {

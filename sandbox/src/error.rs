@@ -31,7 +31,7 @@ pub enum Error {
         /// The kernel's answer.
         cause: io::Error,
     },
-    /// The sandbox stood, but its program could not be started.
+    /// The sandbox was set up, but its program could not be started.
     Exec {
         /// The program.
         program: OsString,

@@ -58,8 +58,8 @@ fn preamble() -> Vec<sock_filter> {
     program
 }
 
-fn when(value: c_long, verdict: u32) -> [sock_filter; 2] {
-    [jump(BPF_JEQ, value as u32, 0, 1), finish(verdict)]
+fn when(value: c_long, action: u32) -> [sock_filter; 2] {
+    [jump(BPF_JEQ, value as u32, 0, 1), finish(action)]
 }
 
 fn refuse(errno: i32) -> u32 {
@@ -74,6 +74,6 @@ fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
     sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt: if_true, jf: if_false, k: value }
 }
 
-fn finish(verdict: u32) -> sock_filter {
-    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: verdict }
+fn finish(action: u32) -> sock_filter {
+    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: action }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal};
 
-use crate::{Bind, Disguise};
+use crate::{Bind, HostVariation};
 
 /// Parts of the host to show. No source may lie below the spec's staging folder. A target below a
 /// writable folder must exist there.
@@ -24,10 +24,10 @@ pub struct Grants {
     /// Whether streams that are files or terminals can be opened again, as `/dev/stdout` and its kin.
     pub streams: bool,
     /// How the host is to look, if not as it is.
-    pub disguise: Option<Disguise>,
+    pub variation: Option<HostVariation>,
 }
 
-/// The process group of a running command. It stands for nothing once the sandbox has ended.
+/// The process group of a running command. Do not use it once the sandbox has ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Group(pub(crate) Pid);
 

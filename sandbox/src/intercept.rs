@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use libc::c_long;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use crate::proc_file::ProcFile;
 use crate::setup::check;
 use crate::spec::SHIM;
 
@@ -143,7 +144,7 @@ pub fn start_shim(thread: u32) -> io::Result<()> {
     // A stop without an event is for a signal, which must still be delivered.
     let signal = if event == 0 { libc::WSTOPSIG(status) } else { 0 };
     if !ptrace(libc::PTRACE_DETACH, process, 0, signal as usize)? {
-        // It was killed while it stood still. Its parent hears of that only once we have.
+        // It was killed while stopped. Its parent can reap it only after the tracer has.
         // SAFETY: takes no pointer but a null one.
         unsafe { libc::waitpid(process as i32, std::ptr::null_mut(), libc::__WALL) };
     }
@@ -175,7 +176,5 @@ fn ptrace(
 }
 
 fn is_traced(thread: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|id| id.trim() != "0"))
+    ProcFile::read(thread, "status").number::<u32>("TracerPid").is_some_and(|id| id != 0)
 }

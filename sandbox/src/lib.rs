@@ -8,39 +8,42 @@
 
 mod byte_lock;
 mod call;
-mod census;
-mod disguise;
 mod error;
 mod filter;
 mod grants;
 mod intercept;
 mod lease;
 mod mounts;
+mod observer;
 mod probe;
+mod proc_file;
 #[path = "../guest/protocol.rs"]
 mod protocol;
 mod ruleset;
 mod setup;
 mod spawn;
 mod spec;
+mod stats;
 mod supervise;
 mod trace;
 mod tracer;
+mod variation;
 mod writeback;
 
 pub use byte_lock::lock_byte;
 pub use call::{Call, Reply};
-pub use census::Census;
-pub use disguise::Disguise;
 pub use error::{Error, Facility};
 pub use grants::{Grants, Group};
 pub use lease::{has_no_writer, is_sole_opening};
+pub use observer::Observer;
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
 pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
-pub use supervise::{Ending, Observer, Outcome, run, run_with};
+pub use stats::ProcessStats;
+pub use supervise::{Ending, Outcome, run, run_with};
 pub use trace::{Access, Inherited};
+pub use variation::HostVariation;
 pub use writeback::write_back;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));

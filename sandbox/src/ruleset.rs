@@ -33,7 +33,8 @@ pub fn landlock_abi() -> Result<i32, Error> {
 /// An empty ruleset, and the steps that fill and apply it once the sandbox's paths exist.
 pub fn prepare(confinement: &Confinement, grants: &Grants) -> Result<(OwnedFd, Vec<Op>), Error> {
     let abi = ABI::from(landlock_abi()?.min(NEWEST));
-    let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
+    let read = AccessFs::from_read(abi);
+    let all = AccessFs::from_all(abi);
     let create = || {
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)

@@ -308,8 +308,8 @@ fn raise_loopback() -> io::Result<()> {
 }
 
 fn send_to_parent(fd: &OwnedFd) -> io::Result<()> {
-    let (fds, mut space) =
-        ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let fds = [fd.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&fds));
     // SAFETY: `Descriptors` put the status socket there, and it stays open.

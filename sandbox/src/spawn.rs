@@ -16,8 +16,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
 use crate::{
-    Confinement, Error, Facility, Grants, INIT, Spec, disguise, filter, intercept, mounts, ruleset,
-    trace,
+    Confinement, Error, Facility, Grants, INIT, Spec, filter, intercept, mounts, ruleset, trace,
+    variation,
 };
 
 /// Held for reading while a child has copies of the parent's descriptors.
@@ -107,9 +107,9 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
         ops.push(Op::Filter { program: filter::no_sockets(), listen: false });
     }
     let starts = intercept::CALLS.into_iter().filter(|_| !spec.intercepted().is_empty());
-    if spec.trace || grants.disguise.is_some() {
+    if spec.trace || grants.variation.is_some() {
         let traced = trace::calls().filter(|_| spec.trace);
-        let answered = disguise::CALLS.into_iter().filter(|_| grants.disguise.is_some());
+        let answered = variation::CALLS.into_iter().filter(|_| grants.variation.is_some());
         let program = filter::pause_at(traced.chain(answered).chain(starts));
         ops.push(Op::Filter { program, listen: true });
     } else if !spec.intercepted().is_empty() {
@@ -185,7 +185,8 @@ fn clone(job: &mut Job<'_>, namespaces: i32) -> io::Result<Pid> {
     // SAFETY: this thread is suspended until the child execs or exits, so `job` and `stack` outlive
     // its use of them. Signals stay blocked, so none of our handlers runs on the shared memory.
     let pid = unsafe {
-        let (all, mut before) = (u64::MAX, 0u64);
+        let all = u64::MAX;
+        let mut before = 0u64;
         libc::syscall(
             libc::SYS_rt_sigprocmask,
             libc::SIG_SETMASK,

@@ -72,7 +72,7 @@ pub struct Namespaces {
 /// The shim, in each sandbox that intercepts any program. Its first argument is the path that the
 /// program was started by, and the program's own arguments follow.
 pub(crate) const SHIM: &str = "/dev/hbuild-call";
-/// A name under which the shim stands in for no program.
+/// A link to the shim, through which a build wraps a job that is not a compiler call.
 pub const SHIM_LINK: &str = "/dev/hbuild-job";
 
 /// A host folder that appears inside the sandbox.
@@ -90,7 +90,7 @@ pub enum Streams {
     /// No input. Output and errors both reach the observer as output, in order.
     Merged,
     /// Output and errors reach the observer apart. The input is an empty line, and the observer
-    /// hears if the command [reads it](crate::Inherited::Input).
+    /// is told if the command [reads it](crate::Inherited::Input).
     Separate,
     /// These files, as input, output and errors.
     Given([OwnedFd; 3]),

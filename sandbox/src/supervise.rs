@@ -1,11 +1,8 @@
 //! Runs a sandbox to its end, passing what happens in it to an observer.
 
-use std::ffi::OsString;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixListener;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,48 +13,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::protocol::{EXEC_FAILED, FINISHED, Status};
 use crate::spawn::{Init, spawn};
 use crate::tracer::Tracer;
-use crate::{Access, Error, Grants, Group, Inherited, Spec, Streams};
-
-/// Hears from a running sandbox. An error from any method ends the sandbox.
-pub trait Observer {
-    /// Hears that the sandbox stands.
-    fn started(&mut self, _group: Group) {}
-
-    /// Takes a piece of the command's output.
-    fn output(&mut self, data: &[u8]) -> io::Result<()>;
-
-    /// Takes a piece of the command's error stream, under [`Streams::Separate`].
-    fn errors(&mut self, data: &[u8]) -> io::Result<()> {
-        self.output(data)
-    }
-
-    /// Hears of an absolute path that a traced command is about to use. It may hold symlinks and `..`.
-    fn access(&mut self, _path: &Path, _access: Access) -> io::Result<()> {
-        Ok(())
-    }
-
-    /// Hears the arguments of a program that a traced command has started.
-    fn command(&mut self, _args: &[OsString]) {}
-
-    /// Hears that a traced command has used something that it expects of its caller.
-    fn inherited(&mut self, _what: Inherited) {}
-
-    /// Takes the socket on which calls of intercepted programs arrive.
-    fn listen(&mut self, _listener: UnixListener) {}
-
-    /// Whether the observer has seen enough, and the sandbox should be stopped.
-    fn is_done(&self) -> bool {
-        false
-    }
-}
-
-/// Collects the output.
-impl Observer for Vec<u8> {
-    fn output(&mut self, data: &[u8]) -> io::Result<()> {
-        self.extend_from_slice(data);
-        Ok(())
-    }
-}
+use crate::{Error, Grants, Group, Inherited, Observer, Spec, Streams};
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,8 +65,8 @@ pub fn run_with(
         observer.listen(receive_fd(&init)?.into());
     }
     let listener =
-        (spec.trace || grants.disguise.is_some() || intercepts).then(|| receive_fd(&init));
-    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec, grants.disguise, init.pid));
+        (spec.trace || grants.variation.is_some() || intercepts).then(|| receive_fd(&init));
+    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec, grants.variation, init.pid));
     let deadline = spec.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut buffer = vec![0; 64 * 1024];
 

@@ -193,7 +193,8 @@ impl Operand {
 fn read_string(pid: u32, address: usize) -> io::Result<Option<Vec<u8>>> {
     // An aligned piece of this size never crosses into a page that may be unmapped.
     const PIECE: usize = 512;
-    let (mut text, mut piece) = (Vec::new(), [0u8; PIECE]);
+    let mut text = Vec::new();
+    let mut piece = [0u8; PIECE];
     while text.len() < libc::PATH_MAX as usize {
         let from = address.wrapping_add(text.len());
         let size = PIECE - from % PIECE;

@@ -1,5 +1,5 @@
 //! Serves the system calls that a sandbox's filter pauses: reports them, has the shim started in
-//! place of a compiler, or answers them for a disguise.
+//! place of a compiler, or answers them to vary the host.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -14,25 +14,30 @@ use rustix::process::Pid;
 
 use crate::setup::check;
 use crate::trace::{DUPLICATIONS, paths_of};
-use crate::{Access, Disguise, Error, Facility, Inherited, Observer, Spec, intercept};
+use crate::{Access, Error, Facility, HostVariation, Inherited, Observer, Spec, intercept};
 
 /// The listening end of a filter made by [`crate::filter::pause_at`].
 pub struct Tracer<'a> {
     listener: OwnedFd,
     spec: &'a Spec,
-    disguise: Option<Disguise>,
+    variation: Option<HostVariation>,
     init: Pid,
     /// The threads whose last call was to start a program. Its arguments are read at their next.
     starting: RefCell<HashSet<u32>>,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(listener: OwnedFd, spec: &'a Spec, disguise: Option<Disguise>, init: Pid) -> Self {
+    pub fn new(
+        listener: OwnedFd,
+        spec: &'a Spec,
+        variation: Option<HostVariation>,
+        init: Pid,
+    ) -> Self {
         const SET_FLAGS: libc::Ioctl = 0x4008_2104;
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
         unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self { listener, spec, disguise, init, starting: RefCell::default() }
+        Self { listener, spec, variation, init, starting: RefCell::default() }
     }
 
     /// Reports one waiting call, and lets it go on or answers it.
@@ -66,7 +71,7 @@ impl<'a> Tracer<'a> {
             _ => false,
         };
         let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
-        match self.disguise.and_then(|disguise| disguise.answer(&call, is_waiting)) {
+        match self.variation.and_then(|variation| variation.answer(&call, is_waiting)) {
             Some(Ok(size)) => reply.val = size as i64,
             Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
                 return Err(refused("answer a system call of the sandbox", cause));

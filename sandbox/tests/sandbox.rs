@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hbuild_sandbox::{
-    Access, Bind, Call, Confinement, Disguise, Ending, Error, Feature, Grants, Inherited,
+    Access, Bind, Call, Confinement, Ending, Error, Feature, Grants, HostVariation, Inherited,
     Namespaces, Observer, Outcome, Reply, Spec, Streams,
 };
 
@@ -213,7 +213,7 @@ fn a_tracer_hears_what_a_command_expects_to_inherit() {
 }
 
 #[test]
-fn a_disguised_listing_loses_no_entry_to_signals() {
+fn a_reversed_listing_loses_no_entry_to_signals() {
     const LISTER: &str = r#"
         #include <dirent.h>
         #include <signal.h>
@@ -239,7 +239,7 @@ fn a_disguised_listing_loses_no_entry_to_signals() {
     fs::create_dir(root.path("work/many")).unwrap();
     (0..498).for_each(|name| fs::write(root.path(&format!("work/many/{name}")), "").unwrap());
 
-    let grants = Grants { disguise: Some(Disguise { cpus: 1 }), ..Grants::default() };
+    let grants = Grants { variation: Some(HostVariation { cpus: 1 }), ..Grants::default() };
     let (stop, _keep_running) = io::pipe().unwrap();
     let mut output = Vec::new();
     hbuild_sandbox::run_with(&root.shell("./lister"), &grants, stop.as_fd(), &mut output).unwrap();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use hbuild_sandbox::{Disguise, Grants};
+use hbuild_sandbox::{Grants, HostVariation};
 
 use super::{Engine, stopped};
 use crate::store::lock;
@@ -13,7 +13,7 @@ use crate::{Digest, Note, Result, Step};
 #[derive(Default)]
 pub struct Audit {
     reruns: Mutex<HashSet<Digest>>,
-    disguise: OnceLock<Disguise>,
+    disguise: OnceLock<HostVariation>,
     repeats: OnceLock<HashSet<String>>,
     is_dry: AtomicBool,
 }
@@ -28,7 +28,7 @@ impl Engine {
     /// Makes actions see `cpus` processors and folders listed backwards, and start no more jobs
     /// than can run. None of that is in a key.
     pub fn disguise_host(&self, cpus: usize) {
-        self.audit.disguise.get_or_init(|| Disguise { cpus });
+        self.audit.disguise.get_or_init(|| HostVariation { cpus });
     }
 
     /// Makes the actions of these targets that can call compilers run though they are cached, and
@@ -71,6 +71,6 @@ impl Engine {
 
     /// `grants`, for a sandbox of this build.
     pub(crate) fn grants(&self, grants: Grants) -> Grants {
-        Grants { disguise: self.audit.disguise.get().copied(), ..grants }
+        Grants { variation: self.audit.disguise.get().copied(), ..grants }
     }
 }

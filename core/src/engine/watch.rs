@@ -113,7 +113,7 @@ impl Watch {
             .collect();
         let most = self.processes.load(Relaxed);
         let census = |exact| -> Vec<_> {
-            groups.iter().map(|(place, group)| (*place, group.census(most, exact))).collect()
+            groups.iter().map(|(place, group)| (*place, group.stats(most, exact))).collect()
         };
         let mut counts = census(false);
         let total: u64 = counts.iter().map(|(_, count)| count.memory).sum();

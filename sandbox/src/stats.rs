@@ -3,10 +3,11 @@
 use std::fs;
 
 use crate::Group;
+use crate::proc_file::ProcFile;
 
 /// What a sandbox holds at one moment.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
+pub struct ProcessStats {
     /// The bytes that the kernel cannot drop and read again, over all its processes.
     pub memory: u64,
     /// How many processes it has.
@@ -15,28 +16,25 @@ pub struct Census {
 
 impl Group {
     /// Counts up to `most` processes. Pages that forked processes share count once for each,
-    /// unless the census is `exact`, which walks their page tables and is far slower.
-    pub fn census(self, most: usize, exact: bool) -> Census {
+    /// unless `exact` is set, which walks their page tables and is far slower.
+    pub fn stats(self, most: usize, exact: bool) -> ProcessStats {
         let (file, fields) = match exact {
-            true => ("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]),
-            false => ("status", ["RssAnon:", "RssShmem:"]),
+            true => ("smaps_rollup", ["Pss_Anon", "Pss_Shmem"]),
+            false => ("status", ["RssAnon", "RssShmem"]),
         };
-        let (mut census, mut pending) = (Census::default(), vec![self.0.as_raw_pid()]);
+        let mut stats = ProcessStats::default();
+        let mut pending = vec![self.0.as_raw_pid()];
         while let Some(process) = pending.pop() {
-            census.processes += 1;
-            if census.processes + pending.len() > most {
-                census.processes += pending.len();
+            stats.processes += 1;
+            if stats.processes + pending.len() > most {
+                stats.processes += pending.len();
                 break;
             }
             // Any process may have ended by now.
-            let figures = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
-            let figures = String::from_utf8_lossy(&figures);
-            let number = |field: &str| {
-                let value = figures.lines().find_map(|line| line.strip_prefix(field))?;
-                value.split_whitespace().next()?.parse::<u64>().ok()
-            };
-            census.memory += fields.into_iter().filter_map(number).sum::<u64>() * 1024;
-            let threads = match number("Threads:") {
+            let figures = ProcFile::read(process, file);
+            let kilobytes = fields.iter().filter_map(|field| figures.number::<u64>(field));
+            stats.memory += kilobytes.sum::<u64>() * 1024;
+            let threads = match figures.number::<u64>("Threads") {
                 Some(1) => vec![format!("/proc/{process}/task/{process}").into()],
                 _ => (fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten())
                     .filter_map(|thread| Some(thread.ok()?.path()))
@@ -47,6 +45,6 @@ impl Group {
                 pending.extend(children.split_whitespace().filter_map(|id| id.parse::<i32>().ok()));
             }
         }
-        census
+        stats
     }
 }

@@ -10,6 +10,7 @@ use libc::{c_long, seccomp_notif};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::proc_file::ProcFile;
 use crate::setup::check;
 
 /// The calls that are answered.
@@ -20,14 +21,14 @@ const LENGTH: usize = 16;
 
 /// How the host is to look. Folders are also listed backwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Disguise {
+pub struct HostVariation {
     /// How many processors the command is told that it may use. It still runs on all of them.
     pub cpus: usize,
 }
 
-impl Disguise {
-    /// What `call` returns, or nothing if it is not one of [`CALLS`]. `is_waiting` tells whether the
-    /// caller still is, and so whether its id still stands for it.
+impl HostVariation {
+    /// What `call` returns, or nothing if it is not one of [`CALLS`]. `is_waiting` tells whether
+    /// the caller is still paused. If it is not, its thread id may now be another thread's.
     pub(crate) fn answer(
         self,
         call: &seccomp_notif,
@@ -60,8 +61,7 @@ impl Disguise {
 
 /// The next entries of a folder that `thread` has open, in reverse.
 fn listing(thread: u32, fd: i32, size: u32) -> io::Result<Vec<u8>> {
-    let status = std::fs::read_to_string(format!("/proc/{thread}/status"))?;
-    let process = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+    let process = ProcFile::read(thread, "status").number("Tgid");
     let process = process.and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
     let folder =
         pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, fd, PidfdGetfdFlags::empty())?;
@@ -70,7 +70,8 @@ fn listing(thread: u32, fd: i32, size: u32) -> io::Result<Vec<u8>> {
     let filled = check(unsafe {
         libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), buffer.as_mut_ptr(), buffer.len())
     })?;
-    let (mut rest, mut entries) = (&buffer[..filled as usize], Vec::new());
+    let mut rest = &buffer[..filled as usize];
+    let mut entries = Vec::new();
     while let Some(&[low, high]) = rest.get(LENGTH..LENGTH + 2) {
         let (entry, after) = rest.split_at(u16::from_ne_bytes([low, high]).into());
         entries.push(entry);
