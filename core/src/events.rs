@@ -138,42 +138,191 @@ pub enum Note<'a> {
     Uncached(Uncacheable),
 }
 
-/// Hears of a build's progress, from many threads.
-///
-/// Every step is first counted by `expect`. One that runs is `started`, then `finished`; a cached
-/// one is only `finished`. A step that is stopped, or whose inputs failed, is never `finished`.
-pub trait Listener: Send + Sync {
-    /// There are `count` more steps than were known.
-    fn expect(&self, _count: usize) {}
-    /// A step began to run.
-    fn started(&self, _step: &Step) {}
-    /// A started step was stopped before its end.
-    fn abandoned(&self, _step: &Step) {}
-    /// A step ended.
-    fn finished(&self, _step: &Step, _status: Status, _usage: Usage) {}
-    /// A step has outputs. Failures, tests and calls that no key describes have none.
-    fn yielded(&self, _step: &Step, _what: Yield) {}
-    /// Something more is known of a step.
-    fn noted(&self, _step: &Step, _note: Note) {}
-    /// The source at `path`, below its workspace or checkout, has been read.
-    fn sourced(&self, _path: &Path, _entry: &Entry) {}
-    /// The test of the target `label` has a result. If the build starts over, it gets another.
-    fn tested(&self, _label: &str, _result: &TestResult) {}
+/// Something that happened in a build.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// There are this many more steps than were known.
+    Expected(usize),
+    /// Something happened to one step.
+    Step(&'a Step, StepEvent<'a>),
+    /// A source has been read.
+    SourceRead {
+        /// Its path below its workspace or checkout.
+        path: &'a Path,
+        /// Its content.
+        entry: &'a Entry,
+    },
+    /// A test has a result. If the build starts over, it gets another.
+    Tested {
+        /// The test's target.
+        label: &'a str,
+        /// How it ended.
+        result: &'a TestResult,
+    },
     /// A node could not be built. The error is also among those that the build returns.
-    fn failed(&self, _error: &Error) {}
-    /// `bytes` more arrived from the network.
-    fn downloaded(&self, _bytes: u64) {}
-    /// `bytes` more went to a remote cache or executor.
-    fn uploaded(&self, _bytes: u64) {}
+    Failed(&'a Error),
+    /// This many more bytes arrived from the network.
+    Downloaded(u64),
+    /// This many more bytes went to a remote cache or executor.
+    Uploaded(u64),
     /// The build has ended, and waits for this many results to reach a remote cache.
-    fn uploading(&self, _results: usize) {}
-    /// Something that the user should know, though the build goes on.
-    fn warn(&self, _message: &str) {}
-    /// A rule's warning about its output, which belongs where the user reads how the build went.
+    UploadsPending(usize),
+    /// Something that the user should know now, though the build goes on.
+    Warning(&'a str),
+    /// A rule's warning about its output, which belongs in the summary of the build.
+    RuleWarning(&'a str),
+}
+
+/// Something that happened to a step.
+///
+/// Every step is first counted by [`Event::Expected`]. One that runs is `Started`, then `Finished`;
+/// a cached one is only `Finished`. One that is stopped, or whose inputs failed, is never `Finished`.
+/// `Key`, `Needs`, `Pins`, `Outputs` and `Printed` can come before or after `Finished`.
+#[derive(Clone, Copy, Debug)]
+pub enum StepEvent<'a> {
+    /// It began to run.
+    Started,
+    /// It had started, and was stopped before its end.
+    Abandoned,
+    /// It ended.
+    Finished(Status, Usage),
+    /// It has outputs. Failures, tests and calls that no key describes have none.
+    Outputs {
+        /// The action's key.
+        key: Digest,
+        /// Whether it ran, or where they were found.
+        status: Status,
+        /// Whether it is a compiler's step inside another action.
+        is_nested: bool,
+        /// What it made, by path.
+        outputs: &'a BTreeMap<String, Entry>,
+    },
+    /// Its key is known.
+    Key {
+        /// The digest of its action.
+        key: Digest,
+        /// The toolchain in its input tree.
+        toolchain: Option<Digest>,
+    },
+    /// The ids of the steps whose outputs are among its inputs.
+    Needs(&'a [u64]),
+    /// What the hashes in its key stand for.
+    Pins(&'a [Material]),
+    /// The blob of what it printed.
+    Printed(Digest),
+    /// It failed.
+    Failure {
+        /// The file that holds what it printed.
+        log: &'a Path,
+        /// The folder in which its files are kept.
+        files: Option<&'a Path>,
+    },
+    /// It is running, and holds these bytes.
+    Memory(u64),
+    /// It called a compiler. Only a target that the engine was told to repeat reports its calls.
+    Call {
+        /// The compiler and its arguments.
+        args: &'a [String],
+        /// The folder of the call, in the sandbox.
+        cwd: &'a str,
+    },
+    /// It would run, but this is a dry run.
+    Missed,
+    /// It runs on this worker of a remote executor, or no longer does. This comes before its end.
+    Worker(Option<&'a str>),
+    /// It was meant for a remote executor, and runs here for this reason. This comes before its end.
+    FellBack(&'a str),
+    /// It is a compiler call that runs uncached, for this reason. This comes before its end.
+    Uncached(Uncacheable),
+}
+
+/// Reads a build's events, which come from many threads. Implement only [`Self::on`].
+pub trait Listener: Send + Sync {
+    /// Takes one event.
+    fn on(&self, event: Event<'_>);
+
+    /// Sends [`Event::Step`].
+    fn step(&self, step: &Step, event: StepEvent<'_>) {
+        self.on(Event::Step(step, event));
+    }
+
+    /// Sends [`Event::Warning`].
+    fn warn(&self, message: &str) {
+        self.on(Event::Warning(message));
+    }
+
+    /// Sends [`Event::Downloaded`].
+    fn downloaded(&self, bytes: u64) {
+        self.on(Event::Downloaded(bytes));
+    }
+
+    /// Sends [`Event::Uploaded`].
+    fn uploaded(&self, bytes: u64) {
+        self.on(Event::Uploaded(bytes));
+    }
+
+    // The rest, with `Note` and `Yield`, are for this crate's own call sites only.
+
+    /// Sends [`Event::Expected`].
+    fn expect(&self, count: usize) {
+        self.on(Event::Expected(count));
+    }
+    /// Sends [`StepEvent::Started`].
+    fn started(&self, step: &Step) {
+        self.step(step, StepEvent::Started);
+    }
+    /// Sends [`StepEvent::Abandoned`].
+    fn abandoned(&self, step: &Step) {
+        self.step(step, StepEvent::Abandoned);
+    }
+    /// Sends [`StepEvent::Finished`].
+    fn finished(&self, step: &Step, status: Status, usage: Usage) {
+        self.step(step, StepEvent::Finished(status, usage));
+    }
+    /// Sends [`StepEvent::Outputs`].
+    fn yielded(&self, step: &Step, Yield { key, status, is_nested, outputs }: Yield) {
+        self.step(step, StepEvent::Outputs { key, status, is_nested, outputs });
+    }
+    /// Sends the [`StepEvent`] of the same name as `note`.
+    fn noted(&self, step: &Step, note: Note) {
+        let event = match note {
+            Note::Key(key, toolchain) => StepEvent::Key { key, toolchain },
+            Note::Needs(ids) => StepEvent::Needs(ids),
+            Note::Pins(materials) => StepEvent::Pins(materials),
+            Note::Printed(blob) => StepEvent::Printed(blob),
+            Note::Failure(log, files) => StepEvent::Failure { log, files },
+            Note::Memory(bytes) => StepEvent::Memory(bytes),
+            Note::Call(args, cwd) => StepEvent::Call { args, cwd },
+            Note::Missed => StepEvent::Missed,
+            Note::Worker(worker) => StepEvent::Worker(worker),
+            Note::FellBack(why) => StepEvent::FellBack(why),
+            Note::Uncached(why) => StepEvent::Uncached(why),
+        };
+        self.step(step, event);
+    }
+    /// Sends [`Event::SourceRead`].
+    fn sourced(&self, path: &Path, entry: &Entry) {
+        self.on(Event::SourceRead { path, entry });
+    }
+    /// Sends [`Event::Tested`].
+    fn tested(&self, label: &str, result: &TestResult) {
+        self.on(Event::Tested { label, result });
+    }
+    /// Sends [`Event::Failed`].
+    fn failed(&self, error: &Error) {
+        self.on(Event::Failed(error));
+    }
+    /// Sends [`Event::UploadsPending`].
+    fn uploading(&self, results: usize) {
+        self.on(Event::UploadsPending(results));
+    }
+    /// Sends [`Event::RuleWarning`].
     fn warn_in_summary(&self, message: &str) {
-        self.warn(message);
+        self.on(Event::RuleWarning(message));
     }
 }
 
 /// Ignores everything.
-impl Listener for () {}
+impl Listener for () {
+    fn on(&self, _: Event<'_>) {}
+}

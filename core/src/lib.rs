@@ -29,7 +29,7 @@ pub use engine::{
     TestResult, Visited,
 };
 pub use error::{Details, Error, ErrorKind, Result, suggest};
-pub use events::{Listener, Note, Status, Step, Usage, Yield};
+pub use events::{Event, Listener, Note, Status, Step, StepEvent, Usage, Yield};
 pub use gitignore::{Filter, Ignore, IgnoreFiles};
 pub use gpu::Vendor;
 pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};

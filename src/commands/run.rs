@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Digest, Entry, Error, Goal, Launch, Listener, Result, Store};
+use hbuild_core::{Digest, Entry, Error, Event, Goal, Launch, Listener, Result, Store};
 use hbuild_sandbox::Group;
 use hbuild_starlark_rules::{Label, Program};
 use rustix::process::{Signal, getpid, kill_process};
@@ -66,7 +66,7 @@ pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result
     let engine =
         build::with_farm(build::engine(&own_flags, store.clone(), progress.clone()), &farm);
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
-    progress.uploading(0);
+    progress.on(Event::UploadsPending(0));
     let [Some(output), Some(runtime)] = built.trees[..] else {
         return Ok(Outcome { errors: built.errors, ..Outcome::default() });
     };

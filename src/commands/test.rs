@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, ErrorKind, Graph, Listener, NodeId, Op, Result};
+use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Result};
 use hbuild_starlark_rules::{Analysis, Pattern};
 
 use super::{Outcome, Project, blocking, build};
@@ -47,7 +47,7 @@ pub async fn run(
     let graph = Arc::new(graph);
     let engine = build::with_farm(build::engine(&own_flags, store, progress.clone()), &farm);
     let errors = engine.test(graph.clone(), &nodes, rerun).await;
-    progress.uploading(0);
+    progress.on(Event::UploadsPending(0));
 
     for node in nodes {
         progress.explain_untried(graph.label(node), || {

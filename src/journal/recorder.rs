@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use hbuild_core::{DigestFunction, Entry, Note, Status, Step, Usage, text};
+use hbuild_core::{DigestFunction, Entry, Status, Step, StepEvent, Usage, text};
 
 use super::{Action, Fate, Journal, Name, Pin, Shelf, VERSION};
 
@@ -65,25 +65,25 @@ impl Recorder {
         self.action(step).outputs = outputs.values().filter_map(Entry::digest).map(Name).collect();
     }
 
-    pub fn noted(&mut self, step: &Step, note: Note) {
+    pub fn noted(&mut self, step: &Step, note: StepEvent) {
         let action = self.action(step);
         match note {
-            Note::Key(key, toolchain) => {
+            StepEvent::Key { key, toolchain } => {
                 (action.key, action.toolchain) = (Some(Name(key)), toolchain.map(Name));
             }
-            Note::Needs(ids) => action.needs = ids.to_vec(),
-            Note::Pins(materials) => {
+            StepEvent::Needs(ids) => action.needs = ids.to_vec(),
+            StepEvent::Pins(materials) => {
                 let pins = materials.iter().cloned();
                 action.pins = pins
                     .map(|it| Pin { name: it.name, version: it.version, hash: it.hash })
                     .collect();
             }
-            Note::Printed(log) => action.printed = Some(Name(log)),
-            Note::Failure(log, files) => {
+            StepEvent::Printed(log) => action.printed = Some(Name(log)),
+            StepEvent::Failure { log, files } => {
                 (action.log, action.files) = (Some(text::encode(log)), files.map(text::encode));
             }
-            Note::Worker(worker) => action.worker = worker.map(str::to_owned),
-            Note::Missed => action.fate = Fate::Missed,
+            StepEvent::Worker(worker) => action.worker = worker.map(str::to_owned),
+            StepEvent::Missed => action.fate = Fate::Missed,
             _ => {}
         }
     }

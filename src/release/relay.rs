@@ -1,10 +1,9 @@
 //! Passes one of several builds on to the progress display, and keeps what its actions yield.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hbuild_core::{Digest, Entry, Error, Listener, Note, Status, Step, Usage, Yield};
+use hbuild_core::{Digest, Entry, Event, Listener, Status, Step, StepEvent};
 
 use crate::ui::Progress;
 
@@ -45,66 +44,33 @@ impl Relay {
 }
 
 impl Listener for Relay {
-    fn expect(&self, count: usize) {
-        self.progress.expect(if self.is_repeat { 0 } else { count });
-    }
-
-    fn started(&self, step: &Step) {
-        self.progress.expect(self.is_repeat.into());
-        self.progress.started(step);
-    }
-
-    fn abandoned(&self, step: &Step) {
-        self.progress.abandoned(step);
-    }
-
-    fn finished(&self, step: &Step, status: Status, usage: Usage) {
-        if !self.is_repeat || matches!(status, Status::Ran | Status::RemoteRan | Status::Failed) {
-            self.progress.finished(step, status, usage);
+    fn on(&self, event: Event<'_>) {
+        match event {
+            Event::Expected(_)
+            | Event::Step(_, StepEvent::Finished(Status::Cached | Status::RemoteCached, _))
+                if self.is_repeat =>
+            {
+                return;
+            }
+            Event::Step(_, StepEvent::Started) if self.is_repeat => {
+                self.progress.on(Event::Expected(1))
+            }
+            Event::Step(step, StepEvent::Outputs { key, status, is_nested, outputs }) => {
+                let yielded = Yielded {
+                    step: step.clone(),
+                    key,
+                    status,
+                    is_nested,
+                    outputs: outputs.clone(),
+                };
+                self.yields.lock().unwrap_or_else(PoisonError::into_inner).push(yielded);
+            }
+            Event::Step(step, StepEvent::Call { args, cwd }) => {
+                let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+                calls.entry(step.label.clone()).or_default().push((args.to_vec(), cwd.to_owned()));
+            }
+            _ => {}
         }
-    }
-
-    fn yielded(&self, step: &Step, what: Yield) {
-        self.progress.yielded(step, what);
-        let Yield { key, status, is_nested, outputs } = what;
-        let yielded =
-            Yielded { step: step.clone(), key, status, is_nested, outputs: outputs.clone() };
-        self.yields.lock().unwrap_or_else(PoisonError::into_inner).push(yielded);
-    }
-
-    fn noted(&self, step: &Step, note: Note) {
-        if let Note::Call(args, cwd) = note {
-            let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
-            calls.entry(step.label.clone()).or_default().push((args.to_vec(), cwd.to_owned()));
-        }
-        self.progress.noted(step, note);
-    }
-
-    fn sourced(&self, path: &Path, entry: &Entry) {
-        self.progress.sourced(path, entry);
-    }
-
-    fn failed(&self, error: &Error) {
-        self.progress.failed(error);
-    }
-
-    fn downloaded(&self, bytes: u64) {
-        self.progress.downloaded(bytes);
-    }
-
-    fn uploaded(&self, bytes: u64) {
-        self.progress.uploaded(bytes);
-    }
-
-    fn uploading(&self, results: usize) {
-        self.progress.uploading(results);
-    }
-
-    fn warn(&self, message: &str) {
-        self.progress.warn(message);
-    }
-
-    fn warn_in_summary(&self, message: &str) {
-        self.progress.warn_in_summary(message);
+        self.progress.on(event);
     }
 }

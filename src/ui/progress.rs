@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use console::Term;
 use hbuild_core::{
-    DigestFunction, Entry, Error, ErrorKind, Listener, Note, Status, Step, TestResult, Usage, Yield,
+    DigestFunction, Entry, Error, ErrorKind, Event, Listener, Status, Step, StepEvent, TestResult,
+    Usage,
 };
 
 use super::screen::{State, describe};
@@ -118,6 +119,31 @@ impl Progress {
 }
 
 impl Listener for Progress {
+    fn on(&self, event: Event<'_>) {
+        match event {
+            Event::Expected(count) => self.expect(count),
+            Event::Step(step, StepEvent::Started) => self.started(step),
+            Event::Step(step, StepEvent::Abandoned) => self.abandoned(step),
+            Event::Step(step, StepEvent::Finished(status, usage)) => {
+                self.finished(step, status, usage)
+            }
+            Event::Step(step, StepEvent::Outputs { outputs, .. }) => {
+                self.state().recorder.yielded(step, outputs)
+            }
+            Event::Step(step, event) => self.noted(step, event),
+            Event::SourceRead { path, entry } => self.sourced(path, entry),
+            Event::Tested { label, result } => self.tested(label, result),
+            Event::Failed(error) => self.failed(error),
+            Event::Downloaded(bytes) => self.downloaded(bytes),
+            Event::Uploaded(bytes) => self.uploaded(bytes),
+            Event::UploadsPending(results) => self.uploading(results),
+            Event::Warning(message) => self.warn(message),
+            Event::RuleWarning(message) => self.warn_in_summary(message),
+        }
+    }
+}
+
+impl Progress {
     fn expect(&self, count: usize) {
         let mut state = self.state();
         state.expected += count;
@@ -160,24 +186,20 @@ impl Listener for Progress {
         }
     }
 
-    fn yielded(&self, step: &Step, what: Yield) {
-        self.state().recorder.yielded(step, what.outputs);
-    }
-
-    fn noted(&self, step: &Step, note: Note) {
+    fn noted(&self, step: &Step, note: StepEvent) {
         let mut state = self.state();
         match note {
-            Note::Memory(bytes) => {
+            StepEvent::Memory(bytes) => {
                 state.memory.insert(step.id, bytes);
                 return;
             }
-            Note::Worker(worker) => {
+            StepEvent::Worker(worker) => {
                 state.places.entry(step.id).or_default().worker = worker.map(str::to_owned);
             }
-            Note::FellBack(why) => {
+            StepEvent::FellBack(why) => {
                 state.places.entry(step.id).or_default().fell_back = Some(why.to_owned());
             }
-            Note::Uncached(why) => {
+            StepEvent::Uncached(why) => {
                 state.places.entry(step.id).or_default().uncached = Some(why.to_string());
             }
             _ => {}

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::ActionResult;
 use hbuild_core::{
-    Digest, DigestFunction, Engine, Entry, Goal, Graph, Isolation, Listener, Op, Options,
-    PublicKey, RemoteCache, Result, SecretKey, Sharing, Status, Step, Store, Task, TaskContext,
-    TreeEditor, Usage, Verdict,
+    Digest, DigestFunction, Engine, Entry, Event, Goal, Graph, Isolation, Listener, Op, Options,
+    PublicKey, RemoteCache, Result, SecretKey, Sharing, Status, StepEvent, Store, Task,
+    TaskContext, TreeEditor, Verdict,
 };
 use prost::Message;
 use tempfile::TempDir;
@@ -150,8 +150,8 @@ impl Task for Append {
 struct Ran(Mutex<Vec<String>>);
 
 impl Listener for Ran {
-    fn finished(&self, step: &Step, status: Status, _: Usage) {
-        if status == Status::Ran {
+    fn on(&self, event: Event<'_>) {
+        if let Event::Step(step, StepEvent::Finished(Status::Ran, _)) = event {
             self.0.lock().unwrap().push(step.kind.clone());
         }
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hbuild_core::{Digest, DigestFunction, Listener, RemoteCache, Store};
+use hbuild_core::{Digest, DigestFunction, Event, Listener, RemoteCache, Store};
 use hbuild_remote::{Client, IDLE_TIMEOUT, Settings};
 use tempfile::TempDir;
 
@@ -20,16 +20,13 @@ struct Heard {
 }
 
 impl Listener for Heard {
-    fn downloaded(&self, bytes: u64) {
-        self.downloaded.fetch_add(bytes, Relaxed);
-    }
-
-    fn uploaded(&self, bytes: u64) {
-        self.uploaded.fetch_add(bytes, Relaxed);
-    }
-
-    fn warn(&self, message: &str) {
-        self.warnings.lock().unwrap().push(message.to_owned());
+    fn on(&self, event: Event<'_>) {
+        match event {
+            Event::Downloaded(bytes) => _ = self.downloaded.fetch_add(bytes, Relaxed),
+            Event::Uploaded(bytes) => _ = self.uploaded.fetch_add(bytes, Relaxed),
+            Event::Warning(message) => self.warnings.lock().unwrap().push(message.to_owned()),
+            _ => {}
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use hbuild_core::farm::Farm;
 use hbuild_core::nested::Interceptor;
 use hbuild_core::{
-    Built, Digest, DigestFunction, Engine, Error, ErrorKind, Goal, Isolation, Listener, Memo,
-    Result, SecretKey, Store, suggest,
+    Built, Digest, DigestFunction, Engine, Error, ErrorKind, Event, Goal, Isolation, Listener,
+    Memo, Result, SecretKey, Store, suggest,
 };
 use hbuild_starlark_rules::{Analysis, Label};
 
@@ -163,7 +163,7 @@ impl Plan {
                 Err(error) => outcome.errors.push(error.with_label(&label.to_string())),
             }
         }
-        progress.uploading(0);
+        progress.on(Event::UploadsPending(0));
         outcome.chore = std::thread::Builder::new()
             .spawn(move || {
                 if let Some(name) = name.filter(|_| is_news) {

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Goal, Graph, Listener, Op, Result, Run, Store, TreeEditor, text};
+use hbuild_core::{
+    Entry, Error, Event, Goal, Graph, Listener, Op, Result, Run, Store, TreeEditor, text,
+};
 use serde::Serialize;
 
 use crate::args::Flags;
@@ -60,7 +62,7 @@ pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Ou
     let goals: Vec<_> =
         analysis.targets.iter().map(|(_, node)| Goal { node: *node, export: None }).collect();
     let built = engine.build(graph.clone(), &goals).await;
-    progress.uploading(0);
+    progress.on(Event::UploadsPending(0));
 
     // An editor is most needed while the build is broken, so the calls up to a failure are kept.
     blocking(move || {

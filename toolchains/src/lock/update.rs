@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hbuild_core::{Error, Listener, Result, Status, Step, Store, Usage};
+use hbuild_core::{Error, Event, Listener, Result, Status, Step, StepEvent, Store, Usage};
 
 use super::{Entry, Lock, LockChange, LockedSource, Pins, Request, format};
 use crate::{Fetcher, apt, conda, oci, pacman};
@@ -131,14 +131,12 @@ fn as_step<T>(
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let (step, start) = (Step::new(label.into(), "lock", subject), Instant::now());
-    listener.expect(1);
-    listener.started(&step);
+    listener.on(Event::Expected(1));
+    listener.step(&step, StepEvent::Started);
     let outcome = work();
-    listener.finished(
-        &step,
-        if outcome.is_ok() { Status::Ran } else { Status::Failed },
-        Usage { wall: start.elapsed(), ..Usage::default() },
-    );
+    let status = if outcome.is_ok() { Status::Ran } else { Status::Failed };
+    let usage = Usage { wall: start.elapsed(), ..Usage::default() };
+    listener.step(&step, StepEvent::Finished(status, usage));
     outcome.map_err(|error| error.with_label(label))
 }
 

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hbuild_core::{
-    Digest, DigestFunction, Engine, Entry, Error, ErrorKind, Goal, Graph, Isolation, Listener, Op,
-    Options, Result, Status, Step, Store, Task, TaskContext, TreeEditor, Usage,
+    Digest, DigestFunction, Engine, Entry, Error, ErrorKind, Event, Goal, Graph, Isolation,
+    Listener, Op, Options, Result, Status, StepEvent, Store, Task, TaskContext, TreeEditor,
 };
 use hbuild_toolchains::{
     AptRequest, Fetcher, Lock, LockOptions, Request, Settings, apt_packages, update_lock,
@@ -28,18 +28,17 @@ pub struct Heard {
 }
 
 impl Listener for Heard {
-    fn finished(&self, step: &Step, status: Status, _: Usage) {
-        if status == Status::Ran && step.kind != "given" {
-            self.ran.lock().unwrap().push(format!("{} {}", step.kind, step.subject));
+    fn on(&self, event: Event<'_>) {
+        match event {
+            Event::Step(step, StepEvent::Finished(Status::Ran, _)) if step.kind != "given" => {
+                self.ran.lock().unwrap().push(format!("{} {}", step.kind, step.subject));
+            }
+            Event::Downloaded(bytes) => _ = self.bytes.fetch_add(bytes, Ordering::Relaxed),
+            Event::Warning(message) | Event::RuleWarning(message) => {
+                self.warnings.lock().unwrap().push(message.to_owned());
+            }
+            _ => {}
         }
-    }
-
-    fn downloaded(&self, bytes: u64) {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    fn warn(&self, message: &str) {
-        self.warnings.lock().unwrap().push(message.to_owned());
     }
 }
 
