@@ -9,7 +9,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::call::Call;
-use crate::plan::Plan;
+use crate::plan::ClangPlan;
 use crate::response_file::{quoted, words};
 use crate::steps::TEMPORARY;
 use crate::tool::temporary;
@@ -93,11 +93,11 @@ fn as_clang_prints(args: &[String]) -> String {
 #[test]
 fn a_damaged_plan_of_clang_is_refused_or_can_be_replayed() {
     let sample = CLANG_PLAN.replace('@', TEMPORARY);
-    assert_eq!(Plan::parse(&sample).unwrap().tools.len(), 7);
+    assert_eq!(ClangPlan::parse(&sample).unwrap().tools.len(), 7);
     assert_mixed(trials(|random| {
-        let Some(plan) = Plan::parse(&damage(&sample, random)) else { return false };
+        let Some(plan) = ClangPlan::parse(&damage(&sample, random)) else { return false };
         let printed: String = plan.tools.iter().map(|tool| as_clang_prints(&tool.args)).collect();
-        let again = Plan::parse(&printed).unwrap();
+        let again = ClangPlan::parse(&printed).unwrap();
         for (index, tool) in plan.tools.iter().enumerate() {
             assert_eq!(again.tools[index].args, tool.args);
             assert!(!tool.title("a.hip").kind.is_empty());
@@ -126,7 +126,7 @@ fn any_arguments_survive_a_response_file_and_a_plan() {
         let args: Vec<_> = (0..random.gen_range(1..6)).map(|_| noise(random)).collect();
         let gap = *["\n", "\r\n", " ", "\t "].choose(random).unwrap();
         assert_eq!(words(&args.iter().map(|arg| quoted(arg) + gap).collect::<String>()), args);
-        match Plan::parse(&as_clang_prints(&args)) {
+        match ClangPlan::parse(&as_clang_prints(&args)) {
             Some(plan) => assert_eq!(plan.tools[0].args, args),
             None => assert!(args.concat().contains(TEMPORARY)),
         }

@@ -14,7 +14,6 @@ mod dispatch;
 mod drivers;
 mod environment;
 mod farm;
-pub mod fatbin;
 mod force;
 #[cfg(test)]
 mod fuzz;

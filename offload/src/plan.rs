@@ -16,7 +16,7 @@ const BANNER: [&str; 8] = [
 
 /// A plan whose steps can run apart, each needing only the temporary files of earlier ones.
 #[derive(Debug)]
-pub struct Plan {
+pub struct ClangPlan {
     /// The commands, in the driver's order.
     pub tools: Vec<Tool>,
     /// The driver's warnings.
@@ -25,7 +25,7 @@ pub struct Plan {
     pub version: u32,
 }
 
-impl Plan {
+impl ClangPlan {
     /// Reads what the driver printed. Gives nothing for an error, or for a plan with a step that
     /// is not understood.
     pub fn parse(printed: &str) -> Option<Self> {
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn reads_commands_and_keeps_warnings() {
         let link = " \"ld\" \"-o\" \"a\" \"/tmp/hbuild-plan/a-0123ab.o\"\n";
-        let plan = Plan::parse(&format!(
+        let plan = ClangPlan::parse(&format!(
             "clang version 17\nTarget: x\nclang: warning: w\n{COMPILE}{link}"
         ))
         .unwrap();
@@ -119,12 +119,16 @@ mod tests {
 
     #[test]
     fn refuses_what_it_cannot_replay() {
-        assert!(Plan::parse(&format!("clang: error: no\n{COMPILE}")).is_none());
-        assert!(Plan::parse(" \"new-tool\" \"--into=/tmp/hbuild-plan/a-0123ab.x\"\n").is_none());
+        assert!(ClangPlan::parse(&format!("clang: error: no\n{COMPILE}")).is_none());
         assert!(
-            Plan::parse(" \"clang\" \"-o\" \"a.s\" \"a.hip\"\n \"as\" \"-o\" \"a.o\" \"a.s\"\n")
-                .is_none()
+            ClangPlan::parse(" \"new-tool\" \"--into=/tmp/hbuild-plan/a-0123ab.x\"\n").is_none()
         );
-        assert!(Plan::parse(" \"clang\" \"cut").is_none());
+        assert!(
+            ClangPlan::parse(
+                " \"clang\" \"-o\" \"a.s\" \"a.hip\"\n \"as\" \"-o\" \"a.o\" \"a.s\"\n"
+            )
+            .is_none()
+        );
+        assert!(ClangPlan::parse(" \"clang\" \"cut").is_none());
     }
 }

@@ -8,7 +8,7 @@ use hbuild_core::nested::{Caller, Finished, Job};
 use hbuild_core::{Entry, Result, text};
 
 use crate::call::Call;
-use crate::plan::Plan;
+use crate::plan::ClangPlan;
 use crate::steps::{self, Outcome, Pending};
 use crate::tool::{Tool, temporary};
 use crate::{ids, response_file};
@@ -21,13 +21,22 @@ struct Split<'a> {
 }
 
 /// The driver's plan, if it is understood, and the job that gave it.
-pub async fn plan(caller: &Caller, call: &Call, driver: &Job) -> Result<Option<(Plan, Finished)>> {
+pub async fn plan(
+    caller: &Caller,
+    call: &Call,
+    driver: &Job,
+) -> Result<Option<(ClangPlan, Finished)>> {
     let asked = Split { caller, call, driver }.ask_driver(&["-###"]).await?;
-    Ok(asked.and_then(|(printed, scan)| Some((Plan::parse(&printed)?, scan))))
+    Ok(asked.and_then(|(printed, scan)| Some((ClangPlan::parse(&printed)?, scan))))
 }
 
 /// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
-pub async fn run(caller: &Caller, call: &Call, driver: &Job, mut plan: Plan) -> Result<Option<u8>> {
+pub async fn run(
+    caller: &Caller,
+    call: &Call,
+    driver: &Job,
+    mut plan: ClangPlan,
+) -> Result<Option<u8>> {
     let split = Split { caller, call, driver };
     let ids = split.assign_ids(&mut plan).await?;
 
@@ -51,7 +60,7 @@ impl Split<'_> {
     }
 
     /// Gives each source its id, and returns the ids.
-    async fn assign_ids(&self, plan: &mut Plan) -> Result<Vec<String>> {
+    async fn assign_ids(&self, plan: &mut ClangPlan) -> Result<Vec<String>> {
         let mut by_source = BTreeMap::new();
         for tool in &mut plan.tools {
             let Some(position) = tool.args.iter().position(|arg| arg == ids::PLACEHOLDER) else {

@@ -1,6 +1,7 @@
 //! Packages, their provenance, and the comparison of two builds.
 
 pub mod diff;
+pub mod fatbin;
 pub mod package;
 pub mod provenance;
 pub mod sbom;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use hbuild_core::{Error, Result};
-use hbuild_release::diff::{Limits, Verdict};
+use hbuild_release::diff::{Equality, Limits};
 
 use super::Outcome;
 use crate::args::seconds;
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let verdict = Verdict::of(&args.a, &args.b)?;
+    let verdict = Equality::of(&args.a, &args.b)?;
     let differs = !verdict.is_same();
     if !args.json {
         let [a, b] = [&args.a, &args.b].map(|path| format!("{path:?}"));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hbuild_core::{Graph, NodeId, Result, Store};
-use hbuild_starlark_rules::{Analysis, BuildOptions, Label, Pattern};
+use hbuild_release::package::Packaging;
+use hbuild_starlark_rules::{Analysis, BuildOptions, Label, Pattern, Services};
 use hbuild_toolchains::{Fetcher, Lock, Stock};
 
 use crate::args::Flags;
@@ -44,8 +45,9 @@ impl Order {
         let Settings { build: options, fetch, remote } = settings.clone();
         let fetcher = Fetcher::with_stock(fetch, stock);
         let lock = Arc::new(Lock::parse(lock.as_deref(), &workspace.lock_file())?);
+        let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
         let analysis =
-            hbuild_starlark_rules::analyze(&workspace.root, patterns, &options, &fetcher, &lock)?;
+            hbuild_starlark_rules::analyze(&workspace.root, patterns, &options, services)?;
         Ok(Project { workspace: workspace.clone(), options, fetcher, analysis, remote })
     }
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::{Ignore, IgnoreFiles, Op, Result, Store, text};
+use hbuild_release::package::Packaging;
 use hbuild_release::provenance::{Files, Recipe, Seen};
-use hbuild_starlark_rules::{BuildOptions, Label};
+use hbuild_starlark_rules::{BuildOptions, Label, Services};
 use hbuild_toolchains::{Fetcher, Lock};
 
 use crate::workspace::{LOCK_FILE, Workspace};
@@ -21,13 +22,13 @@ pub fn capture(
     let (root, lock) = (&workspace.root, Arc::new(Lock::load(&workspace.lock_file())?));
     // Nothing of this graph runs, so nothing is fetched.
     let fetcher = Fetcher::new(Default::default());
+    let services = Services { fetcher, lock: lock.clone(), packager: &Packaging };
     let prelude = hbuild_starlark_rules::prelude();
     let (analysis, footprint) = hbuild_starlark_rules::analyze_one(
         root,
         target,
         options,
-        &fetcher,
-        &lock,
+        services,
         prelude,
         Ignore::AsGit,
     )?;

@@ -7,10 +7,10 @@ use hbuild_core::{
     Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result, Scratch,
     Source, Store, text,
 };
-use hbuild_release::package::Identity;
+use hbuild_release::package::{Identity, Packaging, pacman_identity};
 use hbuild_release::provenance::{Files, Materials, PreludeFile, Recipe, Resource};
 use hbuild_release::sbom;
-use hbuild_starlark_rules::{BuildOptions, Label};
+use hbuild_starlark_rules::{BuildOptions, Label, Services};
 use hbuild_toolchains::{Fetcher, Lock};
 
 use crate::commands::blocking;
@@ -61,8 +61,7 @@ impl Replay {
             &root,
             &label,
             &options,
-            fetcher,
-            &lock.into(),
+            Services { fetcher: fetcher.clone(), lock: lock.into(), packager: &Packaging },
             prelude,
             Ignore::Paths(Arc::new(ignored)),
         )?;
@@ -84,7 +83,7 @@ impl Replay {
         // One recipe can make several of these, and only makepkg knows their names.
         let own = match entry {
             Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
-                Identity::of_pacman(self.store.reader(*digest)?)?
+                pacman_identity(self.store.reader(*digest)?)?
             }
             _ => None,
         };

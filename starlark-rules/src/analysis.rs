@@ -7,7 +7,6 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use hbuild_core::{Error, Op, Result, suggest};
-use hbuild_release::provenance::PreludeFile;
 use starlark::environment::{FrozenModule, Module};
 use starlark::values::structs::AllocStruct;
 use starlark::values::{FrozenHeap, FrozenValue, Value};
@@ -15,6 +14,7 @@ use starlark::values::{FrozenHeap, FrozenValue, Value};
 use crate::label::join;
 use crate::loader::Loader;
 use crate::own_rules;
+use crate::prelude::PreludeFile;
 use crate::primitives::{
     Artifact, Context, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo,
 };
@@ -60,7 +60,7 @@ pub fn run(
         }
     }
     analysis.messages.extend(walk.warnings());
-    analysis.premises = session.workspace.premises();
+    analysis.inputs = session.workspace.premises();
     Ok(analysis)
 }
 

@@ -8,6 +8,7 @@ use hbuild_core::{Error, suggest};
 use starlark::ErrorKind;
 use starlark::codemap::{FileSpan, Span};
 
+use crate::package::AttributeError;
 use crate::{advice, prelude};
 
 const MAX_CALLERS: usize = 6;
@@ -35,6 +36,12 @@ impl std::error::Error for Raised {}
 impl From<Raised> for starlark::Error {
     fn from(raised: Raised) -> Self {
         Self::new_native(raised)
+    }
+}
+
+impl From<AttributeError> for Raised {
+    fn from(AttributeError { attribute, error }: AttributeError) -> Self {
+        Self::InCall(error, Some(attribute.to_owned()))
     }
 }
 

@@ -23,6 +23,7 @@ mod limits;
 mod loader;
 mod lsp;
 mod own_rules;
+pub mod package;
 mod prelude;
 mod premises;
 mod primitives;
@@ -31,6 +32,7 @@ mod reference;
 mod resolve;
 mod session;
 mod tripwire;
+mod unbuildable;
 mod watchdog;
 mod workspace;
 
@@ -39,17 +41,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{Error, Graph, Ignore, NodeId, Result, Run, Test};
-use hbuild_release::package::Identity;
-use hbuild_release::provenance::{PreludeFile, Seen};
-use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request};
+use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request, Settings};
 
 pub use label::{Label, Pattern};
 pub use lsp::{CHECK_FLAG, Host, check_document, serve};
-pub use prelude::prelude;
-pub use premises::Premises;
+use package::{Identity, NoPackager, Packager};
+pub use prelude::{PreludeFile, prelude};
+pub use premises::AnalysisInputs;
 pub use query::{Declared, Follow, query};
 pub use reference::reference;
 pub use tripwire::TripwireAllocator;
+pub use workspace::Seen;
 
 /// What the command line and `hbuild.toml` tell the rules.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
@@ -66,6 +68,25 @@ pub struct BuildOptions {
     pub overrides: BTreeMap<Label, PathBuf>,
     /// The behaviour version that packages name, if not this hbuild's: `verify` rebuilds older ones.
     pub behaviour: Option<u32>,
+}
+
+/// Where rules get the tasks that fetch, pack and check.
+#[derive(Clone)]
+pub struct Services {
+    /// Performs downloads, once their tasks run.
+    pub fetcher: Arc<Fetcher>,
+    /// Pins packages and images.
+    pub lock: Arc<Lock>,
+    /// Makes packages and GPU checks.
+    pub packager: &'static dyn Packager,
+}
+
+impl Services {
+    /// For a graph that is never built: offline, with an empty lock.
+    pub fn for_reading() -> Self {
+        let fetcher = Fetcher::new(Settings { offline: true, ..Settings::default() });
+        Self { fetcher, lock: Arc::default(), packager: &NoPackager }
+    }
 }
 
 /// The work that some targets need.
@@ -92,7 +113,7 @@ pub struct Analysis {
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
     /// What it rests on, besides the options and the lock.
-    pub premises: Premises,
+    pub inputs: AnalysisInputs,
 }
 
 /// A target that builds a PKGBUILD.
@@ -128,13 +149,12 @@ pub fn analyze(
     root: &Path,
     patterns: &[Pattern],
     options: &BuildOptions,
-    fetcher: &Arc<Fetcher>,
-    lock: &Arc<Lock>,
+    services: Services,
 ) -> Result<Analysis> {
     let (workspace, patterns) = (workspace::Workspace::open(root)?, patterns.to_vec());
-    let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
+    let options = options.clone();
     watchdog::supervise(move |activity| {
-        let session = session::Session::new(workspace, options, fetcher, lock, activity);
+        let session = session::Session::new(workspace, options, services, activity);
         analysis::run(session, &prelude(), &patterns)
     })
 }
@@ -153,19 +173,17 @@ pub fn analyze_one(
     root: &Path,
     target: &Label,
     options: &BuildOptions,
-    fetcher: &Arc<Fetcher>,
-    lock: &Arc<Lock>,
+    services: Services,
     prelude: Vec<PreludeFile>,
     ignore: Ignore,
 ) -> Result<(Analysis, Footprint)> {
     let (workspace, target) = (workspace::Workspace::open(root)?, Pattern::Target(target.clone()));
-    let (options, fetcher, lock) = (options.clone(), fetcher.clone(), lock.clone());
+    let options = options.clone();
     watchdog::supervise(move |activity| {
         let session = session::Session::new(
             workspace.watched().ignoring(ignore),
             options,
-            fetcher,
-            lock,
+            services,
             activity,
         );
         let analysis = analysis::run(session.clone(), &prelude, &[target])?;

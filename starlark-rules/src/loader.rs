@@ -8,13 +8,13 @@ use std::rc::Rc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
-use hbuild_release::provenance::PreludeFile;
 use starlark::environment::{FrozenModule, Globals, Module};
 use starlark::eval::FileLoader;
 use starlark::syntax::AstModule;
 
 use crate::diagnostic::{Raised, raise};
 use crate::label::join;
+use crate::prelude::PreludeFile;
 use crate::session::{Declarations, Phase, Scope, Session};
 use crate::workspace::{self, BUILD_FILE};
 use crate::{Label, limits, prelude};

@@ -2,12 +2,11 @@
 //! make that check themselves, with their attributes for exemptions.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use hbuild_core::{Graph, NodeId, Op, Result};
-use hbuild_release::package::{Checked, GpuCheck, Gpus};
 
 use crate::Label;
+use crate::package::{Checked, Gpus};
 use crate::primitives::Artifact;
 use crate::session::Session;
 
@@ -26,10 +25,11 @@ pub fn checked(session: &Session, label: &Label, output: Artifact) -> Result<Art
         return Ok(output);
     }
     let gpus = Gpus { required: Vec::new(), if_any: requested, exempt: Vec::new() };
-    let task = GpuCheck::new(gpus, Checked::Output).map_err(|mistake| mistake.error)?;
+    gpus.check().map_err(|invalid| invalid.error)?;
+    let task = session.packager.gpu_check(gpus, Checked::Output);
     let calls = commands.into_iter().map(|command| session.add(label, Op::DeviceCalls(command)).0);
     let inputs = [output.0].into_iter().chain(calls).collect();
-    let check = session.add(label, Op::Task(Arc::new(task), inputs));
+    let check = session.add(label, Op::Task(task, inputs));
     Ok(session.add(label, Op::Merge([output.0, check.0].map(|it| ("/".to_owned(), it)).into())))
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use hbuild_core::{Error, Result};
-use hbuild_release::provenance::PreludeFile;
+use serde::{Deserialize, Serialize};
 use starlark::codemap::FileSpan;
 use starlark::environment::{FrozenModule, Globals};
 use starlark::eval::ReturnFileLoader;
@@ -16,6 +16,17 @@ use crate::{diagnostic, loader, primitives};
 
 /// No path in a workspace starts like this.
 pub const FOLDER: &str = "/prelude/";
+
+/// A file of standard rules. Each can load those before it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PreludeFile {
+    /// What others load it as.
+    pub name: String,
+    /// What build files can use without a `load`.
+    pub public: Vec<String>,
+    /// Its Starlark.
+    pub source: String,
+}
 
 macro_rules! file {
     ($name:literal $(, $public:literal)*) => {

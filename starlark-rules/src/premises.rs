@@ -18,7 +18,7 @@ const WORTH_LISTING: usize = 16;
 
 /// What an analysis found in the workspace.
 #[derive(Default, Deserialize, Serialize)]
-pub struct Premises(Vec<(String, Answer)>);
+pub struct AnalysisInputs(Vec<(String, Answer)>);
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Answer {
@@ -63,11 +63,11 @@ impl Notebook {
         self.others.push((path.to_owned(), answer));
     }
 
-    pub fn close(mut self) -> Premises {
+    pub fn close(mut self) -> AnalysisInputs {
         self.others.sort_unstable();
         self.others.dedup();
         self.others.extend(self.kinds.into_iter().map(|(path, kind)| (path, Answer::Kind(kind))));
-        Premises(self.others)
+        AnalysisInputs(self.others)
     }
 }
 
@@ -98,9 +98,9 @@ impl Kind {
     }
 }
 
-impl Premises {
+impl AnalysisInputs {
     /// Whether the workspace at `root` still gives every answer.
-    pub fn hold(&self, root: &Path) -> bool {
+    pub fn are_unchanged(&self, root: &Path) -> bool {
         let Ok(workspace) = Workspace::open(root) else { return false };
         let are_siblings = |(a, _): &(String, _), (b, _): &(String, _)| split(a).0 == split(b).0;
         self.0.chunk_by(are_siblings).all(|siblings| {

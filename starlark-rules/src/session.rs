@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hbuild_core::{Error, NodeId, Op, Result};
-use hbuild_toolchains::{Fetcher, Lock, Settings};
+use hbuild_toolchains::{Fetcher, Lock};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
@@ -16,10 +16,11 @@ use starlark::eval::Evaluator;
 use crate::diagnostic::{self, raise};
 use crate::folders::{Folders, Request};
 use crate::limits::Meter;
+use crate::package::Packager;
 use crate::primitives::{Artifact, Declaration};
 use crate::watchdog::Activity;
 use crate::workspace::Workspace;
-use crate::{Analysis, BuildOptions, Label};
+use crate::{Analysis, BuildOptions, Label, Services};
 
 /// The state of one analysis.
 pub struct Session {
@@ -27,6 +28,7 @@ pub struct Session {
     pub options: BuildOptions,
     pub fetcher: Arc<Fetcher>,
     pub lock: Arc<Lock>,
+    pub packager: &'static dyn Packager,
     /// The result so far.
     pub analysis: RefCell<Analysis>,
     /// The `-D` names that build files have asked for.
@@ -39,15 +41,15 @@ impl Session {
     pub fn new(
         workspace: Workspace,
         options: BuildOptions,
-        fetcher: Arc<Fetcher>,
-        lock: Arc<Lock>,
+        services: Services,
         activity: Activity,
     ) -> Rc<Self> {
         Rc::new(Self {
             workspace,
             options,
-            fetcher,
-            lock,
+            fetcher: services.fetcher,
+            lock: services.lock,
+            packager: services.packager,
             analysis: RefCell::default(),
             asked: RefCell::default(),
             folders: RefCell::default(),
@@ -61,8 +63,7 @@ impl Session {
         options: BuildOptions,
         activity: Activity,
     ) -> Rc<Self> {
-        let fetcher = Fetcher::new(Settings { offline: true, ..Settings::default() });
-        Self::new(workspace, options, fetcher, Arc::default(), activity)
+        Self::new(workspace, options, Services::for_reading(), activity)
     }
 
     /// Adds a node on behalf of a target.

@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Ignore, IgnoreFiles, Result, Source, suggest, text};
-use hbuild_release::provenance::Seen;
 
 use crate::label::join;
-use crate::premises::{Answer, Kind, Notebook, Premises, names};
+use crate::premises::{AnalysisInputs, Answer, Kind, Notebook, names};
 
 /// The file that makes a folder a package.
 pub const BUILD_FILE: &str = "BUILD";
@@ -38,6 +37,15 @@ pub struct Workspace {
     /// What source folders and globs leave out.
     ignore: Ignore,
     ignore_files: IgnoreFiles,
+}
+
+/// What reading the build files found out about a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Seen {
+    /// That something is there.
+    Name,
+    /// That it is a file with this content.
+    Content(Vec<u8>),
 }
 
 /// An entry of a folder.
@@ -83,7 +91,7 @@ impl Workspace {
     }
 
     /// All that has been asked so far.
-    pub fn premises(&self) -> Premises {
+    pub fn premises(&self) -> AnalysisInputs {
         self.answers.take().close()
     }
 

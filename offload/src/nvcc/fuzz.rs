@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::plan::Plan;
+use super::plan::NvccPlan;
 use crate::fuzz::{arguments, assert_mixed, damage, trials};
 use crate::nvcc_call::Call;
 use crate::steps::TEMPORARY;
@@ -27,9 +27,9 @@ const OPTIONS: &str = "-c -dc -dlink -E -MD -MMD -MF -MF=a.d -MT -o -o=b.o --out
 #[test]
 fn a_damaged_plan_of_nvcc_is_refused_or_can_be_replayed() {
     let sample = PLAN.replace('@', TEMPORARY);
-    assert_eq!(Plan::parse(&sample).unwrap().lines.len(), 8);
+    assert_eq!(NvccPlan::parse(&sample).unwrap().lines.len(), 8);
     assert_mixed(trials(|random| {
-        let Some(plan) = Plan::parse(&damage(&sample, random)) else { return false };
+        let Some(plan) = NvccPlan::parse(&damage(&sample, random)) else { return false };
         let mut products = BTreeSet::new();
         for (index, line) in plan.lines.iter().enumerate() {
             assert!(plan.producers(index).iter().all(|&producer| producer < index));

@@ -15,7 +15,7 @@ use hbuild_core::nested::{Caller, Handled, Job, Uncacheable};
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Result, text};
 
-use self::plan::{Line, Plan};
+use self::plan::{Line, NvccPlan};
 use crate::nvcc_call::Call;
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
 use crate::{environment, force, ids, native, overflow, response_file, targets};
@@ -140,7 +140,7 @@ struct Split<'a> {
 }
 
 impl Split<'_> {
-    async fn plan(&self, seed: Option<&str>) -> Result<Option<Plan>> {
+    async fn plan(&self, seed: Option<&str>) -> Result<Option<NvccPlan>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
         job.args.extend(
             ["--dryrun", "--keep", "--keep-dir", TEMPORARY]
@@ -148,11 +148,11 @@ impl Split<'_> {
                 .chain(seed)
                 .map(str::to_owned),
         );
-        Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| Plan::parse(&printed)))
+        Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| NvccPlan::parse(&printed)))
     }
 
     /// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
-    async fn run(&self, plan: &Plan) -> Result<Option<u8>> {
+    async fn run(&self, plan: &NvccPlan) -> Result<Option<u8>> {
         let mut steps: Vec<Pending<'_>> = Vec::new();
         for (index, line) in plan.lines.iter().enumerate() {
             let producers =
@@ -171,7 +171,12 @@ impl Split<'_> {
         .await
     }
 
-    async fn step(&self, plan: &Plan, line: &Line, producers: Vec<Pending<'_>>) -> Result<Outcome> {
+    async fn step(
+        &self,
+        plan: &NvccPlan,
+        line: &Line,
+        producers: Vec<Pending<'_>>,
+    ) -> Result<Outcome> {
         let made = match steps::files_of(producers).await? {
             Ok(made) => made,
             Err(outcome) => return Ok(outcome),

@@ -14,7 +14,7 @@ const FILTER: &str = "-- Filter Dependencies -- > ";
 
 /// A plan whose steps can run apart, each needing only the temporary files of earlier ones.
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct NvccPlan {
     /// The variables that nvcc sets for its commands.
     pub env: BTreeMap<String, String>,
     pub lines: Vec<Line>,
@@ -46,7 +46,7 @@ enum Tool {
     Other,
 }
 
-impl Plan {
+impl NvccPlan {
     /// Reads what nvcc printed. Gives nothing for a plan that is not understood.
     pub fn parse(printed: &str) -> Option<Self> {
         let mut plan = Self::default();
@@ -222,8 +222,8 @@ fn without_capture(line: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn parse(lines: &[&str]) -> Option<Plan> {
-        Plan::parse(
+    fn parse(lines: &[&str]) -> Option<NvccPlan> {
+        NvccPlan::parse(
             &lines
                 .iter()
                 .map(|line| format!("#$ {}\n", line.replace('@', TEMPORARY)))

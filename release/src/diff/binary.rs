@@ -1,13 +1,13 @@
 //! Compares ELF files, of the host or of a GPU, by section and then by symbol.
 
 use hbuild_core::Result;
-use hbuild_offload::fatbin::elf::{Elf, Holds, Role, Section, Symbol};
-use hbuild_offload::fatbin::{Budget, Region};
 
 use super::pairing::pair;
 use super::report::{Cause, Change, Finding, Level, Step};
 use super::walk::Walk;
 use super::{bytes, names};
+use crate::fatbin::elf::{Elf, Holds, Role, Section, Symbol};
+use crate::fatbin::{Budget, Region};
 
 /// A section, with its symbols by offset.
 struct Part<'e> {
@@ -94,7 +94,7 @@ impl Walk {
     fn build_id(&mut self, sides: [&Region<'static>; 2], start: u64, summary: &str) -> Result<()> {
         let ids = [sides[0].window(start, 64)?, sides[1].window(start, 64)?];
         let finding = Finding::new(Change::Content, summary).with_causes([Cause::BuildId]);
-        self.report(finding.with_values(ids.map(hex::encode)));
+        self.report(finding.with_values(ids.map(const_hex::encode)));
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! Compares runs of bytes, a piece at a time.
 
 use hbuild_core::Result;
-use hbuild_offload::fatbin::{Budget, Region};
 
 use super::causes;
 use super::report::{Change, Finding};
+use crate::fatbin::{Budget, Region};
 
 const PIECE: u64 = 128 << 10;
 /// Differing bytes are counted until there are this many.

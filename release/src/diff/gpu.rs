@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use hbuild_core::Result;
-use hbuild_offload::fatbin::{self, Budget, Format, Image, Region};
 use memchr::memmem;
 
 use super::pairing::pair;
 use super::report::{Level, Step};
 use super::walk::Walk;
 use super::{bytes, names};
+use crate::fatbin::{self, Budget, Format, Image, Region};
 
 /// How far before a difference in PTX the start of its function is looked for.
 const PTX_REACH: u64 = 16 << 20;

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use hbuild_core::{Error, Result};
-use hbuild_offload::fatbin::{self, Budget, Region};
 use serde::Serialize;
 
 use super::contents::{self, Archive, Content, MAX_DEPTH, Shape};
 use super::names;
 use super::report::VERSION;
+use crate::fatbin::{self, Budget, Region};
 
 /// The most rows, each a target of one file, that are listed. The totals count the rest too.
 const MAX_ROWS: usize = 50_000;

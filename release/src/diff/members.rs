@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use hbuild_core::Result;
-use hbuild_offload::fatbin::Region;
 
 use super::contents::{self, Content, Member, TIME};
 use super::pairing::pair;
 use super::report::{Cause, Change, Finding, Level, Step};
 use super::walk::Walk;
 use super::{bytes, causes, names};
+use crate::fatbin::Region;
 
 /// Metadata that differs in more members than this is one finding.
 const MAX_APART: usize = 3;

@@ -7,13 +7,13 @@ mod binary;
 mod bytes;
 mod causes;
 mod contents;
+mod equality;
 mod gpu;
 mod inspect;
 mod members;
 mod names;
 mod pairing;
 mod report;
-mod verdict;
 mod walk;
 
 use std::path::Path;
@@ -43,19 +43,19 @@ impl Default for Limits {
 
 /// Compares two files or folders within the default [`Limits`]. It fails only if one cannot be read.
 pub fn compare(a: &Path, b: &Path) -> Result<Comparison> {
-    Ok(Verdict::of(a, b)?.explain(Limits::default()))
+    Ok(Equality::of(a, b)?.explain(Limits::default()))
 }
 
 /// Whether two files or folders are the same, which takes at most one reading of each.
-pub struct Verdict {
+pub struct Equality {
     differing: Option<[Content; 2]>,
 }
 
-impl Verdict {
+impl Equality {
     /// Compares them. Links are followed here, and not within folders.
     pub fn of(a: &Path, b: &Path) -> Result<Self> {
         let sides = [Content::at(a)?, Content::at(b)?];
-        Ok(Self { differing: (!verdict::same(&sides)?).then_some(sides) })
+        Ok(Self { differing: (!equality::same(&sides)?).then_some(sides) })
     }
 
     /// Whether they are the same.

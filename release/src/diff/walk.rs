@@ -4,12 +4,12 @@
 //! its allowance of findings among its entries, so one noisy file cannot hide the others.
 
 use hbuild_core::{Error, Result};
-use hbuild_offload::fatbin::{Budget, Format, Packed, Region};
 
 use super::contents::{Content, MAX_DEPTH, Shape};
 use super::pairing::Pairing;
 use super::report::{Cause, Change, Comparison, Finding, Step};
 use super::{Limits, bytes, causes, names};
+use crate::fatbin::{Budget, Format, Packed, Region};
 
 /// What an entry may use of its list's allowance, however long the list is.
 const MIN_SHARE: usize = 5;

@@ -4,33 +4,17 @@ use hbuild_core::{Entry, Error, Result, Task, TaskContext};
 use serde::{Deserialize, Serialize};
 
 use super::archive::Packer;
-use super::{Gpus, Mistake};
-
-/// What a [`GpuCheck`] is given.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
-pub enum Checked {
-    /// Any tree. A file that only starts like a binary, such as a test's sample, is passed over.
-    Output,
-    /// One folder for each package of a recipe. They count together, as its documentation has no
-    /// GPU code.
-    Packages,
-}
+use super::{Checked, Gpus, gpus};
 
 /// Yields an empty folder if its first input has the GPU code that it must have. Other inputs list
 /// the compiler calls that made it, for the error.
 #[derive(Deserialize, Serialize)]
 pub struct GpuCheck {
-    gpus: Gpus,
-    checked: Checked,
+    pub(super) gpus: Gpus,
+    pub(super) checked: Checked,
 }
 
 impl GpuCheck {
-    /// Checks the names and patterns in `gpus`.
-    pub fn new(gpus: Gpus, checked: Checked) -> Result<Self, Mistake> {
-        gpus.check()?;
-        Ok(Self { gpus, checked })
-    }
-
     /// The reverse of [`Task::saved`].
     pub fn restore(saved: &str) -> Option<Self> {
         serde_json::from_str(saved).ok()
@@ -66,8 +50,8 @@ impl Task for GpuCheck {
                 member.path.drain(..member.path.find('/').map_or(0, |slash| slash + 1));
             }
         }
-        let verdict = self.gpus.look_for(&packer, &members, calls, self.checked);
-        verdict.map_err(|error| error.context("the output fails its GPU check"))?;
+        gpus::require(&self.gpus, &packer, &members, calls, self.checked)
+            .map_err(|error| error.context("the output fails its GPU check"))?;
         Ok(Entry::Dir(store.empty_tree()))
     }
 }

@@ -7,53 +7,9 @@ use md5::{Digest as _, Md5};
 
 use super::Metadata;
 use super::archive::{Member, Packer, TIME, bytes};
-use super::metadata::{Grammar, is_word, without_epoch};
 
 /// An `ar` header has ten digits for a size.
 const LARGEST: u64 = 9_999_999_999;
-
-pub const GRAMMAR: Grammar = Grammar {
-    of: "a Debian package",
-    name: (is_name, "start with a small letter or a digit, then use those and +-."),
-    version: (
-        is_version,
-        "write [EPOCH:]VERSION[-REVISION], as in 5.4.3-1: a digit, then letters, digits and +.~",
-    ),
-    relation: (
-        is_relation,
-        "write one in each item, as in \"libc6\" or \"libc6 (>= 2.36)\", with <<, <=, =, >= or >>. \
-         Only `depends` takes \"a | b\", and `provides` takes only =",
-    ),
-};
-
-fn is_name(name: &str) -> bool {
-    is_word(name, "+-.") && !name.contains(|c: char| c.is_ascii_uppercase())
-}
-
-fn is_version(version: &str) -> bool {
-    without_epoch(version).is_some_and(|rest| {
-        rest.starts_with(|c: char| c.is_ascii_digit())
-            && is_word(rest, "+-.~")
-            && !rest.ends_with('-')
-    })
-}
-
-fn is_relation(attribute: &str, item: &str) -> bool {
-    let operators: &[_] =
-        if attribute == "provides" { &["="] } else { &["<<", "<=", "=", ">=", ">>"] };
-    let is_bound = |text: &str| {
-        let version = operators.iter().find_map(|operator| text.trim().strip_prefix(operator));
-        version.is_some_and(|version| is_version(version.trim()))
-    };
-    let is_package = |text: &str| text.trim().splitn(2, ':').all(is_name);
-    let is_choice = |text: &str| match text.split_once('(') {
-        Some((name, rest)) => {
-            is_package(name) && rest.trim().strip_suffix(')').is_some_and(is_bound)
-        }
-        None => is_package(text),
-    };
-    if attribute == "depends" { item.split('|').all(is_choice) } else { is_choice(item) }
-}
 
 pub fn pack(packer: &Packer, metadata: &Metadata, mut members: Vec<Member>) -> Result<Digest> {
     if let Some(member) = members.iter().find(|member| member.path.contains('\n')) {
@@ -66,7 +22,7 @@ pub fn pack(packer: &Packer, metadata: &Metadata, mut members: Vec<Member>) -> R
         let Some(content) = member.content() else { continue };
         let mut md5 = Md5::new();
         io::copy(&mut packer.reader(content)?, &mut md5)?;
-        md5sums.extend(bytes(&format!("{}  {}\n", hex::encode(md5.finalize()), member.path)));
+        md5sums.extend(bytes(&format!("{}  {}\n", const_hex::encode(md5.finalize()), member.path)));
         if member.is_configuration() {
             conffiles.extend(bytes(&format!("/{}\n", member.path)));
         }

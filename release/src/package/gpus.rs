@@ -7,15 +7,12 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
-use globset::{GlobBuilder, GlobSet};
 use hbuild_core::{Entry, Error, ErrorKind, Result, Store};
-use hbuild_offload::fatbin::elf::Elf;
-use hbuild_offload::fatbin::{self, Budget, Format, Region};
-use serde::{Deserialize, Serialize};
+use hbuild_starlark_rules::package::{Checked, Gpus, is_nvidia};
 
 use super::archive::{Member, Packer};
-use super::metadata::is_word;
-use super::{Checked, Mistake};
+use crate::fatbin::elf::Elf;
+use crate::fatbin::{self, Budget, Format, Region};
 
 /// How many files an error lists.
 const SHOWN: usize = 12;
@@ -25,17 +22,6 @@ const SHOWN_CALLS: usize = 3;
 const MACHINE: Range<usize> = 18..20;
 const CUDA: &[u8] = &[190, 0];
 const AMDGPU: &[u8] = &[224, 0];
-
-/// The GPU code that a package must have. Targets are named as `hbuild inspect` prints them.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Gpus {
-    /// Targets that must be there.
-    pub required: Vec<String>,
-    /// Targets that must be there if there is any code for their vendor.
-    pub if_any: Vec<String>,
-    /// Patterns for files that need not have every target. What they have still counts.
-    pub exempt: Vec<String>,
-}
 
 /// Something with GPU code.
 struct Holder {
@@ -56,121 +42,94 @@ impl Holder {
     }
 }
 
-impl Gpus {
-    pub(super) fn check(&self) -> Result<(), Mistake> {
-        let is_target =
-            |name: &&String| (name.starts_with("gfx") || is_nvidia(name)) && is_word(name, "+-:_");
-        if let Some(name) = self.required.iter().chain(&self.if_any).find(|it| !is_target(it)) {
-            let hint = "name targets as in gfx90a, gfx90a:xnack+ and sm_80, or compute_90 for PTX";
-            return Err(Mistake::new("gpus", name, "is no GPU target", hint));
-        }
-        self.exemptions().map(drop)
+/// Fails if `members` lack a target of `gpus`. `calls` are files of `ctx.actions.device_calls`.
+pub fn require(
+    gpus: &Gpus,
+    packer: &Packer,
+    members: &[Member],
+    calls: &[Entry],
+    checked: Checked,
+) -> Result<()> {
+    if gpus.required.is_empty() && gpus.if_any.is_empty() {
+        return Ok(());
     }
-
-    fn exemptions(&self) -> Result<GlobSet, Mistake> {
-        let wrong = |cause: globset::Error| {
-            let problem = format!("is no pattern: {}", cause.kind());
-            let hint =
-                "write a path in the package or the output, as in \"usr/lib/libfoo_gfx*.so\"";
-            Mistake::new("gpu_exempt", cause.glob().unwrap_or_default(), &problem, hint)
-        };
-        let mut set = GlobSet::builder();
-        for pattern in self.exempt.iter().map(|pattern| pattern.trim_start_matches('/')) {
-            set.add(GlobBuilder::new(pattern).literal_separator(true).build().map_err(wrong)?);
-        }
-        set.build().map_err(wrong)
-    }
-
-    /// `calls` are files of `ctx.actions.device_calls`.
-    pub(super) fn look_for(
-        &self,
-        packer: &Packer,
-        members: &[Member],
-        calls: &[Entry],
-        checked: Checked,
-    ) -> Result<()> {
-        if self.required.is_empty() && self.if_any.is_empty() {
-            return Ok(());
-        }
-        let holders = self.holders(packer, members, checked)?;
-        let absent: Vec<_> =
-            self.required.iter().filter(|it| !holders.iter().any(|one| one.has(it))).collect();
-        let wanted: BTreeSet<_> = self.required.iter().chain(&self.if_any).collect();
-        let lacking = holders.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
-        let lacking: Vec<_> = lacking.collect();
-        const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
+    let holders = holders(gpus, packer, members, checked)?;
+    let absent: Vec<_> =
+        gpus.required.iter().filter(|it| !holders.iter().any(|one| one.has(it))).collect();
+    let wanted: BTreeSet<_> = gpus.required.iter().chain(&gpus.if_any).collect();
+    let lacking = holders.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
+    let lacking: Vec<_> = lacking.collect();
+    const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
             GPU_TARGETS, CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE, or else name the targets that \
             it must have in `gpus`";
-        if !absent.is_empty() && holders.is_empty() {
-            let message = format!("it lacks {}, and has no GPU code at all", list(absent));
-            Err(Error::input(message).with_hint(
-                "turn on the project's GPU support, or write `gpus = []` for a host-only package",
-            ))
-        } else if !absent.is_empty() {
-            let output = table(&Vec::from_iter(&holders)) + &blame(packer.store, calls, &absent)?;
-            let error = Error::input(format!("it lacks {}", list(absent)));
-            Err(error.with_output(output).with_hint(PASS_ON))
-        } else if let Some(first) = lacking.first() {
-            let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
-            let output = table(&lacking) + &blame(packer.store, calls, &missing)?;
-            Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
-                .with_output(output)
-                .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
-        } else {
-            Ok(())
-        }
+    if !absent.is_empty() && holders.is_empty() {
+        let message = format!("it lacks {}, and has no GPU code at all", list(absent));
+        Err(Error::input(message).with_hint(
+            "turn on the project's GPU support, or write `gpus = []` for a host-only package",
+        ))
+    } else if !absent.is_empty() {
+        let output = table(&Vec::from_iter(&holders)) + &blame(packer.store, calls, &absent)?;
+        let error = Error::input(format!("it lacks {}", list(absent)));
+        Err(error.with_output(output).with_hint(PASS_ON))
+    } else if let Some(first) = lacking.first() {
+        let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
+        let output = table(&lacking) + &blame(packer.store, calls, &missing)?;
+        Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
+            .with_output(output)
+            .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
+    } else {
+        Ok(())
     }
+}
 
-    fn holders(
-        &self,
-        packer: &Packer,
-        members: &[Member],
-        checked: Checked,
-    ) -> Result<Vec<Holder>> {
-        let exemptions = self.exemptions().map_err(|mistake| mistake.error)?;
-        let (mut holders, mut loose) = (Vec::new(), Vec::new());
-        let scratch = packer.store.scratch()?;
-        for member in members {
-            let Some(content) = member.content() else { continue };
-            let (mut reader, mut head) = (packer.reader(content)?, Vec::new());
-            reader.by_ref().take(32).read_to_end(&mut head)?;
-            let is_loose = match Format::of(&head) {
-                None => continue,
-                Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
-                Some(format) => format == Format::Fat,
-            };
-            // A checked copy, which can be read in pieces.
-            let mut copy = tempfile::tempfile_in(scratch.path())?;
-            io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
-            let (name, is_exempt) =
-                (format!("/{}", member.path), exemptions.is_match(&member.path));
-            let file = Region::of_file(copy)?;
-            let found = fatbin::targets_in(&file, &Budget::default());
-            let targets: BTreeSet<_> = match found {
-                Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
-                Err(error) if error.kind != ErrorKind::Input => return Err(error),
-                Err(_) if is_exempt => continue,
-                Err(_) if checked == Checked::Output && is_no_binary(&file, &head) => continue,
-                Err(error) => {
-                    return Err(error
-                        .context(format_args!("cannot read the GPU code of {name}"))
-                        .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
-                }
-            };
-            if !targets.is_empty() {
-                let group = if is_loose && !is_exempt { &mut loose } else { &mut holders };
-                group.push(Holder { name, targets, is_exempt });
+fn holders(
+    gpus: &Gpus,
+    packer: &Packer,
+    members: &[Member],
+    checked: Checked,
+) -> Result<Vec<Holder>> {
+    let exemptions = gpus.exemptions().map_err(|invalid| invalid.error)?;
+    let (mut holders, mut loose) = (Vec::new(), Vec::new());
+    let scratch = packer.store.scratch()?;
+    for member in members {
+        let Some(content) = member.content() else { continue };
+        let (mut reader, mut head) = (packer.reader(content)?, Vec::new());
+        reader.by_ref().take(32).read_to_end(&mut head)?;
+        let is_loose = match Format::of(&head) {
+            None => continue,
+            Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
+            Some(format) => format == Format::Fat,
+        };
+        // A checked copy, which can be read in pieces.
+        let mut copy = tempfile::tempfile_in(scratch.path())?;
+        io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
+        let (name, is_exempt) = (format!("/{}", member.path), exemptions.is_match(&member.path));
+        let file = Region::of_file(copy)?;
+        let found = fatbin::targets_in(&file, &Budget::default());
+        let targets: BTreeSet<_> = match found {
+            Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
+            Err(error) if error.kind != ErrorKind::Input => return Err(error),
+            Err(_) if is_exempt => continue,
+            Err(_) if checked == Checked::Output && is_no_binary(&file, &head) => continue,
+            Err(error) => {
+                return Err(error
+                    .context(format_args!("cannot read the GPU code of {name}"))
+                    .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
             }
+        };
+        if !targets.is_empty() {
+            let group = if is_loose && !is_exempt { &mut loose } else { &mut holders };
+            group.push(Holder { name, targets, is_exempt });
         }
-        if let [first, others @ ..] = &mut loose[..] {
-            if !others.is_empty() {
-                first.name += &format!(" (with {} more loose code objects)", others.len());
-            }
-            others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
-        }
-        holders.extend(loose.into_iter().next());
-        Ok(holders)
     }
+    if let [first, others @ ..] = &mut loose[..] {
+        if !others.is_empty() {
+            first.name += &format!(" (with {} more loose code objects)", others.len());
+        }
+        others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
+    }
+    holders.extend(loose.into_iter().next());
+    Ok(holders)
 }
 
 /// Whether not even the file's table of sections or members can be read.
@@ -180,10 +139,6 @@ fn is_no_binary(file: &Region<'_>, head: &[u8]) -> bool {
         Some(Format::Archive) => fatbin::archive::members(file).is_err(),
         Some(Format::Fat) | None => false,
     }
-}
-
-fn is_nvidia(target: &str) -> bool {
-    ["sm_", "compute_", "lto_"].iter().any(|start| target.starts_with(start))
 }
 
 /// Quotes the calls that built for the vendor of one of `missing`, but not for that target.

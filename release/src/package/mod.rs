@@ -8,47 +8,45 @@ mod archive;
 mod check;
 mod deb;
 mod gpus;
-mod metadata;
 mod oci;
 mod pacman;
 mod pkginfo;
 #[cfg(test)]
 mod tests;
 
-use archive::Packer;
-pub use check::{Checked, GpuCheck};
-pub use gpus::Gpus;
-use hbuild_core::{Digest, Directory, Entry, Error, Result, Task, TaskContext};
-pub use metadata::{Format, Metadata, Mistake};
-pub(crate) use oci::CREATED;
+use std::sync::Arc;
 
-/// What a package is known by.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// Its name, without version or architecture.
-    pub name: String,
-    /// Its version, as the recipe gives it.
-    pub version: String,
-    /// An SPDX expression or any other text. It is empty if the recipe names none.
-    pub license: String,
+use hbuild_core::{Digest, Directory, Entry, Error, Result, Task, TaskContext};
+pub use hbuild_starlark_rules::package::Identity;
+use hbuild_starlark_rules::package::{Checked, Format, Gpus, Metadata, Packager};
+
+use self::archive::Packer;
+pub use self::check::GpuCheck;
+pub(crate) use self::oci::CREATED;
+pub use self::pkginfo::pacman_identity;
+
+/// The [`Packager`] of every analysis whose graph is built.
+pub struct Packaging;
+
+impl Packager for Packaging {
+    fn package(&self, metadata: Metadata, gpus: Gpus) -> Arc<dyn Task> {
+        Arc::new(Package { metadata, gpus })
+    }
+
+    fn gpu_check(&self, gpus: Gpus, checked: Checked) -> Arc<dyn Task> {
+        Arc::new(GpuCheck { gpus, checked })
+    }
 }
 
 /// A task that yields a folder with one package of its first input, a tree that stands for `/`.
 /// An image can take the tree of its lower layer as a second input. Files among the inputs list
 /// the compiler calls that made the tree, for the error about a missing GPU target.
-pub struct Package {
+struct Package {
     metadata: Metadata,
     gpus: Gpus,
 }
 
 impl Package {
-    /// Checks `metadata` against the grammar of its format.
-    pub fn new(metadata: Metadata, gpus: Gpus) -> Result<Self, Mistake> {
-        metadata.check()?;
-        gpus.check()?;
-        Ok(Self { metadata, gpus })
-    }
-
     fn check_and_pack(
         &self,
         packer: &Packer,
@@ -56,7 +54,7 @@ impl Package {
         base: Option<Digest>,
         calls: &[Entry],
     ) -> Result<Entry> {
-        self.gpus.look_for(packer, &packer.members(tree)?, calls, Checked::Packages)?;
+        gpus::require(&self.gpus, packer, &packer.members(tree)?, calls, Checked::Packages)?;
         self.pack(packer, tree, base)
     }
 

@@ -6,47 +6,6 @@ use hbuild_core::{Digest, DigestFunction, Entry, Result};
 
 use super::Metadata;
 use super::archive::{Gzip, Member, Packer, TIME, bytes};
-use super::metadata::{Grammar, is_number, is_word, without_epoch};
-
-pub const GRAMMAR: Grammar = Grammar {
-    of: "a pacman package",
-    name: (is_name, "start with a letter or digit, then use those and +-._@"),
-    version: (
-        is_version,
-        "write [EPOCH:]VERSION[-RELEASE], as in 5.4.3-1: VERSION of letters, digits and +._~, \
-         and RELEASE like 1 or 1.1",
-    ),
-    relation: (
-        is_relation,
-        "write one in each item, without spaces, as in \"glibc\" or \"glibc>=2.36\", with <, <=, \
-         =, >= or >. `provides` takes only =",
-    ),
-};
-
-fn is_name(name: &str) -> bool {
-    is_word(name, "+-._@")
-}
-
-fn is_version(version: &str) -> bool {
-    without_epoch(version).is_some_and(|rest| {
-        let (version, release) = rest.split_once('-').unwrap_or((rest, "1"));
-        is_word(version, "+._~") && release.splitn(2, '.').all(is_number)
-    })
-}
-
-fn is_relation(attribute: &str, item: &str) -> bool {
-    let operators: &[_] =
-        if attribute == "provides" { &["="] } else { &["<=", ">=", "<", "=", ">"] };
-    let (name, bound) = item.split_at(item.find(['<', '=', '>']).unwrap_or(item.len()));
-    let version = operators.iter().find_map(|operator| bound.strip_prefix(operator));
-    // A library is named as in `lib:libz.so.1`.
-    name.splitn(2, ':').all(is_name) && (bound.is_empty() || version.is_some_and(is_version))
-}
-
-/// pacman refuses a version without a release.
-pub fn version(given: &str) -> String {
-    if given.contains('-') { given.to_owned() } else { format!("{given}-1") }
-}
 
 pub fn pack(packer: &Packer, metadata: &Metadata, members: &[Member]) -> Result<Digest> {
     for member in members {
@@ -74,7 +33,7 @@ fn package_info(metadata: &Metadata, members: &[Member]) -> Vec<u8> {
         ("pkgname", metadata.name.as_str()),
         ("pkgbase", &metadata.name),
         ("xdata", "pkgtype=pkg"),
-        ("pkgver", &version(&metadata.version)),
+        ("pkgver", &metadata.pacman_version()),
         ("pkgdesc", metadata.summary()),
         ("url", &metadata.url),
         ("builddate", &TIME.to_string()),
@@ -103,7 +62,7 @@ fn build_info(metadata: &Metadata, package_info: &[u8]) -> Vec<u8> {
         ("format", "2"),
         ("pkgname", &metadata.name),
         ("pkgbase", &metadata.name),
-        ("pkgver", &version(&metadata.version)),
+        ("pkgver", &metadata.pacman_version()),
         ("pkgarch", &metadata.architecture),
         ("pkgbuild_sha256sum", &DigestFunction::Sha256.hash(package_info).to_string()),
         ("packager", metadata.packager()),

@@ -43,7 +43,7 @@ fn package(format: Format) -> Package {
         behaviour: 1,
         ..Metadata::default()
     };
-    Package::new(metadata, Gpus::default()).unwrap()
+    Package { metadata, gpus: Gpus::default() }
 }
 
 #[test]

@@ -9,20 +9,12 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Error, Result, Store, TreeEditor, text};
+use hbuild_starlark_rules::Seen;
 use serde::{Deserialize, Serialize};
 
 /// The most that the files of one folder may hold together.
 const MAX_BYTES: u64 = 128 << 20;
 const MAX_LINKS: usize = 40;
-
-/// What reading the build files found out about a path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Seen {
-    /// That something is there.
-    Name,
-    /// That it is a file with this content.
-    Content(Vec<u8>),
-}
 
 /// Part of a folder, by relative path. A folder that holds something need not be listed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,12 +15,13 @@ use std::path::Path;
 
 use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Error, Result, SecretKey};
+pub use hbuild_starlark_rules::{PreludeFile, Seen};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 pub use self::envelope::Sealed;
-pub use self::files::{Files, Seen};
-pub use self::recipe::{PreludeFile, Recipe};
+pub use self::files::Files;
+pub use self::recipe::Recipe;
 pub use self::resources::{Materials, Resource};
 
 /// What follows a package's name in that of its provenance.
@@ -219,7 +220,7 @@ impl Sealed {
 /// What came of a rebuild.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct RebuildVerdict {
     /// Whether it gave the package, bit for bit.
     pub identical: bool,
     /// What it gave.
@@ -232,14 +233,14 @@ pub struct Verdict {
     pub against_checkout: bool,
 }
 
-impl Verdict {
+impl RebuildVerdict {
     /// The text of an attestation of it, about the package `subjects`.
     pub fn to_json(&self, subjects: Vec<Resource>, key: &SecretKey) -> String {
         #[derive(Serialize)]
         struct Predicate<'a> {
             verifier: Builder,
             #[serde(flatten)]
-            verdict: &'a Verdict,
+            verdict: &'a RebuildVerdict,
         }
         statement(
             subjects,

@@ -31,17 +31,6 @@ pub struct Recipe {
     pub overrides: BTreeMap<String, Files>,
 }
 
-/// A file of standard rules. Each can load those before it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PreludeFile {
-    /// What others load it as.
-    pub name: String,
-    /// What build files can use without a `load`.
-    pub public: Vec<String>,
-    /// Its Starlark.
-    pub source: String,
-}
-
 impl Recipe {
     /// How it departs from `trusted`, which is for the same target and GPUs.
     pub fn differences(&self, trusted: &Self) -> Vec<String> {

@@ -39,7 +39,7 @@ impl Resource {
                 let hashes = [hash(DigestFunction::Blake3)?, hash(DigestFunction::Sha256)?];
                 subjects.push(Self::new(name, hashes));
             } else if let Entry::Symlink(target) = entry {
-                subjects.push(Self::new(name, [("symlink", hex::encode(target))]));
+                subjects.push(Self::new(name, [("symlink", const_hex::encode(target))]));
             }
             Ok(())
         };

@@ -122,7 +122,7 @@ impl Plan {
         }
 
         // Each release has a graph of its own. Building all targets together first keeps the cores busy.
-        let Analysis { graph, targets, premises, messages, .. } = project.analysis;
+        let Analysis { graph, targets, inputs, messages, .. } = project.analysis;
         let is_lone_release = (targets.len(), releases.len()) == (1, 1);
         let goal = |((label, node), folder): (&(_, _), &PathBuf)| Goal {
             node: *node,
@@ -131,7 +131,7 @@ impl Plan {
         let goals = targets.iter().zip(&folders).filter(|_| !is_lone_release).map(goal).collect();
         let memo = Memo::new(Arc::new(graph), goals);
         let targets = targets.into_iter().map(|(label, _)| label).collect();
-        let heading = Heading { premises, targets, messages };
+        let heading = Heading { inputs, targets, messages };
         Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer, farm })
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store, Task};
 use hbuild_release::package::GpuCheck;
-use hbuild_starlark_rules::{Label, Premises};
+use hbuild_starlark_rules::{AnalysisInputs, Label};
 use serde::{Deserialize, Serialize};
 
 use crate::args::Flags;
@@ -26,7 +26,7 @@ pub struct Name {
 /// What analysis gave besides the graph.
 #[derive(Deserialize, Serialize)]
 pub struct Heading {
-    pub premises: Premises,
+    pub inputs: AnalysisInputs,
     /// The label of each goal.
     pub targets: Vec<Label>,
     pub messages: Vec<String>,
@@ -59,7 +59,7 @@ impl Name {
             let data = (terms == self.terms).then_some(data)?;
             let (heading, data) = postcard::take_from_bytes::<Heading>(data).ok()?;
             let (hold, memo) = std::thread::scope(|scope| {
-                let check = || heading.premises.hold(&order.workspace.root);
+                let check = || heading.inputs.are_unchanged(&order.workspace.root);
                 let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
                 let memo = postcard::from_bytes::<Memo>(data)
                     .ok()

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::{Error, Result, Store};
-use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, analyze};
+use hbuild_release::package::Packaging;
+use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, Services, analyze};
 use hbuild_toolchains::{Fetcher, Lock, LockOptions, Request, update_lock};
 
 use crate::ui::Progress;
@@ -69,5 +70,6 @@ pub fn analyze_all(
     fetcher: &Arc<Fetcher>,
 ) -> Result<Analysis> {
     let lock = Arc::new(Lock::load(&root.join(LOCK_FILE))?);
-    analyze(root, &[Pattern::parse("//...", "")?], options, fetcher, &lock)
+    let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
+    analyze(root, &[Pattern::parse("//...", "")?], options, services)
 }

@@ -10,7 +10,7 @@ use hbuild_core::{
 };
 use hbuild_release::diff;
 use hbuild_release::provenance::{
-    self, Maker, Materials, Provenance, Recipe, Resource, Sealed, Verdict,
+    self, Maker, Materials, Provenance, RebuildVerdict, Recipe, Resource, Sealed,
 };
 use hbuild_starlark_rules::Label;
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
@@ -159,7 +159,7 @@ impl Case {
         progress.print(&format!("{name}: {}", if identical { "identical" } else { "differs" }));
 
         if let Some((file, key)) = self.args.attest.as_ref().zip(self.key.as_ref()) {
-            let verdict = Verdict {
+            let verdict = RebuildVerdict {
                 identical,
                 rebuilt: made,
                 provenance: self.statement.clone(),

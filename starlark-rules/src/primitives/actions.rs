@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use allocative::Allocative;
 use either::Either;
-use hbuild_core::{Entry, Error, NodeId, Offload, Op, Result, Run, Task, TaskContext};
+use hbuild_core::{Error, NodeId, Offload, Op, Run};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
@@ -23,6 +23,7 @@ use super::{Artifact, List, Target, fetching, mistake, packaging};
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
 use crate::session::Scope;
+use crate::unbuildable::Unbuildable;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 pub struct Actions;
@@ -60,27 +61,6 @@ fn placements(parts: List<Placed>) -> Vec<(String, NodeId)> {
         Either::Right((path, artifact)) => (path, artifact.0),
     };
     parts.items.into_iter().map(place).collect()
-}
-
-/// Fails as soon as a build needs it.
-struct Unbuildable(Error);
-
-impl Task for Unbuildable {
-    fn kind(&self) -> &'static str {
-        "check"
-    }
-
-    fn subject(&self) -> String {
-        String::new()
-    }
-
-    fn key(&self) -> Result<Vec<String>> {
-        Err(self.0.clone())
-    }
-
-    fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        Err(self.0.clone())
-    }
 }
 
 #[starlark_module]
@@ -223,6 +203,8 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = "")] hint: &str,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
-        Scope::of(eval)?.add(Op::Task(Arc::new(Unbuildable(mistake(message, hint))), Vec::new()))
+        let task =
+            Unbuildable { kind: "check", subject: String::new(), error: mistake(message, hint) };
+        Scope::of(eval)?.add(Op::Task(Arc::new(task), Vec::new()))
     }
 }

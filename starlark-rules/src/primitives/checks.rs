@@ -4,10 +4,8 @@
 
 use std::collections::HashSet;
 use std::slice::SliceIndex;
-use std::sync::Arc;
 
 use hbuild_core::{Graph, NodeId, Op};
-use hbuild_release::package::{Checked, GpuCheck, Gpus, Mistake};
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -15,6 +13,7 @@ use starlark::starlark_module;
 use super::actions::Actions;
 use super::{Artifact, List};
 use crate::diagnostic::Raised;
+use crate::package::{Checked, Gpus};
 use crate::session::Scope;
 
 #[starlark_module]
@@ -33,11 +32,10 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let gpus =
             Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
         let checked = if packages { Checked::Packages } else { Checked::Output };
-        let task = GpuCheck::new(gpus, checked).map_err(|Mistake { attribute, error }| {
-            Raised::InCall(error, Some(attribute.to_owned()))
-        })?;
+        gpus.check().map_err(Raised::from)?;
+        let scope = Scope::of(eval)?;
         let inputs = [folder].into_iter().chain(calls.items).map(|input| input.0).collect();
-        Scope::of(eval)?.add(Op::Task(Arc::new(task), inputs))
+        scope.add(Op::Task(scope.session.packager.gpu_check(gpus, checked), inputs))
     }
 
     /// Yields an empty folder. Each build that needs it shows the lines of `file` as warnings, in its summary.

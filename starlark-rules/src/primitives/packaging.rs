@@ -3,12 +3,10 @@
 #![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
 
 use std::fmt;
-use std::sync::Arc;
 
 use allocative::Allocative;
 use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Error, Op};
-use hbuild_release::package::{Format, Gpus, Identity, Metadata, Mistake, Package};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{GlobalsBuilder, MethodsBuilder};
 use starlark::eval::Evaluator;
@@ -20,6 +18,7 @@ use starlark::{starlark_module, starlark_simple_value};
 use super::actions::Actions;
 use super::{Artifact, List};
 use crate::diagnostic::{Raised, with_choices};
+use crate::package::{Format, Gpus, Identity, Metadata};
 use crate::session::Scope;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
@@ -114,10 +113,9 @@ pub fn methods(builder: &mut MethodsBuilder) {
         };
         let gpus =
             Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
-        let task = Package::new(metadata, gpus)
-            .map_err(|Mistake { attribute, error }| about(attribute, error))?;
+        metadata.check().and_then(|()| gpus.check()).map_err(Raised::from)?;
         let calls = calls.items.iter().map(|file| file.0);
         let inputs = [folder.0].into_iter().chain(base).chain(calls).collect();
-        scope.add(Op::Task(Arc::new(task), inputs))
+        scope.add(Op::Task(scope.session.packager.package(metadata, gpus), inputs))
     }
 }

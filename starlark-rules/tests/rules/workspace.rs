@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use hbuild_core::{Error, ErrorKind, Op, Result, Run};
-use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, analyze};
-use hbuild_toolchains::{Fetcher, Lock, Settings};
+use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, Services, analyze};
 use tempfile::TempDir;
 
 pub struct Workspace {
@@ -37,13 +35,11 @@ impl Workspace {
     }
 
     fn try_analyze(&self, pattern: &str) -> Result<Analysis> {
-        let fetcher = Fetcher::new(Settings { offline: true, ..Settings::default() });
         analyze(
             self.root(),
             &[Pattern::parse(pattern, "")?],
             &self.options,
-            &fetcher,
-            &Arc::new(Lock::default()),
+            Services::for_reading(),
         )
     }
 

@@ -5,8 +5,8 @@
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use hbuild_offload::fatbin::targets;
 use hbuild_release::diff::compare;
+use hbuild_release::fatbin::targets;
 
 use super::samples::{NVCC, ROCM_5, ROCM_7};
 

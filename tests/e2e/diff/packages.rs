@@ -118,7 +118,7 @@ fn limits_cut_the_report_and_keep_the_verdict() {
     differs(&workspace, "a.gz b.gz", &["nested more than 16 deep"]);
     workspace.run("inspect a.gz").exits(2, &["nested more than 16 deep"]);
 
-    let verdict = hbuild_release::diff::Verdict::of(&workspace.path("a"), &workspace.path("b"));
+    let verdict = hbuild_release::diff::Equality::of(&workspace.path("a"), &workspace.path("b"));
     let no_time = hbuild_release::diff::Limits { time: Default::default(), findings: 100 };
     let cut = verdict.unwrap().explain(no_time);
     assert!(!cut.is_same() && cut.is_cut() && cut.to_string().contains("time limit"), "{cut}");

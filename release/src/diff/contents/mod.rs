@@ -13,9 +13,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Result};
-use hbuild_offload::fatbin::{Budget, Format, Quota, Region, archive};
 
 use super::names;
+use crate::fatbin::{Budget, Format, Quota, Region, archive};
 
 /// How many formats may lie within each other.
 pub const MAX_DEPTH: usize = 16;

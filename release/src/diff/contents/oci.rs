@@ -4,10 +4,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hbuild_offload::fatbin::Budget;
 use serde::Deserialize;
 
 use super::Member;
+use crate::fatbin::Budget;
 
 /// Registries need not take larger manifests.
 const MAX_DOCUMENT: u64 = 4 << 20;

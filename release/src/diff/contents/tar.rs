@@ -5,9 +5,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use ::tar::{Archive, EntryType};
 use hbuild_core::{Error, Result};
-use hbuild_offload::fatbin::Region;
 
 use super::{Content, Member, TIME, names, tidy};
+use crate::fatbin::Region;
 
 /// The most that one member's headers may take, long names and attributes included.
 const MAX_HEADERS: usize = 1 << 20;

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use ::zip::ZipArchive;
 use ::zip::result::ZipError;
 use hbuild_core::{Error, Result};
-use hbuild_offload::fatbin::{Budget, Region};
 
 use super::{Content, Member, TIME, names, tidy};
+use crate::fatbin::{Budget, Region};
 
 trait Source: Read + Seek {}
 

@@ -1,10 +1,10 @@
 //! Decides whether two files or folders are the same. No limit applies, and no format is read.
 
 use hbuild_core::Result;
-use hbuild_offload::fatbin::Budget;
 
 use super::bytes;
 use super::contents::{Content, folder};
+use crate::fatbin::Budget;
 
 pub fn same(sides: &[Content; 2]) -> Result<bool> {
     let [Content::Folder(a), Content::Folder(b)] = sides else {

@@ -1,11 +1,13 @@
-//! What a package says of itself, and each format's grammar for it.
+//! What a package says of itself.
 //!
-//! A value that passes [`Metadata::check`] can be written into its format's files as it is.
+//! A value that passes `Metadata::check` can be written into its format's files as it is.
 
 use std::collections::BTreeMap;
 
-use hbuild_core::Error;
 use serde::Serialize;
+
+use super::AttributeError;
+use super::grammar::{DEB, PACMAN, PLAIN, without_epoch};
 
 /// Leaves room for both, and for the ending of an attestation, in one file name.
 const LONGEST_NAME: usize = 100;
@@ -68,68 +70,14 @@ pub struct Metadata {
     pub behaviour: u32,
 }
 
-/// A value that cannot be used.
-#[derive(Debug)]
-pub struct Mistake {
-    /// The attribute that holds it.
-    pub attribute: &'static str,
-    /// What is wrong, and the fix.
-    pub error: Error,
-}
-
-impl Mistake {
-    pub(super) fn new(attribute: &'static str, value: &str, problem: &str, hint: &str) -> Self {
-        let start: String = value.chars().take(LONGEST_NAME).collect();
-        let error = Error::input(format!("{start:?} in `{attribute}` {problem}")).with_hint(hint);
-        Self { attribute, error }
-    }
-}
-
-/// How a format spells things. Each test comes with the hint for what fails it.
-pub(super) struct Grammar {
-    pub of: &'static str,
-    pub name: (fn(&str) -> bool, &'static str),
-    pub version: (fn(&str) -> bool, &'static str),
-    /// It is given the attribute and one of its items.
-    pub relation: (fn(&str, &str) -> bool, &'static str),
-}
-
-/// For formats in which name and version only make up a file's name.
-const PLAIN: Grammar = Grammar {
-    of: "a package",
-    name: (|name| is_word(name, "+-._@"), "start with a letter or digit, then use those and +-._@"),
-    version: (
-        |version| is_word(version, "+-._~"),
-        "start with a letter or digit, then use those and +-._~",
-    ),
-    relation: (|_, _| true, ""),
-};
-
-/// Whether `text` starts with an ASCII letter or digit, and holds only those and `marks`.
-pub(super) fn is_word(text: &str, marks: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-}
-
-/// A version without its `EPOCH:`. Nothing if that is no number that fits.
-pub(super) fn without_epoch(version: &str) -> Option<&str> {
-    match version.split_once(':') {
-        Some((epoch, rest)) => (is_number(epoch) && epoch.len() < 10).then_some(rest),
-        None => Some(version),
-    }
-}
-
-pub(super) fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 impl Metadata {
-    pub(super) fn file_name(&self) -> String {
+    /// The name of the package's file, as its format spells it.
+    pub fn file_name(&self) -> String {
         let Self { name, version, architecture, .. } = self;
         match self.format {
             Format::Tar => format!("{name}-{version}-{architecture}.tar.zst"),
             Format::Pacman => {
-                format!("{name}-{}-{architecture}.pkg.tar.zst", super::pacman::version(version))
+                format!("{name}-{}-{architecture}.pkg.tar.zst", self.pacman_version())
             }
             Format::Deb => {
                 let version = without_epoch(version).unwrap_or(version);
@@ -139,8 +87,14 @@ impl Metadata {
         }
     }
 
-    /// Images use Debian's names too.
-    pub(super) fn debian_architecture(&self) -> &str {
+    /// The version with a release, without which pacman refuses it.
+    pub fn pacman_version(&self) -> String {
+        let version = &self.version;
+        if version.contains('-') { version.clone() } else { format!("{version}-1") }
+    }
+
+    /// The CPU by Debian's name for it, which images use too.
+    pub fn debian_architecture(&self) -> &str {
         match self.architecture.as_str() {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
@@ -149,19 +103,20 @@ impl Metadata {
     }
 
     /// The description's first line, or else the name.
-    pub(super) fn summary(&self) -> &str {
+    pub fn summary(&self) -> &str {
         self.description.trim().lines().next().map_or(&self.name, str::trim)
     }
 
-    pub(super) fn packager(&self) -> &str {
+    /// The maintainer, or else makepkg's words for an unknown one.
+    pub fn packager(&self) -> &str {
         if self.maintainer.trim().is_empty() { "Unknown Packager" } else { self.maintainer.trim() }
     }
 
-    pub(super) fn check(&self) -> Result<(), Mistake> {
+    pub(crate) fn check(&self) -> Result<(), AttributeError> {
         let grammar = match self.format {
             Format::Tar | Format::Oci => &PLAIN,
-            Format::Pacman => &super::pacman::GRAMMAR,
-            Format::Deb => &super::deb::GRAMMAR,
+            Format::Pacman => &PACMAN,
+            Format::Deb => &DEB,
         };
         for (attribute, value, noun, (is_valid, hint)) in [
             ("package_name", &self.name, "name", grammar.name),
@@ -170,7 +125,7 @@ impl Metadata {
             check_length(attribute, value, LONGEST_NAME)?;
             if !is_valid(value) {
                 let problem = format!("is no {noun} for {}", grammar.of);
-                return Err(Mistake::new(attribute, value, &problem, hint));
+                return Err(AttributeError::new(attribute, value, &problem, hint));
             }
         }
         check_length("description", &self.description, LONGEST_TEXT)?;
@@ -181,7 +136,7 @@ impl Metadata {
         let is_url = self.url.contains("://") && !self.url.contains(char::is_whitespace);
         if !is_url && !self.url.is_empty() {
             let hint = "write it whole, as in https://example.org/project";
-            return Err(Mistake::new("url", &self.url, "is no URL", hint));
+            return Err(AttributeError::new("url", &self.url, "is no URL", hint));
         }
         let (is_relation, hint) = grammar.relation;
         for (attribute, items) in [
@@ -193,30 +148,36 @@ impl Metadata {
                 check_line(attribute, item)?;
                 if !is_relation(attribute, item) {
                     let problem = format!("is no relation for {}", grammar.of);
-                    return Err(Mistake::new(attribute, item, &problem, hint));
+                    return Err(AttributeError::new(attribute, item, &problem, hint));
                 }
             }
         }
         match self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            Some(name) => Err(Mistake::new("env", name, "is no variable's name", "rename it")),
+            Some(name) => {
+                Err(AttributeError::new("env", name, "is no variable's name", "rename it"))
+            }
             None => Ok(()),
         }
     }
 }
 
-fn check_length(attribute: &'static str, value: &str, longest: usize) -> Result<(), Mistake> {
+fn check_length(
+    attribute: &'static str,
+    value: &str,
+    longest: usize,
+) -> Result<(), AttributeError> {
     if value.len() > longest {
         let problem = format!("is longer than {longest} bytes");
-        return Err(Mistake::new(attribute, value, &problem, "shorten it"));
+        return Err(AttributeError::new(attribute, value, &problem, "shorten it"));
     }
     Ok(())
 }
 
-fn check_line(attribute: &'static str, value: &str) -> Result<(), Mistake> {
+fn check_line(attribute: &'static str, value: &str) -> Result<(), AttributeError> {
     if value.contains(|c: char| c.is_control() && c != '\t') {
         let problem = "holds a line break or another control character";
         let hint = "remove it: only `description` can have several lines";
-        return Err(Mistake::new(attribute, value, problem, hint));
+        return Err(AttributeError::new(attribute, value, problem, hint));
     }
     check_length(attribute, value, LONGEST_TEXT)
 }
