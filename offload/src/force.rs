@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use hbuild_core::nested::{Caller, Title};
 
 use crate::call::{Call, Language};
-use crate::{nvcc_call, targets};
+use crate::{nvcc_call, probes, targets};
 
 /// Changes the targets in `args`, the arguments of a `call` of Clang. Tells whether it did.
 pub fn clang(caller: &Caller, call: &Call, args: &mut Vec<String>) -> bool {
@@ -48,7 +48,7 @@ pub fn hidden_targets(
 pub fn applies_to_nvcc(caller: &Caller, call: &nvcc_call::Call) -> bool {
     caller.offload().force_gpus
         && call.embeds_device_code()
-        && !is_probe(caller, &call.title("whole"), call.output())
+        && !output_is_discarded(caller, &call.title("whole"), call.output())
         && !targets::nvcc_flags(caller).is_empty()
 }
 
@@ -61,13 +61,15 @@ fn requested(caller: &Caller, call: &Call, named: &[String]) -> Option<Vec<Strin
     };
     let mut requested = targets::requested(caller, call.gpu_language().or_else(openmp)?);
     requested.sort();
-    let is_fat =
-        call.embeds_device_code() && !is_probe(caller, &call.title(), call.output.as_deref());
+    let is_fat = call.embeds_device_code()
+        && !output_is_discarded(caller, &call.title(), call.output.as_deref());
     (is_fat && !requested.is_empty()).then_some(requested)
 }
 
-fn is_probe(caller: &Caller, title: &Title, output: Option<&str>) -> bool {
-    caller.is_trial(title) || targets::is_trial(caller, title) || output == Some("/dev/null")
+fn output_is_discarded(caller: &Caller, title: &Title, output: Option<&str>) -> bool {
+    caller.is_trial(title)
+        || probes::needs_no_gpu_target(&caller.cwd, title)
+        || output == Some("/dev/null")
 }
 
 /// `named` without those that Clang refuses beside a requested one. It takes `gfx90a:xnack+` with

@@ -13,7 +13,6 @@ mod call;
 mod dispatch;
 mod drivers;
 mod environment;
-mod farm;
 mod force;
 #[cfg(test)]
 mod fuzz;
@@ -24,12 +23,15 @@ mod nvcc_call;
 mod options;
 mod overflow;
 mod plan;
+mod probes;
+mod remote_execution;
 mod response_file;
 mod split;
 mod steps;
 mod targets;
 mod times;
 mod tool;
+mod unused_targets;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -39,6 +41,9 @@ use hbuild_core::nested::{Caller, Handled, Interceptor, TimeUse, Title};
 use hbuild_core::{Digest, Result, Store};
 
 use crate::drivers::Driver;
+pub use crate::probes::is_probe;
+pub use crate::remote_execution::named_paths;
+pub use crate::unused_targets::drop_unused_targets;
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
 #[derive(Clone, Copy, Debug)]
@@ -84,10 +89,10 @@ impl Interceptor for Compilers {
     }
 
     fn is_heavy(&self, title: &Title) -> bool {
-        farm::is_heavy(title)
+        remote_execution::is_heavy(title)
     }
 
     fn is_seldom_read(&self, name: &str) -> bool {
-        farm::is_seldom_read(name)
+        remote_execution::is_seldom_read(name)
     }
 }

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use hbuild_core::nested::{Caller, Title};
 
 use crate::call::Language;
-use crate::nvcc_call;
+use crate::{nvcc_call, probes};
 
 /// The variable in which the rules give `--gfx`, with commas between the targets.
-const DEFAULT_GFX: &str = "HBUILD_GFX";
+pub const DEFAULT_GFX: &str = "HBUILD_GFX";
 /// The variable in which they give `--sm`, as nvcc's arguments.
 const DEFAULT_SM: &str = "HBUILD_NVCC_TARGETS";
 const ADDING: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
@@ -20,9 +20,6 @@ const REMOVING: [&str; 2] = ["--no-offload-arch=", "--no-cuda-gpu-arch="];
 /// known and refused too.
 const IDENTIFICATION: &str = "CMakeHIPCompilerId.hip";
 const NO_TARGET: &str = "gfx600";
-/// Where CMake makes its trial compiles.
-const TRIAL_FOLDERS: [&str; 3] =
-    ["/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId"];
 
 /// Whether `arg` only says which targets to build for.
 pub fn is_option(arg: &str) -> bool {
@@ -77,12 +74,6 @@ pub fn defaults(caller: &Caller, language: Language, title: &Title) -> Vec<Strin
     }
 }
 
-/// Whether the call `title` is one by which a build system tries the compiler out.
-pub fn is_trial(caller: &Caller, title: &Title) -> bool {
-    title.subject.starts_with("conftest")
-        || TRIAL_FOLDERS.iter().any(|folder| caller.cwd.contains(folder))
-}
-
 /// The error for the call `title` that makes device code for `targets`, if nobody has chosen those.
 /// A trial compile only asks a question, so any target will do.
 pub fn refusal(
@@ -96,7 +87,7 @@ pub fn refusal(
         Language::Hip => "--gfx gfx90a",
         Language::Cuda => "--sm 90",
     };
-    (!is_trial(caller, title) && (targets.is_empty() || is_from_cmake)).then(|| {
+    (!probes::needs_no_gpu_target(&caller.cwd, title) && (targets.is_empty() || is_from_cmake)).then(|| {
         let subject = &title.subject;
         format!("hbuild: error: no GPU target was chosen for `{subject}`: name yours, as in `hbuild {flag}`\n")
     })
