@@ -174,7 +174,7 @@ async fn main() -> Result<()> {
     for blob in 0..load.args.blobs as usize {
         let mut hasher = Sha256::new();
         load.messages().for_each(|range| hasher.update(load.bytes(blob, range)));
-        let hash = hex::encode(hasher.finalize());
+        let hash = const_hex::encode(hasher.finalize());
         load.digests.push(reapi::Digest { hash, size_bytes: load.size() as i64 });
     }
     let endpoint = Channel::from_shared(format!("http://{}", load.args.address))?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tonic::{Result, Status};
 
-use crate::digest::{Function, Hash, Scope};
+use crate::digest::{Function, Hash, Scope, parse_hash};
 use crate::failure::Failure;
 
 const MAX_INSTANCE_LENGTH: usize = 256;
@@ -87,7 +87,7 @@ impl Token {
                 Err("has a secret with a control character, or a space at one end")
             }
             (Some(secret), None) => Ok(Function::Sha256.digest(secret.as_bytes()).hash),
-            (None, Some(hash)) => hex::FromHex::from_hex(hash)
+            (None, Some(hash)) => parse_hash(&hash.to_ascii_lowercase())
                 .map_err(|_| "has a `sha256` that is not 64 hexadecimal digits"),
             _ => Err("needs exactly one of `secret` and `sha256`"),
         }

@@ -88,10 +88,7 @@ impl Digest {
     }
 
     pub fn to_proto(self) -> reapi::Digest {
-        reapi::Digest {
-            hash: blake3::Hash::from(self.hash).to_hex().as_str().into(),
-            size_bytes: self.size as i64,
-        }
+        reapi::Digest { hash: const_hex::encode(self.hash), size_bytes: self.size as i64 }
     }
 
     /// Refuses content whose digest is `actual`, unless that is this digest.
@@ -105,18 +102,15 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", hex::encode(self.hash), self.size)
+        write!(f, "{}/{}", const_hex::encode(self.hash), self.size)
     }
 }
 
 pub fn parse_hash(text: &str) -> Result<Hash> {
-    let mut hash = Hash::default();
-    if hex::decode_to_slice(text, &mut hash).is_err()
-        || text.bytes().any(|c| c.is_ascii_uppercase())
-    {
-        return Err(Status::invalid_argument("a hash must be 64 lowercase hexadecimal digits"));
-    }
-    Ok(hash)
+    // The decoder would also take upper case, and a leading `0x`.
+    let is_plain = text.len() == 64 && !text.bytes().any(|c| c.is_ascii_uppercase());
+    let hash = const_hex::decode_to_array(text).ok().filter(|_| is_plain);
+    hash.ok_or_else(|| Status::invalid_argument("a hash must be 64 lowercase hexadecimal digits"))
 }
 
 /// Stands for an instance name in keys.

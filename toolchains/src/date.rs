@@ -1,43 +1,40 @@
 //! The two ways in which Debian writes a moment: in a `Release` file, and in a snapshot's address.
 
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
+
+use jiff::civil::{self, DateTime};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::{SignedDuration, Timestamp};
 
 /// A day in seconds.
 pub const DAY: i64 = 86_400;
-const MONTHS: [&str; 12] =
-    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
+const ISO: &str = "%Y-%m-%dT%H:%M:%SZ";
 
-/// Seconds since 1970. It displays as `2026-10-30T08:08:01Z`.
+/// Seconds since 1970. It displays as `2026-10-30T08:08:01Z`. jiff's `Timestamp` ends before
+/// 9999-12-31, which a `Valid-Until` may name to mean never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Date(pub i64);
 
 impl Date {
     pub fn now() -> Self {
-        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64))
+        Self(Timestamp::now().as_second())
     }
 
-    /// Reads `Fri, 30 Oct 2026 08:08:01 UTC`.
+    /// Reads `Fri, 30 Oct 2026 08:08:01 UTC`. Some repositories omit the zone or a leading zero.
     pub fn from_release(text: &str) -> Option<Self> {
-        let mut words = text.rsplit(',').next()?.split([' ', ':']).filter(|word| !word.is_empty());
-        let day = words.next()?.parse().ok()?;
-        let month = words
-            .next()
-            .and_then(|name| MONTHS.iter().position(|month| month.eq_ignore_ascii_case(name)))?;
-        let mut number = || words.next()?.parse().ok();
-        let local =
-            Self::from_parts([number()?, month as u16 + 1, day, number()?, number()?, number()?])?;
-        let zone = match words.next() {
-            None | Some("UTC" | "GMT" | "Z") => 0,
-            Some(offset) => i64::from(offset.parse::<i16>().ok()?),
+        let text = text.rsplit(',').next()?.trim();
+        let (local, length) = BrokenDownTime::parse_prefix("%d %b %Y %H:%M:%S", text).ok()?;
+        let offset = match text[length..].trim() {
+            "" | "UTC" | "GMT" | "Z" => 0,
+            zone => BrokenDownTime::parse("%z", zone).ok()?.offset()?.seconds(),
         };
-        Some(Self(local.0 - zone / 100 * 3600 - zone % 100 * 60))
+        Some(Self(Self::of(local.to_datetime().ok()?)?.0 - i64::from(offset)))
     }
 
     /// Reads what `Display` writes.
     pub fn from_iso(text: &str) -> Option<Self> {
-        let numbers = text.strip_suffix('Z')?.split(['-', 'T', ':']).map(|part| part.parse().ok());
-        Self::from_parts(numbers.collect::<Option<Vec<u16>>>()?.try_into().ok()?)
+        Self::of(DateTime::strptime(ISO, text).ok()?)
     }
 
     /// `20261030T080801Z`.
@@ -45,36 +42,14 @@ impl Date {
         self.to_string().replace(['-', ':'], "")
     }
 
-    fn from_parts(parts: [u16; 6]) -> Option<Self> {
-        let [year, month, day, hour, minute, second] = parts.map(i64::from);
-        let valid =
-            (1970..=9999).contains(&year) && (1..=12).contains(&month) && (1..=31).contains(&day);
-        (valid && hour < 24 && minute < 60 && second <= 60).then(|| {
-            Self((days_before(year, month) + day - 1) * DAY + hour * 3600 + minute * 60 + second)
-        })
+    fn of(utc: DateTime) -> Option<Self> {
+        (utc >= EPOCH).then(|| Self(utc.duration_since(EPOCH).as_secs()))
     }
-}
-
-/// The days from 1970 to the first of this month. Years start in March here, so leap days come last.
-fn days_before(year: i64, month: i64) -> i64 {
-    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 - 719_468
 }
 
 impl fmt::Display for Date {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (days, time) = (self.0.div_euclid(DAY), self.0.rem_euclid(DAY));
-        let year =
-            (1970 + days / 366..).find(|year| days_before(year + 1, 1) > days).unwrap_or(1970);
-        let month = (1..=12).rfind(|&month| days_before(year, month) <= days).unwrap_or(1);
-        let day = days - days_before(year, month) + 1;
-        write!(
-            f,
-            "{year:04}-{month:02}-{day:02}T{:02}:{:02}:{:02}Z",
-            time / 3600,
-            time / 60 % 60,
-            time % 60
-        )
+        EPOCH.saturating_add(SignedDuration::from_secs(self.0)).strftime(ISO).fmt(f)
     }
 }
 
@@ -84,11 +59,16 @@ mod tests {
 
     #[test]
     fn dates_are_read_and_written() {
-        assert_eq!(Date::from_release("Thu, 29 Feb 2024 12:30:05 UTC"), Some(Date(1_709_209_805)));
-        assert_eq!(
-            Date::from_release("Thu, 29 Feb 2024 11:00:05 -0130"),
-            Some(Date(1_709_209_805))
-        );
+        for text in [
+            "Thu, 29 Feb 2024 12:30:05 UTC",
+            "Thu, 29 Feb 2024 11:00:05 -0130",
+            "Thu, 29 Feb 2024  9:30:05 -0300",
+            "29 feb 2024 12:30:05",
+        ] {
+            assert_eq!(Date::from_release(text), Some(Date(1_709_209_805)), "{text}");
+        }
+        let never = Date::from_release("Fri, 31 Dec 9999 23:59:59 UTC").unwrap();
+        assert_eq!(never.to_string(), "9999-12-31T23:59:59Z");
         assert_eq!(Date(1_709_209_805).compact(), "20240229T123005Z");
         assert_eq!(Date::from_release("yesterday"), None);
         for date in (0..60_000).step_by(7).map(|day| Date(day * DAY + day)) {

@@ -12,7 +12,7 @@ use hbuild_core::{
 
 use crate::Fetcher;
 use crate::date::Date;
-use crate::lock::Pin;
+use crate::lock::{Pin, parse_sha256};
 use crate::net::{Channel, LfsRemote, Repository, SCHEMES, Url, Verified, Watch};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
@@ -36,11 +36,6 @@ pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Resu
         sha256,
         pinned: None,
     }))
-}
-
-pub fn parse_sha256(text: &str) -> Option<[u8; 32]> {
-    let mut hash = [0; 32];
-    hex::decode_to_slice(text, &mut hash).ok().map(|()| hash)
 }
 
 #[derive(Clone)]
@@ -105,7 +100,10 @@ impl Download {
             || (self.subject(), String::new()),
             |pin| (pin.name.clone(), pin.version.clone()),
         );
-        (Material { kind, name, version, location, hash: hex::encode(self.sha256) }, Arc::new(self))
+        (
+            Material { kind, name, version, location, hash: const_hex::encode(self.sha256) },
+            Arc::new(self),
+        )
     }
 
     fn size(&self) -> Option<u64> {
@@ -146,9 +144,10 @@ impl Download {
             Origin::Channel(channel, file) => {
                 self.fetcher.channel_places(channel, std::slice::from_ref(file))
             }
-            Origin::Registry(repository) => self
-                .fetcher
-                .registry_places(repository, &format!("blobs/sha256:{}", hex::encode(self.sha256))),
+            Origin::Registry(repository) => self.fetcher.registry_places(
+                repository,
+                &format!("blobs/sha256:{}", const_hex::encode(self.sha256)),
+            ),
             Origin::Lfs { remote, pointer, .. } => self.fetcher.lfs_places(remote, *pointer),
         }?;
         let fetched = self.fetcher.fetch_pinned(places, watch, |_, body| {
@@ -181,13 +180,13 @@ impl Task for Download {
         match &self.origin {
             Origin::Urls(urls) => urls[0].file_name().to_owned(),
             Origin::Channel(_, file) => path::split(file).1.to_owned(),
-            Origin::Registry(_) => format!("layer {}", hex::encode(&self.sha256[..6])),
+            Origin::Registry(_) => format!("layer {}", const_hex::encode(&self.sha256[..6])),
             Origin::Lfs { path, .. } => path.clone(),
         }
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(vec![hex::encode(self.sha256)])
+        Ok(vec![const_hex::encode(self.sha256)])
     }
 
     fn is_pinned(&self) -> bool {
@@ -212,7 +211,7 @@ impl Task for Download {
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        let name = format!("sha256/{}", hex::encode(self.sha256));
+        let name = format!("sha256/{}", const_hex::encode(self.sha256));
         let watch =
             Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
         let at_hand = self.take_from_stock(context, &name)?;

@@ -19,6 +19,7 @@ mod patch;
 mod pkgbuild;
 mod stubs;
 mod toolchain;
+mod update;
 mod workers;
 
 pub use apt::{AptOffers, AptRequest, AptSource, apt_offers, apt_packages};
@@ -26,10 +27,13 @@ pub use archive::{decompress, unpack};
 pub use checkout::git;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};
 pub use download::download;
-pub use lock::{Lock, LockChange, LockOptions, Request, update_lock};
+pub use lock::Lock;
 pub use net::{Fetcher, Settings, Stock, Vendor, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};
+#[doc(hidden)]
+pub use pacman::ArchKeys;
 pub use pacman::{PacmanRequest, pacman_offers, pacman_packages};
 pub use patch::patch;
 pub use pkgbuild::{PkgbuildRequest, Srcinfo, check_local_sources, pin_sources, pkgbuild_sources};
 pub use toolchain::toolchain;
+pub use update::{LockChange, LockOptions, Request, update_lock};

@@ -90,7 +90,7 @@ impl Keyring {
         self.keys.iter().any(is_signer)
     }
 
-    #[cfg(test)]
+    /// The fingerprint of each primary key.
     pub fn fingerprints(&self) -> impl Iterator<Item = String> {
         self.keys.iter().map(fingerprint)
     }
@@ -251,7 +251,7 @@ fn end(start: u32, span: Option<u32>) -> Option<Date> {
 }
 
 fn fingerprint(key: &SignedPublicKey) -> String {
-    hex::encode_upper(key.primary_key.fingerprint().as_bytes())
+    const_hex::encode_upper(key.primary_key.fingerprint().as_bytes())
 }
 
 fn made(signature: &Signature) -> u32 {
@@ -267,8 +267,8 @@ fn signer(signature: &Signature) -> String {
     let fingerprint = signature
         .issuer_fingerprint()
         .first()
-        .map(|fingerprint| hex::encode_upper(fingerprint.as_bytes()));
+        .map(|fingerprint| const_hex::encode_upper(fingerprint.as_bytes()));
     fingerprint
-        .or_else(|| signature.issuer_key_id().first().map(hex::encode_upper))
+        .or_else(|| signature.issuer_key_id().first().map(const_hex::encode_upper))
         .unwrap_or_else(|| "an unnamed key".to_owned())
 }

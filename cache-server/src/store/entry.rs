@@ -69,7 +69,7 @@ impl Entry {
 
 /// Where an external entry's bytes are: `XX/HASH-SCOPE-ID`, with `XX` the hash's start.
 pub fn object_name(key: &Key, id: u64) -> String {
-    let (scope, hash) = (hex::encode(&key.0[..17]), hex::encode(&key.0[17..]));
+    let (scope, hash) = (const_hex::encode(&key.0[..17]), const_hex::encode(&key.0[17..]));
     format!("{}/{hash}-{scope}-{id:x}", &hash[..2])
 }
 
@@ -78,7 +78,7 @@ pub fn parse_object_name(name: &str) -> Option<(Key, u64)> {
     let (hash, rest) = name.split_once('-')?;
     let (scope, id) = rest.split_once('-')?;
     let mut key = Key([0; Key::LENGTH]);
-    hex::decode_to_slice(scope, &mut key.0[..17]).ok()?;
-    hex::decode_to_slice(hash, &mut key.0[17..]).ok()?;
+    const_hex::decode_to_slice(scope, &mut key.0[..17]).ok()?;
+    const_hex::decode_to_slice(hash, &mut key.0[17..]).ok()?;
     Some((key, u64::from_str_radix(id, 16).ok()?))
 }

@@ -64,7 +64,7 @@ impl Objects for Files {
 
     fn list(&self, each: &mut dyn FnMut(&str)) -> io::Result<()> {
         for start in 0..=u8::MAX {
-            let files = found(fs_err::read_dir(self.0.join(hex::encode([start]))))?;
+            let files = found(fs_err::read_dir(self.0.join(const_hex::encode([start]))))?;
             for file in files.into_iter().flatten() {
                 each(&file?.file_name().to_string_lossy());
             }

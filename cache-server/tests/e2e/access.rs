@@ -4,7 +4,6 @@ use reqwest::Method;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 
 use crate::harness::*;
-use crate::lifecycle::assert_refused;
 
 /// The last is the SHA-256 of `abc`. The file is as an editor on Windows would save it.
 const TOKENS: &str = "\u{feff}[[token]]\r\nsecret = 'writer'\r\naccess = 'write'\r\n\

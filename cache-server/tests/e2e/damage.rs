@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use crate::harness::*;
-use crate::results::with_file;
 
 fn flip(path: &Path) {
     let mut bytes = fs_err::read(path).unwrap();

@@ -4,7 +4,6 @@ use prost::Message;
 use reqwest::Method;
 
 use crate::harness::*;
-use crate::results::with_file;
 
 #[tokio::test]
 async fn blobs_are_verified_under_either_function_and_shared_with_grpc() {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use crate::harness::*;
-use crate::results::with_file;
 
 #[tokio::test]
 async fn what_was_acknowledged_survives_a_kill() {
@@ -85,13 +84,6 @@ async fn a_drain_does_not_wait_for_ever() {
     server.terminate();
     assert_eq!(server.exit_code().await, Some(0));
     assert!(server.log().contains("did not finish"));
-}
-
-#[track_caller]
-pub fn assert_refused(server: &Server, exit_code: i32, words: &str) -> String {
-    let (actual, message) = refusal(server.command());
-    assert!(actual == exit_code && message.contains(words), "exit {actual}: {message}");
-    message
 }
 
 #[test]

@@ -11,5 +11,4 @@ mod protocol;
 mod quota;
 mod results;
 mod resumption;
-mod s3;
 mod slow;

@@ -2,17 +2,9 @@
 
 use bazel_remote_apis::google::protobuf::Any;
 use prost::Message;
-use reapi::{
-    ActionResult, Digest, Directory, DirectoryNode, FileNode, OutputDirectory, OutputFile,
-};
+use reapi::{ActionResult, Digest, Directory, DirectoryNode, FileNode, OutputDirectory};
 
 use crate::harness::*;
-
-pub fn with_file(digest: &Digest) -> ActionResult {
-    let file =
-        OutputFile { path: "out".into(), digest: Some(digest.clone()), ..Default::default() };
-    ActionResult { output_files: vec![file], ..Default::default() }
-}
 
 /// A result with every kind of reference, and the blobs that it needs.
 pub fn with_tree(client: &Client, files: &[Vec<u8>]) -> (ActionResult, Vec<Vec<u8>>) {

@@ -12,9 +12,7 @@ use hbuild_core::{Error, Result, suggest};
 use super::AptSource;
 use super::index::Index;
 use super::relation::Relation;
-use super::request::fits;
-use crate::download::parse_sha256;
-use crate::lock::Pin;
+use crate::lock::{Pin, parse_sha256};
 
 /// A source, with what was fetched for it.
 pub struct Suite<'a> {
@@ -137,9 +135,8 @@ impl<'a> Catalog<'a> {
             .ok()
             .and_then(|source| source.split_whitespace().next())
             .unwrap_or(name);
-        let only = &self.suites[suite].source.only_sources;
         if !["all", self.architecture].contains(&field("Architecture")?)
-            || !(only.is_empty() || only.iter().any(|pattern| fits(pattern, origin)))
+            || !self.suites[suite].source.allows(origin)
         {
             return Ok(None);
         }

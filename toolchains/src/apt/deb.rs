@@ -50,7 +50,7 @@ fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
             .iter()
             .find(|part| member.header().identifier().starts_with(format!("{part}.tar").as_bytes()))
         {
-            let mut members = Members::of_package(context, digest.size);
+            let mut members = Members::new(context, digest.size);
             read_tar(decompress(member).map_err(damaged)?, &mut members)?;
             parts.entries.insert((*part).to_owned(), Entry::Dir(members.finish()?));
         }

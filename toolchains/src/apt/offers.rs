@@ -1,9 +1,12 @@
 //! Which packages the suites of a request have, for looking names up without resolving anything.
+//!
+//! Unlike the catalog, which parses only the packages that a request reaches, this reads a few
+//! fields of every package.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::AptSource;
 use super::index::Index;
-use super::{AptSource, fits};
 
 /// The binary packages on offer.
 #[derive(Default)]
@@ -65,8 +68,7 @@ impl AptOffers {
             let field = |name: &str| paragraph.lines().find_map(|line| line.strip_prefix(name));
             let Some(name) = field("Package: ") else { continue };
             let source = field("Source: ").and_then(|it| it.split(' ').next()).unwrap_or(name);
-            let only = &suite.only_sources;
-            if only.is_empty() || only.iter().any(|pattern| fits(pattern, source)) {
+            if suite.allows(source) {
                 let provided = field("Provides: ").into_iter().flat_map(|it| it.split(", "));
                 self.provided
                     .extend(provided.filter_map(|it| it.split(' ').next()).map(str::to_owned));

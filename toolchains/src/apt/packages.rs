@@ -35,7 +35,7 @@ struct AptPackages {
 
 impl AptPackages {
     fn sources(&self) -> Result<&[LockedSource]> {
-        Ok(self.lock.pins(&self.label, &self.request.clone().into())?.sources())
+        Ok(self.lock.pins(&self.label, &self.request.id()?)?.sources())
     }
 
     fn downloads(&self) -> Result<Vec<(&Pin, Download)>> {
@@ -72,7 +72,7 @@ impl Task for AptPackages {
             .map(|pin| pin.sha256)
             .collect();
         hashes.sort_unstable();
-        Ok(["v1".to_owned()].into_iter().chain(hashes.iter().map(hex::encode)).collect())
+        Ok(["v1".to_owned()].into_iter().chain(hashes.iter().map(const_hex::encode)).collect())
     }
 
     fn cost(&self) -> TaskCost {

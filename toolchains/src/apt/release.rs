@@ -8,7 +8,7 @@ use hbuild_core::{Error, Result};
 use super::AptSource;
 use crate::Fetcher;
 use crate::date::Date;
-use crate::download::parse_sha256;
+use crate::lock::parse_sha256;
 use crate::net::{Miss, Url, Watch};
 use crate::openpgp::Keyring;
 
@@ -184,7 +184,7 @@ impl Release {
             let by_hash = format!(
                 "{}by-hash/SHA256/{}",
                 path.trim_end_matches("Packages"),
-                hex::encode(sha256)
+                const_hex::encode(sha256)
             );
             let names = [Some(name), self.by_hash.then_some(by_hash)];
             Some(IndexFile {

@@ -4,6 +4,7 @@ use hbuild_core::{Error, Result};
 
 use super::relation::Relation;
 use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
+use crate::lock::{Kind, RequestId};
 use crate::net::{SCHEMES, Url};
 
 /// Packages to install, with all that they depend on.
@@ -57,6 +58,12 @@ impl AptSource {
     /// The repository's root, ending with a slash.
     pub(crate) fn repository(&self) -> Result<Url> {
         Ok(Url::parse(&self.url, &SCHEMES)?.join(""))
+    }
+
+    /// Whether `only_sources` allows the binaries of this source package.
+    pub(crate) fn allows(&self, source_package: &str) -> bool {
+        let only = &self.only_sources;
+        only.is_empty() || only.iter().any(|pattern| fits(pattern, source_package))
     }
 
     pub(crate) fn is_flat(&self) -> bool {
@@ -130,7 +137,8 @@ impl AptRequest {
         Ok(())
     }
 
-    pub(crate) fn fingerprint(&self) -> Result<String> {
+    pub(crate) fn id(&self) -> Result<RequestId<'_>> {
+        self.check()?;
         let mut fingerprint = Fingerprint::default();
         let mut add = |list: Vec<&str>| fingerprint.add(list);
         add(vec![&self.architecture]);
@@ -144,7 +152,7 @@ impl AptRequest {
             add(sorted(&source.components));
             add(sorted(&source.only_sources));
         }
-        Ok(fingerprint.finish())
+        Ok(fingerprint.into_id(Kind::Apt, &self.architecture, self.sources.len()))
     }
 }
 

@@ -23,7 +23,6 @@ pub struct Members<'a> {
     max_bytes: u64,
     /// For a layer of an image, what the layers below it came to.
     lower: Option<Digest>,
-    is_for_toolchain: bool,
 }
 
 impl<'a> Members<'a> {
@@ -37,13 +36,7 @@ impl<'a> Members<'a> {
             bytes: 0,
             max_bytes,
             lower: None,
-            is_for_toolchain: false,
         }
-    }
-
-    /// For a package of a toolchain, which a sandbox will soon need whole.
-    pub fn of_package(context: &'a TaskContext, size: u64) -> Self {
-        Self { is_for_toolchain: true, ..Self::new(context, size) }
     }
 
     /// For a layer on top of `lower`. Its paths may be absolute, and its hard links may lead down.
@@ -71,10 +64,7 @@ impl<'a> Members<'a> {
         }
         let content =
             Content { source: content.take(size.saturating_add(1)), context: self.context };
-        let digest = match self.is_for_toolchain {
-            true => self.context.store().put_for_layout(content, size)?,
-            false => self.context.store().put_reader(content)?,
-        };
+        let digest = self.context.store().put_reader(content)?;
         if digest.size != size {
             return Err(damaged(format_args!(
                 "`{at}` should have {size} bytes, but has {}",

@@ -12,7 +12,7 @@ use super::CondaRequest;
 use super::install::Install;
 use crate::apt::fits;
 use crate::download::{Download, Origin, Pinned};
-use crate::lock::{LockedSource, Pin, Request};
+use crate::lock::{LockedSource, Pin};
 use crate::toolchain::with_relative_links;
 use crate::{Fetcher, Lock, workers};
 
@@ -59,7 +59,7 @@ struct CondaPackages {
 
 impl CondaPackages {
     fn channels(&self) -> Result<&[LockedSource]> {
-        Ok(self.lock.pins(&self.label, &Request::Conda(self.request.clone()))?.sources())
+        Ok(self.lock.pins(&self.label, &self.request.id()?)?.sources())
     }
 
     /// Each pin with the position of its channel, by name.
@@ -146,7 +146,7 @@ impl Task for CondaPackages {
     fn key(&self) -> Result<Vec<String>> {
         let pins = self.pins()?;
         let part = |(_, pin): &(usize, &Pin)| {
-            hex::encode(pin.sha256) + &python_for(pin, &pins).unwrap_or_default()
+            const_hex::encode(pin.sha256) + &python_for(pin, &pins).unwrap_or_default()
         };
         let head = ["v1".to_owned(), self.prefix.clone(), self.omit.len().to_string()];
         let layout = self.omit.iter().chain(&self.link_in_usr).cloned();

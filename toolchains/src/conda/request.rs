@@ -4,6 +4,7 @@ use hbuild_core::{Error, Result};
 use rattler_conda_types::{MatchSpec, ParseStrictness};
 
 use crate::lock::fingerprint::{Fingerprint, sorted, unknown_architecture};
+use crate::lock::{Kind, RequestId};
 use crate::net::Channel;
 
 /// Packages to install, with all that they depend on.
@@ -56,13 +57,14 @@ impl CondaRequest {
         self.subdir().and(self.parsed_channels()).and(self.specs()).map(drop)
     }
 
-    pub(crate) fn fingerprint(&self) -> Result<String> {
+    pub(crate) fn id(&self) -> Result<RequestId<'_>> {
+        self.check()?;
         let channels: Vec<_> = self.parsed_channels()?.iter().map(Channel::to_string).collect();
         let mut fingerprint = Fingerprint::default();
         fingerprint.add(vec![&self.architecture]);
         fingerprint.add(sorted(&self.packages));
         fingerprint.add(sorted(&self.exclude));
         fingerprint.add(channels.iter().map(String::as_str).collect());
-        Ok(fingerprint.finish())
+        Ok(fingerprint.into_id(Kind::Conda, &self.architecture, self.channels.len()))
     }
 }

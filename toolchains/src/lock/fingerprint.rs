@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 use hbuild_core::Error;
 use sha2::{Digest, Sha256};
 
+use super::{Kind, RequestId};
+
 #[derive(Default)]
 pub struct Fingerprint(Sha256);
 
@@ -16,7 +18,12 @@ impl Fingerprint {
     }
 
     pub fn finish(self) -> String {
-        hex::encode(&self.0.finalize()[..16])
+        const_hex::encode(&self.0.finalize()[..16])
+    }
+
+    /// The id of the request that this is the fingerprint of.
+    pub fn into_id(self, kind: Kind, architecture: &str, source_count: usize) -> RequestId<'_> {
+        RequestId { kind, architecture, source_count, fingerprint: self.finish() }
     }
 }
 
@@ -31,5 +38,5 @@ pub fn unknown_architecture(name: &str) -> Error {
 /// What stands for a keyring in a fingerprint. A checkout may turn its line ends into CRLF.
 pub fn keyring_hash(keyring: Option<&[u8]>) -> String {
     let plain = |keys: &[u8]| Vec::from_iter(keys.iter().copied().filter(|&byte| byte != b'\r'));
-    keyring.map(|keys| hex::encode(Sha256::digest(plain(keys)))).unwrap_or_default()
+    keyring.map(|keys| const_hex::encode(Sha256::digest(plain(keys)))).unwrap_or_default()
 }

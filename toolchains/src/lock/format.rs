@@ -12,9 +12,9 @@ use toml::{Table, Value};
 
 use super::{
     Blob, Entry, Kind, Lock, LockedImage, LockedInput, LockedRecipe, LockedSource, Pin, Pins,
+    parse_sha256,
 };
 use crate::date::Date;
-use crate::download::parse_sha256;
 
 const VERSION: i64 = 1;
 const HEADER: &str = "# Written by `hbuild lock`. Commit this file, and do not edit it.\n\
@@ -50,9 +50,7 @@ struct SourceText {
 }
 
 pub fn parse(data: &[u8]) -> Result<Lock> {
-    let text = str::from_utf8(data)
-        .map_err(|_| broken("it is not UTF-8 text"))?
-        .trim_start_matches('\u{feff}');
+    let text = hbuild_core::text::from_file(data).map_err(|_| broken("it is not UTF-8 text"))?;
     if text.trim().is_empty() {
         return Ok(Lock::default());
     }
@@ -168,17 +166,20 @@ fn render_source(text: &mut String, kind: Kind, source: &LockedSource) {
     text.push_str("packages = [\n");
     for Pin { name, version, path, size, sha256 } in packages {
         let [name, version, path] = [name, version, path].map(|field| quote(field));
-        let _ =
-            writeln!(text, "  [{name}, {version}, {path}, {size}, \"{}\"],", hex::encode(sha256));
+        let _ = writeln!(
+            text,
+            "  [{name}, {version}, {path}, {size}, \"{}\"],",
+            const_hex::encode(sha256)
+        );
     }
     text.push_str("]\n");
 }
 
 fn render_image(text: &mut String, LockedImage { manifest, env, layers }: &LockedImage) {
-    let manifest = hex::encode(manifest);
+    let manifest = const_hex::encode(manifest);
     let _ = write!(text, "\n[oci.image]\nmanifest = \"sha256:{manifest}\"\nlayers = [\n");
     for Blob { size, sha256 } in layers {
-        let _ = writeln!(text, "  [{size}, \"sha256:{}\"],", hex::encode(sha256));
+        let _ = writeln!(text, "  [{size}, \"sha256:{}\"],", const_hex::encode(sha256));
     }
     text.push_str("]\n\n[oci.image.env]\n");
     text.extend(env.iter().map(|(name, value)| format!("{} = {}\n", quote(name), quote(value))));

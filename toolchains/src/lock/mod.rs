@@ -1,44 +1,84 @@
-//! `hbuild.lock`: the files that each request came to. A build only reads it.
+//! `hbuild.lock`: the files that each request came to. A build only reads it, and
+//! [`crate::update`] writes it.
 
-mod change;
 pub mod fingerprint;
-mod format;
+pub mod format;
 #[cfg(test)]
 mod fuzz;
-mod request;
-mod update;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 
-pub use change::LockChange;
 use hbuild_core::{Error, Result};
-use request::Kind;
-pub use request::Request;
-pub use update::{LockOptions, update_lock};
 
 use crate::date::Date;
 
 /// The pins of a workspace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
-    entries: Vec<Entry>,
+    pub(crate) entries: Vec<Entry>,
     /// The kinds of entry that a newer hbuild added. They do not stop a build, but would be lost
     /// by a rewrite.
-    unknown: Vec<String>,
+    pub(crate) unknown: Vec<String>,
 }
 
 /// What one target's request came to, on one architecture.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Entry {
-    kind: Kind,
-    label: String,
-    architecture: String,
+pub struct Entry {
+    pub kind: Kind,
+    pub label: String,
+    pub architecture: String,
     /// The request's fingerprint.
-    request: String,
-    pins: Pins,
+    pub request: String,
+    pub pins: Pins,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Apt,
+    Conda,
+    Oci,
+    Pacman,
+    Pkgbuild,
+}
+
+impl Kind {
+    /// Its name in the lock.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Apt => "apt",
+            Self::Conda => "conda",
+            Self::Oci => "oci",
+            Self::Pacman => "pacman",
+            Self::Pkgbuild => "pkgbuild",
+        }
+    }
+}
+
+/// An entry's label, architecture and kind. A new entry replaces one with the same key.
+pub type EntryKey<'a> = (&'a str, &'a str, Kind);
+
+/// What the lock needs of any request to find its entry.
+pub struct RequestId<'a> {
+    pub kind: Kind,
+    pub architecture: &'a str,
+    /// How many sources or channels its entry has.
+    pub source_count: usize,
+    pub fingerprint: String,
+}
+
+impl<'a> RequestId<'a> {
+    pub fn entry_key(&self, label: &'a str) -> EntryKey<'a> {
+        (label, self.architecture, self.kind)
+    }
+}
+
+/// Reads exactly 64 hexadecimal digits.
+pub fn parse_sha256(text: &str) -> Option<[u8; 32]> {
+    // The decoder would also take a leading `0x`.
+    const_hex::decode_to_array(text).ok().filter(|_| text.len() == 64)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,20 +172,19 @@ impl Pins {
 }
 
 impl Entry {
-    /// Entries with one slot take each other's place.
-    fn slot(&self) -> (&str, &str, Kind) {
+    pub fn key(&self) -> EntryKey<'_> {
         (&self.label, &self.architecture, self.kind)
     }
 
-    fn packages(&self) -> impl Iterator<Item = &Pin> {
+    pub fn packages(&self) -> impl Iterator<Item = &Pin> {
         self.pins.sources().iter().flat_map(|source| &source.packages)
     }
 
-    /// Whether it was made for `request`, whose fingerprint is given.
-    fn answers(&self, request: &Request, fingerprint: &str) -> bool {
-        self.request == fingerprint
-            && (self.kind, self.architecture.as_str()) == (request.kind(), request.architecture())
-            && self.pins.sources().len() == request.source_count()
+    pub fn is_for(&self, request: &RequestId) -> bool {
+        self.request == request.fingerprint
+            && self.kind == request.kind
+            && self.architecture == request.architecture
+            && self.pins.sources().len() == request.source_count
     }
 }
 
@@ -169,23 +208,11 @@ impl Lock {
         Ok(lock.map_err(|error| error.context(path.display()))?.unwrap_or_default())
     }
 
-    /// The text of a lock that holds only the pins of `requests`.
-    pub fn excerpt(&self, requests: &[(String, Request)]) -> String {
-        let is_wanted = |entry: &&Entry| {
-            let slot = |(label, request): &'_ (String, Request)| {
-                entry.slot() == (label, request.architecture(), request.kind())
-            };
-            requests.iter().any(slot)
-        };
-        let entries = self.entries.iter().filter(is_wanted).cloned().collect();
-        format::render(&Self { entries, unknown: Vec::new() })
-    }
-
     /// The sources that the PKGBUILD of `label` had when it was last locked.
     pub(crate) fn recipe(&self, label: &str, architecture: &str) -> Option<&LockedRecipe> {
-        let slot = (label, architecture, Kind::Pkgbuild);
+        let key = (label, architecture, Kind::Pkgbuild);
         self.entries.iter().find_map(|entry| match &entry.pins {
-            Pins::Recipe(recipe) if entry.slot() == slot => Some(recipe),
+            Pins::Recipe(recipe) if entry.key() == key => Some(recipe),
             _ => None,
         })
     }
@@ -204,11 +231,10 @@ impl Lock {
     }
 
     /// What `request` came to.
-    pub(crate) fn pins(&self, label: &str, request: &Request) -> Result<&Pins> {
-        let (fingerprint, architecture, kind) =
-            (request.fingerprint()?, request.architecture(), request.kind());
-        let is_its = |entry: &&Entry| entry.slot() == (label, architecture, kind);
-        let mut entries = self.entries.iter().filter(is_its).peekable();
+    pub(crate) fn pins(&self, label: &str, request: &RequestId) -> Result<&Pins> {
+        let RequestId { architecture, kind, .. } = request;
+        let key = request.entry_key(label);
+        let mut entries = self.entries.iter().filter(|entry| entry.key() == key).peekable();
         let message = match (entries.peek(), kind) {
             (None, _) => format!("hbuild.lock has no pins for {label} on {architecture}"),
             (_, Kind::Oci) => {
@@ -218,7 +244,7 @@ impl Lock {
                 "the packages or sources of {label} have changed since hbuild.lock was written"
             ),
         };
-        match entries.find(|entry| entry.answers(request, &fingerprint)) {
+        match entries.find(|entry| entry.is_for(request)) {
             Some(entry) => Ok(&entry.pins),
             None => Err(Error::input(message).with_hint("run `hbuild lock`")),
         }

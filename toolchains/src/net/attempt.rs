@@ -48,8 +48,8 @@ impl fmt::Display for Miss {
                 write!(
                     f,
                     "wrong content\n    expected sha256 {}\n    received sha256 {}",
-                    hex::encode(expected),
-                    hex::encode(actual)
+                    const_hex::encode(expected),
+                    const_hex::encode(actual)
                 )
             }
             Self::PrivateMismatch => f.write_str("wrong content; `sha256sum` shows its hash"),
@@ -188,7 +188,11 @@ impl Fetcher {
             let (pause, mut again) = (pauses.next(), Vec::new());
             for place in places {
                 (watch.check_stopped)()?;
-                match self.attempt(&place, watch, &mut take)? {
+                let outcome = self.attempt(&place, watch, &mut take)?;
+                if let Err(why) = &outcome {
+                    tracing::debug!(url = %place.url, %why, "a download failed");
+                }
+                match outcome {
                     Ok(taken) => {
                         ailing().remove(&place.url.authority);
                         for (url, _, miss) in

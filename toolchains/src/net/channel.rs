@@ -60,8 +60,9 @@ pub struct Condarc {
 impl Condarc {
     /// A file that conda could not read may be the one that keeps requests inside a company.
     fn read(path: &PathBuf) -> Result<Self> {
-        let Ok(text) = std::fs::read_to_string(path) else { return Ok(Self::default()) };
-        let settings = serde_yaml::from_str::<Option<Self>>(text.trim_start_matches('\u{feff}'));
+        let bytes = std::fs::read(path).unwrap_or_default();
+        let text = hbuild_core::text::from_file(&bytes).unwrap_or_default();
+        let settings = serde_yaml::from_str::<Option<Self>>(text);
         settings.map(Option::unwrap_or_default).map_err(|cause| {
             // The cause may quote a URL with its password.
             let line = cause.location().map_or(1, |location| location.line());

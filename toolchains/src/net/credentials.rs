@@ -43,12 +43,13 @@ pub fn find(path: &Path, hosts: &[String]) -> Result<Option<String>, String> {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|cause| cause.to_string())?,
     };
-    let config: Config = match text.trim_start_matches('\u{feff}').trim() {
-        "" => Config::default(),
-        text => serde_json::from_str(text).map_err(|cause| {
-            format!("{}:{}: these are not valid Docker settings", path.display(), cause.line())
-        })?,
-    };
+    let config: Config =
+        match hbuild_core::text::from_file(text.as_bytes()).unwrap_or_default().trim() {
+            "" => Config::default(),
+            text => serde_json::from_str(text).map_err(|cause| {
+                format!("{}:{}: these are not valid Docker settings", path.display(), cause.line())
+            })?,
+        };
     // Older versions of Docker wrote whole URLs.
     let is_its = |key: &String| {
         let host = key.rsplit("://").next().and_then(|rest| rest.split('/').next());

@@ -1,19 +1,21 @@
 //! One HTTP transfer: proxies, redirects, logins, and resuming after a cut.
+//!
+//! Every call blocks, so none may be made on a worker thread of tokio.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::io::{self, Read};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use hbuild_core::lfs::Pointer;
-use ureq::http::StatusCode;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::{Agent, BodyReader, Proxy, RequestBuilder};
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::{Method, Proxy, StatusCode};
 
 use super::lfs::{self, Link};
-use super::proxy::{Forwarding, proxy_for};
+use super::proxy::proxy_for;
 use super::registry::MANIFESTS;
 use super::{Miss, Place, Url};
 
@@ -24,17 +26,53 @@ const MAX_LFS_ANSWER: u64 = 1 << 20;
 
 type Headers = BTreeMap<String, String>;
 
-/// Connection pools, each made on first use: direct, through `http_proxy`, through `https_proxy`.
+/// The connection pools, each made on first use. They last as long as the process, because dropping
+/// one blocks, and a `Fetcher` may be dropped in async code.
+static POOLS: Mutex<BTreeMap<PoolKey, reqwest::blocking::Client>> = Mutex::new(BTreeMap::new());
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PoolKey {
+    idle: Duration,
+    /// With its login.
+    proxy: Option<String>,
+    uses_tls: bool,
+}
+
+impl PoolKey {
+    fn pool(self) -> reqwest::Result<reqwest::blocking::Client> {
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pool) = pools.get(&self) {
+            return Ok(pool.clone());
+        }
+        #[expect(deprecated, reason = "downloads are pinned by hash, and ring builds far sooner")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = reqwest::blocking::Client::builder()
+            .user_agent(concat!("hbuild/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .http1_only()
+            .no_proxy()
+            // A `.tar.gz` that is served with `Content-Encoding: gzip` must keep its hash.
+            .no_gzip()
+            .pool_max_idle_per_host(8)
+            // This limits the wait for the headers and for each read, not the whole transfer.
+            .timeout(self.idle);
+        if let Some(proxy) = &self.proxy {
+            builder = builder.proxy(Proxy::all(proxy)?);
+        }
+        if !self.uses_tls {
+            // Plain HTTP must work on a machine that has no certificate authorities.
+            builder = builder.tls_certs_only([]);
+        }
+        Ok(pools.entry(self).or_insert(builder.build()?).clone())
+    }
+}
+
 pub struct Client {
+    /// How long a connection may stay silent.
     pub idle: Duration,
-    agents: [OnceLock<Agent>; 3],
 }
 
 impl Client {
-    pub fn new(idle: Duration) -> Self {
-        Self { idle, agents: Default::default() }
-    }
-
     /// Starts to fetch what is at `place`.
     pub fn get(&self, place: &Place) -> Result<Transfer<'_>, Miss> {
         let (place, headers) = match place.lfs {
@@ -49,15 +87,17 @@ impl Client {
     fn locate(&self, place: &Place, pointer: Pointer) -> Result<(Place, Headers), Miss> {
         let mut url = place.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let request = self.prepare(&url, Agent::post)?;
-            let request = request.header("Accept", lfs::MEDIA_TYPE).content_type(lfs::MEDIA_TYPE);
-            let mut response =
-                request.send(lfs::question(pointer)).map_err(|cause| self.explain(cause))?;
+            let request = self.prepare(Method::POST, &url)?.body(lfs::question(pointer));
+            let request =
+                request.header("Accept", lfs::MEDIA_TYPE).header("Content-Type", lfs::MEDIA_TYPE);
+            let response = request.send().map_err(|cause| self.explain(&cause))?;
             let location = response.headers().get("Location").and_then(|it| it.to_str().ok());
             match (response.status().as_u16(), location) {
                 (200, _) => {
-                    let answer = response.body_mut().with_config().limit(MAX_LFS_ANSWER);
-                    let link = Link::parse(&answer.read_to_vec().map_err(|it| self.explain(it))?)?;
+                    let mut answer = Vec::new();
+                    let read = response.take(MAX_LFS_ANSWER).read_to_end(&mut answer);
+                    read.map_err(|cause| self.explain_read(cause))?;
+                    let link = Link::parse(&answer)?;
                     let headers = link.header.unwrap_or_default();
                     let mut url = follow(place, &url, &link.href)?;
                     if headers.keys().any(|name| name.eq_ignore_ascii_case("Authorization")) {
@@ -73,20 +113,15 @@ impl Client {
     }
 
     /// `headers` go only to the server of `place`, and not to one that it redirects to.
-    fn request(
-        &self,
-        place: &Place,
-        headers: &Headers,
-        from: u64,
-    ) -> Result<BodyReader<'static>, Miss> {
+    fn request(&self, place: &Place, headers: &Headers, from: u64) -> Result<Response, Miss> {
         let (mut url, mut has_logged_in) = (place.url.clone(), false);
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.prepare(&url, Agent::get)?;
-            for (name, value) in headers.iter().filter(|_| url.has_server_of(&place.url)) {
+            let mut request = self.prepare(Method::GET, &url)?;
+            for (name, value) in headers.iter().filter(|_| url.has_same_origin(&place.url)) {
                 request = request.header(name, value);
             }
             // A registry sends us on to storage that must not see its login.
-            let login = place.login.as_ref().filter(|_| url.has_server_of(&place.url));
+            let login = place.login.as_ref().filter(|_| url.has_same_origin(&place.url));
             let sent = login.and_then(|login| login.header());
             if let Some(header) = &sent {
                 request = request.header("Authorization", header);
@@ -98,7 +133,8 @@ impl Client {
             if from > 0 {
                 request = request.header("Range", format!("bytes={from}-"));
             }
-            let response = request.call().map_err(|cause| self.explain(cause))?;
+            let response = request.send().map_err(|cause| self.explain(&cause))?;
+            tracing::debug!(%url, from, status = %response.status(), "GET");
             let header = |name| {
                 response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
             };
@@ -118,8 +154,8 @@ impl Client {
                 _ => {}
             }
             match (response.status().as_u16(), header("Location")) {
-                (200, _) if from == 0 => return Ok(response.into_body().into_reader()),
-                (206, _) if resumed => return Ok(response.into_body().into_reader()),
+                (200, _) if from == 0 => return Ok(response),
+                (206, _) if resumed => return Ok(response),
                 (301..=303 | 307 | 308, Some(location)) => url = follow(place, &url, &location)?,
                 _ => return Err(miss_of(response.status())),
             }
@@ -128,74 +164,58 @@ impl Client {
     }
 
     /// A request for `url`, by way of the right proxy.
-    fn prepare<B>(
-        &self,
-        url: &Url,
-        method: fn(&Agent, String) -> RequestBuilder<B>,
-    ) -> Result<RequestBuilder<B>, Miss> {
+    fn prepare(&self, method: Method, url: &Url) -> Result<RequestBuilder, Miss> {
+        let target = url.request().map_err(|_| invalid_url())?;
         let proxy = proxy_for(url)?;
-        let forwarding =
-            proxy.as_ref().filter(|proxy| proxy.scheme == "http" && url.scheme == "http");
-        let setting = proxy.as_ref().map(|proxy| Proxy::new(&proxy.with_credentials())).transpose();
-        let setting =
-            setting.map_err(|_| Miss::Refused("the proxy's address is not valid".to_owned()))?;
-        let pool = if proxy.is_none() { 0 } else { 1 + usize::from(url.scheme == "https") };
-        let agent = self.agents[pool].get_or_init(|| {
-            #[expect(
-                deprecated,
-                reason = "downloads are pinned by hash, and ring builds far sooner"
-            )]
-            let ring = std::sync::Arc::new(rustls::crypto::ring::default_provider());
-            let tls = TlsConfig::builder()
-                .root_certs(RootCerts::PlatformVerifier)
-                .unversioned_rustls_crypto_provider(ring);
-            let config = Agent::config_builder()
-                .proxy(setting)
-                .tls_config(tls.build())
-                .user_agent(concat!("hbuild/", env!("CARGO_PKG_VERSION")))
-                .http_status_as_error(false)
-                .max_redirects(0)
-                .max_idle_connections_per_host(8)
-                .timeout_resolve(Some(self.idle))
-                .timeout_connect(Some(self.idle))
-                .timeout_recv_response(Some(self.idle * 2))
-                .timeout_per_read(Some(self.idle))
-                .timeout_per_write(Some(self.idle))
-                .build();
-            match forwarding {
-                Some(_) => Agent::with_parts(config, Forwarding, DefaultResolver::default()),
-                None => config.into(),
-            }
-        });
-        let mut request = method(agent, url.request());
-        for (header, login) in [
-            ("Authorization", url.login()),
-            ("Proxy-Authorization", forwarding.and_then(Url::login)),
-        ] {
-            if let Some(login) = login {
-                request = request.header(
-                    header,
-                    format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login)),
-                );
-            }
+        if let Some(proxy) = &proxy {
+            proxy
+                .request()
+                .map_err(|_| Miss::Refused("the proxy's address is not valid".into()))?;
+            tracing::debug!(%url, %proxy, "using a proxy");
+        }
+        let key = PoolKey {
+            idle: self.idle,
+            uses_tls: proxy.iter().chain([url]).any(|hop| hop.scheme == "https"),
+            proxy: proxy.as_ref().map(Url::with_credentials),
+        };
+        let pool = key.pool().map_err(|cause| self.explain(&cause))?;
+        let mut request = pool.request(method, target);
+        if let Some(login) = url.login() {
+            let value = format!("Basic {}", BASE64_STANDARD.encode(login));
+            request = request.header("Authorization", value);
         }
         Ok(request)
     }
 
-    fn explain(&self, cause: ureq::Error) -> Miss {
-        match cause {
-            ureq::Error::Timeout(_) => Miss::Transient(format!("no data for {:?}", self.idle)),
-            // The cause would quote the URL's query.
-            ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
-                Miss::Refused("not a valid HTTP URL".to_owned())
-            }
-            _ if cause.to_string().contains("certificate") => Miss::Refused(format!(
+    /// Only the innermost cause is shown. reqwest's own message quotes the URL with its query.
+    fn explain(&self, error: &reqwest::Error) -> Miss {
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        if error.is_timeout() {
+            Miss::Transient(format!("no data for {:?}", self.idle))
+        } else if cause.contains("certificate") {
+            Miss::Refused(format!(
                 "{cause} (SSL_CERT_FILE and SSL_CERT_DIR choose the trusted authorities)"
-            )),
-            ureq::Error::Io(cause) => Miss::Transient(cause.to_string()),
-            _ => Miss::Transient(cause.to_string()),
+            ))
+        } else if error.is_builder() {
+            invalid_url()
+        } else if cause == "tunnel error: unsuccessful" {
+            Miss::Transient("the proxy refused to connect to it".to_owned())
+        } else {
+            Miss::Transient(cause)
         }
     }
+
+    fn explain_read(&self, error: io::Error) -> Miss {
+        match error.downcast() {
+            Ok(cause) => self.explain(&cause),
+            Err(error) => Miss::Transient(error.to_string()),
+        }
+    }
+}
+
+fn invalid_url() -> Miss {
+    Miss::Refused("not a valid HTTP URL".to_owned())
 }
 
 /// Where `location` leads from `url`, if a request to `place` may go there.
@@ -227,7 +247,7 @@ pub struct Transfer<'a> {
     client: &'a Client,
     place: Place,
     headers: Headers,
-    body: BodyReader<'static>,
+    body: Response,
     /// Where the present connection began.
     start: u64,
     position: u64,
@@ -243,14 +263,15 @@ impl Read for Transfer<'_> {
                     return Ok(size);
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
-                Err(cause) => io::Error::other(self.client.explain(cause.into()).to_string()),
+                Err(cause) => io::Error::other(self.client.explain_read(cause).to_string()),
             };
             if self.position == self.start || self.resumes == MAX_RESUMES {
                 return Err(cut);
             }
             self.body =
                 self.client.request(&self.place, &self.headers, self.position).map_err(|_| cut)?;
-            (self.start, self.resumes) = (self.position, self.resumes + 1);
+            self.start = self.position;
+            self.resumes += 1;
         }
     }
 }

@@ -26,7 +26,7 @@ impl Fetcher {
             lfs: Some(pointer),
             ..self.place(server.url.join("objects/batch"), server.role)
         };
-        let id = hex::encode(pointer.sha256);
+        let id = const_hex::encode(pointer.sha256);
         let object = format!("lfs/objects/{}/{}/{id}", &id[..2], &id[2..4]);
         let mut places = Vec::new();
         let mut servers = self.places(remote.server.as_slice(), None)?;
@@ -54,7 +54,7 @@ fn bare(repository: &Url) -> Url {
 
 /// The body of a request for one object.
 pub fn question(pointer: Pointer) -> String {
-    let object = json!({ "oid": hex::encode(pointer.sha256), "size": pointer.size });
+    let object = json!({ "oid": const_hex::encode(pointer.sha256), "size": pointer.size });
     json!({ "operation": "download", "transfers": ["basic"], "objects": [object] }).to_string()
 }
 

@@ -141,7 +141,7 @@ impl Fetcher {
         Arc::new(Self {
             settings,
             stock,
-            client: http::Client::new(idle),
+            client: http::Client { idle },
             apt_mirrors: OnceLock::new(),
             condarcs: OnceLock::new(),
             logins: Mutex::default(),

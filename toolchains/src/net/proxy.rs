@@ -1,10 +1,7 @@
-//! The proxy variables, read as curl reads them, and the way through a proxy for plain HTTP.
+//! Chooses the proxy for a URL, from the proxy variables as curl reads them.
 //!
-//! ureq tunnels everything with `CONNECT`, which most proxies allow for HTTPS alone.
-
-use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, NextTimeout, TcpConnector, Transport,
-};
+//! reqwest's own reading differs: it prefers the upper-case names, sends loopback requests to the
+//! proxy, ignores an address that it cannot parse, and knows no port in `no_proxy`.
 
 use super::{Miss, Url};
 
@@ -38,71 +35,6 @@ fn exempt(list: &str, url: &Url) -> bool {
             || entry == url.authority
             || (!domain.is_empty() && host.ends_with(&format!(".{domain}")))
     })
-}
-
-/// Connects to the agent's proxy, and asks it for whole URLs.
-#[derive(Debug)]
-pub struct Forwarding;
-
-impl Connector for Forwarding {
-    type Out = Forwarded;
-
-    fn connect(
-        &self,
-        details: &ConnectionDetails,
-        _: Option<()>,
-    ) -> Result<Option<Forwarded>, ureq::Error> {
-        let (Some(proxy), Some(server)) = (details.config.proxy(), details.uri.authority()) else {
-            return Ok(None);
-        };
-        let to_proxy = ConnectionDetails {
-            uri: proxy.uri(),
-            addrs: details.resolver.resolve(proxy.uri(), details.config, details.timeout)?,
-            current_time: details.current_time.clone(),
-            run_connector: details.run_connector.clone(),
-            register_shutdown: details.register_shutdown.clone(),
-            ..*details
-        };
-        let socket = TcpConnector::default().connect(&to_proxy, None::<()>)?;
-        Ok(socket.map(|socket| Forwarded {
-            socket: Box::new(socket),
-            origin: format!("http://{server}"),
-        }))
-    }
-}
-
-/// A connection to a proxy, which ureq uses for one server only.
-#[derive(Debug)]
-pub struct Forwarded {
-    socket: Box<dyn Transport>,
-    origin: String,
-}
-
-impl Transport for Forwarded {
-    fn buffers(&mut self) -> &mut dyn Buffers {
-        self.socket.buffers()
-    }
-
-    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), ureq::Error> {
-        let output = self.socket.buffers().output();
-        let Some(rest) = output[..amount].strip_prefix(b"GET /") else {
-            return self.socket.transmit_output(amount, timeout);
-        };
-        let request = [b"GET ", self.origin.as_bytes(), b"/", rest].concat();
-        output
-            .get_mut(..request.len())
-            .ok_or(ureq::Error::BadUri(String::new()))?
-            .copy_from_slice(&request);
-        self.socket.transmit_output(request.len(), timeout)
-    }
-
-    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
-        self.socket.await_input(timeout)
-    }
-
-    fn is_open(&mut self) -> bool {
-        self.socket.is_open()
-    }
 }
 
 #[cfg(test)]

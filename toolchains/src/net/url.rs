@@ -1,15 +1,28 @@
-//! URLs, and the form of them that may be shown.
+//! URLs as recipes write them, and the form of them that may be shown.
+//!
+//! The `url` crate normalizes what it parses: it lowers the host's case, drops a default port and
+//! escapes the path. The lock and provenance hold a URL as it was written, so this type keeps the
+//! written parts, and converts to a [`url::Url`] only to make a request or follow a redirect.
 
 use std::ffi::OsString;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::Miss;
+
+/// What a URL cannot hold unescaped. The sets after it add what is special in one part of a URL.
+#[rustfmt::skip]
+const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^')
+    .add(b'`').add(b'{').add(b'|').add(b'}');
+const IN_FILE_NAME: &AsciiSet = &UNSAFE.add(b'%').add(b'?').add(b'#');
+const IN_LOGIN: &AsciiSet = &UNSAFE.add(b'%').add(b'@');
+const IN_PARAMETER: &AsciiSet = &IN_FILE_NAME.add(b'&').add(b'+').add(b'=');
 
 /// The schemes that hbuild itself can fetch.
 pub const SCHEMES: [&str; 4] = ["https", "http", "file", "mirror"];
@@ -128,8 +141,9 @@ impl Url {
             || self.host().parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     }
 
-    pub fn has_server_of(&self, other: &Self) -> bool {
-        (&self.scheme, &self.authority) == (&other.scheme, &other.authority)
+    /// Whether both are HTTP URLs with the same scheme, host and port.
+    pub fn has_same_origin(&self, other: &Self) -> bool {
+        matches!((self.request(), other.request()), (Ok(a), Ok(b)) if a.origin() == b.origin())
     }
 
     /// Registries are spoken to in the clear only on this machine.
@@ -162,15 +176,19 @@ impl Url {
 
     /// The same URL with more parameters in its query.
     pub fn with_parameters(self, parameters: &[(&str, &str)]) -> Self {
-        let added =
-            parameters.iter().map(|(name, value)| format!("{name}={}", escape(value, b"%&#+=?")));
+        let added = parameters
+            .iter()
+            .map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, IN_PARAMETER)));
         let query: Vec<_> = self.query.iter().cloned().chain(added).collect();
         Self { query: Some(query.join("&")), ..self }
     }
 
     /// The same URL with a `user:password`, or with none.
     pub fn with_login(self, login: Option<&str>) -> Self {
-        Self { credentials: login.map(|login| escape(login, b"%@")), ..self }
+        Self {
+            credentials: login.map(|login| utf8_percent_encode(login, IN_LOGIN).to_string()),
+            ..self
+        }
     }
 
     /// `rest`, a part of a URL's path, below this URL.
@@ -184,31 +202,15 @@ impl Url {
 
     /// `file`, a path in which no character is special, below this URL.
     pub fn join_file(&self, file: &str) -> Self {
-        self.join(&escape(file, b"%?#"))
+        self.join(&utf8_percent_encode(file, IN_FILE_NAME).to_string())
     }
 
     /// Where a redirect to `location` leads. Credentials stay with their server.
     pub fn redirect(&self, location: &str) -> Result<Self> {
-        let Self { scheme, authority, .. } = self;
-        let absolute =
-            location.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
-        let whole = match location {
-            _ if absolute => location.to_owned(),
-            _ if location.starts_with("//") => format!("{scheme}:{location}"),
-            _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
-            _ if location.starts_with('?') => {
-                format!("{scheme}://{authority}{}{location}", self.path)
-            }
-            _ => format!(
-                "{scheme}://{authority}{}/{location}",
-                path::split(&self.path).0.trim_end_matches('/')
-            ),
-        };
-        let mut next = Self::parse(&whole, &["https", "http"])?;
-        if next.path.contains("/../") {
-            next.path = path::normalize(&next.path);
-        }
-        if next.has_server_of(self) {
+        let next = self.request().and_then(|base| base.join(location));
+        let next = next.map_err(|cause| Error::input(cause.to_string()))?;
+        let mut next = Self::parse(next.as_str(), &["https", "http"])?;
+        if next.has_same_origin(self) {
             next.credentials = next.credentials.or_else(|| self.credentials.clone());
         }
         Ok(Self { hides_token: self.hides_token, ..next })
@@ -253,14 +255,12 @@ impl Url {
     }
 
     /// What to ask the server for: all but the credentials. Never for a message.
-    pub fn request(&self) -> String {
-        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
-        format!(
-            "{}://{}{}",
-            self.scheme,
-            self.authority,
-            escape(&format!("{}{query}", self.path), b"")
-        )
+    pub fn request(&self) -> Result<url::Url, url::ParseError> {
+        let path = utf8_percent_encode(&self.path, UNSAFE);
+        let mut url = url::Url::parse(&format!("{}://{}{path}", self.scheme, self.authority))?;
+        let query = self.query.as_ref().map(|it| utf8_percent_encode(it, UNSAFE).to_string());
+        url.set_query(query.as_deref());
+        Ok(url)
     }
 }
 
@@ -287,27 +287,23 @@ pub fn without_secrets(mirror: &str) -> String {
     }
 }
 
-/// Percent-encodes `special`, and whatever a URL cannot hold.
-fn escape(text: &str, special: &[u8]) -> String {
-    let mut escaped = String::new();
-    for byte in text.bytes() {
-        match byte.is_ascii_graphic() && !special.contains(&byte) && !b"\"<>\\^`{|}".contains(&byte)
-        {
-            true => escaped.push(byte.into()),
-            false => _ = write!(escaped, "%{byte:02X}"),
-        }
-    }
-    escaped
+fn unescape(text: &str) -> Vec<u8> {
+    percent_decode_str(text).collect()
 }
 
-fn unescape(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece.get(..2).and_then(|digits| hex::decode(digits).ok()) {
-            Some(byte) => bytes.extend(byte.iter().chain(&piece.as_bytes()[2..])),
-            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_request_is_normalized() {
+        let url = Url::parse("HTTPS://me:pw@Host.Test:443/a/../b c?k=v w", &SCHEMES).unwrap();
+        assert_eq!(url.to_string(), "https://Host.Test:443/a/../b c");
+        assert_eq!(url.request().unwrap().as_str(), "https://host.test/b%20c?k=v%20w");
+        assert_eq!(url.join_file("é+~%#").path, "/a/../b c/%C3%A9+~%25%23");
+        assert_eq!(url.redirect("d").unwrap().login().unwrap(), b"me:pw");
+        for elsewhere in ["//other.test/d", "http://host.test/d", "https://host.test:8443/d"] {
+            assert_eq!(url.redirect(elsewhere).unwrap().login(), None, "{elsewhere}");
         }
     }
-    bytes
 }

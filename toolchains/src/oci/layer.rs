@@ -42,11 +42,11 @@ impl Task for Apply {
     }
 
     fn subject(&self) -> String {
-        format!("layer {}", hex::encode(&self.sha256[..6]))
+        format!("layer {}", const_hex::encode(&self.sha256[..6]))
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["layer-v1".to_owned(), hex::encode(self.sha256)])
+        Ok(vec!["layer-v1".to_owned(), const_hex::encode(self.sha256)])
     }
 
     /// The layer itself is shared, and is the smaller form.

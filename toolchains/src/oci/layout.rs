@@ -19,7 +19,7 @@ pub struct OciLayout {
 }
 
 fn blob_path(sha256: [u8; 32]) -> String {
-    format!("blobs/sha256/{}", hex::encode(sha256))
+    format!("blobs/sha256/{}", const_hex::encode(sha256))
 }
 
 fn name(entry: &Descriptor) -> Option<&str> {

@@ -9,9 +9,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use sha2::{Digest, Sha256};
 
-use crate::download::parse_sha256;
 use crate::lock::fingerprint::unknown_architecture;
-use crate::lock::{Blob, LockedImage};
+use crate::lock::{Blob, LockedImage, parse_sha256};
 
 /// The size of manifest that registries agree to take.
 pub const MAX_DOCUMENT: u64 = 4 << 20;
@@ -181,8 +180,11 @@ impl<'a> Search<'a> {
 }
 
 pub fn altered(sha256: [u8; 32]) -> Error {
-    Error::input(format!("its blob sha256:{} does not match that digest", hex::encode(sha256)))
-        .with_hint("copy the image again; a checkout that changes line ends can do this")
+    Error::input(format!(
+        "its blob sha256:{} does not match that digest",
+        const_hex::encode(sha256)
+    ))
+    .with_hint("copy the image again; a checkout that changes line ends can do this")
 }
 
 /// Signatures and provenance stand in an index beside the images.

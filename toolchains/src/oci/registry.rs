@@ -12,9 +12,9 @@ use sha2::{Digest, Sha256};
 
 use super::layer;
 use super::manifest::{Document, MAX_DOCUMENT, Search, platform};
-use crate::download::{Download, Origin, Pinned, parse_sha256};
+use crate::download::{Download, Origin, Pinned};
 use crate::lock::fingerprint::Fingerprint;
-use crate::lock::{Blob, LockedImage, Request};
+use crate::lock::{Blob, Kind, LockedImage, RequestId, parse_sha256};
 use crate::net::{Miss, Repository, Watch};
 use crate::{Fetcher, Lock, workers};
 
@@ -61,10 +61,10 @@ impl OciRequest {
         })
     }
 
-    pub(crate) fn fingerprint(&self) -> Result<String> {
+    pub(crate) fn id(&self) -> Result<RequestId<'_>> {
         platform(&self.architecture)?;
         let Address { repository, tag, digest } = self.address()?;
-        let digest = digest.map(hex::encode).unwrap_or_default();
+        let digest = digest.map(const_hex::encode).unwrap_or_default();
         let mut fingerprint = Fingerprint::default();
         fingerprint.add(vec![
             &self.architecture,
@@ -73,7 +73,7 @@ impl OciRequest {
             &tag,
             &digest,
         ]);
-        Ok(fingerprint.finish())
+        Ok(fingerprint.into_id(Kind::Oci, &self.architecture, 0))
     }
 }
 
@@ -110,7 +110,7 @@ pub fn resolve(
     };
     let read = |kind, sha256: [u8; 32]| {
         let folder = if matches!(kind, Document::Manifest) { "manifests" } else { "blobs" };
-        get(format!("{folder}/sha256:{}", hex::encode(sha256)), Some(sha256))
+        get(format!("{folder}/sha256:{}", const_hex::encode(sha256)), Some(sha256))
     };
     let top = match digest {
         Some(sha256) => read(Document::Manifest, sha256),
@@ -129,7 +129,7 @@ pub fn oci_image(
     request: OciRequest,
 ) -> Result<(Arc<dyn Task>, BTreeMap<String, String>)> {
     let repository = request.address()?.repository;
-    let image = lock.pins(label, &Request::Oci(request)).map(|pins| pins.image().cloned());
+    let image = request.id().and_then(|id| lock.pins(label, &id)).map(|pins| pins.image().cloned());
     let env = image.iter().flatten().flat_map(|image| image.env.clone()).collect();
     let layers = image.map(|image| image.map(|image| image.layers).unwrap_or_default());
     Ok((Arc::new(OciImage { fetcher: fetcher.clone(), repository, layers }), env))
@@ -162,7 +162,7 @@ impl Task for OciImage {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        let hashes = self.layers.clone()?.into_iter().map(|layer| hex::encode(layer.sha256));
+        let hashes = self.layers.clone()?.into_iter().map(|layer| const_hex::encode(layer.sha256));
         Ok(["v1".to_owned()].into_iter().chain(hashes).collect())
     }
 

@@ -8,8 +8,7 @@ use hbuild_core::Result;
 use super::version::Relation;
 use crate::Fetcher;
 use crate::archive::decompress;
-use crate::download::parse_sha256;
-use crate::lock::Pin;
+use crate::lock::{Pin, parse_sha256};
 use crate::net::{Miss, Url, Watch};
 
 /// Some ten times Arch's largest.

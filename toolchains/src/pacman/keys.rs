@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Result, Store};
+use hbuild_core::{Error, Listener, Result, Store};
 
 use crate::archive::{damaged, decompress};
 use crate::download::Download;
@@ -23,16 +23,24 @@ const CERTIFICATIONS: usize = 3;
 /// Some thirty times the keyring's size.
 const MAX_SIZE: u64 = 64 << 20;
 
+/// Public only for the test against a real mirror.
 pub struct ArchKeys {
+    /// Every key, trusted or not.
     pub keyring: Keyring,
-    /// The fingerprints of the main keys, and of the keys that Arch has withdrawn.
-    main: BTreeSet<String>,
-    revoked: BTreeSet<String>,
+    /// The fingerprints of the main keys.
+    pub main: BTreeSet<String>,
+    /// Those of the keys that Arch has withdrawn.
+    pub revoked: BTreeSet<String>,
 }
 
 impl ArchKeys {
     /// The keyring of Debian sid, which follows Arch's most closely.
-    pub fn of_debian(fetcher: &Arc<Fetcher>, store: &Store, watch: Watch) -> Result<Self> {
+    pub fn of_debian(
+        fetcher: &Arc<Fetcher>,
+        store: &Store,
+        listener: &dyn Listener,
+    ) -> Result<Self> {
+        let watch = Watch::outside_build(listener);
         let sid = AptSource { suite: "sid".into(), check_valid_until: false, ..Default::default() };
         let request = AptRequest {
             architecture: "x86_64".to_owned(),
@@ -40,7 +48,7 @@ impl ArchKeys {
             packages: vec![PACKAGE.to_owned()],
             exclude: vec!["*".to_owned()],
         };
-        let locked = apt::Resolver::new(fetcher, watch.listener).resolve(&request, [].into())?;
+        let locked = apt::Resolver::new(fetcher, listener).resolve(&request, [].into())?;
         let pin = &locked[0].packages[0];
         let url = sid.repository()?.join_file(&pin.path);
         let file =
@@ -99,28 +107,4 @@ fn files(archive: impl Read) -> io::Result<[Vec<u8>; 3]> {
         }
     }
     Ok(files)
-}
-
-#[cfg(test)]
-mod tests {
-    use hbuild_core::DigestFunction;
-
-    use super::*;
-
-    #[test]
-    fn debian_s_keyring_has_arch_s_packagers() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), DigestFunction::Blake3).unwrap();
-        let fetcher = Fetcher::new(crate::Settings {
-            apt_config: Some("/etc/apt".into()),
-            mirrors_only: std::env::var("HBUILD_MIRRORS_ONLY").as_deref() != Ok("0"),
-            ..Default::default()
-        });
-        let watch = Watch::outside_build(&());
-        let keys = ArchKeys::of_debian(&fetcher, &store, watch).unwrap();
-        let others = keys.keyring.fingerprints().filter(|key| !keys.main.contains(key));
-        assert_eq!(others.filter(|key| keys.check_trust(key).is_ok()).take(5).count(), 5);
-        let revoked = keys.check_trust(keys.revoked.first().unwrap()).unwrap_err();
-        assert!(revoked.message.contains("revoked"), "{revoked}");
-    }
 }

@@ -9,6 +9,7 @@ mod signatures;
 mod solve;
 mod version;
 
+pub use keys::ArchKeys;
 pub use packages::pacman_packages;
 pub use request::PacmanRequest;
 pub use solve::{pacman_offers, resolve};

@@ -12,7 +12,7 @@ use crate::download::Download;
 use crate::lock::{LockedSource, Pin};
 use crate::net::{ARCH, ARCH_ARCHIVE, SCHEMES, Url};
 use crate::toolchain::with_relative_links;
-use crate::{Fetcher, Lock, Request, workers};
+use crate::{Fetcher, Lock, workers};
 
 /// A task that yields the tree of the packages that `lock` pins for `request`.
 pub fn pacman_packages(
@@ -26,7 +26,7 @@ pub fn pacman_packages(
         let downloads = source.packages.iter();
         downloads.map(|pin| (pin.clone(), download(fetcher, folder, pin))).collect::<Vec<_>>()
     };
-    let downloads = lock.pins(label, &Request::Pacman(request)).map(|pins| {
+    let downloads = lock.pins(label, &request.id()?).map(|pins| {
         let mut all: Vec<_> = folders.iter().zip(pins.sources()).flat_map(download).collect();
         all.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
         all
@@ -67,7 +67,7 @@ impl Task for PacmanPackages {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        let hashes = self.downloads()?.iter().map(|(pin, _)| hex::encode(pin.sha256));
+        let hashes = self.downloads()?.iter().map(|(pin, _)| const_hex::encode(pin.sha256));
         Ok(["v2".to_owned()].into_iter().chain(hashes).collect())
     }
 

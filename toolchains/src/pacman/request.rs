@@ -3,6 +3,7 @@
 use hbuild_core::{Error, Result};
 
 use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
+use crate::lock::{Kind, RequestId};
 use crate::net::{SCHEMES, Url};
 
 /// Packages to install, with all that they depend on.
@@ -41,7 +42,7 @@ impl PacmanRequest {
         self.repositories.iter().map(folder).collect()
     }
 
-    pub(crate) fn fingerprint(&self) -> Result<String> {
+    pub(crate) fn id(&self) -> Result<RequestId<'_>> {
         let folders: Vec<_> = self.folders()?.iter().map(Url::to_string).collect();
         let mut fingerprint = Fingerprint::default();
         fingerprint.add(vec![&self.architecture]);
@@ -53,6 +54,6 @@ impl PacmanRequest {
             fingerprint.add(vec![&keyring_hash(self.keyring.as_deref())]);
             fingerprint.add(sorted(&self.unsigned));
         }
-        Ok(fingerprint.finish())
+        Ok(fingerprint.into_id(Kind::Pacman, &self.architecture, self.repositories.len()))
     }
 }

@@ -62,7 +62,7 @@ impl Checker<'_> {
 
     fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
         let of_debian = || {
-            ArchKeys::of_debian(self.fetcher, self.store, self.watch)
+            ArchKeys::of_debian(self.fetcher, self.store, self.watch.listener)
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
         };
         let Some(newer) = newer else { return of_debian() };

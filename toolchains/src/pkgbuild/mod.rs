@@ -13,8 +13,8 @@ pub use pin::pin_sources;
 pub use sources::pkgbuild_sources;
 pub use srcinfo::Srcinfo;
 
-use crate::lock::LockedRecipe;
 use crate::lock::fingerprint::Fingerprint;
+use crate::lock::{Kind, LockedRecipe, RequestId};
 
 /// What a PKGBUILD needs of the lock.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,17 +35,17 @@ pub struct PkgbuildRequest {
 }
 
 impl PkgbuildRequest {
-    pub(crate) fn fingerprint(&self) -> String {
+    pub(crate) fn id(&self) -> RequestId<'_> {
         let mut fingerprint = Fingerprint::default();
         let Some(LockedRecipe { inputs, local }) = &self.locked else {
-            return fingerprint.finish();
+            return fingerprint.into_id(Kind::Pkgbuild, &self.architecture, 0);
         };
         for input in inputs {
             fingerprint.add(vec![&input.name, &input.url, &input.asked]);
             fingerprint.add(input.pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
         }
         local.iter().for_each(|name| fingerprint.add(vec![name]));
-        fingerprint.finish()
+        fingerprint.into_id(Kind::Pkgbuild, &self.architecture, 0)
     }
 
     /// Where to look for the source `name`, whose own address is `url`.

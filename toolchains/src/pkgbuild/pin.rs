@@ -56,7 +56,8 @@ struct Pinner<'a> {
 
 impl Pinner<'_> {
     fn file(&self, remote: &Remote) -> Result<LockedInput> {
-        let input = |sha256| locked(remote, [(SHA256.to_owned(), hex::encode(sha256))].into());
+        let input =
+            |sha256| locked(remote, [(SHA256.to_owned(), const_hex::encode(sha256))].into());
         let urls = self.request.urls(&remote.name, &remote.url);
         let urls = urls.iter().map(|url| Url::parse(url, &SCHEMES)).collect::<Result<Vec<_>>>()?;
         let places = self.fetcher.places(&urls, None);

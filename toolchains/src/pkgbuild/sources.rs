@@ -78,7 +78,7 @@ impl Task for Sources {
         let request = PkgbuildRequest { locked: Some(self.locked.clone()), ..self.request.clone() };
         let rule = (Vec::from_iter(request.mirrors.keys()), &request.given, &request.mapped);
         let rule = serde_json::json!([rule, request.runs_check]).to_string();
-        Ok(vec![request.architecture.clone(), request.fingerprint(), rule])
+        Ok(vec![request.architecture.clone(), request.id().fingerprint, rule])
     }
 
     fn cost(&self) -> TaskCost {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Error, Result, Store};
 
-use crate::download::parse_sha256;
 use crate::lock::fingerprint::Fingerprint;
+use crate::lock::parse_sha256;
 
 const SUMS: [&str; 8] = [
     "cksums",

@@ -42,5 +42,5 @@ pub fn zstd(data: &[u8]) -> Vec<u8> {
 }
 
 pub fn sha256(data: &[u8]) -> String {
-    hex::encode(Sha256::digest(data))
+    const_hex::encode(Sha256::digest(data))
 }

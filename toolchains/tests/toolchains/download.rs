@@ -107,6 +107,22 @@ fn silence_times_out_but_slowness_does_not() {
 }
 
 #[test]
+fn an_encoded_body_is_kept_as_it_was_sent() {
+    let server = Server::new(|request| {
+        assert!(!request.headers.iter().any(|line| line.starts_with("accept-encoding")));
+        request.reply("200 OK\r\nContent-Encoding: gzip", TEXT.as_bytes());
+    });
+    assert_eq!(get(local(), &[&server.url]).unwrap(), TEXT);
+}
+
+#[test]
+fn a_broken_connection_does_not_show_the_query() {
+    let hangs_up = Server::new(|_| {});
+    let url = format!("{}/a?token=secret", hangs_up.url);
+    assert!(!fails(get(local(), &[&url]), Host, &["connection closed"]).contains("secret"));
+}
+
+#[test]
 fn credentials_reach_their_server_and_nothing_else() {
     let other = Server::new(|request| {
         let leaked = request.headers.iter().any(|line| line.starts_with("authorization"));
@@ -217,7 +233,11 @@ fn proxies_are_used_and_mirrors_only_keeps_upstreams_out() {
             get(mirrors(&[("m", "http://mirror.invalid:81")]), &["mirror://m/c"]).unwrap(),
             TEXT
         );
-        fails(get(mirrors(&[("m", "https://mirror.invalid")]), &["mirror://m/d"]), Host, &["403"]);
+        fails(
+            get(mirrors(&[("m", "https://mirror.invalid")]), &["mirror://m/d"]),
+            Host,
+            &["the proxy refused"],
+        );
         return;
     }
     let proxy = Server::new(|request| {

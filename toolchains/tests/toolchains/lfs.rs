@@ -16,7 +16,7 @@ use crate::server::{Request, Server};
 const ATTRIBUTES: &str = ".gitattributes=*.co filter=lfs diff=lfs merge=lfs -text\n";
 
 fn id(content: &str) -> String {
-    hex::encode(DigestFunction::Sha256.hash(content.as_bytes()).hash)
+    const_hex::encode(DigestFunction::Sha256.hash(content.as_bytes()).hash)
 }
 
 /// A line for [`commit`]: the file `name`, which points to `content`.

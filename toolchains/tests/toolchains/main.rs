@@ -7,7 +7,6 @@ mod server;
 
 mod apt;
 mod conda;
-mod debian;
 mod download;
 mod git;
 mod lfs;

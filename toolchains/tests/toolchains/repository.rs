@@ -17,7 +17,7 @@ use crate::bench::strings;
 use crate::server::Server;
 
 pub fn sha256(content: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(content))
+    const_hex::encode(Sha256::digest(content))
 }
 
 /// An archive of `name=content`, `name*=content`, `name -> target`, `name >> hard link's target` and `name/`.

@@ -47,7 +47,7 @@ impl Client {
 
     pub fn digest(&self, data: &[u8]) -> Digest {
         let hash = match self.function {
-            0 => hex::encode(sha2::Sha256::digest(data)),
+            0 => const_hex::encode(sha2::Sha256::digest(data)),
             _ => blake3::hash(data).to_string(),
         };
         Digest { hash, size_bytes: data.len() as i64 }

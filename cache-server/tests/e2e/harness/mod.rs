@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 pub use client::Client;
+use reapi::{ActionResult, Digest, OutputFile};
 pub use server::{Server, refusal};
 pub use tonic::Code;
 
@@ -35,6 +36,19 @@ pub fn zstd(data: &[u8]) -> Vec<u8> {
 #[track_caller]
 pub fn code<T>(outcome: tonic::Result<T>) -> Code {
     outcome.err().map_or(Code::Ok, |status| status.code())
+}
+
+#[track_caller]
+pub fn assert_refused(server: &Server, exit_code: i32, words: &str) -> String {
+    let (actual, message) = refusal(server.command());
+    assert!(actual == exit_code && message.contains(words), "exit {actual}: {message}");
+    message
+}
+
+pub fn with_file(digest: &Digest) -> ActionResult {
+    let file =
+        OutputFile { path: "out".into(), digest: Some(digest.clone()), ..Default::default() };
+    ActionResult { output_files: vec![file], ..Default::default() }
 }
 
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {

@@ -1,7 +1,6 @@
-//! Container images, from layouts and from Debian's `docker-registry` on loopback.
+//! Container images, from layouts and from mock registries on loopback.
 
 mod images;
 mod layouts;
-mod logins;
-mod pulling;
-mod registry;
+mod mock_registries;
+mod pull;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Entry, Kind, LockedImage, LockedInput, LockedRecipe, Pins};
+use crate::lock::{Entry, EntryKey, Kind, LockedImage, LockedInput, LockedRecipe, Pins};
 
 /// What happened to one entry. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl LockChange {
         Self { label, architecture, kind: entry.kind, what }
     }
 
-    pub(super) fn slot(&self) -> (&str, &str, Kind) {
+    pub(super) fn key(&self) -> EntryKey<'_> {
         (&self.label, &self.architecture, self.kind)
     }
 }
@@ -55,7 +55,7 @@ fn total(noun: &str, sizes: Vec<u64>) -> String {
 
 fn describe_image(earlier: Option<&LockedImage>, image: &LockedImage) -> String {
     let total = total("layer", image.layers.iter().map(|layer| layer.size).collect());
-    let short = |image: &LockedImage| format!("sha256:{}", hex::encode(&image.manifest[..6]));
+    let short = |image: &LockedImage| format!("sha256:{}", const_hex::encode(&image.manifest[..6]));
     match earlier {
         None => format!("pinned {}; {total}", short(image)),
         Some(old) if old == image => format!("the same {total}, for a changed request"),

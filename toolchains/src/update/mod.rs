@@ -1,6 +1,9 @@
 //! Brings the lock in line with the requests of a workspace. A pin moves only when it must, or when
 //! the user asks.
 
+mod change;
+mod request;
+
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -8,9 +11,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use change::LockChange;
 use hbuild_core::{Error, Event, Listener, Result, Status, Step, StepEvent, Store, Usage};
+pub use request::Request;
 
-use super::{Entry, Lock, LockChange, LockedSource, Pins, Request, format};
+use crate::lock::{Entry, Lock, LockedSource, Pins, format};
 use crate::{Fetcher, apt, conda, oci, pacman};
 
 /// How far [`update_lock`] goes.
@@ -39,8 +44,8 @@ pub fn update_lock(
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Two updates at once would lose one's entries. Not every filesystem can lock.
-    let turn = fs_err::File::open(folder)?;
-    let _ = turn.file().lock();
+    let guard = fs_err::File::open(folder)?;
+    let _ = guard.file().lock();
     let old = Lock::load(path)?;
 
     let mut apt = apt::Resolver::new(fetcher, listener);
@@ -48,14 +53,12 @@ pub fn update_lock(
     let mut entries = Vec::<Entry>::new();
     for (label, request) in requests {
         let request: Request = request.clone().into();
-        let fingerprint = request.fingerprint().map_err(|error| error.with_label(label))?;
-        let answers = |entry: &&Entry| entry.answers(&request, &fingerprint);
+        let id = request.id().map_err(|error| error.with_label(label))?;
+        let answers = |entry: &&Entry| entry.is_for(&id);
         if entries.iter().filter(answers).any(|entry| entry.label == *label) {
             continue;
         }
-        let (architecture, kind) = (request.architecture(), request.kind());
-        let earlier =
-            || old.entries.iter().filter(|entry| entry.slot() == (label, architecture, kind));
+        let earlier = || old.entries.iter().filter(|entry| entry.key() == id.entry_key(label));
         if matches!(&request, Request::Pkgbuild(it) if it.locked.is_none()) {
             entries.extend(earlier().next().cloned());
             continue;
@@ -68,7 +71,7 @@ pub fn update_lock(
             None => {
                 let kept = earlier().filter(|_| !options.update).flat_map(Entry::packages);
                 let kept = kept.map(|pin| pin.sha256).collect();
-                as_step(listener, label, kind.name(), || match &request {
+                as_step(listener, label, id.kind.name(), || match &request {
                     Request::Apt(request) => apt.resolve(request, kept).map(Pins::Packages),
                     Request::Conda(request) => conda.resolve(request, &kept).map(Pins::Packages),
                     Request::Oci(request) => {
@@ -87,23 +90,28 @@ pub fn update_lock(
         if let (Pins::Packages(sources), Some(same)) = (&mut pins, earlier().find(answers)) {
             keep_dates(sources, same.pins.sources());
         }
-        let (label, architecture) = (label.clone(), architecture.to_owned());
-        entries.push(Entry { kind, label, architecture, request: fingerprint, pins });
+        entries.push(Entry {
+            kind: id.kind,
+            label: label.clone(),
+            architecture: id.architecture.to_owned(),
+            request: id.fingerprint,
+            pins,
+        });
     }
 
     let mut changes = Vec::new();
     for entry in entries.iter().filter(|entry| !old.entries.contains(entry)) {
-        let earlier = old.entries.iter().find(|earlier| earlier.slot() == entry.slot());
+        let earlier = old.entries.iter().find(|earlier| earlier.key() == entry.key());
         changes.push(LockChange::between(earlier, entry));
     }
     let mut new = Lock { entries: entries.clone(), unknown: Vec::new() };
     for earlier in old.entries.iter().filter(|earlier| !entries.contains(earlier)) {
         let in_scope = entries.is_empty()
             || entries.iter().any(|entry| entry.architecture == earlier.architecture);
-        let named = entries.iter().any(|entry| entry.slot() == earlier.slot());
+        let named = entries.iter().any(|entry| entry.key() == earlier.key());
         if !(named || options.prune && in_scope) {
             new.entries.push(earlier.clone());
-        } else if !changes.iter().any(|change| change.slot() == earlier.slot()) {
+        } else if !changes.iter().any(|change| change.key() == earlier.key()) {
             changes.push(LockChange::removal(earlier));
         }
     }
@@ -117,8 +125,8 @@ pub fn update_lock(
         ))
         .with_hint("upgrade hbuild"));
     }
-    new.entries.sort_by(|a, b| (a.kind, a.slot(), &a.request).cmp(&(b.kind, b.slot(), &b.request)));
-    changes.sort_by(|a, b| a.slot().cmp(&b.slot()));
+    new.entries.sort_by(|a, b| (a.kind, a.key(), &a.request).cmp(&(b.kind, b.key(), &b.request)));
+    changes.sort_by(|a, b| a.key().cmp(&b.key()));
     write(path, folder, &format::render(&new))
         .map_err(|error| error.context(format_args!("cannot write {}", path.display())))?;
     Ok(changes)

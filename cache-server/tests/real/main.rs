@@ -1,5 +1,9 @@
 //! Blobs in a real SeaweedFS, on loopback.
 
+#[allow(dead_code, unused_imports, reason = "it is shared with the quick tests")]
+#[path = "../e2e/harness/mod.rs"]
+mod harness;
+
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
@@ -12,8 +16,6 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use crate::harness::*;
-use crate::lifecycle::assert_refused;
-use crate::results::with_file;
 
 const SECRET: &str = "a-secret-for-the-test";
 

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use base64::Engine as _;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
@@ -11,13 +9,13 @@ use hbuild_core::ErrorKind;
 use hbuild_toolchains::{Fetcher, Settings};
 use serde_json::{Value, json};
 
-use super::images::{Images, digest_of};
-use super::registry::{REPOSITORY, Registry, pull, request};
 use crate::archives::tar;
 use crate::bench::{Bench, fails, local, strings};
+use crate::images::Images;
+use crate::pull::{LOGIN, pull, request, saved, with_config};
+use crate::registry::{REPOSITORY, Registry};
 use crate::server::Server;
 
-const LOGIN: &str = "me:p@ss:wörd";
 const HTPASSWD: &str = "me:$2b$04$mAgLGCbN3IERBALsCr53DuVokXYQ6ZfjX1LobJcoRxbVDYPK8VP2q\n";
 
 /// A bench whose folder is also the storage of a registry, with one image.
@@ -26,16 +24,6 @@ fn stocked() -> Bench {
     images.image("amd64", &[tar(&["a=1"]), tar(&["b=2"])]);
     Registry::start(bench.folder.path(), None).push(&images, "latest");
     bench
-}
-
-fn with_config(bench: &Bench, config: &Value) -> Arc<Fetcher> {
-    let path = bench.folder.path().join("config.json");
-    std::fs::write(&path, config.to_string()).unwrap();
-    Fetcher::new(Settings { docker_config: Some(path), ..local() })
-}
-
-fn saved(server: &str, login: &str) -> Value {
-    json!({"auths": {server: {"auth": BASE64_STANDARD.encode(login)}}})
 }
 
 /// Only the right login for the right server pulls, and no secret is shown or kept.
@@ -124,63 +112,4 @@ fn token_authentication() {
         service.requests(),
         ["/token?service=the%20registry&scope=repository:vendor/tools:pull"; 3]
     );
-}
-
-#[test]
-fn tokens_are_renewed_and_never_follow_a_redirect_to_another_server() {
-    let mut images = Images::oci();
-    let image = images.image("amd64", &[tar(&["a=1"])]);
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let (headers, issued) = (seen.clone(), Arc::new(AtomicUsize::new(0)));
-    let storage = Server::new(move |request| {
-        headers.lock().unwrap().extend(request.headers.clone());
-        let found = images
-            .blobs
-            .iter()
-            .find(|(descriptor, _)| request.path.ends_with(digest_of(descriptor)));
-        request.reply("200 OK", &found.unwrap().1);
-    });
-    // Each token is good for one request.
-    let (valid, elsewhere) = (issued.clone(), storage.url.clone());
-    let registry = Server::new(move |request| {
-        let token = format!("t{}", valid.load(Ordering::SeqCst));
-        if request.path.starts_with("/token") {
-            request.reply("200 OK", json!({"access_token": token}).to_string().as_bytes());
-        } else if request.has(&format!("authorization: Bearer {token}")) {
-            valid.fetch_add(1, Ordering::SeqCst);
-            request.reply(&format!("307 Moved\r\nLocation: {elsewhere}{}", request.path), b"");
-        } else {
-            let realm = format!("http://{}/token", request.stream.local_addr().unwrap());
-            request.reply(
-                &format!(
-                    "401 No\r\nWWW-Authenticate: bearer scope=\"a:pull,push\", realm=\"{realm}\""
-                ),
-                b"",
-            );
-        }
-    });
-    let (bench, server) = (Bench::new(), registry.url.trim_start_matches("http://"));
-    let name = format!("{server}/a@{}", digest_of(&image));
-    assert_eq!(
-        pull(&bench, &with_config(&bench, &saved(server, LOGIN)), &request(&name)).unwrap(),
-        ["a=1"]
-    );
-    assert_eq!((issued.load(Ordering::SeqCst), storage.requests().len()), (3, 3));
-    assert!(!seen.lock().unwrap().iter().any(|header| header.starts_with("authorization")));
-}
-
-#[test]
-fn a_password_goes_to_no_token_service_that_is_unencrypted_or_forbidden() {
-    for (realm, why) in [
-        ("http://tokens.invalid/", "plain HTTP"),
-        ("https://tokens.invalid/", "--mirrors-only"),
-        ("file:///token", "no valid token service"),
-    ] {
-        let registry = Server::new(move |request| {
-            request.reply(&format!("401 No\r\nWWW-Authenticate: Bearer realm=\"{realm}\""), b"");
-        });
-        let (bench, server) = (Bench::new(), registry.url.trim_start_matches("http://"));
-        let fetcher = with_config(&bench, &saved(server, LOGIN));
-        fails(pull(&bench, &fetcher, &request(&format!("{server}/a"))), ErrorKind::Host, &[why]);
-    }
 }

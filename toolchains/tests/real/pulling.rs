@@ -3,11 +3,11 @@
 use hbuild_core::ErrorKind;
 use hbuild_toolchains::{Fetcher, OciRequest, Request, Settings};
 
-use super::images::{Images, digest_of};
-use super::registry::{Registry, build, pull, request};
 use crate::archives::{gzip, tar};
 use crate::bench::{Bench, fails, local, strings};
-use crate::server::Server;
+use crate::images::{Images, digest_of};
+use crate::pull::{build, pull, request};
+use crate::registry::Registry;
 
 #[test]
 fn a_tag_is_pinned_for_each_architecture_until_an_update() {
@@ -102,29 +102,5 @@ fn a_mirror_stands_in_for_a_registry() {
             &["does not name an image"],
         );
         assert!(!said.contains("hunter2"));
-    }
-}
-
-#[test]
-fn a_registry_cannot_change_what_a_digest_names() {
-    let mut images = Images::oci();
-    let image = images.image("amd64", &[tar(&["a=1"])]);
-    for (victim, _) in &images.blobs {
-        let (blobs, victim) = (images.blobs.clone(), victim.clone());
-        let server = Server::new(move |request| {
-            let found =
-                blobs.iter().find(|(descriptor, _)| request.path.ends_with(digest_of(descriptor)));
-            let (descriptor, data) = found.unwrap();
-            request.reply(
-                "200 OK",
-                &[&data[..], if *descriptor == victim { &b" "[..] } else { b"" }].concat(),
-            );
-        });
-        let name = format!("{}/a@{}", server.url.trim_start_matches("http://"), digest_of(&image));
-        fails(
-            pull(&Bench::new(), &Fetcher::new(local()), &request(&name)),
-            ErrorKind::Host,
-            &["wrong content"],
-        );
     }
 }

@@ -1,18 +1,16 @@
 //! Debian's `docker-registry`, on a port of its own choosing.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_core::Result;
-use hbuild_toolchains::{Fetcher, Lock, OciRequest, Request, oci_image};
+use hbuild_toolchains::OciRequest;
+use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::images::{Images, digest_of};
-use crate::bench::Bench;
+use crate::images::{Images, digest_of};
+use crate::pull::request;
 
 pub const REPOSITORY: &str = "vendor/tools";
 
@@ -59,20 +57,24 @@ impl Registry {
 
     /// Uploads all of `images`, and gives the last the name `tag`.
     pub fn push(&self, images: &Images, tag: &str) {
-        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        #[expect(deprecated, reason = "ring is the only provider that is built")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let send = |request: RequestBuilder| request.send().unwrap().error_for_status().unwrap();
         let base = format!("http://{}/v2/{REPOSITORY}", self.server);
         let put_manifest = |name: &str, (descriptor, data): &(Value, Vec<u8>)| {
-            let request = agent.put(format!("{base}/manifests/{name}"));
-            request.content_type(descriptor["mediaType"].as_str().unwrap()).send(data).unwrap();
+            let request = client.put(format!("{base}/manifests/{name}"));
+            let kind = descriptor["mediaType"].as_str().unwrap();
+            send(request.header("Content-Type", kind).body(data.clone()));
         };
         for blob @ (descriptor, data) in &images.blobs {
             let (kind, digest) = (descriptor["mediaType"].as_str().unwrap(), digest_of(descriptor));
             if kind.contains("manifest") || kind.contains("index") {
                 put_manifest(digest, blob);
             } else {
-                let started = agent.post(format!("{base}/blobs/uploads/")).send_empty().unwrap();
+                let started = send(client.post(format!("{base}/blobs/uploads/")));
                 let upload = started.headers()["Location"].to_str().unwrap();
-                agent.put(format!("{upload}&digest={digest}")).send(data).unwrap();
+                send(client.put(format!("{upload}&digest={digest}")).body(data.clone()));
             }
         }
         put_manifest(tag, images.blobs.last().unwrap());
@@ -89,25 +91,4 @@ impl Drop for Registry {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-pub fn request(image: &str) -> OciRequest {
-    OciRequest { architecture: "x86_64".to_owned(), image: image.to_owned() }
-}
-
-/// The files and the environment that the lock pins.
-pub fn build(
-    bench: &Bench,
-    fetcher: &Arc<Fetcher>,
-    request: &OciRequest,
-) -> Result<(Vec<String>, BTreeMap<String, String>)> {
-    let (task, env) =
-        oci_image(fetcher, &Lock::load(&bench.lock_path())?, "//:a", request.clone())?;
-    Ok((bench.list(&bench.run(task, &[])?), env))
-}
-
-/// Locks `request`, and gives its files.
-pub fn pull(bench: &Bench, fetcher: &Arc<Fetcher>, request: &OciRequest) -> Result<Vec<String>> {
-    bench.pin(fetcher, Request::Oci(request.clone()), false)?;
-    build(bench, fetcher, request).map(|(files, _)| files)
 }

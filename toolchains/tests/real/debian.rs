@@ -1,6 +1,6 @@
-//! Both ROCm toolchains, locked afresh and unpacked from this machine's Debian mirror.
+//! Both ROCm toolchains and Arch's keyring, from this machine's Debian mirror.
 
-use hbuild_toolchains::{AptRequest, AptSource, Fetcher, LockOptions, Settings};
+use hbuild_toolchains::{AptRequest, AptSource, ArchKeys, Fetcher, LockOptions, Settings};
 
 use crate::bench::{Bench, local, strings};
 
@@ -79,4 +79,18 @@ fn arm_packages_resolve_too() {
     };
     bench.lock(&fetcher, &[("//:rocm", &request)], LockOptions::default()).unwrap();
     assert!(bench.lock_text().contains("_arm64.deb") && !bench.lock_text().contains("_amd64.deb"));
+}
+
+#[test]
+fn debian_s_keyring_has_arch_s_packagers() {
+    let fetcher = Fetcher::new(Settings {
+        apt_config: Some("/etc/apt".into()),
+        mirrors_only: std::env::var("HBUILD_MIRRORS_ONLY").as_deref() != Ok("0"),
+        ..Default::default()
+    });
+    let keys = ArchKeys::of_debian(&fetcher, &Bench::new().store, &()).unwrap();
+    let others = keys.keyring.fingerprints().filter(|key| !keys.main.contains(key));
+    assert_eq!(others.filter(|key| keys.check_trust(key).is_ok()).take(5).count(), 5);
+    let revoked = keys.check_trust(keys.revoked.first().unwrap()).unwrap_err();
+    assert!(revoked.message.contains("revoked"), "{revoked}");
 }
