@@ -16,7 +16,7 @@ mod ui;
 mod why;
 mod workspace;
 
-use hbuild_starlark_rules::TripwireAllocator;
+use hbuild_starlark_rules::GuardedAllocator;
 use mimalloc::MiMalloc;
 
 /// A large graph is many small allocations, for which the C library's allocator is slow.
@@ -24,7 +24,7 @@ use mimalloc::MiMalloc;
 /// It is built not to ask for huge pages. Clearing them costs a short build more than they save,
 /// above all in a virtual machine that hands idle memory back to its host.
 #[global_allocator]
-static ALLOCATOR: TripwireAllocator<MiMalloc> = TripwireAllocator(MiMalloc);
+static ALLOCATOR: GuardedAllocator<MiMalloc> = GuardedAllocator(MiMalloc);
 
 fn main() -> std::process::ExitCode {
     // The allocator has also forbidden huge pages, and compilers would inherit that. Should the

@@ -11,17 +11,16 @@ use starlark::environment::{FrozenModule, Module};
 use starlark::values::structs::AllocStruct;
 use starlark::values::{FrozenHeap, FrozenValue, Value};
 
+use crate::custom_rules;
 use crate::label::join;
 use crate::loader::Loader;
-use crate::own_rules;
 use crate::prelude::PreludeFile;
-use crate::primitives::{
-    Artifact, Context, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo,
-};
+use crate::primitives::Context;
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
+use crate::values::{Artifact, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo};
 use crate::workspace::{MIRROR, OUTPUTS};
-use crate::{Analysis, Label, Pattern, diagnostic};
+use crate::{Analysis, AnalysisInputs, Label, Pattern, diagnostic};
 
 pub fn run(
     session: Rc<Session>,
@@ -48,19 +47,18 @@ pub fn run(
     let mut analysis = Analysis { targets, overlap, ..session.analysis.take() };
     for Declaration { label, .. } in requested.iter().map(|target| &**target) {
         for info in walk.done[label].providers.iter().map(|info| info.to_value()) {
-            analysis
-                .tests
-                .extend(TestInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
-            analysis
-                .releases
-                .extend(ReleaseInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
-            analysis
-                .programs
-                .extend(RunInfo::from_value(info).map(|info| (label.clone(), info.0.clone())));
+            if let Some(TestInfo(test)) = TestInfo::from_value(info) {
+                analysis.tests.insert(label.clone(), test.clone());
+            } else if let Some(ReleaseInfo(identity)) = ReleaseInfo::from_value(info) {
+                analysis.releases.insert(label.clone(), identity.clone());
+            } else if let Some(RunInfo(program)) = RunInfo::from_value(info) {
+                analysis.programs.insert(label.clone(), program.clone());
+            }
         }
     }
     analysis.messages.extend(walk.warnings());
-    analysis.inputs = session.workspace.premises();
+    analysis.inputs = AnalysisInputs(session.workspace.observations());
+    tracing::debug!(requested = requested.len(), analysed = walk.done.len(), "analysis finished");
     Ok(analysis)
 }
 
@@ -162,7 +160,7 @@ impl Walk<'_> {
         self.heaps.push(frozen);
         let output = match frame.target.schema.is_standard {
             true => output,
-            false => own_rules::checked(self.session, label, output)?,
+            false => custom_rules::with_gpu_check(self.session, label, output)?,
         };
         Ok(finished(output, providers))
     }

@@ -9,7 +9,7 @@ use starlark::ErrorKind;
 use starlark::codemap::{FileSpan, Span};
 
 use crate::package::AttributeError;
-use crate::{advice, prelude};
+use crate::{prelude, rewording};
 
 const MAX_CALLERS: usize = 6;
 /// The characters of a long line that are shown on each side of the place.
@@ -18,9 +18,9 @@ const CONTEXT: usize = 100;
 /// One of our errors on its way through the interpreter.
 #[derive(Debug)]
 pub enum Raised {
-    /// It is about the call that raised it, and there about this attribute, if one is named.
+    /// It is to be shown at the call that raised it, or at the attribute of this name in that call.
     InCall(Error, Option<String>),
-    /// It shows its place already.
+    /// It has its file, line and excerpt already, as an error from a loaded file does.
     Placed(Error),
 }
 
@@ -61,18 +61,7 @@ pub fn explain(cause: &starlark::Error, target: Option<&FileSpan>) -> Error {
         Some(Raised::InCall(error, attribute)) => {
             locate(error.clone(), attribute.as_deref(), cause, target)
         }
-        None => locate(advice::reword(cause), None, cause, target),
-    }
-}
-
-/// The error to show for a file that cannot be parsed.
-pub fn unparsable(cause: &starlark::Error) -> Error {
-    match cause.span().and_then(advice::unclosed_bracket) {
-        Some(bracket) => {
-            let message = format!("this `{}` is never closed", bracket.source_span());
-            at(Error::input(message), &bracket)
-        }
-        None => explain(cause, None),
+        None => locate(rewording::reword(cause), None, cause, target),
     }
 }
 
@@ -162,21 +151,31 @@ pub fn position(place: &FileSpan) -> String {
     format!("{}:{}:{}", place.filename(), begin.line + 1, begin.column + 1)
 }
 
+/// Where an error is in one file. Lines and columns count from zero.
+pub struct Location<'a> {
+    pub line: u32,
+    pub column: u32,
+    pub width: u32,
+    /// The error's message, without this position.
+    pub message: &'a str,
+}
+
 /// Reads back where [`show`] said that `error` is, if that is in `file` or was called from there.
-/// Returns the line, the column and the width, counted from zero, and the rest of the message.
-pub fn place_in<'a>(error: &'a Error, file: &str) -> Option<([u32; 3], &'a str)> {
+pub fn location_in<'a>(error: &'a Error, file: &str) -> Option<Location<'a>> {
     let read = |text: &'a str| {
         let mut parts = text.strip_prefix(file)?.strip_prefix(':')?.splitn(3, ':');
         let mut number = || parts.next()?.parse::<u32>().ok()?.checked_sub(1);
-        Some((number()?, number()?, parts.next().unwrap_or_default().trim_start()))
+        let line = number()?;
+        let column = number()?;
+        Some(Location { line, column, width: 1, message: parts.next().unwrap_or("").trim_start() })
     };
     let mut shown = error.output.as_deref()?.lines().skip(1);
     let width = shown.next()?.matches('^').count() as u32;
-    if let Some((line, column, rest)) = read(&error.message) {
-        return Some(([line, column, width], rest));
+    if let Some(own) = read(&error.message) {
+        return Some(Location { width, ..own });
     }
-    let (line, column, _) = shown.find_map(|line| read(line.strip_prefix("called from ")?))?;
-    Some(([line, column, 1], &error.message))
+    let caller = shown.find_map(|line| read(line.strip_prefix("called from ")?))?;
+    Some(Location { message: &error.message, ..caller })
 }
 
 fn excerpt(place: &FileSpan) -> String {

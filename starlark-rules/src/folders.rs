@@ -1,4 +1,4 @@
-//! The nodes of source folders that lose some of their files.
+//! The nodes for source folders, less their excluded or ignored files.
 //!
 //! A source folder leaves out what git ignores. As a layer of a toolchain it must not: patterns such
 //! as `*.so` and `bin/` are meant for a project's products, and would take a compiler's files too.
@@ -15,9 +15,9 @@ use crate::workspace::Workspace;
 /// What one analysis knows of its source folders.
 #[derive(Default)]
 pub struct Folders {
-    /// What each node from [`Self::without`] was asked to be.
+    /// The request behind each node from [`Self::without`].
     requests: HashMap<NodeId, Request>,
-    /// The answers of [`Self::as_layer`].
+    /// The results of [`Self::as_layer`].
     layers: HashMap<NodeId, NodeId>,
 }
 

@@ -16,7 +16,8 @@ enum Step {
     Wild(GlobMatcher),
 }
 
-/// A pattern, with the steps that a path so far can go on with. Its length marks a whole match.
+/// A pattern that is partly matched. `next` holds the position of each step that can match the next
+/// name: `**` makes that several. The position after the last step means that all have matched.
 struct Cursor<'a> {
     steps: &'a [Step],
     next: BTreeSet<usize>,
@@ -43,7 +44,7 @@ impl<'a> Cursor<'a> {
         self.next.contains(&self.steps.len())
     }
 
-    fn goes_on(&self) -> bool {
+    fn can_match_below(&self) -> bool {
         self.next.first().is_some_and(|at| *at < self.steps.len())
     }
 }
@@ -69,7 +70,7 @@ pub fn glob(
                     workspace.note(&join(package, &path), true);
                     found.push(path);
                 }
-            } else if wanted.iter().any(Cursor::goes_on) {
+            } else if wanted.iter().any(Cursor::can_match_below) {
                 let full = join(package, &path);
                 if !workspace.is_package(&full) && !workspace.is_foreign(&full) {
                     pending.push((path, cursors));
@@ -92,8 +93,8 @@ pub enum Ignored {
     LeftOut,
 }
 
-/// The fewest paths below `folder` that hold all of it but what matches `exclude`, or nothing if
-/// that is all of it. What matches is not read.
+/// The fewest paths below `folder` that together hold everything in it that does not match
+/// `exclude`, or `None` if nothing is left out. What matches is not read.
 pub fn remainder(
     workspace: &Workspace,
     folder: &str,
@@ -124,7 +125,7 @@ fn prune(
             || (child.is_folder && ignored == Ignored::LeftOut && workspace.is_all_ignored(&path))
         {
             Some(Vec::new())
-        } else if child.is_folder && cursors.iter().any(Cursor::goes_on) {
+        } else if child.is_folder && cursors.iter().any(Cursor::can_match_below) {
             prune(workspace, &path, &cursors, ignored)?
         } else {
             None

@@ -6,33 +6,37 @@
 
 #![allow(
     unsafe_code,
-    reason = "each Starlark value derives an `unsafe impl`, and `tripwire` has an allocator"
+    reason = "each Starlark value derives an `unsafe impl`, and `abort_guard` has an allocator"
 )]
 #![allow(
     unexpected_cfgs,
     reason = "the macros of starlark test for systems that rustc does not know"
 )]
 
-mod advice;
+mod abort_guard;
 mod analysis;
+mod custom_rules;
 mod diagnostic;
 mod folders;
 mod glob;
+mod globals;
+mod inputs;
 mod label;
 mod limits;
 mod loader;
 mod lsp;
-mod own_rules;
+mod observation;
 pub mod package;
 mod prelude;
-mod premises;
 mod primitives;
 mod query;
 mod reference;
 mod resolve;
+mod rewording;
 mod session;
-mod tripwire;
+mod syntax;
 mod unbuildable;
+mod values;
 mod watchdog;
 mod workspace;
 
@@ -41,17 +45,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{Error, Graph, Ignore, NodeId, Result, Run, Test};
-use hbuild_toolchains::{AptRequest, Fetcher, Lock, PkgbuildRequest, Request, Settings};
+use hbuild_toolchains::{Fetcher, Lock, PkgbuildRequest, Request, Settings};
 
+pub use abort_guard::GuardedAllocator;
+pub use inputs::AnalysisInputs;
 pub use label::{Label, Pattern};
 pub use lsp::{CHECK_FLAG, Host, check_document, serve};
-use package::{Identity, NoPackager, Packager};
 pub use prelude::{PreludeFile, prelude};
-pub use premises::AnalysisInputs;
 pub use query::{Declared, Follow, query};
 pub use reference::reference;
-pub use tripwire::TripwireAllocator;
 pub use workspace::Seen;
+
+use crate::package::{Identity, NoPackager, Packager};
 
 /// What the command line and `hbuild.toml` tell the rules.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
@@ -108,11 +113,9 @@ pub struct Analysis {
     pub requests: Vec<(String, Request)>,
     /// The PKGBUILDs among all that they need, whose `requests` are only known once they have run.
     pub pkgbuilds: Vec<Pkgbuild>,
-    /// Those of `requests` that are for apt.
-    pub apt_requests: Vec<(String, AptRequest)>,
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
-    /// What it rests on, besides the options and the lock.
+    /// What it read, besides the options and the lock.
     pub inputs: AnalysisInputs,
 }
 
@@ -123,7 +126,7 @@ pub struct Pkgbuild {
     pub label: Label,
     /// The PKGBUILD's folder in the workspace.
     pub folder: String,
-    /// Yields the folder that describes the PKGBUILD.
+    /// Yields the folder with the PKGBUILD's `SRCINFO`.
     pub described: NodeId,
     /// What it asks of the lock.
     pub request: PkgbuildRequest,
@@ -144,7 +147,7 @@ pub struct Program {
 ///
 /// It blocks. If a build file outgrows its memory or time inside one built-in call, the error comes
 /// back while a thread is still in that call, so the process should then end. The program's global
-/// allocator must be a [`TripwireAllocator`], or one huge value can abort it.
+/// allocator must be a [`GuardedAllocator`], or one huge value can abort it.
 pub fn analyze(
     root: &Path,
     patterns: &[Pattern],
@@ -181,7 +184,7 @@ pub fn analyze_one(
     let options = options.clone();
     watchdog::supervise(move |activity| {
         let session = session::Session::new(
-            workspace.watched().ignoring(ignore),
+            workspace.recording_paths().ignoring(ignore),
             options,
             services,
             activity,

@@ -3,21 +3,17 @@
 //! These bounds are deterministic. What slips past them meets the [watchdog](crate::watchdog).
 
 use std::cell::{Cell, OnceCell};
-use std::collections::HashMap;
 use std::num::NonZeroI32;
 use std::rc::Rc;
 
 use hbuild_core::{Error, Result};
-use starlark::codemap::{CodeMap, Pos, Span};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
-use starlark::syntax::{AstModule, Dialect, DialectTypes};
 use starlark::values::range::Range;
 use starlark::values::{Heap, Value};
-use starlark_syntax::lexer::{Lexer, Token};
 
-use crate::diagnostic::{self, raise};
+use crate::diagnostic::raise;
 
 /// Calls and turns of loops.
 const MAX_TICKS: u64 = 3_000_000;
@@ -25,29 +21,19 @@ const MAX_TICKS: u64 = 3_000_000;
 const TICKS_PER_CHECK: u64 = 1000;
 const MAX_HEAP: usize = 256 << 20;
 const MAX_CALL_DEPTH: usize = 200;
-/// The parser and the compiler recurse once for each level of an expression.
-const MAX_NESTING: usize = 4000;
 /// The most elements that `*` and `range` make.
 const MAX_LENGTH: i64 = 32 << 20;
-const MULTIPLY: &str = "__multiply__";
-
-pub const DIALECT: Dialect = Dialect {
-    enable_f_strings: true,
-    enable_keyword_only_arguments: true,
-    enable_load_reexport: false,
-    enable_top_level_stmt: true,
-    enable_types: DialectTypes::Enable,
-    ..Dialect::Standard
-};
+pub const MULTIPLY: &str = "__multiply__";
 
 /// Stops one evaluation that takes too many steps or too much memory.
 ///
-/// The interpreter's own limits are checked again as it returns, which replaces the error that has
-/// a place with one that has none. So this trips first, and only once, and they stand behind it.
+/// The interpreter has limits of its own, but checks them again while it unwinds, and so replaces
+/// the error that names a line with one that does not. This has lower limits and stops it only
+/// once. The interpreter's own are a backstop.
 #[derive(Default)]
 pub struct Meter {
     ticks: Cell<u64>,
-    tripped: OnceCell<Error>,
+    exceeded: OnceCell<Error>,
 }
 
 impl Meter {
@@ -56,7 +42,9 @@ impl Meter {
         eval.disable_gc();
         let (meter, heap) = (self.clone(), eval.heap());
         eval.set_check_cancelled(Box::new(move || {
-            meter.check(heap.allocated_bytes()).is_err_and(|error| meter.tripped.set(error).is_ok())
+            meter
+                .check(heap.allocated_bytes())
+                .is_err_and(|error| meter.exceeded.set(error).is_ok())
         }));
         let applied = eval
             .set_max_tick_count(2 * MAX_TICKS)
@@ -66,8 +54,8 @@ impl Meter {
     }
 
     /// Why the evaluation was stopped, if it was.
-    pub fn tripped(&self) -> Option<Error> {
-        self.tripped.get().cloned()
+    pub fn exceeded(&self) -> Option<Error> {
+        self.exceeded.get().cloned()
     }
 
     fn check(&self, heap_bytes: usize) -> Result<()> {
@@ -85,49 +73,6 @@ impl Meter {
         }
         Ok(())
     }
-}
-
-/// Parses a file of the user's.
-pub fn parse(path: &str, text: String) -> Result<AstModule> {
-    check_nesting(&CodeMap::new(path.to_owned(), text.clone()))?;
-    let mut ast =
-        AstModule::parse(path, text, &DIALECT).map_err(|cause| diagnostic::unparsable(&cause))?;
-    ast.replace_binary_operators(&HashMap::from([("*".to_owned(), MULTIPLY.to_owned())]));
-    Ok(ast)
-}
-
-/// Bounds the depth of the syntax tree by the tokens on the way down to each place.
-fn check_nesting(file: &CodeMap) -> Result<()> {
-    // Where the current item of each open bracket or block starts, and the chains that outlast items.
-    let (mut starts, mut depth, mut chained) = (vec![0], 0, 0);
-    for (begin, token, end) in
-        Lexer::new(file.source(), &DIALECT, file.clone()).map_while(Result::ok)
-    {
-        match token {
-            Token::OpeningCurly | Token::OpeningRound | Token::OpeningSquare | Token::Indent => {
-                depth += 1;
-                starts.push(depth);
-            }
-            Token::ClosingCurly | Token::ClosingRound | Token::ClosingSquare | Token::Dedent
-                if starts.len() > 1 =>
-            {
-                depth = starts.pop().unwrap_or(0);
-            }
-            Token::Comma | Token::Newline | Token::Semicolon => {
-                depth = starts.last().copied().unwrap_or(0)
-            }
-            Token::Elif | Token::Lambda | Token::For => chained += 1,
-            Token::Comment(_) | Token::Identifier(_) | Token::Int(_) | Token::String(_) => {}
-            _ => depth += 1,
-        }
-        if depth > MAX_NESTING || chained > 5 * MAX_NESTING {
-            let place = file.file_span(Span::new(Pos::new(begin as u32), Pos::new(end as u32)));
-            let error = Error::input("this code nests too deeply")
-                .with_hint("split it, with variables or functions");
-            return Err(diagnostic::at(error, &place));
-        }
-    }
-    Ok(())
 }
 
 #[starlark_module]

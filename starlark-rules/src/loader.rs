@@ -10,14 +10,14 @@ use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
 use starlark::environment::{FrozenModule, Globals, Module};
 use starlark::eval::FileLoader;
-use starlark::syntax::AstModule;
 
 use crate::diagnostic::{Raised, raise};
+use crate::globals::evaluate_prelude;
 use crate::label::join;
 use crate::prelude::PreludeFile;
 use crate::session::{Declarations, Phase, Scope, Session};
 use crate::workspace::{self, BUILD_FILE};
-use crate::{Label, limits, prelude};
+use crate::{Label, syntax};
 
 const MAX_LOAD_DEPTH: usize = 1000;
 
@@ -32,7 +32,7 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(session: Rc<Session>, prelude: &[PreludeFile]) -> Result<Self> {
-        let globals = prelude::globals(&session, prelude)?;
+        let (globals, _) = evaluate_prelude(&session, prelude)?;
         Ok(Self {
             session,
             globals,
@@ -51,14 +51,16 @@ impl Loader {
             return Ok(None);
         }
         let file = join(package, BUILD_FILE);
-        let ast = limits::parse(&file, self.session.workspace.read_text(&file)?)?;
+        let ast = syntax::parse(&file, self.session.workspace.read_text(&file)?)?;
         let declarations = Rc::new(RefCell::default());
         let scope = Scope {
             session: self.session.clone(),
             phase: Phase::Package(package.to_owned(), declarations.clone()),
         };
         let imports = Imports { loader: self, folder: package };
-        Module::with_temp_heap(|module| run(&scope, &module, &file, ast, &self.globals, &imports))?;
+        Module::with_temp_heap(|module| {
+            scope.evaluate_file(&module, &file, ast, &self.globals, &imports)
+        })?;
         let declarations: Rc<Declarations> = Rc::new(declarations.take());
         self.packages.borrow_mut().insert(package.to_owned(), declarations.clone());
         Ok(Some(declarations))
@@ -88,10 +90,9 @@ impl Loader {
 
     /// Evaluates `text` as the `.star` file `file`.
     pub fn library(&self, file: String, text: String) -> Result<FrozenModule> {
-        let (ast, folder) = (limits::parse(&file, text)?, path::split(&file).0);
+        let (ast, folder) = (syntax::parse(&file, text)?, path::split(&file).0);
         self.loading.borrow_mut().push(file.clone());
-        let module = evaluate_library(
-            &self.session,
+        let module = self.session.evaluate_library(
             &file,
             ast,
             &self.globals,
@@ -126,36 +127,4 @@ impl FileLoader for Imports<'_> {
         let text = self.loader.session.workspace.read_text(&file).map_err(raise)?;
         Ok(self.loader.library(file, text).map_err(Raised::Placed)?)
     }
-}
-
-/// Evaluates a `.star` file, and freezes what it defines.
-pub fn evaluate_library(
-    session: &Rc<Session>,
-    file: &str,
-    ast: AstModule,
-    globals: &Globals,
-    imports: &dyn FileLoader,
-) -> Result<FrozenModule> {
-    let scope =
-        Scope { session: session.clone(), phase: Phase::Library(path::split(file).0.to_owned()) };
-    Module::with_temp_heap(|module| {
-        run(&scope, &module, file, ast, globals, imports)?;
-        module
-            .freeze()
-            .map_err(|cause| Error::input(format!("{file}: {}", starlark::Error::from(cause))))
-    })
-}
-
-fn run(
-    scope: &Scope,
-    module: &Module,
-    file: &str,
-    ast: AstModule,
-    globals: &Globals,
-    imports: &dyn FileLoader,
-) -> Result<()> {
-    scope.evaluate(file, None, module, |eval| {
-        eval.set_loader(imports);
-        eval.eval_module(ast, globals).map(drop)
-    })
 }

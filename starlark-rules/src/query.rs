@@ -7,9 +7,9 @@ use std::rc::Rc;
 use hbuild_core::Result;
 
 use crate::loader::Loader;
-use crate::primitives::Declaration;
 use crate::resolve::{Resolved, Resolver};
 use crate::session::Session;
+use crate::values::Declaration;
 use crate::workspace::Workspace;
 use crate::{BuildOptions, Label, Pattern, diagnostic, prelude, watchdog};
 

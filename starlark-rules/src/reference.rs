@@ -1,4 +1,4 @@
-//! What the standard rules say of themselves, for editors and for the manual.
+//! The documentation of the standard rules, for editors and for the manual.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use hbuild_core::Result;
 use starlark::docs::{DocFunction, DocItem, DocMember, DocModule, DocParam, DocString};
 use starlark::environment::FrozenModule;
 
+use crate::globals::evaluate_prelude;
 use crate::session::Session;
 use crate::workspace::Workspace;
 use crate::{BuildOptions, prelude, watchdog};
@@ -15,7 +16,7 @@ pub fn names() -> Result<DocModule> {
     let workspace = Workspace::open(Path::new("/"))?;
     watchdog::supervise(move |activity| {
         let session = Session::for_reading(workspace, BuildOptions::default(), activity);
-        let (globals, modules) = prelude::evaluate(&session, &prelude())?;
+        let (globals, modules) = evaluate_prelude(&session, &prelude())?;
         let mut names = globals.documentation();
         for (name, item) in names.members.iter_mut() {
             if let DocItem::Member(DocMember::Function(function)) = item {
@@ -26,7 +27,8 @@ pub fn names() -> Result<DocModule> {
     })
 }
 
-/// A function `NAME` hands its other arguments to the rule `_NAME_rule`, if there is one.
+/// A macro `NAME` passes its `**kwargs` to the rule `_NAME_rule`, if there is one. This documents
+/// the attributes of that rule as parameters of the macro.
 fn add_forwarded(name: &str, function: &mut DocFunction, modules: &[FrozenModule]) {
     let private = format!("_{name}_rule");
     let rule = modules.iter().find_map(|module| module.get_any_visibility(&private).ok());
@@ -72,7 +74,7 @@ fn row(param: &DocParam) -> String {
     let (name, default) = match param.default_value.as_deref() {
         None => (format!("**`{}`**", param.name), String::new()),
         Some("None" | "[]" | "{}" | "\"\"") => (format!("`{}`", param.name), String::new()),
-        // The text of the attribute says it better.
+        // A long default would not fit the table, and the attribute's own text describes it.
         Some(long) if long.len() > 60 => (format!("`{}`", param.name), String::new()),
         Some(value) => (format!("`{}`", param.name), format!("`{}`", cell(value))),
     };

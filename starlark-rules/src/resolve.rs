@@ -8,8 +8,8 @@ use hbuild_core::{Error, Result};
 use crate::diagnostic::{self, with_choices};
 use crate::label::join;
 use crate::loader::Loader;
-use crate::primitives::{Declaration, Reference};
 use crate::session::Declarations;
+use crate::values::{Declaration, Reference};
 use crate::workspace::{self, BUILD_FILE, OUTPUTS, Workspace};
 use crate::{Label, Pattern};
 

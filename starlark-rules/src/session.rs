@@ -5,19 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hbuild_core::tree::path;
 use hbuild_core::{Error, NodeId, Op, Result};
 use hbuild_toolchains::{Fetcher, Lock};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
-use starlark::environment::Module;
-use starlark::eval::Evaluator;
+use starlark::environment::{FrozenModule, Globals, Module};
+use starlark::eval::{Evaluator, FileLoader};
+use starlark::syntax::AstModule;
 
 use crate::diagnostic::{self, raise};
 use crate::folders::{Folders, Request};
 use crate::limits::Meter;
 use crate::package::Packager;
-use crate::primitives::{Artifact, Declaration};
+use crate::values::{Artifact, Declaration};
 use crate::watchdog::Activity;
 use crate::workspace::Workspace;
 use crate::{Analysis, BuildOptions, Label, Services};
@@ -64,6 +66,24 @@ impl Session {
         activity: Activity,
     ) -> Rc<Self> {
         Self::new(workspace, options, Services::for_reading(), activity)
+    }
+
+    /// Evaluates a `.star` file, and freezes what it defines.
+    pub fn evaluate_library(
+        self: &Rc<Self>,
+        file: &str,
+        ast: AstModule,
+        globals: &Globals,
+        imports: &dyn FileLoader,
+    ) -> Result<FrozenModule> {
+        let scope =
+            Scope { session: self.clone(), phase: Phase::Library(path::split(file).0.to_owned()) };
+        Module::with_temp_heap(|module| {
+            scope.evaluate_file(&module, file, ast, globals, imports)?;
+            module
+                .freeze()
+                .map_err(|cause| Error::input(format!("{file}: {}", starlark::Error::from(cause))))
+        })
     }
 
     /// Adds a node on behalf of a target.
@@ -126,11 +146,27 @@ impl Scope {
             self.session.activity.begin(outer);
         }
         result.map_err(|cause| {
-            let error = match meter.tripped() {
+            let error = match meter.exceeded() {
                 Some(limit) => diagnostic::locate(limit, None, &cause, place),
                 None => diagnostic::explain(&cause, place),
             };
             if error.output.is_some() { error } else { error.context(name) }
+        })
+    }
+
+    /// Evaluates the statements of `file` into `module`.
+    pub fn evaluate_file(
+        &self,
+        module: &Module,
+        file: &str,
+        ast: AstModule,
+        globals: &Globals,
+        imports: &dyn FileLoader,
+    ) -> Result<()> {
+        tracing::debug!(file, "evaluating");
+        self.evaluate(file, None, module, |eval| {
+            eval.set_loader(imports);
+            eval.eval_module(ast, globals).map(drop)
         })
     }
 

@@ -2,8 +2,8 @@
 //!
 //! The interpreter checks its [limits](crate::limits) only between steps, and one step, such as
 //! `items.extend(items)`, can take any amount of memory or time. Gradual growth is seen by polling.
-//! A single huge request, as in `text *= 2000000000`, and an overflow of the stack meet a
-//! [`Tripwire`].
+//! A single huge request, as in `text *= 2000000000`, and an overflow of the stack are caught by an
+//! [`AbortGuard`].
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,33 +12,45 @@ use std::{panic, thread};
 
 use hbuild_core::{Error, Result};
 
-use crate::tripwire::{Trip, Tripwire};
+use crate::abort_guard::{AbortCause, AbortGuard};
 
 /// Only the pages in use take memory.
 const STACK_SIZE: usize = 512 << 20;
 const MAX_GROWTH: u64 = 1 << 30;
 const INTERVAL: Duration = Duration::from_millis(20);
-/// Checks during one file or target. Counting them leaves out time that the process was stopped.
+/// The time limit for one file or target. It is counted in checks and not by the clock, so that the
+/// time in which the process is suspended does not count.
 const MAX_CHECKS: u32 = 3000;
 
-/// The file or target that is being evaluated, and how often the watchdog has seen it.
+/// What is being evaluated, shared between the analysis and the watchdog.
 #[derive(Clone, Default)]
-pub struct Activity(Arc<Mutex<(String, u32)>>);
+pub struct Activity(Arc<Mutex<Current>>);
+
+#[derive(Default)]
+struct Current {
+    /// The file or target.
+    name: String,
+    /// How often the watchdog has seen it.
+    checks: u32,
+}
 
 impl Activity {
     /// Notes a new activity, and returns the one before.
     pub fn begin(&self, name: String) -> String {
-        std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), (name, 0)).0
+        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *current, Current { name, checks: 0 }).name
     }
 
-    fn check(&self, growth: u64, trip: Option<Trip>) -> Result<()> {
-        let (name, checks) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn check(&self, growth: u64, abort: Option<AbortCause>) -> Result<()> {
+        let Current { name, checks } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         *checks += 1;
         let too_large = || format!("passed its limit of {} GiB of memory", MAX_GROWTH >> 30);
-        let problem = match trip {
-            Some(Trip::TooLarge) => too_large(),
-            Some(Trip::OutOfMemory) => "needs more memory than this machine gives it".to_owned(),
-            Some(Trip::StackOverflow) => "met a value that nests too deeply".to_owned(),
+        let problem = match abort {
+            Some(AbortCause::TooLarge) => too_large(),
+            Some(AbortCause::OutOfMemory) => {
+                "needs more memory than this machine gives it".to_owned()
+            }
+            Some(AbortCause::StackOverflow) => "met a value that nests too deeply".to_owned(),
             None if growth > MAX_GROWTH => too_large(),
             None if *checks > MAX_CHECKS => {
                 format!("passed its limit of {} s", (INTERVAL * MAX_CHECKS).as_secs())
@@ -55,14 +67,14 @@ pub fn supervise<T: Send + 'static>(
     work: impl FnOnce(Activity) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let activity = Activity::default();
-    let wire = Arc::new(Tripwire::default());
+    let guard = Arc::new(AbortGuard::default());
     let (sender, result) = mpsc::channel();
     let before = resident_bytes();
     let worker = thread::Builder::new().name("analysis".to_owned()).stack_size(STACK_SIZE).spawn({
         let activity = activity.clone();
-        let wire = wire.clone();
+        let guard = guard.clone();
         move || {
-            wire.arm(MAX_GROWTH as usize, STACK_SIZE);
+            guard.arm(MAX_GROWTH as usize, STACK_SIZE);
             _ = sender.send(work(activity));
         }
     });
@@ -74,7 +86,7 @@ pub fn supervise<T: Send + 'static>(
         match result.recv_timeout(INTERVAL) {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) => {
-                activity.check(resident_bytes().saturating_sub(before), wire.tripped())?
+                activity.check(resident_bytes().saturating_sub(before), guard.cause())?
             }
             Err(RecvTimeoutError::Disconnected) => {
                 let cause = worker.join().err();

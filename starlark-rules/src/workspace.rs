@@ -3,7 +3,7 @@
 //! Paths here are relative to the root and hold no `..`. Nothing outside the root is ever read.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use hbuild_core::tree::path;
 use hbuild_core::{Error, Ignore, IgnoreFiles, Result, Source, suggest, text};
 
 use crate::label::join;
-use crate::premises::{AnalysisInputs, Answer, Kind, Notebook, names};
+use crate::observation::{Child, Kind, Observation, Recorder, listing_digest};
 
 /// The file that makes a folder a package.
 pub const BUILD_FILE: &str = "BUILD";
@@ -29,11 +29,11 @@ const MAX_BUILD_FILE: u64 = 64 << 20;
 /// The folder that holds `hbuild.toml`.
 pub struct Workspace {
     root: PathBuf,
-    /// What was found, if anyone wants to know.
+    /// The paths that were found, if they are being recorded for provenance.
     seen: Option<RefCell<BTreeSet<(String, Seen)>>>,
-    answers: RefCell<Notebook>,
-    /// The path and text of a build file as an editor has it.
-    draft: Option<(String, String)>,
+    recorder: RefCell<Recorder>,
+    /// The text of build files as an editor has them, by path.
+    unsaved: BTreeMap<String, String>,
     /// What source folders and globs leave out.
     ignore: Ignore,
     ignore_files: IgnoreFiles,
@@ -48,20 +48,13 @@ pub enum Seen {
     Content(Vec<u8>),
 }
 
-/// An entry of a folder.
-pub struct Child {
-    pub name: String,
-    /// A symlink is never a folder.
-    pub is_folder: bool,
-}
-
 impl Workspace {
     pub fn open(root: &Path) -> Result<Self> {
         Ok(Self {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
             seen: None,
-            answers: RefCell::default(),
-            draft: None,
+            recorder: RefCell::default(),
+            unsaved: BTreeMap::new(),
             ignore: Ignore::AsGit,
             ignore_files: IgnoreFiles::default(),
         })
@@ -72,30 +65,26 @@ impl Workspace {
         Self { ignore, ..self }
     }
 
-    /// Makes it remember each answer that a copy without that path would not give.
-    pub fn watched(self) -> Self {
+    /// Makes it record each path that it finds, which a copy needs to give the same graph.
+    pub fn recording_paths(self) -> Self {
         Self { seen: Some(RefCell::default()), ..self }
     }
 
     /// Makes it read `text` in place of the file at `path`, which need not exist.
-    pub fn with_draft(self, path: String, text: String) -> Self {
-        Self { draft: Some((path, text)), ..self }
-    }
-
-    fn draft_of(&self, path: &str) -> Option<&str> {
-        self.draft.as_ref().filter(|(own, _)| own == path).map(|(_, text)| text.as_str())
+    pub fn with_unsaved(self, path: String, text: String) -> Self {
+        Self { unsaved: [(path, text)].into(), ..self }
     }
 
     pub fn seen(&self) -> BTreeSet<(String, Seen)> {
         self.seen.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
-    /// All that has been asked so far.
-    pub fn premises(&self) -> AnalysisInputs {
-        self.answers.take().close()
+    /// Takes all that has been observed so far, by path.
+    pub fn observations(&self) -> Vec<(String, Observation)> {
+        self.recorder.take().finish()
     }
 
-    /// Remembers that `path` is there, if `is_there`, which it returns.
+    /// Records `path` for [`Self::seen`] if it `is_there`. Returns `is_there`.
     pub fn note(&self, path: &str, is_there: bool) -> bool {
         if let Some(seen) = self.seen.as_ref().filter(|_| is_there) {
             seen.borrow_mut().insert((path.to_owned(), Seen::Name));
@@ -108,7 +97,7 @@ impl Workspace {
     }
 
     fn kind(&self, path: &str) -> Kind {
-        self.answers.borrow_mut().kind(path, || Kind::of(&self.host(path)))
+        self.recorder.borrow_mut().kind(path, || Kind::of(&self.host(path)))
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -121,7 +110,7 @@ impl Workspace {
 
     pub fn is_package(&self, folder: &str) -> bool {
         let file = join(folder, BUILD_FILE);
-        self.note(&file, self.draft_of(&file).is_some() || self.kind(&file) == Kind::File)
+        self.note(&file, self.unsaved.contains_key(&file) || self.kind(&file) == Kind::File)
             && !folder.split('/').any(|name| IGNORED.contains(&name))
     }
 
@@ -156,21 +145,21 @@ impl Workspace {
     /// The content of a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<Child>> {
         let children = self.children(folder);
-        self.answers.borrow_mut().add(folder, Answer::Listing(names(&children)));
+        self.recorder.borrow_mut().add(folder, Observation::Listing(listing_digest(&children)));
         children
     }
 
     /// Does as [`Self::list`], without what is ignored.
     pub fn list_sources(&self, folder: &str) -> Result<Vec<Child>> {
         let children = self.children(folder).and_then(|all| self.without_ignored(folder, all));
-        self.answers.borrow_mut().add(folder, Answer::Sources(names(&children)));
+        self.recorder.borrow_mut().add(folder, Observation::Sources(listing_digest(&children)));
         children
     }
 
     /// Whether `folder` is not empty, and yet all that it holds is ignored.
     pub fn is_all_ignored(&self, folder: &str) -> bool {
         let answer = self.holds_only_ignored(folder);
-        self.answers.borrow_mut().add(folder, Answer::AllIgnored(answer));
+        self.recorder.borrow_mut().add(folder, Observation::AllIgnored(answer));
         answer
     }
 
@@ -233,13 +222,13 @@ impl Workspace {
     /// The bytes of a file that analysis itself needs.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
         let bytes = self.read_unrecorded(path);
-        self.answers.borrow_mut().add(path, Answer::content(bytes.as_deref().ok()));
+        self.recorder.borrow_mut().add(path, Observation::content(bytes.as_deref().ok()));
         bytes
     }
 
     fn read_unrecorded(&self, path: &str) -> Result<Vec<u8>> {
-        if let Some(text) = self.draft_of(path) {
-            return Ok(text.into());
+        if let Some(text) = self.unsaved.get(path) {
+            return Ok(text.clone().into());
         }
         let unreadable = |cause: io::Error| Error::input(format!("cannot read `{path}`: {cause}"));
         let real = match self.host(path).canonicalize() {
@@ -265,15 +254,7 @@ impl Workspace {
 
     /// The text of a build file, without a byte-order mark and with Unix line ends.
     pub fn read_text(&self, path: &str) -> Result<String> {
-        let text = String::from_utf8(self.read(path)?).map_err(|cause| {
-            let line = 1 + cause.as_bytes()[..cause.utf8_error().valid_up_to()]
-                .iter()
-                .filter(|byte| **byte == b'\n')
-                .count();
-            Error::input(format!("{path}:{line}:1: this line is not valid UTF-8"))
-                .with_hint("save the file as UTF-8")
-        })?;
-        Ok(plain(&text))
+        decode(path, &self.read(path)?)
     }
 
     /// The error for a `path` that does not exist.
@@ -298,9 +279,14 @@ impl Workspace {
     }
 }
 
-/// `text` without a byte-order mark and with Unix line ends.
-pub fn plain(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+/// The `bytes` of the build file at `path` as text, without a byte-order mark and with Unix line ends.
+pub fn decode(path: &str, bytes: &[u8]) -> Result<String> {
+    let text = text::from_file(bytes).map_err(|cause| {
+        let line = bytes[..cause.valid_up_to()].split(|byte| *byte == b'\n').count();
+        Error::input(format!("{path}:{line}:1: this line is not valid UTF-8"))
+            .with_hint("save the file as UTF-8")
+    })?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The workspace's path for `path`, which a build file in `package` names.

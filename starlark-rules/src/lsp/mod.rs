@@ -4,7 +4,7 @@
 
 mod check;
 mod child;
-mod gate;
+mod filter;
 
 use std::path::{Path, PathBuf};
 
@@ -19,11 +19,11 @@ use starlark_lsp::server::{
     LspContext, LspEvalResult, LspUri, StringLiteralResult, server_with_connection,
 };
 
-use self::check::Mistake;
+use self::check::EditorError;
 pub use self::child::{CHECK_FLAG, check_document};
 use crate::label::join;
 use crate::workspace::{self, BUILD_FILE, Workspace};
-use crate::{BuildOptions, Label, limits, loader, prelude, reference};
+use crate::{BuildOptions, Label, loader, prelude, reference, syntax};
 
 /// The parser recurses once for each level of an expression.
 const STACK_SIZE: usize = 256 << 20;
@@ -38,7 +38,7 @@ pub trait Host: Send + 'static {
 pub fn serve(host: impl Host) -> Result<()> {
     let server = Server { host, names: reference::names()? };
     let (editor, streams) = Connection::stdio();
-    let connection = gate::before(editor);
+    let connection = filter::valid_messages(editor);
     let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
     let served = thread.spawn(move || server_with_connection(connection, server))?.join();
     let refused = |cause: &dyn std::fmt::Display| {
@@ -87,7 +87,8 @@ impl<H: Host> Server<H> {
 }
 
 fn parse(uri: &LspUri, text: &str) -> Result<AstModule> {
-    limits::parse(&text::encode(uri.path()), workspace::plain(text))
+    let path = text::encode(uri.path());
+    syntax::parse(&path, workspace::decode(&path, text.as_bytes())?)
 }
 
 impl<H: Host> LspContext for Server<H> {
@@ -95,7 +96,7 @@ impl<H: Host> LspContext for Server<H> {
         let ast = match parse(uri, &text) {
             Ok(ast) => ast,
             Err(error) => {
-                let diagnostics = vec![Mistake::of(&error, &text::encode(uri.path())).into()];
+                let diagnostics = vec![EditorError::of(&error, &text::encode(uri.path())).into()];
                 return LspEvalResult { diagnostics, ast: None };
             }
         };
@@ -103,7 +104,7 @@ impl<H: Host> LspContext for Server<H> {
         match self.document(uri) {
             Ok(document) => diagnostics.extend(child::evaluate(&document, &text)),
             Err(error) if matches!(uri, LspUri::File(_)) => {
-                diagnostics.push(Mistake::of(&error, "").into());
+                diagnostics.push(EditorError::of(&error, "").into());
             }
             Err(_) => {}
         }

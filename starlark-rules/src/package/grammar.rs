@@ -1,7 +1,8 @@
 //! Which names, versions and relations each package format takes.
 
-/// How a format spells things. Each test comes with the hint for what fails it.
+/// How a format spells things. Each test comes with the hint for a value that fails it.
 pub struct Grammar {
+    /// The format, as errors name it.
     pub of: &'static str,
     pub name: (fn(&str) -> bool, &'static str),
     pub version: (fn(&str) -> bool, &'static str),

@@ -2,8 +2,6 @@
 //!
 //! Nothing runs here. A node is only ever evaluated if a requested output needs it.
 
-#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
-
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,11 +17,12 @@ use starlark::values::none::NoneOr;
 use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{Artifact, List, Target, fetching, mistake, packaging};
+use super::{List, fetching, input_error, packaging};
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
 use crate::session::Scope;
 use crate::unbuildable::Unbuildable;
+use crate::values::{Artifact, Target};
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 pub struct Actions;
@@ -203,8 +202,11 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = "")] hint: &str,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
-        let task =
-            Unbuildable { kind: "check", subject: String::new(), error: mistake(message, hint) };
+        let task = Unbuildable {
+            kind: "check",
+            subject: String::new(),
+            error: input_error(message, hint),
+        };
         Scope::of(eval)?.add(Op::Task(Arc::new(task), Vec::new()))
     }
 }

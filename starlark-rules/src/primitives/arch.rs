@@ -1,7 +1,5 @@
 //! The part of `ctx.actions` for Arch Linux's repositories and recipes.
 
-#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
-
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Op};
 use hbuild_toolchains::{self as toolchains, PacmanRequest, PkgbuildRequest, Request};
@@ -11,12 +9,13 @@ use starlark::starlark_module;
 use starlark::values::dict::UnpackDictEntries;
 use starlark::values::none::NoneOr;
 
+use super::List;
 use super::actions::Actions;
-use super::fetching::ask_lock;
-use super::{Artifact, List, Target};
+use super::fetching::require_pins;
 use crate::diagnostic::raise;
 use crate::label::join;
 use crate::session::Scope;
+use crate::values::{Artifact, Target};
 use crate::{Pkgbuild, workspace};
 
 #[starlark_module]
@@ -44,7 +43,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         };
         let task =
             toolchains::pacman_packages(&session.fetcher, &session.lock, &label, request.clone());
-        ask_lock(scope, "pacman", Request::Pacman(request))?;
+        require_pins(scope, "pacman", Request::Pacman(request))?;
         scope.add(Op::Task(task.map_err(raise)?, Vec::new()))
     }
 
@@ -77,7 +76,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             &label.to_string(),
             request.clone(),
         );
-        ask_lock(scope, "pkgbuild_sources", Request::Pkgbuild(request.clone()))?;
+        require_pins(scope, "pkgbuild_sources", Request::Pkgbuild(request.clone()))?;
         let folder = recipe.map_or(label.package(), |file| path::split(&file.label).0).to_owned();
         let recipe =
             Pkgbuild { label, folder, described: described.0, request, provides: provides.items };

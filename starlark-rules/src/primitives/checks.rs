@@ -1,7 +1,5 @@
 //! The part of `ctx.actions` by which a rule makes sure that it gives what was asked for.
 
-#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
-
 use std::collections::HashSet;
 use std::slice::SliceIndex;
 
@@ -10,11 +8,12 @@ use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
 
+use super::List;
 use super::actions::Actions;
-use super::{Artifact, List};
 use crate::diagnostic::Raised;
 use crate::package::{Checked, Gpus};
 use crate::session::Scope;
+use crate::values::Artifact;
 
 #[starlark_module]
 pub fn methods(builder: &mut MethodsBuilder) {
@@ -54,15 +53,14 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<bool> {
         let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
-        // The other inputs of that task are the patches.
+        // Only the first input of a `patch` task is the source. The others are the patches.
         let parts = parts_of(graph, artifact.0, "patch", ..1);
         Ok(parts.into_iter().any(|part| matches!(graph.op(part), Op::Source(_))))
     }
 }
 
-/// The nodes whose files `node` is put together from, by merging, selecting and the tasks of `kind`,
-/// which pass on their inputs at the positions `kept`. What goes into a command or any other task is
-/// no part of its output.
+/// The nodes whose files make up `node`. It looks through merges and selections, and through tasks of
+/// `kind` to their inputs at the positions `kept`. A command or any other task is itself a part.
 pub fn parts_of(
     graph: &Graph,
     node: NodeId,

@@ -1,7 +1,5 @@
 //! The part of `ctx.actions` that brings pinned sources and toolchains into the graph.
 
-#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
-
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -21,11 +19,12 @@ use starlark::values::none::NoneOr;
 use starlark::values::structs::AllocStruct;
 use starlark::values::{UnpackValue, Value};
 
+use super::List;
 use super::actions::Actions;
 use super::checks::parts_of;
-use super::{Artifact, List, Target};
 use crate::diagnostic::raise;
 use crate::session::Scope;
+use crate::values::{Artifact, Target};
 use crate::workspace;
 
 /// A package, as `installed` gives it.
@@ -55,7 +54,7 @@ fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
 }
 
 /// Notes what `ctx.actions.METHOD` needs from the lock.
-pub fn ask_lock(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
+pub fn require_pins(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
     let (label, mut analysis) = (scope.target()?.to_string(), scope.session.analysis.borrow_mut());
     // A target's requests are made one after the other.
     let mut own = analysis.requests.iter().rev().take_while(|(other, _)| *other == label);
@@ -63,9 +62,6 @@ pub fn ask_lock(scope: &Scope, method: &str, request: Request) -> starlark::Resu
         return Err(raise(Error::input(format!(
             "a target can call `ctx.actions.{method}` only once, as the lock pins packages by label"
         ))));
-    }
-    if let Request::Apt(request) = &request {
-        analysis.apt_requests.push((label.clone(), request.clone()));
     }
     analysis.requests.push((label, request));
     Ok(())
@@ -168,7 +164,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let task =
             toolchains::apt_packages(&session.fetcher, &session.lock, &label, request.clone())
                 .map_err(raise)?;
-        ask_lock(scope, "apt", Request::Apt(request))?;
+        require_pins(scope, "apt", Request::Apt(request))?;
         scope.add(Op::Task(task, Vec::new()))
     }
 
@@ -195,7 +191,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let layout = CondaLayout { prefix, omit: omit.items, link_in_usr: link_in_usr.items };
         let task = toolchains::conda_packages(fetcher, lock, &label, request.clone(), layout)
             .map_err(raise)?;
-        ask_lock(scope, "conda", Request::Conda(request))?;
+        require_pins(scope, "conda", Request::Conda(request))?;
         scope.add(Op::Task(task, Vec::new()))
     }
 
@@ -239,7 +235,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let (task, env) =
             toolchains::oci_image(&session.fetcher, &session.lock, &label, request.clone())
                 .map_err(raise)?;
-        ask_lock(scope, "image", Request::Oci(request))?;
+        require_pins(scope, "image", Request::Oci(request))?;
         Ok((scope.add(Op::Task(task, Vec::new()))?, env.into_iter().collect()))
     }
 

@@ -1,15 +1,18 @@
-//! The functions and types that Rust gives to Starlark. The prelude has no others than users do.
+//! The functions and types that Rust gives to Starlark. Users get the same ones as the prelude.
+//!
+//! `hbuild verify` evaluates the preludes of earlier releases, so what those call must stay.
+
+#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
 
 mod actions;
 mod arch;
 mod attr;
 mod checks;
-mod commands;
-mod data;
+mod context;
 mod fetching;
 mod packaging;
+mod providers;
 mod rule;
-mod values;
 
 use hbuild_core::Error;
 use starlark::environment::{GlobalsBuilder, LibraryExtension};
@@ -22,14 +25,10 @@ use starlark::values::starlark_value_as_type::StarlarkValueAsType;
 use starlark::values::tuple::UnpackTuple;
 use starlark::values::typing::StarlarkNever;
 
-pub use commands::{RunInfo, TestInfo};
-pub use data::Reference;
-pub use packaging::ReleaseInfo;
-pub use rule::Declaration;
-pub use values::{Artifact, Context, Target};
-
+pub use self::context::Context;
 use crate::diagnostic::{Raised, raise};
 use crate::session::Scope;
+use crate::values::{Artifact, Target};
 use crate::{BuildOptions, limits};
 
 type List<T> = UnpackListOrTuple<T>;
@@ -45,8 +44,7 @@ pub fn globals(options: &BuildOptions) -> GlobalsBuilder {
     .with(functions)
     .with(limits::register)
     .with(rule::register)
-    .with(commands::register)
-    .with(packaging::register)
+    .with(providers::register)
     .with_namespace("attr", attr::register);
     builder.namespace("options", |builder| {
         builder.set("gfx", options.gfx.clone());
@@ -61,11 +59,10 @@ pub fn globals(options: &BuildOptions) -> GlobalsBuilder {
 }
 
 /// An error with a hint that may be empty.
-fn mistake(message: String, hint: &str) -> Error {
+fn input_error(message: String, hint: &str) -> Error {
     if hint.is_empty() { Error::input(message) } else { Error::input(message).with_hint(hint) }
 }
 
-#[allow(non_snake_case)]
 #[starlark_module]
 fn functions(builder: &mut GlobalsBuilder) {
     /// The package's files that match, sorted.
@@ -80,11 +77,6 @@ fn functions(builder: &mut GlobalsBuilder) {
             .map_err(raise)
     }
 
-    #[starlark(as_type = values::DefaultInfo)]
-    fn DefaultInfo(output: &Artifact) -> starlark::Result<values::DefaultInfo> {
-        Ok(values::DefaultInfo(*output))
-    }
-
     /// Stops with an error. `attr` names the attribute to point at.
     fn fail(
         #[starlark(args)] words: UnpackTuple<Value>,
@@ -92,7 +84,7 @@ fn functions(builder: &mut GlobalsBuilder) {
         #[starlark(require = named)] attr: Option<String>,
     ) -> starlark::Result<StarlarkNever> {
         let words: Vec<_> = words.items.into_iter().map(Value::to_str).collect();
-        Err(Raised::InCall(mistake(words.join(" "), hint), attr).into())
+        Err(Raised::InCall(input_error(words.join(" "), hint), attr).into())
     }
 }
 

@@ -1,53 +1,19 @@
-//! `ctx.actions.package`, and `ReleaseInfo`: the provider that marks a target's output as packages.
+//! `ctx.actions.package`.
 
-#![allow(clippy::too_many_arguments, reason = "in Starlark they are named")]
-
-use std::fmt;
-
-use allocative::Allocative;
 use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Error, Op};
-use starlark::any::ProvidesStaticType;
-use starlark::environment::{GlobalsBuilder, MethodsBuilder};
+use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
+use starlark::starlark_module;
 use starlark::values::dict::UnpackDictEntries;
 use starlark::values::none::NoneOr;
-use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
-use starlark::{starlark_module, starlark_simple_value};
 
+use super::List;
 use super::actions::Actions;
-use super::{Artifact, List};
 use crate::diagnostic::{Raised, with_choices};
-use crate::package::{Format, Gpus, Identity, Metadata};
+use crate::package::{Format, Gpus, Metadata};
 use crate::session::Scope;
-
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct ReleaseInfo(pub Identity);
-
-starlark_simple_value!(ReleaseInfo);
-
-impl fmt::Display for ReleaseInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ReleaseInfo(name = {:?}, version = {:?})", self.0.name, self.0.version)
-    }
-}
-
-#[starlark_value(type = "ReleaseInfo")]
-impl<'v> StarlarkValue<'v> for ReleaseInfo {}
-
-#[allow(non_snake_case)]
-#[starlark_module]
-pub fn register(builder: &mut GlobalsBuilder) {
-    #[starlark(as_type = ReleaseInfo)]
-    fn ReleaseInfo(
-        #[starlark(require = named)] name: String,
-        #[starlark(require = named)] version: String,
-        #[starlark(require = named, default = "")] license: &str,
-    ) -> starlark::Result<ReleaseInfo> {
-        Ok(ReleaseInfo(Identity { name, version, license: license.to_owned() }))
-    }
-}
+use crate::values::Artifact;
 
 #[starlark_module]
 pub fn methods(builder: &mut MethodsBuilder) {

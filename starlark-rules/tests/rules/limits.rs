@@ -69,8 +69,14 @@ fn deep_nesting_works_or_is_refused() {
 
 #[test]
 fn long_chains_work() {
-    let build = "[genrule(name = str(i), cmd = 'true', srcs = [':%d' % (i - 1)] if i else []) for i in range(3000)]";
-    assert_eq!(Workspace::new(&[("BUILD", build)]).runs("//:2999").len(), 3000);
+    // A debug build takes many times as long over a standard rule.
+    let rule = "def _link(ctx):\n    \
+        return [DefaultInfo(ctx.actions.run(['true'], inputs = ctx.attr.srcs))]\n\
+        link = rule(_link, {'srcs': attr.label_list()})";
+    let build = "load(':link.star', 'link')\n\
+        [link(name = str(i), srcs = [':%d' % (i - 1)] if i else []) for i in range(3000)]";
+    let workspace = Workspace::new(&[("BUILD", build), ("link.star", rule)]);
+    assert_eq!(workspace.runs("//:2999").len(), 3000);
 }
 
 #[test]

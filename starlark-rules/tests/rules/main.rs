@@ -11,7 +11,7 @@ mod workspace;
 
 use std::alloc::System;
 
-use hbuild_starlark_rules::TripwireAllocator;
+use hbuild_starlark_rules::GuardedAllocator;
 
 #[global_allocator]
-static ALLOCATOR: TripwireAllocator<System> = TripwireAllocator(System);
+static ALLOCATOR: GuardedAllocator<System> = GuardedAllocator(System);

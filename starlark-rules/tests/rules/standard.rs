@@ -1,6 +1,7 @@
 //! The commands that the standard rules make.
 
 use hbuild_core::{Op, Run};
+use hbuild_toolchains::Request;
 
 use crate::workspace::{Workspace, assert_holds};
 
@@ -85,7 +86,7 @@ fn without_gfx_hip_rules_can_be_locked_but_not_built() {
     let mut workspace = Workspace::new(&[("BUILD", &format!("{ROCM}{build}")), ("k.hip", "")]);
     workspace.options.gfx.clear();
     let analysis = workspace.analyze("//:x");
-    assert_eq!(analysis.apt_requests[0].0, "//:rocm");
+    assert_eq!(analysis.requests[0].0, "//:rocm");
     let Op::Task(task, _) = analysis.graph.op(analysis.targets[0].1) else {
         panic!("a failing task is expected")
     };
@@ -97,7 +98,8 @@ fn without_gfx_hip_rules_can_be_locked_but_not_built() {
 fn apt_sources_reach_the_request() {
     let build = "apt_packages(name = 'p', packages = ['dash'], sources = [apt_source('sid', priority = 7, keyring = 'key.asc')])";
     let analysis = Workspace::new(&[("t/BUILD", build), ("t/key.asc", "key")]).analyze("//t:p");
-    let source = &analysis.apt_requests[0].1.sources[0];
+    let Request::Apt(request) = &analysis.requests[0].1 else { panic!("apt is expected") };
+    let source = &request.sources[0];
     assert_eq!(
         (&*source.suite, source.priority, source.keyring.as_deref()),
         ("sid", 7, Some(&b"key"[..]))

@@ -1,53 +1,20 @@
-//! `TestInfo` and `RunInfo`: the providers that `hbuild test` and `hbuild run` look for.
+//! The constructors of the built-in providers.
 //!
-//! Each names an artifact of `ctx.actions.run`, and takes only its command. The artifact itself is
-//! built only if an output needs it, so building a target never runs its test.
+//! `TestInfo` and `RunInfo` take an artifact of `ctx.actions.run`, and keep only its command. The
+//! artifact itself is built only if an output needs it, so building a target never runs its test.
 
-use std::fmt;
-
-use allocative::Allocative;
 use hbuild_core::{Error, Op, Run, Test, Vendor};
-use starlark::any::ProvidesStaticType;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
+use starlark::starlark_module;
 use starlark::values::none::NoneOr;
-use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
-use starlark::{starlark_module, starlark_simple_value};
 
-use super::{Artifact, List};
+use super::List;
 use crate::Program;
 use crate::diagnostic::{Raised, raise};
+use crate::package::Identity;
 use crate::session::Scope;
-
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct TestInfo(pub Test);
-
-starlark_simple_value!(TestInfo);
-
-impl fmt::Display for TestInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("TestInfo(...)")
-    }
-}
-
-#[starlark_value(type = "TestInfo")]
-impl<'v> StarlarkValue<'v> for TestInfo {}
-
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct RunInfo(pub Program);
-
-starlark_simple_value!(RunInfo);
-
-impl fmt::Display for RunInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("RunInfo(...)")
-    }
-}
-
-#[starlark_value(type = "RunInfo")]
-impl<'v> StarlarkValue<'v> for RunInfo {}
+use crate::values::{Artifact, DefaultInfo, ReleaseInfo, RunInfo, TestInfo};
 
 fn command_of(artifact: &Artifact, eval: &mut Evaluator) -> starlark::Result<Run> {
     match Scope::of(eval)?.session.analysis.borrow().graph.op(artifact.0) {
@@ -95,5 +62,19 @@ pub fn register(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<RunInfo> {
         Ok(RunInfo(Program { run: command_of(command, eval)?, is_guess: guess }))
+    }
+
+    #[starlark(as_type = DefaultInfo)]
+    fn DefaultInfo(output: &Artifact) -> starlark::Result<DefaultInfo> {
+        Ok(DefaultInfo(*output))
+    }
+
+    #[starlark(as_type = ReleaseInfo)]
+    fn ReleaseInfo(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named)] version: String,
+        #[starlark(require = named, default = "")] license: &str,
+    ) -> starlark::Result<ReleaseInfo> {
+        Ok(ReleaseInfo(Identity { name, version, license: license.to_owned() }))
     }
 }

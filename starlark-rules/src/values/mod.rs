@@ -1,4 +1,9 @@
-//! The values that a rule's implementation works with. All are immutable.
+//! The values that rules work with, and that analysis keeps. All are immutable.
+
+mod attribute;
+mod data;
+mod declaration;
+mod providers;
 
 use std::fmt;
 use std::hash::Hash;
@@ -12,8 +17,10 @@ use starlark::values::typing::TypeCompiled;
 use starlark::values::{FrozenValue, Heap, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::actions::Actions;
-use crate::Label;
+pub use self::attribute::{Attribute, Kind, MAX_DEPTH};
+pub use self::data::Reference;
+pub use self::declaration::{Declaration, Schema};
+pub use self::providers::{DefaultInfo, ReleaseInfo, RunInfo, TestInfo};
 use crate::diagnostic::raise;
 use crate::label::join;
 use crate::workspace::{MIRROR, Workspace};
@@ -25,7 +32,7 @@ pub struct Artifact(pub NodeId);
 
 starlark_simple_value!(Artifact);
 
-/// Its number depends on unrelated targets, so it must not reach a command.
+/// The node's number is not shown. It depends on unrelated targets, and a rule could put it in a key.
 impl fmt::Display for Artifact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<artifact>")
@@ -41,26 +48,6 @@ impl<'v> StarlarkValue<'v> for Artifact {
     fn write_hash(&self, hasher: &mut StarlarkHasher) -> starlark::Result<()> {
         self.0.hash(hasher);
         Ok(())
-    }
-}
-
-/// The provider that every rule returns: the folder that is its target's output.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct DefaultInfo(pub Artifact);
-
-starlark_simple_value!(DefaultInfo);
-
-impl fmt::Display for DefaultInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DefaultInfo(output = {})", self.0)
-    }
-}
-
-#[starlark_value(type = "DefaultInfo")]
-impl<'v> StarlarkValue<'v> for DefaultInfo {
-    fn get_attr(&self, name: &str, heap: Heap<'v>) -> Option<Value<'v>> {
-        (name == "output").then(|| heap.alloc(self.0))
     }
 }
 
@@ -158,58 +145,5 @@ fn target_members(builder: &mut MethodsBuilder) {
         heap: Heap<'v>,
     ) -> starlark::Result<Value<'v>> {
         Ok(this.provided(provider, heap)?.unwrap_or(Value::new_none()))
-    }
-}
-
-/// The argument of a rule's implementation.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct Context {
-    pub label: Label,
-    pub attr: FrozenValue,
-}
-
-starlark_simple_value!(Context);
-methods_static!(CONTEXT = context_members);
-
-impl fmt::Display for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "<context of {}>", self.label)
-    }
-}
-
-#[starlark_value(type = "Context")]
-impl<'v> StarlarkValue<'v> for Context {
-    fn get_methods() -> Option<&'static Methods> {
-        Some(CONTEXT.methods())
-    }
-}
-
-#[starlark_module]
-fn context_members(builder: &mut MethodsBuilder) {
-    #[starlark(attribute)]
-    fn name(this: &Context) -> starlark::Result<String> {
-        Ok(this.label.name().to_owned())
-    }
-
-    #[starlark(attribute)]
-    fn package(this: &Context) -> starlark::Result<String> {
-        Ok(this.label.package().to_owned())
-    }
-
-    #[starlark(attribute)]
-    fn label(this: &Context) -> starlark::Result<String> {
-        Ok(this.label.to_string())
-    }
-
-    #[starlark(attribute)]
-    fn attr<'v>(this: &Context) -> starlark::Result<Value<'v>> {
-        Ok(this.attr.to_value())
-    }
-
-    #[starlark(attribute)]
-    fn actions(this: &Context) -> starlark::Result<Actions> {
-        let _ = this;
-        Ok(Actions)
     }
 }

@@ -1,11 +1,7 @@
-//! Says what to do about the interpreter's own errors, whose words are meant for other readers.
+//! Rewords the interpreter's own errors, and adds hints for habits from Bazel and Python.
 
 use hbuild_core::Error;
 use starlark::ErrorKind;
-use starlark::codemap::{CodeMap, FileSpan, Pos, Span};
-use starlark_syntax::lexer::{Lexer, Token};
-
-use crate::limits::DIALECT;
 
 /// A part of a message, and the hint for it. The first that fits is taken.
 const HINTS: [(&str, &str); 11] = [
@@ -48,25 +44,4 @@ pub fn reword(cause: &starlark::Error) -> Error {
         Some(hint) => Error::input(message).with_hint(hint),
         None => Error::input(message),
     }
-}
-
-/// The innermost bracket that is still open, if the parser gave up only at the end of the file.
-pub fn unclosed_bracket(place: &FileSpan) -> Option<FileSpan> {
-    let file: &CodeMap = &place.file;
-    if !file.source().get(place.span.begin().get() as usize..)?.trim().is_empty() {
-        return None;
-    }
-    let mut open = Vec::new();
-    for (begin, token, end) in
-        Lexer::new(file.source(), &DIALECT, file.clone()).map_while(Result::ok)
-    {
-        match token {
-            Token::OpeningCurly | Token::OpeningRound | Token::OpeningSquare => {
-                open.push(Span::new(Pos::new(begin as u32), Pos::new(end as u32)));
-            }
-            Token::ClosingCurly | Token::ClosingRound | Token::ClosingSquare => _ = open.pop(),
-            _ => {}
-        }
-    }
-    open.pop().map(|span| file.file_span(span))
 }

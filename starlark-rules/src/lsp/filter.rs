@@ -1,5 +1,5 @@
-//! Stands before `starlark_lsp`, which never answers a request that it does not know, and panics
-//! on a malformed message.
+//! Filters an editor's messages, since `starlark_lsp` never answers a request that it does not
+//! know, and panics on a malformed message.
 
 use lsp_server::{Connection, ErrorCode, Message, Notification, Request, Response};
 use lsp_types::notification::{
@@ -8,18 +8,18 @@ use lsp_types::notification::{
 use lsp_types::request::{self, Completion, GotoDefinition, HoverRequest, Request as _};
 
 /// A connection that gets only the messages of `editor` that the server can take.
-pub fn before(editor: Connection) -> Connection {
-    let (gate, server) = Connection::memory();
+pub fn valid_messages(editor: Connection) -> Connection {
+    let (filter, server) = Connection::memory();
     let answers = editor.sender.clone();
     std::thread::spawn(move || {
         for message in editor.receiver {
             let is_open = match &message {
                 Message::Request(request) => match refusal(request) {
                     Some(refusal) => answers.send(refusal.into()).is_ok(),
-                    None => gate.sender.send(message).is_ok(),
+                    None => filter.sender.send(message).is_ok(),
                 },
-                Message::Notification(note) if !is_sound(note) => true,
-                _ => gate.sender.send(message).is_ok(),
+                Message::Notification(note) if !is_valid(note) => true,
+                _ => filter.sender.send(message).is_ok(),
             };
             if !is_open {
                 break;
@@ -37,7 +37,7 @@ fn refusal(request: &Request) -> Option<Response> {
         let message = format!("`{}` {problem}", request.method);
         Some(Response::new_err(request.id.clone(), code as i32, message))
     };
-    let is_sound = match request.method.as_str() {
+    let is_valid = match request.method.as_str() {
         "initialize" | "shutdown" => true,
         Completion::METHOD => fits::<Completion>(request),
         GotoDefinition::METHOD => fits::<GotoDefinition>(request),
@@ -48,10 +48,10 @@ fn refusal(request: &Request) -> Option<Response> {
         }
         _ => return refuse(ErrorCode::MethodNotFound, "is not supported"),
     };
-    if is_sound { None } else { refuse(ErrorCode::InvalidParams, "has malformed parameters") }
+    if is_valid { None } else { refuse(ErrorCode::InvalidParams, "has malformed parameters") }
 }
 
-fn is_sound(note: &Notification) -> bool {
+fn is_valid(note: &Notification) -> bool {
     fn params<N: notification::Notification>(note: &Notification) -> Option<N::Params> {
         note.clone().extract(N::METHOD).ok()
     }

@@ -1,7 +1,7 @@
 //! Stops one thread for good, where Rust would abort the whole process.
 //!
 //! Neither a failed allocation nor a stack overflow can be caught or unwound. A thread that has
-//! armed a [`Tripwire`] records the cause instead, and then sleeps for ever. Another thread can
+//! armed an [`AbortGuard`] records the cause instead, and then sleeps for ever. Another thread can
 //! report that and end the process in good order.
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -14,7 +14,7 @@ const STACK_SLACK: usize = 1 << 20;
 
 /// Why a thread was stopped.
 #[derive(Clone, Copy, Debug)]
-pub enum Trip {
+pub enum AbortCause {
     /// It asked for more than its limit at once.
     TooLarge,
     /// The host refused it memory.
@@ -25,11 +25,11 @@ pub enum Trip {
 
 /// Says whether the thread that armed it was stopped.
 #[derive(Default)]
-pub struct Tripwire(OnceLock<Trip>);
+pub struct AbortGuard(OnceLock<AbortCause>);
 
 #[derive(Clone, Copy)]
 struct Armed {
-    wire: &'static Tripwire,
+    guard: &'static AbortGuard,
     max_allocation: usize,
     stack_end: usize,
 }
@@ -42,22 +42,22 @@ thread_local! {
 /// The handler of SIGSEGV before ours, which reports other threads' overflows.
 static FORMER_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
 
-impl Tripwire {
+impl AbortGuard {
     /// Watches the calling thread, which has just started with `stack_size` bytes of stack.
-    /// Allocations are watched only if the global allocator is a [`TripwireAllocator`].
+    /// Allocations are watched only if the global allocator is a [`GuardedAllocator`].
     pub fn arm(self: Arc<Self>, max_allocation: usize, stack_size: usize) {
         FORMER_HANDLER.get_or_init(install_handler);
         let stack_end = (&raw const stack_size).addr().saturating_sub(stack_size);
-        let wire = &**Box::leak(Box::new(self));
-        ARMED.set(Some(Armed { wire, max_allocation, stack_end }));
+        let guard = &**Box::leak(Box::new(self));
+        ARMED.set(Some(Armed { guard, max_allocation, stack_end }));
     }
 
     /// Why the thread was stopped, if it was.
-    pub fn tripped(&self) -> Option<Trip> {
+    pub fn cause(&self) -> Option<AbortCause> {
         self.0.get().copied()
     }
 
-    fn trip(&self, cause: Trip) -> ! {
+    fn stop_thread(&self, cause: AbortCause) -> ! {
         _ = self.0.set(cause);
         loop {
             std::thread::sleep(Duration::from_secs(3600));
@@ -66,23 +66,23 @@ impl Tripwire {
 }
 
 /// A global allocator that lets analysis fail with an error where its request cannot be met.
-pub struct TripwireAllocator<A>(pub A);
+pub struct GuardedAllocator<A>(pub A);
 
 #[inline]
 fn watched(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     let Some(armed) = ARMED.get() else { return allocate() };
     if size > armed.max_allocation {
-        armed.wire.trip(Trip::TooLarge);
+        armed.guard.stop_thread(AbortCause::TooLarge);
     }
     let memory = allocate();
     if memory.is_null() {
-        armed.wire.trip(Trip::OutOfMemory);
+        armed.guard.stop_thread(AbortCause::OutOfMemory);
     }
     memory
 }
 
 // SAFETY: every call goes to `A` unchanged and returns its answer, or never returns.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for TripwireAllocator<A> {
+unsafe impl<A: GlobalAlloc> GlobalAlloc for GuardedAllocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is `A`'s.
         watched(layout.size(), || unsafe { self.0.alloc(layout) })
@@ -121,7 +121,7 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut 
     // SAFETY: the kernel passes a valid `info`.
     let address = unsafe { (*info).si_addr() }.addr();
     if let Some(armed) = ARMED.get().filter(|it| it.stack_end.abs_diff(address) < STACK_SLACK) {
-        armed.wire.trip(Trip::StackOverflow);
+        armed.guard.stop_thread(AbortCause::StackOverflow);
     }
     // Any other fault happens again on return, and then meets the former handler.
     if let Some(former) = FORMER_HANDLER.get() {
@@ -138,19 +138,19 @@ mod tests {
     use super::*;
 
     /// Why a thread that does `work` is stopped. It fails if the thread ends instead.
-    fn trip_of(max_allocation: usize, work: fn()) -> Trip {
+    fn cause_of(max_allocation: usize, work: fn()) -> AbortCause {
         const STACK_SIZE: usize = 8 << 20;
-        let wire = Arc::new(Tripwire::default());
-        let armed = wire.clone();
+        let guard = Arc::new(AbortGuard::default());
+        let armed = guard.clone();
         let thread = std::thread::Builder::new().stack_size(STACK_SIZE).spawn(move || {
             armed.arm(max_allocation, STACK_SIZE);
             work();
         });
         let thread = thread.unwrap();
-        while wire.tripped().is_none() && !thread.is_finished() {
+        while guard.cause().is_none() && !thread.is_finished() {
             std::thread::sleep(Duration::from_millis(1));
         }
-        wire.tripped().unwrap()
+        guard.cause().unwrap()
     }
 
     #[test]
@@ -158,7 +158,10 @@ mod tests {
         fn descend(depth: u64) -> u64 {
             if depth == 0 { 0 } else { black_box(descend(depth - 1)) + 1 }
         }
-        assert!(matches!(trip_of(usize::MAX, || _ = descend(u64::MAX)), Trip::StackOverflow));
+        assert!(matches!(
+            cause_of(usize::MAX, || _ = descend(u64::MAX)),
+            AbortCause::StackOverflow
+        ));
     }
 
     #[test]
@@ -166,9 +169,9 @@ mod tests {
         fn allocate() {
             let layout = Layout::from_size_align(1 << 62, 1).unwrap();
             // SAFETY: the size is not zero.
-            black_box(unsafe { TripwireAllocator(System).alloc(layout) });
+            black_box(unsafe { GuardedAllocator(System).alloc(layout) });
         }
-        assert!(matches!(trip_of(1 << 30, allocate), Trip::TooLarge));
-        assert!(matches!(trip_of(usize::MAX, allocate), Trip::OutOfMemory));
+        assert!(matches!(cause_of(1 << 30, allocate), AbortCause::TooLarge));
+        assert!(matches!(cause_of(usize::MAX, allocate), AbortCause::OutOfMemory));
     }
 }

@@ -1,5 +1,5 @@
-//! Holds the outputs of a workspace's own rules to the requested GPU targets. The standard rules
-//! make that check themselves, with their attributes for exemptions.
+//! Adds a GPU check to the outputs of a workspace's own rules, so that none lacks a requested target.
+//! The standard rules add theirs in Starlark, where attributes can exempt files.
 
 use std::collections::HashSet;
 
@@ -7,12 +7,12 @@ use hbuild_core::{Graph, NodeId, Op, Result};
 
 use crate::Label;
 use crate::package::{Checked, Gpus};
-use crate::primitives::Artifact;
 use crate::session::Session;
+use crate::values::Artifact;
 
-/// The `output` of the target `label`, which fails if it has device code that lacks a requested target.
-/// One that no command of the target went into, or that its rule has checked, stays as it is.
-pub fn checked(session: &Session, label: &Label, output: Artifact) -> Result<Artifact> {
+/// The `output` of the target `label`, made to fail if its device code lacks a requested target.
+/// It is unchanged if the target ran no command for it, or if its rule has added a check already.
+pub fn with_gpu_check(session: &Session, label: &Label, output: Artifact) -> Result<Artifact> {
     // `extra_gfx` can also allow what is no processor, such as amdgcnspirv.
     let gfx = session.options.gfx.iter().filter(|target| target.starts_with("gfx")).cloned();
     let sm = session.options.sm.iter().map(|target| format!("sm_{target}"));
@@ -33,7 +33,7 @@ pub fn checked(session: &Session, label: &Label, output: Artifact) -> Result<Art
     Ok(session.add(label, Op::Merge([output.0, check.0].map(|it| ("/".to_owned(), it)).into())))
 }
 
-/// The commands of `label` that `output` rests on, or none if it rests on a check of that target too.
+/// The commands of `label` that `output` depends on, or none if it also depends on a check of `label`.
 fn unchecked_commands(graph: &Graph, label: &Label, output: NodeId) -> Vec<NodeId> {
     let label = label.to_string();
     let mut pending = vec![output];
