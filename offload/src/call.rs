@@ -1,4 +1,5 @@
-//! Reads a driver's command line, as far as is needed to name the call and to choose its way.
+//! Reads a driver's command line, as far as is needed to give the call a title and to decide
+//! whether to split it.
 
 use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
@@ -83,14 +84,14 @@ pub struct Call {
     pub dependency_file: Option<String>,
     /// Whether any source is HIP.
     pub compiles_hip: bool,
-    /// Whether it settles its own compilation unit id.
+    /// Whether it sets its own compilation unit id.
     pub has_own_cuid: bool,
     /// Whether GCC would put a random number into its object, as it does for link-time optimisation.
     pub needs_seed: bool,
     /// Whether it reads standard input.
     pub reads_input: bool,
-    /// Whether it brings code or programs of its own, which may read any variable.
-    pub is_extended: bool,
+    /// Whether it names a plugin, specs, a wrapper or `-B`. Such code may read any variable.
+    pub runs_other_code: bool,
 }
 
 impl Call {
@@ -117,7 +118,7 @@ impl Call {
                 && starts(&["-flto"])
                 && !starts(&["-frandom-seed"]),
             reads_input: has("/dev/stdin"),
-            is_extended: starts(&[
+            runs_other_code: starts(&[
                 "-fplugin",
                 "-fpass-plugin",
                 "-specs",
@@ -220,7 +221,7 @@ impl Call {
         self.has_device_work() && self.can_split && self.output.as_deref() != Some("-")
     }
 
-    /// Its name as one cached job.
+    /// Its title when it runs as one cached job.
     pub fn title(&self) -> Title {
         let kind = match self.work() {
             work if self.has_device_work() => format!("whole-{work}"),
@@ -230,7 +231,7 @@ impl Call {
         self.titled(kind)
     }
 
-    /// Its name when it runs outside the cache.
+    /// Its title when it runs outside the cache.
     pub fn uncached_title(&self) -> Title {
         self.titled(format!("uncached-{}", self.work()))
     }

@@ -1,4 +1,4 @@
-//! Chooses the way for one call of GCC or Clang.
+//! Handles one call of GCC or Clang: settles its GPU targets, and then runs it split, whole or in place.
 
 use hbuild_core::Result;
 use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Uncacheable};
@@ -7,7 +7,10 @@ use hbuild_core::tree::path;
 use crate::call::{Call, is_job_count};
 use crate::drivers::Driver;
 use crate::steps::refuse;
-use crate::{environment, force, ids, native, options, overflow, response_file, split, targets};
+use crate::{
+    clang, effective_options, environment, force_gpus, link_overflow, native, response_file,
+    targets, unit_ids,
+};
 
 /// One call, as the caller made it.
 struct Request<'a> {
@@ -25,20 +28,20 @@ pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let mut args: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
     let request = Request { caller, driver, expanded, aliases };
     let mut call = request.read(&args);
-    if driver == Driver::Clang && force::clang(caller, &call, &mut args) {
+    if driver == Driver::Clang && force_gpus::clang(caller, &call, &mut args) {
         call = request.read(&args);
     }
 
     let language = call.gpu_language().filter(|_| driver == Driver::Clang);
     let is_open = language.is_some() && targets::are_left_open(&args);
-    let has_asked = is_open || options::are_named(caller, &args);
+    let has_asked = is_open || effective_options::are_named(caller, &args);
     let mut all_options = args.clone();
     if has_asked {
         all_options.extend(request.options_in_effect(&call).await?);
     }
     if has_asked
         && driver == Driver::Clang
-        && force::hidden_targets(caller, &call, &all_options, &mut args)
+        && force_gpus::hidden_targets(caller, &call, &all_options, &mut args)
     {
         call = request.read(&args);
         all_options.retain(|option| !targets::is_option(option));
@@ -73,6 +76,7 @@ pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     if let [seeded] = &request.with_seeds(&call).await?[..] {
         args = seeded.iter().map(|arg| request.aliases.restore(arg)).collect();
     }
+    tracing::debug!(subject = call.title().subject, "the call cannot be cached, and runs in place");
     let name = caller.args.first().unwrap_or(&caller.program);
     Ok(Handled::InPlace { title: call.uncached_title(), args: request.command(name, &args) })
 }
@@ -96,7 +100,7 @@ impl Request<'_> {
         let mut job = Job {
             title: call.title(),
             args: self.command(&self.caller.program, args),
-            env: environment::variables(self.caller, &self.aliases, call.is_extended),
+            env: environment::variables(self.caller, &self.aliases, call.runs_other_code),
             outputs: outputs.filter(|file| *file != "-").cloned().collect(),
             aliases: self.aliases.clone(),
             ..Job::default()
@@ -106,7 +110,8 @@ impl Request<'_> {
     }
 
     async fn options_in_effect(&self, call: &Call) -> Result<Vec<String>> {
-        options::in_effect(self.caller, self.driver, call, &self.job(call, &[]).await?).await
+        effective_options::in_effect(self.caller, self.driver, call, &self.job(call, &[]).await?)
+            .await
     }
 
     /// The arguments of the calls that together do what `call` does. Where GCC needs a seed, each
@@ -120,7 +125,8 @@ impl Request<'_> {
         };
         let mut seeded = Vec::new();
         for (source, mut args) in parts {
-            let Some(seed) = ids::gcc_seed(self.caller, &self.aliases, source, &args).await? else {
+            let Some(seed) = unit_ids::gcc_seed(self.caller, &self.aliases, source, &args).await?
+            else {
                 return unchanged();
             };
             args.push(seed);
@@ -129,8 +135,11 @@ impl Request<'_> {
         Ok(seeded)
     }
 
-    /// Runs the call as cached jobs, or gives nothing, and then the caller has seen nothing. Unless
-    /// the driver `was_asked` for its options, those that it found by itself are judged afterwards.
+    /// Runs the call as cached jobs. Returns `None` if it cannot be cached, before anything is written
+    /// or printed for the caller.
+    ///
+    /// `was_asked` is true if the driver's effective options have been checked for `-march=native`.
+    /// If not, they are checked once a job is seen to have read a configuration or specs file.
     async fn run_cached(&self, call: &Call, was_asked: bool) -> Result<Option<Handled>> {
         let caller = self.caller;
         if call.reads_input {
@@ -145,7 +154,7 @@ impl Request<'_> {
             caller.give_up(Uncacheable::Other);
         }
         let refusal = async |finished: &Finished| -> Result<Option<String>> {
-            if was_asked || !options::were_found(caller, finished).await? {
+            if was_asked || !effective_options::were_found(caller, finished).await? {
                 return Ok(None);
             }
             Ok(native::refusal(&self.options_in_effect(call).await?))
@@ -153,14 +162,15 @@ impl Request<'_> {
 
         if call.should_split() {
             let whole = self.job(call, &call.args).await?;
-            if let Some((plan, scan)) = split::plan(caller, call, &whole).await? {
+            if let Some((plan, scan)) = clang::plan(caller, call, &whole).await? {
                 if let Some(message) = refusal(&scan).await? {
                     return refuse(caller, message).await.map(Some);
                 }
-                if let Some(status) = split::run(caller, call, &whole, plan).await? {
+                if let Some(status) = clang::run(caller, call, &whole, plan).await? {
                     return Ok(Some(Handled::Exited(status)));
                 }
             }
+            tracing::debug!(subject = whole.title.subject, "the call cannot be split");
         }
         let mut results = Vec::new();
         for args in self.with_seeds(call).await? {
@@ -174,7 +184,7 @@ impl Request<'_> {
         }
         let mut status = 0;
         for mut finished in results {
-            overflow::explain(caller, &mut finished, Vec::new()).await?;
+            link_overflow::explain(caller, &mut finished, Vec::new()).await?;
             status = status.max(caller.deliver(&call.title(), finished, &self.aliases).await?);
         }
         Ok(Some(Handled::Exited(status)))

@@ -1,4 +1,4 @@
-//! What a job keeps of its caller's surroundings.
+//! The variables of a job, and the fixed names for its caller's random ones.
 //!
 //! A job sees every variable of its caller, and they are all in its key, but for those that are known
 //! to be harmless: they change between builds, and no compiler's result depends on them.
@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use hbuild_core::nested::{Aliases, Caller};
 
 use crate::call::is_job_count;
-use crate::{nvcc_call, targets};
+use crate::nvcc_call::NvccCall;
+use crate::targets;
 
 const JOB_COUNTS: [&str; 5] = [
     "CARGO_BUILD_JOBS",
@@ -39,29 +40,30 @@ const TARGET_LISTS: [&str; 4] =
 /// Where to put temporary files. A job has a `/tmp` of its own.
 const TEMPORARY_FOLDERS: [&str; 4] = ["TEMP", "TEMPDIR", "TMP", "TMPDIR"];
 
-/// The environment of the caller's jobs. A call that `is_extended` runs more than the compiler.
+/// The environment of the caller's jobs. `runs_other_code` is true for a call with a plugin or
+/// a wrapper, which may read variables that no compiler does.
 pub fn variables(
     caller: &Caller,
     aliases: &Aliases,
-    is_extended: bool,
+    runs_other_code: bool,
 ) -> BTreeMap<String, String> {
     let kept = |(name, value): (&String, &String)| {
-        let value = for_job(name, value, &caller.cwd, is_extended)?;
+        let value = for_job(name, value, &caller.cwd, runs_other_code)?;
         Some((name.clone(), aliases.fix(&value)))
     };
     caller.env.iter().filter_map(kept).collect()
 }
 
 /// The value that a job in `cwd` gets for a variable.
-fn for_job(name: &str, value: &str, cwd: &str, is_extended: bool) -> Option<String> {
+fn for_job(name: &str, value: &str, cwd: &str, runs_other_code: bool) -> Option<String> {
     let is_harmless =
         [&JOB_COUNTS[..], &BOOKKEEPING, &TARGET_LISTS].iter().any(|it| it.contains(&name));
     match name {
         _ if is_harmless || name.starts_with("HBUILD_") => None,
-        // Debug information names the directory by this, if it is another way to the same one.
+        // It matters only if it leads to `cwd` through a symlink: debug information then records it.
         "PWD" if value == cwd => None,
-        // The sources of a genrule. One more must not make all others compile again.
-        "SRCS" if !is_extended => None,
+        // A genrule's list of sources. Adding one must not change the keys of the other compiles.
+        "SRCS" if !runs_other_code => None,
         _ if TEMPORARY_FOLDERS.contains(&name) => Some("/tmp".to_owned()),
         // make exports `CXXFLAGS` and its kin with all that a Makefile has added to them.
         _ if name.contains("FLAGS") => Some(without_targets_and_job_counts(value)),
@@ -71,7 +73,7 @@ fn for_job(name: &str, value: &str, cwd: &str, is_extended: bool) -> Option<Stri
 
 fn without_targets_and_job_counts(flags: &str) -> String {
     let words: Vec<_> = flags.split(' ').map(str::to_owned).collect();
-    let mut kept = nvcc_call::Call::new(words.clone()).without_targets().0;
+    let mut kept = NvccCall::new(words.clone()).without_targets().0;
     kept.retain(|word| !targets::is_option(word) && !is_job_count(word));
     if kept.len() < words.len() {
         kept.retain(|word| !word.is_empty());

@@ -9,10 +9,10 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::call::Call;
-use crate::plan::ClangPlan;
+use crate::clang::plan::ClangPlan;
+use crate::clang::tool::temporary;
 use crate::response_file::{quoted, words};
 use crate::steps::TEMPORARY;
-use crate::tool::temporary;
 
 const PIECES: [&str; 22] = [
     "\"", "'", "\\", " ", " \"", "\t", "\n", "\r\n", "\0", "\u{feff}", "\u{a0}", "é", "=", ",",
@@ -34,20 +34,26 @@ clang: warning: argument unused during compilation
 const OPTIONS: &str = "-c -S -E -M -MD -MF -o -o- --output= -x -xhip hip c none -Xclang -Xlinker \
     -include -I -lm -v --hip-link -fgpu-rdc -fno-gpu-rdc -flto -march=native -O2 - a.c b.hip c.o";
 
-/// Runs `trial` once for each seed, and gives how many times it ran and how many it said yes.
-pub fn trials(mut trial: impl FnMut(&mut StdRng) -> bool) -> (u64, u64) {
+/// How many inputs were tried, and how many of them were accepted.
+pub struct Tally {
+    runs: u64,
+    accepted: u64,
+}
+
+/// Runs `trial` once for each seed. It returns whether its input was accepted.
+pub fn trials(mut trial: impl FnMut(&mut StdRng) -> bool) -> Tally {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (first, runs): (u64, u64) =
-        (number("HBUILD_FUZZ_SEED", 0), number("HBUILD_FUZZ_RUNS", 1000));
+    let first: u64 = number("HBUILD_FUZZ_SEED", 0);
+    let runs = number("HBUILD_FUZZ_RUNS", 1000);
     let accepted = (first..first + runs).filter(|&seed| {
         let trial = std::panic::AssertUnwindSafe(|| trial(&mut StdRng::seed_from_u64(seed)));
         std::panic::catch_unwind(trial).unwrap_or_else(|_| panic!("with HBUILD_FUZZ_SEED={seed}"))
     });
-    (runs, accepted.count() as u64)
+    Tally { runs, accepted: accepted.count() as u64 }
 }
 
 /// Fails unless the inputs reached both outcomes.
-pub fn assert_mixed((runs, accepted): (u64, u64)) {
+pub fn assert_mixed(Tally { runs, accepted }: Tally) {
     assert!(runs < 100 || (runs / 50..runs).contains(&accepted), "{accepted} of {runs}");
 }
 

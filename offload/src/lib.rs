@@ -1,36 +1,35 @@
 //! Turns compiler calls into cached actions, one per GPU target.
 //!
-//! A call takes the first of three ways that fits it:
+//! A call is handled by the first of three strategies that fits it:
 //!
-//! 1. A HIP or CUDA compile or device link is *split*: each command of the driver's own plan is a job.
-//! 2. Any other call is one job.
+//! 1. A HIP or CUDA compile or device link is *split*. The driver is asked for its *plan*, the commands
+//!    that it would run (`clang -###`, `nvcc --dryrun`), and each becomes a cached job.
+//! 2. Any other call is one cached job.
 //! 3. A call that no key could describe runs in place, uncached.
 //!
-//! The way decides only how much is reused. Each runs the real compiler, and a job's inputs are
+//! The strategy decides only how much is reused. Each runs the real compiler, and a job's inputs are
 //! observed, so misreading a command line cannot give a stale result.
 
 mod call;
+mod clang;
 mod dispatch;
 mod drivers;
+mod effective_options;
 mod environment;
-mod force;
+mod file_times;
+mod force_gpus;
 #[cfg(test)]
 mod fuzz;
-mod ids;
+mod link_overflow;
 mod native;
 mod nvcc;
 mod nvcc_call;
-mod options;
-mod overflow;
-mod plan;
 mod probes;
 mod remote_execution;
 mod response_file;
-mod split;
 mod steps;
 mod targets;
-mod times;
-mod tool;
+mod unit_ids;
 mod unused_targets;
 
 use std::collections::BTreeMap;
@@ -52,8 +51,8 @@ pub struct Compilers {
     pub caches: bool,
 }
 
-/// The variables with which a Clang that is not caught also takes AMD's `-parallel-jobs`. Its driver
-/// edits its own command line by this one, and skips an empty argument.
+/// The variables that make Clang ignore AMD's `-parallel-jobs` where hbuild does not intercept it.
+/// The driver applies this edit to its own command line, and then skips the empty argument.
 pub fn uncaught_env() -> BTreeMap<String, String> {
     [("CCC_OVERRIDE_OPTIONS".to_owned(), "# s/^-parallel-jobs=.*//".to_owned())].into()
 }
@@ -85,7 +84,7 @@ impl Interceptor for Compilers {
     }
 
     fn time_use(&self, args: &[String], content: &mut dyn Read) -> Result<TimeUse> {
-        times::time_use(args, content)
+        file_times::time_use(args, content)
     }
 
     fn is_heavy(&self, title: &Title) -> bool {

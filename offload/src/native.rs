@@ -1,7 +1,7 @@
 //! Refuses calls that ask about the builder's own processor or GPU, which no key describes.
 
 /// Whether an argument asks about the builder's own processor or GPU.
-pub fn is_asked_by(arg: &str) -> bool {
+pub fn is_native_option(arg: &str) -> bool {
     const OPTIONS: [&str; 6] =
         ["march", "mcpu", "mtune", "offload-arch", "gpu-arch", "amdgpu-target"];
     let Some((option, values)) = arg.rsplit_once('=') else { return false };
@@ -11,9 +11,9 @@ pub fn is_asked_by(arg: &str) -> bool {
         && values.split([',', '+']).any(|value| value == "native")
 }
 
-/// The error for a command with `args`, if one of them does.
+/// The error for a command with `args`, if one of them is such an option.
 pub fn refusal(args: &[String]) -> Option<String> {
-    args.iter().find(|arg| is_asked_by(arg)).map(|flag| message(flag))
+    args.iter().find(|arg| is_native_option(arg)).map(|flag| message(flag))
 }
 
 /// The error for a command with `flag`.
@@ -24,7 +24,7 @@ pub fn message(flag: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::is_asked_by;
+    use super::is_native_option;
 
     #[test]
     fn notices_questions_about_the_builder() {
@@ -34,11 +34,11 @@ mod tests {
             "--offload-arch=gfx90a,native",
             "-Wl,-plugin-opt=mcpu=native",
         ] {
-            assert!(is_asked_by(arg), "{arg}");
+            assert!(is_native_option(arg), "{arg}");
         }
         assert!(
             !["-DFLAGS=-march=native", "-march=x86-64", "native.c"]
-                .map(is_asked_by)
+                .map(is_native_option)
                 .contains(&true)
         );
     }

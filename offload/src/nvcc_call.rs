@@ -1,6 +1,7 @@
-//! Reads nvcc's command line, as far as is needed to name the call and to choose its way.
+//! Reads nvcc's command line, as far as is needed to give the call a title and to decide
+//! whether to split it.
 //!
-//! What a call does is read from its plan, so options that this misses cost nothing but a name.
+//! What a call does is read from its plan, so options that this misses can only spoil a title.
 
 use std::collections::BTreeSet;
 
@@ -56,16 +57,16 @@ const SOURCES: [&str; 7] = ["c", "cc", "cpp", "cu", "cubin", "cxx", "ptx"];
 
 /// The arguments after the program's name.
 #[derive(Clone, Debug)]
-pub struct Call(pub Vec<String>);
+pub struct NvccCall(pub Vec<String>);
 
-impl Call {
+impl NvccCall {
     /// The call without the options that only say how to use the machine.
     pub fn new(args: Vec<String>) -> Self {
-        let is_moot = |arg: &str| {
+        let is_dropped = |arg: &str| {
             matches!(arg, "--jobserver" | "-jobserver" | "--objdir-as-tempdir" | "-objtemp")
                 || arg.strip_prefix("-t").is_some_and(|count| count.parse::<u32>().is_ok())
         };
-        Self(args).without(&["-t", "--threads"], is_moot)
+        Self(args).without(&["-t", "--threads"], is_dropped)
     }
 
     /// The value of `-o`.
@@ -79,7 +80,7 @@ impl Call {
         named.filter(|file| *file != "-").map(str::to_owned).collect()
     }
 
-    /// Whether it settles its own random seed.
+    /// Whether it sets its own random seed.
     pub fn has_own_seed(&self) -> bool {
         self.value_of(&["-frandom-seed", "--frandom-seed"]).is_some()
     }
@@ -167,7 +168,7 @@ impl Call {
             .iter()
             .filter(|arg| !arg.starts_with("-D"))
             .flat_map(|arg| arg.split([',', ' ']));
-        passed_on.into_iter().find(|word| native::is_asked_by(word)).map(str::to_owned)
+        passed_on.into_iter().find(|word| native::is_native_option(word)).map(str::to_owned)
     }
 
     /// Whether to ask for its plan.
@@ -180,11 +181,12 @@ impl Call {
                 .any(|arg| UNSPLITTABLE.contains(&arg.split('=').next().unwrap_or(arg)))
     }
 
-    /// Its name as one job. `way` says how it runs, unless that is how such a call always does.
-    pub fn title(&self, way: &str) -> Title {
-        self.titled(match (way, self.work()) {
+    /// Its title as one job. `prefix` is `whole` or `uncached`. Preprocessing and probes are never
+    /// split, so they are not marked as `whole`.
+    pub fn title(&self, prefix: &str) -> Title {
+        self.titled(match (prefix, self.work()) {
             ("whole", work @ ("preprocess" | "probe")) => work.to_owned(),
-            (_, work) => format!("{way}-{work}"),
+            (_, work) => format!("{prefix}-{work}"),
         })
     }
 
@@ -255,8 +257,8 @@ impl Call {
         })
     }
 
-    /// The call without the options `names`, which take a value, and those that stand alone and are moot.
-    fn without(self, names: &[&str], is_moot: impl Fn(&str) -> bool) -> Self {
+    /// The call without the options `names` and their values, and without each flag that `is_dropped`.
+    fn without(self, names: &[&str], is_dropped: impl Fn(&str) -> bool) -> Self {
         let (mut kept, mut rest) = (Vec::new(), self.0.into_iter());
         while let Some(arg) = rest.next() {
             // The value of an option for another tool may look like one of nvcc's own.
@@ -264,7 +266,7 @@ impl Call {
             match arg.split_once('=') {
                 Some((name, _)) if names.contains(&name) => {}
                 None if names.contains(&arg.as_str()) => _ = rest.next(),
-                None if is_moot(&arg) => {}
+                None if is_dropped(&arg) => {}
                 None if is_passed_on => kept.extend([arg].into_iter().chain(rest.next())),
                 _ => kept.push(arg),
             }
@@ -281,8 +283,8 @@ fn is_object(arg: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn read(line: &str) -> Call {
-        Call::new(line.split(' ').map(str::to_owned).collect())
+    fn read(line: &str) -> NvccCall {
+        NvccCall::new(line.split(' ').map(str::to_owned).collect())
     }
 
     #[test]

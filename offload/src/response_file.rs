@@ -18,7 +18,8 @@ pub async fn expand(caller: &Caller) -> Result<Vec<String>> {
             && let Some((_, Entry::File { digest, .. })) = caller.find(name).await?
             && bytes + digest.size <= MOST_BYTES
         {
-            (files, bytes) = (files + 1, bytes + digest.size);
+            files += 1;
+            bytes += digest.size;
             let content = caller.with_store(move |store| store.read(digest)).await?;
             pending.extend(words(&text::from_bytes(&content)).into_iter().rev());
         } else {
@@ -59,7 +60,10 @@ pub fn words(content: &str) -> Vec<String> {
         match (c, quote) {
             ('\\', _) => word.get_or_insert_default().extend(chars.next()),
             (_, Some(open)) if c == open => quote = None,
-            ('"' | '\'', None) => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
+            ('"' | '\'', None) => {
+                quote = Some(c);
+                word.get_or_insert_default();
+            }
             (_, None) if c.is_ascii_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(c),
         }

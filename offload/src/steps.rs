@@ -1,4 +1,4 @@
-//! What all split calls share: asking the driver, passing temporary files on, and the ending.
+//! What all split calls share: asking the driver, passing temporary files on, and delivering results.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use futures_util::future::{BoxFuture, Shared, try_join_all};
 use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Title};
 use hbuild_core::{Entry, Result, text};
 
-use crate::overflow;
+use crate::link_overflow;
 
 /// The driver's temporary folder while it plans. It marks the files that pass between steps.
 pub const TEMPORARY: &str = "/tmp/hbuild-plan";
@@ -18,16 +18,16 @@ pub enum Outcome {
     Ended(Title, Box<Finished>, Files),
     /// A step that it needs did not succeed.
     Skipped,
-    /// It cannot be a job.
-    Unfit,
+    /// It cannot be a cached job, so the whole call must run in another way.
+    Unsplittable,
 }
 
 pub type Files = BTreeMap<String, Entry>;
 pub type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
 
-/// What the driver prints as errors in `job`, which must run nothing else, if it succeeds.
+/// Runs `job`, in which the driver only prints its plan. Returns its standard error if it succeeds.
 pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<(String, Finished)>> {
-    give_own_folder(caller, &mut job).await?;
+    give_own_temp_folder(caller, &mut job).await?;
     let Some(finished @ Finished { status: 0, stderr: Some(printed), .. }) =
         caller.run(job).await?
     else {
@@ -43,7 +43,7 @@ pub async fn refuse(caller: &Caller, message: String) -> Result<Handled> {
 }
 
 /// Gives `job` a temporary folder that holds nothing of the caller's.
-pub async fn give_own_folder(caller: &Caller, job: &mut Job) -> Result<()> {
+pub async fn give_own_temp_folder(caller: &Caller, job: &mut Job) -> Result<()> {
     let empty = caller.with_store(|store| Ok(Entry::Dir(store.empty_tree()))).await?;
     job.env.insert("TMPDIR".to_owned(), TEMPORARY.to_owned());
     job.files.insert(TEMPORARY.to_owned(), empty);
@@ -58,24 +58,25 @@ pub async fn files_of(producers: Vec<Pending<'_>>) -> Result<Result<Files, Outco
             Outcome::Ended(_, finished, files) if finished.status == 0 => files,
             _ => return Ok(Err(Outcome::Skipped)),
         };
-        // Run one after the other, the second would have built on the first one's file.
+        // Two steps wrote different content to one file. Run in order, the second would have seen
+        // the first one's, so they are not independent.
         if files.iter().any(|(file, entry)| made.get(file).is_some_and(|other| other != entry)) {
-            return Ok(Err(Outcome::Unfit));
+            return Ok(Err(Outcome::Unsplittable));
         }
         made.extend(files);
     }
     Ok(Ok(made))
 }
 
-/// Gives the caller what the steps made, and returns the call's exit status. If a step could not be
-/// a job, it gives nothing, and the caller has seen nothing.
-pub async fn conclude(
+/// Gives the caller what the steps made, and returns the call's exit status. If a step was
+/// unsplittable, it delivers nothing and returns `None`.
+pub async fn deliver_all(
     caller: &Caller,
     aliases: &Aliases,
     warnings: &str,
     outcomes: Vec<Outcome>,
 ) -> Result<Option<u8>> {
-    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unfit)) {
+    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unsplittable)) {
         return Ok(None);
     }
     if !warnings.is_empty() {
@@ -85,7 +86,7 @@ pub async fn conclude(
     // In the driver's order, so that the last pass's dependency file stands, as it would have.
     for outcome in outcomes {
         let Outcome::Ended(title, mut finished, _) = outcome else { continue };
-        overflow::explain(caller, &mut finished, sizes.clone()).await?;
+        link_overflow::explain(caller, &mut finished, sizes.clone()).await?;
         if let status @ 1.. = caller.deliver(&title, *finished, aliases).await? {
             return Ok(Some(status));
         }

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use hbuild_core::nested::{Caller, Title};
 
 use crate::call::Language;
-use crate::{nvcc_call, probes};
+use crate::nvcc_call::NvccCall;
+use crate::probes;
 
 /// The variable in which the rules give `--gfx`, with commas between the targets.
 pub const DEFAULT_GFX: &str = "HBUILD_GFX";
@@ -15,9 +16,9 @@ const DEFAULT_SM: &str = "HBUILD_NVCC_TARGETS";
 const ADDING: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
 const REMOVING: [&str; 2] = ["--no-offload-arch=", "--no-cuda-gpu-arch="];
 
-/// CMake takes the target of the call that identifies the compiler for its own default, and names it
-/// in later calls. With no `--gfx`, that call gets a target that ROCm cannot run, so that those are
-/// known and refused too.
+/// CMake compiles this file to identify the compiler. It takes the target of that call as its default,
+/// and passes it to later calls. With no `--gfx`, that call gets [`NO_TARGET`], which ROCm cannot run,
+/// so that the later calls can be recognized and refused.
 const IDENTIFICATION: &str = "CMakeHIPCompilerId.hip";
 const NO_TARGET: &str = "gfx600";
 
@@ -59,7 +60,7 @@ pub fn nvcc_flags(caller: &Caller) -> Vec<String> {
 /// `--gfx` or `--sm`, as Clang spells them.
 pub fn requested(caller: &Caller, language: Language) -> Vec<String> {
     match (language, caller.action_variable(DEFAULT_GFX)) {
-        (Language::Cuda, _) => nvcc_call::Call(nvcc_flags(caller)).targets(),
+        (Language::Cuda, _) => NvccCall(nvcc_flags(caller)).targets(),
         (Language::Hip, Some(list)) => list.split(',').map(str::to_owned).collect(),
         (Language::Hip, None) => Vec::new(),
     }

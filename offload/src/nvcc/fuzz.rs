@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::plan::NvccPlan;
 use crate::fuzz::{arguments, assert_mixed, damage, trials};
-use crate::nvcc_call::Call;
+use crate::nvcc_call::NvccCall;
 use crate::steps::TEMPORARY;
 
 const PLAN: &str = r#"nvcc warning : an old target
@@ -49,18 +49,18 @@ fn a_damaged_plan_of_nvcc_is_refused_or_can_be_replayed() {
 fn a_thread_count_never_changes_a_call_of_nvcc() {
     assert_mixed(trials(|random| {
         let args = arguments(OPTIONS, random);
-        let call = Call::new(args.clone());
+        let call = NvccCall::new(args.clone());
         let mut rest = args.iter();
         assert!(call.0.iter().all(|kept| rest.any(|arg| arg == kept)));
         for threads in ["-t 2", "-t2", "--threads=2"] {
             let threaded = threads.split(' ').map(String::from).chain(args.clone()).collect();
-            assert_eq!(Call::new(threaded).0, call.0);
+            assert_eq!(NvccCall::new(threaded).0, call.0);
         }
 
         // What is meant for another tool stays, though it looks like a thread count.
         for value in ["-t", "-t2", "--threads=2", "--jobserver"] {
             let passed_on = ["-Xlinker", value].map(String::from).to_vec();
-            let longer = Call::new([passed_on.clone(), args.clone()].concat());
+            let longer = NvccCall::new([passed_on.clone(), args.clone()].concat());
             assert_eq!(longer.0, [passed_on, call.0.clone()].concat());
         }
 

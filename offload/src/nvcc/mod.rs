@@ -16,9 +16,9 @@ use hbuild_core::tree::path;
 use hbuild_core::{Entry, Result, text};
 
 use self::plan::{Line, NvccPlan};
-use crate::nvcc_call::Call;
+use crate::nvcc_call::NvccCall;
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
-use crate::{environment, force, ids, native, overflow, response_file, targets};
+use crate::{environment, force_gpus, link_overflow, native, response_file, targets, unit_ids};
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// Options files can name each other. Beyond this many, they are left to nvcc.
@@ -31,14 +31,14 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
     let mut variables = caller.env.clone();
     variables.retain(|name, _| FLAG_VARIABLES.contains(&name.as_str()));
     let mut all = with_other_options(caller, &given, &variables).await?;
-    if force::applies_to_nvcc(caller, &all) {
+    if force_gpus::applies_to_nvcc(caller, &all) {
         given = without_targets(caller, given).await?;
         for flags in variables.values_mut() {
-            *flags = Call(words(flags).collect()).without_targets().0.join(" ");
+            *flags = NvccCall(words(flags).collect()).without_targets().0.join(" ");
         }
         all = all.without_targets();
     }
-    let mut call = Call::new(given.iter().map(|arg| aliases.fix(arg)).collect());
+    let mut call = NvccCall::new(given.iter().map(|arg| aliases.fix(arg)).collect());
     all.0.iter_mut().for_each(|arg| *arg = aliases.fix(arg));
     if let Some(flag) = all.native() {
         return steps::refuse(caller, native::message(&flag)).await;
@@ -66,13 +66,14 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
     // nvcc itself needs these with the targets in them.
     driver.env.extend(variables);
     // nvcc lists its temporary folder, which would put all that is there into a key.
-    steps::give_own_folder(caller, &mut driver).await?;
+    steps::give_own_temp_folder(caller, &mut driver).await?;
     if all.should_split() {
         let split = Split { caller, call: &call, driver: &driver };
         let mut seed = None;
         if !all.has_own_seed() {
             let args = all.clone().without_targets().0;
-            seed = Some(ids::nvcc_seed(caller, &aliases, call.possible_sources(), &args).await?);
+            seed =
+                Some(unit_ids::nvcc_seed(caller, &aliases, call.possible_sources(), &args).await?);
         }
         let (plan, seed) = match split.plan(seed.as_deref()).await? {
             // Before CUDA 12.9 nvcc has no such option.
@@ -84,11 +85,12 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         {
             return Ok(Handled::Exited(status));
         }
+        tracing::debug!(subject = driver.title.subject, "the call of nvcc cannot be split");
         driver.args.extend(seed);
     }
     let title = driver.title.clone();
     if let Some(mut finished) = caller.run(driver).await? {
-        overflow::explain(caller, &mut finished, Vec::new()).await?;
+        link_overflow::explain(caller, &mut finished, Vec::new()).await?;
         return caller.deliver(&title, finished, &aliases).await.map(Handled::Exited);
     }
     let args = caller.args.iter().take(1).cloned().chain(given).chain(targets).collect();
@@ -101,7 +103,7 @@ fn words(flags: &str) -> impl Iterator<Item = String> {
 
 /// `given` without its targets. Options files that name some are replaced by their other options.
 async fn without_targets(caller: &Caller, given: Vec<String>) -> Result<Vec<String>> {
-    let call = Call(given).without_targets();
+    let call = NvccCall(given).without_targets();
     let expanded = with_other_options(caller, &call.0, &BTreeMap::new()).await?;
     Ok(if expanded.names_targets() {
         expanded.without_options_files().without_targets()
@@ -116,10 +118,10 @@ async fn with_other_options(
     caller: &Caller,
     given: &[String],
     variables: &BTreeMap<String, String>,
-) -> Result<Call> {
+) -> Result<NvccCall> {
     let added =
         FLAG_VARIABLES.iter().filter_map(|name| variables.get(*name)).flat_map(|it| words(it));
-    let mut all = Call::new(given.iter().cloned().chain(added).collect());
+    let mut all = NvccCall::new(given.iter().cloned().chain(added).collect());
     for position in 0..MOST_OPTIONS_FILES {
         let Some(file) = all.options_files().nth(position).map(str::to_owned) else { break };
         if let Some((_, Entry::File { digest, .. })) = caller.find(&file).await?
@@ -135,7 +137,7 @@ async fn with_other_options(
 /// One call being split. `driver` is that call as a single job.
 struct Split<'a> {
     caller: &'a Caller,
-    call: &'a Call,
+    call: &'a NvccCall,
     driver: &'a Job,
 }
 
@@ -151,7 +153,8 @@ impl Split<'_> {
         Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| NvccPlan::parse(&printed)))
     }
 
-    /// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
+    /// Returns the call's exit status, or `None` if it cannot be split. Nothing has then been written
+    /// or printed for the caller.
     async fn run(&self, plan: &NvccPlan) -> Result<Option<u8>> {
         let mut steps: Vec<Pending<'_>> = Vec::new();
         for (index, line) in plan.lines.iter().enumerate() {
@@ -162,7 +165,7 @@ impl Split<'_> {
         if let Some(file) = &plan.dependency_file {
             steps.push(self.dependencies(file).boxed().shared());
         }
-        steps::conclude(
+        steps::deliver_all(
             self.caller,
             &self.driver.aliases,
             &plan.warnings,
@@ -204,7 +207,9 @@ impl Split<'_> {
         };
 
         let title = job.title.clone();
-        let Some(mut finished) = self.caller.run(job).await? else { return Ok(Outcome::Unfit) };
+        let Some(mut finished) = self.caller.run(job).await? else {
+            return Ok(Outcome::Unsplittable);
+        };
         let in_plan = |(name, entry): (String, Entry)| {
             let file =
                 names.iter().find(|(_, fixed)| **fixed == name).map(|(file, _)| (*file).to_owned());
@@ -218,7 +223,9 @@ impl Split<'_> {
 
     /// nvcc gathers dependencies itself, in no command of the plan.
     async fn dependencies(&self, file: &str) -> Result<Outcome> {
-        let Some(alone) = self.call.for_dependencies(file) else { return Ok(Outcome::Unfit) };
+        let Some(alone) = self.call.for_dependencies(file) else {
+            return Ok(Outcome::Unsplittable);
+        };
         let title = self.call.titled("preprocess".to_owned());
         let job = Job {
             title: title.clone(),
@@ -226,7 +233,9 @@ impl Split<'_> {
             outputs: vec![file.to_owned()],
             ..self.driver.clone()
         };
-        let Some(mut finished) = self.caller.run(job).await? else { return Ok(Outcome::Unfit) };
+        let Some(mut finished) = self.caller.run(job).await? else {
+            return Ok(Outcome::Unsplittable);
+        };
         if finished.status == 0 {
             // The compile's own steps give the same warnings.
             finished.stderr = None;

@@ -72,7 +72,7 @@ impl NvccPlan {
         let mut outputs = BTreeSet::new();
         let is_distinct =
             plan.lines.iter().filter_map(Line::output).all(|output| outputs.insert(output));
-        (is_distinct && !plan.lines.is_empty() && plan.is_fed()).then_some(plan)
+        (is_distinct && !plan.lines.is_empty() && plan.can_run_apart()).then_some(plan)
     }
 
     /// The positions of the steps whose files the step at `index` may read.
@@ -91,7 +91,7 @@ impl NvccPlan {
 
     /// Whether no step reads what another leaves for the caller, whose own files are only written
     /// once every step has ended.
-    fn is_fed(&self) -> bool {
+    fn can_run_apart(&self) -> bool {
         self.lines.iter().enumerate().all(|(index, line)| {
             let mut products = self.lines[..index].iter().filter_map(Line::product);
             !products.any(|product| {
@@ -161,7 +161,7 @@ impl Line {
         (names.iter().fold(text, rename), names)
     }
 
-    /// Its name, where `subject` is that of the whole call.
+    /// Its title in progress and reports, where `subject` is that of the whole call.
     pub fn title(&self, subject: &str) -> Title {
         let compiles = self.words.iter().any(|word| word == "-c");
         let kind = match self.tool {

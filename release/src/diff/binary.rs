@@ -17,7 +17,7 @@ struct Part<'e> {
 }
 
 impl Walk {
-    pub fn elves(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn elf_files(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
         let Some([a, b]) = self.read(sides, |file, _| Elf::parse(file))? else {
             return self.bytes(sides);
         };
@@ -52,7 +52,7 @@ impl Walk {
                 differing.push(parts);
             }
         }
-        // Tables mostly follow from the code, so they are the first to be left out.
+        // Data sections mostly differ because the code does, so they go last and are cut off first.
         differing.sort_by_key(|[part, _]| part.holds == Holds::Data);
         let (host, gpu): (Vec<_>, Vec<_>) = differing
             .into_iter()
@@ -116,7 +116,8 @@ impl Walk {
                 }
             }
         }
-        // One function that grows moves the others, whose addresses of each other then change.
+        // A function that grows moves the others, which changes the addresses in their code. So those
+        // whose size changed are the likely cause, and come first.
         differing.sort_by_key(|(symbol, [a, b])| (a.len() == b.len(), symbol.role != Role::Kernel));
         let is_unexplained = differing.is_empty() && self.count() == before;
         // The gaps in code are padding, which means nothing once sizes have changed.

@@ -18,7 +18,7 @@ const MAX_TARGETS: usize = 1000;
 const MAX_UNREADABLE: usize = 20;
 
 /// The GPU code in a file or a folder. Every string in it is safe for a terminal.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Inventory {
     version: u32,
     /// The totals, by name.
@@ -54,13 +54,12 @@ pub struct TargetSize {
 /// Reads `path`, for at most `time`. It fails if `path` itself is malformed; a malformed member is
 /// noted in the result.
 pub fn inspect(path: &Path, time: Duration) -> Result<Inventory> {
-    let (targets, files, unreadable) = Default::default();
     let mut search = Search {
         budget: Budget::lasting(time),
         path: Vec::new(),
         totals: BTreeMap::new(),
         rows: 0,
-        found: Inventory { version: VERSION, targets, files, files_omitted: 0, unreadable },
+        found: Inventory { version: VERSION, ..Inventory::default() },
     };
     if let Err(error) = search.content(&Content::at(path)?, 0) {
         let hint = match (search.budget.check(), &error.hint) {

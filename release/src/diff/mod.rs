@@ -1,6 +1,6 @@
 //! Says where two files or folders differ, and which GPU targets one holds.
 //!
-//! The verdict comes from the bytes alone, before any format is read. The descent only explains
+//! Equality is decided from the bytes alone, before any format is read. The walk only explains
 //! it, so no limit and no malformed file can make two things that differ look the same.
 
 mod binary;
@@ -31,7 +31,7 @@ use self::walk::Walk;
 pub struct Limits {
     /// About how many findings are listed. The rest are counted.
     pub findings: usize,
-    /// When the descent stops.
+    /// How long the explanation may take.
     pub time: Duration,
 }
 

@@ -140,8 +140,8 @@ impl Comparison {
 
 impl Finding {
     pub(super) fn new(change: Change, summary: impl Into<String>) -> Self {
-        let (location, causes) = Default::default();
-        Self { location, change, summary: summary.into(), values: None, causes }
+        let summary = summary.into();
+        Self { location: Vec::new(), change, summary, values: None, causes: BTreeSet::new() }
     }
 
     pub(super) fn with_values(self, values: [String; 2]) -> Self {

@@ -1,4 +1,4 @@
-//! The descent: where it is, what it has found, and how much more it may say.
+//! Walks into two things that differ, format by format, and collects findings up to a limit.
 //!
 //! It enters only things that differ, and leaves none of them without a finding. Each list shares
 //! its allowance of findings among its entries, so one noisy file cannot hide the others.
@@ -26,9 +26,10 @@ pub struct Walk {
 impl Walk {
     /// Explains why `sides` differ.
     pub fn run(sides: &[Content; 2], limits: Limits) -> Comparison {
-        let (location, findings) = Default::default();
+        let ceiling = limits.findings;
         let budget = Budget::lasting(limits.time);
-        let mut walk = Self { budget, location, findings, ceiling: limits.findings, depth: 0 };
+        let mut walk =
+            Self { budget, location: Vec::new(), findings: Vec::new(), ceiling, depth: 0 };
         if let Err(error) = walk.contents(sides) {
             let reason = names::shown(error.message.as_bytes());
             walk.report(Finding::new(Change::Cut, format!("stopped here: {reason}")));
@@ -180,7 +181,7 @@ impl Walk {
                 self.archives(sides).map(|()| Some("members"))
             }
             [Shape::Binary(Format::Elf), Shape::Binary(Format::Elf)] => {
-                self.elves(sides).map(|()| Some("sections"))
+                self.elf_files(sides).map(|()| Some("sections"))
             }
             [Shape::Binary(Format::Fat), Shape::Binary(Format::Fat)] => {
                 self.fat_binaries(sides).map(|()| None)

@@ -11,8 +11,10 @@ pub struct Member<'a> {
     pub name: Vec<u8>,
     /// When it was changed, in seconds since 1970.
     pub time: u64,
-    /// Its user and group.
-    pub owner: (u64, u64),
+    /// Its user.
+    pub user: u64,
+    /// Its group.
+    pub group: u64,
     /// Its permissions.
     pub mode: u64,
     /// Its bytes.
@@ -32,7 +34,8 @@ pub fn members<'a>(file: &Region<'a>) -> Result<Vec<Member<'a>>> {
         members.push(Member {
             name: member.name().to_vec(),
             time: member.date().unwrap_or(0),
-            owner: (member.uid().unwrap_or(0), member.gid().unwrap_or(0)),
+            user: member.uid().unwrap_or(0),
+            group: member.gid().unwrap_or(0),
             mode: member.mode().unwrap_or(0),
             content: file.slice(offset, size, "a member of the archive")?,
         });

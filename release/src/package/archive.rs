@@ -17,8 +17,9 @@ const BLOCK: u64 = 512;
 /// What a tar header holds of a name or a link's target.
 const SHORT: usize = 100;
 const ZSTD_LEVEL: i32 = 9;
-/// Powers of two. Decoders refuse a window over 128 MiB unless they are told to take it.
-const ZSTD_WINDOWS: (u32, u32) = (20, 27);
+/// Window sizes, as powers of two. Decoders refuse one over 128 MiB unless they are told to take it.
+const MIN_WINDOW: u32 = 20;
+const MAX_WINDOW: u32 = 27;
 const GZIP_PIECE: usize = 128 * 1024;
 
 /// Something in a package.
@@ -123,7 +124,7 @@ impl Packer<'_> {
         prefix: &str,
     ) -> Result<Digest> {
         let size: u64 = members.clone().into_iter().map(|member| member.size() + BLOCK).sum();
-        let window = (size.max(1).ilog2() + 1).clamp(ZSTD_WINDOWS.0, ZSTD_WINDOWS.1);
+        let window = (size.max(1).ilog2() + 1).clamp(MIN_WINDOW, MAX_WINDOW);
         self.blob(|file| {
             let mut encoder = zstd::Encoder::new(file, ZSTD_LEVEL)?;
             encoder.include_checksum(true)?;

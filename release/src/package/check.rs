@@ -1,4 +1,4 @@
-//! The task that holds a target's output to the GPU targets that were asked for.
+//! The task that checks a target's output for the GPU targets that were asked for.
 
 use hbuild_core::{Entry, Error, Result, Task, TaskContext};
 use serde::{Deserialize, Serialize};

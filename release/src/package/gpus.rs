@@ -23,14 +23,14 @@ const MACHINE: Range<usize> = 18..20;
 const CUDA: &[u8] = &[190, 0];
 const AMDGPU: &[u8] = &[224, 0];
 
-/// Something with GPU code.
-struct Holder {
+/// A file or a compiler call, with the targets that it has code for.
+struct GpuCode {
     name: String,
     targets: BTreeSet<String>,
     is_exempt: bool,
 }
 
-impl Holder {
+impl GpuCode {
     fn lacks(&self, wanted: &str) -> bool {
         !self.is_exempt
             && self.targets.iter().any(|found| is_nvidia(found) == is_nvidia(wanted))
@@ -53,27 +53,28 @@ pub fn require(
     if gpus.required.is_empty() && gpus.if_any.is_empty() {
         return Ok(());
     }
-    let holders = holders(gpus, packer, members, checked)?;
+    let binaries = binaries(gpus, packer, members, checked)?;
     let absent: Vec<_> =
-        gpus.required.iter().filter(|it| !holders.iter().any(|one| one.has(it))).collect();
+        gpus.required.iter().filter(|it| !binaries.iter().any(|one| one.has(it))).collect();
     let wanted: BTreeSet<_> = gpus.required.iter().chain(&gpus.if_any).collect();
-    let lacking = holders.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
+    let lacking = binaries.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
     let lacking: Vec<_> = lacking.collect();
     const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
             GPU_TARGETS, CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE, or else name the targets that \
             it must have in `gpus`";
-    if !absent.is_empty() && holders.is_empty() {
+    if !absent.is_empty() && binaries.is_empty() {
         let message = format!("it lacks {}, and has no GPU code at all", list(absent));
         Err(Error::input(message).with_hint(
             "turn on the project's GPU support, or write `gpus = []` for a host-only package",
         ))
     } else if !absent.is_empty() {
-        let output = table(&Vec::from_iter(&holders)) + &blame(packer.store, calls, &absent)?;
+        let output =
+            table(&Vec::from_iter(&binaries)) + &quote_calls(packer.store, calls, &absent)?;
         let error = Error::input(format!("it lacks {}", list(absent)));
         Err(error.with_output(output).with_hint(PASS_ON))
     } else if let Some(first) = lacking.first() {
         let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
-        let output = table(&lacking) + &blame(packer.store, calls, &missing)?;
+        let output = table(&lacking) + &quote_calls(packer.store, calls, &missing)?;
         Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
             .with_output(output)
             .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
@@ -82,14 +83,14 @@ pub fn require(
     }
 }
 
-fn holders(
+fn binaries(
     gpus: &Gpus,
     packer: &Packer,
     members: &[Member],
     checked: Checked,
-) -> Result<Vec<Holder>> {
+) -> Result<Vec<GpuCode>> {
     let exemptions = gpus.exemptions().map_err(|invalid| invalid.error)?;
-    let (mut holders, mut loose) = (Vec::new(), Vec::new());
+    let (mut binaries, mut loose) = (Vec::new(), Vec::new());
     let scratch = packer.store.scratch()?;
     for member in members {
         let Some(content) = member.content() else { continue };
@@ -100,7 +101,7 @@ fn holders(
             Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
             Some(format) => format == Format::Fat,
         };
-        // A checked copy, which can be read in pieces.
+        // The store checks a blob only as a stream, and the reader needs to seek. So it gets a copy.
         let mut copy = tempfile::tempfile_in(scratch.path())?;
         io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
         let (name, is_exempt) = (format!("/{}", member.path), exemptions.is_match(&member.path));
@@ -117,9 +118,10 @@ fn holders(
                     .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
             }
         };
+        tracing::debug!(name, ?targets, "read the GPU targets of a file");
         if !targets.is_empty() {
-            let group = if is_loose && !is_exempt { &mut loose } else { &mut holders };
-            group.push(Holder { name, targets, is_exempt });
+            let group = if is_loose && !is_exempt { &mut loose } else { &mut binaries };
+            group.push(GpuCode { name, targets, is_exempt });
         }
     }
     if let [first, others @ ..] = &mut loose[..] {
@@ -128,8 +130,8 @@ fn holders(
         }
         others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
     }
-    holders.extend(loose.into_iter().next());
-    Ok(holders)
+    binaries.extend(loose.into_iter().next());
+    Ok(binaries)
 }
 
 /// Whether not even the file's table of sections or members can be read.
@@ -142,7 +144,7 @@ fn is_no_binary(file: &Region<'_>, head: &[u8]) -> bool {
 }
 
 /// Quotes the calls that built for the vendor of one of `missing`, but not for that target.
-fn blame(store: &Store, calls: &[Entry], missing: &[&String]) -> Result<String> {
+fn quote_calls(store: &Store, calls: &[Entry], missing: &[&String]) -> Result<String> {
     let mut text = String::new();
     for file in calls.iter().filter_map(Entry::digest) {
         text += &String::from_utf8_lossy(&store.read(file)?);
@@ -150,15 +152,15 @@ fn blame(store: &Store, calls: &[Entry], missing: &[&String]) -> Result<String> 
     let quote = |line: &str| {
         let (targets, command) = line.split_once('\t')?;
         let targets = targets.split(',').map(str::to_owned).collect();
-        let call = Holder { name: String::new(), targets, is_exempt: false };
+        let call = GpuCode { name: String::new(), targets, is_exempt: false };
         let is_to_blame = missing.iter().any(|wanted| call.lacks(wanted));
         is_to_blame.then(|| format!("this call built for {}:\n  {command}\n", list(&call.targets)))
     };
     Ok(text.lines().filter_map(quote).take(SHOWN_CALLS).collect())
 }
 
-/// Whether code for `found` is what someone who asked for `wanted` can run. Without a word on
-/// xnack, they mean it off, as GPUs come.
+/// Whether code for `found` is what someone who asked for `wanted` can run. If `wanted` does not
+/// mention xnack, it is taken as off, which is the GPUs' default.
 fn serves(found: &str, wanted: &str) -> bool {
     let (mut features, mut asked) = (found.split(':'), wanted.split(':'));
     if features.next() != asked.next() {
@@ -175,11 +177,11 @@ fn list<'a>(targets: impl IntoIterator<Item = &'a String>) -> String {
     targets.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ")
 }
 
-fn table(holders: &[&Holder]) -> String {
-    let line = |holder: &&Holder| format!("{} has {}\n", holder.name, list(&holder.targets));
-    let mut table: String = holders.iter().take(SHOWN).map(line).collect();
-    if holders.len() > SHOWN {
-        table += &format!("and {} more files\n", holders.len() - SHOWN);
+fn table(binaries: &[&GpuCode]) -> String {
+    let line = |binary: &&GpuCode| format!("{} has {}\n", binary.name, list(&binary.targets));
+    let mut table: String = binaries.iter().take(SHOWN).map(line).collect();
+    if binaries.len() > SHOWN {
+        table += &format!("and {} more files\n", binaries.len() - SHOWN);
     }
     table
 }

@@ -1,4 +1,4 @@
-//! Reads what a pacman package says of itself.
+//! Reads a pacman package's `.PKGINFO`.
 
 use std::io::Read;
 

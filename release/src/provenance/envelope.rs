@@ -35,7 +35,7 @@ pub fn seal(statement: String, key: Option<&SecretKey>) -> String {
     })
 }
 
-/// A statement that is not yet believed.
+/// A statement as read from a file, with any signatures. None of them has been checked yet.
 pub struct Sealed {
     pub(super) statement: Vec<u8>,
     signatures: Vec<Vec<u8>>,

@@ -32,8 +32,8 @@ fn is_plain(path: &str) -> bool {
 #[test]
 fn a_damaged_label_is_refused_or_survives_being_written_in_full() {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (first, runs): (u64, u64) =
-        (number("HBUILD_FUZZ_SEED", 0), number("HBUILD_FUZZ_RUNS", 10_000));
+    let first: u64 = number("HBUILD_FUZZ_SEED", 0);
+    let runs = number("HBUILD_FUZZ_RUNS", 10_000);
     let mut accepted = 0;
     for seed in first..first + runs {
         let mut random = DefaultHasher::new();

@@ -132,7 +132,7 @@ impl Content {
 
 impl From<archive::Member<'static>> for Member {
     fn from(member: archive::Member<'static>) -> Self {
-        let archive::Member { name, time, owner: (user, group), mode, content } = member;
+        let archive::Member { name, time, user, group, mode, content } = member;
         let metadata = vec![
             (TIME, time.to_string()),
             ("owner", format!("{user}:{group}")),

@@ -1,4 +1,5 @@
-//! One command of a driver's plan: what it writes, what sort of step it is, and its fixed form.
+//! One command of a driver's plan: what it writes, what sort of step it is, and the fixed
+//! names that replace its random temporary ones.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -66,7 +67,7 @@ impl Tool {
         names
     }
 
-    /// Its name, where `subject` is that of the whole call.
+    /// Its title in progress and reports, where `subject` is that of the whole call.
     pub fn title(&self, subject: &str) -> Title {
         let program = self.args.first().map_or("", |program| path::split(program).1);
         let (kind, gpu) = if self.has("-fcuda-is-device") {

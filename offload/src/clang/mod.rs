@@ -1,5 +1,8 @@
 //! Runs a HIP call as the steps of its driver's plan, each a job of its own.
 
+pub mod plan;
+pub mod tool;
+
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
@@ -7,11 +10,11 @@ use futures_util::future::try_join_all;
 use hbuild_core::nested::{Caller, Finished, Job};
 use hbuild_core::{Entry, Result, text};
 
+use self::plan::ClangPlan;
+use self::tool::{Tool, temporary};
 use crate::call::Call;
-use crate::plan::ClangPlan;
 use crate::steps::{self, Outcome, Pending};
-use crate::tool::{Tool, temporary};
-use crate::{ids, response_file};
+use crate::{response_file, unit_ids};
 
 /// One call being split. `driver` is that call as a single job.
 struct Split<'a> {
@@ -30,7 +33,8 @@ pub async fn plan(
     Ok(asked.and_then(|(printed, scan)| Some((ClangPlan::parse(&printed)?, scan))))
 }
 
-/// Gives the call's exit status, or nothing if it cannot be split. The caller then has seen nothing.
+/// Returns the call's exit status, or `None` if it cannot be split. Nothing has then been written
+/// or printed for the caller.
 pub async fn run(
     caller: &Caller,
     call: &Call,
@@ -46,14 +50,15 @@ pub async fn run(
             plan.producers(index).into_iter().map(|producer| steps[producer].clone()).collect();
         steps.push(split.step(tool, producers, &ids).boxed().shared());
     }
-    steps::conclude(caller, &driver.aliases, &plan.warnings, try_join_all(steps).await?).await
+    steps::deliver_all(caller, &driver.aliases, &plan.warnings, try_join_all(steps).await?).await
 }
 
 impl Split<'_> {
     /// What the driver prints with `flags`, which must keep it from running anything.
     async fn ask_driver(&self, flags: &[&str]) -> Result<Option<(String, Finished)>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
-        let id = (self.call.compiles_hip && !self.call.has_own_cuid).then_some(ids::PLACEHOLDER);
+        let id =
+            (self.call.compiles_hip && !self.call.has_own_cuid).then_some(unit_ids::PLACEHOLDER);
         // At the end, since `--driver-mode` and its kin must stay first.
         job.args.extend(flags.iter().copied().chain(id).map(str::to_owned));
         steps::ask(self.caller, job).await
@@ -63,13 +68,15 @@ impl Split<'_> {
     async fn assign_ids(&self, plan: &mut ClangPlan) -> Result<Vec<String>> {
         let mut by_source = BTreeMap::new();
         for tool in &mut plan.tools {
-            let Some(position) = tool.args.iter().position(|arg| arg == ids::PLACEHOLDER) else {
+            let Some(position) = tool.args.iter().position(|arg| arg == unit_ids::PLACEHOLDER)
+            else {
                 continue;
             };
             let source = tool.source().unwrap_or_default().to_owned();
             if !by_source.contains_key(&source) {
                 let aliases = &self.driver.aliases;
-                let id = ids::cuid(self.caller, aliases, self.call, &source, plan.version).await?;
+                let id =
+                    unit_ids::cuid(self.caller, aliases, self.call, &source, plan.version).await?;
                 by_source.insert(source.clone(), id);
             }
             tool.args[position].clone_from(&by_source[&source]);
@@ -109,14 +116,16 @@ impl Split<'_> {
         if let Some(file) = tool.script() {
             let Some(script) = self.script(embedded.map(|file| names[file].as_str()), ids).await?
             else {
-                return Ok(Outcome::Unfit);
+                return Ok(Outcome::Unsplittable);
             };
             job.files.insert(names[file].clone(), script);
         }
         response_file::shorten(self.caller, &mut job).await?;
 
         let title = job.title.clone();
-        let Some(mut finished) = self.caller.run(job).await? else { return Ok(Outcome::Unfit) };
+        let Some(mut finished) = self.caller.run(job).await? else {
+            return Ok(Outcome::Unsplittable);
+        };
         let take = |(file, name): (&&str, &String)| {
             Some(((*file).to_owned(), finished.outputs.remove(name)?))
         };
@@ -124,8 +133,8 @@ impl Split<'_> {
         Ok(Outcome::Ended(title, Box::new(finished), files))
     }
 
-    /// The assembly that embeds the fat binary at `embedded`. The driver writes it itself, from
-    /// the symbols of the objects, and not under `-###`.
+    /// The assembly file that embeds the fat binary at `embedded`. No command of the plan makes it:
+    /// the driver does, from the objects' symbols. So the driver is asked to print it.
     async fn script(&self, embedded: Option<&str>, ids: &[String]) -> Result<Option<Entry>> {
         let printed = self
             .ask_driver(&["-fdriver-only", "-fhip-dump-offload-linker-script"])
@@ -142,10 +151,10 @@ impl Split<'_> {
             .enumerate()
             .partition(|(_, line)| line.starts_with("  .incbin "));
         let ([(position, _)], Some(embedded)) = (&embeds[..], embedded) else { return Ok(None) };
-        let embed = format!("  .incbin \"{}\"", embedded.replace('\\', r"\\").replace('"', "\\\""));
+        let embed = format!("  .incbin {}", response_file::quoted(embedded));
         let mut lines: Vec<_> = script.into_iter().map(|(_, line)| line).collect();
         lines.insert(*position, &embed);
-        let script = ids::rename_symbols(&(lines.join("\n") + "\n"), ids);
+        let script = unit_ids::rename_symbols(&(lines.join("\n") + "\n"), ids);
         let digest = self
             .caller
             .with_store(move |store| store.put_bytes(text::decode(&script).as_encoded_bytes()))

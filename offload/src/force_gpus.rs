@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use hbuild_core::nested::{Caller, Title};
 
 use crate::call::{Call, Language};
-use crate::{nvcc_call, probes, targets};
+use crate::nvcc_call::NvccCall;
+use crate::{probes, targets};
 
 /// Changes the targets in `args`, the arguments of a `call` of Clang. Tells whether it did.
 pub fn clang(caller: &Caller, call: &Call, args: &mut Vec<String>) -> bool {
@@ -26,8 +27,8 @@ pub fn clang(caller: &Caller, call: &Call, args: &mut Vec<String>) -> bool {
     must_change
 }
 
-/// Does the same under `force_gpus` for targets that only `all_options` show, such as those of a
-/// configuration file.
+/// Under `force_gpus`, overrides the targets that are in `all_options` but not on the command line,
+/// such as those of a configuration file. Tells whether it changed `args`.
 pub fn hidden_targets(
     caller: &Caller,
     call: &Call,
@@ -45,7 +46,7 @@ pub fn hidden_targets(
 }
 
 /// Whether a `call` of nvcc is to build for `--sm` in place of its own targets.
-pub fn applies_to_nvcc(caller: &Caller, call: &nvcc_call::Call) -> bool {
+pub fn applies_to_nvcc(caller: &Caller, call: &NvccCall) -> bool {
     caller.offload().force_gpus
         && call.embeds_device_code()
         && !output_is_discarded(caller, &call.title("whole"), call.output())

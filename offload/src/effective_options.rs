@@ -51,7 +51,7 @@ pub async fn in_effect(
         aliases: whole.aliases.clone(),
         ..Job::default()
     };
-    steps::give_own_folder(caller, &mut job).await?;
+    steps::give_own_temp_folder(caller, &mut job).await?;
     response_file::shorten(caller, &mut job).await?;
     let Some(Finished { stderr: Some(printed), .. }) = caller.ask(job).await? else {
         return Ok(Vec::new());

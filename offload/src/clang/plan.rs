@@ -1,6 +1,6 @@
 //! The commands that Clang's driver would run, as it prints them for `-###`.
 
-use crate::tool::Tool;
+use super::tool::Tool;
 
 /// The driver's own description of itself, which it prints only because it was asked for a plan.
 const BANNER: [&str; 8] = [
@@ -47,7 +47,7 @@ impl ClangPlan {
                 plan.warnings.extend([line, "\n"]);
             }
         }
-        (!plan.tools.is_empty() && (0..plan.tools.len()).all(|index| plan.is_fed(index)))
+        (!plan.tools.is_empty() && (0..plan.tools.len()).all(|index| plan.can_run_apart(index)))
             .then_some(plan)
     }
 
@@ -69,7 +69,7 @@ impl ClangPlan {
 
     /// Whether all that a step needs from the call itself is a temporary file of an earlier step.
     /// The caller's own files are only written once every step has ended.
-    fn is_fed(&self, index: usize) -> bool {
+    fn can_run_apart(&self, index: usize) -> bool {
         let tool = &self.tools[index];
         let is_known =
             |file: &str| self.producer(index, file).is_some() || tool.script() == Some(file);

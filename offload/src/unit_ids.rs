@@ -12,7 +12,8 @@ use md5::{Digest, Md5};
 use crate::call::Call;
 use crate::targets;
 
-/// Clang's driver takes one id for a call, so it is given this, which each source's id replaces.
+/// Clang's driver takes only one id for a call. It plans with this one, which is then replaced in
+/// each command by the id of that command's source.
 pub const PLACEHOLDER: &str = "-cuid=hbuild";
 /// From this version on, Clang's own id holds a source's path as it was given, and not its real one.
 const PATHS_AS_GIVEN: u32 = 20;
@@ -20,8 +21,9 @@ const PATHS_AS_GIVEN: u32 = 20;
 /// The argument that gives `source` its id, in `call` of this major `version` of Clang.
 ///
 /// A source counts by its real path and not by its content, or an edit to its host code would change
-/// its device code. But newer versions give equal objects in folders with random names, and so must
-/// we: there the content stands in for the folder.
+/// its device code. The exception is a relative path in a temporary folder, such as one from
+/// `mktemp -d`. From Clang 20 on, the stock compiler's object does not depend on that folder's
+/// random name, so the source counts by its content.
 pub async fn cuid(
     caller: &Caller,
     aliases: &Aliases,
@@ -83,7 +85,8 @@ async fn contents(
     Ok(found.into_iter().flatten().filter_map(digest).collect())
 }
 
-/// A random seed never repeats, so ours holds all that is at hand to tell two calls apart.
+/// The compiler's random seed differs for every call, and code may rely on that. So this one hashes
+/// all that can tell two calls apart: the folder, the sources' content and the arguments.
 fn seed(caller: &Caller, aliases: &Aliases, contents: &[String], args: &[String]) -> String {
     let cwd = path::normalize(&aliases.fix(&caller.cwd));
     hash(caller, [&cwd].into_iter().chain(contents).chain(args).map(String::as_str))
