@@ -127,7 +127,8 @@ impl Call {
                 "-B",
             ]) || has("-load"),
         };
-        let (mut language, mut rest) = ("none", args.iter().map(String::as_str));
+        let mut language = "none";
+        let mut rest = args.iter().map(String::as_str);
         while let Some(arg) = rest.next() {
             let (option, value) = match arg {
                 _ if arg.starts_with("-X") && !arg.contains('=')

@@ -259,7 +259,8 @@ impl NvccCall {
 
     /// The call without the options `names` and their values, and without each flag that `is_dropped`.
     fn without(self, names: &[&str], is_dropped: impl Fn(&str) -> bool) -> Self {
-        let (mut kept, mut rest) = (Vec::new(), self.0.into_iter());
+        let mut kept = Vec::new();
+        let mut rest = self.0.into_iter();
         while let Some(arg) = rest.next() {
             // The value of an option for another tool may look like one of nvcc's own.
             let is_passed_on = arg.starts_with("-X") || arg.ends_with("-options");

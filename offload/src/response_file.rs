@@ -12,7 +12,9 @@ const LONGEST_COMMAND: usize = 1 << 20;
 /// The caller's arguments after the program's name, with each readable `@file` expanded.
 pub async fn expand(caller: &Caller) -> Result<Vec<String>> {
     let mut pending: Vec<String> = caller.args.iter().skip(1).rev().cloned().collect();
-    let (mut args, mut files, mut bytes) = (Vec::new(), 0, 0);
+    let mut args = Vec::new();
+    let mut files = 0;
+    let mut bytes = 0;
     while let Some(arg) = pending.pop() {
         if let Some(name) = arg.strip_prefix('@').filter(|_| files < MOST_FILES)
             && let Some((_, Entry::File { digest, .. })) = caller.find(name).await?
@@ -54,7 +56,9 @@ pub fn quoted(arg: &str) -> String {
 
 /// Splits at spaces outside quotes.
 pub fn words(content: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = content.trim_start_matches('\u{feff}').chars();
     while let Some(c) = chars.next() {
         match (c, quote) {

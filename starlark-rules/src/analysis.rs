@@ -84,8 +84,8 @@ impl Walk<'_> {
         if self.done.contains_key(&root.label) {
             return Ok(());
         }
-        let (mut stack, mut entered) =
-            (vec![self.enter(root)?], HashSet::from([root.label.clone()]));
+        let mut stack = vec![self.enter(root)?];
+        let mut entered = HashSet::from([root.label.clone()]);
         while let Some(mut frame) = stack.pop() {
             let Some(input) = frame.inputs.get(frame.visited) else {
                 let target = self
@@ -211,7 +211,8 @@ impl Walk<'_> {
 
     /// Options that had no effect.
     fn warnings(&self) -> Vec<String> {
-        let (options, asked) = (&self.session.options, self.session.asked.borrow());
+        let options = &self.session.options;
+        let asked = self.session.asked.borrow();
         let unread = options.defines.keys().filter(|name| !asked.contains(*name)).map(|name| {
             let similar = suggest(name, asked.iter().map(String::as_str))
                 .map(|similar| format!("; did you mean `{similar}`?"));

@@ -190,7 +190,8 @@ fn excerpt(place: &FileSpan) -> String {
         .take(2 * CONTEXT)
         .map(printable)
         .collect();
-    let (start, length) = (span.begin.column - skipped, line.chars().count());
+    let start = span.begin.column - skipped;
+    let length = line.chars().count();
     let end = if span.end.line == span.begin.line {
         length.min(span.end.column - skipped)
     } else {

@@ -59,7 +59,8 @@ pub fn glob(
     let patterns =
         include.iter().chain(exclude).map(|pattern| parse(pattern)).collect::<Result<Vec<_>>>()?;
     let start: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
-    let (mut found, mut pending) = (Vec::new(), vec![(String::new(), start)]);
+    let mut found = Vec::new();
+    let mut pending = vec![(String::new(), start)];
     while let Some((folder, cursors)) = pending.pop() {
         for child in workspace.list_sources(&join(package, &folder))? {
             let path = join(&folder, &child.name);
@@ -112,7 +113,8 @@ fn prune(
     cursors: &[Cursor],
     ignored: Ignored,
 ) -> Result<Option<Vec<String>>> {
-    let (mut kept, mut is_whole) = (Vec::new(), true);
+    let mut kept = Vec::new();
+    let mut is_whole = true;
     let children = match ignored {
         Ignored::Kept => workspace.list(folder)?,
         Ignored::LeftOut => workspace.list_sources(folder)?,

@@ -66,7 +66,8 @@ mod tests {
     fn prelude_passes_the_type_checker_and_the_linter() {
         let globals = primitives::globals(&BuildOptions::default()).build();
         let names = globals.names().map(|name| name.as_str().to_owned()).collect();
-        let (mut interfaces, mut problems) = (HashMap::new(), Vec::new());
+        let mut interfaces = HashMap::new();
+        let mut problems = Vec::new();
         for file in prelude() {
             let ast = parse(&file).unwrap();
             problems.extend(ast.lint(Some(&names)).iter().map(ToString::to_string));

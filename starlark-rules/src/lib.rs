@@ -154,7 +154,8 @@ pub fn analyze(
     options: &BuildOptions,
     services: Services,
 ) -> Result<Analysis> {
-    let (workspace, patterns) = (workspace::Workspace::open(root)?, patterns.to_vec());
+    let workspace = workspace::Workspace::open(root)?;
+    let patterns = patterns.to_vec();
     let options = options.clone();
     watchdog::supervise(move |activity| {
         let session = session::Session::new(workspace, options, services, activity);
@@ -180,7 +181,8 @@ pub fn analyze_one(
     prelude: Vec<PreludeFile>,
     ignore: Ignore,
 ) -> Result<(Analysis, Footprint)> {
-    let (workspace, target) = (workspace::Workspace::open(root)?, Pattern::Target(target.clone()));
+    let workspace = workspace::Workspace::open(root)?;
+    let target = Pattern::Target(target.clone());
     let options = options.clone();
     watchdog::supervise(move |activity| {
         let session = session::Session::new(

@@ -40,7 +40,8 @@ impl Meter {
     pub fn attach<'v: 'a, 'a>(self: &Rc<Self>, eval: &mut Evaluator<'v, 'a, '_>) -> Result<()> {
         // Heaps are short-lived, and a collection would recurse through the user's data.
         eval.disable_gc();
-        let (meter, heap) = (self.clone(), eval.heap());
+        let meter = self.clone();
+        let heap = eval.heap();
         eval.set_check_cancelled(Box::new(move || {
             meter
                 .check(heap.allocated_bytes())

@@ -90,7 +90,8 @@ impl Loader {
 
     /// Evaluates `text` as the `.star` file `file`.
     pub fn library(&self, file: String, text: String) -> Result<FrozenModule> {
-        let (ast, folder) = (syntax::parse(&file, text)?, path::split(&file).0);
+        let ast = syntax::parse(&file, text)?;
+        let folder = path::split(&file).0;
         self.loading.borrow_mut().push(file.clone());
         let module = self.session.evaluate_library(
             &file,

@@ -45,8 +45,9 @@ pub fn query(
     follow: Follow,
     depth: usize,
 ) -> Result<Vec<Declared>> {
-    let (workspace, patterns, options) =
-        (Workspace::open(root)?, patterns.to_vec(), options.clone());
+    let workspace = Workspace::open(root)?;
+    let patterns = patterns.to_vec();
+    let options = options.clone();
     watchdog::supervise(move |activity| {
         let session = Session::for_reading(workspace, options, activity);
         let loader = Loader::new(session.clone(), &prelude())?;
@@ -90,7 +91,8 @@ fn users(resolver: &Resolver) -> Result<BTreeMap<Label, Targets>> {
 }
 
 fn describe(resolver: &Resolver, target: &Declaration) -> Result<(Declared, Targets)> {
-    let (mut deps, mut sources) = (Vec::new(), BTreeSet::new());
+    let mut deps = Vec::new();
+    let mut sources = BTreeSet::new();
     for reference in target.references() {
         match resolver.reference(reference, target)? {
             Resolved::Source(path) if path.is_empty() => _ = sources.insert(".".to_owned()),

@@ -136,7 +136,8 @@ impl Scope {
         module: &'a Module<'v>,
         work: impl FnOnce(&mut Evaluator<'v, 'a, '_>) -> starlark::Result<T>,
     ) -> Result<T> {
-        let (mut eval, meter) = (Evaluator::new(module), Rc::new(Meter::default()));
+        let mut eval = Evaluator::new(module);
+        let meter = Rc::new(Meter::default());
         meter.attach(&mut eval)?;
         eval.extra = Some(self);
         eval.set_print_handler(&*self.session);

@@ -203,7 +203,8 @@ impl Workspace {
 
     /// The packages in and below `folder`, sorted.
     pub fn packages_below(&self, folder: &str) -> Result<Vec<String>> {
-        let (mut packages, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+        let mut packages = Vec::new();
+        let mut pending = vec![folder.to_owned()];
         while let Some(folder) = pending.pop() {
             let below = self.list(&folder)?.into_iter().filter(|child| child.is_folder);
             pending.extend(

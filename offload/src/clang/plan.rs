@@ -83,7 +83,8 @@ impl ClangPlan {
 fn command(rest: &mut &str) -> Option<Vec<String>> {
     let mut args = Vec::new();
     while let Some(quoted) = rest.strip_prefix(" \"") {
-        let (mut arg, mut chars) = (String::new(), quoted.chars());
+        let mut arg = String::new();
+        let mut chars = quoted.chars();
         loop {
             match chars.next()? {
                 '"' => break,

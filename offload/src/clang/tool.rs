@@ -55,7 +55,8 @@ impl Tool {
         &'a self,
         extra: impl Iterator<Item = &'a str>,
     ) -> BTreeMap<&'a str, String> {
-        let (mut names, mut uses) = (BTreeMap::new(), HashMap::new());
+        let mut names = BTreeMap::new();
+        let mut uses = HashMap::new();
         for file in self.temporaries().chain(extra) {
             names.entry(file).or_insert_with(|| {
                 let name = without_random_parts(path::split(file).1);

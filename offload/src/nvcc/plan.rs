@@ -77,7 +77,8 @@ impl NvccPlan {
 
     /// The positions of the steps whose files the step at `index` may read.
     pub fn producers(&self, index: usize) -> Vec<usize> {
-        let (earlier, line) = (&self.lines[..index], &self.lines[index]);
+        let earlier = &self.lines[..index];
+        let line = &self.lines[index];
         if line.tool == Tool::Other {
             // Generated sources include each other by names that no command shows.
             return (0..index).collect();

@@ -99,7 +99,8 @@ impl Walk {
     }
 
     fn symbols(&mut self, parts: [&Part<'_>; 2], sides: [&Region<'static>; 2]) -> Result<()> {
-        let (before, is_code) = (self.count(), parts[0].holds == Holds::Code);
+        let before = self.count();
+        let is_code = parts[0].holds == Holds::Code;
         let symbols = parts.map(|part| part.symbols);
         let mut differing = Vec::new();
         // Against a stripped file, every symbol would seem to be gone.
@@ -176,7 +177,8 @@ fn same_gaps(sides: [&Region<'_>; 2], symbols: [&[Symbol]; 2], budget: &Budget) 
 }
 
 fn gaps<'a>(section: &Region<'a>, symbols: &[Symbol]) -> Result<Vec<Region<'a>>> {
-    let (mut gaps, mut covered) = (Vec::new(), 0);
+    let mut gaps = Vec::new();
+    let mut covered = 0;
     let ranges = symbols.iter().map(|symbol| (symbol.offset, symbol.size));
     for (offset, size) in ranges.chain([(section.len(), 0)]) {
         if offset.checked_add(size).is_some_and(|end| end <= section.len()) {

@@ -21,7 +21,8 @@ pub fn same(sides: [&Region<'_>; 2], budget: &Budget) -> Result<bool> {
 pub fn first_difference([a, b]: [&Region<'_>; 2], budget: &Budget) -> Result<Option<u64>> {
     for offset in (0..a.len().max(b.len())).step_by(PIECE as usize) {
         budget.check()?;
-        let (a, b) = (a.window(offset, PIECE)?, b.window(offset, PIECE)?);
+        let a = a.window(offset, PIECE)?;
+        let b = b.window(offset, PIECE)?;
         if a != b {
             let shared = a.iter().zip(&b).take_while(|(a, b)| a == b).count();
             return Ok(Some(offset + shared as u64));
@@ -63,7 +64,8 @@ fn count([a, b]: [&Region<'_>; 2], first: u64, budget: &Budget) -> Result<usize>
     let mut count = 0;
     for offset in (first..a.len()).step_by(PIECE as usize) {
         budget.check()?;
-        let (a, b) = (a.window(offset, PIECE)?, b.window(offset, PIECE)?);
+        let a = a.window(offset, PIECE)?;
+        let b = b.window(offset, PIECE)?;
         for (a, b) in a.chunks(512).zip(b.chunks(512)).filter(|(a, b)| a != b) {
             count += a.iter().zip(b).filter(|(a, b)| a != b).count();
             if count >= MAX_COUNTED {

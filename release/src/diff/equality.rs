@@ -10,7 +10,8 @@ pub fn same(sides: &[Content; 2]) -> Result<bool> {
     let [Content::Folder(a), Content::Folder(b)] = sides else {
         return same_bytes(sides);
     };
-    let (mut a, mut b) = (folder::entries(a)?, folder::entries(b)?);
+    let mut a = folder::entries(a)?;
+    let mut b = folder::entries(b)?;
     loop {
         match (a.next().transpose()?, b.next().transpose()?) {
             (Some(a), Some(b)) if a.name == b.name && a.metadata == b.metadata => {

@@ -16,7 +16,9 @@ pub fn pair<'a, T, K: Ord>([a, b]: [&'a [T]; 2], key: impl Fn(&'a T) -> K) -> Pa
     for (index, entry) in b.iter().enumerate() {
         unmatched.entry(key(entry)).or_default().push_back(index);
     }
-    let (mut both, mut only_a, mut order) = (Vec::new(), Vec::new(), Vec::new());
+    let mut both = Vec::new();
+    let mut only_a = Vec::new();
+    let mut order = Vec::new();
     for entry in a {
         match unmatched.get_mut(&key(entry)).and_then(VecDeque::pop_front) {
             Some(index) => {

@@ -87,7 +87,8 @@ impl Walk {
         mut explain: impl FnMut(&mut Self, &T) -> Result<()>,
     ) -> Result<()> {
         for (done, entry) in entries.iter().enumerate() {
-            let (left, waiting) = (self.left(), entries.len() - done);
+            let left = self.left();
+            let waiting = entries.len() - done;
             if left == 0 && done > 0 {
                 self.report(Finding::new(
                     Change::Cut,

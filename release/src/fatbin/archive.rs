@@ -26,7 +26,8 @@ pub fn members<'a>(file: &Region<'a>) -> Result<Vec<Member<'a>>> {
     let malformed = |cause| Error::input(format!("truncated or malformed archive: {cause}"));
     let tables = file.tables();
     let archive = ArchiveFile::parse(&tables).map_err(malformed)?;
-    let (mut members, mut quota) = (Vec::new(), Quota::new("members"));
+    let mut members = Vec::new();
+    let mut quota = Quota::new("members");
     for member in archive.members() {
         let member = member.map_err(malformed)?;
         quota.take(member.name().len())?;

@@ -61,7 +61,8 @@ impl Budget {
         }
         let file = tempfile::tempfile().map_err(no_space)?;
         let mut lease = Lease { on_disk: self.on_disk.clone(), size: 0 };
-        let (zeros, mut filled) = (vec![0; bytes.len()], bytes.len());
+        let zeros = vec![0; bytes.len()];
+        let mut filled = bytes.len();
         while filled > 0 {
             self.check()?;
             if self.on_disk.get() + filled as u64 > MAX_ON_DISK {
@@ -110,7 +111,8 @@ impl Quota {
             return Err(Error::input(format!("it has more than {MAX_ENTRIES} {}", self.what)));
         }
         if self.names > MAX_NAMES {
-            let (what, limit) = (self.what, MAX_NAMES >> 20);
+            let what = self.what;
+            let limit = MAX_NAMES >> 20;
             return Err(Error::input(format!("the names of its {what} exceed {limit} MiB")));
         }
         Ok(())

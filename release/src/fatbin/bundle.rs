@@ -38,8 +38,10 @@ fn plain<'a>(fat: &Region<'a>) -> Result<(Vec<Image<'a>>, u64)> {
     if !header.starts_with(MAGIC) {
         return Err(Error::input("a compressed bundle does not hold a bundle"));
     }
-    let (mut images, mut quota) = (Vec::new(), Quota::new("entries in a bundle"));
-    let (mut position, mut end) = (header.len() as u64, 0);
+    let mut images = Vec::new();
+    let mut quota = Quota::new("entries in a bundle");
+    let mut position = header.len() as u64;
+    let mut end = 0;
     for _ in 0..number(&header[24..]) {
         let entry: [u8; 24] = fat.array(position, "a bundle's list of entries")?;
         let [offset, size, id_length] = [0, 8, 16].map(|at| number(&entry[at..at + 8]));
@@ -114,7 +116,8 @@ mod tests {
         zlib.write_all(plain).unwrap();
         let streams = [zlib.finish().unwrap(), zstd::encode_all(plain, 1).unwrap()];
         let stream = &streams[usize::from(method)];
-        let (size, stored) = (plain.len() as u64, stream.len() as u64);
+        let size = plain.len() as u64;
+        let stored = stream.len() as u64;
         let sizes = match version {
             1 => size.to_le_bytes()[..4].to_vec(),
             2 => (size << 32 | (stored + 24)).to_le_bytes().to_vec(),

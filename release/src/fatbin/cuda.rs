@@ -19,7 +19,8 @@ const FAMILY: u64 = 0x20_0000;
 /// The part that holds the entries, and the whole length.
 fn entries<'a>(fat: &Region<'a>) -> Result<(Region<'a>, u64)> {
     let header: [u8; 16] = fat.array(0, "a CUDA fat binary's header")?;
-    let (version, start) = (number(&header[4..6]), number(&header[6..8]));
+    let version = number(&header[4..6]);
+    let start = number(&header[6..8]);
     if version != 1 || start < 16 {
         return Err(Error::input("a CUDA fat binary's header is malformed, or of a later version"));
     }
@@ -30,7 +31,8 @@ fn entries<'a>(fat: &Region<'a>) -> Result<(Region<'a>, u64)> {
 
 fn images<'a>(fat: &Region<'a>, _: &Budget) -> Result<Vec<Image<'a>>> {
     const WHAT: &str = "an entry of a CUDA fat binary";
-    let (mut images, mut quota) = (Vec::new(), Quota::new("entries in a fat binary"));
+    let mut images = Vec::new();
+    let mut quota = Quota::new("entries in a fat binary");
     let mut rest = entries(fat)?.0;
     while !rest.is_empty() {
         quota.take(0)?;

@@ -163,9 +163,11 @@ impl<'a> Elf<'a> {
             let table = headers.get(index as usize).ok_or_else(|| malformed("no section names"))?;
             stored(table)?.load("the table of section names")?
         };
-        let (mut sections, mut quota) = (Vec::new(), Quota::new("sections"));
+        let mut sections = Vec::new();
+        let mut quota = Quota::new("sections");
         for section in headers {
-            let (bytes, kind) = (stored(section)?, section.sh_type(endian));
+            let bytes = stored(section)?;
+            let kind = section.sh_type(endian);
             sections.push(Section {
                 name: name_at(&names, section.sh_name(endian), &mut quota)?,
                 content: match section.compression(endian, &tables).ok().flatten() {
@@ -204,7 +206,8 @@ impl<'a> Elf<'a> {
         let names = names.load("the table of symbol names")?;
         let table = table.content.stored().load("the table of symbols")?;
         let table = pod::slice_from_all_bytes::<H::Sym>(&table);
-        let (mut symbols, mut quota) = (Vec::new(), Quota::new("symbols"));
+        let mut symbols = Vec::new();
+        let mut quota = Quota::new("symbols");
         for symbol in table.map_err(|()| malformed("a symbol is cut short"))? {
             let role = match symbol.st_type() {
                 elf::STT_OBJECT => Role::Variable,
@@ -214,7 +217,8 @@ impl<'a> Elf<'a> {
                 },
                 _ => continue,
             };
-            let (index, size) = (symbol.st_shndx(self.endian), symbol.st_size(self.endian).into());
+            let index = symbol.st_shndx(self.endian);
+            let size = symbol.st_size(self.endian).into();
             let section = self.sections.get(usize::from(index));
             let is_placed = (1..elf::SHN_LORESERVE).contains(&index) && size > 0;
             let Some(section) = section.filter(|_| is_placed) else {

@@ -88,7 +88,8 @@ pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<Target>> {
 
 /// The fat binaries that lie one after another in `section`, as a linker leaves them.
 pub fn split<'a>(section: &Region<'a>, budget: &Budget) -> Result<Vec<Region<'a>>> {
-    let (mut found, mut quota) = (Vec::new(), Quota::new("fat binaries"));
+    let mut found = Vec::new();
+    let mut quota = Quota::new("fat binaries");
     let mut rest = section.after_zeros()?;
     while !rest.is_empty() {
         budget.check()?;

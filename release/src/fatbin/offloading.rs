@@ -28,7 +28,8 @@ fn images<'a>(fat: &Region<'a>, _: &Budget) -> Result<Vec<Image<'a>>> {
         let bytes = fat.window(number(offset), MAX_TARGET_NAME as u64 + 1)?;
         Ok(bytes.into_iter().take_while(|&byte| byte != 0).collect())
     };
-    let (mut arch, mut triple) = (Vec::new(), Vec::new());
+    let mut arch = Vec::new();
+    let mut triple = Vec::new();
     for pair in table.chunks_exact(16) {
         match &string(&pair[..8])?[..] {
             b"arch" => arch = string(&pair[8..])?,

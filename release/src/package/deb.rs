@@ -17,7 +17,8 @@ pub fn pack(packer: &Packer, metadata: &Metadata, mut members: Vec<Member>) -> R
     }
     // dpkg unpacks in this order, so a library is there before the links to it change.
     members.sort_by_key(|member| matches!(member.entry, Entry::Symlink(_)));
-    let (mut conffiles, mut md5sums) = (Vec::new(), Vec::new());
+    let mut conffiles = Vec::new();
+    let mut md5sums = Vec::new();
     for member in &members {
         let Some(content) = member.content() else { continue };
         let mut md5 = Md5::new();
@@ -28,7 +29,8 @@ pub fn pack(packer: &Packer, metadata: &Metadata, mut members: Vec<Member>) -> R
         }
     }
     let root = || Member::new(packer.store, "", Entry::Dir(packer.store.empty_tree()));
-    let (mut control_files, control) = (vec![root()?], control(metadata, &members).into_bytes());
+    let mut control_files = vec![root()?];
+    let control = control(metadata, &members).into_bytes();
     for (name, content) in [("conffiles", conffiles), ("control", control), ("md5sums", md5sums)] {
         if !content.is_empty() {
             control_files.push(packer.member(name, &content)?);

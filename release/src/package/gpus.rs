@@ -90,11 +90,13 @@ fn binaries(
     checked: Checked,
 ) -> Result<Vec<GpuCode>> {
     let exemptions = gpus.exemptions().map_err(|invalid| invalid.error)?;
-    let (mut binaries, mut loose) = (Vec::new(), Vec::new());
+    let mut binaries = Vec::new();
+    let mut loose = Vec::new();
     let scratch = packer.store.scratch()?;
     for member in members {
         let Some(content) = member.content() else { continue };
-        let (mut reader, mut head) = (packer.reader(content)?, Vec::new());
+        let mut reader = packer.reader(content)?;
+        let mut head = Vec::new();
         reader.by_ref().take(32).read_to_end(&mut head)?;
         let is_loose = match Format::of(&head) {
             None => continue,
@@ -104,7 +106,8 @@ fn binaries(
         // The store checks a blob only as a stream, and the reader needs to seek. So it gets a copy.
         let mut copy = tempfile::tempfile_in(scratch.path())?;
         io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
-        let (name, is_exempt) = (format!("/{}", member.path), exemptions.is_match(&member.path));
+        let name = format!("/{}", member.path);
+        let is_exempt = exemptions.is_match(&member.path);
         let file = Region::of_file(copy)?;
         let found = fatbin::targets_in(&file, &Budget::default());
         let targets: BTreeSet<_> = match found {
@@ -162,7 +165,8 @@ fn quote_calls(store: &Store, calls: &[Entry], missing: &[&String]) -> Result<St
 /// Whether code for `found` is what someone who asked for `wanted` can run. If `wanted` does not
 /// mention xnack, it is taken as off, which is the GPUs' default.
 fn serves(found: &str, wanted: &str) -> bool {
-    let (mut features, mut asked) = (found.split(':'), wanted.split(':'));
+    let mut features = found.split(':');
+    let mut asked = wanted.split(':');
     if features.next() != asked.next() {
         return wanted.starts_with("sm_") && found.strip_suffix(['a', 'f']) == Some(wanted);
     }

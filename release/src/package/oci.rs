@@ -30,7 +30,8 @@ pub fn pack(
         None => vec![tree],
     };
     let mut layout = Layout { packer, files: TreeEditor::new(packer.store) };
-    let (mut layers, mut diff_ids) = (Vec::new(), Vec::new());
+    let mut layers = Vec::new();
+    let mut diff_ids = Vec::new();
     for tree in trees {
         let (blob, plain) = layer(packer, tree)?;
         layers.push(layout.add_blob("layer.v1.tar+gzip", blob)?);

@@ -111,7 +111,8 @@ impl Files {
 
     /// Stores them as a tree.
     pub fn tree(&self, store: &Store) -> Result<Digest> {
-        let (mut tree, mut size) = (TreeEditor::new(store), 0);
+        let mut tree = TreeEditor::new(store);
+        let mut size = 0;
         for (at, item) in &self.0 {
             let mut put = || match item.kind {
                 _ if !at.split('/').all(path::is_name) => {
@@ -172,7 +173,8 @@ impl Files {
     /// that leaves `root`.
     fn follow(&mut self, root: &Path, at: &str) -> String {
         let mut pending: Vec<_> = path::components(at).rev().map(str::to_owned).collect();
-        let (mut done, mut links) = (String::new(), 0);
+        let mut done = String::new();
+        let mut links = 0;
         while let Some(name) = pending.pop() {
             if name == ".." {
                 done = path::split(&done).0.to_owned();

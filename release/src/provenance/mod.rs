@@ -257,7 +257,8 @@ fn statement(
     predicate: impl Serialize,
     key: Option<&SecretKey>,
 ) -> String {
-    let (kind, predicate_type) = (STATEMENT.to_owned(), predicate_type.to_owned());
+    let kind = STATEMENT.to_owned();
+    let predicate_type = predicate_type.to_owned();
     envelope::seal(json(&Statement { kind, subject, predicate_type, predicate }), key)
 }
 

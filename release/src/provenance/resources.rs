@@ -105,7 +105,8 @@ impl Materials {
             _ => None,
         });
         let tools = graph.needed_by(toolchains);
-        let (mut sources, mut toolchain) = (BTreeSet::new(), BTreeSet::new());
+        let mut sources = BTreeSet::new();
+        let mut toolchain = BTreeSet::new();
         for id in &needed {
             if let Op::Task(task, _) = graph.op(*id) {
                 let set =

@@ -31,7 +31,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let session = &scope.session;
+        let label = scope.target()?.to_string();
         let read = |path| session.workspace.read(&workspace::locate(scope.package(), path)?);
         let request = PacmanRequest {
             architecture: session.options.architecture.clone(),
@@ -61,7 +62,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.clone());
+        let session = &scope.session;
+        let label = scope.target()?.clone();
         let request = PkgbuildRequest {
             architecture: session.options.architecture.clone(),
             mirrors: mirrors.entries.into_iter().collect(),
@@ -92,7 +94,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Vec<Target>> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let session = &scope.session;
+        let label = scope.target()?.to_string();
         let mut files = Vec::new();
         for name in session.lock.local_sources(&label, &session.options.architecture) {
             let path = join(path::split(&recipe.label).0, name);

@@ -67,7 +67,8 @@ pub fn parts_of(
     kind: &str,
     kept: impl SliceIndex<[NodeId], Output = [NodeId]> + Copy,
 ) -> Vec<NodeId> {
-    let (mut pending, mut parts) = (vec![node], Vec::new());
+    let mut pending = vec![node];
+    let mut parts = Vec::new();
     let mut seen = HashSet::new();
     while let Some(node) = pending.pop() {
         match graph.op(node) {

@@ -55,7 +55,8 @@ fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
 
 /// Notes what `ctx.actions.METHOD` needs from the lock.
 pub fn require_pins(scope: &Scope, method: &str, request: Request) -> starlark::Result<()> {
-    let (label, mut analysis) = (scope.target()?.to_string(), scope.session.analysis.borrow_mut());
+    let label = scope.target()?.to_string();
+    let mut analysis = scope.session.analysis.borrow_mut();
     // A target's requests are made one after the other.
     let mut own = analysis.requests.iter().rev().take_while(|(other, _)| *other == label);
     if own.any(|(_, earlier)| discriminant(earlier) == discriminant(&request)) {
@@ -149,7 +150,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let session = &scope.session;
+        let label = scope.target()?.to_string();
         let request = AptRequest {
             architecture: session.options.architecture.clone(),
             sources: sources
@@ -180,14 +182,16 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let session = &scope.session;
+        let label = scope.target()?.to_string();
         let request = CondaRequest {
             architecture: session.options.architecture.clone(),
             channels: channels.items,
             packages: packages.items,
             exclude: exclude.items,
         };
-        let (fetcher, lock) = (&session.fetcher, &session.lock);
+        let fetcher = &session.fetcher;
+        let lock = &session.lock;
         let layout = CondaLayout { prefix, omit: omit.items, link_in_usr: link_in_usr.items };
         let task = toolchains::conda_packages(fetcher, lock, &label, request.clone(), layout)
             .map_err(raise)?;
@@ -230,7 +234,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<(Artifact, SmallMap<String, String>)> {
         let scope = Scope::of(eval)?;
-        let (session, label) = (&scope.session, scope.target()?.to_string());
+        let session = &scope.session;
+        let label = scope.target()?.to_string();
         let request = OciRequest { architecture: session.options.architecture.clone(), image };
         let (task, env) =
             toolchains::oci_image(&session.fetcher, &session.lock, &label, request.clone())

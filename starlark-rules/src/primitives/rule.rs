@@ -117,7 +117,8 @@ impl<'v> StarlarkValue<'v> for Rule {
         let place = place.ok_or_else(|| {
             raise(Error::input(format!("`{self}` must be called from a BUILD file")))
         })?;
-        let (schema, implementation) = (self.schema.clone(), self.implementation);
+        let schema = self.schema.clone();
+        let implementation = self.implementation;
         declarations.borrow_mut().insert(
             label.name().to_owned(),
             Rc::new(Declaration { label, place, schema, implementation, values }),

@@ -71,7 +71,8 @@ methods_static!(TARGET = target_members);
 impl Target {
     /// The file or folder at `path` of the workspace, which `output` reads.
     pub fn of_source(workspace: &Workspace, path: &str, output: Artifact) -> Self {
-        let (label, is_folder) = (path.to_owned(), workspace.is_folder(path));
+        let label = path.to_owned();
+        let is_folder = workspace.is_folder(path);
         Self { label, path: join(MIRROR, path), is_folder, output, providers: Vec::new() }
     }
 

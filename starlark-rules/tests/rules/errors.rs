@@ -118,7 +118,8 @@ fn mistakes_in_loads() {
 
 #[test]
 fn build_files_must_be_text_inside_the_workspace() {
-    let (workspace, other) = (Workspace::new(&[]), Workspace::new(&[("BUILD", "")]));
+    let workspace = Workspace::new(&[]);
+    let other = Workspace::new(&[("BUILD", "")]);
     workspace.write("binary/BUILD", b"# fine\n# \xff\n");
     assert_holds(&workspace.error("//binary:all"), &["binary/BUILD:2:", "UTF-8"]);
     std::os::unix::fs::symlink(other.root(), workspace.root().join("link")).unwrap();

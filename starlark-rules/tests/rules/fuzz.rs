@@ -41,7 +41,8 @@ fn a_damaged_label_is_refused_or_survives_being_written_in_full() {
             random.write_u64(seed);
             random.finish() as usize % bound
         };
-        let (here, text) = (["", "here", "here/too"][below(3)], damage(below));
+        let here = ["", "here", "here/too"][below(3)];
+        let text = damage(below);
         let case = format!("seed {seed}: {text:?} in {here:?}");
         let pattern = match Pattern::parse(&text, here) {
             Ok(pattern) => pattern,

@@ -42,10 +42,8 @@ fn labels_cannot_leave_the_workspace() {
 
 #[test]
 fn patterns_match_packages_and_folders() {
-    let (two, all) = (
-        "[genrule(name = n, cmd = '') for n in ['y', 'x']]",
-        "[genrule(name = n, cmd = '') for n in ['all', 'z']]",
-    );
+    let two = "[genrule(name = n, cmd = '') for n in ['y', 'x']]";
+    let all = "[genrule(name = n, cmd = '') for n in ['all', 'z']]";
     let ignored =
         [("hbuild-out/BUILD", "broken"), ("nested/BUILD", "broken"), ("nested/hbuild.toml", "")];
     let workspace =

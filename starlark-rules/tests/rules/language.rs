@@ -92,7 +92,8 @@ fn an_override_replaces_a_fetch_and_nothing_else() {
         "fetch(name = 'src', urls = ['https://example.org/a.tar'], sha256 = '{}')\ngenrule(name = 'x', cmd = '')",
         "0".repeat(64)
     );
-    let (mut workspace, checkout) = (Workspace::new(&[("BUILD", &build)]), Workspace::new(&[]));
+    let mut workspace = Workspace::new(&[("BUILD", &build)]);
+    let checkout = Workspace::new(&[]);
     let only =
         |label: &str| [(Label::parse(label, "").unwrap(), checkout.root().to_owned())].into();
     workspace.options.overrides = only("//:src");

@@ -55,8 +55,8 @@ impl Workspace {
     /// The commands that `pattern` needs, each after its inputs.
     pub fn runs(&self, pattern: &str) -> Vec<Run> {
         let Analysis { graph, targets, .. } = self.analyze(pattern);
-        let (mut needed, mut pending) =
-            (BTreeSet::new(), targets.iter().map(|(_, node)| *node).collect::<Vec<_>>());
+        let mut needed = BTreeSet::new();
+        let mut pending = targets.iter().map(|(_, node)| *node).collect::<Vec<_>>();
         while let Some(node) = pending.pop() {
             if needed.insert(node) {
                 pending.extend(graph.op(node).inputs());

@@ -30,7 +30,8 @@ fn children(root: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
 fn member(root: &Path, name: &Path, waiting: &mut Vec<PathBuf>) -> Result<Member> {
     let path = root.join(name);
     let found = path.symlink_metadata().map_err(|cause| unreadable(&path, cause))?;
-    let (mut metadata, mut content) = (Vec::new(), None);
+    let mut metadata = Vec::new();
+    let mut content = None;
     let kind = if found.is_dir() {
         waiting.extend(children(root, name)?);
         "folder"

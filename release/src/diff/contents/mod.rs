@@ -104,7 +104,8 @@ impl Content {
 
     /// Its members, if it is a folder or an archive, compressed or not.
     pub fn members(&self, budget: &Budget) -> Result<Option<Vec<Member>>> {
-        let (mut members, mut quota) = (Vec::new(), Quota::new("members"));
+        let mut members = Vec::new();
+        let mut quota = Quota::new("members");
         let mut add = |member: Member| {
             budget.check()?;
             let values = member.metadata.iter().map(|(_, value)| value.len());

@@ -18,7 +18,8 @@ pub fn read(file: &Region<'static>, add: &mut dyn FnMut(Member) -> Result<()>) -
     for entry in archive.entries_with_seek().map_err(malformed)? {
         let mut entry = entry.map_err(malformed)?;
         let header = entry.header().clone();
-        let (mut time, mut attributes) = (header.mtime().unwrap_or(0).to_string(), Vec::new());
+        let mut time = header.mtime().unwrap_or(0).to_string();
+        let mut attributes = Vec::new();
         for field in entry.pax_extensions().map_err(malformed)?.into_iter().flatten().flatten() {
             let [key, value] = [field.key_bytes(), field.value_bytes()].map(names::exact);
             match &key[..] {
