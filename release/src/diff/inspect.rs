@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::contents::{self, Archive, Content, MAX_DEPTH, Shape};
 use super::names;
 use super::report::VERSION;
-use crate::fatbin::{self, Budget, Region};
+use crate::fatbin::{self, Budget, Region, TargetSize};
 
 /// The most rows, each a target of one file, that are listed. The totals count the rest too.
 const MAX_ROWS: usize = 50_000;
@@ -38,17 +38,6 @@ pub struct Holder {
     pub path: Vec<String>,
     /// Its targets, by name.
     pub targets: Vec<TargetSize>,
-}
-
-/// How much code there is for one target.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct TargetSize {
-    /// Such as `gfx90a` or `sm_80`.
-    pub name: String,
-    /// In bytes, decompressed.
-    pub code_size: u64,
-    /// How many code objects that is.
-    pub code_objects: u64,
 }
 
 /// Reads `path`, for at most `time`. It fails if `path` itself is malformed; a malformed member is
@@ -121,17 +110,15 @@ impl Search {
     }
 
     fn binary(&mut self, file: &Region<'_>) -> Result<()> {
-        let mut targets = Vec::new();
-        for target in fatbin::targets_in(file, &self.budget)? {
-            let fatbin::Target { name, code_size, code_objects } = target;
-            if self.totals.len() == MAX_TARGETS && !self.totals.contains_key(&name) {
+        let targets = fatbin::targets_in(file, &self.budget)?;
+        for TargetSize { name, code_size, code_objects } in &targets {
+            if self.totals.len() == MAX_TARGETS && !self.totals.contains_key(name) {
                 return Err(Error::input(format!("there are more than {MAX_TARGETS} GPU targets")));
             }
             let total = self.totals.entry(name.clone()).or_default();
-            total.name.clone_from(&name);
-            total.code_size = total.code_size.saturating_add(code_size);
+            total.name.clone_from(name);
+            total.code_size = total.code_size.saturating_add(*code_size);
             total.code_objects += code_objects;
-            targets.push(TargetSize { name, code_size, code_objects });
         }
         self.rows += targets.len();
         match targets.len() {

@@ -22,9 +22,10 @@ use std::time::Duration;
 use hbuild_core::Result;
 
 use self::contents::Content;
-pub use self::inspect::{Holder, Inventory, TargetSize, inspect};
+pub use self::inspect::{Holder, Inventory, inspect};
 pub use self::report::{Cause, Change, Comparison, Finding, Level, Step};
 use self::walk::Walk;
+pub use crate::fatbin::TargetSize;
 
 /// How far the explanation of a difference goes.
 #[derive(Clone, Copy, Debug)]

@@ -16,6 +16,7 @@ mod region;
 use std::collections::BTreeMap;
 
 use hbuild_core::{Error, Result};
+use serde::Serialize;
 
 pub use self::budget::{Budget, Quota};
 use self::elf::{Elf, Holds};
@@ -26,8 +27,8 @@ const MAX_TARGETS: usize = 1000;
 const MAX_TARGET_NAME: usize = 256;
 
 /// All the code that a file has for one GPU.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TargetSize {
     /// Such as `gfx90a`, `gfx90a:xnack-`, `sm_80`, or `compute_90` for PTX. It is printable ASCII.
     pub name: String,
     /// The size of its code objects, once they are decompressed.
@@ -38,7 +39,7 @@ pub struct Target {
 
 /// One entry of a fat binary.
 pub struct Image<'a> {
-    /// The name of its [`Target`].
+    /// The GPU that it is for, as [`TargetSize::name`] spells it.
     pub target: String,
     /// A code object, PTX or bitcode.
     pub code: Packed<'a>,
@@ -68,12 +69,12 @@ impl Format {
 
 /// The GPU targets that have code in the file `data`, by name. A file of another format has none,
 /// and one that is truncated or malformed is an error.
-pub fn targets(data: &[u8]) -> Result<Vec<Target>> {
+pub fn targets(data: &[u8]) -> Result<Vec<TargetSize>> {
     targets_in(&Region::from(data), &Budget::default())
 }
 
 /// As [`targets`], for a file that need not be in memory.
-pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<Target>> {
+pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<TargetSize>> {
     let mut tally = Tally { budget, targets: BTreeMap::new() };
     if Format::of(&file.head(32)?) == Some(Format::Archive) {
         for member in archive::members(file)? {
@@ -134,7 +135,7 @@ impl Reader {
 
 struct Tally<'b> {
     budget: &'b Budget,
-    targets: BTreeMap<String, Target>,
+    targets: BTreeMap<String, TargetSize>,
 }
 
 impl Tally<'_> {
@@ -183,7 +184,7 @@ impl Tally<'_> {
 
     fn add(&mut self, name: String, size: u64) -> Result<()> {
         if size > 0 {
-            let empty = Target { name: name.clone(), code_size: 0, code_objects: 0 };
+            let empty = TargetSize { name: name.clone(), code_size: 0, code_objects: 0 };
             let target = self.targets.entry(name).or_insert(empty);
             target.code_size = target.code_size.saturating_add(size);
             target.code_objects += 1;

@@ -32,50 +32,34 @@ impl<'v> StarlarkValue<'v> for DefaultInfo {
     }
 }
 
-/// What `hbuild test` runs.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct TestInfo(pub Test);
+/// Defines a provider that wraps a Rust value, which Starlark cannot look into.
+macro_rules! opaque {
+    ($name:ident($inner:ty), $type:tt, |$this:pat_param| $($shown:tt)*) => {
+        #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+        #[allocative(skip)]
+        pub struct $name(pub $inner);
 
-starlark_simple_value!(TestInfo);
+        starlark_simple_value!($name);
 
-impl fmt::Display for TestInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("TestInfo(...)")
-    }
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let $this = &self.0;
+                write!(f, "{}({})", $type, format_args!($($shown)*))
+            }
+        }
+
+        #[starlark_value(type = $type)]
+        impl<'v> StarlarkValue<'v> for $name {}
+    };
 }
 
-#[starlark_value(type = "TestInfo")]
-impl<'v> StarlarkValue<'v> for TestInfo {}
-
-/// What `hbuild run` runs.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct RunInfo(pub Program);
-
-starlark_simple_value!(RunInfo);
-
-impl fmt::Display for RunInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("RunInfo(...)")
-    }
-}
-
-#[starlark_value(type = "RunInfo")]
-impl<'v> StarlarkValue<'v> for RunInfo {}
-
-/// Marks a target's output as packages.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub struct ReleaseInfo(pub Identity);
-
-starlark_simple_value!(ReleaseInfo);
-
-impl fmt::Display for ReleaseInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ReleaseInfo(name = {:?}, version = {:?})", self.0.name, self.0.version)
-    }
-}
-
-#[starlark_value(type = "ReleaseInfo")]
-impl<'v> StarlarkValue<'v> for ReleaseInfo {}
+// What `hbuild test` and `hbuild run` start, and the mark of an output that is packages.
+opaque!(TestInfo(Test), "TestInfo", |_| "...");
+opaque!(RunInfo(Program), "RunInfo", |_| "...");
+opaque!(
+    ReleaseInfo(Identity),
+    "ReleaseInfo",
+    |it| "name = {:?}, version = {:?}",
+    it.name,
+    it.version
+);
