@@ -47,7 +47,7 @@ pub fn xdg_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
     Some(named.or_else(|| Some(home()?.join(fallback)))?.join("hbuild"))
 }
 
-/// Each running sandbox and waiting compiler call holds descriptors, and the usual 1024 is few.
+/// Each running sandbox and waiting compiler call holds descriptors, and the usual 1024 soon run out.
 pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     // With the old limit, most builds still work, and the others say which limit they met.

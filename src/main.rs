@@ -1,19 +1,17 @@
 //! The `hbuild` command: reads flags and settings, drives the libraries, and talks to the user.
 
-mod args;
+mod blocking;
 mod commands;
-mod hidden;
+mod engine;
+mod events;
 mod host;
-mod journal;
 mod junit;
+mod logging;
 mod outputs;
-mod release;
 mod report;
 mod session;
 mod settings;
-mod timeline;
 mod ui;
-mod why;
 mod workspace;
 
 use hbuild_starlark_rules::GuardedAllocator;
@@ -27,7 +25,7 @@ use mimalloc::MiMalloc;
 static ALLOCATOR: GuardedAllocator<MiMalloc> = GuardedAllocator(MiMalloc);
 
 fn main() -> std::process::ExitCode {
-    // The allocator has also forbidden huge pages, and compilers would inherit that. Should the
+    // mimalloc has turned huge pages off for the process, and compilers would inherit that. Should the
     // kernel refuse to lift the ban, they are only a little slower.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
     let mut words = std::env::args_os().skip(1);
@@ -36,6 +34,6 @@ fn main() -> std::process::ExitCode {
         Some(hbuild_starlark_rules::CHECK_FLAG) => {
             u8::from(hbuild_starlark_rules::check_document().is_err()).into()
         }
-        _ => session::run(args::parse()).into(),
+        _ => session::run(commands::parse_args()).into(),
     }
 }

@@ -1,7 +1,7 @@
-//! Decides where each target's output goes, and makes the way there safe.
+//! Decides where each target's output goes, and makes sure that no symlink leads it elsewhere.
 //!
 //! An earlier output can hold symlinks to anywhere, and a later target's folder can lie below it.
-//! So every part of the way is made a real folder before anything is written.
+//! So each folder above an output is made a real one before anything is written.
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};

@@ -1,14 +1,16 @@
-//! The record of one invocation, and its JSON form. Numbers are integers.
+//! Reads events into the record of one invocation, and writes that as the JSON report.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use hbuild_core::{Error, Result, Status, Step, TestEnding, TestResult, Usage};
+use hbuild_core::{
+    Digest, Error, Event, Listener, Result, Status, Step, StepEvent, TestEnding, TestResult, Usage,
+};
 use serde::{Serialize, Serializer};
 
 /// Raised when a field goes away or changes its meaning.
@@ -32,14 +34,62 @@ pub struct Record {
     /// What `hbuild why --against` reads. Its form is hbuild's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,
+    /// Of the steps that have not ended, by id.
     #[serde(skip)]
-    pub junit: Option<crate::junit::Destination>,
+    pub places: BTreeMap<u64, Place>,
+}
+
+/// The reader of events that makes a [`Record`].
+#[derive(Default)]
+pub struct Recorder(Mutex<Record>);
+
+impl Recorder {
+    /// Records that the target `label` was built, with this BLAKE3 digest.
+    pub fn built(&self, label: String, tree: Digest) {
+        self.record().outputs.insert(label, format!("blake3:{tree}"));
+    }
+
+    pub fn take(&self) -> Record {
+        std::mem::take(&mut self.record())
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Listener for Recorder {
+    fn on(&self, event: Event<'_>) {
+        let record = &mut *self.record();
+        match event {
+            Event::Expected(count) => record.actions.reserve(count),
+            Event::Step(step, StepEvent::Finished(status, usage)) => {
+                let place = record.places.remove(&step.id).unwrap_or_default();
+                record.actions.push(Action { place, ..Action::new(step, status, usage) });
+            }
+            Event::Step(step, StepEvent::Worker(worker)) => {
+                record.places.entry(step.id).or_default().worker = worker.map(str::to_owned);
+            }
+            Event::Step(step, StepEvent::FellBack(why)) => {
+                record.places.entry(step.id).or_default().fell_back = Some(why.to_owned());
+            }
+            Event::Step(step, StepEvent::Uncached(why)) => {
+                record.places.entry(step.id).or_default().uncached = Some(why.to_string());
+            }
+            Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
+            Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
+            Event::RuleWarning(text) if !record.warnings.iter().any(|it| it == text) => {
+                record.warnings.push(text.to_owned());
+            }
+            _ => {}
+        }
+    }
 }
 
 /// What has come of a test.
 #[derive(Default, Serialize)]
 pub struct TestCase {
-    pub status: Verdict,
+    pub status: TestStatus,
     pub cached: bool,
     pub wall_ms: u64,
     /// Why it did not pass.
@@ -51,7 +101,7 @@ pub struct TestCase {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum TestStatus {
     Passed,
     Failed,
     Skipped,
@@ -63,9 +113,9 @@ pub enum Verdict {
 impl TestCase {
     pub fn new(result: &TestResult) -> Self {
         let (status, message) = match &result.ending {
-            TestEnding::Passed(_) => (Verdict::Passed, String::new()),
-            TestEnding::Failed(error) => (Verdict::Failed, error.message.clone()),
-            TestEnding::Skipped(reason) => (Verdict::Skipped, reason.clone()),
+            TestEnding::Passed(_) => (TestStatus::Passed, String::new()),
+            TestEnding::Failed(error) => (TestStatus::Failed, error.message.clone()),
+            TestEnding::Skipped(reason) => (TestStatus::Skipped, reason.clone()),
         };
         Self {
             status,
@@ -78,7 +128,7 @@ impl TestCase {
     }
 
     /// A test that `cause` kept from running.
-    pub fn untried(cause: &Error) -> Self {
+    pub fn not_run(cause: &Error) -> Self {
         let label = cause.label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default();
         let output = cause.output.clone().unwrap_or_default();
         Self { message: format!("{label}{cause}"), output, ..Self::default() }
@@ -88,7 +138,6 @@ impl TestCase {
 /// A step that ended.
 #[derive(Serialize)]
 pub struct Action {
-    #[serde(serialize_with = "as_text")]
     label: Arc<str>,
     pub kind: String,
     subject: String,
@@ -118,9 +167,17 @@ pub struct Place {
 impl Action {
     pub fn new(step: &Step, status: Status, usage: Usage) -> Self {
         let Step { label, kind, gpu, subject, .. } = step.clone();
-        let (wall_ms, cpu_ms) = (millis(usage.wall), millis(usage.cpu));
-        let (peak_rss_bytes, place) = (usage.peak_rss, Place::default());
-        Self { label, kind, subject, gpu, status, wall_ms, cpu_ms, peak_rss_bytes, place }
+        Self {
+            label,
+            kind,
+            subject,
+            gpu,
+            status,
+            wall_ms: millis(usage.wall),
+            cpu_ms: millis(usage.cpu),
+            peak_rss_bytes: usage.peak_rss,
+            place: Place::default(),
+        }
     }
 }
 
@@ -178,10 +235,6 @@ pub fn is_stdout(path: &Path) -> bool {
 
 fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
-fn as_text<S: Serializer>(text: &Arc<str>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(text)
 }
 
 fn as_word<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {

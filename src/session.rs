@@ -1,4 +1,4 @@
-//! The life of one invocation: its runtime, its signals, its last words and its exit status.
+//! The life of one invocation: its runtime, its signals, its summary and its exit status.
 //!
 //! A command is a future that does its blocking work on other threads. So at any stage a signal
 //! can drop it, which kills every sandbox and tells every task to stop.
@@ -13,19 +13,19 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hbuild_core::{Error, ErrorKind, Result, Store};
+use hbuild_explain::build_log::{BuildInfo, BuildLog, INTERRUPTED, PortableLog};
+use hbuild_explain::{hints, timeline};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Args, Command, Flags};
-use crate::commands::{self, Outcome};
-use crate::journal::{Journal, Portable, Setting};
-use crate::ui::{self, Progress};
-use crate::{hidden, host, report, timeline};
+use crate::commands::{self, Args, Command, Outcome};
+use crate::events::Readers;
+use crate::settings::Flags;
+use crate::ui::{self, Terminal};
+use crate::{host, logging, report};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
 const GRACE: Duration = Duration::from_secs(2);
-/// The exit status after a signal.
-pub const INTERRUPTED: u8 = 130;
 const TICK: Duration = Duration::from_millis(100);
 
 /// Runs a command to its end, and returns the exit status.
@@ -36,17 +36,21 @@ pub fn run(args: Args) -> u8 {
         Ok(files) => files,
         Err(error) => return conclude(&[error]),
     };
-    let progress = Arc::new(Progress::new());
-    let mut outcome = execute(&args, &progress).unwrap_or_else(Outcome::from);
-    let (mut record, journal, setting) = progress.close();
+    let readers = Arc::new(Readers::default());
+    let mut outcome = execute(&args, &readers).unwrap_or_else(Outcome::from);
+    let mut failures = readers.terminal.close();
+    let mut record = readers.report.take();
+    record.tests = readers.junit.take();
 
     let status = exit_status(&outcome.errors);
-    let (journal, mut failures) = (Journal { exit_status: status, ..journal }, progress.failures());
-    if let Some(setting) = &setting {
-        record.journal = shelve(&journal, setting, report.is_some());
+    let mut log = readers.build_log.take();
+    log.exit_status = status;
+    if let Some(info) = readers.build_log.info() {
+        record.journal = save_log(&log, info, report.is_some());
+        let host_path = std::env::var_os("PATH").unwrap_or_default();
         for errors in [&mut outcome.errors, &mut failures] {
-            let explain = |error| hidden::explain(error, &journal, &setting.workspace);
-            *errors = std::mem::take(errors).into_iter().map(explain).collect();
+            let with_hints = |error| hints::add(error, &log, &info.workspace, &host_path);
+            *errors = std::mem::take(errors).into_iter().map(with_hints).collect();
         }
     }
     let has_stdout = !args.flags.report.as_deref().is_some_and(report::is_stdout);
@@ -66,15 +70,15 @@ pub fn run(args: Args) -> u8 {
     if has_stdout {
         ui::paths(outcome.folders.iter().map(|it| shorten(it, &caller)));
     }
-    let _ = outcome.chore.map(JoinHandle::join);
+    let _ = outcome.background.map(JoinHandle::join);
     // Errors come last, where no summary can push them off the screen.
     let mut errors = outcome.errors;
     if status == INTERRUPTED {
         conclude(&failures);
     }
-    errors.extend(record.junit.take().and_then(|junit| junit.write(&record.tests).err()));
-    errors.extend(profile.and_then(|file| write_profile(file, &journal).err()));
-    let ran = outcome.program.map(commands::attend).transpose();
+    errors.extend(readers.junit.write(&record.tests).err());
+    errors.extend(profile.and_then(|file| write_profile(file, &log).err()));
+    let ran = outcome.program.map(commands::run_program).transpose();
     let own_status = ran.unwrap_or_else(|error| {
         errors.push(error);
         None
@@ -82,7 +86,7 @@ pub fn run(args: Args) -> u8 {
     let status = own_status.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
     errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
     // Ending the process frees these at no cost.
-    std::mem::forget((record, journal));
+    std::mem::forget((record, log));
     if errors.is_empty() { status } else { conclude(&errors) }
 }
 
@@ -90,15 +94,13 @@ pub fn run(args: Args) -> u8 {
 pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
     host::raise_open_file_limit();
     let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
-    let served = hbuild_core::farm::serve(
-        &words,
-        std::sync::Arc::new(hbuild_offload::Compilers { caches: true }),
-    );
+    let served =
+        hbuild_core::farm::serve(&words, Arc::new(hbuild_offload::Compilers { caches: true }));
     conclude(served.err().as_slice())
 }
 
-/// `path` from within `folder`, if it lies there. With thousands of targets, comparing bytes is
-/// worth its while.
+/// `path` from within `folder`, if it lies there. Bytes are compared first, since
+/// `Path::strip_prefix` is slow over thousands of targets.
 fn shorten<'a>(path: &'a Path, folder: &Path) -> &'a Path {
     match path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes()) {
         Some([b'/', rest @ ..]) if folder.has_root() => Path::new(OsStr::from_bytes(rest)),
@@ -106,19 +108,20 @@ fn shorten<'a>(path: &'a Path, folder: &Path) -> &'a Path {
     }
 }
 
-/// Leaves `journal` in the store, and gives its portable form if that is wanted. A build is no worse
-/// for lacking them.
-fn shelve(journal: &Journal, setting: &Setting, is_wanted: bool) -> Option<String> {
-    if let Err(cause) = setting.shelf.add(journal).and_then(|()| setting.shelf.learn(journal)) {
+/// Leaves `log` in the store, and gives its portable form if that is wanted. A build is no worse for
+/// lacking them.
+fn save_log(log: &BuildLog, info: &BuildInfo, is_wanted: bool) -> Option<String> {
+    if let Err(cause) = info.log_store.add(log).and_then(|()| info.log_store.remember_timings(log))
+    {
         ui::note(&ui::line(&format!("note: `hbuild why` will not know of this build: {cause}")));
     }
-    let store = is_wanted.then(|| Store::open(&setting.store, setting.function))?;
-    Portable::export(journal, &store.ok()?)
+    let store = is_wanted.then(|| Store::open(&info.store, info.function))?;
+    PortableLog::export(log, &store.ok()?)
 }
 
-fn write_profile(file: fs_err::File, journal: &Journal) -> Result<()> {
+fn write_profile(file: fs_err::File, log: &BuildLog) -> Result<()> {
     let mut writer = BufWriter::new(file);
-    serde_json::to_writer(&mut writer, &timeline::trace(journal)).map_err(std::io::Error::from)?;
+    serde_json::to_writer(&mut writer, &timeline::trace(log)).map_err(std::io::Error::from)?;
     Ok(writer.flush()?)
 }
 
@@ -138,9 +141,10 @@ fn enter(flags: &Flags) -> Result<(Option<report::Destination>, Option<fs_err::F
     Ok((flags.report.as_deref().map(report::Destination::open).transpose()?, profile))
 }
 
-fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
+fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
+    logging::start(readers)?;
     host::raise_open_file_limit();
-    // Reading settings could block, and no signal is heard yet.
+    // Only the flag counts here: reading a settings file could block, and signals are not handled yet.
     let jobs = args.flags.jobs.unwrap_or_else(host::cores);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // Workers only pass messages. Each running sandbox or waiting task holds a blocking thread.
@@ -154,8 +158,8 @@ fn execute(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
             // The handlers must be in place before any work starts.
             biased;
             heard = interruption() => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
-            outcome = commands::run(args, progress) => outcome,
-            never = tick(progress) => match never {},
+            outcome = commands::run(args, readers) => outcome,
+            never = tick(&readers.terminal) => match never {},
         }
     });
     runtime.shutdown_timeout(GRACE);
@@ -175,10 +179,10 @@ async fn interruption() -> Result<()> {
     Ok(())
 }
 
-async fn tick(progress: &Progress) -> Infallible {
+async fn tick(terminal: &Terminal) -> Infallible {
     loop {
         tokio::time::sleep(TICK).await;
-        progress.tick(Instant::now());
+        terminal.tick(Instant::now());
     }
 }
 

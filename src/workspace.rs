@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Result, text};
+pub use hbuild_release::rebuild::LOCK_FILE;
 use hbuild_starlark_rules::{Label, Pattern};
 
 /// The file that marks a workspace's root, and holds its settings.
 pub const MARKER: &str = "hbuild.toml";
-pub const LOCK_FILE: &str = "hbuild.lock";
 
 #[derive(Clone)]
 pub struct Workspace {

@@ -4,4 +4,6 @@ pub mod diff;
 pub mod fatbin;
 pub mod package;
 pub mod provenance;
+pub mod rebuild;
 pub mod sbom;
+pub mod verify;

@@ -9,7 +9,7 @@ use hbuild_core::{Error, Result};
 use hbuild_release::diff::{Equality, Limits};
 
 use super::Outcome;
-use crate::args::seconds;
+use crate::settings::values::seconds;
 use crate::ui;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -53,14 +53,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
             ui::note("hint: this list is cut; `--limit N` and `--timeout SECONDS` allow more");
         }
         if args.diffoscope {
-            hand_over(args)?;
+            run_diffoscope(args)?;
         }
     }
-    Ok(Outcome { differs, ..Outcome::default() })
+    Ok(Outcome::of_comparison(differs))
 }
 
 /// Runs diffoscope, whose exit status does not change the verdict.
-fn hand_over(args: &Args) -> Result<()> {
+fn run_diffoscope(args: &Args) -> Result<()> {
     // An absolute path cannot be taken for an option.
     match Command::new("diffoscope").args([absolute(&args.a)?, absolute(&args.b)?]).status() {
         Ok(status) if matches!(status.code(), Some(0 | 1)) => {}

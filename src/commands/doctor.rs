@@ -3,8 +3,8 @@
 use hbuild_core::{Error, Result};
 use hbuild_sandbox::{Feature, landlock_abi, probe};
 
-use crate::args::{Flags, Sandbox};
-use crate::{settings, ui};
+use crate::settings::{Flags, Sandbox, Settings};
+use crate::ui;
 
 const FEATURES: [(Feature, &str, &str); 3] = [
     (Feature::Namespaces, "namespaces", "the default sandbox"),
@@ -12,9 +12,9 @@ const FEATURES: [(Feature, &str, &str); 3] = [
     (Feature::Landlock, "landlock", "`--sandbox=landlock`"),
 ];
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub fn run(settings: &Settings) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
-    let (store, options) = (settings::open_store(flags)?, settings::engine_options(flags));
+    let (store, options) = (settings.open_store()?, &settings.engine.options);
     let disk = rustix::fs::statvfs(store.folder())?;
     let free = ui::bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
     let system = rustix::system::uname();
@@ -38,7 +38,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         };
         let error = Error::from(cause);
         row(name, &format!("unusable: {error}"));
-        if is_needed(feature, flags) {
+        if is_needed(feature, &settings.flags) {
             verdict = verdict.and(Err(unusable(purpose, &error)));
         } else if let Some(fix) = &error.hint {
             row("", &format!("for {purpose}: {fix}"));

@@ -7,7 +7,7 @@ use hbuild_core::{Error, Result};
 use hbuild_release::diff::{Inventory, TargetSize, inspect};
 
 use super::Outcome;
-use crate::args::seconds;
+use crate::settings::values::seconds;
 use crate::ui;
 
 #[derive(Clone, Debug, clap::Args)]

@@ -3,22 +3,32 @@
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Result, SecretKey};
 
-use crate::args::KeyCommand;
 use crate::settings::keys;
 use crate::ui;
 
-pub fn run(command: &KeyCommand) -> Result<()> {
+#[derive(Clone, Debug, clap::Subcommand)]
+pub enum Command {
+    /// Write a new secret key to FILE, and print its public key
+    Generate { file: PathBuf },
+    /// Print the public key of the secret key in FILE
+    Show {
+        #[arg(allow_hyphen_values = true)]
+        file: PathBuf,
+    },
+}
+
+pub fn run(command: &Command) -> Result<()> {
     let key = match command {
-        KeyCommand::Generate { file } => generate(file)?,
-        KeyCommand::Show { file } if keys::is_pem(&file.to_string_lossy()) => {
+        Command::Generate { file } => generate(file)?,
+        Command::Show { file } if keys::is_pem(&file.to_string_lossy()) => {
             return Err(Error::input("other users can read a command line, so it takes no key")
                 .with_hint("name the key's file; `/dev/stdin` reads it from a pipe"));
         }
-        KeyCommand::Show { file } => {
+        Command::Show { file } => {
             keys::secret_from_file(file).map_err(|error| error.context(file.display()))?
         }
     };

@@ -4,60 +4,69 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Goal, Result, Store, text};
+use hbuild_core::{Entry, Error, Result, Store, text};
 use hbuild_starlark_rules::{Analysis, Pkgbuild};
 use hbuild_toolchains::{
     Lock, LockChange, LockOptions, Request, Srcinfo, pin_sources, update_lock,
 };
 
-use super::{Outcome, Project, blocking, build};
-use crate::args::Flags;
-use crate::settings;
-use crate::ui::Progress;
+use super::project::{BuildRequest, goals};
+use super::{Context, Outcome, Project};
+use crate::engine::ActionCache;
+use crate::settings::cache::CacheSettings;
 use crate::workspace::{LOCK_FILE, Workspace};
 
-pub async fn run(
-    flags: Flags,
-    labels: Vec<String>,
-    update: bool,
-    progress: Arc<Progress>,
-) -> Result<Outcome> {
-    // Other labels or options ask for other pins, so only the plain command knows what is unused.
-    let prune = labels.is_empty() && flags.defines.is_empty();
-    let labels = if labels.is_empty() { vec!["//...".to_owned()] } else { labels };
-    let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (project, earlier, runnable, mut changed) = blocking(move || {
-        let project = Project::load(&own_flags, &labels, &listener)?;
-        let (path, requests) = (project.workspace.lock_file(), &project.analysis.requests);
-        check_is_inside(&project.workspace)?;
-        let earlier = if update { Lock::default() } else { Lock::load(&path)? };
-        let needs_store = requests.iter().any(|(_, it)| matches!(it, Request::Pacman(_)));
-        let store = needs_store.then(|| settings::open_store(&own_flags)).transpose()?;
-        let options = LockOptions { update, prune, store: store.as_ref() };
-        let changed =
-            show(update_lock(&path, &project.fetcher, requests, options, &*listener)?, &listener);
-        // Only this machine's toolchain can run, and it describes the sources of every architecture.
-        let recipes = project.analysis.pkgbuilds.iter().map(|recipe| recipe.label.to_string());
-        let recipes: Vec<_> = recipes.collect();
-        let native = Flags { arch: None, ..own_flags };
-        let runnable = (!recipes.is_empty())
-            .then(|| Project::load_quietly(&native, &recipes, settings::stock(&native)?));
-        Ok((project, earlier, runnable.transpose()?, changed))
-    })
-    .await?;
+/// A workspace whose toolchains are pinned.
+struct Pinned {
+    project: Project,
+    /// The pins that are to stay.
+    earlier: Lock,
+    /// The PKGBUILDs as this machine can run them, if there are any.
+    recipes: Option<Analysis>,
+    has_changed: bool,
+}
 
-    if let Some(runnable) = runnable {
-        let own_flags = flags.clone();
-        let store = Arc::new(blocking(move || settings::open_store(&own_flags)).await?);
-        let described = match describe(&flags, &store, runnable.analysis, &progress).await {
+pub async fn run(cx: &Context, labels: Vec<String>, update: bool) -> Result<Outcome> {
+    let Pinned { project, earlier, recipes, mut has_changed } =
+        cx.blocking(move |cx| pin_toolchains(cx, labels, update)).await?;
+    if let Some(recipes) = recipes {
+        let cache = cx.open_cache(CacheSettings::default()).await?;
+        let described = match describe(cx, &cache, recipes).await {
             Ok(described) => described,
-            Err(outcome) => return Ok(outcome),
+            Err(errors) => return Ok(errors.into()),
         };
-        let listener = progress.clone();
-        changed |= blocking(move || pin(&project, &store, &described, &earlier, &listener)).await?;
+        has_changed |= cx
+            .blocking(move |cx| pin_recipes(cx, &project, cache.store(), &described, &earlier))
+            .await?;
     }
-    progress.say(if changed { "Wrote hbuild.lock" } else { "hbuild.lock is up to date" });
+    cx.say(if has_changed { "Wrote hbuild.lock" } else { "hbuild.lock is up to date" });
     Ok(Outcome::default())
+}
+
+fn pin_toolchains(cx: &Context, labels: Vec<String>, update: bool) -> Result<Pinned> {
+    // Other labels or options ask for other pins, so only the plain command knows what is unused.
+    let prune = labels.is_empty() && cx.settings.flags.defines.is_empty();
+    let labels = if labels.is_empty() { vec!["//...".to_owned()] } else { labels };
+    let project = Project::load(cx, &labels)?;
+    let path = project.request.workspace.lock_file();
+    let requests = &project.analysis.requests;
+    check_is_inside(&project.request.workspace)?;
+    let earlier = if update { Lock::default() } else { Lock::load(&path)? };
+    let needs_store = requests.iter().any(|(_, it)| matches!(it, Request::Pacman(_)));
+    let store = needs_store.then(|| cx.settings.open_store()).transpose()?;
+    let options = LockOptions { update, prune, store: store.as_ref() };
+    let has_changed =
+        show(cx, update_lock(&path, &project.fetcher, requests, options, &*cx.events)?);
+
+    let labels = Vec::from_iter(project.analysis.pkgbuilds.iter().map(|it| it.label.to_string()));
+    let mut recipes = None;
+    if !labels.is_empty() {
+        let mut request = BuildRequest::read(&cx.settings, &labels)?;
+        // Only this machine's toolchain can run, and it describes the sources of every architecture.
+        request.options.architecture = std::env::consts::ARCH.into();
+        recipes = Some(request.analyze(cx.settings.stock()?)?.analysis);
+    }
+    Ok(Pinned { project, earlier, recipes, has_changed })
 }
 
 /// A checkout must not rewrite another workspace's pins through a symlink.
@@ -74,17 +83,14 @@ fn check_is_inside(workspace: &Workspace) -> Result<()> {
 
 /// Runs each PKGBUILD of `analysis` in the sandbox, for the folder that describes it.
 pub async fn describe(
-    flags: &Flags,
-    store: &Arc<Store>,
+    cx: &Context,
+    cache: &Arc<ActionCache>,
     analysis: Analysis,
-    progress: &Arc<Progress>,
-) -> Result<Vec<(Pkgbuild, Entry)>, Outcome> {
-    let goal = |recipe: &Pkgbuild| Goal { node: recipe.described, export: None };
-    let goals: Vec<_> = analysis.pkgbuilds.iter().map(goal).collect();
-    let engine = build::engine(flags, store.clone(), progress.clone());
-    let built = engine.build(Arc::new(analysis.graph), &goals).await;
+) -> Result<Vec<(Pkgbuild, Entry)>, Vec<Error>> {
+    let goals = goals(analysis.pkgbuilds.iter().map(|recipe| recipe.described));
+    let built = cx.local_engine(cache).build(Arc::new(analysis.graph), &goals).await;
     if !built.errors.is_empty() {
-        return Err(Outcome { errors: built.errors, ..Outcome::default() });
+        return Err(built.errors);
     }
     Ok(analysis
         .pkgbuilds
@@ -93,12 +99,12 @@ pub async fn describe(
         .collect())
 }
 
-fn pin(
-    Project { workspace, fetcher, analysis, .. }: &Project,
+fn pin_recipes(
+    cx: &Context,
+    Project { request: BuildRequest { workspace, .. }, fetcher, analysis }: &Project,
     store: &Store,
     described: &[(Pkgbuild, Entry)],
     earlier: &Lock,
-    progress: &Progress,
 ) -> Result<bool> {
     let (path, mut requests) = (workspace.lock_file(), Vec::new());
     for Pkgbuild { label, request, folder: own, .. } in &analysis.pkgbuilds {
@@ -108,7 +114,7 @@ fn pin(
         let label = label.to_string();
         let pinned = Srcinfo::read(store, folder, &request.architecture).and_then(|info| {
             pin_sources(
-                (store, fetcher, progress),
+                (store, fetcher, &*cx.events),
                 (earlier, &label),
                 request,
                 &info,
@@ -118,11 +124,11 @@ fn pin(
         requests
             .push((label.clone(), Request::Pkgbuild(pinned.map_err(|it| it.with_label(&label))?)));
     }
-    Ok(show(update_lock(&path, fetcher, &requests, LockOptions::default(), progress)?, progress))
+    Ok(show(cx, update_lock(&path, fetcher, &requests, LockOptions::default(), &*cx.events)?))
 }
 
 /// Tells whether there are any.
-fn show(changes: Vec<LockChange>, progress: &Progress) -> bool {
-    changes.iter().for_each(|change| progress.print(&change.to_string()));
+fn show(cx: &Context, changes: Vec<LockChange>) -> bool {
+    changes.iter().for_each(|change| cx.print(&change.to_string()));
     !changes.is_empty()
 }

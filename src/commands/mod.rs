@@ -1,22 +1,27 @@
 //! The commands, one to a file, and the steps that they share.
 
-pub mod authoring;
+mod args;
+mod authoring;
 mod build;
-pub mod diff;
+mod context;
+mod diff;
 mod doctor;
 mod downloads;
-pub mod explain;
-pub mod import;
-pub mod inspect;
+mod explain;
+mod fetch;
+mod fsck;
+mod gc;
+mod import;
+mod info;
+mod inspect;
 mod key;
 mod lock;
 mod project;
 mod run;
 mod test;
 mod trust;
-pub mod upkeep;
-pub mod vendor;
-pub mod verify;
+mod vendor;
+mod verify;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,10 +29,14 @@ use std::thread::JoinHandle;
 
 use hbuild_core::{Error, Launch, Result};
 
-use self::project::{Order, Project};
-pub use self::run::attend;
-use crate::args::{Args, Command};
-use crate::ui::Progress;
+pub use self::args::{Args, Command, parse as parse_args};
+use self::context::Context;
+use self::project::Project;
+pub use self::run::run_program;
+use crate::blocking::blocking;
+use crate::events::Readers;
+use crate::settings::Settings;
+use crate::workspace::Workspace;
 
 /// How a command ended. With `-k`, a build can have both outputs and errors.
 #[derive(Default)]
@@ -37,78 +46,87 @@ pub struct Outcome {
     pub errors: Vec<Error>,
     /// Whether a comparison found a difference, which it has shown.
     pub differs: bool,
-    /// What to run once hbuild has said its piece.
+    /// What to run after the summary.
     pub program: Option<Launch>,
     /// Work that goes on while the outcome is shown, and must end before hbuild does.
-    pub chore: Option<JoinHandle<()>>,
+    pub background: Option<JoinHandle<()>>,
+}
+
+impl Outcome {
+    fn of_comparison(differs: bool) -> Self {
+        Self { differs, ..Self::default() }
+    }
+}
+
+impl From<Vec<Error>> for Outcome {
+    fn from(errors: Vec<Error>) -> Self {
+        Self { errors, ..Self::default() }
+    }
 }
 
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
-        Self { errors: vec![error], ..Self::default() }
+        vec![error].into()
     }
 }
 
-pub async fn run(args: &Args, progress: &Arc<Progress>) -> Result<Outcome> {
-    let (flags, progress) = (args.flags.clone(), progress.clone());
-    if flags.dry_run {
-        let (labels, with_tests) = match &args.command {
-            Command::Build { labels } => (Some(labels.clone()), false),
-            Command::Test { labels, .. } => (Some(labels.clone()), true),
-            Command::Run(args) => (Some(vec![args.label.clone()]), false),
-            Command::Upkeep(_) => (None, false),
-            _ => {
-                return Err(Error::input("this command has no dry run")
-                    .with_hint("`--dry-run` is for build, test, run, fetch, gc and fsck"));
-            }
-        };
-        if let Some(labels) = labels {
-            return explain::dry_run::run(flags, labels, with_tests, progress).await;
-        }
+pub async fn run(args: &Args, events: &Arc<Readers>) -> Result<Outcome> {
+    let is_dry_run = args.flags.dry_run;
+    let has_dry_run = matches!(
+        args.command,
+        Command::Build { .. }
+            | Command::Test { .. }
+            | Command::Run(_)
+            | Command::Fetch { .. }
+            | Command::Gc(_)
+            | Command::Fsck
+            | Command::Info { .. }
+    );
+    if is_dry_run && !has_dry_run {
+        return Err(Error::input("this command has no dry run")
+            .with_hint("`--dry-run` is for build, test, run, fetch, gc and fsck"));
     }
-    match &args.command {
-        Command::Build { labels } => return build::run(flags, labels.clone(), progress).await,
-        Command::Test { rerun, junit, labels } => {
-            return test::run(flags, labels.clone(), *rerun, junit.clone(), progress).await;
+    let cx = &Context { settings: Arc::new(resolve_settings(args).await?), events: events.clone() };
+    let done = |()| Outcome::default();
+    match args.command.clone() {
+        Command::Build { labels } if is_dry_run => explain::dry_run::run(cx, labels, false).await,
+        Command::Test { labels, .. } if is_dry_run => explain::dry_run::run(cx, labels, true).await,
+        Command::Run(args) if is_dry_run => {
+            explain::dry_run::run(cx, vec![args.label], false).await
         }
-        Command::Run(args) => return run::run(flags, args.clone(), progress).await,
-        Command::Verify(args) => return verify::run(flags, args.clone(), progress).await,
-        Command::Vendor(args) => return vendor::run(flags, args.clone(), progress).await,
-        Command::Diff(args) => {
-            let args = args.clone();
-            return blocking(move || diff::run(&args)).await;
-        }
-        Command::Inspect(args) => {
-            let args = args.clone();
-            return blocking(move || inspect::run(&args)).await;
-        }
-        Command::Import(args) => return import::run(flags, args.clone(), progress).await,
-        Command::Lock { update, labels } => {
-            return lock::run(flags, labels.clone(), *update, progress).await;
-        }
-        Command::Explain(command) => return explain::run(flags, command.clone(), progress).await,
+        Command::Build { labels } => build::run(cx, labels).await,
+        Command::Test { rerun, junit, labels } => test::run(cx, labels, rerun, junit).await,
+        Command::Run(args) => run::run(cx, args).await,
+        Command::Verify(args) => verify::run(cx, args).await,
+        Command::Vendor(args) => vendor::run(cx, args).await,
+        Command::Diff(args) => blocking(move || diff::run(&args)).await,
+        Command::Inspect(args) => blocking(move || inspect::run(&args)).await,
+        Command::Import(args) => import::run(cx, args).await,
+        Command::Lock { update, labels } => lock::run(cx, labels, update).await,
+        Command::Explain(command) => explain::run(cx, command).await,
         Command::Authoring(command) => {
-            return authoring::run(flags, command.clone(), progress).await;
+            cx.blocking(|cx| authoring::run(cx, command)).await.map(done)
         }
-        Command::Upkeep(command) => return upkeep::run(flags, command.clone(), progress).await,
-        Command::Doctor => blocking(move || doctor::run(&flags)).await?,
-        &Command::Trust { revoke } => {
-            blocking(move || trust::run(&flags, revoke, &progress)).await?
-        }
-        Command::Key(command) => {
-            let command = command.clone();
-            blocking(move || key::run(&command)).await?;
-        }
+        Command::Fetch { labels } => fetch::run(cx, labels).await,
+        Command::Gc(args) => cx.blocking(move |cx| gc::run(cx, &args)).await,
+        Command::Fsck => cx.blocking(|cx| fsck::run(&cx.settings)).await,
+        Command::Info { json } => cx.blocking(move |cx| info::run(cx, json)).await,
+        Command::Doctor => cx.blocking(|cx| doctor::run(&cx.settings)).await.map(done),
+        Command::Trust { revoke } => cx.blocking(move |cx| trust::run(cx, revoke)).await.map(done),
+        Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
     }
-    Ok(Outcome::default())
 }
 
-/// Runs `work`, which cannot be told to stop, on a thread that an interrupted hbuild does not wait
-/// for. So it must leave nothing half done that a later run would trust.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (sender, result) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().spawn(move || _ = sender.send(work()))?;
-    result.await.unwrap_or_else(|_| Err(Error::host("a bug in hbuild: see the message above")))
+/// A command that has nothing to do with a workspace does not read the one that it is run in.
+async fn resolve_settings(args: &Args) -> Result<Settings> {
+    let flags = args.flags.clone();
+    let uses_workspace = !matches!(
+        args.command,
+        Command::Diff(_) | Command::Inspect(_) | Command::Gc(_) | Command::Fsck | Command::Key(_)
+    );
+    blocking(move || {
+        let settings = Settings::resolve(flags);
+        Ok(if uses_workspace { settings.in_workspace(Workspace::find()) } else { settings })
+    })
+    .await
 }

@@ -2,105 +2,103 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Graph, NodeId, Result, Store};
+use hbuild_core::{Goal, Graph, NodeId, Result, Store};
+use hbuild_explain::Estimate;
+use hbuild_explain::build_log::{BuildInfo, LogStore};
 use hbuild_release::package::Packaging;
-use hbuild_starlark_rules::{Analysis, BuildOptions, Label, Pattern, Services};
+use hbuild_starlark_rules::{Analysis, BuildOptions, Label, Pattern, Services, analyze};
 use hbuild_toolchains::{Fetcher, Lock, Stock};
 
-use crate::args::Flags;
-use crate::journal::{Estimate, Setting, Shelf};
-use crate::settings::{self, Settings, remote};
-use crate::ui::Progress;
+use super::Context;
+use crate::settings::Settings;
 use crate::workspace::Workspace;
 
-/// What is asked of the workspace around the current folder. No build file has been read yet.
-pub struct Order {
+/// What is asked of the workspace. No build file has been read yet.
+#[derive(Clone)]
+pub struct BuildRequest {
     pub workspace: Workspace,
-    pub settings: Settings,
+    pub options: BuildOptions,
+    pub downloads: hbuild_toolchains::Settings,
     pub patterns: Vec<Pattern>,
     /// The bytes of the lock, if there is one.
     pub lock: Option<Vec<u8>>,
 }
 
-/// The workspace around the current folder, with the targets that some labels name.
+/// The workspace, with the targets that some labels name.
 pub struct Project {
-    pub workspace: Workspace,
-    pub options: BuildOptions,
+    pub request: BuildRequest,
     pub fetcher: Arc<Fetcher>,
     pub analysis: Analysis,
-    pub remote: remote::Table,
 }
 
-impl Order {
-    pub fn read(flags: &Flags, labels: &[String]) -> Result<Self> {
-        let workspace = Workspace::find()?;
-        let settings = Settings::gather(flags, &workspace)?;
-        let patterns = workspace.patterns(labels)?;
-        let lock = Lock::read(&workspace.lock_file())?;
-        Ok(Self { workspace, settings, patterns, lock })
+impl BuildRequest {
+    pub fn read(settings: &Settings, labels: &[String]) -> Result<Self> {
+        let workspace = settings.workspace()?;
+        Ok(Self {
+            workspace: workspace.clone(),
+            options: settings.build_options()?,
+            downloads: settings.layers()?.downloads(),
+            patterns: workspace.patterns(labels)?,
+            lock: Lock::read(&workspace.lock_file())?,
+        })
     }
 
-    pub fn analyse(&self, stock: Stock) -> Result<Project> {
-        let Self { workspace, settings, patterns, lock } = self;
-        let Settings { build: options, fetch, remote } = settings.clone();
-        let fetcher = Fetcher::with_stock(fetch, stock);
-        let lock = Arc::new(Lock::parse(lock.as_deref(), &workspace.lock_file())?);
+    pub fn analyze(self, stock: Stock) -> Result<Project> {
+        let fetcher = Fetcher::with_stock(self.downloads.clone(), stock);
+        let lock = Arc::new(Lock::parse(self.lock.as_deref(), &self.workspace.lock_file())?);
         let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
-        let analysis =
-            hbuild_starlark_rules::analyze(&workspace.root, patterns, &options, services)?;
-        Ok(Project { workspace: workspace.clone(), options, fetcher, analysis, remote })
+        let analysis = analyze(&self.workspace.root, &self.patterns, &self.options, services)?;
+        Ok(Project { request: self, fetcher, analysis })
+    }
+
+    /// Makes the build of `targets` that is about to begin leave a log in `store`, and show the time
+    /// that it has left.
+    pub fn begin_log<'a>(
+        &self,
+        cx: &Context,
+        store: &Store,
+        graph: &Graph,
+        targets: impl Iterator<Item = (&'a Label, NodeId)>,
+    ) {
+        let (targets, nodes): (_, Vec<_>) =
+            targets.map(|(label, node)| (String::from(label), node)).unzip();
+        let log_store = LogStore::new(store, &self.workspace.root);
+        let jobs = cx.settings.engine.options.jobs;
+        let labels = || graph.needed_by(nodes).into_iter().map(|node| &**graph.label(node));
+        let gpus = [self.options.gfx.len(), self.options.sm.len()];
+        cx.events.terminal.set_estimate(Estimate::new(&log_store, labels, gpus, jobs));
+        cx.events.build_log.begin(BuildInfo {
+            workspace: self.workspace.root.clone(),
+            store: store.folder().to_owned(),
+            function: store.function(),
+            log_store,
+            targets,
+            jobs,
+        });
     }
 }
 
 impl Project {
-    pub fn load(flags: &Flags, labels: &[String], progress: &Progress) -> Result<Self> {
-        Self::load_with(flags, labels, settings::stock(flags)?, progress)
+    /// Analyses `labels`, and shows what the build files print.
+    pub fn load(cx: &Context, labels: &[String]) -> Result<Self> {
+        Self::load_with(cx, labels, cx.settings.stock()?)
     }
 
-    pub fn load_with(
-        flags: &Flags,
-        labels: &[String],
-        stock: Stock,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let project = Self::load_quietly(flags, labels, stock)?;
-        project.analysis.messages.iter().for_each(|message| progress.say(message));
+    /// Does as [`Self::load`], with other places to take downloads from.
+    pub fn load_with(cx: &Context, labels: &[String], stock: Stock) -> Result<Self> {
+        let project = BuildRequest::read(&cx.settings, labels)?.analyze(stock)?;
+        project.analysis.messages.iter().for_each(|message| cx.say(message));
         Ok(project)
     }
 
-    pub fn load_quietly(flags: &Flags, labels: &[String], stock: Stock) -> Result<Self> {
-        Order::read(flags, labels)?.analyse(stock)
-    }
-
-    /// Tells `progress` of the build that is about to begin in `store`, so that it leaves a journal.
-    pub fn announce(&self, flags: &Flags, store: &Store, progress: &Progress) {
-        let Analysis { graph, targets, .. } = &self.analysis;
-        let targets = targets.iter().map(|(label, node)| (label, *node)).collect();
-        announce(flags, (&self.workspace, &self.options), (graph, targets), store, progress);
+    /// See [`BuildRequest::begin_log`].
+    pub fn begin_log(&self, cx: &Context, store: &Store) {
+        let targets = self.analysis.targets.iter().map(|(label, node)| (label, *node));
+        self.request.begin_log(cx, store, &self.analysis.graph, targets);
     }
 }
 
-/// Does as [`Project::announce`], for any graph.
-pub fn announce(
-    flags: &Flags,
-    (workspace, options): (&Workspace, &BuildOptions),
-    (graph, targets): (&Graph, Vec<(&Label, NodeId)>),
-    store: &Store,
-    progress: &Progress,
-) {
-    let (shelf, jobs) = (Shelf::new(store, &workspace.root), settings::engine_options(flags).jobs);
-    let labels = || {
-        let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
-        nodes.into_iter().map(|node| &**graph.label(node))
-    };
-    let estimate = Estimate::new(&shelf, labels, [options.gfx.len(), options.sm.len()], jobs);
-    let setting = Setting {
-        workspace: workspace.root.clone(),
-        store: store.folder().to_owned(),
-        function: store.function(),
-        shelf,
-        targets: targets.iter().map(|(label, _)| String::from(*label)).collect(),
-        jobs,
-    };
-    progress.begin(setting, estimate);
+/// Goals that build `nodes`, and copy nothing out of the store.
+pub fn goals(nodes: impl IntoIterator<Item = NodeId>) -> Vec<Goal> {
+    nodes.into_iter().map(|node| Goal { node, export: None }).collect()
 }

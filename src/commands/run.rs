@@ -1,5 +1,6 @@
 //! `hbuild run`: builds a target, then hands the terminal over to its program.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use hbuild_core::{Digest, Entry, Error, Event, Goal, Launch, Listener, Result, Store};
@@ -9,12 +10,12 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::{Outcome, Project, blocking, build};
-use crate::args::{Flags, RunArgs};
-use crate::settings::sharing::Sharing;
-use crate::ui::Progress;
-use crate::workspace::Workspace;
-use crate::{host, outputs, report, settings};
+use super::{Context, Outcome, Project};
+use crate::blocking::blocking;
+use crate::engine::{self, EngineExtras};
+use crate::settings::cache::Access;
+use crate::settings::values::pair;
+use crate::{host, outputs, report};
 
 /// What a terminal or a supervisor sends to hbuild, and means for the program.
 const FORWARDED: [Signal; 8] = [
@@ -30,53 +31,59 @@ const FORWARDED: [Signal; 8] = [
 /// How many of a target's programs a hint names.
 const NAMED: usize = 12;
 
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Run this program of the target's PATH [default: the one with the target's name]
+    #[arg(long, value_name = "NAME")]
+    program: Option<String>,
+    /// Set a variable for the program
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// The target
+    pub label: String,
+    /// The program's arguments
+    #[arg(last = true)]
+    args: Vec<OsString>,
+}
+
 /// Builds the program, and returns it ready to start.
-pub async fn run(flags: Flags, args: RunArgs, progress: Arc<Progress>) -> Result<Outcome> {
-    if flags.report.as_deref().is_some_and(report::is_stdout) {
+pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
+    if cx.settings.flags.report.as_deref().is_some_and(report::is_stdout) {
         return Err(Error::input("standard output is the program's, and cannot take the report")
             .with_hint("give `--report` a file"));
     }
-    let (listener, own_flags, typed) = (progress.clone(), flags.clone(), args.label.clone());
-    let (label, mut analysis, store, folder, farm) = blocking(move || {
-        let label = Workspace::find()?.label(&typed)?;
-        let project = Project::load(&flags, &[typed], &listener)?;
-        let Project { workspace, analysis, remote, .. } = &project;
-        if !analysis.programs.contains_key(&label) {
-            return Err(Error::input(format!("`{label}` is not a program")).with_hint(
-                "name one `*_binary`, `cc_test`, `cmake`, `make`, `autotools` or `genrule` target",
-            ));
-        }
-        let sharing = Sharing::gather(&flags, remote, &workspace.root, &*listener)?;
-        let store = settings::open_store(&flags)?;
-        let folder =
-            outputs::prepare(&workspace.root, &[&label], store.folder(), &*listener)?.pop();
-        let farm = sharing.farm(&flags, listener.clone())?;
-        let store = sharing.apply(store, listener.clone())?;
-        project.announce(&flags, &store, &listener);
-        Ok((label, project.analysis, Arc::new(store), folder, farm))
-    })
-    .await?;
+    let workspace = cx.settings.workspace()?;
+    let label = workspace.label(&args.label)?;
+    let project = cx.blocking(|cx| Project::load(cx, &[args.label])).await?;
+    let Some(Program { mut run, is_guess }) = project.analysis.programs.get(&label).cloned() else {
+        return Err(Error::input(format!("`{label}` is not a program")).with_hint(
+            "name one `*_binary`, `cc_test`, `cmake`, `make`, `autotools` or `genrule` target",
+        ));
+    };
+    let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
+    let executor = cx.executor(&cache_settings).await?;
+    let cache = cx.open_cache(cache_settings).await?;
+    let store = cache.store().clone();
+    let folder = outputs::prepare(&workspace.root, &[&label], store.folder(), &*cx.events)?.pop();
+    project.begin_log(cx, &store);
 
-    let Program { mut run, is_guess } = analysis.programs[&label].clone();
+    let mut analysis = project.analysis;
     let runtime = analysis.graph.add_runtime(label.to_string().into(), &run);
     let goals = [
         Goal { node: analysis.targets[0].1, export: folder },
         Goal { node: runtime, export: None },
     ];
-    let engine =
-        build::with_farm(build::engine(&own_flags, store.clone(), progress.clone()), &farm);
+    let extras = EngineExtras { executor, ..EngineExtras::default() };
+    let engine = engine::new(&cx.settings.engine, &cache, cx.events.clone(), extras);
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
-    progress.on(Event::UploadsPending(0));
-    let [Some(output), Some(runtime)] = built.trees[..] else {
-        return Ok(Outcome { errors: built.errors, ..Outcome::default() });
-    };
+    cx.events.on(Event::UploadsPending(0));
+    let [Some(output), Some(runtime)] = built.trees[..] else { return Ok(built.errors.into()) };
 
-    let guess = (is_guess && args.program.is_none()).then(|| run.args[0].clone());
-    blocking(move || {
-        progress.built(label.to_string(), format!("blake3:{}", store.blake3_of_tree(output)?));
-        guess.map_or(Ok(()), |name| check_guess(&store, output, &label, &name))
-    })
-    .await?;
+    cx.record_output(&store, label.to_string(), output).await?;
+    if is_guess && args.program.is_none() {
+        let name = run.args[0].clone();
+        blocking(move || check_guess(&store, output, &label, &name)).await?;
+    }
     run.args = args.program.map_or(run.args, |program| vec![program]);
     run.env.extend(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));
     run.env.extend(args.env);
@@ -110,7 +117,7 @@ fn check_guess(store: &Store, output: Digest, label: &Label, name: &str) -> Resu
 
 /// Runs the program to its end, and returns its exit status. It is in a session of its own, where
 /// it cannot type into the caller's terminal, so the terminal's signals are passed on.
-pub fn attend(launch: Launch) -> Result<u8> {
+pub fn run_program(launch: Launch) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let (started, group) = watch::channel(None::<Group>);

@@ -1,4 +1,4 @@
-//! `hbuild test`: from labels to a verdict on each test.
+//! `hbuild test`: from labels to a result for each test.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -7,50 +7,46 @@ use std::sync::Arc;
 use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Result};
 use hbuild_starlark_rules::{Analysis, Pattern};
 
-use super::{Outcome, Project, blocking, build};
-use crate::args::Flags;
-use crate::settings::sharing::Sharing;
-use crate::ui::Progress;
-use crate::workspace::Workspace;
-use crate::{junit, outputs, settings};
+use super::project::goals;
+use super::{Context, Outcome, Project};
+use crate::engine::{self, EngineExtras};
+use crate::outputs;
+use crate::settings::cache::Access;
 
 pub async fn run(
-    flags: Flags,
+    cx: &Context,
     labels: Vec<String>,
-    rerun: bool,
+    rerun_tests: bool,
     junit: Option<PathBuf>,
-    progress: Arc<Progress>,
 ) -> Result<Outcome> {
-    let flags = Flags { keep_going: true, ..flags };
-    let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (analysis, store, farm) = blocking(move || {
-        let junit =
-            junit.map_or_else(|| outputs::junit(&Workspace::find()?.root, &*listener), Ok)?;
-        listener.write_junit_to(junit::Destination::open(&junit)?);
-        let project = Project::load(&flags, &labels, &listener)?;
-        let Project { workspace, analysis, remote, .. } = &project;
-        check_choice(&workspace.patterns(&labels)?, analysis)?;
-        let sharing = Sharing::gather(&flags, remote, &workspace.root, &*listener)?;
-        let farm = sharing.farm(&flags, listener.clone())?;
-        let store = sharing.apply(settings::open_store(&flags)?, listener.clone())?;
-        project.announce(&flags, &store, &listener);
-        Ok((project.analysis, Arc::new(store), farm))
-    })
-    .await?;
+    let load = move |cx: &Context| {
+        let usual = || outputs::junit(&cx.settings.workspace()?.root, &*cx.events);
+        cx.events.junit.open(&junit.map_or_else(usual, Ok)?)?;
+        Project::load(cx, &labels)
+    };
+    let project = cx.blocking(load).await?;
+    check_choice(&project.request.patterns, &project.analysis)?;
+    let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
+    let executor = cx.executor(&cache_settings).await?;
+    let cache = cx.open_cache(cache_settings).await?;
+    project.begin_log(cx, cache.store());
 
-    let Analysis { mut graph, tests, .. } = analysis;
+    let Analysis { mut graph, tests, .. } = project.analysis;
     let mut nodes = Vec::new();
     for (label, test) in tests {
-        progress.expect_test(label.to_string());
+        cx.events.junit.expect_test(label.to_string());
         nodes.push(graph.add(label.to_string().into(), Op::Test(Box::new(test))));
     }
     let graph = Arc::new(graph);
-    let engine = build::with_farm(build::engine(&own_flags, store, progress.clone()), &farm);
-    let errors = engine.test(graph.clone(), &nodes, rerun).await;
-    progress.on(Event::UploadsPending(0));
+    let mut settings = cx.settings.engine.clone();
+    settings.options.keep_going = true;
+    let extras = EngineExtras { rerun_tests, executor, ..EngineExtras::default() };
+    let engine = engine::new(&settings, &cache, cx.events.clone(), extras);
+    let errors = engine.build(graph.clone(), &goals(nodes.clone())).await.errors;
+    cx.events.on(Event::UploadsPending(0));
 
     for node in nodes {
-        progress.explain_untried(graph.label(node), || {
+        cx.events.junit.explain_not_run(graph.label(node), || {
             let needed = targets_below(&graph, node);
             let is_needed =
                 |error: &&Error| error.label.as_deref().is_some_and(|label| needed.contains(label));
@@ -61,7 +57,7 @@ pub async fn run(
                 .collect()
         });
     }
-    Ok(Outcome { errors, ..Outcome::default() })
+    Ok(errors.into())
 }
 
 /// Patterns pick the tests among their targets, but a target that is named must be one.
@@ -83,12 +79,5 @@ fn check_choice(patterns: &[Pattern], analysis: &Analysis) -> Result<()> {
 
 /// The labels of `node` and of all that it needs.
 fn targets_below(graph: &Graph, node: NodeId) -> HashSet<&str> {
-    let (mut seen, mut pending, mut labels) = (HashSet::new(), vec![node], HashSet::new());
-    while let Some(node) = pending.pop() {
-        if seen.insert(node) {
-            labels.insert(&**graph.label(node));
-            pending.extend(graph.op(node).inputs());
-        }
-    }
-    labels
+    graph.needed_by([node]).into_iter().map(|node| &**graph.label(node)).collect()
 }

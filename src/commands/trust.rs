@@ -2,32 +2,31 @@
 
 use hbuild_core::Result;
 
-use crate::args::Flags;
-use crate::settings::remote::{self, Table};
-use crate::settings::{Layers, Origin, allowed};
-use crate::ui::Progress;
-use crate::workspace::{MARKER, Workspace};
+use super::Context;
+use crate::settings::{RemoteTable, SettingOrigin, allowed, remote};
+use crate::workspace::MARKER;
 
-pub fn run(flags: &Flags, revoke: bool, progress: &Progress) -> Result<()> {
-    let workspace = Workspace::find()?;
+pub fn run(cx: &Context, revoke: bool) -> Result<()> {
+    let workspace = cx.settings.workspace()?;
     let root = workspace.root.display();
     if revoke {
-        progress.say(&match allowed::revoke(&workspace.root)? {
+        cx.say(&match allowed::revoke(&workspace.root)? {
             true => format!("The [remote] of {root} is no longer allowed"),
             false => format!("The [remote] of {root} was not allowed"),
         });
         return Ok(());
     }
-    let table = Layers::read(flags, Some(&workspace))?.workspace.remote;
-    if table == Table::default() {
-        progress.say(&format!("{MARKER} has no [remote], so there is nothing to allow"));
+    let table = &cx.settings.layers()?.workspace.remote;
+    if *table == RemoteTable::default() {
+        cx.say(&format!("{MARKER} has no [remote], so there is nothing to allow"));
         return Ok(());
     }
-    let address = remote::parse(table.url.as_deref().unwrap_or_default(), Origin::Workspace)?;
-    allowed::allow(&table, &workspace.root)?;
-    progress.say(&format!("Allowed the [remote] of {root}, until it changes"));
+    let address =
+        remote::parse(table.url.as_deref().unwrap_or_default(), SettingOrigin::Workspace)?;
+    allowed::allow(table, &workspace.root)?;
+    cx.say(&format!("Allowed the [remote] of {root}, until it changes"));
     if let Some(address) = address {
-        progress.say(&format!("Builds there use the cache {}", address.value));
+        cx.say(&format!("Builds there use the cache {}", address.value));
     }
     Ok(())
 }

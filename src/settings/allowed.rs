@@ -1,7 +1,7 @@
 //! Remembers which workspaces' `[remote]` tables the user has allowed with `hbuild trust`.
 //!
 //! Each workspace has one file beside the user's settings, which no checkout and no restored store
-//! can supply. It describes the table and the files that the table names, so any edit ends it.
+//! can supply. It describes the table and the files that the table names, so any edit revokes it.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use hbuild_core::{DigestFunction, Error, Result, text};
 use serde_json::json;
 
-use super::file::Table;
+use super::file::RemoteTable;
 use super::{keys, user_file};
 
-pub fn is_allowed(table: &Table, root: &Path) -> bool {
+pub fn is_allowed(table: &RemoteTable, root: &Path) -> bool {
     let recorded = record_path(root).ok().and_then(|path| std::fs::read_to_string(path).ok());
     recorded.is_some_and(|recorded| describe(table, root).is_ok_and(|now| now == recorded))
 }
 
-pub fn allow(table: &Table, root: &Path) -> Result<()> {
+pub fn allow(table: &RemoteTable, root: &Path) -> Result<()> {
     let description = describe(table, root)?;
     let path = record_path(root)?;
     let write = || -> io::Result<()> {
@@ -45,7 +45,7 @@ fn record_path(root: &Path) -> Result<PathBuf> {
     Ok(settings.with_file_name("trusted").join(format!("{name}.json")))
 }
 
-fn describe(table: &Table, root: &Path) -> Result<String> {
+fn describe(table: &RemoteTable, root: &Path) -> Result<String> {
     let read_ca = |path: &PathBuf| keys::read(path).map_err(|error| error.context(path.display()));
     let ca = table.ca.as_ref().map(read_ca).transpose()?;
     let keys = table.trusted_keys.as_ref().map(|it| keys::trusted(it, root)).transpose()?;

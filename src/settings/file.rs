@@ -19,14 +19,14 @@ pub enum Scope {
 }
 
 /// What one file, the environment or the flags say.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layer {
     pub gfx: Option<Vec<String>>,
     pub sm: Option<Vec<String>>,
     pub extra_gfx: Vec<String>,
     pub defines: BTreeMap<String, String>,
     pub mirrors: BTreeMap<String, Vec<String>>,
-    pub remote: Table,
+    pub remote: RemoteTable,
     pub jobs: Option<usize>,
     pub memory: Option<u64>,
     pub keep_going: Option<bool>,
@@ -39,16 +39,12 @@ pub struct Layer {
 
 /// The `[remote]` table of a file.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Table {
+pub struct RemoteTable {
     pub url: Option<String>,
     pub read_only: Option<bool>,
     pub ca: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub trusted_keys: Option<Vec<String>>,
-    /// No key of the table, but what the other settings come to.
-    pub is_offline: bool,
-    /// No key either: whether `hbuild trust` has allowed the table as it stands.
-    pub is_allowed: bool,
 }
 
 /// In the order in which they are read: `gfx` depends on `extra_gfx`.
@@ -86,7 +82,8 @@ impl Layer {
 
     fn parse(text: &str, name: &str, scope: Scope, extra_gfx: &[String]) -> Result<Self> {
         // TOML would keep the carriage returns in a string of several lines.
-        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text =
+            &hbuild_core::text::from_file(text.as_bytes()).unwrap_or(text).replace("\r\n", "\n");
         let line_at = |offset: usize| {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             (line, text.lines().nth(line).unwrap_or_default())
@@ -121,7 +118,7 @@ impl Layer {
 
     fn set(&mut self, key: &str, value: &Value, scope: Scope, extra_gfx: &[String]) -> Result<()> {
         match (key, scope) {
-            // A store's results are taken on trust and signed, and its scratch folders are emptied.
+            // hbuild trusts and signs what a store holds, and empties its scratch folders.
             ("store" | "max-size" | "max-age", Scope::Workspace) => {
                 return Err(Error::input(format!("a workspace cannot set `{key}`")).with_hint(
                     format!(
@@ -184,8 +181,8 @@ fn about(key: &str) -> impl Fn(&str) -> Error {
     move |why| Error::input(format!("`{key}`: {why}"))
 }
 
-fn remote(value: &Value) -> Result<Table> {
-    let mut remote = Table::default();
+fn remote(value: &Value) -> Result<RemoteTable> {
+    let mut remote = RemoteTable::default();
     for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
         let text = || word(key, value);
         match key.as_str() {
@@ -246,8 +243,8 @@ fn table<T>(
         Error::input(format!("`{key}` takes a table, not this {}", value.type_str()))
             .with_hint(format!("write `[{key}]`, and below it lines of `name = \"value\"`"))
     })?;
-    // In TOML a line added at the end of the file belongs to the last table. A build option or a
-    // mirror can have any name but a GPU list's.
+    // In TOML, a `gfx = ...` that is added at the end of the file lands in the last table. So a build
+    // option or a mirror may not be called `gfx`, `sm` or `extra_gfx`.
     let is_misplaced = |name: &str, value: &Value| match key {
         "remote" => KEYS.contains(&name),
         "mirrors" if !value.to_string().contains("://") => KEYS.contains(&name),

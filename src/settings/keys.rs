@@ -43,7 +43,7 @@ pub fn trusted<S: AsRef<str>>(entries: &[S], base: &Path) -> Result<Vec<PublicKe
                     "give a public key as `hbuild key show` prints it, or a file of them",
                 )
             });
-            // Without its first line, a secret key is still told by how its encoding begins.
+            // The base64 of every Ed25519 secret key begins so, even without the PEM header.
             let name = if entry.contains("MC4CAQAwBQYDK2Vw") { "a secret key" } else { entry };
             keys.extend(public_keys(&text.map_err(|error| error.context(name))?, Some(entry))?);
         }

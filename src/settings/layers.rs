@@ -2,16 +2,15 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hbuild_core::{Error, Result};
 
 use super::file::{Layer, Scope};
-use super::{gpu, path_variable, values, variable};
-use crate::args::Flags;
+use super::{Flags, allowed, gpu, path_variable, values, variable};
 use crate::host;
-use crate::workspace::{MARKER, Workspace};
+use crate::workspace::MARKER;
 
 /// The plain settings that the environment can make, each as `HBUILD_` and its name in capitals.
 const VARIABLES: [&str; 7] =
@@ -20,7 +19,7 @@ const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Where a setting was made.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum SettingOrigin {
     /// By the setting's name.
     Flag(&'static str),
     Variable(&'static str),
@@ -29,7 +28,7 @@ pub enum Origin {
     Default,
 }
 
-impl Origin {
+impl SettingOrigin {
     /// Pairs what the flag, the environment, the workspace and the user say of the setting `name`
     /// with those origins.
     pub fn label<T>(name: &'static str, values: [T; 4]) -> [(T, Self); 4] {
@@ -43,7 +42,7 @@ impl Origin {
     }
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for SettingOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Flag("define") => f.write_str("-D"),
@@ -60,18 +59,18 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug)]
 pub struct Chosen<T> {
     pub value: T,
-    pub origin: Origin,
+    pub origin: SettingOrigin,
 }
 
 impl<T> Chosen<T> {
     /// The first value that is given.
-    pub fn first(values: impl IntoIterator<Item = (Option<T>, Origin)>) -> Option<Self> {
+    pub fn first(values: impl IntoIterator<Item = (Option<T>, SettingOrigin)>) -> Option<Self> {
         values.into_iter().find_map(|(value, origin)| Some(Self { value: value?, origin }))
     }
 
     /// The flag's value or else the variable's. Failing those, the lower of the workspace's and the
     /// user's, as a workspace may tighten the user's limit but not loosen it.
-    pub fn limit(values: [(Option<T>, Origin); 4]) -> Option<Self>
+    pub fn limit(values: [(Option<T>, SettingOrigin); 4]) -> Option<Self>
     where
         T: Ord,
     {
@@ -85,40 +84,43 @@ impl<T> Chosen<T> {
     }
 
     pub fn by_default(value: T) -> Self {
-        Self { value, origin: Origin::Default }
+        Self { value, origin: SettingOrigin::Default }
     }
 }
 
 impl Chosen<bool> {
     /// As [`Self::limit`], for a switch that forbids something when it is on.
-    pub fn ban(values: [(Option<bool>, Origin); 4]) -> Self {
+    pub fn ban(values: [(Option<bool>, SettingOrigin); 4]) -> Self {
         let limit = Chosen::limit(values.map(|(is_on, origin)| (is_on.map(Reverse), origin)));
         limit.map_or(Chosen::by_default(false), |limit| limit.map(|Reverse(is_on)| is_on))
     }
 }
 
 /// The strongest comes first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Layers {
     pub flags: Layer,
     pub environment: Layer,
     pub workspace: Layer,
     pub user: Layer,
+    /// The root of the workspace, if there is one.
+    pub root: Option<PathBuf>,
+    /// Whether `hbuild trust` has allowed the workspace's `[remote]` as it stands.
+    pub is_remote_allowed: bool,
 }
 
 impl Layers {
-    pub fn read(flags: &Flags, workspace: Option<&Workspace>) -> Result<Self> {
+    /// All but the workspace's layer.
+    pub fn read(flags: &Flags) -> Result<Self> {
         let mut layers = Self::of_flags(flags);
-        layers.user = user()?;
-        if let Some(Workspace { root, .. }) = workspace {
-            layers.workspace =
-                Layer::read(&root.join(MARKER), Scope::Workspace, &layers.user.extra_gfx)?;
+        if let Some(path) = user_file().filter(|path| path.exists()) {
+            layers.user = Layer::read(&path, Scope::User, &[])?;
         }
         layers.environment.store = path_variable("HBUILD_STORE");
         for name in VARIABLES {
-            let origin = Origin::Variable(name);
+            let origin = SettingOrigin::Variable(name);
             if let Some(text) = given(&origin)? {
-                // This one has always been on with any other word.
+                // HBUILD_MIRRORS_ONLY takes any word, and is on unless the word means no.
                 let is_word = name == "mirrors-only" && values::truth(&text).is_err();
                 let text = if is_word {
                     (!["n", "f"].contains(&&*text.to_lowercase())).to_string()
@@ -130,6 +132,13 @@ impl Layers {
             }
         }
         Ok(layers)
+    }
+
+    pub fn with_workspace(mut self, root: &Path) -> Result<Self> {
+        self.workspace = Layer::read(&root.join(MARKER), Scope::Workspace, &self.user.extra_gfx)?;
+        self.is_remote_allowed = allowed::is_allowed(&self.workspace.remote, root);
+        self.root = Some(root.to_owned());
+        Ok(self)
     }
 
     /// What the flags alone say. It cannot fail.
@@ -151,20 +160,20 @@ impl Layers {
     pub fn with_targets(mut self, flags: &Flags) -> Result<Self> {
         let extra = [&self.workspace.extra_gfx[..], &self.user.extra_gfx].concat();
         let gfx = |lists: &[String]| gpu::gfx_list(lists, &extra);
-        self.flags.gfx = targets(Origin::Flag("gfx"), &flags.gfx, gfx)?;
-        self.flags.sm = targets(Origin::Flag("sm"), &flags.sm, gpu::sm_list)?;
-        let [amd, nvidia] = ["gfx", "sm"].map(Origin::Variable);
+        self.flags.gfx = targets(SettingOrigin::Flag("gfx"), &flags.gfx, gfx)?;
+        self.flags.sm = targets(SettingOrigin::Flag("sm"), &flags.sm, gpu::sm_list)?;
+        let [amd, nvidia] = ["gfx", "sm"].map(SettingOrigin::Variable);
         self.environment.gfx = targets(amd.clone(), given(&amd)?.as_slice(), gfx)?;
         self.environment.sm = targets(nvidia.clone(), given(&nvidia)?.as_slice(), gpu::sm_list)?;
         Ok(self)
     }
 
     /// Each layer, with what it would be called as the origin of the setting `name`.
-    pub fn each(&self, name: &'static str) -> [(&Layer, Origin); 4] {
-        Origin::label(name, [&self.flags, &self.environment, &self.workspace, &self.user])
+    pub fn each(&self, name: &'static str) -> [(&Layer, SettingOrigin); 4] {
+        SettingOrigin::label(name, [&self.flags, &self.environment, &self.workspace, &self.user])
     }
 
-    fn values<T>(&self, name: &'static str, get: fn(&Layer) -> T) -> [(T, Origin); 4] {
+    fn values<T>(&self, name: &'static str, get: fn(&Layer) -> T) -> [(T, SettingOrigin); 4] {
         self.each(name).map(|(layer, origin)| (get(layer), origin))
     }
 
@@ -233,19 +242,14 @@ pub fn user_file() -> Option<PathBuf> {
     Some(host::xdg_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
 }
 
-pub(super) fn user() -> Result<Layer> {
-    let path = user_file().filter(|path| path.exists());
-    path.map_or_else(|| Ok(Layer::default()), |path| Layer::read(&path, Scope::User, &[]))
-}
-
 /// A blank value counts as none: that is how CI systems pass one that is not set.
-fn given(origin: &Origin) -> Result<Option<String>> {
+fn given(origin: &SettingOrigin) -> Result<Option<String>> {
     Ok(variable(&origin.to_string())?.filter(|text| !text.trim().is_empty()))
 }
 
 /// An empty list is most often an unset shell variable, which must not pass for a choice.
 fn targets(
-    origin: Origin,
+    origin: SettingOrigin,
     lists: &[String],
     parse: impl Fn(&[String]) -> Result<Vec<String>>,
 ) -> Result<Option<Vec<String>>> {

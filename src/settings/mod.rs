@@ -1,136 +1,194 @@
-//! Settles each setting: a flag wins, then the environment, the workspace's file and the user's.
+//! Resolves each setting: a flag wins, then the environment, the workspace's file and the user's.
 //!
 //! A checkout may be a stranger's, so where a setting is a limit, the workspace's file can only
 //! tighten the user's.
 
 pub mod allowed;
-pub mod farm;
+pub mod cache;
+pub mod executor;
 mod file;
+mod flags;
 mod foreign;
 mod gpu;
 pub mod keys;
 mod layers;
 pub mod remote;
-pub mod sharing;
 pub mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use hbuild_core::{DigestFunction, Error, Isolation, Options, Result, Store};
+use hbuild_core::{DigestFunction, Error, Isolation, Listener, Options, Result, Store};
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::{Stock, Vendor};
 
-pub use self::layers::{Chosen, Layers, Origin, user_file};
-use crate::args::{Architecture, Flags, Sandbox};
+pub use self::file::RemoteTable;
+use self::flags::Architecture;
+pub use self::flags::{Flags, Sandbox};
+pub use self::layers::{Chosen, Layers, SettingOrigin, user_file};
 use crate::workspace::Workspace;
 
-/// The settings that depend on a workspace.
+/// The flags, variables and settings files of one invocation, each read once.
+///
+/// A mistake is kept until a command asks for the part that has it. So `hbuild why` works beside a
+/// broken `hbuild.toml`, and `hbuild verify PACKAGE` outside any workspace.
 #[derive(Clone)]
 pub struct Settings {
-    pub build: BuildOptions,
-    pub fetch: hbuild_toolchains::Settings,
-    pub remote: remote::Table,
+    pub flags: Flags,
+    pub engine: EngineSettings,
+    workspace: Result<Workspace>,
+    /// Without the workspace's file.
+    user_layers: Result<Layers>,
+    /// With the workspace's file, if there is a workspace.
+    layers: Result<Layers>,
+}
+
+/// How actions are run.
+#[derive(Clone)]
+pub struct EngineSettings {
+    pub options: Options,
+    /// Whether compiler calls are split and cached.
+    pub offload: bool,
+}
+
+/// Settings with the warnings about them, for a command that shows those only if it goes on to build.
+pub struct WithWarnings<T> {
+    pub value: Result<T>,
+    warnings: Vec<String>,
 }
 
 impl Settings {
-    pub fn gather(flags: &Flags, workspace: &Workspace) -> Result<Self> {
-        let layers = Layers::read(flags, Some(workspace))?.with_targets(flags)?;
+    /// Reads the environment and the user's file, and no workspace.
+    pub fn resolve(flags: Flags) -> Self {
+        let layers = Layers::read(&flags);
+        let engine = match &layers {
+            Ok(layers) => EngineSettings::new(&flags, layers),
+            Err(_) => EngineSettings::new(&flags, &Layers::of_flags(&flags)),
+        };
+        let workspace = Err(Error::input("this command uses no workspace"));
+        Self { flags, engine, workspace, user_layers: layers.clone(), layers }
+    }
+
+    /// These settings with the file of `workspace`, in place of any other's.
+    pub fn in_workspace(&self, workspace: Result<Workspace>) -> Self {
+        let layers = self.user_layers.clone().and_then(|layers| match &workspace {
+            Ok(workspace) => layers.with_workspace(&workspace.root),
+            Err(_) => Ok(layers),
+        });
+        let engine = match &layers {
+            Ok(layers) => EngineSettings::new(&self.flags, layers),
+            Err(_) => self.engine.clone(),
+        };
+        let user_layers = self.user_layers.clone();
+        Self { flags: self.flags.clone(), engine, workspace, user_layers, layers }
+    }
+
+    pub fn workspace(&self) -> Result<&Workspace> {
+        self.workspace.as_ref().map_err(Error::clone)
+    }
+
+    pub fn layers(&self) -> Result<&Layers> {
+        self.layers.as_ref().map_err(Error::clone)
+    }
+
+    /// The layers that a checkout has no say in.
+    pub fn user_layers(&self) -> Result<&Layers> {
+        self.user_layers.as_ref().map_err(Error::clone)
+    }
+
+    /// What recipes can read: GPU targets, definitions and the architecture.
+    pub fn build_options(&self) -> Result<BuildOptions> {
+        let layers = self.layers()?.clone().with_targets(&self.flags)?;
         let mut defines = layers.workspace.defines.clone();
         defines.extend(layers.flags.defines.clone());
-        let build = BuildOptions {
+        Ok(BuildOptions {
             gfx: layers.gfx().value,
             sm: layers.sm().value,
             defines,
-            architecture: architecture(flags).into(),
-            overrides: overrides(flags, workspace)?,
+            architecture: self.architecture().into(),
+            overrides: overrides(&self.flags, self.workspace.as_ref().ok())?,
             behaviour: None,
+        })
+    }
+
+    pub fn architecture(&self) -> &'static str {
+        match self.flags.arch {
+            Some(Architecture::X86_64) => "x86_64",
+            Some(Architecture::Aarch64) => "aarch64",
+            None => std::env::consts::ARCH,
+        }
+    }
+
+    /// The folders of `--vendor`.
+    pub fn stock(&self) -> Result<Stock> {
+        let folders = self.flags.vendor.iter().map(|folder| Vendor::open(folder));
+        Ok(Stock { folders: folders.collect::<Result<_>>()?, ..Stock::default() })
+    }
+
+    pub fn store_folder(&self) -> Result<PathBuf> {
+        Ok(self.user_layers()?.store()?.value)
+    }
+
+    /// The local store, with no remote cache and no trust.
+    pub fn open_store(&self) -> Result<Store> {
+        Store::open(&self.store_folder()?, DigestFunction::Blake3)
+    }
+}
+
+impl EngineSettings {
+    fn new(flags: &Flags, layers: &Layers) -> Self {
+        let options = Options {
+            jobs: layers.jobs().value,
+            memory: layers.memory().value,
+            keep_going: layers.keep_going().value,
+            isolation: match flags.sandbox {
+                Sandbox::Namespaces => Isolation::Namespaces,
+                Sandbox::Landlock => Isolation::Landlock,
+            },
         };
-        let fetch = downloading(&layers, Some(workspace));
-        let remote = remote::Table::of_workspace(&layers, Some(&workspace.root));
-        Ok(Self { build, fetch, remote })
+        Self { options, offload: !flags.no_offload }
     }
 }
 
-pub fn architecture(flags: &Flags) -> &'static str {
-    match flags.arch {
-        Some(Architecture::X86_64) => "x86_64",
-        Some(Architecture::Aarch64) => "aarch64",
-        None => std::env::consts::ARCH,
+impl<T> WithWarnings<T> {
+    pub fn new(resolve: impl FnOnce(&mut Vec<String>) -> Result<T>) -> Self {
+        let mut warnings = Vec::new();
+        Self { value: resolve(&mut warnings), warnings }
+    }
+
+    /// Sends the warnings, and gives the settings.
+    pub fn warn(self, listener: &dyn Listener) -> Result<T> {
+        self.warnings.iter().for_each(|warning| listener.warn(warning));
+        self.value
     }
 }
 
-/// Where downloads come from, with or without a workspace.
-pub fn fetching(
-    flags: &Flags,
-    workspace: Option<&Workspace>,
-) -> Result<hbuild_toolchains::Settings> {
-    Ok(downloading(&Layers::read(flags, workspace)?, workspace))
-}
-
-fn downloading(layers: &Layers, workspace: Option<&Workspace>) -> hbuild_toolchains::Settings {
-    let mirrors_only = layers.mirrors_only();
-    hbuild_toolchains::Settings {
-        offline: layers.offline().value,
-        mirrors_only: mirrors_only.value,
-        users_mirrors_only: mirrors_only.value && mirrors_only.origin != Origin::Workspace,
-        mirrors: layers.user.mirrors.clone(),
-        workspace_mirrors: layers.workspace.mirrors.clone(),
-        workspace: workspace.map(|workspace| workspace.root.clone()),
-        apt_config: Some("/etc/apt".into()),
-        pacman_mirrors: Some("/etc/pacman.d/mirrorlist".into()),
-        conda_config: foreign::conda_files(),
-        conda_alias: foreign::conda_alias(),
-        docker_config: foreign::docker_file(),
+impl Layers {
+    /// Where downloads come from.
+    pub fn downloads(&self) -> hbuild_toolchains::Settings {
+        let mirrors_only = self.mirrors_only();
+        hbuild_toolchains::Settings {
+            offline: self.offline().value,
+            mirrors_only: mirrors_only.value,
+            users_mirrors_only: mirrors_only.value
+                && mirrors_only.origin != SettingOrigin::Workspace,
+            mirrors: self.user.mirrors.clone(),
+            workspace_mirrors: self.workspace.mirrors.clone(),
+            workspace: self.root.clone(),
+            apt_config: Some("/etc/apt".into()),
+            pacman_mirrors: Some("/etc/pacman.d/mirrorlist".into()),
+            conda_config: foreign::conda_files(),
+            conda_alias: foreign::conda_alias(),
+            docker_config: foreign::docker_file(),
+        }
     }
-}
-
-pub fn stock(flags: &Flags) -> Result<Stock> {
-    let folders = flags.vendor.iter().map(|folder| Vendor::open(folder)).collect::<Result<_>>()?;
-    Ok(Stock { folders, ..Stock::default() })
-}
-
-/// A mistake in a layer is not reported here, but by `gather` or `open_store`. A command that
-/// calls only the latter does not depend on the workspace that it happens to be run in.
-pub fn engine_options(flags: &Flags) -> Options {
-    let layers = Layers::read(flags, Workspace::find().ok().as_ref())
-        .or_else(|_| Layers::read(flags, None))
-        .unwrap_or_else(|_| Layers::of_flags(flags));
-    Options {
-        jobs: layers.jobs().value,
-        memory: layers.memory().value,
-        keep_going: layers.keep_going().value,
-        isolation: isolation(flags),
-    }
-}
-
-pub fn isolation(flags: &Flags) -> Isolation {
-    match flags.sandbox {
-        Sandbox::Namespaces => Isolation::Namespaces,
-        Sandbox::Landlock => Isolation::Landlock,
-    }
-}
-
-pub fn open_store(flags: &Flags) -> Result<Store> {
-    Store::open(&Layers::read(flags, None)?.store()?.value, DigestFunction::Blake3)
-}
-
-/// The store, to copy downloads from. Each copy is checked against its pin, whoever gave it.
-pub fn open_store_for_stock(flags: &Flags) -> Result<Store> {
-    open_store(flags).map(Store::with_results_from_any_cache)
-}
-
-/// The store, unless it has yet to be made.
-pub fn existing_store(flags: &Flags) -> Option<Store> {
-    let folder = Layers::read(flags, None).ok()?.store().ok()?.value;
-    folder.is_dir().then(|| Store::open(&folder, DigestFunction::Blake3).ok())?
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// The standard error for a value that is not text would quote it.
+/// `std::env::var` would quote a value that is not text in its error, and the value may be a secret.
 fn variable(name: &str) -> Result<Option<String>> {
     let value = std::env::var_os(name).map(|value| value.into_string()).transpose();
     value.map_err(|_| Error::input(format!("{name} is not UTF-8 text")))
@@ -151,7 +209,7 @@ fn in_home(typed: &str) -> PathBuf {
     }
 }
 
-fn overrides(flags: &Flags, workspace: &Workspace) -> Result<BTreeMap<Label, PathBuf>> {
+fn overrides(flags: &Flags, workspace: Option<&Workspace>) -> Result<BTreeMap<Label, PathBuf>> {
     let resolve = |(label, typed): &(String, String)| {
         let folder =
             in_home(typed).canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(
@@ -160,7 +218,8 @@ fn overrides(flags: &Flags, workspace: &Workspace) -> Result<BTreeMap<Label, Pat
                         .with_hint(format!("name the checkout that stands in for {label}"))
                 },
             )?;
-        Ok((workspace.label(label)?, folder))
+        let label = workspace.map_or_else(|| Label::parse(label, ""), |it| it.label(label))?;
+        Ok((label, folder))
     };
     let overrides: Result<_> = flags.override_source.iter().map(resolve).collect();
     overrides.map_err(|error| error.context("--override-source"))

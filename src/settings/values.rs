@@ -60,6 +60,13 @@ pub fn truth(text: &str) -> Result<bool, &'static str> {
     }
 }
 
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
+        _ => Err("expected a name, `=` and a value"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

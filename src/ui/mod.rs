@@ -4,24 +4,24 @@
 //! shown. A stream that is closed loses its text and stops nothing.
 
 mod error;
-mod progress;
 mod screen;
 mod summary;
-mod text;
-mod verdicts;
+mod terminal;
+mod test_results;
 
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use console::Style;
+use hbuild_explain::text;
+pub use hbuild_explain::text::{bytes, count, line};
 
 pub use self::error::render;
-pub use self::progress::Progress;
 pub use self::screen::describe;
 pub use self::summary::summary;
-pub use self::text::{block as plain, bytes, count, duration, line};
-pub use self::verdicts::test_line;
+pub use self::terminal::Terminal;
+pub use self::test_results::test_line;
 
 /// Writes text that this module made to standard error.
 pub fn note(text: &str) {

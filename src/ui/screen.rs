@@ -5,37 +5,37 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use hbuild_core::{Error, Step};
+use hbuild_explain::Estimate;
 
 use super::summary::traffic;
 use super::{style, text};
-use crate::journal::{Estimate, Recorder, Setting};
-use crate::report::{Place, Record};
 
 /// How many running steps the live display names.
 const ROWS: usize = 8;
 /// How long plain output stays silent before it says what is running.
 const SILENCE: Duration = Duration::from_secs(30);
-/// A wait for uploads that ends within this time of the last line gets none of its own.
+/// How long plain output stays silent before it says that it waits for uploads.
 const BRIEF: Duration = Duration::from_secs(1);
 /// A step that has run this long is shown with its memory.
 const LONG: Duration = Duration::from_secs(2);
 
-pub struct State {
-    pub record: Record,
-    pub recorder: Recorder,
-    pub setting: Option<Setting>,
+#[derive(Default)]
+pub struct Screen {
     pub estimate: Estimate,
     /// The bytes that running steps hold, by id.
     pub memory: BTreeMap<u64, u64>,
-    /// Where unfinished steps run, by id, if an executor has a part in that.
-    pub places: BTreeMap<u64, Place>,
+    /// The remote workers that steps run on, by id.
+    pub workers: BTreeMap<u64, String>,
     pub expected: usize,
+    pub finished: usize,
+    pub bytes_downloaded: u64,
+    pub bytes_uploaded: u64,
     pub running: BTreeMap<u64, (Step, Instant)>,
     /// How many results the finished build waits to have uploaded.
-    pub uploading: usize,
+    pub uploads_pending: usize,
     pub said_waiting: bool,
     pub warnings: BTreeSet<String>,
-    pub last_line: Instant,
+    pub last_line: LastLine,
     pub failures: Vec<Error>,
     /// Whether the live display is on the screen.
     pub drawn: bool,
@@ -43,29 +43,18 @@ pub struct State {
     pub closed: bool,
 }
 
-impl State {
-    pub fn new() -> Self {
-        Self {
-            record: Record::default(),
-            recorder: Recorder::default(),
-            setting: None,
-            estimate: Estimate::default(),
-            memory: BTreeMap::new(),
-            places: BTreeMap::new(),
-            expected: 0,
-            running: BTreeMap::new(),
-            uploading: 0,
-            said_waiting: false,
-            warnings: BTreeSet::new(),
-            last_line: Instant::now(),
-            failures: Vec::new(),
-            drawn: false,
-            closed: false,
-        }
-    }
+/// When the last line was written, or else when hbuild started.
+pub struct LastLine(Instant);
 
+impl Default for LastLine {
+    fn default() -> Self {
+        Self(Instant::now())
+    }
+}
+
+impl Screen {
     pub fn write(&mut self, stream: fn(&str), line: &str) {
-        self.last_line = Instant::now();
+        self.last_line = LastLine::default();
         if !self.closed {
             self.erase();
             stream(line);
@@ -87,8 +76,7 @@ impl State {
     }
 
     pub fn fraction(&self) -> String {
-        let done = self.record.actions.len();
-        format!("{done}/{}", self.expected.max(done + self.running.len()))
+        format!("{}/{}", self.finished, self.expected.max(self.finished + self.running.len()))
     }
 
     /// The running steps with their times, the longest first.
@@ -107,12 +95,12 @@ impl State {
     }
 
     /// The words for the worker that `step` runs on, if there is one.
-    pub fn on(&self, step: &Step) -> String {
-        let worker = self.places.get(&step.id).and_then(|place| place.worker.as_ref());
+    pub fn on_worker(&self, step: &Step) -> String {
+        let worker = self.workers.get(&step.id);
         worker.map(|worker| format!(" on {}", text::line(worker))).unwrap_or_default()
     }
 
-    /// The estimate, no finer than it can be right.
+    /// The estimate, rounded up so that it does not look exact.
     fn time_left(&self, now: Instant) -> Option<String> {
         let running = self.longest(now).into_iter().map(|(step, time)| (step.id, time));
         Some(match self.estimate.left(running)?.as_secs() {
@@ -124,12 +112,17 @@ impl State {
 
     /// What to say once only uploads are left.
     fn waiting(&self) -> Option<String> {
-        let line = |results| format!("Waiting to upload {results}{}", traffic(&self.record));
-        (self.uploading > 0).then(|| line(text::count(self.uploading, "result")))
+        let line = |results| {
+            format!(
+                "Waiting to upload {results}{}",
+                traffic(self.bytes_downloaded, self.bytes_uploaded)
+            )
+        };
+        (self.uploads_pending > 0).then(|| line(text::count(self.uploads_pending, "result")))
     }
 
     pub fn reminder(&self, now: Instant) -> Option<String> {
-        let silence = now.saturating_duration_since(self.last_line);
+        let silence = now.saturating_duration_since(self.last_line.0);
         if let Some(line) = self.waiting() {
             return (silence >= if self.said_waiting { SILENCE } else { BRIEF }).then_some(line);
         }
@@ -139,7 +132,11 @@ impl State {
         let line = |(step, time): (&Step, Duration)| {
             let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
             let (fraction, time) = (self.fraction(), text::duration(time));
-            format!("[{fraction}] {} (running for {time}{held}{})", describe(step), self.on(step))
+            format!(
+                "[{fraction}] {} (running for {time}{held}{})",
+                describe(step),
+                self.on_worker(step)
+            )
         };
         let left = self.time_left(now).map(|left| format!("[{}] {left}", self.fraction()));
         let lines = self.longest(now).into_iter().take(ROWS / 2).map(line).chain(left);
@@ -151,13 +148,24 @@ impl State {
         let mut heading =
             style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
         let left = self.time_left(now).map(|left| format!(", {left}")).unwrap_or_default();
-        let running = || format!("{} running{left}{}", self.running.len(), traffic(&self.record));
+        let running = || {
+            format!(
+                "{} running{left}{}",
+                self.running.len(),
+                traffic(self.bytes_downloaded, self.bytes_uploaded)
+            )
+        };
         heading += &format!(" {}", self.waiting().unwrap_or_else(running));
         let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
             |(step, time)| {
                 let held = self.held(step, time).unwrap_or_default();
                 let figures = format!("{:>11} {held:>10}", text::duration(time));
-                format!("{}  {}{}", style().dim().apply_to(figures), describe(step), self.on(step))
+                format!(
+                    "{}  {}{}",
+                    style().dim().apply_to(figures),
+                    describe(step),
+                    self.on_worker(step)
+                )
             },
         );
         let fit = |line: String| {
@@ -177,24 +185,24 @@ mod tests {
     use super::*;
 
     /// A build with a device link that started 100 s before a host compile.
-    fn two_steps() -> (State, Instant) {
-        let mut state = State::new();
-        let start = state.last_line;
+    fn two_steps() -> (Screen, Instant) {
+        let mut screen = Screen::default();
+        let start = screen.last_line.0;
         let host = Step::new("//:lib".into(), "host-compile", "a/very/long/path/to/a/source\n.cpp");
         let link =
             Step { gpu: Some("gfx90a".into()), ..Step::new("//:lib".into(), "device-link", "") };
-        state.running.insert(host.id, (host, start + Duration::from_secs(100)));
-        state.memory.insert(link.id, 3 << 30);
-        state.running.insert(link.id, (link, start));
-        state.expected = 5;
-        (state, start)
+        screen.running.insert(host.id, (host, start + Duration::from_secs(100)));
+        screen.memory.insert(link.id, 3 << 30);
+        screen.running.insert(link.id, (link, start));
+        screen.expected = 5;
+        (screen, start)
     }
 
     #[test]
     fn the_display_puts_the_longest_step_first_and_fits_the_terminal() {
-        let (state, start) = two_steps();
+        let (screen, start) = two_steps();
         let frame =
-            |height| text::block(&state.frame(start + Duration::from_secs(102), 61, height));
+            |height| text::block(&screen.frame(start + Duration::from_secs(102), 61, height));
         let expected = "[0/5] 2 running
  1 min 42 s    3.0 GiB  //:lib device-link gfx90a
       2.0 s             //:lib host-compile a/very/long/p...";
@@ -204,19 +212,18 @@ mod tests {
 
     #[test]
     fn a_wait_for_uploads_is_named_unless_it_is_brief() {
-        let mut state = State { uploading: 3, ..State::new() };
-        state.record.bytes_uploaded = 2048;
-        let (start, line) = (state.last_line, "Waiting to upload 3 results, 2.0 KiB uploaded");
-        assert_eq!(state.reminder(start + BRIEF / 2), None);
-        assert_eq!(state.reminder(start + BRIEF).unwrap(), line);
-        assert_eq!(text::block(&state.frame(start, 80, 24)), format!("[0/0] {line}"));
+        let screen = Screen { uploads_pending: 3, bytes_uploaded: 2048, ..Screen::default() };
+        let (start, line) = (screen.last_line.0, "Waiting to upload 3 results, 2.0 KiB uploaded");
+        assert_eq!(screen.reminder(start + BRIEF / 2), None);
+        assert_eq!(screen.reminder(start + BRIEF).unwrap(), line);
+        assert_eq!(text::block(&screen.frame(start, 80, 24)), format!("[0/0] {line}"));
     }
 
     #[test]
     fn a_long_silence_is_broken_by_naming_what_runs() {
-        let (state, start) = two_steps();
-        assert_eq!(state.reminder(start + SILENCE / 2), None);
-        let reminder = state.reminder(start + SILENCE).unwrap();
+        let (screen, start) = two_steps();
+        assert_eq!(screen.reminder(start + SILENCE / 2), None);
+        let reminder = screen.reminder(start + SILENCE).unwrap();
         assert!(
             reminder.starts_with("[0/5] //:lib device-link gfx90a (running for 30.0 s, 3.0 GiB)\n")
         );

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hbuild_core::Status;
+use hbuild_explain::build_log::INTERRUPTED;
 
-use super::{style, text, verdicts};
+use super::{style, test_results, text};
 use crate::report::{Action, Record};
-use crate::session::INTERRUPTED;
 
 #[derive(Default)]
 struct Tally {
     ran: usize,
-    on_farm: usize,
+    remote_ran: usize,
     cached: usize,
-    remote: usize,
+    remote_cached: usize,
     failed: usize,
 }
 
@@ -22,9 +22,9 @@ impl Tally {
     fn add(&mut self, action: &Action) {
         match action.status {
             Status::Ran => self.ran += 1,
-            Status::RemoteRan => self.on_farm += 1,
+            Status::RemoteRan => self.remote_ran += 1,
             Status::Cached => self.cached += 1,
-            Status::RemoteCached => self.remote += 1,
+            Status::RemoteCached => self.remote_cached += 1,
             Status::Failed => self.failed += 1,
         }
     }
@@ -38,7 +38,7 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
         rows.entry((&action.kind, &action.gpu)).or_default().add(action);
     }
     let mut lines = Vec::new();
-    if total.ran + total.on_farm + total.failed > 0 {
+    if total.ran + total.remote_ran + total.failed > 0 {
         let name = |kind: &str, gpu: &Option<String>| match gpu {
             Some(gpu) => text::line(&format!("{kind} {gpu}")),
             None => text::line(kind),
@@ -72,7 +72,7 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
         lines.push(format!(
             "{} {}",
             style().bold().apply_to("Tests:"),
-            verdicts::tally(&record.tests)
+            test_results::tally(&record.tests)
         ));
     }
     lines.join("\n")
@@ -83,9 +83,9 @@ fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
     let any = |count: fn(&Tally) -> usize| rows.iter().any(|(_, tally)| count(tally) > 0);
     let shown = [
         true,
-        any(|tally| tally.on_farm),
+        any(|tally| tally.remote_ran),
         true,
-        any(|tally| tally.remote),
+        any(|tally| tally.remote_cached),
         any(|tally| tally.failed),
     ];
     let row = |name: &str, cells: [String; 5]| {
@@ -93,9 +93,10 @@ fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
         cells.fold(format!("  {name:width$}"), |row, (cell, _)| format!("{row} {cell:>7}"))
     };
     let heading = row("", ["ran", "farm", "cached", "remote", "failed"].map(str::to_owned));
-    let body = rows.iter().map(|(name, Tally { ran, on_farm, cached, remote, failed })| {
-        row(name, [ran, on_farm, cached, remote, failed].map(usize::to_string))
-    });
+    let body =
+        rows.iter().map(|(name, Tally { ran, remote_ran, cached, remote_cached, failed })| {
+            row(name, [ran, remote_ran, cached, remote_cached, failed].map(usize::to_string))
+        });
     [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
 }
 
@@ -117,22 +118,22 @@ fn headline(
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
     };
     line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
-    if total.on_farm > 0 {
-        line += &format!(", {} ran on the farm", total.on_farm);
+    if total.remote_ran > 0 {
+        line += &format!(", {} ran on the farm", total.remote_ran);
     }
-    if total.remote > 0 {
-        line += &format!(", {} from the remote cache", total.remote);
+    if total.remote_cached > 0 {
+        line += &format!(", {} from the remote cache", total.remote_cached);
     }
     // A build can succeed over failed steps, such as configure's trials. The table has those.
     if exit_status != 0 && total.failed > 0 {
         line += &format!(", {} failed", total.failed);
     }
-    line + &traffic(record)
+    line + &traffic(record.bytes_downloaded, record.bytes_uploaded)
 }
 
 /// The bytes that were moved, as the end of a line.
-pub(super) fn traffic(record: &Record) -> String {
-    let ways = [(record.bytes_downloaded, "downloaded"), (record.bytes_uploaded, "uploaded")];
+pub(super) fn traffic(downloaded: u64, uploaded: u64) -> String {
+    let ways = [(downloaded, "downloaded"), (uploaded, "uploaded")];
     let used = ways.into_iter().filter(|(bytes, _)| *bytes > 0);
     used.map(|(bytes, way)| format!(", {} {way}", text::bytes(bytes))).collect()
 }

@@ -132,3 +132,17 @@ fn closed_pipes_are_no_reason_to_fail() {
         .succeeds();
     }
 }
+
+#[test]
+fn the_log_is_shown_only_when_it_is_asked_for() {
+    let ws = Workspace::new();
+    ws.declare(TRIVIAL);
+    let with = |value: &str| ws.start_under(&[], ":x", |it| it.env("HBUILD_LOG", value)).finish();
+    let run = with("debug").exits(0, &["DEBUG hbuild::engine: starting a build"]);
+    assert_eq!(run.stdout, "hbuild-out/x\n");
+    for value in ["", "warn", "hbuild_remote=debug"] {
+        assert!(!with(value).succeeds().stderr.contains("DEBUG"), "{value}");
+    }
+    with("verbose").exits(2, &["HBUILD_LOG: `verbose` is neither a level", "`debug`"]);
+    with("hbuild_core=loud").exits(2, &["HBUILD_LOG: ", "`debug`"]);
+}

@@ -38,6 +38,11 @@ impl Engine {
         self.audit.repeats.get_or_init(|| labels.into_iter().collect());
     }
 
+    /// Makes tests run though they have passed before.
+    pub fn rerun_tests(&self) {
+        self.tests_again.store(true, Ordering::Relaxed);
+    }
+
     /// Makes each miss end with [`Note::Missed`] and a stop, so that nothing runs.
     pub fn only_look_up(&self) {
         self.audit.is_dry.store(true, Ordering::Relaxed);

@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use hbuild_core::Result;
 use hbuild_starlark_rules::{BuildOptions, Host, serve};
 
-use crate::args::Flags;
-use crate::settings::Settings;
+use crate::settings::{Flags, Settings};
 use crate::workspace::Workspace;
 
 struct Invocation(Flags);
 
 impl Host for Invocation {
     fn workspace(&self, folder: &Path) -> Result<(PathBuf, BuildOptions)> {
-        let workspace = Workspace::at(folder)?;
-        let options = Settings::gather(&self.0, &workspace)?.build;
-        Ok((workspace.root, options))
+        // The files can be edited while the server runs, so they are read each time.
+        let settings = Settings::resolve(self.0.clone()).in_workspace(Workspace::at(folder));
+        Ok((settings.workspace()?.root.clone(), settings.build_options()?))
     }
 }
 

@@ -4,7 +4,7 @@ use clap::{Arg, Command, CommandFactory};
 use clap_mangen::Man;
 use hbuild_core::Result;
 
-use crate::args::Args;
+use crate::commands::Args;
 
 const NOTICE: &str = "<!-- Generated. To rewrite it: UPDATE_EXPECT=1 cargo test --workspace --test e2e -- reference -->";
 const COMMANDS: &str = "\

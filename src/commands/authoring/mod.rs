@@ -7,14 +7,11 @@ mod query;
 pub mod starlark;
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use clap::CommandFactory;
 use hbuild_core::{Error, Result};
 
-use super::{Outcome, blocking};
-use crate::args::{Args, Flags};
-use crate::ui::Progress;
+use super::{Args, Context};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -37,11 +34,11 @@ pub enum Command {
     },
 }
 
-pub async fn run(flags: Flags, command: Command, progress: Arc<Progress>) -> Result<Outcome> {
-    blocking(move || match command {
-        Command::Init(args) => init::run(&flags, &args, &progress),
-        Command::Query(args) => emit(query::run(&flags, &args)?.as_bytes()),
-        Command::Lsp => lsp::run(flags),
+pub fn run(cx: &Context, command: Command) -> Result<()> {
+    match command {
+        Command::Init(args) => init::run(cx, &args),
+        Command::Query(args) => emit(query::run(&cx.settings, &args)?.as_bytes()),
+        Command::Lsp => lsp::run(cx.settings.flags.clone()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "hbuild", &mut script);
@@ -49,9 +46,7 @@ pub async fn run(flags: Flags, command: Command, progress: Arc<Progress>) -> Res
         }
         Command::Man { markdown: None } => emit(&manual::roff()?),
         Command::Man { markdown: Some(which) } => emit(manual::markdown(which)?.as_bytes()),
-    })
-    .await?;
-    Ok(Outcome::default())
+    }
 }
 
 /// Writes a document to standard output, byte for byte. Its reader may stop early.

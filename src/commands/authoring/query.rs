@@ -6,10 +6,8 @@ use hbuild_core::Result;
 use hbuild_starlark_rules::{Declared, Follow, Label, query};
 use serde_json::json;
 
-use crate::args::Flags;
 use crate::settings::Settings;
 use crate::ui;
-use crate::workspace::Workspace;
 
 const JSON_VERSION: u32 = 1;
 
@@ -43,9 +41,9 @@ enum Format {
     Dot,
 }
 
-pub fn run(flags: &Flags, args: &Args) -> Result<String> {
-    let workspace = Workspace::find()?;
-    let options = Settings::gather(flags, &workspace)?.build;
+pub fn run(settings: &Settings, args: &Args) -> Result<String> {
+    let workspace = settings.workspace()?;
+    let options = settings.build_options()?;
     let follow = if args.rdeps { Follow::Dependents } else { Follow::Dependencies };
     let depth = if args.deps || args.rdeps { args.depth.unwrap_or(usize::MAX) } else { 0 };
     let patterns = workspace.patterns(&args.labels)?;

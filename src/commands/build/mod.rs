@@ -1,207 +1,239 @@
 //! `hbuild build`: from labels to folders in `hbuild-out`.
 
-mod recall;
+mod analysis_cache;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::farm::Farm;
-use hbuild_core::nested::Interceptor;
 use hbuild_core::{
-    Built, Digest, DigestFunction, Engine, Error, ErrorKind, Event, Goal, Isolation, Listener,
-    Memo, Result, SecretKey, Store, suggest,
+    Built, Digest, Engine, Error, ErrorKind, Event, Goal, Listener, Memo, Result, SecretKey, Store,
+    suggest,
 };
+use hbuild_release::rebuild::{Release, capture};
 use hbuild_starlark_rules::{Analysis, Label};
 
-use self::recall::{Heading, Name};
-use super::{Order, Outcome, Project, blocking, project};
-use crate::args::{self, Flags};
-use crate::release::{self, Relay, Release};
-use crate::settings::sharing::Sharing;
-use crate::ui::Progress;
-use crate::{outputs, settings};
+use self::analysis_cache::{AnalysisKey, Header};
+use super::project::BuildRequest;
+use super::{Context, Outcome, Project, args};
+use crate::blocking::blocking;
+use crate::engine::{self, ActionCache, EngineExtras};
+use crate::events::WithoutHits;
+use crate::outputs;
+use crate::settings::cache::{Access, CacheSettings};
 
-const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the host's own \
-    tools, can tell which host files exist, and can change the modes and times of yours";
+pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
+    let build = Build::prepare(cx, labels.clone(), true).await?;
+    let is_cached = build.targets.is_cached;
+    let outcome = build.run(cx).await;
+    // The analysis cache holds too little of the graph to make a damaged blob again.
+    if is_cached && outcome.errors.iter().any(|error| error.kind == ErrorKind::Damaged) {
+        return Ok(Build::prepare(cx, labels, false).await?.run(cx).await);
+    }
+    Ok(outcome)
+}
 
 /// A build that is ready to start.
-struct Plan {
-    store: Arc<Store>,
-    heading: Heading,
-    memo: Memo,
-    /// Whether the memo is an earlier build's.
-    is_recalled: bool,
-    /// What the memo is kept under, if it can be.
-    name: Option<Name>,
+struct Build {
+    cache: Arc<ActionCache>,
+    executor: Option<Arc<Farm>>,
+    signer: Option<SecretKey>,
+    /// What its analysis is cached under, if it can be.
+    key: Option<AnalysisKey>,
+    targets: Targets,
     /// Where each target's output goes.
     folders: Vec<PathBuf>,
+}
+
+/// What a build makes.
+struct Targets {
+    header: Header,
+    memo: Memo,
+    /// Whether `header` and `memo` are an earlier build's.
+    is_cached: bool,
     releases: BTreeMap<Label, Release>,
-    signer: Option<SecretKey>,
-    farm: Option<Arc<Farm>>,
 }
 
-pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
-    let (own_flags, own_labels, listener) = (flags.clone(), labels.clone(), progress.clone());
-    let plan = blocking(move || Plan::recall_or_make(&own_flags, &own_labels, &listener)).await?;
-    let is_recalled = plan.is_recalled;
-    let outcome = plan.carry_out(&flags, &progress).await;
-    if !is_recalled || outcome.errors.iter().all(|error| error.kind != ErrorKind::Damaged) {
-        return Ok(outcome);
-    }
-    let (own_flags, listener) = (flags.clone(), progress.clone());
-    let make = move || {
-        let order = Order::read(&own_flags, &labels)?;
-        Plan::make(
-            &order,
-            order.analyse(settings::stock(&own_flags)?)?,
-            &own_flags,
-            None,
-            &listener,
-        )
-    };
-    Ok(blocking(make).await?.carry_out(&flags, &progress).await)
+/// What can be known of a build without the network.
+struct Analysed {
+    graph: GraphSource,
+    key: Option<AnalysisKey>,
+    store: Store,
+    cache_settings: CacheSettings,
+    folders: Vec<PathBuf>,
 }
 
-impl Plan {
-    fn recall_or_make(flags: &Flags, labels: &[String], progress: &Arc<Progress>) -> Result<Self> {
+enum GraphSource {
+    Cache(Box<Targets>),
+    Starlark(Box<Project>),
+}
+
+impl Analysed {
+    fn new(cx: &Context, labels: &[String], may_use_cache: bool) -> Result<Self> {
         let hint = |error| with_command_hint(error, labels);
-        let (stock, order) = (settings::stock(flags)?, Order::read(flags, labels).map_err(hint)?);
-        let Order { workspace, settings: wanted, .. } = &order;
-        let sharing = Sharing::gather(flags, &wanted.remote, &workspace.root, &()).ok();
-        let name = sharing.as_ref().and_then(|sharing| Name::of(&order, flags, sharing));
-        let store = name.as_ref().and_then(|_| settings::existing_store(flags));
-        let recalled = name.as_ref().zip(store.as_ref()).and_then(|(it, at)| it.recall(&order, at));
-        let (store, (heading, memo)) = match (store, recalled) {
-            (Some(store), Some(recalled)) => (Arc::new(store), recalled),
-            (store, _) => {
-                let project = order.analyse(stock).map_err(hint)?;
-                return Self::make(&order, project, flags, store, progress);
+        let stock = cx.settings.stock()?;
+        let request = BuildRequest::read(&cx.settings, labels).map_err(hint)?;
+        let root = &request.workspace.root;
+        let cache_settings = cx.settings.cache(Access::ReadWrite);
+        let is_private = cache_settings.value.as_ref().is_ok_and(CacheSettings::is_private);
+        let key = is_private.then(|| AnalysisKey::of(&request, &cx.settings.engine)).flatten();
+        // A mistake in a build file must not leave a new store behind.
+        let has_store = cx.settings.store_folder().is_ok_and(|folder| folder.is_dir());
+        let may_hit = may_use_cache && has_store && key.is_some();
+        let store = may_hit.then(|| cx.settings.open_store().ok()).flatten();
+        let cached = key.as_ref().zip(store.as_ref()).and_then(|(key, store)| {
+            let (header, memo) = key.load(root, store)?;
+            Some(Targets { header, memo, is_cached: true, releases: BTreeMap::new() })
+        });
+        tracing::debug!(is_cacheable = key.is_some(), is_hit = cached.is_some(), "analysis cache");
+
+        let graph = match cached {
+            Some(cached) => GraphSource::Cache(cached.into()),
+            None => GraphSource::Starlark(request.clone().analyze(stock).map_err(hint)?.into()),
+        };
+        let labels: Vec<_> = match &graph {
+            GraphSource::Cache(cached) => {
+                cached.header.messages.iter().for_each(|message| cx.say(message));
+                cached.header.targets.iter().collect()
+            }
+            GraphSource::Starlark(project) => {
+                project.analysis.messages.iter().for_each(|message| cx.say(message));
+                project.analysis.overlap.clone().map_or(Ok(()), Err)?;
+                project.analysis.targets.iter().map(|(label, _)| label).collect()
             }
         };
-        heading.messages.iter().for_each(|message| progress.say(message));
-        let targets: Vec<_> = heading.targets.iter().collect();
-        let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &**progress)?;
-        let goals = targets.into_iter().zip(memo.goals().iter().map(|goal| goal.node)).collect();
-        let place = (workspace, &wanted.build);
-        project::announce(flags, place, (memo.graph(), goals), &store, progress);
-        let (releases, signer) = (BTreeMap::new(), None);
-        // This time its warnings are shown.
-        let sharing = Sharing::gather(flags, &wanted.remote, &workspace.root, &**progress)?;
-        let farm = sharing.farm(flags, progress.clone())?;
-        Ok(Self { store, heading, memo, is_recalled: true, name, folders, releases, signer, farm })
+        let cache_settings = cache_settings.warn(&*cx.events)?;
+        let store = store.map_or_else(|| cx.settings.open_store(), Ok)?;
+        let folders = outputs::prepare(root, &labels, store.folder(), &*cx.events)?;
+        if let GraphSource::Cache(cached) = &graph {
+            let nodes = cached.memo.goals().iter().map(|goal| goal.node);
+            request.begin_log(cx, &store, cached.memo.graph(), labels.into_iter().zip(nodes));
+        }
+        Ok(Self { graph, key, store, cache_settings, folders })
     }
+}
 
-    fn make(
-        order: &Order,
+impl Targets {
+    fn new(
+        cx: &Context,
         project: Project,
-        flags: &Flags,
-        store: Option<Store>,
-        progress: &Arc<Progress>,
+        store: &Arc<Store>,
+        folders: &[PathBuf],
     ) -> Result<Self> {
-        let Project { workspace, options, fetcher, analysis, remote } = &project;
-        analysis.messages.iter().for_each(|message| progress.say(message));
-        analysis.overlap.clone().map_or(Ok(()), Err)?;
-        let sharing = Sharing::gather(flags, remote, &workspace.root, &**progress)?;
-        let store = store.map_or_else(|| settings::open_store(flags), Ok)?;
-        let name = Name::of(order, flags, &sharing).filter(|_| analysis.releases.is_empty());
-        let (signer, farm) = (sharing.signer(), sharing.farm(flags, progress.clone())?);
-        let targets: Vec<_> = analysis.targets.iter().map(|(label, _)| label).collect();
-        let folders = outputs::prepare(&workspace.root, &targets, store.folder(), &**progress)?;
-        let store = Arc::new(sharing.apply(store, progress.clone())?);
-        project.announce(flags, &store, progress);
+        project.begin_log(cx, store);
+        let Project { request, fetcher, analysis } = project;
         let mut releases = BTreeMap::new();
+        let BuildRequest { workspace, options, .. } = &request;
         for label in analysis.releases.keys() {
-            let recipe = release::capture(&store, workspace, label, options, !flags.no_offload);
-            let release = recipe.and_then(|recipe| {
-                recipe.refuse_passwords()?;
-                Release::new(&store, recipe, fetcher)
-            });
+            let release =
+                capture(store, &workspace.root, label, options, cx.settings.engine.offload)
+                    .and_then(|recipe| Release::new(store, recipe, &fetcher));
             releases
                 .insert(label.clone(), release.map_err(|it| it.with_label(&label.to_string()))?);
         }
 
-        // Each release has a graph of its own. Building all targets together first keeps the cores busy.
-        let Analysis { graph, targets, inputs, messages, .. } = project.analysis;
-        let is_lone_release = (targets.len(), releases.len()) == (1, 1);
-        let goal = |((label, node), folder): (&(_, _), &PathBuf)| Goal {
-            node: *node,
-            export: Some(folder.clone()).filter(|_| !releases.contains_key(label)),
-        };
-        let goals = targets.iter().zip(&folders).filter(|_| !is_lone_release).map(goal).collect();
+        // Each release is built from a graph of its own. With several targets, building them all
+        // together first keeps the cores busy, and leaves the releases only cache hits.
+        let Analysis { graph, targets, inputs, messages, .. } = analysis;
+        let is_lone_release = targets.len() == 1 && releases.len() == 1;
+        let mut goals = Vec::new();
+        for ((label, node), folder) in targets.iter().zip(folders).filter(|_| !is_lone_release) {
+            let export = (!releases.contains_key(label)).then(|| folder.clone());
+            goals.push(Goal { node: *node, export });
+        }
         let memo = Memo::new(Arc::new(graph), goals);
         let targets = targets.into_iter().map(|(label, _)| label).collect();
-        let heading = Heading { inputs, targets, messages };
-        Ok(Self { store, heading, memo, is_recalled: false, name, folders, releases, signer, farm })
+        Ok(Self { header: Header { inputs, targets, messages }, memo, is_cached: false, releases })
+    }
+}
+
+impl Build {
+    async fn prepare(cx: &Context, labels: Vec<String>, may_use_cache: bool) -> Result<Self> {
+        let Analysed { graph, key, store, cache_settings, folders } =
+            cx.blocking(move |cx| Analysed::new(cx, &labels, may_use_cache)).await?;
+        let signer = cache_settings.signer.clone();
+        let executor = cx.executor(&cache_settings).await?;
+        let cache = engine::connect(store, cache_settings, cx.events.clone()).await?;
+        cx.blocking(move |cx| {
+            let targets = match graph {
+                GraphSource::Starlark(project) => {
+                    Targets::new(cx, *project, cache.store(), &folders)?
+                }
+                GraphSource::Cache(targets) => *targets,
+            };
+            let key = key.filter(|_| targets.releases.is_empty());
+            Ok(Self { cache, executor, signer, key, targets, folders })
+        })
+        .await
     }
 
-    async fn carry_out(self, flags: &Flags, progress: &Arc<Progress>) -> Outcome {
-        let Self { store, heading, mut memo, is_recalled, name, folders, mut releases, .. } = self;
+    async fn run(self, cx: &Context) -> Outcome {
+        let Self { cache, executor, signer, key, targets, folders } = self;
+        let Targets { header, mut memo, is_cached, mut releases } = targets;
         let engine = |listener: Arc<dyn Listener>| {
-            with_farm(engine(flags, store.clone(), listener), &self.farm)
+            let extras = EngineExtras { executor: executor.clone(), ..EngineExtras::default() };
+            engine::new(&cx.settings.engine, &cache, listener, extras)
         };
-        let (Built { trees, errors, .. }, is_news) =
-            engine(progress.clone()).build_from(&mut memo).await;
+        let (Built { trees, errors, .. }, is_worth_saving) =
+            engine(cx.events.clone()).build_from(&mut memo).await;
 
-        let mut outcome = Outcome { errors, ..Outcome::default() };
-        for (at, (label, folder)) in heading.targets.iter().zip(folders).enumerate() {
+        let mut outcome = Outcome::from(errors);
+        for (at, (label, folder)) in header.targets.iter().zip(folders).enumerate() {
             let tree = match (releases.remove(label), trees.get(at)) {
                 (Some(release), built @ (None | Some(Some(_)))) => {
-                    let engine = engine(Relay::new(progress, built.is_some()));
-                    let made =
-                        release.make(engine, self.signer.clone(), folder.clone(), progress).await;
-                    made.map_err(|errors| outcome.errors.extend(errors)).ok()
+                    let engine = match built {
+                        Some(_) => engine(Arc::new(WithoutHits(cx.events.clone()))),
+                        None => engine(cx.events.clone()),
+                    };
+                    let made = make_release(cx, release, engine, &cache, signer.clone(), &folder);
+                    made.await.map_err(|errors| outcome.errors.extend(errors)).ok()
                 }
                 (_, tree) => tree.copied().flatten(),
             };
             let Some(tree) = tree else { continue };
-            match blake3_of(&store, tree).await {
-                Ok(digest) => {
-                    progress.built(label.into(), format!("blake3:{digest}"));
-                    outcome.folders.push(folder);
-                }
+            match cx.record_output(cache.store(), label.into(), tree).await {
+                Ok(()) => outcome.folders.push(folder),
                 Err(error) => outcome.errors.push(error.with_label(&label.to_string())),
             }
         }
-        progress.on(Event::UploadsPending(0));
-        outcome.chore = std::thread::Builder::new()
-            .spawn(move || {
-                if let Some(name) = name.filter(|_| is_news) {
-                    name.remember(&heading, &memo, &store);
-                }
-                // The process is about to end, and a recalled graph holds nothing but memory.
-                if is_recalled {
-                    std::mem::forget((heading, memo));
-                }
-            })
-            .ok();
+        cx.events.on(Event::UploadsPending(0));
+        let save = move || {
+            if let Some(key) = key.filter(|_| is_worth_saving) {
+                key.save(&header, &memo, cache.store());
+            }
+            // The process is about to end, and a cached graph holds nothing but memory.
+            if is_cached {
+                std::mem::forget((header, memo));
+            }
+        };
+        outcome.background = std::thread::Builder::new().spawn(save).ok();
         outcome
     }
 }
 
-/// The store follows the cache's digest function, but a report's digests are always BLAKE3.
-async fn blake3_of(store: &Arc<Store>, tree: Digest) -> Result<Digest> {
-    if store.function() == DigestFunction::Blake3 {
-        return Ok(tree);
+/// Builds `release` into `folder`. Gives the tree of the packages alone, which is the same whoever
+/// signs their provenance.
+async fn make_release(
+    cx: &Context,
+    release: Release,
+    engine: Arc<Engine>,
+    cache: &ActionCache,
+    mut signer: Option<SecretKey>,
+    folder: &Path,
+) -> Result<Digest, Vec<Error>> {
+    let label = release.recipe.target.clone();
+    let folder = folder.to_owned();
+    let replayed = release.replay.build(engine).await?;
+    if cache.rests_on_an_executor() && signer.take().is_some() {
+        cx.warn(&format!(
+            "{label} is not signed, as it rests on results of an executor that was not trusted; \
+             `--trusted-key` with your own key builds those again"
+        ));
     }
-    let store = store.clone();
-    blocking(move || store.blake3_of_tree(tree)).await
-}
-
-/// The engine that `flags` ask for.
-pub fn engine(flags: &Flags, store: Arc<Store>, listener: Arc<dyn Listener>) -> Arc<Engine> {
-    let options = settings::engine_options(flags);
-    let compilers: Arc<dyn Interceptor> =
-        Arc::new(hbuild_offload::Compilers { caches: !flags.no_offload });
-    if options.isolation == Isolation::Landlock {
-        listener.warn(LANDLOCK_WARNING);
-    }
-    Engine::new(store, options, listener, Some(compilers))
-}
-
-pub fn with_farm(engine: Arc<Engine>, farm: &Option<Arc<Farm>>) -> Arc<Engine> {
-    farm.iter().for_each(|farm| engine.use_farm(farm.clone()));
-    engine
+    let export =
+        move || release.export(&replayed, signer.as_ref(), &folder).map(|()| replayed.packages);
+    blocking(export).await.map_err(|error| vec![error.with_label(&label)])
 }
 
 /// A misspelt command arrives here as a label.

@@ -3,18 +3,14 @@
 mod compile_commands;
 pub mod dry_run;
 mod log;
-mod past;
 mod report;
 mod shell;
 mod why;
 
-use std::sync::Arc;
-
 use hbuild_core::Result;
+use hbuild_explain::PastBuild;
 
-use super::{Outcome, blocking};
-use crate::args::Flags;
-use crate::ui::Progress;
+use super::{Context, Outcome};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -30,12 +26,19 @@ pub enum Command {
     CompileCommands(compile_commands::Args),
 }
 
-pub async fn run(flags: Flags, command: Command, progress: Arc<Progress>) -> Result<Outcome> {
+pub async fn run(cx: &Context, command: Command) -> Result<Outcome> {
     match command {
-        Command::Why(args) => blocking(move || why::run(&flags, &args)).await,
-        Command::Log(args) => blocking(move || log::run(&flags, &args, progress)).await,
-        Command::Shell(args) => blocking(move || shell::run(&flags, args)).await,
-        Command::Report(args) => blocking(move || report::run(&flags, &args)).await,
-        Command::CompileCommands(args) => compile_commands::run(flags, args, progress).await,
+        Command::Why(args) => cx.blocking(move |cx| why::run(cx, &args)).await,
+        Command::Log(args) => log::run(cx, args).await,
+        Command::Shell(args) => cx.blocking(|cx| shell::run(cx, args)).await,
+        Command::Report(args) => cx.blocking(move |cx| report::run(cx, &args)).await,
+        Command::CompileCommands(args) => compile_commands::run(cx, args).await,
     }
+}
+
+/// The last build that had any of `labels`, or with none, the very last.
+fn past_build(cx: &Context, labels: &[String]) -> Result<PastBuild> {
+    let workspace = cx.settings.workspace()?;
+    let store = cx.settings.open_store()?;
+    PastBuild::find(store, &workspace.root, labels, workspace.patterns(labels)?)
 }

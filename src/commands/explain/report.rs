@@ -4,12 +4,9 @@ use std::path::PathBuf;
 
 use hbuild_core::{Error, Result};
 
-use super::past::Past;
-use crate::args::Flags;
-use crate::commands::Outcome;
-use crate::journal::Journal;
-use crate::why::{self, Baseline, Messages};
-use crate::{outputs, timeline};
+use super::past_build;
+use crate::commands::{Context, Outcome};
+use crate::outputs;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -21,17 +18,11 @@ pub struct Args {
     labels: Vec<String>,
 }
 
-pub fn run(flags: &Flags, args: &Args) -> Result<Outcome> {
-    let past = Past::find(flags, &args.labels)?;
-    let (steps, read) = (past.scope(), |digest| past.store.read(digest).ok());
-    let baseline = Baseline::Earlier(&past.earlier);
-    let reasons = why::explain(&past.journal, &steps, baseline, &Messages::new(&read));
-    let shown = Journal { steps: steps.into_iter().cloned().collect(), ..past.journal.clone() };
-    let page = timeline::page(&shown, &why::blocks(&past.journal, &reasons));
-
+pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
+    let page = past_build(cx, &args.labels)?.page();
     let file = match &args.output {
         Some(file) => std::path::absolute(file)?,
-        None => outputs::own_file(&past.workspace.root, "build:report.html", &())?,
+        None => outputs::own_file(&cx.settings.workspace()?.root, "build:report.html", &())?,
     };
     fs_err::write(&file, page).map_err(|cause| {
         Error::input(cause.to_string())

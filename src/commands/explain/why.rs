@@ -3,20 +3,19 @@
 use std::path::PathBuf;
 
 use hbuild_core::{Error, Result};
+use hbuild_explain::build_log::PortableLog;
+use hbuild_explain::why;
 
-use super::past::Past;
-use crate::args::Flags;
-use crate::commands::Outcome;
-use crate::journal::{Portable, Shelved};
+use super::past_build;
+use crate::commands::{Context, Outcome};
 use crate::ui;
-use crate::why::{self, Baseline, Messages};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
     /// Say instead why its keys are not those in this report, from another machine
     #[arg(long, value_name = "REPORT")]
     against: Option<PathBuf>,
-    /// Name every cause
+    /// LoggedDigest every cause
     #[arg(long)]
     all: bool,
     /// Print the answer as JSON
@@ -27,20 +26,10 @@ pub struct Args {
     labels: Vec<String>,
 }
 
-pub fn run(flags: &Flags, args: &Args) -> Result<Outcome> {
-    let other = args.against.as_deref().map(Portable::import).transpose()?;
-    let past = Past::find(flags, &args.labels)?;
-    let read = |digest| {
-        let carried = other.as_ref().and_then(|other| other.message(digest));
-        carried.or_else(|| past.store.read(digest).ok())
-    };
-    let elsewhere = other.as_ref().map(|other| Shelved::from(other.journal.clone()));
-    let baseline = elsewhere.as_ref().map_or(Baseline::Earlier(&past.earlier), Baseline::Elsewhere);
-    let steps = past.scope();
-    let reasons = why::explain(&past.journal, &steps, baseline, &Messages::new(&read));
-    let blocks = why::blocks(&past.journal, &reasons);
-
-    let (age, count) = (past.age(), reasons.len());
+pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
+    let other = args.against.as_deref().map(PortableLog::import).transpose()?;
+    let past = past_build(cx, &args.labels)?;
+    let blocks = past.why(other.as_ref());
     if args.json {
         let json = serde_json::json!({ "version": 1, "causes": blocks });
         ui::data(&serde_json::to_string_pretty(&json).map_err(|it| Error::host(it.to_string()))?);
@@ -49,8 +38,9 @@ pub fn run(flags: &Flags, args: &Args) -> Result<Outcome> {
     } else if other.is_some() {
         ui::data("Every key and output is the same as in that report");
     } else {
-        let steps = ui::count(steps.len(), "step");
+        let steps = ui::count(past.scope().len(), "step");
+        let age = past.age();
         ui::data(&format!("Nothing ran in the last build, {age}: it found {steps} cached"));
     }
-    Ok(Outcome { differs: other.is_some() && count > 0, ..Outcome::default() })
+    Ok(Outcome::of_comparison(other.is_some() && !blocks.is_empty()))
 }

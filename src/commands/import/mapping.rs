@@ -84,7 +84,7 @@ impl Table {
             // The other words of the user's entries are Debian's names.
             let words = self.own.get(name).or(self.recipes.get(name));
             let labels = Vec::from_iter(words.into_iter().flatten().filter(|it| is_label(it)));
-            let verdict = if words.is_some_and(Vec::is_empty) {
+            let group = if words.is_some_and(Vec::is_empty) {
                 &mut needs.waived
             } else if !labels.is_empty() {
                 needs.recipes.extend(labels.into_iter().cloned());
@@ -95,7 +95,7 @@ impl Table {
             } else {
                 &mut needs.unmapped
             };
-            verdict.insert(name.to_owned());
+            group.insert(name.to_owned());
         }
         needs
     }
@@ -105,14 +105,14 @@ impl Table {
         let mut needs = Needs::default();
         self.add(BASE, debian, &mut needs);
         for &name in names {
-            let verdict = if self.own.get(name).is_some_and(Vec::is_empty) {
+            let group = if self.own.get(name).is_some_and(Vec::is_empty) {
                 &mut needs.waived
             } else if self.add(name, debian, &mut needs) {
                 &mut needs.mapped
             } else {
                 &mut needs.unmapped
             };
-            verdict.insert(name.to_owned());
+            group.insert(name.to_owned());
         }
         needs
     }
@@ -173,7 +173,8 @@ fn is_label(word: &str) -> bool {
 }
 
 fn parse(text: &str) -> Result<Entries> {
-    toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause: toml::de::Error| {
+    let text = hbuild_core::text::from_file(text.as_bytes()).unwrap_or(text);
+    toml::from_str(text).map_err(|cause: toml::de::Error| {
         let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
         let line = before.filter(|byte| *byte == b'\n').count() + 1;
         Error::input(format!("line {line}: {}", cause.message())).with_hint(

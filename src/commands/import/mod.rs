@@ -8,18 +8,15 @@ mod system;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, Store};
+use hbuild_core::{Error, Result, Store};
 use hbuild_toolchains::{Fetcher, Srcinfo, check_local_sources};
 
 use self::mapping::Table;
 use self::scratch::{Scratch, analyze_all};
 use self::system::{Distro, System};
-use super::{Outcome, blocking, lock};
-use crate::args::Flags;
-use crate::settings::{self, Settings};
-use crate::ui::Progress;
+use super::{Context, Outcome, lock};
+use crate::settings::cache::CacheSettings;
 use crate::workspace::{MARKER, Workspace};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -32,21 +29,22 @@ pub struct Args {
     file: PathBuf,
 }
 
-pub async fn run(flags: Flags, args: Args, progress: Arc<Progress>) -> Result<Outcome> {
-    let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (import, store, analysis) = blocking(move || {
-        let store = Arc::new(settings::open_store(&own_flags)?);
-        let import = Import::new(&own_flags, &args, &store, &listener)?;
-        let analysis = import.scratch.prepare(&import.file, &listener)?;
-        Ok((import, store, analysis))
-    })
-    .await?;
-    let described = match lock::describe(&flags, &store, analysis, &progress).await {
-        Ok(described) => described,
-        Err(outcome) => return Ok(outcome),
+pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
+    let cache = cx.open_cache(CacheSettings::default()).await?;
+    let store = cache.store().clone();
+    let prepare = move |cx: &Context| {
+        let import = Import::new(cx, &args, &store)?;
+        let analysis = import.scratch.prepare(&import.file, &*cx.events)?;
+        Ok((import, analysis))
     };
-    blocking(move || {
-        import.write(&Srcinfo::read(&store, &described[0].1, std::env::consts::ARCH)?, &progress)
+    let (import, analysis) = cx.blocking(prepare).await?;
+    let described = match lock::describe(cx, &cache, analysis).await {
+        Ok(described) => described,
+        Err(errors) => return Ok(errors.into()),
+    };
+    let store = cache.store().clone();
+    cx.blocking(move |cx| {
+        import.write(cx, &Srcinfo::read(&store, &described[0].1, std::env::consts::ARCH)?)
     })
     .await?;
     Ok(Outcome::default())
@@ -61,10 +59,11 @@ struct Import {
 }
 
 impl Import {
-    fn new(flags: &Flags, args: &Args, store: &Store, progress: &Progress) -> Result<Self> {
+    fn new(cx: &Context, args: &Args, store: &Store) -> Result<Self> {
         let file = locate(&args.file)?;
-        let workspace = Workspace::at(file.parent().unwrap_or(&file)).ok();
-        let fetcher = Fetcher::new(settings::fetching(flags, workspace.as_ref())?);
+        let settings = cx.settings.in_workspace(Workspace::at(file.parent().unwrap_or(&file)));
+        let workspace = settings.workspace().ok();
+        let fetcher = Fetcher::new(settings.layers()?.downloads());
         let distro = match (args.distro, fetcher.has_arch_mirror()?) {
             (Some(Distro::Arch), false) => {
                 return Err(Error::input("no mirror of Arch is configured").with_hint(
@@ -76,21 +75,21 @@ impl Import {
             (None, true) => Distro::Arch,
             (None, false) => Distro::Debian,
         };
-        let mut table = Table::load(workspace.as_ref())?;
-        if let Some(workspace) = &workspace {
-            let options = Settings::gather(flags, workspace)?.build;
+        let mut table = Table::load(workspace)?;
+        if let Some(workspace) = workspace {
+            let options = settings.build_options()?;
             match analyze_all(&workspace.root, &options, &fetcher) {
                 Ok(analysis) => table.add_recipes(&analysis.pkgbuilds),
-                Err(error) => progress.warn(&format!("cannot look for other recipes: {error}")),
+                Err(error) => cx.warn(&format!("cannot look for other recipes: {error}")),
             }
         }
         let scratch = Scratch::new(store, fetcher)?;
         Ok(Self { file, has_workspace: workspace.is_some(), distro, table, scratch })
     }
 
-    fn write(&self, info: &Srcinfo, progress: &Progress) -> Result<()> {
+    fn write(&self, cx: &Context, info: &Srcinfo) -> Result<()> {
         let names = info.build_dependencies(true);
-        let system = System::choose(self.distro, &names, &self.table, &self.scratch, progress)?;
+        let system = System::choose(self.distro, &names, &self.table, &self.scratch, &*cx.events)?;
         let name = info.values("pkgbase").next().unwrap_or("package");
         let text = build_file::render(name, &self.file, info, &system)?;
         let marker = (!self.has_workspace).then_some((MARKER, ""));
@@ -99,25 +98,25 @@ impl Import {
             let mut new =
                 fs_err::File::create_new(&path).map_err(|cause| Error::input(cause.to_string()))?;
             new.write_all(text.as_bytes())?;
-            progress.print(&format!("Wrote {}", path.display()));
+            cx.print(&format!("Wrote {}", path.display()));
         }
-        self.report(info, &system, progress);
-        progress.say(&format!("Next, in that folder: `hbuild lock`, then `hbuild :{name}`"));
+        self.report(cx, info, &system);
+        cx.say(&format!("Next, in that folder: `hbuild lock`, then `hbuild :{name}`"));
         Ok(())
     }
 
     /// Tells what the user should check or mend.
-    fn report(&self, info: &Srcinfo, system: &System, progress: &Progress) {
+    fn report(&self, cx: &Context, info: &Srcinfo, system: &System) {
         if system.distro == Distro::Debian {
-            progress.say("The toolchain is Debian's. `--distro arch` gives Arch's own libraries");
+            cx.say("The toolchain is Debian's. `--distro arch` gives Arch's own libraries");
         }
         for (name, packages) in &system.needs.derived {
-            progress.say(&format!("Took {} for {name}, by its name", packages.join(", ")));
+            cx.say(&format!("Took {} for {name}, by its name", packages.join(", ")));
         }
         let unmapped = Vec::from_iter(system.needs.unmapped.iter().map(String::as_str));
         if !unmapped.is_empty() {
-            progress.print(&format!("Could not map: {}", unmapped.join(", ")));
-            progress.say(&format!(
+            cx.print(&format!("Could not map: {}", unmapped.join(", ")));
+            cx.say(&format!(
                 "The build stops until each is in `mapped` or `waived` of BUILD. For later imports, \
                  add it to {}",
                 mapping::FILE
@@ -125,7 +124,7 @@ impl Import {
         }
         let folder = self.file.parent().unwrap_or(&self.file);
         if let Err(error) = check_local_sources(folder, info.local_files()) {
-            progress.warn(&format!("{}: {}", error.message, error.hint.as_deref().unwrap_or("")));
+            cx.warn(&format!("{}: {}", error.message, error.hint.as_deref().unwrap_or("")));
         }
     }
 }

@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Result, Store};
+use hbuild_core::{Error, Listener, Result, Store};
 use hbuild_release::package::Packaging;
 use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, Services, analyze};
 use hbuild_toolchains::{Fetcher, Lock, LockOptions, Request, update_lock};
 
-use crate::ui::Progress;
 use crate::workspace::{LOCK_FILE, MARKER};
 
 const DESCRIBING: &str = r#"
@@ -30,7 +29,7 @@ impl Scratch {
     }
 
     /// Copies `file` and its small neighbours here, and locks the toolchain.
-    pub fn prepare(&self, file: &Path, progress: &Progress) -> Result<Analysis> {
+    pub fn prepare(&self, file: &Path, listener: &dyn Listener) -> Result<Analysis> {
         let (root, recipe) = (self.folder.path(), self.folder.path().join("recipe"));
         fs_err::create_dir(&recipe)?;
         for neighbour in fs_err::read_dir(file.parent().unwrap_or(file))? {
@@ -45,7 +44,7 @@ impl Scratch {
         fs_err::write(recipe.join("PKGBUILD"), fs_err::read(file)?)?;
         let requests = self.analyze(DESCRIBING)?.requests;
         let options = LockOptions::default();
-        update_lock(&root.join(LOCK_FILE), &self.fetcher, &requests, options, progress)?;
+        update_lock(&root.join(LOCK_FILE), &self.fetcher, &requests, options, listener)?;
         self.analyze(DESCRIBING)
     }
 

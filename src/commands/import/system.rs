@@ -2,18 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Listener, Result};
 use hbuild_toolchains::{Request, apt_offers, pacman_offers};
 
 use super::mapping::{Debian, Needs, Table};
 use super::scratch::Scratch;
-use crate::ui::Progress;
 
 /// The newest CUDA of which conda-forge has every part.
 pub const CUDA: &str = "13.2";
-/// Each version of ROCm, with the ending of its LLVM's package names.
-const NEW_ROCM: (&str, &str) = ("7.2", "-22");
-const OLD_ROCM: (&str, &str) = ("5.7", "-17");
+const NEW_ROCM: Rocm = Rocm { version: "7.2", llvm: "-22" };
+const OLD_ROCM: Rocm = Rocm { version: "5.7", llvm: "-17" };
+
+#[derive(Default)]
+struct Rocm {
+    version: &'static str,
+    /// What ends the names of its LLVM packages.
+    llvm: &'static str,
+}
 
 /// Whose packages make the toolchain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -36,25 +41,25 @@ impl System {
         names: &BTreeSet<&str>,
         table: &Table,
         scratch: &Scratch,
-        progress: &Progress,
+        listener: &dyn Listener,
     ) -> Result<Self> {
         let unexpected = || Error::host("makepkg_toolchain asked for other packages than expected");
         if distro == Distro::Arch {
             let Request::Pacman(request) = scratch.request("distro = 'arch'")? else {
                 return Err(unexpected());
             };
-            let offered = pacman_offers(&scratch.fetcher, &request, progress)?;
+            let offered = pacman_offers(&scratch.fetcher, &request, listener)?;
             return Ok(Self { distro, rocm: "", needs: table.on_arch(names, &offered) });
         }
-        let on_debian = |(rocm, llvm): (&'static str, &str)| {
+        let on_debian = |Rocm { version: rocm, llvm }| {
             let Request::Apt(request) = scratch.request(&format!("rocm = '{rocm}'"))? else {
                 return Err(unexpected());
             };
-            let offers = &apt_offers(&scratch.fetcher, &request, progress)?;
+            let offers = &apt_offers(&scratch.fetcher, &request, listener)?;
             Ok(Self { distro, rocm, needs: table.on_debian(names, &Debian { offers, llvm }) })
         };
         match (table.brings(names, "@rocm"), table.brings(names, "@cuda")) {
-            (false, _) => on_debian(("", "")),
+            (false, _) => on_debian(Rocm::default()),
             (true, false) => on_debian(NEW_ROCM),
             // 5.7 is on the Debian release that CUDA supports, so 7.2 is taken only if it has more.
             (true, true) => {

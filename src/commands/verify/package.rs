@@ -1,291 +1,168 @@
-//! Rebuilds a package from its provenance, in an empty store with no remote cache.
-//!
-//! The provenance is a stranger's word. What is shown of it comes from the graph that is built.
+//! `hbuild verify PACKAGE`: rebuilds it from its provenance, in an empty store with no remote cache.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{
-    Digest, Entry, Error, ErrorKind, Listener, PublicKey, Result, SecretKey, Source, Store, text,
+use hbuild_core::{Error, Isolation, PublicKey, Result, SecretKey, Store};
+use hbuild_release::provenance::{self, Provenance, RebuildVerdict, Sealed};
+use hbuild_release::verify::{
+    PackageCheck, PackageComparison, beside, checkout_recipe, trusted_signer,
 };
-use hbuild_release::diff;
-use hbuild_release::provenance::{
-    self, Maker, Materials, Provenance, RebuildVerdict, Recipe, Resource, Sealed,
-};
-use hbuild_starlark_rules::Label;
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
 
-use super::{Args, Fresh, papers, show_comparison, verdict};
-use crate::args::{Flags, Sandbox};
-use crate::commands::{Outcome, blocking, build, vendor};
-use crate::release::{self, Replay};
-use crate::settings::{self, Settings, sharing};
-use crate::ui::{self, Progress};
+use super::{Args, identical_or_differs};
+use crate::commands::{Context, Outcome, vendor};
+use crate::engine::{self, ActionCache, EngineExtras};
+use crate::settings::cache::{self, CacheSettings};
+use crate::ui;
 use crate::workspace::Workspace;
 
-/// A package that is about to be rebuilt.
-struct Case {
-    args: Args,
-    /// A copy, which cannot change during the rebuild.
-    package: Entry,
-    /// The bills of materials that came with it, and their paths.
-    sboms: Vec<(PathBuf, Vec<u8>)>,
+/// What is read before a store is opened, so that a mistake does not cost a rebuild.
+struct Given {
     provenance: Provenance,
-    materials: Materials,
-    statement: String,
+    provenance_path: PathBuf,
+    /// Of the provenance's statement.
+    sha256: String,
+    /// The trusted key that signed the provenance.
     signer: Option<PublicKey>,
-    key: Option<SecretKey>,
-    replay: Replay,
-    fresh: Fresh,
-    _outer: Arc<Store>,
+    /// The key that is to sign the attestation.
+    attester: Option<SecretKey>,
 }
 
-pub async fn run(
-    flags: Flags,
-    args: Args,
-    path: PathBuf,
-    progress: Arc<Progress>,
-) -> Result<Outcome> {
-    let (listener, own_flags) = (progress.clone(), flags.clone());
-    let case = blocking(move || Case::open(&own_flags, args, &path, &listener)).await?;
-    let no_offload = !case.provenance.recipe.offload;
-    let flags = Flags { no_offload, sandbox: Sandbox::Namespaces, ..flags };
-    let engine = build::engine(&flags, case.fresh.store.clone(), progress.clone());
-    match case.replay.build(engine).await {
-        Ok((packages, steps)) => blocking(move || case.judge(packages, &steps, &progress)).await,
-        Err(errors) => {
-            let errors = errors.into_iter().map(|error| not_rebuilt(error, &case.provenance.maker));
-            Ok(Outcome { errors: errors.collect(), ..Outcome::default() })
+pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
+    let Args { provenance, against, attest, keep, .. } = args;
+    let provenance_path = provenance.unwrap_or_else(|| beside(&path, provenance::SUFFIX));
+    let read = {
+        let attest = attest.clone();
+        let keep = keep.clone();
+        move |cx: &Context| Given::read(cx, provenance_path, attest.as_deref(), keep.as_deref())
+    };
+    let Given { mut provenance, provenance_path, sha256, signer, attester } =
+        cx.blocking(read).await?;
+    let outer = cx.open_cache(CacheSettings::for_downloads()).await?;
+    let empty = cx.temporary_cache(&outer, CacheSettings::default()).await?;
+    let against_checkout = against.is_some();
+    let store = empty.cache.store().clone();
+    let prepare = move |cx: &Context| {
+        let downloads = match against {
+            Some(checkout) => take_recipe_from(cx, &checkout, &store, &mut provenance)?,
+            None => cx.settings.user_layers()?.downloads(),
+        };
+        let fetcher = Fetcher::with_stock(downloads, stock(cx, &outer, &path, !against_checkout)?);
+        let show = |line: &str| cx.print_line(line);
+        PackageCheck::new(&store, &path, &provenance_path, provenance, &fetcher, &show)
+    };
+    let check = cx.blocking(prepare).await?;
+
+    let mut settings = cx.settings.engine.clone();
+    settings.offload = check.provenance.recipe.offload;
+    settings.options.isolation = Isolation::Namespaces;
+    let engine = engine::new(&settings, &empty.cache, cx.events.clone(), EngineExtras::default());
+    let replayed = match check.build(engine).await {
+        Ok(replayed) => replayed,
+        Err(errors) => return Ok(errors.into()),
+    };
+
+    let store = empty.cache.store().clone();
+    cx.blocking(move |cx| {
+        cx.events.report.built(check.provenance.recipe.target.clone(), replayed.packages);
+        if let Some(folder) = keep {
+            store.export(replayed.packages, &std::path::absolute(folder)?)?;
         }
-    }
+        let PackageComparison { is_identical, given, rebuilt } =
+            check.compare(&replayed, &|line| cx.print_line(line))?;
+        cx.print(&format!(
+            "{}: {}",
+            check.provenance.package(),
+            identical_or_differs(is_identical)
+        ));
+        if let Some((file, key)) = attest.zip(attester) {
+            let verdict = RebuildVerdict {
+                identical: is_identical,
+                rebuilt,
+                provenance: sha256,
+                signer: signer.map(|key| key.to_string()),
+                against_checkout,
+            };
+            fs_err::write(file, verdict.to_json(given, &key))?;
+        }
+        Ok(Outcome::of_comparison(!is_identical))
+    })
+    .await
 }
 
-impl Case {
-    fn open(flags: &Flags, args: Args, path: &Path, progress: &Progress) -> Result<Self> {
-        let key = args.attest.as_ref().map(|file| attester(flags, file, progress)).transpose()?;
-        if let Some(folder) = args.keep.as_ref().filter(|it| it.symlink_metadata().is_ok()) {
+impl Given {
+    fn read(
+        cx: &Context,
+        provenance_path: PathBuf,
+        attest: Option<&Path>,
+        keep: Option<&Path>,
+    ) -> Result<Self> {
+        let attester = attest.map(|file| attester(cx, file)).transpose()?;
+        if let Some(folder) = keep.filter(|it| it.symlink_metadata().is_ok()) {
             return Err(Error::input(format!("{} exists, and is left as it is", folder.display()))
                 .with_hint("give `--keep` a new folder"));
         }
-        let beside = |suffix| vendor::beside(path, suffix);
-        let provenance_path = args.provenance.clone().unwrap_or_else(|| beside(provenance::SUFFIX));
         let sealed = Sealed::read(&provenance_path)?;
-        let signer = check_signature(flags, &sealed, progress)?;
-        let mut provenance = sealed.open()?;
+        let keys = cache::trusted_keys(&cx.settings.flags, cx.settings.user_layers()?)?;
+        let signer = keys.map(|keys| trusted_signer(&sealed, &keys.value)).transpose()?;
+        cx.print(&match signer {
+            Some(signer) => format!("Signature: good, by {signer}"),
+            None if sealed.is_signed() => "Signature: not checked; pass --trusted-key".to_owned(),
+            None => "Signature: none".to_owned(),
+        });
+        let provenance = sealed.open()?;
         let architecture = &provenance.recipe.architecture;
         if architecture != std::env::consts::ARCH {
             return Err(Error::host(format!("this package was built on {architecture}"))
                 .with_hint("verify it on a machine of that architecture"));
         }
-
-        let outer = Arc::new(settings::open_store_for_stock(flags)?);
-        let fresh = Fresh::new(&outer)?;
-        let checkout = args.against.as_deref().map(Workspace::at).transpose()?;
-        if let Some(checkout) = &checkout {
-            provenance.recipe = trusted_recipe(flags, checkout, &provenance, &fresh.store)?;
-            provenance.prelude = hbuild_starlark_rules::prelude();
-        }
-        let is_foreign = checkout.is_none();
-        let mut stock = Stock { store: Some(outer.clone()), is_foreign, ..settings::stock(flags)? };
-        let bundle = Some(beside(vendor::SUFFIX)).filter(|folder| folder.exists());
-        stock.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
-        let fetcher = Fetcher::with_stock(settings::fetching(flags, checkout.as_ref())?, stock);
-        let Provenance { recipe, prelude, maker, .. } = &provenance;
-        let not_rebuilt = |error| not_rebuilt(error, maker);
-        let replay = Replay::new(&fresh.store, recipe, prelude.clone(), maker.behaviour, &fetcher)
-            .map_err(not_rebuilt)?;
-        let materials = Materials::of(&replay.graph, replay.target).map_err(not_rebuilt)?;
-        list_inputs(&provenance, &materials, progress);
-
-        let real = fs_err::canonicalize(path)?;
-        let (root, name) = (real.parent().unwrap_or(&real), real.file_name().unwrap_or_default());
-        let source = Source::whole(root, name);
-        let package = fresh.store.import_source(&source)?;
-        let sboms = papers::read_sboms(path, &provenance_path)?;
-        let statement = sealed.sha256();
-        Ok(Self {
-            args,
-            package,
-            sboms,
-            provenance,
-            materials,
-            statement,
-            signer,
-            key,
-            replay,
-            fresh,
-            _outer: outer,
-        })
-    }
-
-    fn judge(self, packages: Digest, steps: &[Resource], progress: &Progress) -> Result<Outcome> {
-        let (store, name) = (&*self.fresh.store, self.provenance.package());
-        progress.built(self.provenance.recipe.target.clone(), format!("blake3:{packages}"));
-        if let Some(folder) = &self.args.keep {
-            store.export(packages, &std::path::absolute(folder)?)?;
-        }
-        let Some(rebuilt) = store.directory(packages)?.entries.get(name).cloned() else {
-            let error =
-                Error::new(ErrorKind::Failed, format!("the recipe makes no package {name}"));
-            return Err(self.provenance.maker.mismatch().unwrap_or(error));
-        };
-        let (given, made) = (
-            Resource::subjects(store, name, &self.package)?,
-            Resource::subjects(store, name, &rebuilt)?,
-        );
-        let is_described = given == self.provenance.subjects;
-        if !is_described {
-            progress.print("The package is not the one that its provenance describes.");
-        }
-        let mut are_papers_true =
-            papers::check_pins(&self.provenance.pins, &self.materials, progress);
-        if given == made {
-            // It names the package's hash, so that of another package tells nothing new.
-            let sbom = self.replay.sbom(name, &rebuilt, &made)?.unwrap_or_default();
-            are_papers_true &= papers::check_sboms(&self.sboms, &sbom, progress);
-        } else {
-            let mut pairs = steps.iter().zip(&self.provenance.steps);
-            if let Some((step, _)) = pairs.find(|(ours, theirs)| ours.digest != theirs.digest) {
-                progress.print(&format!("The first step that differs: {}", step.name));
-            }
-            progress.print("From the package to the rebuild:");
-            show_comparison(&compare(store, name, [&self.package, &rebuilt])?, progress);
-        }
-        let identical = is_described && are_papers_true && given == made;
-        // Another behaviour may give other bytes for an honest package, so this is no verdict.
-        if let Some(error) = self.provenance.maker.mismatch().filter(|_| !identical) {
-            return Err(error.context("the rebuild differs"));
-        }
-        progress.print(&format!("{name}: {}", if identical { "identical" } else { "differs" }));
-
-        if let Some((file, key)) = self.args.attest.as_ref().zip(self.key.as_ref()) {
-            let verdict = RebuildVerdict {
-                identical,
-                rebuilt: made,
-                provenance: self.statement.clone(),
-                signer: self.signer.map(|key| key.to_string()),
-                against_checkout: self.args.against.is_some(),
-            };
-            fs_err::write(file, verdict.to_json(given, key))?;
-        }
-        verdict(!identical)
+        Ok(Self { provenance, provenance_path, sha256: sealed.sha256(), signer, attester })
     }
 }
 
-fn compare(store: &Store, name: &str, packages: [&Entry; 2]) -> Result<diff::Comparison> {
-    let scratch = store.scratch()?;
-    let folders = ["given", "rebuilt"].map(|name| scratch.path().join(name));
-    for (package, folder) in packages.into_iter().zip(&folders) {
-        let mut tree = hbuild_core::TreeEditor::new(store);
-        tree.insert(name, package.clone())?;
-        store.export(tree.finish()?, folder)?;
-    }
-    let [given, rebuilt] = folders.map(|folder| folder.join(text::decode(name)));
-    diff::compare(&given, &rebuilt)
-}
-
-/// The key for an attestation. It is asked for first, so that a mistake does not cost a rebuild.
-fn attester(flags: &Flags, file: &Path, listener: &dyn Listener) -> Result<SecretKey> {
+fn attester(cx: &Context, file: &Path) -> Result<SecretKey> {
     if file.is_dir() || !std::path::absolute(file)?.parent().is_some_and(Path::is_dir) {
         return Err(Error::input(format!("cannot write {}", file.display()))
             .with_hint("give `--attest` a file in a folder that exists"));
     }
-    sharing::signer(flags, None, listener)?.ok_or_else(|| {
+    cache::signer(&cx.settings.flags, None, &mut Vec::new())?.ok_or_else(|| {
         Error::input("`--attest` needs a key to sign with")
             .with_hint("make one with `hbuild key generate FILE`, and pass it as `--signing-key`")
     })
 }
 
-fn check_signature(
-    flags: &Flags,
-    sealed: &Sealed,
-    progress: &Progress,
-) -> Result<Option<PublicKey>> {
-    let Some(keys) = sharing::trusted_keys(flags, &Default::default(), Path::new(""))? else {
-        progress.print(match sealed.is_signed() {
-            true => "Signature: not checked; pass --trusted-key",
-            false => "Signature: none",
-        });
-        return Ok(None);
-    };
-    let Some(signer) = sealed.signer(&keys.value) else {
-        let message = match sealed.is_signed() {
-            true => "the provenance has no good signature by a trusted key",
-            false => "the provenance has no signature",
-        };
-        return Err(Error::new(ErrorKind::Failed, message)
-            .with_hint("it was edited, or someone else released it; get it again from its maker"));
-    };
-    progress.print(&format!("Signature: good, by {signer}"));
-    Ok(Some(signer))
-}
-
-/// The recipe that `checkout` has for the same target and GPUs, if `claimed` matches it.
-fn trusted_recipe(
-    flags: &Flags,
-    checkout: &Workspace,
-    Provenance { recipe: claimed, maker, .. }: &Provenance,
+/// Replaces the recipe of `provenance` with that of `checkout`, if the two match. Gives the checkout's
+/// settings for downloads.
+fn take_recipe_from(
+    cx: &Context,
+    checkout: &Path,
     store: &Store,
-) -> Result<Recipe> {
+    provenance: &mut Provenance,
+) -> Result<hbuild_toolchains::Settings> {
+    let mut settings = cx.settings.in_workspace(Ok(Workspace::at(checkout)?));
     // As flags, the lists are checked like any that a user types.
-    let flags = Flags { gfx: claimed.gfx.clone(), sm: claimed.sm.clone(), ..flags.clone() };
-    let mut options = Settings::gather(&flags, checkout)?.build;
-    options.gfx.truncate(claimed.gfx.len());
-    options.sm.truncate(claimed.sm.len());
-    let target = Label::parse(&claimed.target, "")?;
-    let trusted = release::capture(store, checkout, &target, &options, claimed.offload)?;
-    let differences = claimed.differences(&trusted);
-    if differences.is_empty() {
-        return Ok(trusted);
-    }
-    let lines: String =
-        differences.iter().take(50).map(|it| format!("\n  {}", ui::line(it))).collect();
-    let message =
-        format!("the package's recipe is not that of {}:{lines}", checkout.root.display());
-    // Another behaviour may take other files from the same checkout.
-    if let Some(other) = maker.mismatch() {
-        return Err(Error::host(message).with_hint(other.message.as_str()));
-    }
-    Err(Error::new(ErrorKind::Failed, message).with_hint(
-        "check out the revision that was released, and pass the -D options that you accept",
-    ))
+    settings.flags.gfx = provenance.recipe.gfx.clone();
+    settings.flags.sm = provenance.recipe.sm.clone();
+    let mut options = settings.build_options()?;
+    // An empty list stays empty, whatever the checkout's default is.
+    options.gfx.truncate(settings.flags.gfx.len());
+    options.sm.truncate(settings.flags.sm.len());
+    let root = &settings.workspace()?.root;
+    provenance.recipe = checkout_recipe(store, root, &options, provenance, ui::line)?;
+    provenance.prelude = hbuild_starlark_rules::prelude();
+    Ok(settings.layers()?.downloads())
 }
 
-fn list_inputs(provenance: &Provenance, materials: &Materials, progress: &Progress) {
-    let Recipe { target, gfx, sm, defines, files, overrides, .. } = &provenance.recipe;
-    let print = |line: String| progress.print(&ui::line(&line));
-    let lists = [("gfx", gfx), ("sm", sm)].into_iter().filter(|(_, list)| !list.is_empty());
-    let lists = lists.map(|(flag, list)| format!(" --{flag} {}", list.join(",")));
-    let options = defines.iter().map(|(name, value)| format!(" -D {name}={value}"));
-    print(format!("Target: {target}{}", lists.chain(options).collect::<String>()));
-    print(format!("Pins: {}", materials.all().count()));
-    for pin in materials.all().map(Resource::from) {
-        pin.digest
-            .iter()
-            .for_each(|(function, hash)| print(format!("  {} {function}:{hash}", pin.name)));
-    }
-    print("Embedded files:".to_owned());
-    files.listing().for_each(|(at, about)| print(format!("  {at}: {about}")));
-    for (label, files) in overrides {
-        files.listing().for_each(|(at, about)| print(format!("  {label}/{at}: {about}")));
-    }
-    let standard = hbuild_starlark_rules::prelude();
-    for file in provenance.prelude.iter().filter(|file| !standard.contains(file)) {
-        let size = file.source.len();
-        print(format!("  the prelude's {}: {size} bytes of text, NOT this hbuild's", file.name));
-    }
-}
-
-/// Whatever stops a rebuild is no verdict on the package.
-fn not_rebuilt(error: Error, maker: &Maker) -> Error {
-    if error.kind == ErrorKind::Stopped {
-        return error;
-    }
-    let what = match maker.mismatch() {
-        Some(_) => {
-            format!("cannot rebuild the package, for which hbuild {} may be needed", maker.version)
-        }
-        None => "cannot rebuild the package".to_owned(),
-    };
-    error.with_kind(ErrorKind::Host).context(what)
+/// Where downloads may be already: the user's store, `--vendor`, and the folder beside `package`.
+fn stock(
+    cx: &Context,
+    outer: &Arc<ActionCache>,
+    package: &Path,
+    is_foreign: bool,
+) -> Result<Stock> {
+    let mut stock = Stock { store: Some(outer.as_stock()), is_foreign, ..cx.settings.stock()? };
+    let bundle = Some(beside(package, vendor::SUFFIX)).filter(|folder| folder.exists());
+    stock.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
+    Ok(stock)
 }

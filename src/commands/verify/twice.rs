@@ -1,104 +1,89 @@
-//! Builds targets in two empty stores, the second time on what looks like another host.
-//!
-//! Keys hold the content of inputs. So an action with one key and two results is itself at fault,
-//! and those after it only pass the difference on.
+//! `hbuild verify LABEL`: builds targets in two empty stores, the second time on what looks like
+//! another host.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_core::{Goal, Listener, Result};
+use hbuild_core::Result;
+use hbuild_release::verify::{OutputRecorder, not_reproducible};
 use hbuild_toolchains::{Stock, Vendor};
 
-use super::{Fresh, name, show_difference, verdict};
-use crate::args::Flags;
-use crate::commands::{Outcome, Project, blocking, build};
-use crate::release::Relay;
-use crate::ui::{self, Progress};
-use crate::{host, settings};
+use super::{identical_or_differs, show_difference};
+use crate::commands::project::goals;
+use crate::commands::{Context, Outcome, Project};
+use crate::engine::{self, EngineExtras};
+use crate::events::Both;
+use crate::settings::cache::CacheSettings;
+use crate::{host, ui};
 
-/// Longer than the step of any clock that a build may read.
+/// Over a second, so that a build that records the time gets another.
 const PAUSE: Duration = Duration::from_millis(1100);
 const MOST_NAMED: usize = 10;
 
-pub async fn run(flags: Flags, labels: Vec<String>, progress: Arc<Progress>) -> Result<Outcome> {
-    let (listener, own_flags) = (progress.clone(), flags.clone());
-    let (analysis, stores, _downloads, _outer) = blocking(move || {
-        let outer = Arc::new(settings::open_store_for_stock(&own_flags)?);
-        // What the first build downloads is kept for the second.
-        let downloads = outer.scratch()?;
-        let shelf = Vendor::create(downloads.path())?;
-        let mut stock = Stock {
-            store: Some(outer.clone()),
-            keep_in: Some(shelf.clone()),
-            ..settings::stock(&own_flags)?
-        };
-        stock.folders.push(shelf);
-        let project = Project::load_with(&own_flags, &labels, stock, &listener)?;
-        Ok((project.analysis, [Fresh::new(&outer)?, Fresh::new(&outer)?], downloads, outer))
-    })
-    .await?;
-    let goals: Vec<_> =
-        analysis.targets.iter().map(|(_, node)| Goal { node: *node, export: None }).collect();
+pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
+    let outer = cx.open_cache(CacheSettings::for_downloads()).await?;
+    // What the first build downloads is kept for the second.
+    let downloads = outer.store().scratch()?;
+    let vendor = Vendor::create(downloads.path())?;
+    let mut stock = Stock {
+        store: Some(outer.as_stock()),
+        keep_in: Some(vendor.clone()),
+        ..cx.settings.stock()?
+    };
+    stock.folders.push(vendor);
+    let analysis = cx.blocking(move |cx| Project::load_with(cx, &labels, stock)).await?.analysis;
+    let first = cx.temporary_cache(&outer, CacheSettings::default()).await?;
+    let second = cx.temporary_cache(&outer, CacheSettings::default()).await?;
+    let caches = [&first.cache, &second.cache];
+    let goals = goals(analysis.targets.iter().map(|(_, node)| *node));
     let graph = Arc::new(analysis.graph);
 
-    let (jobs, cpus) = (settings::engine_options(&flags).jobs, host::cores());
     let another = |count: usize| if count == 1 { 2 } else { count / 2 };
-    let mut runs = Vec::new();
-    for (fresh, is_second) in stores.iter().zip([false, true]) {
-        let (relay, jobs) =
-            (Relay::new(&progress, false), if is_second { another(jobs) } else { jobs });
-        let flags = Flags { jobs: Some(jobs), ..flags.clone() };
-        let engine = build::engine(&flags, fresh.store.clone(), relay.clone());
-        if is_second {
-            let (jobs, cpus) = (ui::count(jobs, "job"), another(cpus));
-            progress.say(&format!(
-                "Building again: {jobs}, {} shown, folders listed backwards, another store, later",
+    let mut trees = Vec::new();
+    let mut outputs = Vec::new();
+    for (cache, host_variation) in caches.into_iter().zip([None, Some(another(host::cores()))]) {
+        let mut settings = cx.settings.engine.clone();
+        if let Some(cpus) = host_variation {
+            settings.options.jobs = another(settings.options.jobs);
+            cx.say(&format!(
+                "Building again: {}, {} shown, folders listed backwards, another store, later",
+                ui::count(settings.options.jobs, "job"),
                 ui::count(cpus, "processor")
             ));
-            engine.disguise_host(cpus);
             tokio::time::sleep(PAUSE).await;
         }
-        let built = engine.build(graph.clone(), &goals).await;
+        let recorder = Arc::new(OutputRecorder::default());
+        let listener = Arc::new(Both(cx.events.clone(), recorder.clone()));
+        let extras = EngineExtras { host_variation, ..EngineExtras::default() };
+        let built =
+            engine::new(&settings, cache, listener, extras).build(graph.clone(), &goals).await;
         if !built.errors.is_empty() {
-            return Ok(Outcome { errors: built.errors, ..Outcome::default() });
+            return Ok(built.errors.into());
         }
-        runs.push((built.trees, relay.take()));
+        trees.push(built.trees);
+        outputs.push(recorder.take());
     }
 
-    blocking(move || {
-        let ((first_trees, first), (second_trees, second)) = (&runs[0], &runs[1]);
-        let second: HashMap<_, _> = second.iter().map(|action| (action.key, action)).collect();
-        let pairs = first.iter().filter_map(|action| Some((action, *second.get(&action.key)?)));
-        let mut faults: Vec<_> = pairs.filter(|(a, b)| a.outputs != b.outputs).collect();
-        // What a trial compile writes is thrown away.
-        faults.retain(|(action, _)| action.step.kind != "probe");
-
-        let differs = first_trees != second_trees;
-        match (faults.first(), differs) {
-            (Some(&(a, b)), true) => {
-                progress.print(&format!("The first action that differs: {}", name(a)));
-                show_difference([(&stores[0].store, a), (&stores[1].store, b)], &progress)?;
-                for (action, _) in faults.iter().skip(1).take(MOST_NAMED) {
-                    progress.print(&format!("Also differs, on equal inputs: {}", name(action)));
-                }
+    let differs = trees[0] != trees[1];
+    let faults = not_reproducible(&outputs[0], &outputs[1]);
+    match (faults.first(), differs) {
+        (Some(&runs), true) => {
+            cx.print(&format!("The first action that differs: {}", ui::describe(&runs[0].step)));
+            show_difference(cx, caches, runs).await?;
+            for [run, _] in faults.iter().skip(1).take(MOST_NAMED) {
+                cx.print(&format!("Also differs, on equal inputs: {}", ui::describe(&run.step)));
             }
-            (Some((action, _)), false) => progress.warn(&format!(
-                "{} differs, which costs cache hits but does not reach the outputs",
-                name(action)
-            )),
-            (None, true) => {
-                progress.print("No action is at fault, so a source was edited meanwhile.")
-            }
-            (None, false) => {}
         }
-        for ((label, _), (a, b)) in
-            analysis.targets.iter().zip(first_trees.iter().zip(second_trees))
-        {
-            progress.print(&format!("{label}: {}", if a == b { "identical" } else { "differs" }));
-            a.iter().for_each(|tree| progress.built(label.to_string(), format!("blake3:{tree}")));
-        }
-        verdict(differs)
-    })
-    .await
+        (Some([run, _]), false) => cx.warn(&format!(
+            "{} differs, which costs cache hits but does not reach the outputs",
+            ui::describe(&run.step)
+        )),
+        (None, true) => cx.print("No action is at fault, so a source was edited meanwhile."),
+        (None, false) => {}
+    }
+    for ((label, _), (a, b)) in analysis.targets.iter().zip(trees[0].iter().zip(&trees[1])) {
+        cx.print(&format!("{label}: {}", identical_or_differs(a == b)));
+        a.iter().for_each(|tree| cx.events.report.built(label.to_string(), *tree));
+    }
+    Ok(Outcome::of_comparison(differs))
 }

@@ -18,7 +18,7 @@ pub enum Toolchain {
     Host,
 }
 
-pub struct Plan {
+pub struct BuildFile {
     /// The target that builds the project.
     pub name: String,
     /// What the user should check.
@@ -31,7 +31,7 @@ pub struct Plan {
     outputs: Option<(&'static str, String)>,
 }
 
-impl Plan {
+impl BuildFile {
     pub fn new(folder: &Path, survey: &Survey, toolchain: Toolchain) -> Self {
         let (needs, mut notes) = (Needs::of(survey, &toolchain), Vec::new());
         if !needs.unknown.is_empty() {

@@ -11,14 +11,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Result};
-use hbuild_starlark_rules::BuildOptions;
 
-use self::build_file::{Plan, Toolchain};
+use self::build_file::{BuildFile, Toolchain};
 use self::survey::{Survey, System};
 use super::starlark::list;
-use crate::args::Flags;
-use crate::settings::Settings;
-use crate::ui::Progress;
+use crate::commands::Context;
 use crate::workspace::{MARKER, Workspace};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -44,7 +41,8 @@ fn cuda_version(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub fn run(flags: &Flags, args: &Args, progress: &Progress) -> Result<()> {
+pub fn run(cx: &Context, args: &Args) -> Result<()> {
+    let flags = &cx.settings.flags;
     let folder = args.folder.canonicalize().ok().filter(|it| it.is_dir()).ok_or_else(|| {
         Error::input(format!("there is no folder {}", args.folder.display()))
             .with_hint("name the top folder of a project's sources")
@@ -64,49 +62,41 @@ pub fn run(flags: &Flags, args: &Args, progress: &Progress) -> Result<()> {
         _ if survey.has_cuda => Toolchain::Cuda("13.0".into()),
         _ => Toolchain::Host,
     };
-    let workspace = Workspace::at(&folder).ok();
-    let options = options(flags, workspace.as_ref())?;
+    let workspace = Workspace::at(&folder);
+    let has_workspace = workspace.is_ok();
+    let options = cx.settings.in_workspace(workspace).build_options()?;
     let gpus = match toolchain {
         Toolchain::Rocm(_) => Some(("gfx", options.gfx, &flags.gfx, "gfx90a")),
         Toolchain::Cuda(_) => Some(("sm", options.sm, &flags.sm, "80")),
         Toolchain::Host => None,
     };
-    let plan = Plan::new(&folder, &survey, toolchain);
+    let build_file = BuildFile::new(&folder, &survey, toolchain);
 
-    let (mut files, mut build) = (vec![("BUILD", plan.render())], format!("hbuild :{}", plan.name));
+    let (mut files, mut build) =
+        (vec![("BUILD", build_file.render())], format!("hbuild :{}", build_file.name));
     let mut settings = String::new();
     if let Some((key, mut targets, given, usual)) = gpus {
         let is_set_already = given.is_empty() && !targets.is_empty();
         targets.extend(targets.is_empty().then(|| usual.to_owned()));
         settings = format!("# The GPU targets, unless --{key} names others.\n");
         settings += &format!("{key} = {}\n", list(&targets, ""));
-        if workspace.is_some() && !is_set_already {
+        if has_workspace && !is_set_already {
             build += &format!(" --{key} {}", targets.join(","));
         }
     }
-    files.extend(workspace.is_none().then_some((MARKER, settings)));
+    files.extend((!has_workspace).then_some((MARKER, settings)));
 
-    progress.say(&format!("Found {}", plan.summary()));
+    cx.say(&format!("Found {}", build_file.summary()));
     for (name, text) in &files {
         create(&folder.join(name), text)?;
-        progress.print(&format!("Wrote {}", typed(name).display()));
+        cx.print(&format!("Wrote {}", typed(name).display()));
     }
-    plan.notes.iter().for_each(|note| progress.say(&format!("note: {note}")));
+    build_file.notes.iter().for_each(|note| cx.say(&format!("note: {note}")));
     let place = if args.folder == Path::new(".") { "" } else { ", in that folder" };
     // A bare `lock` would read every BUILD file.
-    let only = if survey.has_packages { format!(" :{}", plan.name) } else { String::new() };
-    progress.say(&format!("Next{place}: `hbuild lock{only}`, then `{build}`"));
+    let only = if survey.has_packages { format!(" :{}", build_file.name) } else { String::new() };
+    cx.say(&format!("Next{place}: `hbuild lock{only}`, then `{build}`"));
     Ok(())
-}
-
-/// The options that a build there would have. Without a workspace, those of an empty one.
-fn options(flags: &Flags, workspace: Option<&Workspace>) -> Result<BuildOptions> {
-    if let Some(workspace) = workspace {
-        return Ok(Settings::gather(flags, workspace)?.build);
-    }
-    let empty = tempfile::tempdir()?;
-    create(&empty.path().join(MARKER), "")?;
-    options(flags, Some(&Workspace::at(empty.path())?))
 }
 
 fn create(path: &Path, text: &str) -> Result<()> {

@@ -23,7 +23,8 @@ pub enum System {
 }
 
 impl System {
-    /// Those that `folder` has, each with its top file. A Makefile counts last, since the others write one.
+    /// Those that `folder` has, each with its top file. A Makefile counts last, since
+    /// the others write one.
     fn all_of(folder: &Path) -> Vec<(Self, &'static str)> {
         let signs = [(Self::Cmake, "CMakeLists.txt")]
             .into_iter()
@@ -193,7 +194,8 @@ pub fn calls<'a>(code: &'a str, command: &'a str) -> impl Iterator<Item = Vec<&'
 fn start_of(path: &Path, length: u64) -> String {
     let mut bytes = Vec::new();
     let _ = std::fs::File::open(path).and_then(|file| file.take(length).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
+    // It may be in any encoding, or cut inside a character.
+    text::from_file(String::from_utf8_lossy(&bytes).as_bytes()).unwrap_or_default().to_owned()
 }
 
 /// A build file without its comments.

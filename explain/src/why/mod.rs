@@ -1,0 +1,99 @@
+//! Why steps missed the cache. Each is compared with its counterpart, the step of the same target
+//! and kind in an earlier build, and changed inputs are followed back to what a user can edit.
+//!
+//! It compares the stored actions, commands and trees that keys are digests of, so no difference in
+//! a key goes unnamed.
+
+mod blocks;
+mod command;
+mod inputs;
+mod nested;
+mod outer;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use hbuild_core::action::Saved;
+use hbuild_core::{Digest, Directory};
+
+pub use self::blocks::{Block, render};
+use crate::build_log::{BuildLog, LoggedStep, StoredLog};
+
+/// A reason for a miss, in words. Those that are likelier to be the user's own doing sort first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Cause(Rank, String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Gpu,
+    Source,
+    Pin,
+    Command,
+    Other,
+}
+
+type Causes = BTreeSet<Cause>;
+
+/// Why one step missed.
+#[derive(Clone, Default)]
+struct Reason {
+    causes: Rc<Causes>,
+    /// For a nested step, what those led to in its own inputs, such as a generated header.
+    through: Rc<Causes>,
+}
+
+/// What to compare with.
+#[derive(Clone, Copy)]
+pub enum Baseline<'a> {
+    /// The builds before this one, the newest first.
+    Earlier(&'a [StoredLog]),
+    /// One build on another machine.
+    Elsewhere(&'a StoredLog),
+}
+
+/// Reads messages by digest, wherever they are.
+struct Messages<'a> {
+    read: &'a dyn Fn(Digest) -> Option<Vec<u8>>,
+    folders: RefCell<HashMap<Digest, Option<Rc<Directory>>>>,
+}
+
+impl Messages<'_> {
+    fn action(&self, step: &LoggedStep) -> Option<Saved> {
+        Saved::load(step.key?.0, self.read)
+    }
+
+    fn folder(&self, digest: Digest) -> Option<Rc<Directory>> {
+        let mut folders = self.folders.borrow_mut();
+        if folders.len() > 10_000 {
+            folders.clear();
+        }
+        let read = || Directory::decode(&(self.read)(digest)?).map(Rc::new);
+        folders.entry(digest).or_insert_with(read).clone()
+    }
+}
+
+/// The causes of those of `steps` that missed the cache, or that differ from another machine's. The
+/// likeliest come first. `read` gives the stored message with a digest.
+pub fn explain(
+    log: &BuildLog,
+    steps: &[&LoggedStep],
+    baseline: Baseline,
+    read: &dyn Fn(Digest) -> Option<Vec<u8>>,
+) -> Vec<Block> {
+    let messages = &Messages { read, folders: RefCell::default() };
+    let mut outer = outer::Comparison::new(log, baseline, messages);
+    let (children, mut reasons) = (log.children(), BTreeMap::new());
+    for step in steps.iter().filter(|step| step.parent.is_none()) {
+        let Some(finding) = outer.explain(step) else { continue };
+        if let Baseline::Earlier(earlier) = baseline {
+            reasons.extend(nested::explain(step, &children, &finding, earlier, messages));
+        }
+        reasons.insert(step.id, Reason { causes: finding.causes, ..Reason::default() });
+    }
+    blocks::blocks(log, &reasons)
+}
+
+fn cause(rank: Rank, text: impl Into<String>) -> Cause {
+    Cause(rank, text.into())
+}

@@ -1,0 +1,312 @@
+//! The causes of the graph's own actions.
+//!
+//! An input is identified by its content: it is a source if the build read one with that digest, and it
+//! is explained by the step that made it if some step did.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use hbuild_core::Digest;
+use hbuild_core::action::Saved;
+use hbuild_core::tree::path;
+
+use super::inputs::{self, Change};
+use super::{Baseline, Cause, Causes, Messages, Rank, cause, command};
+use crate::build_log::{BuildLog, LoggedStep, StepStatus, StoredLog};
+
+/// How many earlier builds are searched for a step.
+const SEARCHED: usize = 64;
+
+/// Why an action's key is not its counterpart's.
+#[derive(Clone, Default)]
+pub(super) struct Finding<'a> {
+    pub causes: Rc<Causes>,
+    /// The causes that are files of the workspace, by their paths in the sandbox.
+    pub sources: Rc<BTreeMap<String, Cause>>,
+    pub counterpart: Option<&'a LoggedStep>,
+}
+
+pub(super) struct Comparison<'a> {
+    now: Index<'a>,
+    logs: &'a [StoredLog],
+    is_elsewhere: bool,
+    messages: &'a Messages<'a>,
+    indexes: HashMap<usize, Rc<Index<'a>>>,
+    /// By the position of the log compared with, and the step's id.
+    findings: HashMap<(usize, u64), Finding<'a>>,
+}
+
+/// One log's outer steps by label and kind, and its sources by content.
+struct Index<'a> {
+    log: &'a BuildLog,
+    steps: HashMap<(&'a str, &'a str), Vec<&'a LoggedStep>>,
+    sources: HashMap<Digest, Vec<&'a str>>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(log: &'a BuildLog, baseline: Baseline<'a>, messages: &'a Messages<'a>) -> Self {
+        let (logs, is_elsewhere) = match baseline {
+            Baseline::Earlier(logs) => (logs, false),
+            Baseline::Elsewhere(log) => (std::slice::from_ref(log), true),
+        };
+        Self {
+            now: Index::new(log),
+            logs,
+            is_elsewhere,
+            messages,
+            indexes: HashMap::new(),
+            findings: HashMap::new(),
+        }
+    }
+
+    /// Gives nothing for a step that needs no explanation.
+    pub fn explain(&mut self, step: &'a LoggedStep) -> Option<Finding<'a>> {
+        if !self.is_elsewhere && !step.status.is_miss() {
+            return None;
+        }
+        let only = |text: &str| Rc::new(Causes::from([cause(Rank::Other, text)]));
+        let found = (0..self.logs.len().min(SEARCHED)).find(|at| {
+            self.index(*at).is_some_and(|then| then.counterpart(&self.now, step).is_some())
+        });
+        let Some(at) = found else {
+            let causes = only(match self.is_elsewhere {
+                true => "the other build has no such step",
+                false => "nothing like it was built in this workspace before",
+            });
+            return Some(Finding { causes, ..Finding::default() });
+        };
+        let mut finding = self.finding(at, step);
+        if finding.causes.is_empty() {
+            finding.causes = only(match finding.counterpart?.status {
+                _ if self.is_elsewhere => return None,
+                StepStatus::Failed => "it failed last time, and failures are not cached",
+                StepStatus::Stopped => "the build before was stopped",
+                _ if self.uses_host(step) => {
+                    "a file of the host changed, or the result was evicted"
+                }
+                _ => "nothing changed, but the result was evicted, not trusted or asked for again",
+            });
+        }
+        Some(finding)
+    }
+
+    /// Whether `step` ran the host's own tools, whose files are in no key.
+    fn uses_host(&self, step: &LoggedStep) -> bool {
+        self.messages
+            .action(step)
+            .is_some_and(|it| it.command.properties.contains_key("hbuild.host"))
+    }
+
+    fn index(&mut self, at: usize) -> Option<Rc<Index<'a>>> {
+        let log = self.logs[at].get()?;
+        Some(self.indexes.entry(at).or_insert_with(|| Rc::new(Index::new(log))).clone())
+    }
+
+    /// Compares `step` and, before it, all that it needs. A chain can be too long to recurse on.
+    fn finding(&mut self, at: usize, step: &'a LoggedStep) -> Finding<'a> {
+        let Some(then) = self.index(at) else { return Finding::default() };
+        let (mut unknown, mut pending) = (BTreeMap::new(), vec![step]);
+        while let Some(step) = pending.pop() {
+            if !self.findings.contains_key(&(at, step.id))
+                && unknown.insert(step.id, step).is_none()
+            {
+                pending.extend(self.now.log.needs(step));
+            }
+        }
+        for (id, step) in unknown {
+            let finding = self.compare(at, &then, step);
+            self.findings.insert((at, id), finding);
+        }
+        self.findings[&(at, step.id)].clone()
+    }
+
+    fn compare(&self, at: usize, then: &Index<'a>, step: &'a LoggedStep) -> Finding<'a> {
+        let only = |text: String, counterpart| Finding {
+            causes: Rc::new([cause(Rank::Other, text)].into()),
+            counterpart,
+            ..Finding::default()
+        };
+        let Some(old) = then.counterpart(&self.now, step) else {
+            return only(format!("{} is a new input", step.title()), None);
+        };
+        let counterpart = Some(old);
+        if then.log.is_sha256 != self.now.log.is_sha256 {
+            return only(
+                "the remote cache asks for another digest function".to_owned(),
+                counterpart,
+            );
+        }
+        if old.key == step.key {
+            return match (&old.outputs[..], &step.outputs[..]) {
+                ([old], [new]) if old != new && self.uses_host(step) => {
+                    let text = "a file of the host changed, or it is not reproducible";
+                    only(format!("{} gave another output: {text}", step.title()), counterpart)
+                }
+                ([old], [new]) if old != new && (self.is_elsewhere || !step.status.is_miss()) => {
+                    only(not_reproducible(step), counterpart)
+                }
+                _ => Finding { counterpart, ..Finding::default() },
+            };
+        }
+
+        let mut causes = Causes::new();
+        for need in self.now.log.needs(step) {
+            let Some(finding) = self.findings.get(&(at, need.id)) else { continue };
+            if finding.counterpart.is_none_or(|old| old.outputs != need.outputs) {
+                causes.extend(finding.causes.iter().cloned());
+                causes.extend(
+                    finding.causes.is_empty().then(|| cause(Rank::Other, not_reproducible(need))),
+                );
+            }
+        }
+        let (mut sources, is_inherited) = (Vec::new(), !causes.is_empty());
+        if let (Some(before), Some(after)) = (self.messages.action(old), self.messages.action(step))
+        {
+            causes.extend(command::compare(&before, &after, [&old.pins, &step.pins]));
+            let others = self.compare_inputs(then, [old, step], [&before, &after], &mut sources);
+            causes.extend(sources.iter().map(|(_, cause)| cause.clone()));
+            // Outside /build, the outputs of other steps are merged into shared folders such as
+            // /usr, so a change there most likely repeats an inherited cause.
+            let others = others.iter().filter(|it| !is_inherited || it.path.starts_with("/build/"));
+            causes.extend(others.map(|it| cause(Rank::Other, it.describe(&input_name(&it.path)))));
+        }
+        if causes.is_empty() {
+            let gone =
+                then.log.needs(old).filter(|need| self.now.counterpart(then, need).is_none());
+            let gone = gone.map(|need| format!("{} is no longer an input", need.title()));
+            causes.extend(gone.map(|text| cause(Rank::Other, text)));
+        }
+        if causes.is_empty() {
+            let text =
+                format!("the key of {} changed, and what it was made of is not here", step.title());
+            causes.insert(cause(Rank::Other, text));
+        }
+        Finding {
+            causes: Rc::new(causes),
+            sources: Rc::new(sources.into_iter().collect()),
+            counterpart,
+        }
+    }
+
+    /// Puts the changed sources into `sources`, and returns the changes that no source or step
+    /// accounts for.
+    fn compare_inputs(
+        &self,
+        then: &Index,
+        [old, new]: [&LoggedStep; 2],
+        [before, after]: [&Saved; 2],
+        sources: &mut Vec<(String, Cause)>,
+    ) -> Vec<Change> {
+        let needs = then.log.needs(old).chain(self.now.log.needs(new));
+        let made: BTreeSet<_> = needs.flat_map(|need| &need.outputs).map(|name| name.0).collect();
+        let is_task = after.command.args.first().is_some_and(|name| name == "hbuild-builtin");
+        let tops = is_task.then(|| self.by_content(then, before.root, after.root)).flatten();
+        let mut others = Vec::new();
+        for top in tops.unwrap_or_else(|| vec![inputs::roots(before.root, after.root)]) {
+            let mut mounts = BTreeMap::<String, &str>::new();
+            let changes = inputs::compare(self.messages, top, |change| {
+                let [was, is] = change.digests();
+                if mounted(&mounts, &change.path).is_some() {
+                    return true;
+                }
+                // A patch that changes nothing has its source's digest, so the step comes first.
+                if is.or(was).is_some_and(|digest| made.contains(&digest)) {
+                    return false;
+                }
+                let source =
+                    self.now.source(is, &change.path).or_else(|| then.source(was, &change.path));
+                mounts.extend(source.map(|source| (change.path.clone(), source)));
+                true
+            });
+            for change in changes {
+                match mounted(&mounts, &change.path) {
+                    Some(name) => {
+                        sources.push((
+                            change.path.clone(),
+                            cause(Rank::Source, change.describe(&name)),
+                        ));
+                    }
+                    None => others.push(change),
+                }
+            }
+        }
+        others
+    }
+
+    /// The inputs of a built-in task are numbered, so one new patch would shift all after it. This
+    /// pairs them by their sources' names instead.
+    fn by_content(&self, then: &Index, old: Digest, new: Digest) -> Option<Vec<Change>> {
+        let (old, new) = (self.messages.folder(old)?, self.messages.folder(new)?);
+        let mut pairs = BTreeMap::new();
+        for (index, folder, is_new) in [(then, &old, false), (&self.now, &new, true)] {
+            for (position, entry) in &folder.entries {
+                let name = index.source(entry.digest(), "").ok_or(position);
+                let blank = || Change { path: format!("/{position}"), old: None, new: None };
+                let pair = pairs.entry(name).or_insert_with(blank);
+                *if is_new { &mut pair.new } else { &mut pair.old } = Some(entry.clone());
+            }
+        }
+        let changes: Vec<_> = pairs.into_values().filter(|it| it.old != it.new).collect();
+        // If only their order changed, their numbers tell best.
+        (!changes.is_empty()).then_some(changes)
+    }
+}
+
+impl<'a> Index<'a> {
+    fn new(log: &'a BuildLog) -> Self {
+        let mut index = Self { log, steps: HashMap::new(), sources: HashMap::new() };
+        for step in log.steps.iter().filter(|step| step.parent.is_none()) {
+            index.steps.entry((&step.label, &step.kind)).or_default().push(step);
+        }
+        for (path, name) in &log.sources {
+            index.sources.entry(name.0).or_default().push(path);
+        }
+        index
+    }
+
+    /// The step here that stands for `step` of the log `other`.
+    fn counterpart(&self, other: &Index, step: &LoggedStep) -> Option<&'a LoggedStep> {
+        let name = (step.label.as_str(), step.kind.as_str());
+        let (here, there) = (self.steps.get(&name)?, other.steps.get(&name)?);
+        // A subject can hold a version, or the names of patches.
+        if let ([only], [_]) = (&here[..], &there[..]) {
+            return Some(only);
+        }
+        let is_alike = |it: &&&LoggedStep| it.subject == step.subject;
+        let nth = there.iter().filter(is_alike).position(|it| it.id == step.id)?;
+        here.iter().filter(is_alike).nth(nth).copied()
+    }
+
+    /// The source with this content. Of several, the one that `place` is named after.
+    fn source(&self, digest: Option<Digest>, place: &str) -> Option<&'a str> {
+        let paths = self.sources.get(&digest?)?;
+        let named = paths.iter().filter(|path| place.ends_with(**path));
+        // All empty files have one digest, so for those only the name can tell.
+        let any = paths.first().filter(|_| digest.is_some_and(|digest| digest.size > 0));
+        named.max_by_key(|path| path.len()).or(any).copied()
+    }
+}
+
+/// The workspace's name for `place`, if that lies in one of `mounts`.
+fn mounted(mounts: &BTreeMap<String, &str>, place: &str) -> Option<String> {
+    let ends = place.match_indices('/').map(|(at, _)| at).chain([place.len()]);
+    let (end, source) = ends.filter_map(|end| Some((end, mounts.get(&place[..end])?))).next()?;
+    let name = format!("{source}{}", &place[end..]);
+    Some(if name.is_empty() { ".".to_owned() } else { name.trim_start_matches('/').to_owned() })
+}
+
+/// A task's inputs have numbers for names.
+fn input_name(place: &str) -> String {
+    match path::components(place).next().and_then(|top| top.parse::<usize>().ok()) {
+        Some(_) => format!("the input {}", &place[1..]),
+        None => place.to_owned(),
+    }
+}
+
+fn not_reproducible(step: &LoggedStep) -> String {
+    format!(
+        "{} gave another output for the same key; try `hbuild verify {}`",
+        step.title(),
+        step.label
+    )
+}

@@ -1,0 +1,134 @@
+//! Turns a recipe, which may be a stranger's, back into a workspace and a graph.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hbuild_core::{
+    Built, Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result,
+    Scratch, Source, Store, text,
+};
+use hbuild_starlark_rules::{BuildOptions, Label, Services};
+use hbuild_toolchains::{Fetcher, Lock};
+
+use super::LOCK_FILE;
+use crate::package::{Identity, Packaging, pacman_identity};
+use crate::provenance::{Files, Materials, PreludeFile, Recipe, Resource};
+use crate::sbom;
+
+/// The graph of a recipe.
+pub struct Replay {
+    /// All that the recipe's target needs.
+    pub graph: Arc<Graph>,
+    /// The node that yields the packages.
+    pub target: NodeId,
+    identity: Identity,
+    pub(crate) store: Arc<Store>,
+    /// Holds the sources that the graph reads.
+    _workspace: Scratch,
+}
+
+/// What the build of a [`Replay`] made.
+pub struct Replayed {
+    /// The folder of the packages.
+    pub packages: Digest,
+    /// The output of each node.
+    entries: Vec<Option<Entry>>,
+}
+
+impl Replay {
+    /// `behaviour` is the behaviour version that its packages are to name.
+    pub fn new(
+        store: &Arc<Store>,
+        recipe: &Recipe,
+        prelude: Vec<PreludeFile>,
+        behaviour: u32,
+        fetcher: &Arc<Fetcher>,
+    ) -> Result<Self> {
+        let scratch = store.scratch()?;
+        let materialize = |files: &Files, name: String| {
+            let root = scratch.path().join(name);
+            store.export(files.tree(store)?, &root)?;
+            // This refuses links that lead out, before a build file can ask what is behind them.
+            store.import_source(&Source::whole(&root, ""))?;
+            Ok::<_, Error>(root)
+        };
+        let root = materialize(&recipe.files, "workspace".to_owned())?;
+        let mut overrides = BTreeMap::new();
+        for (at, (label, files)) in recipe.overrides.iter().enumerate() {
+            overrides.insert(Label::parse(label, "")?, materialize(files, format!("source-{at}"))?);
+        }
+        let options = BuildOptions {
+            gfx: recipe.gfx.clone(),
+            sm: recipe.sm.clone(),
+            defines: recipe.defines.clone(),
+            architecture: recipe.architecture.clone(),
+            overrides,
+            behaviour: Some(behaviour),
+        };
+        let (label, lock) = (Label::parse(&recipe.target, "")?, Lock::load(&root.join(LOCK_FILE))?);
+        let ignored = recipe.ignored.iter().map(|at| root.join(text::decode(at))).collect();
+        let (mut analysis, _) = hbuild_starlark_rules::analyze_one(
+            &root,
+            &label,
+            &options,
+            Services { fetcher: fetcher.clone(), lock: lock.into(), packager: &Packaging },
+            prelude,
+            Ignore::Paths(Arc::new(ignored)),
+        )?;
+        let (Some(identity), Some(&(_, target))) =
+            (analysis.releases.remove(&label), analysis.targets.first())
+        else {
+            return Err(Error::input(format!("{label} is not a release")));
+        };
+        let graph = Arc::new(analysis.graph);
+        Ok(Self { graph, target, identity, store: store.clone(), _workspace: scratch })
+    }
+
+    /// The bill of materials of `entry`, the package `name` that it made, whose files are `subjects`.
+    pub(crate) fn sbom(
+        &self,
+        name: &str,
+        entry: &Entry,
+        subjects: &[Resource],
+    ) -> Result<Option<String>> {
+        // An image layout is pinned by its index.
+        let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
+        let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
+        let Some(sha256) = main else { return Ok(None) };
+        // One recipe can make several of these, and only makepkg knows their names.
+        let own = match entry {
+            Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
+                pacman_identity(self.store.reader(*digest)?)?
+            }
+            _ => None,
+        };
+        let identity = own.as_ref().unwrap_or(&self.identity);
+        let Materials { sources, toolchain } = Materials::of(&self.graph, self.target)?;
+        Ok(Some(sbom::spdx(identity, name, sha256, &sources, &toolchain)))
+    }
+
+    /// Builds it with an engine over its store.
+    pub async fn build(&self, engine: Arc<Engine>) -> Result<Replayed, Vec<Error>> {
+        // Provenance is in BLAKE3, so under another function the files are kept to be hashed again.
+        let is_blake3 = self.store.function() == DigestFunction::Blake3;
+        let keep = if is_blake3 { Vec::new() } else { self.actions() };
+        let goal = Goal { node: self.target, export: None };
+        let Built { trees, errors, entries } =
+            engine.build_keeping(self.graph.clone(), &[goal], &keep).await;
+        match trees[0] {
+            Some(packages) if errors.is_empty() => Ok(Replayed { packages, entries }),
+            _ => Err(errors),
+        }
+    }
+
+    /// The output of each action, as provenance lists them.
+    pub(crate) fn steps(&self, replayed: &Replayed) -> Result<Vec<Resource>> {
+        Resource::steps(&self.store, &self.graph, &self.actions(), &replayed.entries)
+    }
+
+    fn actions(&self) -> Vec<NodeId> {
+        let mut nodes = self.graph.needed_by([self.target]);
+        nodes.retain(|id| matches!(self.graph.op(*id), Op::Run(_) | Op::Task(..)));
+        nodes
+    }
+}

@@ -1,0 +1,89 @@
+//! The analysis cache: lets a build start where the last one of the same targets ended, without
+//! reading Starlark.
+//!
+//! Any problem here counts as a miss. The full analysis that follows then says what is wrong.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store, Task};
+use hbuild_release::package::GpuCheck;
+use hbuild_starlark_rules::{AnalysisInputs, Label};
+use serde::{Deserialize, Serialize};
+
+use crate::commands::project::BuildRequest;
+use crate::settings::EngineSettings;
+
+/// Which cached analysis a build can use. A build with a remote cache or keys must use none, since
+/// it has to check where each result came from.
+pub struct AnalysisKey {
+    /// The workspace and the targets. Other options replace the entry, as they replace the outputs.
+    name: String,
+    /// Of all else outside the workspace that decides the graph or its keys: hbuild's binary, the
+    /// lock and the options.
+    fingerprint: Digest,
+}
+
+/// What analysis gave besides the graph.
+#[derive(Deserialize, Serialize)]
+pub struct Header {
+    pub inputs: AnalysisInputs,
+    /// The label of each goal.
+    pub targets: Vec<Label>,
+    pub messages: Vec<String>,
+}
+
+impl AnalysisKey {
+    /// Gives nothing under Landlock, where each result must be checked against the host's files.
+    pub fn of(request: &BuildRequest, engine: &EngineSettings) -> Option<Self> {
+        if engine.options.isolation != Isolation::Namespaces {
+            return None;
+        }
+        let BuildRequest { workspace, options, downloads, patterns, lock } = request;
+        // Not the change time, which moves when a hard link to the binary is made.
+        let file = std::fs::metadata("/proc/self/exe").ok()?;
+        let times = (file.modified().ok(), file.created().ok());
+        let program = (std::env::current_exe().ok(), file.dev(), file.ino(), file.size(), times);
+        let lock = lock.as_deref().map(|lock| DigestFunction::Blake3.hash(lock));
+        let all = format!("{:?}", (program, lock, options, downloads, engine.offload));
+        Some(Self {
+            name: format!("{:?}", (&workspace.root, patterns)),
+            fingerprint: DigestFunction::Blake3.hash(all.as_bytes()),
+        })
+    }
+
+    /// The entry, brought up to date, if the build files below `root` still give its graph.
+    pub fn load(&self, root: &Path, store: &Store) -> Option<(Header, Memo)> {
+        store.with_memo(&self.name, |data| {
+            let (fingerprint, data) = postcard::take_from_bytes::<Digest>(data).ok()?;
+            let data = (fingerprint == self.fingerprint).then_some(data)?;
+            let (header, data) = postcard::take_from_bytes::<Header>(data).ok()?;
+            let (is_current, memo) = std::thread::scope(|scope| {
+                let check = || header.inputs.are_unchanged(root);
+                let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
+                let memo = postcard::from_bytes::<Memo>(data)
+                    .ok()
+                    .and_then(|it| it.review(store, restore));
+                check.join().ok().zip(memo)
+            })?;
+            is_current.then_some((header, memo))
+        })
+    }
+
+    /// A build is no worse for failing at this, as it does where a path is not UTF-8.
+    pub fn save(&self, header: &Header, memo: &Memo, store: &Store) {
+        let _ = store.put_memo(&self.name, |file| {
+            postcard::to_io(&(self.fingerprint, header, memo), file)
+                .map(drop)
+                .map_err(io::Error::other)
+        });
+    }
+}
+
+/// Of the built-in tasks, only the GPU check is cached. It comes after ordinary actions, so an edit
+/// often reaches it.
+fn restore(saved: &str) -> Option<Arc<dyn Task>> {
+    Some(Arc::new(GpuCheck::restore(saved)?))
+}

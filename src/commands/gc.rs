@@ -1,0 +1,94 @@
+//! `hbuild gc`: holds the store to its limits, and says what it removed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hbuild_core::Result;
+use hbuild_core::upkeep::{self, Account, Kind, Limits, Mode, Tally};
+
+use super::{Context, Outcome};
+use crate::settings::values;
+use crate::ui;
+
+const KINDS: [(Kind, &str); 6] = [
+    (Kind::Result, "results"),
+    (Kind::Blob, "blobs"),
+    (Kind::Layout, "unpacked toolchains"),
+    (Kind::Failure, "failed actions"),
+    (Kind::Log, "logs"),
+    (Kind::Journal, "build journals"),
+];
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Keep at most this much, such as 50G [env: HBUILD_MAX_SIZE]
+    #[arg(long, value_name = "SIZE", value_parser = values::size_or_zero)]
+    max_size: Option<u64>,
+    /// Keep only what was used this lately, such as 12h or 2w [env: HBUILD_MAX_AGE] [default: 30d,
+    /// if there is no size either]
+    #[arg(long, value_name = "AGE", value_parser = values::age)]
+    max_age: Option<Duration>,
+}
+
+pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
+    let flags = &cx.settings.flags;
+    let mut layers = cx.settings.user_layers()?.clone();
+    layers.flags.max_size = args.max_size;
+    layers.flags.max_age = args.max_age;
+    let limits = Limits {
+        size: layers.max_size().map(|size| size.value),
+        age: layers.max_age().map(|age| age.value),
+    };
+    let folder = layers.store()?.value;
+    let mode = if flags.dry_run { Mode::DryRun } else { Mode::Act };
+    let account = upkeep::collect(&folder, limits, mode)?;
+    if let Some(damage) = account.repairs.first() {
+        cx.warn(&format!("the store's index was damaged ({damage}) and has been replaced"));
+    }
+
+    let bounds = [limits.size.map(ui::bytes), limits.age.map(values::spell_age)];
+    let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    ui::data(&format!("{}, held to {bounds}", folder.display()));
+    table(&account, flags.dry_run).iter().for_each(|row| ui::data(row.trim_end()));
+    let (freed, left) = (total(&account.removed), total(&account.kept) + account.overhead);
+    let (free, take) =
+        if flags.dry_run { ("Would free", "would take") } else { ("Freed", "takes") };
+    ui::data(&format!("{free} {}; the store {take} {}", ui::bytes(freed), ui::bytes(left)));
+    if limits.size.is_some_and(|size| left > size && size > 0) {
+        let builds = match account.builds {
+            0 => String::new(),
+            count => format!(", or is in use by {}", ui::count(count, "running build")),
+        };
+        cx.warn(&format!(
+            "the store stays above its limit: the rest is its index, or is still in some \
+             workspace's hbuild-out{builds}"
+        ));
+    }
+    Ok(Outcome::default())
+}
+
+fn table(account: &Account, is_dry_run: bool) -> Vec<String> {
+    let cells = |tallies: &BTreeMap<Kind, Tally>, kind| {
+        let Tally { count, bytes } = tallies.get(&kind).copied().unwrap_or_default();
+        format!("{count:>9} {:>10}", if bytes == 0 { String::new() } else { ui::bytes(bytes) })
+    };
+    let is_there =
+        |kind: &Kind| account.removed.contains_key(kind) || account.kept.contains_key(kind);
+    let mut rows = Vec::new();
+    for (kind, name) in KINDS.into_iter().filter(|(kind, _)| is_there(kind)) {
+        rows.push(format!(
+            "{name:<20}{} {}",
+            cells(&account.removed, kind),
+            cells(&account.kept, kind)
+        ));
+    }
+    if !rows.is_empty() {
+        let gone = if is_dry_run { "would go" } else { "removed" };
+        rows.insert(0, format!("{:20}{gone:>9} {:10} {:>9}", "", "", "kept"));
+    }
+    rows
+}
+
+fn total(tallies: &BTreeMap<Kind, Tally>) -> u64 {
+    tallies.values().map(|tally| tally.bytes).sum()
+}

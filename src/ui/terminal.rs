@@ -1,0 +1,136 @@
+//! The reader of events that shows progress. Nothing is drawn before the first tick, so a quick
+//! build leaves only its summary.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use console::Term;
+use hbuild_core::{Error, ErrorKind, Event, Listener, Status, Step, StepEvent, Usage};
+use hbuild_explain::Estimate;
+
+use super::screen::{Screen, describe};
+use super::{data, note, style, text};
+
+/// Kinds that come by the hundred, and get a plain line only when they are slow.
+const MINOR: [&str; 6] = ["bundle", "fetch", "probe", "scan", "unbundle", "unpack"];
+const SLOW: Duration = Duration::from_secs(5);
+
+pub struct Terminal {
+    screen: Mutex<Screen>,
+    /// Whether standard error can be redrawn.
+    is_live: bool,
+}
+
+impl Default for Terminal {
+    fn default() -> Self {
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { screen: Mutex::default(), is_live: Term::stderr().is_term() && !is_dumb }
+    }
+}
+
+impl Terminal {
+    /// Shows a message on standard error.
+    pub fn say(&self, message: &str) {
+        self.screen().write(note, &text::block(message));
+    }
+
+    /// Shows a line on standard output.
+    pub fn print(&self, line: &str) {
+        self.screen().write(data, line);
+    }
+
+    /// Shows a line of `HBUILD_LOG`. It does not put off the reminder of what is running.
+    pub fn log(&self, line: &str) {
+        let mut screen = self.screen();
+        screen.erase();
+        note(&text::block(line));
+    }
+
+    pub fn set_estimate(&self, estimate: Estimate) {
+        self.screen().estimate = estimate;
+    }
+
+    /// Redraws the display, or breaks a long silence.
+    pub fn tick(&self, now: Instant) {
+        let mut screen = self.screen();
+        if !self.is_live {
+            if let Some(line) = screen.reminder(now) {
+                screen.said_waiting = screen.uploads_pending > 0;
+                screen.write(note, &line);
+            }
+        } else if screen.expected > 0 || screen.bytes_downloaded > 0 {
+            let (height, width) = Term::stderr().size();
+            let frame = screen.frame(now, width.into(), height.into());
+            screen.draw(&frame);
+        }
+    }
+
+    /// Takes the display away. Gives what has failed so far, since an interrupted build returns no
+    /// errors of its own.
+    pub fn close(&self) -> Vec<Error> {
+        let mut screen = self.screen();
+        screen.closed = true;
+        screen.erase();
+        std::mem::take(&mut screen.failures)
+    }
+
+    fn finished(&self, screen: &mut Screen, step: &Step, status: Status, usage: Usage) {
+        screen.running.remove(&step.id);
+        screen.memory.remove(&step.id);
+        screen.finished += 1;
+        screen.estimate.finished(step, usage.wall);
+        let is_minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
+        let has_run = matches!(status, Status::Ran | Status::RemoteRan | Status::Failed);
+        if !self.is_live && has_run && !is_minor {
+            let ending = if status == Status::Failed { "failed after " } else { "" };
+            let time = text::duration(usage.wall);
+            let worker = screen.on_worker(step);
+            let line =
+                format!("[{}] {} ({ending}{time}{worker})", screen.fraction(), describe(step));
+            screen.write(note, &line);
+        }
+        screen.workers.remove(&step.id);
+    }
+
+    fn screen(&self) -> MutexGuard<'_, Screen> {
+        self.screen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Listener for Terminal {
+    fn on(&self, event: Event<'_>) {
+        let screen = &mut *self.screen();
+        match event {
+            Event::Expected(count) => screen.expected += count,
+            Event::Step(step, StepEvent::Started) => {
+                screen.running.insert(step.id, (step.clone(), Instant::now()));
+                screen.estimate.started(step);
+            }
+            Event::Step(step, StepEvent::Abandoned) => {
+                screen.running.remove(&step.id);
+                screen.memory.remove(&step.id);
+            }
+            Event::Step(step, StepEvent::Finished(status, usage)) => {
+                self.finished(screen, step, status, usage)
+            }
+            Event::Step(step, StepEvent::Memory(bytes)) => _ = screen.memory.insert(step.id, bytes),
+            Event::Step(step, StepEvent::Worker(Some(worker))) => {
+                screen.workers.insert(step.id, worker.to_owned());
+            }
+            Event::Step(step, StepEvent::Worker(None)) => _ = screen.workers.remove(&step.id),
+            Event::Failed(error)
+                if !matches!(error.kind, ErrorKind::Damaged | ErrorKind::Stopped) =>
+            {
+                screen.failures.push(error.clone());
+            }
+            Event::Downloaded(bytes) => screen.bytes_downloaded += bytes,
+            Event::Uploaded(bytes) => screen.bytes_uploaded += bytes,
+            Event::UploadsPending(results) => screen.uploads_pending = results,
+            Event::Warning(message) if screen.warnings.insert(message.to_owned()) => {
+                let warning = style().yellow().bold().apply_to("warning:");
+                screen.write(note, &format!("{warning} {}", text::block(message)));
+            }
+            _ => {}
+        }
+    }
+}
