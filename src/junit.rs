@@ -87,8 +87,8 @@ fn document(tests: &BTreeMap<String, TestCase>) -> String {
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
     xml += &format!("<testsuites name=\"hbuild\" {}>\n", totals(tests.values().collect()));
     for (package, cases) in suites {
-        let (package, totals) =
-            (escape(package), totals(cases.iter().map(|case| case.1).collect()));
+        let package = escape(package);
+        let totals = totals(cases.iter().map(|case| case.1).collect());
         xml += &format!("  <testsuite name=\"{package}\" {totals}>\n");
         xml.extend(cases.iter().map(|(name, test)| case(&package, &escape(name), test)));
         xml += "  </testsuite>\n";
@@ -99,15 +99,17 @@ fn document(tests: &BTreeMap<String, TestCase>) -> String {
 fn totals(tests: Vec<&TestCase>) -> String {
     let [failures, errors, skipped] = [TestStatus::Failed, TestStatus::Error, TestStatus::Skipped]
         .map(|status| tests.iter().filter(|test| test.status == status).count());
-    let (count, time) = (tests.len(), seconds(tests.iter().map(|test| test.wall_ms).sum()));
+    let count = tests.len();
+    let time = seconds(tests.iter().map(|test| test.wall_ms).sum());
     format!(
         r#"tests="{count}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time}""#
     )
 }
 
 fn case(package: &str, name: &str, test: &TestCase) -> String {
-    let (time, message, output) =
-        (seconds(test.wall_ms), escape(&test.message), escape(&test.output));
+    let time = seconds(test.wall_ms);
+    let message = escape(&test.message);
+    let output = escape(&test.output);
     let inner = match test.status {
         TestStatus::Passed => format!("<system-out>{output}</system-out>"),
         TestStatus::Skipped => format!(r#"<skipped message="{message}"/>"#),

@@ -112,8 +112,8 @@ impl Places {
         runs: &[Run],
         copies: PathBuf,
     ) -> Result<Self> {
-        let (mut places, mut tree) =
-            (Self { sources: BTreeMap::new(), copies, toolchain: None }, TreeEditor::new(store));
+        let mut places = Self { sources: BTreeMap::new(), copies, toolchain: None };
+        let mut tree = TreeEditor::new(store);
         for run in runs {
             for (at, node) in &run.inputs {
                 match (graph.op(*node), &entries[node.index()]) {
@@ -137,7 +137,8 @@ impl Places {
 
     /// If `lib/a.c` lies at `/build/workspace/lib/a.c`, then `/build/workspace` stands for the root.
     fn add_source(&mut self, at: &str, root: &Path, source: &Path) {
-        let (own, host) = (format!("/{}", text::encode(source)), root.join(source));
+        let own = format!("/{}", text::encode(source));
+        let host = root.join(source);
         self.sources.insert(at.to_owned(), host.components().collect());
         if let Some(top) = at.strip_suffix(&own).filter(|top| top.len() > "/build".len()) {
             self.sources.entry(top.to_owned()).or_insert_with(|| root.to_owned());

@@ -135,7 +135,8 @@ impl LogStore {
             return Ok(());
         }
         let name_of = |it: &LoggedStep| name(&it.label, &it.kind, it.gpu.as_deref(), &it.subject);
-        let (children, mut by_name) = (log.children(), BTreeMap::<_, Vec<_>>::new());
+        let children = log.children();
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
         // An action that calls compilers mostly waits for them.
         let (outer, leaves): (Vec<_>, Vec<_>) =
             log.steps.iter().partition(|step| children.contains_key(&step.id));

@@ -149,7 +149,8 @@ fn file(
         None => format!("the toolchain has no `{name}`"),
     };
     let doubt = if owner.is_some() { "" } else { ", whose name is a guess here," };
-    let (label, package) = (&toolchain.label, owner.unwrap_or(guess));
+    let label = &toolchain.label;
+    let package = owner.unwrap_or(guess);
     let packages =
         log.needs(toolchain).find(|layer| layer.pins.iter().any(|pin| !pin.version.is_empty()));
     Some(match packages {
@@ -183,7 +184,8 @@ fn on_host(kind: &str, name: &str) -> Vec<PathBuf> {
 
 /// The Debian package that installed `file` on the host. Toolchains are mostly Debian's too.
 fn owner(file: &Path) -> Option<String> {
-    let (file, real) = (text::encode(file), text::encode(file.canonicalize().ok()?));
+    let real = text::encode(file.canonicalize().ok()?);
+    let file = text::encode(file);
     let spellings = [&file, &real].map(|path| path.strip_prefix("/usr").unwrap_or(path));
     let lists = fs::read_dir("/var/lib/dpkg/info").ok()?.flatten().filter_map(|entry| {
         let package =

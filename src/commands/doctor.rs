@@ -14,12 +14,13 @@ const FEATURES: [(Feature, &str, &str); 3] = [
 
 pub fn run(settings: &Settings) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
-    let (store, options) = (settings.open_store()?, &settings.engine.options);
+    let store = settings.open_store()?;
+    let options = &settings.engine.options;
     let disk = rustix::fs::statvfs(store.folder())?;
     let free = ui::bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
     let system = rustix::system::uname();
-    let (release, machine) =
-        (system.release().to_string_lossy(), system.machine().to_string_lossy());
+    let release = system.release().to_string_lossy();
+    let machine = system.machine().to_string_lossy();
     let landlock = landlock_abi().map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
     row("hbuild", env!("CARGO_PKG_VERSION"));
     row("kernel", &format!("Linux {release} on {machine}, {landlock}"));

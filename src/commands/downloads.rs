@@ -23,7 +23,8 @@ pub fn of_targets(analysis: Analysis) -> Result<Vec<Download>> {
 pub fn of_nodes(graph: &Graph, nodes: impl IntoIterator<Item = NodeId>) -> Result<Vec<Download>> {
     let mut downloads = BTreeMap::new();
     for id in graph.needed_by(nodes) {
-        let (Op::Task(task, _), label) = (graph.op(id), graph.label(id)) else { continue };
+        let Op::Task(task, _) = graph.op(id) else { continue };
+        let label = graph.label(id);
         for (material, task) in task.materials().map_err(|error| error.with_label(label))? {
             let key = (task.kind(), task.key()?);
             downloads.entry(key).or_insert(Download { label: label.clone(), material, task });

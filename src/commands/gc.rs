@@ -50,9 +50,10 @@ pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
     let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and ");
     ui::data(&format!("{}, held to {bounds}", folder.display()));
     table(&account, flags.dry_run).iter().for_each(|row| ui::data(row.trim_end()));
-    let (freed, left) = (total(&account.removed), total(&account.kept) + account.overhead);
-    let (free, take) =
-        if flags.dry_run { ("Would free", "would take") } else { ("Freed", "takes") };
+    let freed = total(&account.removed);
+    let left = total(&account.kept) + account.overhead;
+    let free = if flags.dry_run { "Would free" } else { "Freed" };
+    let take = if flags.dry_run { "would take" } else { "takes" };
     ui::data(&format!("{free} {}; the store {take} {}", ui::bytes(freed), ui::bytes(left)));
     if limits.size.is_some_and(|size| left > size && size > 0) {
         let builds = match account.builds {

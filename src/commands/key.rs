@@ -37,7 +37,8 @@ pub fn run(command: &Command) -> Result<()> {
 }
 
 fn generate(path: &Path) -> Result<SecretKey> {
-    let (key, name) = (SecretKey::generate()?, path.display());
+    let key = SecretKey::generate()?;
+    let name = path.display();
     let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
     let mut file = created.map_err(|cause| match cause.kind() {
         ErrorKind::AlreadyExists => Error::input(format!("{name} exists, and is left as it is"))

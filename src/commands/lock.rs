@@ -106,7 +106,8 @@ fn pin_recipes(
     described: &[(Pkgbuild, Entry)],
     earlier: &Lock,
 ) -> Result<bool> {
-    let (path, mut requests) = (workspace.lock_file(), Vec::new());
+    let path = workspace.lock_file();
+    let mut requests = Vec::new();
     for Pkgbuild { label, request, folder: own, .. } in &analysis.pkgbuilds {
         let Some((_, folder)) = described.iter().find(|(it, _)| it.label == *label) else {
             continue;

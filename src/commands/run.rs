@@ -93,7 +93,8 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
 
 /// Without this, a target named `sort` that has no such program would run the toolchain's.
 fn check_guess(store: &Store, output: Digest, label: &Label, name: &str) -> Result<()> {
-    let (mut programs, mut is_there) = (Vec::new(), false);
+    let mut programs = Vec::new();
+    let mut is_there = false;
     store.walk(output, &mut |path, entry| {
         let own = hbuild_core::tree::path::split(path).1;
         let is_program = matches!(entry, Entry::File { executable: true, .. });
@@ -124,8 +125,8 @@ pub fn run_program(launch: Launch) -> Result<u8> {
         for kind in
             FORWARDED.into_iter().filter(|kind| *kind != Signal::HUP || !host::ignores_hangups())
         {
-            let (mut heard, mut group) =
-                (signal(SignalKind::from_raw(kind.as_raw()))?, group.clone());
+            let mut heard = signal(SignalKind::from_raw(kind.as_raw()))?;
+            let mut group = group.clone();
             tokio::spawn(async move {
                 let Ok(Some(group)) = group.wait_for(Option::is_some).await.map(|group| *group)
                 else {

@@ -19,7 +19,8 @@ const SM: &str = "20 21 30 32 35 37 50 52 53 60 61 62 70 72 75 80 86 87 88 89 90
 /// Target ids such as `gfx90a:xnack+`, whose processors are known or among `extra`.
 pub fn gfx_list(lists: &[String], extra: &[String]) -> Result<Vec<String>> {
     let known: Vec<_> = PROCESSORS.split(' ').chain(extra.iter().map(String::as_str)).collect();
-    let (mut targets, mut first_of) = (BTreeSet::new(), BTreeMap::new());
+    let mut targets = BTreeSet::new();
+    let mut first_of = BTreeMap::new();
     for word in words(lists)? {
         let mut parts = word.split(':');
         let processor = parts.next().unwrap_or_default();

@@ -64,7 +64,8 @@ impl Screen {
     /// The cursor rests at the display's start, so erasing needs no count of lines, which an
     /// echoed `^C` or a resized window would make wrong.
     pub fn draw(&mut self, frame: &str) {
-        let (rows, frame) = (frame.lines().count(), frame.replace('\n', "\x1b[K\n"));
+        let rows = frame.lines().count();
+        let frame = frame.replace('\n', "\x1b[K\n");
         let _ = io::stderr().write_all(format!("\r{frame}\x1b[J\n\x1b[{rows}A").as_bytes());
         self.drawn = true;
     }
@@ -131,7 +132,8 @@ impl Screen {
         }
         let line = |(step, time): (&Step, Duration)| {
             let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
-            let (fraction, time) = (self.fraction(), text::duration(time));
+            let fraction = self.fraction();
+            let time = text::duration(time);
             format!(
                 "[{fraction}] {} (running for {time}{held}{})",
                 describe(step),
@@ -213,7 +215,8 @@ mod tests {
     #[test]
     fn a_wait_for_uploads_is_named_unless_it_is_brief() {
         let screen = Screen { uploads_pending: 3, bytes_uploaded: 2048, ..Screen::default() };
-        let (start, line) = (screen.last_line.0, "Waiting to upload 3 results, 2.0 KiB uploaded");
+        let start = screen.last_line.0;
+        let line = "Waiting to upload 3 results, 2.0 KiB uploaded";
         assert_eq!(screen.reminder(start + BRIEF / 2), None);
         assert_eq!(screen.reminder(start + BRIEF).unwrap(), line);
         assert_eq!(text::block(&screen.frame(start, 80, 24)), format!("[0/0] {line}"));

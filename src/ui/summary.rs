@@ -32,7 +32,8 @@ impl Tally {
 
 /// `is_build` is false for a command such as `verify`, whose verdict a last "Built" would drown out.
 pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration) -> String {
-    let (mut total, mut rows) = (Tally::default(), BTreeMap::<_, Tally>::new());
+    let mut total = Tally::default();
+    let mut rows = BTreeMap::<_, Tally>::new();
     for action in &record.actions {
         total.add(action);
         rows.entry((&action.kind, &action.gpu)).or_default().add(action);
@@ -107,7 +108,8 @@ fn headline(
     exit_status: u8,
     wall: Duration,
 ) -> String {
-    let (targets, wall) = (text::count(record.outputs.len(), "target"), text::duration(wall));
+    let targets = text::count(record.outputs.len(), "target");
+    let wall = text::duration(wall);
     let mut line = match exit_status {
         0 if !is_build => format!("{} in {wall}", style().bold().apply_to("Finished")),
         0 if !record.tests.is_empty() => {

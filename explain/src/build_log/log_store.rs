@@ -44,7 +44,8 @@ impl LogStore {
         let targets = DigestFunction::Blake3.hash(log.targets.join("\n").as_bytes());
         let is_idle = !log.steps.iter().any(|step| step.status.is_miss());
         let (sort, kept) = KEPT[usize::from(is_idle)];
-        let (ending, names) = (format!("-{:.8}-{sort}", targets.to_string()), self.names());
+        let ending = format!("-{:.8}-{sort}", targets.to_string());
+        let names = self.names();
         // A clock that was set back must not put this one behind older ones.
         let latest = names.first().and_then(|name| name.split('-').next()?.parse::<u128>().ok());
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();

@@ -19,7 +19,8 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(log: &'a BuildLog) -> Self {
-        let (children, ran) = (log.children(), log.steps.iter().filter(|it| it.status.is_miss()));
+        let children = log.children();
+        let ran = log.steps.iter().filter(|it| it.status.is_miss());
         let (waiting, working) = ran.partition(|step| children.contains_key(&step.id));
         Self { waiting: pack(waiting), working: pack(working) }
     }
@@ -28,7 +29,9 @@ impl<'a> Rows<'a> {
 /// Gives each step the first row that is free at its start.
 fn pack(mut steps: Vec<&LoggedStep>) -> Vec<Vec<&LoggedStep>> {
     steps.sort_by_key(|step| step.start_ms);
-    let (mut rows, mut free, mut busy) = (Vec::<Vec<_>>::new(), BTreeSet::new(), BinaryHeap::new());
+    let mut rows = Vec::<Vec<_>>::new();
+    let mut free = BTreeSet::new();
+    let mut busy = BinaryHeap::new();
     for step in steps {
         while let Some(&Reverse((end, row))) = busy.peek()
             && end <= step.start_ms
@@ -48,7 +51,8 @@ fn pack(mut steps: Vec<&LoggedStep>) -> Vec<Vec<&LoggedStep>> {
 /// number of cores would have made the build shorter. An action adds only the time in which no step
 /// ran inside it.
 fn critical_path(log: &BuildLog) -> Vec<(&LoggedStep, u64)> {
-    let (children, outer) = (log.children(), log.steps.iter().filter(|it| it.parent.is_none()));
+    let children = log.children();
+    let outer = log.steps.iter().filter(|it| it.parent.is_none());
     let inside = |step: &LoggedStep| children.get(&step.id).cloned().unwrap_or_default();
     let expand = |step| {
         let inner = inside(step);
@@ -65,7 +69,9 @@ fn longest_chain<'a>(
     steps: Vec<&'a LoggedStep>,
     time: impl Fn(&'a LoggedStep) -> u64,
 ) -> Vec<&'a LoggedStep> {
-    let (mut chains, mut last) = (HashMap::<u64, (u64, Option<u64>, &LoggedStep)>::new(), None);
+    // By id: the length of the longest chain that ends at a step, the id before it, and the step.
+    let mut chains = HashMap::<u64, (u64, Option<u64>, &LoggedStep)>::new();
+    let mut last = None;
     for step in steps {
         let before = step.needs.iter().filter_map(|id| Some((chains.get(id)?.0, *id))).max();
         let length = before.map_or(0, |(length, _)| length) + time(step);

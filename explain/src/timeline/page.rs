@@ -89,7 +89,8 @@ fn timeline(log: &BuildLog, path: &[(&LoggedStep, u64)]) -> String {
     let height = (waiting.len() + working.len() + 2) * ROW_HEIGHT;
     let mut svg = format!("<svg height={height} role=img aria-label='The steps over time'>\n");
     for tenth in 0..10 {
-        let (x, label) = (tenth * 10, time(log.wall_ms * tenth / 10));
+        let x = tenth * 10;
+        let label = time(log.wall_ms * tenth / 10);
         svg += &format!(
             "<line x1='{x}%' x2='{x}%' y2='100%'/><text x='{x}%' dx=3 y=12>{label}</text>\n"
         );
@@ -163,11 +164,13 @@ fn critical(path: &[(&LoggedStep, u64)]) -> String {
 }
 
 fn costs(log: &BuildLog, heading: &str, group: impl Fn(&LoggedStep) -> String) -> String {
-    let (children, mut groups) = (log.children(), BTreeMap::<_, Vec<_>>::new());
+    let children = log.children();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     log.steps.iter().for_each(|step| groups.entry(group(step)).or_default().push(step));
     let row = |(name, steps): (String, Vec<&LoggedStep>)| {
         let count = |status| steps.iter().filter(|step| step.status == status).count();
-        let (local, remote) = (count(StepStatus::Cached), count(StepStatus::RemoteCached));
+        let local = count(StepStatus::Cached);
+        let remote = count(StepStatus::RemoteCached);
         let working = steps.iter().filter(|step| !children.contains_key(&step.id));
         vec![
             escape(&name),

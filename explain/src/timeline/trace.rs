@@ -36,7 +36,8 @@ pub fn trace(log: &BuildLog) -> Value {
     let Rows { waiting, working } = Rows::new(log);
     let hits = vec![log.steps.iter().filter(|step| !step.status.is_miss()).collect()];
     let groups = [("Actions", waiting), ("Work", working), ("Cache hits", hits)];
-    let (mut events, mut tid) = (Vec::new(), groups.len());
+    let mut events = Vec::new();
+    let mut tid = groups.len();
     for (pid, (name, rows)) in (1..).zip(groups) {
         events.push(json!({"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}}));
         for row in rows {

@@ -68,7 +68,8 @@ pub(super) fn blocks(log: &BuildLog, reasons: &BTreeMap<u64, Reason>) -> Vec<Blo
         parts.sort_by_key(|part| (!part.through.is_empty(), Reverse(part.count())));
         let leaves = steps.iter().filter(|step| !children.contains_key(&step.id));
         let wall_ms = leaves.map(|step| step.wall_ms).sum();
-        let (rank, causes) = (causes[0].0, causes.iter().map(|it| it.1.clone()).collect());
+        let rank = causes[0].0;
+        let causes = causes.iter().map(|it| it.1.clone()).collect();
         (rank, Block { causes, parts, wall_ms })
     };
     let mut blocks: Vec<_> = by_steps.into_iter().map(block).collect();

@@ -16,8 +16,10 @@ pub(super) fn compare(old: &Saved, new: &Saved, pins: [&[Pin]; 2]) -> Causes {
     if old.salt != new.salt {
         causes.insert(cause(Rank::Other, "this version of hbuild makes other keys"));
     }
-    let (old, new) = (&old.command, &new.command);
-    let (had, has) = (gpus(old), gpus(new));
+    let old = &old.command;
+    let new = &new.command;
+    let had = gpus(old);
+    let has = gpus(new);
     causes.extend(has.difference(&had).map(|gpu| new_gpu(gpu)));
     let dropped = had.difference(&has).map(|gpu| format!("the GPU target {gpu} was dropped"));
     causes.extend(dropped.map(|text| cause(Rank::Gpu, text)));
@@ -64,12 +66,13 @@ fn compare_pins(old: &[Pin], new: &[Pin]) -> Causes {
         let own = these.iter().filter(|pin| !others.contains(&pin.hash));
         own.map(|pin| (pin.name.clone(), pin.version.clone())).collect()
     };
-    let (old, new) = (only(old, new), only(new, old));
+    let removed = only(old, new);
+    let added = only(new, old);
     let full = |name: &str, version: &str| match version {
         "" => format!("the download {name}"),
         _ => format!("the package {name} {version}"),
     };
-    let describe = |name: &String| match (old.get(name), new.get(name)) {
+    let describe = |name: &String| match (removed.get(name), added.get(name)) {
         (Some(old), Some(new)) if old != new => {
             format!("the package {name} went from {old} to {new}")
         }
@@ -77,7 +80,7 @@ fn compare_pins(old: &[Pin], new: &[Pin]) -> Causes {
         (Some(version), None) => format!("{} was removed", full(name, version)),
         (None, version) => format!("{} was added", full(name, version.map_or("", String::as_str))),
     };
-    old.keys().chain(new.keys()).map(|name| cause(Rank::Pin, describe(name))).collect()
+    removed.keys().chain(added.keys()).map(|name| cause(Rank::Pin, describe(name))).collect()
 }
 
 /// The names whose values differ, with both. A missing value counts as empty.
@@ -93,7 +96,8 @@ fn differences<'a>(
 
 /// What became of the words of `place`, among those that count.
 fn words(old: &str, new: &str, place: &str, counts: impl Fn(&str) -> bool) -> Vec<Cause> {
-    let (removed, added) = (surplus(old, new), surplus(new, old));
+    let removed = surplus(old, new);
+    let added = surplus(new, old);
     let is_reordered = removed.is_empty() && added.is_empty();
     let [removed, added] = [removed, added].map(|mut words| {
         words.retain(|word| counts(word));

@@ -45,7 +45,8 @@ pub(super) fn compare(
     top: Change,
     mut visit: impl FnMut(&Change) -> bool,
 ) -> Vec<Change> {
-    let (mut changes, mut pending) = (Vec::new(), vec![top]);
+    let mut changes = Vec::new();
+    let mut pending = vec![top];
     for _ in 0..MOST * 8 {
         let Some(change) = pending.pop().filter(|_| changes.len() < MOST) else { break };
         if change.old == change.new || !visit(&change) {

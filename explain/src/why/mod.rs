@@ -83,7 +83,8 @@ pub fn explain(
 ) -> Vec<Block> {
     let messages = &Messages { read, folders: RefCell::default() };
     let mut outer = outer::Comparison::new(log, baseline, messages);
-    let (children, mut reasons) = (log.children(), BTreeMap::new());
+    let children = log.children();
+    let mut reasons = BTreeMap::new();
     for step in steps.iter().filter(|step| step.parent.is_none()) {
         let Some(finding) = outer.explain(step) else { continue };
         if let Baseline::Earlier(earlier) = baseline {

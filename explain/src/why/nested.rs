@@ -24,7 +24,8 @@ pub(super) fn explain(
     earlier: &[StoredLog],
     messages: &Messages,
 ) -> BTreeMap<u64, Reason> {
-    let (mut steps, mut pending) = (Vec::new(), vec![outer]);
+    let mut steps = Vec::new();
+    let mut pending = vec![outer];
     while let Some(step) = pending.pop() {
         let inner = children.get(&step.id).into_iter().flatten().filter(|it| it.id > step.id);
         steps.extend(inner.clone().copied());
@@ -108,7 +109,8 @@ impl<'a> Comparison<'a> {
         let mut olds: Vec<_> =
             counterparts.iter().filter_map(|old| self.messages.action(old)).take(256).collect();
         olds.sort_by_key(|old| {
-            let (old, new) = (&old.command, &new.command);
+            let old = &old.command;
+            let new = &new.command;
             (old != new, old.cwd != new.cwd || old.outputs != new.outputs)
         });
         let differences = olds.iter().take(TRIED).map(|old| self.differences(old, &new));

@@ -105,7 +105,8 @@ impl<'a> Comparison<'a> {
     /// Compares `step` and, before it, all that it needs. A chain can be too long to recurse on.
     fn finding(&mut self, at: usize, step: &'a LoggedStep) -> Finding<'a> {
         let Some(then) = self.index(at) else { return Finding::default() };
-        let (mut unknown, mut pending) = (BTreeMap::new(), vec![step]);
+        let mut unknown = BTreeMap::new();
+        let mut pending = vec![step];
         while let Some(step) = pending.pop() {
             if !self.findings.contains_key(&(at, step.id))
                 && unknown.insert(step.id, step).is_none()
@@ -159,7 +160,8 @@ impl<'a> Comparison<'a> {
                 );
             }
         }
-        let (mut sources, is_inherited) = (Vec::new(), !causes.is_empty());
+        let mut sources = Vec::new();
+        let is_inherited = !causes.is_empty();
         if let (Some(before), Some(after)) = (self.messages.action(old), self.messages.action(step))
         {
             causes.extend(command::compare(&before, &after, [&old.pins, &step.pins]));
@@ -236,7 +238,8 @@ impl<'a> Comparison<'a> {
     /// The inputs of a built-in task are numbered, so one new patch would shift all after it. This
     /// pairs them by their sources' names instead.
     fn by_content(&self, then: &Index, old: Digest, new: Digest) -> Option<Vec<Change>> {
-        let (old, new) = (self.messages.folder(old)?, self.messages.folder(new)?);
+        let old = self.messages.folder(old)?;
+        let new = self.messages.folder(new)?;
         let mut pairs = BTreeMap::new();
         for (index, folder, is_new) in [(then, &old, false), (&self.now, &new, true)] {
             for (position, entry) in &folder.entries {
@@ -267,7 +270,8 @@ impl<'a> Index<'a> {
     /// The step here that stands for `step` of the log `other`.
     fn counterpart(&self, other: &Index, step: &LoggedStep) -> Option<&'a LoggedStep> {
         let name = (step.label.as_str(), step.kind.as_str());
-        let (here, there) = (self.steps.get(&name)?, other.steps.get(&name)?);
+        let here = self.steps.get(&name)?;
+        let there = other.steps.get(&name)?;
         // A subject can hold a version, or the names of patches.
         if let ([only], [_]) = (&here[..], &there[..]) {
             return Some(only);

@@ -65,7 +65,8 @@ impl Replay {
             overrides,
             behaviour: Some(behaviour),
         };
-        let (label, lock) = (Label::parse(&recipe.target, "")?, Lock::load(&root.join(LOCK_FILE))?);
+        let label = Label::parse(&recipe.target, "")?;
+        let lock = Lock::load(&root.join(LOCK_FILE))?;
         let ignored = recipe.ignored.iter().map(|at| root.join(text::decode(at))).collect();
         let (mut analysis, _) = hbuild_starlark_rules::analyze_one(
             &root,

@@ -39,7 +39,8 @@ fn commands(parent: &Command, name: &str) -> Vec<Command> {
 
 /// One page for all commands.
 pub fn roff() -> Result<Vec<u8>> {
-    let (grammar, mut page) = (Args::command(), Vec::new());
+    let grammar = Args::command();
+    let mut page = Vec::new();
     let top = Man::new(grammar.clone());
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
@@ -47,7 +48,9 @@ pub fn roff() -> Result<Vec<u8>> {
     page.extend(b".SH COMMANDS\n");
     for command in commands(&grammar, "hbuild") {
         let heading = format!(".SS \"{}\"\n", command.get_bin_name().unwrap_or_default());
-        let (man, mut synopsis, mut rest) = (Man::new(command), Vec::new(), Vec::new());
+        let man = Man::new(command);
+        let mut synopsis = Vec::new();
+        let mut rest = Vec::new();
         man.render_synopsis_section(&mut synopsis)?;
         man.render_description_section(&mut rest)?;
         man.render_options_section(&mut rest)?;
@@ -74,7 +77,8 @@ pub fn markdown(reference: Reference) -> Result<String> {
 
 fn command_reference() -> String {
     let mut grammar = Args::command();
-    let (mut page, mut sections) = ("| Command | Purpose |\n|---|---|\n".to_owned(), String::new());
+    let mut page = "| Command | Purpose |\n|---|---|\n".to_owned();
+    let mut sections = String::new();
     for mut command in commands(&grammar, "hbuild") {
         let usage = command.render_usage().to_string();
         let name = command.get_bin_name().unwrap_or_default();

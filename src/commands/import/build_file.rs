@@ -16,7 +16,8 @@ const ON_DEBIAN: &str = "\
 
 /// The text for the PKGBUILD `file`, whose target is `name`.
 pub fn render(name: &str, file: &Path, info: &Srcinfo, system: &System) -> Result<String> {
-    let (needs, tools) = (&system.needs, format!("{name}-tools"));
+    let needs = &system.needs;
+    let tools = format!("{name}-tools");
     let text = |key, value: &str| (!value.is_empty()).then(|| (key, quoted(value)));
     let words = |key, set: &BTreeSet<String>| (!set.is_empty()).then(|| (key, list(set, "    ")));
     let toolchain = [
@@ -57,7 +58,8 @@ fn other_files(file: &Path, info: &Srcinfo) -> Result<Option<BTreeSet<String>>> 
     if code.iter().any(|it| it.contains("startdir") || is_sourcing(it) && it.contains(['$', '*'])) {
         return Ok(None);
     }
-    let (mut files, sources) = (BTreeSet::new(), info.local_files());
+    let mut files = BTreeSet::new();
+    let sources = info.local_files();
     for neighbour in fs_err::read_dir(file.parent().unwrap_or(file))? {
         let path = neighbour?.path();
         let Some(name) = path.file_name().and_then(|it| it.to_str()) else { continue };

@@ -155,7 +155,9 @@ impl Table {
             let others = || Some((self.recipes.get(name).or(self.standard.get(name))?, false));
             self.own.get(name).map(|words| (words, true)).or_else(others)
         };
-        let (mut pending, mut seen, mut all) = (vec![entry(name)?], BTreeSet::new(), Vec::new());
+        let mut pending = vec![entry(name)?];
+        let mut seen = BTreeSet::new();
+        let mut all = Vec::new();
         while let Some((words, is_own)) = pending.pop() {
             for word in words.iter().filter(|word| seen.insert(word.as_str())) {
                 match word.strip_prefix("arch:").and_then(entry) {

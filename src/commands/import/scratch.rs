@@ -30,11 +30,12 @@ impl Scratch {
 
     /// Copies `file` and its small neighbours here, and locks the toolchain.
     pub fn prepare(&self, file: &Path, listener: &dyn Listener) -> Result<Analysis> {
-        let (root, recipe) = (self.folder.path(), self.folder.path().join("recipe"));
+        let root = self.folder.path();
+        let recipe = self.folder.path().join("recipe");
         fs_err::create_dir(&recipe)?;
         for neighbour in fs_err::read_dir(file.parent().unwrap_or(file))? {
-            let (neighbour, is_wanted) =
-                (neighbour?, |it: std::fs::Metadata| it.is_file() && it.len() <= MAX_COPIED);
+            let neighbour = neighbour?;
+            let is_wanted = |it: std::fs::Metadata| it.is_file() && it.len() <= MAX_COPIED;
             if neighbour.metadata().is_ok_and(is_wanted) && neighbour.file_name() != MARKER {
                 // One that cannot be read is missed only if the PKGBUILD asks for it.
                 _ = fs_err::read(neighbour.path())

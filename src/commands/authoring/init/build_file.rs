@@ -33,7 +33,8 @@ pub struct BuildFile {
 
 impl BuildFile {
     pub fn new(folder: &Path, survey: &Survey, toolchain: Toolchain) -> Self {
-        let (needs, mut notes) = (Needs::of(survey, &toolchain), Vec::new());
+        let needs = Needs::of(survey, &toolchain);
+        let mut notes = Vec::new();
         if !needs.unknown.is_empty() {
             notes.push(format!(
                 "the project may need {}: add the Debian package of each to `packages` in BUILD",

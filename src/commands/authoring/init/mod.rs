@@ -72,8 +72,8 @@ pub fn run(cx: &Context, args: &Args) -> Result<()> {
     };
     let build_file = BuildFile::new(&folder, &survey, toolchain);
 
-    let (mut files, mut build) =
-        (vec![("BUILD", build_file.render())], format!("hbuild :{}", build_file.name));
+    let mut files = vec![("BUILD", build_file.render())];
+    let mut build = format!("hbuild :{}", build_file.name);
     let mut settings = String::new();
     if let Some((key, mut targets, given, usual)) = gpus {
         let is_set_already = given.is_empty() && !targets.is_empty();

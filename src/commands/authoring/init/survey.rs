@@ -107,7 +107,8 @@ impl Survey {
         let mentions = |signs: &[&str]| signs.iter().any(|sign| squeezed.contains(sign));
         let languages = survey.calls("project").chain(survey.calls("enable_language"));
         let languages = Vec::from_iter(languages.flatten());
-        let (hip, cuda) = (languages.contains(&"HIP"), languages.contains(&"CUDA"));
+        let hip = languages.contains(&"HIP");
+        let cuda = languages.contains(&"CUDA");
         survey.has_hip |= hip || mentions(&["hipcc", "find_package(hip", "hip::"]);
         survey.has_cuda |= cuda || mentions(&["nvcc", "find_package(cuda", "cuda::"]);
         Ok(survey)
@@ -125,7 +126,8 @@ impl Survey {
 
     fn walk(&mut self, top: &Path) -> Result<()> {
         let unreadable = |cause: std::io::Error| Error::input(cause.to_string());
-        let (mut pending, mut count) = (vec![top.to_owned()], 0);
+        let mut pending = vec![top.to_owned()];
+        let mut count = 0;
         while let Some(folder) = pending.pop() {
             let entries = fs_err::read_dir(folder).map_err(unreadable)?;
             let mut entries = entries.collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
@@ -136,7 +138,8 @@ impl Survey {
                 return Err(Error::input(message).with_hint("name one project's folder"));
             }
             for entry in entries {
-                let (path, kind) = (entry.path(), entry.file_type().map_err(unreadable)?);
+                let path = entry.path();
+                let kind = entry.file_type().map_err(unreadable)?;
                 let name = text::encode(entry.file_name());
                 let is_built = if [".git", "hbuild-out"].contains(&name.as_str()) {
                     false
