@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hbuild_core::Result;
-use hbuild_release::provenance::{self, Provenance, Sealed};
+use hbuild_release::provenance::{self, Attestation, Provenance};
 use hbuild_release::rebuild::Replay;
 use hbuild_release::verify::beside;
 use hbuild_toolchains::{Fetcher, Stock, Vendor};
@@ -47,7 +47,7 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
                 downloads::of_targets(Project::load_with(cx, &labels, stock)?.analysis)
             }
             Subject::Package(path) => {
-                let provenance = Sealed::read(&beside(&path, provenance::SUFFIX))?.open()?;
+                let provenance = Attestation::read(&beside(&path, provenance::SUFFIX))?.open()?;
                 let stock = Stock { is_foreign: true, ..stock };
                 let fetcher = Fetcher::with_stock(cx.settings.user_layers()?.downloads(), stock);
                 let Provenance { recipe, prelude, maker, .. } = provenance;

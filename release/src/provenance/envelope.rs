@@ -25,7 +25,7 @@ struct Signature {
 }
 
 /// `statement` in an envelope if there is a key, or else as it is.
-pub fn seal(statement: String, key: Option<&SecretKey>) -> String {
+pub fn sign(statement: String, key: Option<&SecretKey>) -> String {
     let Some(key) = key else { return statement };
     let sig = STANDARD.encode(key.sign(&signed_form(statement.as_bytes())));
     super::json(&Envelope {
@@ -36,12 +36,12 @@ pub fn seal(statement: String, key: Option<&SecretKey>) -> String {
 }
 
 /// A statement as read from a file, with any signatures. None of them has been checked yet.
-pub struct Sealed {
+pub struct Attestation {
     pub(super) statement: Vec<u8>,
     signatures: Vec<Vec<u8>>,
 }
 
-impl Sealed {
+impl Attestation {
     /// Anything but an envelope is taken for a bare statement.
     pub(super) fn new(file: Vec<u8>) -> Self {
         let decode = |text: &str| STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok();

@@ -19,7 +19,7 @@ pub use hbuild_starlark_rules::{PreludeFile, Seen};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-pub use self::envelope::Sealed;
+pub use self::envelope::Attestation;
 pub use self::files::Files;
 pub use self::recipe::Recipe;
 pub use self::resources::{Materials, Resource};
@@ -156,7 +156,7 @@ impl Provenance {
     }
 }
 
-impl Sealed {
+impl Attestation {
     /// Reads a file of provenance.
     pub fn read(path: &Path) -> Result<Self> {
         if !path.is_file() {
@@ -259,7 +259,7 @@ fn statement(
 ) -> String {
     let kind = STATEMENT.to_owned();
     let predicate_type = predicate_type.to_owned();
-    envelope::seal(json(&Statement { kind, subject, predicate_type, predicate }), key)
+    envelope::sign(json(&Statement { kind, subject, predicate_type, predicate }), key)
 }
 
 fn json(value: &impl Serialize) -> String {

@@ -13,7 +13,7 @@ use hbuild_toolchains::Fetcher;
 
 use super::{Show, documents, show_comparison};
 use crate::diff;
-use crate::provenance::{Maker, Materials, Provenance, Recipe, Resource, Sealed};
+use crate::provenance::{Attestation, Maker, Materials, Provenance, Recipe, Resource};
 use crate::rebuild::{Replay, Replayed, capture};
 
 /// A package that is about to be rebuilt.
@@ -112,7 +112,7 @@ impl PackageCheck {
 }
 
 /// The one of `keys` that signed the provenance.
-pub fn trusted_signer(provenance: &Sealed, keys: &[PublicKey]) -> Result<PublicKey> {
+pub fn trusted_signer(provenance: &Attestation, keys: &[PublicKey]) -> Result<PublicKey> {
     provenance.signer(keys).ok_or_else(|| {
         let message = match provenance.is_signed() {
             true => "the provenance has no good signature by a trusted key",

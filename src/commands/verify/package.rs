@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{Error, Isolation, PublicKey, Result, SecretKey, Store};
-use hbuild_release::provenance::{self, Provenance, RebuildVerdict, Sealed};
+use hbuild_release::provenance::{self, Attestation, Provenance, RebuildVerdict};
 use hbuild_release::verify::{
     PackageCheck, PackageComparison, beside, checkout_recipe, trusted_signer,
 };
@@ -103,21 +103,23 @@ impl Given {
             return Err(Error::input(format!("{} exists, and is left as it is", folder.display()))
                 .with_hint("give `--keep` a new folder"));
         }
-        let sealed = Sealed::read(&provenance_path)?;
+        let attestation = Attestation::read(&provenance_path)?;
         let keys = cache::trusted_keys(&cx.settings.flags, cx.settings.user_layers()?)?;
-        let signer = keys.map(|keys| trusted_signer(&sealed, &keys.value)).transpose()?;
+        let signer = keys.map(|keys| trusted_signer(&attestation, &keys.value)).transpose()?;
         cx.print(&match signer {
             Some(signer) => format!("Signature: good, by {signer}"),
-            None if sealed.is_signed() => "Signature: not checked; pass --trusted-key".to_owned(),
+            None if attestation.is_signed() => {
+                "Signature: not checked; pass --trusted-key".to_owned()
+            }
             None => "Signature: none".to_owned(),
         });
-        let provenance = sealed.open()?;
+        let provenance = attestation.open()?;
         let architecture = &provenance.recipe.architecture;
         if architecture != std::env::consts::ARCH {
             return Err(Error::host(format!("this package was built on {architecture}"))
                 .with_hint("verify it on a machine of that architecture"));
         }
-        Ok(Self { provenance, provenance_path, sha256: sealed.sha256(), signer, attester })
+        Ok(Self { provenance, provenance_path, sha256: attestation.sha256(), signer, attester })
     }
 }
 
