@@ -9,9 +9,9 @@ use tonic::{Result, Status};
 use crate::args::Limits;
 use crate::connections::Connections;
 use crate::metrics::Metrics;
+use crate::permits::Permits;
 use crate::store::Store;
-use crate::transfer::{Partials, Recuts, recut_in_time};
-use crate::turns::Turns;
+use crate::transfer::{Partials, RechunkQueue, rechunk_in_background};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -20,11 +20,11 @@ pub struct Cache {
     pub metrics: Arc<Metrics>,
     pub limits: Limits,
     pub partials: Partials,
-    pub recuts: Recuts,
+    pub rechunk_queue: RechunkQueue,
     /// Chunks between the network and the store, over all uploads.
     pub chunks_in_flight: Arc<Semaphore>,
     pub connections: Arc<Connections>,
-    pub turns: Turns,
+    pub permits: Permits,
 }
 
 impl Cache {
@@ -34,10 +34,10 @@ impl Cache {
         Arc::new(Self {
             store,
             partials: Partials::new(metrics.partial_uploads.clone()),
-            recuts: Recuts::default(),
+            rechunk_queue: RechunkQueue::default(),
             metrics,
             chunks_in_flight: Arc::new(Semaphore::new(2 * threads)),
-            turns: Turns::new(&limits, connections.clone()),
+            permits: Permits::new(&limits, connections.clone()),
             connections,
             limits,
         })
@@ -64,9 +64,9 @@ impl Cache {
         )))
     }
 
-    /// Clears away what crashes, outages and vanished clients leave. Call it before the first
-    /// request.
-    pub fn start_upkeep(self: &Arc<Self>) {
+    /// Starts the background jobs, which remove orphaned objects, rechunk sliced blobs and expire
+    /// interrupted uploads. Call it before the first request.
+    pub fn start_maintenance(self: &Arc<Self>) {
         let (cache, mut mark) = (self.clone(), self.store.mark());
         std::thread::spawn(move || {
             // The quota may have been lowered. The store logs its own failures.
@@ -77,7 +77,7 @@ impl Cache {
                 std::thread::sleep(SWEEP_INTERVAL);
             }
         });
-        tokio::spawn(recut_in_time(self.clone()));
+        tokio::spawn(rechunk_in_background(self.clone()));
         let cache = self.clone();
         tokio::spawn(async move {
             loop {

@@ -9,9 +9,9 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use crate::pace::Pace;
+use crate::rate::RateMeter;
 
-/// How long a new connection has for its first request before others count for more.
+/// For this long, a new connection with no request yet is evicted only if there are many such.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Requests with the same token from the same address are one client's.
@@ -21,22 +21,22 @@ pub struct Client {
     token: usize,
 }
 
-/// A request that passed the gate. It lives until the last byte of its response has left.
-pub struct Exchange {
+/// An authenticated request. It lives until the last byte of its response has left.
+pub struct ActiveRequest {
     pub client: Client,
     pub connection: Arc<Connection>,
-    pub pace: Pace,
+    pub meter: RateMeter,
     /// Its share of the memory for slow requests.
     slow_memory: Mutex<Vec<OwnedSemaphorePermit>>,
 }
 
-impl Exchange {
+impl ActiveRequest {
     pub fn keep_slow_memory(&self, share: OwnedSemaphorePermit) {
         lock(&self.slow_memory).push(share);
     }
 }
 
-impl Drop for Exchange {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         lock(&self.connection.state).last_used = Some(Instant::now());
     }
@@ -53,17 +53,17 @@ pub struct Connection {
 
 #[derive(Default)]
 struct State {
-    /// `None` until a request has passed the gate.
+    /// `None` until a request has been authenticated.
     last_used: Option<Instant>,
-    exchanges: Vec<Weak<Exchange>>,
+    requests: Vec<Weak<ActiveRequest>>,
 }
 
-/// Why a connection can be spared. The least goes first.
+/// Why a connection may be closed to make room. The least is closed first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Worth {
-    /// Nothing on it has passed the gate. It was opened then.
+enum EvictionRank {
+    /// It was opened at this time, and has had no authenticated request.
     Anonymous(Instant),
-    /// It has had no request since then.
+    /// It has had no request since this time.
     Idle(Instant),
     /// Its fastest request moves so many bytes a second.
     Slow(u64),
@@ -71,34 +71,34 @@ enum Worth {
 
 impl Connection {
     /// Starts a request that has shown the token with this number.
-    pub fn begin(self: &Arc<Self>, token: usize) -> Arc<Exchange> {
-        let exchange = Arc::new(Exchange {
+    pub fn begin(self: &Arc<Self>, token: usize) -> Arc<ActiveRequest> {
+        let active = Arc::new(ActiveRequest {
             client: Client { address: self.address, token },
             connection: self.clone(),
-            pace: Pace::default(),
+            meter: RateMeter::default(),
             slow_memory: Mutex::default(),
         });
         let mut state = lock(&self.state);
         state.last_used = Some(Instant::now());
-        state.exchanges.retain(|other| other.strong_count() > 0);
-        state.exchanges.push(Arc::downgrade(&exchange));
-        exchange
+        state.requests.retain(|other| other.strong_count() > 0);
+        state.requests.push(Arc::downgrade(&active));
+        active
     }
 
-    fn exchanges(&self) -> Vec<Arc<Exchange>> {
-        lock(&self.state).exchanges.iter().filter_map(Weak::upgrade).collect()
+    fn requests(&self) -> Vec<Arc<ActiveRequest>> {
+        lock(&self.state).requests.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// `None` while it is doing useful work.
-    fn worth(&self) -> Option<Worth> {
+    fn rank(&self) -> Option<EvictionRank> {
         let Some(last_used) = lock(&self.state).last_used else {
-            return Some(Worth::Anonymous(self.opened));
+            return Some(EvictionRank::Anonymous(self.opened));
         };
-        let mut worth = Worth::Idle(last_used);
-        for exchange in self.exchanges() {
-            worth = worth.max(Worth::Slow(exchange.pace.expendable_rate()?));
+        let mut rank = EvictionRank::Idle(last_used);
+        for active in self.requests() {
+            rank = rank.max(EvictionRank::Slow(active.meter.evictable_rate()?));
         }
-        Some(worth)
+        Some(rank)
     }
 }
 
@@ -119,11 +119,12 @@ impl Connections {
         Self { limit, table: Mutex::default(), evictions }
     }
 
-    /// Takes in a new connection, at the limit in place of another. `None` if all are at work.
+    /// Registers a new connection. At the limit it evicts another, and gives `None` if all are
+    /// busy.
     pub fn admit(&self, address: IpAddr) -> Option<Arc<Connection>> {
         let mut table = lock(&self.table);
         if table.open.len() >= self.limit {
-            let id = self.least_worth(&table)?;
+            let id = self.eviction_candidate(&table)?;
             self.evict(&mut table, id);
         }
         table.last_id += 1;
@@ -143,26 +144,28 @@ impl Connections {
         lock(&self.table).open.remove(&connection.id);
     }
 
-    /// Closes the connection of the slowest request that holds memory, if that is expendable.
-    /// Nothing less frees a response that waits in the connection's queue.
+    /// Closes the connection of the slowest request that holds memory, if that is slow enough to
+    /// evict. Cancelling only the request would not free a response that is queued on the
+    /// connection.
     pub fn evict_slowest(&self) {
         let mut table = lock(&self.table);
-        let exchanges = table.open.values().flat_map(|connection| connection.exchanges());
-        let slowest = exchanges
-            .filter(|exchange| !lock(&exchange.slow_memory).is_empty())
-            .filter_map(|exchange| Some((exchange.pace.expendable_rate()?, exchange.connection.id)))
+        let requests = table.open.values().flat_map(|connection| connection.requests());
+        let slowest = requests
+            .filter(|active| !lock(&active.slow_memory).is_empty())
+            .filter_map(|active| Some((active.meter.evictable_rate()?, active.connection.id)))
             .min();
         if let Some((_, id)) = slowest {
             self.evict(&mut table, id);
         }
     }
 
-    /// New connections are passed over while they are few, or a burst of honest ones would close
-    /// each other before they could speak. A flood of them displaces only itself.
-    fn least_worth(&self, table: &Table) -> Option<u64> {
-        let ranked = table.open.iter().filter_map(|(id, each)| Some((each.worth()?, *id)));
+    /// The connection to evict. New ones are spared while they are at most a quarter of the limit,
+    /// or a burst of clients would evict each other before their first requests. Beyond that they
+    /// are evicted first, so that a flood cannot push out authenticated clients.
+    fn eviction_candidate(&self, table: &Table) -> Option<u64> {
+        let ranked = table.open.iter().filter_map(|(id, each)| Some((each.rank()?, *id)));
         let (new, others): (Vec<_>, Vec<_>) = ranked.partition(
-            |(worth, _)| matches!(worth, Worth::Anonymous(opened) if opened.elapsed() < GRACE),
+            |(rank, _)| matches!(rank, EvictionRank::Anonymous(opened) if opened.elapsed() < GRACE),
         );
         let is_flood = new.len() > self.limit / 4;
         let candidates = others.into_iter().chain(new.into_iter().filter(|_| is_flood));

@@ -18,8 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::connections::Connection;
-use crate::gate::{Counted, Gate};
 use crate::log;
+use crate::middleware::{GaugeGuard, Middleware};
 
 const MAX_STREAMS: u32 = 64;
 /// A few clients cannot keep the server busy unless their streams may send further ahead. So a new
@@ -39,7 +39,7 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// Serves until SIGTERM or SIGINT, then lets running requests finish. A second signal ends that.
 pub async fn serve(
     listener: TcpListener,
-    gate: Arc<Gate>,
+    middleware: Arc<Middleware>,
     tls: Option<TlsAcceptor>,
 ) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
@@ -53,20 +53,20 @@ pub async fn serve(
     _ = writeln!(io::stdout(), "listening on {}", listener.local_addr()?);
     let draining = CancellationToken::new();
     tokio::select! {
-        () = accept(listener, &gate, tls, &draining) => {}
+        () = accept(listener, &middleware, tls, &draining) => {}
         () = signalled() => {}
     }
     draining.cancel();
     tokio::select! {
-        () = drained(&gate) => {}
-        () = sleep(gate.cache.limits.drain_timeout) => log::warn("some requests did not finish"),
+        () = drained(&middleware) => {}
+        () = sleep(middleware.cache.limits.drain_timeout) => log::warn("some requests did not finish"),
         () = signalled() => {}
     }
     Ok(())
 }
 
-async fn drained(gate: &Gate) {
-    let metrics = &gate.cache.metrics;
+async fn drained(middleware: &Middleware) {
+    let metrics = &middleware.cache.metrics;
     let mut busy = Instant::now();
     while metrics.connections.get() > 0 && busy.elapsed() < LINGER {
         sleep(Duration::from_millis(10)).await;
@@ -78,11 +78,11 @@ async fn drained(gate: &Gate) {
 
 async fn accept(
     listener: TcpListener,
-    gate: &Arc<Gate>,
+    middleware: &Arc<Middleware>,
     tls: Option<TlsAcceptor>,
     draining: &CancellationToken,
 ) {
-    let cache = &gate.cache;
+    let cache = &middleware.cache;
     loop {
         match listener.accept().await {
             Ok((socket, peer)) => {
@@ -90,14 +90,14 @@ async fn accept(
                     cache.metrics.refused_connections.inc();
                     continue;
                 };
-                let open = Counted::new(&cache.metrics.connections);
-                let gate = gate.clone();
+                let open = GaugeGuard::new(&cache.metrics.connections);
+                let middleware = middleware.clone();
                 let tls = tls.clone();
                 let draining = draining.child_token();
                 tokio::spawn(async move {
-                    let served = connect(socket, &connection, &gate, tls, draining);
+                    let served = connect(socket, &connection, &middleware, tls, draining);
                     connection.evicted.run_until_cancelled(served).await;
-                    gate.cache.connections.remove(&connection);
+                    middleware.cache.connections.remove(&connection);
                     drop(open);
                 });
             }
@@ -112,32 +112,32 @@ async fn accept(
 async fn connect(
     socket: TcpStream,
     connection: &Arc<Connection>,
-    gate: &Arc<Gate>,
+    middleware: &Arc<Middleware>,
     tls: Option<TlsAcceptor>,
     draining: CancellationToken,
 ) {
-    let idle = gate.cache.limits.idle_timeout;
+    let idle = middleware.cache.limits.idle_timeout;
     _ = socket.set_nodelay(true);
     // Ends a connection whose peer takes no more data.
     _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, idle.as_millis() as u32);
     match tls {
-        None => converse(socket, connection, gate, draining).await,
+        None => serve_http(socket, connection, middleware, draining).await,
         Some(tls) => {
             if let Ok(Ok(stream)) = timeout(idle, tls.accept(socket)).await {
-                converse(stream, connection, gate, draining).await;
+                serve_http(stream, connection, middleware, draining).await;
             }
         }
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     connection: &Arc<Connection>,
-    gate: &Arc<Gate>,
+    middleware: &Arc<Middleware>,
     draining: CancellationToken,
 ) {
-    let limits = &gate.cache.limits;
-    let share = i64::from(SHARED_WINDOW) / gate.cache.metrics.connections.get().max(1);
+    let limits = &middleware.cache.limits;
+    let share = i64::from(SHARED_WINDOW) / middleware.cache.metrics.connections.get().max(1);
     let window = (share as u32).min(WIDE_WINDOW).max(limits.stream_window);
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
@@ -156,9 +156,9 @@ async fn converse(
     let used = AtomicBool::new(false);
     let service = hyper::service::service_fn(|request| {
         used.store(true, Relaxed);
-        let gate = gate.clone();
+        let middleware = middleware.clone();
         let connection = connection.clone();
-        async move { Ok::<_, Infallible>(gate.handle(&connection, request).await) }
+        async move { Ok::<_, Infallible>(middleware.handle(&connection, request).await) }
     });
     let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let silent = async {

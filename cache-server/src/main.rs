@@ -1,7 +1,7 @@
 //! `hbuild-cache`: a cache server for hbuild, Bazel and ccache.
 //!
-//! A request goes from the `listener` through the `gate` to `grpc` or `web`. Those use the `store`,
-//! through `transfer` where a blob may be too large to hold.
+//! A request goes from the `listener` through the `middleware` to `grpc` or `web`. Those use the
+//! `store`, through `transfer` where a blob may be too large to hold.
 
 mod args;
 mod auth;
@@ -10,16 +10,16 @@ mod cache;
 mod connections;
 mod digest;
 mod failure;
-mod gate;
 mod grpc;
 mod listener;
 mod log;
 mod metrics;
-mod pace;
+mod middleware;
+mod permits;
+mod rate;
 mod store;
 mod tls;
 mod transfer;
-mod turns;
 mod web;
 
 use std::process::ExitCode;
@@ -33,8 +33,8 @@ use crate::auth::Tokens;
 use crate::browsers::Hosts;
 use crate::cache::Cache;
 use crate::failure::Failure;
-use crate::gate::Gate;
 use crate::metrics::Metrics;
+use crate::middleware::Middleware;
 use crate::store::{Store, s3};
 
 fn main() -> ExitCode {
@@ -60,7 +60,8 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
     args.limits.max_blob_size = args.limits.max_blob_size.min(args.max_size / 10 * 9);
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    // Connections must leave descriptors for the store, and for the newcomer that displaces one.
+    // Connections must leave descriptors for the store, and for a new connection that is about to
+    // replace an old one.
     let half = getrlimit(Resource::Nofile).current.and_then(|files| u32::try_from(files / 2).ok());
     args.limits.max_connections = args.limits.max_connections.min(half.unwrap_or(u32::MAX));
 
@@ -85,8 +86,8 @@ fn serve(mut args: Serve) -> Result<(), Failure> {
             let cause = format!("cannot listen on {}: {error}", args.listen);
             Failure::host(cause, "give --listen a free port on an address of this machine")
         })?;
-        cache.start_upkeep();
-        listener::serve(listener, Arc::new(Gate::new(cache.clone(), tokens, hosts)), tls)
+        cache.start_maintenance();
+        listener::serve(listener, Arc::new(Middleware::new(cache.clone(), tokens, hosts)), tls)
             .await
             .map_err(unfit)
     });

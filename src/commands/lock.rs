@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hbuild_core::{Entry, Error, Result, Store, text};
 use hbuild_starlark_rules::{Analysis, Pkgbuild};
 use hbuild_toolchains::{
-    Lock, LockChange, LockOptions, Request, Srcinfo, pin_sources, update_lock,
+    Lock, LockChange, LockOptions, PinContext, Request, Srcinfo, pin_sources, update_lock,
 };
 
 use super::project::{BuildRequest, goals};
@@ -115,8 +115,8 @@ fn pin_recipes(
         let label = label.to_string();
         let pinned = Srcinfo::read(store, folder, &request.architecture).and_then(|info| {
             pin_sources(
-                (store, fetcher, &*cx.events),
-                (earlier, &label),
+                PinContext { store, fetcher, listener: &*cx.events, lock: earlier },
+                &label,
                 request,
                 &info,
                 &workspace.root.join(text::decode(own)),

@@ -8,10 +8,10 @@ use hbuild_core::{
     Digest, Entry, Error, Material, Result, Task, TaskContext, TaskCost, TreeEditor,
 };
 
-use crate::download::{Download, Origin};
+use crate::download::{Download, DownloadSource};
 use crate::git::{Git, MAX_NESTING, Repository, Settings, submodule_urls, submodules_in};
-use crate::net::{LfsRemote, Url, Watch};
-use crate::stubs::{self, Stub};
+use crate::lfs_pointers::{self, PointerFile};
+use crate::net::{LfsRemote, Monitor, Url};
 use crate::{Fetcher, workers};
 
 /// A task that yields the files of `commit`, from the first of `urls` that has it. Without
@@ -57,30 +57,35 @@ impl Task for Checkout {
         let Entry::Dir(tree) = context.run(Arc::new(self.0.clone()), Vec::new())? else {
             return Err(Error::host(format!("the result for {} is no folder", self.subject())));
         };
-        let stubs = stubs::find(context.store(), tree)?;
-        if stubs.is_empty() {
+        let files = lfs_pointers::find(context.store(), tree)?;
+        if files.is_empty() {
             return Ok(Entry::Dir(tree));
         }
         let remotes = remotes(context, tree, String::new(), self.0.urls.clone(), 0)?;
-        let fetch = |stub: &Stub| {
+        let fetch = |file: &PointerFile| {
             let (_, remote) = remotes
                 .iter()
-                .rfind(|(folder, _)| stub.path.starts_with(folder))
+                .rfind(|(folder, _)| file.path.starts_with(folder))
                 .expect("the first is for the whole tree");
-            self.fetch(context, stub, remote)
+            self.fetch(context, file, remote)
         };
-        let files = workers::map(&stubs, |stub| stub.pointer.size, fetch)?;
+        let digests = workers::map(&files, |file| file.pointer.size, fetch)?;
         let mut editor = TreeEditor::open(context.store(), tree);
-        for (stub, file) in stubs.iter().zip(files) {
-            editor.insert(&stub.path, Entry::file(file, stub.executable))?;
+        for (file, digest) in files.iter().zip(digests) {
+            editor.insert(&file.path, Entry::file(digest, file.executable))?;
         }
         editor.finish().map(Entry::Dir)
     }
 }
 
 impl Checkout {
-    fn fetch(&self, context: &TaskContext, stub: &Stub, remote: &LfsRemote) -> Result<Digest> {
-        let Stub { path, pointer, .. } = stub;
+    fn fetch(
+        &self,
+        context: &TaskContext,
+        file: &PointerFile,
+        remote: &LfsRemote,
+    ) -> Result<Digest> {
+        let PointerFile { path, pointer, .. } = file;
         let refusal = |problem: &str| {
             Error::input(format!("the Git LFS file `{path}` {problem}"))
                 .with_hint("if the build needs no LFS file, set `lfs_pointers = True`")
@@ -90,7 +95,11 @@ impl Checkout {
         }
         let download = Download {
             fetcher: self.0.fetcher.clone(),
-            origin: Origin::Lfs { remote: remote.clone(), path: path.clone(), pointer: *pointer },
+            source: DownloadSource::Lfs {
+                remote: remote.clone(),
+                path: path.clone(),
+                pointer: *pointer,
+            },
             sha256: pointer.sha256,
             pinned: None,
         };
@@ -127,10 +136,10 @@ fn remotes(
 }
 
 fn settings(context: &TaskContext, tree: Digest, path: &str) -> Result<Settings> {
-    let Some(content) = stubs::read(context.store(), tree, path)? else {
+    let Some(content) = lfs_pointers::read(context.store(), tree, path)? else {
         return Ok(Settings::new());
     };
-    let watch = Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
-    let settings = Repository::create(context.store(), watch, "")?.parse_settings(&content)?;
+    let monitor = Monitor::of_task(context);
+    let settings = Repository::create(context.store(), monitor, "")?.parse_settings(&content)?;
     settings.ok_or_else(|| Error::input(format!("git cannot read {path}")))
 }

@@ -13,7 +13,7 @@ use hbuild_core::{
 use crate::Fetcher;
 use crate::date::Date;
 use crate::lock::{Pin, parse_sha256};
-use crate::net::{Channel, LfsRemote, Repository, SCHEMES, Url, Verified, Watch};
+use crate::net::{Channel, LfsRemote, Monitor, Repository, SCHEMES, Url, VerifyingReader};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
 pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Result<Arc<dyn Task>> {
@@ -32,7 +32,7 @@ pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Resu
     };
     Ok(Arc::new(Download {
         fetcher: fetcher.clone(),
-        origin: Origin::Urls(urls),
+        source: DownloadSource::Urls(urls),
         sha256,
         pinned: None,
     }))
@@ -41,14 +41,14 @@ pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Resu
 #[derive(Clone)]
 pub struct Download {
     pub fetcher: Arc<Fetcher>,
-    pub origin: Origin,
+    pub source: DownloadSource,
     pub sha256: [u8; 32],
     pub pinned: Option<Pinned>,
 }
 
 /// Where a file comes from.
 #[derive(Clone)]
-pub enum Origin {
+pub enum DownloadSource {
     /// Never empty.
     Urls(Vec<Url>),
     /// A path in a conda channel.
@@ -75,26 +75,33 @@ impl Download {
         published: Option<Date>,
     ) -> Self {
         let pinned = Some(Pinned { size: pin.size, published });
-        Self { fetcher: fetcher.clone(), origin: Origin::Urls(urls), sha256: pin.sha256, pinned }
+        Self {
+            fetcher: fetcher.clone(),
+            source: DownloadSource::Urls(urls),
+            sha256: pin.sha256,
+            pinned,
+        }
     }
 
     /// Brings the file into the store outside any build, unless it is there.
-    pub fn obtain(&self, store: &Store, watch: Watch) -> Result<Digest> {
+    pub fn obtain(&self, store: &Store, monitor: Monitor) -> Result<Digest> {
         if let Some(Entry::File { digest, .. }) = store.result_of(self)? {
             return Ok(digest);
         }
-        let digest = self.fetch(store, watch)?;
+        let digest = self.fetch(store, monitor)?;
         store.put_result_of(self, Entry::file(digest, false))?;
         Ok(digest)
     }
 
-    /// Itself as a material, which `pin` describes if it is a package.
+    /// This download as an entry of the provenance. `pin` names it if it is a package.
     pub fn material(self, kind: MaterialKind, pin: Option<&Pin>) -> (Material, Arc<dyn Task>) {
-        let location = match &self.origin {
-            Origin::Urls(urls) => urls[0].to_string(),
-            Origin::Channel(channel, file) => format!("{channel}/{file}"),
-            Origin::Registry(Repository { registry, name, .. }) => format!("{registry}/{name}"),
-            Origin::Lfs { remote, .. } => remote.repository[0].to_string(),
+        let location = match &self.source {
+            DownloadSource::Urls(urls) => urls[0].to_string(),
+            DownloadSource::Channel(channel, file) => format!("{channel}/{file}"),
+            DownloadSource::Registry(Repository { registry, name, .. }) => {
+                format!("{registry}/{name}")
+            }
+            DownloadSource::Lfs { remote, .. } => remote.repository[0].to_string(),
         };
         let (name, version) = pin.map_or_else(
             || (self.subject(), String::new()),
@@ -107,17 +114,17 @@ impl Download {
     }
 
     fn size(&self) -> Option<u64> {
-        match &self.origin {
-            Origin::Lfs { pointer, .. } => Some(pointer.size),
+        match &self.source {
+            DownloadSource::Lfs { pointer, .. } => Some(pointer.size),
             _ => self.pinned.as_ref().map(|pin| pin.size),
         }
     }
 
-    /// Stores a copy that is at hand, if there is one with the right hash.
-    fn take_from_stock(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
+    /// Stores a local copy, if there is one with the right hash.
+    fn take_local_copy(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
         let stock = &self.fetcher.stock;
         let take = |content: &mut dyn Read| {
-            Verified::read(content, self.sha256, self.size(), |content| {
+            VerifyingReader::read(content, self.sha256, self.size(), |content| {
                 context.store().put_reader(content)
             })
         };
@@ -137,36 +144,42 @@ impl Download {
         Ok(stored)
     }
 
-    fn fetch(&self, store: &Store, watch: Watch) -> Result<Digest> {
+    fn fetch(&self, store: &Store, monitor: Monitor) -> Result<Digest> {
         let (pinned, name) = (self.pinned.as_ref(), self.subject());
-        let places = match &self.origin {
-            Origin::Urls(urls) => self.fetcher.places(urls, pinned.and_then(|pin| pin.published)),
-            Origin::Channel(channel, file) => {
+        let places = match &self.source {
+            DownloadSource::Urls(urls) => {
+                self.fetcher.places(urls, pinned.and_then(|pin| pin.published))
+            }
+            DownloadSource::Channel(channel, file) => {
                 self.fetcher.channel_places(channel, std::slice::from_ref(file))
             }
-            Origin::Registry(repository) => self.fetcher.registry_places(
+            DownloadSource::Registry(repository) => self.fetcher.registry_places(
                 repository,
                 &format!("blobs/sha256:{}", const_hex::encode(self.sha256)),
             ),
-            Origin::Lfs { remote, pointer, .. } => self.fetcher.lfs_places(remote, *pointer),
+            DownloadSource::Lfs { remote, pointer, .. } => {
+                self.fetcher.lfs_places(remote, *pointer)
+            }
         }?;
-        let fetched = self.fetcher.fetch_pinned(places, watch, |_, body| {
-            Verified::read(body, self.sha256, self.size(), |content| store.put_reader(content))
+        let fetched = self.fetcher.fetch_pinned(places, monitor, |_, body| {
+            VerifyingReader::read(body, self.sha256, self.size(), |content| {
+                store.put_reader(content)
+            })
         })?;
-        fetched.map_err(|misses| match (pinned, misses.has_mismatch()) {
-            _ if matches!(self.origin, Origin::Lfs { .. }) => misses
+        fetched.map_err(|failures| match (pinned, failures.has_mismatch()) {
+            _ if matches!(self.source, DownloadSource::Lfs { .. }) => failures
                 .into_error(format_args!("cannot fetch the Git LFS file `{name}`"))
                 .with_hint("add the path of a clone in which `git lfs fetch` has run to `urls`; or, if the build needs no LFS file, set `lfs_pointers = True`"),
-            (Some(_), true) => misses
+            (Some(_), true) => failures
                 .into_error(format_args!("{name} does not match its sha256 in hbuild.lock"))
                 .with_hint("try another mirror; if the repository really replaced this file, run `hbuild lock --update`"),
-            (None, true) => misses
+            (None, true) => failures
                 .into_error(format_args!("{name} does not match its sha256"))
                 .with_hint("find out why the file changed before you change the sha256, or add a URL that has the original"),
-            (Some(_), false) if misses.is_gone() => misses
+            (Some(_), false) if failures.is_gone() => failures
                 .into_error(format_args!("{name}, which hbuild.lock pins, has left every mirror"))
                 .with_hint("run `hbuild lock --update` to pin the versions that are there now"),
-            _ => misses.into_error(format_args!("cannot download {name}")),
+            _ => failures.into_error(format_args!("cannot download {name}")),
         })
     }
 }
@@ -177,11 +190,13 @@ impl Task for Download {
     }
 
     fn subject(&self) -> String {
-        match &self.origin {
-            Origin::Urls(urls) => urls[0].file_name().to_owned(),
-            Origin::Channel(_, file) => path::split(file).1.to_owned(),
-            Origin::Registry(_) => format!("layer {}", const_hex::encode(&self.sha256[..6])),
-            Origin::Lfs { path, .. } => path.clone(),
+        match &self.source {
+            DownloadSource::Urls(urls) => urls[0].file_name().to_owned(),
+            DownloadSource::Channel(_, file) => path::split(file).1.to_owned(),
+            DownloadSource::Registry(_) => {
+                format!("layer {}", const_hex::encode(&self.sha256[..6]))
+            }
+            DownloadSource::Lfs { path, .. } => path.clone(),
         }
     }
 
@@ -212,10 +227,9 @@ impl Task for Download {
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let name = format!("sha256/{}", const_hex::encode(self.sha256));
-        let watch =
-            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
-        let at_hand = self.take_from_stock(context, &name)?;
-        let digest = at_hand.map_or_else(|| self.fetch(context.store(), watch), Ok)?;
+        let monitor = Monitor::of_task(context);
+        let local = self.take_local_copy(context, &name)?;
+        let digest = local.map_or_else(|| self.fetch(context.store(), monitor), Ok)?;
         self.fetcher.stock.keep(&name, || context.store().reader(digest))?;
         Ok(Entry::file(digest, false))
     }

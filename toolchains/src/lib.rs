@@ -10,6 +10,7 @@ mod conda;
 mod date;
 mod download;
 mod git;
+mod lfs_pointers;
 mod lock;
 mod net;
 mod oci;
@@ -17,7 +18,6 @@ mod openpgp;
 mod pacman;
 mod patch;
 mod pkgbuild;
-mod stubs;
 mod toolchain;
 mod update;
 mod workers;
@@ -34,6 +34,8 @@ pub use oci::{OciLayout, OciRequest, oci_image};
 pub use pacman::ArchKeys;
 pub use pacman::{PacmanRequest, pacman_offers, pacman_packages};
 pub use patch::patch;
-pub use pkgbuild::{PkgbuildRequest, Srcinfo, check_local_sources, pin_sources, pkgbuild_sources};
+pub use pkgbuild::{
+    PinContext, PkgbuildRequest, Srcinfo, check_local_sources, pin_sources, pkgbuild_sources,
+};
 pub use toolchain::toolchain;
 pub use update::{LockChange, LockOptions, Request, update_lock};

@@ -216,7 +216,8 @@ impl Keyring {
     }
 }
 
-/// When the primary key expires, going by its owner's latest word on its names, and on itself.
+/// When the primary key expires, by the latest self-signature on one of its user ids or on the key
+/// itself.
 fn primary_end(key: &SignedPublicKey) -> Option<Date> {
     let primary = &key.primary_key;
     let users = key
@@ -245,7 +246,7 @@ fn primary_end(key: &SignedPublicKey) -> Option<Date> {
     end(primary.created_at().as_secs(), latest.key_expiration_time()?.as_secs())
 }
 
-/// No span, or one of zero, never ends.
+/// The expiry time. OpenPGP takes a missing or zero lifetime to mean never.
 fn end(start: u32, span: Option<u32>) -> Option<Date> {
     span.filter(|span| *span > 0).map(|span| Date(i64::from(start) + i64::from(span)))
 }

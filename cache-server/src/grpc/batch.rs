@@ -13,8 +13,8 @@ use super::reapi::{
 };
 use crate::cache::Cache;
 use crate::digest::{Digest, Function, Scope};
-use crate::store::{Form, Piece, Visit, codec};
-use crate::turns::Lease;
+use crate::permits::Permit;
+use crate::store::{Form, Lookup, Piece, codec};
 
 /// How much unpacked data is gathered before it is stored.
 const GROUP_BYTES: usize = 1 << 20;
@@ -85,21 +85,21 @@ fn verify(
     Ok(Piece { key: scope.key_of(digest), data, frame })
 }
 
-/// The lease is to be held until the responses are sent.
+/// Hold the permit until the responses are sent.
 pub async fn read(
     cache: &Arc<Cache>,
     scope: Scope,
     digests: Vec<Digest>,
     zstd: bool,
-) -> Result<(Vec<batch_read_blobs_response::Response>, Lease)> {
+) -> Result<(Vec<batch_read_blobs_response::Response>, Permit)> {
     let size = total(digests.iter().map(|digest| digest.size), MAX_BATCH_BYTES)?;
-    let lease = cache.turns.buffer(size).await;
+    let permit = cache.permits.buffer(size).await;
     let metrics = cache.metrics.clone();
     let job = cache.run(move |store| {
-        let mut visit = store.visit();
-        visit.expect_reads(scope, &digests)?;
+        let mut lookup = store.lookup();
+        lookup.prefetch_contents(scope, &digests)?;
         let respond = |digest: Digest| {
-            let found = read_one(&mut visit, scope, digest, zstd);
+            let found = read_one(&mut lookup, scope, digest, zstd);
             if found.is_ok() { &metrics.blob_hits } else { &metrics.blob_misses }.inc();
             let status = status(&found);
             let (data, compressor) = found.unwrap_or_default();
@@ -113,20 +113,20 @@ pub async fn read(
         };
         Ok(digests.into_iter().map(respond).collect())
     });
-    Ok((job.await?, lease))
+    Ok((job.await?, permit))
 }
 
 fn read_one(
-    visit: &mut Visit,
+    lookup: &mut Lookup,
     scope: Scope,
     digest: Digest,
     zstd: bool,
 ) -> Result<(Bytes, Compressor)> {
-    let blob = visit.require(scope, digest)?;
+    let blob = lookup.require(scope, digest)?;
     let piece = match blob.form {
-        Form::Whole(entry) => visit.load(&blob.key, entry)?,
-        _ if zstd => codec::Packed::new(visit.store.read(&blob)?, None),
-        _ => codec::Packed::plain(visit.store.read(&blob)?),
+        Form::Whole(entry) => lookup.load(&blob.key, entry)?,
+        _ if zstd => codec::Packed::new(lookup.store.read(&blob)?, None),
+        _ => codec::Packed::plain(lookup.store.read(&blob)?),
     };
     if !zstd {
         return Ok((piece.into_plain()?, Compressor::Identity));

@@ -16,8 +16,8 @@ use crate::digest::{Digest, Scope};
 use crate::store::codec::{MAX_PIECE, MAX_WINDOW_LOG};
 use crate::transfer::{self, Writer};
 
-/// An upload of a stored blob ends early only once the copy is read back. Reading more than this
-/// could keep the client waiting until it gives up.
+/// An upload of a blob that is already stored ends early, but only after the stored copy has been
+/// checked. For a larger blob than this, the client might time out during that check.
 const MAX_READ_BACK: u64 = 64 << 20;
 
 #[tonic::async_trait]
@@ -40,7 +40,7 @@ impl ByteStream for Service {
             }
             limit => digest.size.min(start + limit as u64),
         };
-        let blob = self.0.run(move |store| store.visit().require(scope, digest)).await;
+        let blob = self.0.run(move |store| store.lookup().require(scope, digest)).await;
         let metrics = &self.0.metrics;
         if blob.is_ok() { &metrics.blob_hits } else { &metrics.blob_misses }.inc();
         let data = transfer::download(self.0.clone(), blob?, start..end, compressed).await;
@@ -52,7 +52,7 @@ impl ByteStream for Service {
         request: Request<Streaming<WriteRequest>>,
     ) -> Result<Response<WriteResponse>> {
         let respond = |committed_size| Ok(Response::new(WriteResponse { committed_size }));
-        let (Caller { grant, lease }, mut messages) = Caller::of(request);
+        let (Caller { grant, permit }, mut messages) = Caller::of(request);
         let first = messages.message().await?;
         let mut message = first.ok_or_else(|| Status::invalid_argument("the stream is empty"))?;
         let name = message.resource_name.clone();
@@ -61,15 +61,15 @@ impl ByteStream for Service {
         self.0.check_size(digest.size)?;
         let start = u64::try_from(message.write_offset)
             .map_err(|_| Status::invalid_argument("write_offset must not be negative"))?;
-        if (!message.finish_write || start > 0) && self.has_sound(scope, digest).await? {
+        if (!message.finish_write || start > 0) && self.has_intact(scope, digest).await? {
             return respond(if compressed { -1 } else { digest.size as i64 });
         }
-        // The gate's lease covers a small blob that is whole in its first message.
+        // The middleware's permit covers a small blob that is whole in its first message.
         let whole = message.finish_write && !compressed && digest.size <= MAX_PIECE as u64;
-        let lease = lease.filter(|_| whole);
-        let _lease = match lease {
-            Some(lease) => lease,
-            None => self.0.turns.stream(digest.size).await.into(),
+        let permit = permit.filter(|_| whole);
+        let _permit = match permit {
+            Some(permit) => permit,
+            None => self.0.permits.stream(digest.size).await.into(),
         };
 
         let mut writer = Writer::open(&self.0, scope, digest, &upload, start).await?;
@@ -112,7 +112,7 @@ impl ByteStream for Service {
         let (size, complete) = match self.0.partials.progress(scope, digest, &upload).await {
             Some(received) => (received, false),
             None => {
-                (self.0.run(move |store| store.visit().require(scope, digest)).await?.size, true)
+                (self.0.run(move |store| store.lookup().require(scope, digest)).await?.size, true)
             }
         };
         Ok(Response::new(QueryWriteStatusResponse { committed_size: size as i64, complete }))
@@ -120,12 +120,12 @@ impl ByteStream for Service {
 }
 
 impl Service {
-    async fn has_sound(&self, scope: Scope, digest: Digest) -> Result<bool> {
+    async fn has_intact(&self, scope: Scope, digest: Digest) -> Result<bool> {
         if digest.size > MAX_READ_BACK {
             return Ok(false);
         }
         let job = self.0.run(move |store| {
-            store.visit().blob(scope, digest)?.map_or(Ok(false), |blob| store.scrub(&blob))
+            store.lookup().blob(scope, digest)?.map_or(Ok(false), |blob| store.scrub(&blob))
         });
         job.await
     }

@@ -19,9 +19,9 @@ const CHUNKS_PER_MESSAGE: usize = 8192;
 impl Service {
     /// A blob's chunks, and the function that gives chunks of such sizes.
     async fn split(&self, scope: Scope, digest: Digest) -> Result<(Vec<reapi::Digest>, i32)> {
-        let mut blob = self.0.run(move |store| store.visit().require(scope, digest)).await?;
+        let mut blob = self.0.run(move |store| store.lookup().require(scope, digest)).await?;
         if blob.is_sliced() {
-            blob = transfer::recut(&self.0, blob.key).await?;
+            blob = transfer::rechunk(&self.0, blob.key).await?;
         }
         // Chunks of an HTTP upload can be named by the other digest function. Any blob is a valid
         // chunk of itself.
@@ -52,12 +52,12 @@ impl ContentAddressableStorage for Service {
         let (scope, function) =
             caller.enter(&request.instance_name, request.digest_function, Access::Read)?;
         let job = self.0.run(move |store| {
-            let mut visit = store.visit();
+            let mut lookup = store.lookup();
             let mut missing_blob_digests = Vec::new();
             for digests in parse_digests(function, request.blob_digests)?.chunks(1024) {
-                visit.expect(scope, digests)?;
+                lookup.prefetch(scope, digests)?;
                 for digest in digests {
-                    if visit.blob(scope, *digest)?.is_none() {
+                    if lookup.blob(scope, *digest)?.is_none() {
                         missing_blob_digests.push(digest.to_proto());
                     }
                 }
@@ -88,9 +88,9 @@ impl ContentAddressableStorage for Service {
         let zstd = request.acceptable_compressors.contains(&compressor::Value::Zstd.into());
         let digests = parse_digests(function, request.digests)?;
         drop(caller);
-        let (responses, lease) = batch::read(&self.0, scope, digests, zstd).await?;
+        let (responses, permit) = batch::read(&self.0, scope, digests, zstd).await?;
         let mut response = Response::new(reapi::BatchReadBlobsResponse { responses });
-        response.extensions_mut().insert(Arc::new(lease));
+        response.extensions_mut().insert(Arc::new(permit));
         Ok(response)
     }
 
@@ -102,7 +102,7 @@ impl ContentAddressableStorage for Service {
         let (scope, function) =
             caller.enter(&request.instance_name, request.digest_function, Access::Read)?;
         let root = Digest::from_proto(function, request.root_digest.as_ref())?;
-        self.0.run(move |store| store.visit().require(scope, root)).await?;
+        self.0.run(move |store| store.lookup().require(scope, root)).await?;
         tree::pages(self.0.clone(), scope, root, request.page_size, &request.page_token)
             .map(Response::new)
     }

@@ -22,8 +22,8 @@ use tonic::{Request, Response, Result, Status};
 use crate::auth::{Access, Grant};
 use crate::cache::Cache;
 use crate::digest::{Digest, Function, Scope};
+use crate::permits::Permit;
 use crate::store::codec::AVERAGE_CHUNK;
-use crate::turns::Lease;
 
 pub const MAX_MESSAGE: usize = crate::store::results::MAX_MESSAGE as usize;
 /// Leaves room for digests within the 4 MiB that clients accept by default.
@@ -43,18 +43,18 @@ pub fn routes(cache: Arc<Cache>) -> Routes {
         .prepare()
 }
 
-/// What the gate attached to a request.
+/// What the middleware attached to a request.
 struct Caller {
     grant: Grant,
     /// For the memory of the request's first message.
-    lease: Option<Arc<Lease>>,
+    permit: Option<Arc<Permit>>,
 }
 
 impl Caller {
     fn of<T>(request: Request<T>) -> (Self, T) {
         let (_, mut extensions, message) = request.into_parts();
-        let grant = extensions.remove().expect("the gate admitted the request");
-        (Self { grant, lease: extensions.remove() }, message)
+        let grant = extensions.remove().expect("the middleware admitted the request");
+        (Self { grant, permit: extensions.remove() }, message)
     }
 
     fn enter(&self, instance: &str, function: i32, access: Access) -> Result<(Scope, Function)> {

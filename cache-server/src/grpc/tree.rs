@@ -49,14 +49,14 @@ pub fn pages(
 
 impl Walk {
     fn page(&mut self, store: &Store) -> Result<GetTreeResponse> {
-        let mut visit = store.visit();
+        let mut lookup = store.lookup();
         let (mut directories, mut bytes) = (Vec::new(), 0);
         while directories.len() < self.page_size
             && let Some(digest) =
                 self.pending.pop_front_if(|next| bytes == 0 || bytes + next.size <= PAGE_BYTES)
         {
             self.position += 1;
-            let directory = visit.directory(self.scope, digest);
+            let directory = lookup.directory(self.scope, digest);
             // Only the root must exist.
             let directory = if self.position == 1 { Some(directory?) } else { present(directory)? };
             let Some(directory) = directory else { continue };

@@ -66,16 +66,22 @@ impl Folder {
         index.map_err(|error| Failure::host(format!("cannot open the index: {error}"), HINT))
     }
 
-    /// The disk's free bytes, and its size. Both are unlimited if it does not say.
-    pub fn space(&self) -> (u64, u64) {
+    /// A filesystem that does not report its size counts as unlimited.
+    pub fn space(&self) -> Space {
         match rustix::fs::fstatvfs(self.lock.file()) {
-            Ok(disk) if disk.f_blocks > 0 => (
-                disk.f_bavail.saturating_mul(disk.f_frsize),
-                disk.f_blocks.saturating_mul(disk.f_frsize),
-            ),
-            _ => (u64::MAX, u64::MAX),
+            Ok(disk) if disk.f_blocks > 0 => Space {
+                free: disk.f_bavail.saturating_mul(disk.f_frsize),
+                total: disk.f_blocks.saturating_mul(disk.f_frsize),
+            },
+            _ => Space { free: u64::MAX, total: u64::MAX },
         }
     }
+}
+
+/// Of a disk, in bytes.
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
 }
 
 pub fn is_damage(error: &rocksdb::Error) -> bool {

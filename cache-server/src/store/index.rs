@@ -38,8 +38,12 @@ pub struct Totals {
     revision: u64,
 }
 
-/// An entry, with its bytes unless they are external.
-pub type Row = (Key, Entry, Option<bytes::Bytes>);
+pub struct Row {
+    pub key: Key,
+    pub entry: Entry,
+    /// `None` once they have been written to a file or to S3.
+    pub contents: Option<bytes::Bytes>,
+}
 
 pub enum Eviction {
     Unneeded,
@@ -84,7 +88,7 @@ impl Index {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    /// Entries that are read after this call are current for as long as its answer is.
+    /// An entry that is read after this call is still current while the revision stays the same.
     pub fn revision(&self) -> u64 {
         self.revision.load(SeqCst)
     }
@@ -121,7 +125,7 @@ impl Index {
     pub fn insert(&self, rows: &[Row]) -> Result<Vec<(Key, Entry)>, Error> {
         self.change(|batch, totals| {
             let mut replaced = Vec::new();
-            for &(key, mut entry, ref contents) in rows {
+            for &Row { key, mut entry, ref contents } in rows {
                 if let Some(old) = self.get(&key)? {
                     self.delete(batch, totals, &key, &old);
                     replaced.push((key, old));
@@ -130,7 +134,8 @@ impl Index {
                 totals.bytes += entry.cost();
                 totals.entries += 1;
                 totals.clock += entry.cost();
-                (entry.queued, entry.used) = (totals.clock, totals.clock);
+                entry.queued = totals.clock;
+                entry.used = totals.clock;
                 self.enqueue(batch, &key, &entry);
                 if let Some(contents) = contents {
                     batch.put_cf(self.family(CONTENTS), entry.id.to_be_bytes(), contents);
@@ -152,7 +157,8 @@ impl Index {
                     continue;
                 };
                 totals.clock += 1;
-                (entry.used, entry.tentative) = (totals.clock, false);
+                entry.used = totals.clock;
+                entry.tentative = false;
                 if entry.id == seen.id {
                     entry.modified = seen.modified;
                 }
@@ -173,7 +179,8 @@ impl Index {
         })
     }
 
-    /// One step towards holding at most `limit` bytes. Steps are short so that others get a turn.
+    /// One step towards holding at most `limit` bytes. Steps are short so that other writers can
+    /// take the lock between them.
     pub fn evict(&self, limit: u64) -> Result<Eviction, Error> {
         self.change(|batch, totals| {
             if totals.bytes <= limit {

@@ -8,9 +8,9 @@ mod blob;
 pub mod codec;
 mod entry;
 mod folder;
-mod holds;
 mod index;
 mod objects;
+mod pins;
 mod read;
 pub mod results;
 pub mod s3;
@@ -25,32 +25,33 @@ use std::time::Instant;
 use tonic::Status;
 
 pub use self::blob::{Blob, Form, SLICE};
-pub use self::read::{Visit, present};
+pub use self::read::{Lookup, present};
 pub use self::write::Piece;
-use self::{entry::Entry, folder::Folder, holds::Holds, index::Index, objects::Objects};
+use self::{entry::Entry, folder::Folder, index::Index, objects::Objects, pins::Pins};
 use crate::digest::Key;
 use crate::failure::Failure;
 use crate::log;
 use crate::metrics::Metrics;
 
-/// Below this size, making chunks keeps a sender waiting only for a moment.
+/// A smaller blob is chunked as it arrives, which delays its sender only briefly.
 const MIN_SLICED: u64 = 64 << 20;
 
 pub struct Store {
     folder: Folder,
     index: Index,
-    holds: Holds,
+    pins: Pins,
     objects: Box<dyn Objects>,
     metrics: Arc<Metrics>,
     quota: u64,
     /// Disk space that uploads leave free, since RocksDB stops writing once it runs out.
     reserve: u64,
     /// Whether an object may exist that the index does not name.
-    littered: AtomicBool,
+    may_have_orphans: AtomicBool,
     opened: Instant,
     /// Until this many seconds after `opened`, lookups ask S3 whether objects still exist.
-    wary_until: AtomicU64,
-    /// Likewise for logging, so that an outage does not flood the log.
+    check_s3_until: AtomicU64,
+    /// Until this many seconds after `opened`, warnings are dropped, so that an outage does not
+    /// flood the log.
     quiet_until: AtomicU64,
 }
 
@@ -66,18 +67,18 @@ impl Store {
             Some(location) => Box::new(s3::S3::open(location, &folder.id)?),
             None => Box::new(objects::Files(path.join("blobs"))),
         };
-        let write_buffer = (quota.min(folder.space().1) / 64).clamp(64 << 10, 8 << 20);
+        let write_buffer = (quota.min(folder.space().total) / 64).clamp(64 << 10, 8 << 20);
         let store = Self {
             index: folder.open_index(write_buffer)?,
-            holds: Holds::default(),
+            pins: Pins::default(),
             folder,
             objects,
             metrics,
             quota,
             reserve: 8 * write_buffer,
-            littered: true.into(),
+            may_have_orphans: true.into(),
             opened: Instant::now(),
-            wary_until: 0.into(),
+            check_s3_until: 0.into(),
             quiet_until: 0.into(),
         };
         store.metrics.quota_bytes.set(quota as i64);
@@ -99,14 +100,14 @@ impl Store {
         self.metrics.entries.set(totals.entries as i64);
     }
 
-    /// A number that is never given again. Every object written so far is before it.
+    /// An id that is greater than that of every object written so far.
     pub fn mark(&self) -> u64 {
         self.index.new_id()
     }
 
     /// Removes objects that the index does not name. No write before `mark` may still be running.
     pub fn sweep(&self, mark: u64) {
-        if !self.littered.swap(false, Relaxed) {
+        if !self.may_have_orphans.swap(false, Relaxed) {
             return;
         }
         let listed = self.objects.list(&mut |name| {
@@ -114,11 +115,11 @@ impl Store {
             match self.index.get(&key) {
                 Ok(Some(entry)) if entry.id == id => {}
                 Ok(_) if id < mark => self.remove_object(&key, id),
-                _ => self.littered.store(true, Relaxed),
+                _ => self.may_have_orphans.store(true, Relaxed),
             }
         });
         if let Err(error) = listed {
-            self.littered.store(true, Relaxed);
+            self.may_have_orphans.store(true, Relaxed);
             self.failed(error);
         }
     }
@@ -138,7 +139,7 @@ impl Store {
 
     fn remove_object(&self, key: &Key, id: u64) {
         if let Err(error) = self.objects.remove(&entry::object_name(key, id)) {
-            self.littered.store(true, Relaxed);
+            self.may_have_orphans.store(true, Relaxed);
             self.failed(error);
         }
     }

@@ -15,36 +15,37 @@ use super::objects::Stamp;
 use super::{Blob, Form, Store, folder};
 use crate::digest::{Digest, Key, Scope};
 
-/// One loss in a bucket seldom comes alone.
-const WARY_SECONDS: u64 = 3600;
+/// After one object was found missing from S3, others probably are too. For this long, each lookup
+/// then asks S3 whether its object exists.
+const CHECK_S3_SECONDS: u64 = 3600;
 
 /// A series of lookups. Whatever it finds counts as used.
-pub struct Visit<'a> {
+pub struct Lookup<'a> {
     pub store: &'a Store,
     used: Vec<(Key, Entry)>,
     /// What the index had for keys that are about to be looked up.
-    ahead: HashMap<Key, Option<Entry>>,
+    prefetched: HashMap<Key, Option<Entry>>,
     /// The unchecked contents of entries that are about to be read, by id.
     contents: HashMap<u64, Vec<u8>>,
     /// The index's revision before the first lookup.
     revision: u64,
 }
 
-impl Visit<'_> {
+impl Lookup<'_> {
     /// Makes the lookups of these blobs cheaper.
-    pub fn expect(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
+    pub fn prefetch(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
         let keys: Vec<_> = digests.iter().map(|digest| scope.key_of(*digest)).collect();
         let entries = self.store.index.get_many(&keys);
         let entries = entries.map_err(|error| self.store.index_failed(error))?;
-        self.ahead = keys.into_iter().zip(entries).collect();
+        self.prefetched = keys.into_iter().zip(entries).collect();
         Ok(())
     }
 
-    /// Does as [`Self::expect`], and makes reading the small ones cheaper too.
-    pub fn expect_reads(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
-        self.expect(scope, digests)?;
+    /// Does as [`Self::prefetch`], and makes reading the small ones cheaper too.
+    pub fn prefetch_contents(&mut self, scope: Scope, digests: &[Digest]) -> Result<()> {
+        self.prefetch(scope, digests)?;
         let id = |digest: &Digest| {
-            let entry = (*self.ahead.get(&scope.key_of(*digest))?)?;
+            let entry = (*self.prefetched.get(&scope.key_of(*digest))?)?;
             (entry.size == digest.size && !entry.external && !entry.chunked).then_some(entry.id)
         };
         let ids: Vec<_> = digests.iter().filter_map(id).collect();
@@ -81,7 +82,7 @@ impl Visit<'_> {
             if self.has_pieces(&blob)? {
                 return Ok(Some(blob));
             }
-            // Its slices may have given way to chunks meanwhile.
+            // The blob may have been rechunked meanwhile, which removes its slices.
             if !blob.is_sliced() || self.store.entry(&key)?.is_none_or(|now| now.id == entry.id) {
                 return Ok(None);
             }
@@ -99,11 +100,11 @@ impl Visit<'_> {
 
     fn entry(&mut self, key: &Key) -> Result<Option<Entry>> {
         let store = self.store;
-        let entry = self.ahead.remove(key).map_or_else(|| store.entry(key), Ok)?;
+        let entry = self.prefetched.remove(key).map_or_else(|| store.entry(key), Ok)?;
         let Some(mut entry) = entry else { return Ok(None) };
         let mut changed = false;
         if entry.external
-            && (!store.is_remote() || store.seconds() < store.wary_until.load(Relaxed))
+            && (!store.is_remote() || store.seconds() < store.check_s3_until.load(Relaxed))
         {
             let stamp = store.objects.stamp(&entry::object_name(key, entry.id));
             let stamp = stamp.map_err(|error| store.failed(error))?;
@@ -133,18 +134,18 @@ impl Visit<'_> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for Lookup<'_> {
     fn drop(&mut self) {
         self.record();
     }
 }
 
 impl Store {
-    pub fn visit(&self) -> Visit<'_> {
-        Visit {
+    pub fn lookup(&self) -> Lookup<'_> {
+        Lookup {
             store: self,
             used: Vec::new(),
-            ahead: HashMap::new(),
+            prefetched: HashMap::new(),
             contents: HashMap::new(),
             revision: self.index.revision(),
         }
@@ -169,7 +170,7 @@ impl Store {
             if removed.map_err(|error| self.index_failed(error))?.is_some() {
                 self.release(key, &entry);
                 self.metrics.damaged_entries.inc();
-                self.wary_until.store(self.seconds() + WARY_SECONDS, Relaxed);
+                self.check_s3_until.store(self.seconds() + CHECK_S3_SECONDS, Relaxed);
                 let name = entry::object_name(key, entry.id);
                 self.warn(format_args!("dropped {name}, which was lost or damaged"));
                 if bytes.is_some() {
@@ -204,7 +205,8 @@ impl Store {
         blob.pieces().try_fold(true, check)
     }
 
-    /// Among the newest thousandth of the cache, order is not worth a write.
+    /// Whether to record a use. That costs a write, so it is skipped for an entry that is among the
+    /// most recently used thousandth of the quota anyway.
     pub(super) fn needs_touch(&self, entry: &Entry) -> bool {
         entry.tentative || self.index.age(entry) > self.quota / 1024
     }

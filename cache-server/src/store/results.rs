@@ -8,7 +8,7 @@ use prost::Message;
 use reapi::{ActionResult, Directory};
 use tonic::{Code, Result, Status};
 
-use super::{Blob, Store, Visit, present};
+use super::{Blob, Lookup, Store, present};
 use crate::digest::{Digest, Function, Hash, Scope};
 
 /// The largest result or `Directory`.
@@ -47,9 +47,9 @@ impl Store {
         function: Function,
         action: Hash,
     ) -> Result<Option<ActionResult>> {
-        self.lookup(scope, &[Some(function), None], action, |visit, blob| {
+        self.find_result(scope, &[Some(function), None], action, |lookup, blob| {
             let Some(result) = self.decode(&blob)? else { return Ok(None) };
-            Ok(is_complete(visit, scope, function, &result)?.then_some(result))
+            Ok(is_complete(lookup, scope, function, &result)?.then_some(result))
         })
     }
 
@@ -57,10 +57,10 @@ impl Store {
     /// as ccache's, is opaque.
     pub fn value(&self, scope: Scope, action: Hash) -> Result<Option<Blob>> {
         let functions = [None, Some(Function::Sha256), Some(Function::Blake3)];
-        self.lookup(scope, &functions, action, |visit, blob| {
+        self.find_result(scope, &functions, action, |lookup, blob| {
             let Some(result) = self.decode(&blob)? else { return Ok(Some(blob)) };
             for function in Function::ALL {
-                if is_complete(visit, scope, function, &result)? {
+                if is_complete(lookup, scope, function, &result)? {
                     return Ok(Some(blob));
                 }
             }
@@ -68,18 +68,18 @@ impl Store {
         })
     }
 
-    fn lookup<T>(
+    fn find_result<T>(
         &self,
         scope: Scope,
         functions: &[Option<Function>],
         action: Hash,
-        accept: impl Fn(&mut Visit, Blob) -> Result<Option<T>>,
+        accept: impl Fn(&mut Lookup, Blob) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut visit = self.visit();
+        let mut lookup = self.lookup();
         let mut incomplete = false;
         for function in functions {
-            let Some(blob) = visit.find(scope.result(*function, action))? else { continue };
-            if let Some(hit) = present(accept(&mut visit, blob))?.flatten() {
+            let Some(blob) = lookup.find(scope.result(*function, action))? else { continue };
+            if let Some(hit) = present(accept(&mut lookup, blob))?.flatten() {
                 self.metrics.result_hits.inc();
                 return Ok(Some(hit));
             }
@@ -98,7 +98,7 @@ impl Store {
     }
 }
 
-impl Visit<'_> {
+impl Lookup<'_> {
     /// Fails with `NOT_FOUND` or `DATA_LOSS`, or `INVALID_ARGUMENT` if it is some other blob.
     pub fn directory(&mut self, scope: Scope, digest: Digest) -> Result<Directory> {
         self.message(scope, digest, MAX_MESSAGE)
@@ -129,12 +129,12 @@ fn parse<T: Message + Default>(bytes: Bytes) -> Result<T> {
 
 /// A result that is malformed, or too large to check, is not complete.
 fn is_complete(
-    visit: &mut Visit,
+    lookup: &mut Lookup,
     scope: Scope,
     function: Function,
     result: &ActionResult,
 ) -> Result<bool> {
-    let mut check = Check { visit, scope, function, seen: HashSet::new() };
+    let mut check = Check { lookup, scope, function, seen: HashSet::new() };
     match present(check.result(result)) {
         Err(status) if status.code() == Code::InvalidArgument => Ok(false),
         outcome => Ok(outcome?.is_some()),
@@ -150,7 +150,7 @@ enum Role {
 
 /// Looks at each blob once, and stops at the first that is missing.
 struct Check<'a, 'store> {
-    visit: &'a mut Visit<'store>,
+    lookup: &'a mut Lookup<'store>,
     scope: Scope,
     function: Function,
     seen: HashSet<(Role, Digest)>,
@@ -175,7 +175,7 @@ impl Check<'_, '_> {
 
     fn tree(&mut self, digest: &reapi::Digest) -> Result<()> {
         let Some(digest) = self.unseen(Role::Tree, Some(digest))? else { return Ok(()) };
-        let tree: LazyTree = self.visit.message(self.scope, digest, MAX_TREE)?;
+        let tree: LazyTree = self.lookup.message(self.scope, digest, MAX_TREE)?;
         [tree.root]
             .into_iter()
             .chain(tree.children)
@@ -185,7 +185,7 @@ impl Check<'_, '_> {
     fn directories(&mut self, root: &reapi::Digest) -> Result<()> {
         let mut pending = Vec::from_iter(self.unseen(Role::Directory, Some(root))?);
         while let Some(digest) = pending.pop() {
-            let directory = self.visit.directory(self.scope, digest)?;
+            let directory = self.lookup.directory(self.scope, digest)?;
             self.files(&directory)?;
             for child in &directory.directories {
                 pending.extend(self.unseen(Role::Directory, child.digest.as_ref())?);
@@ -200,7 +200,7 @@ impl Check<'_, '_> {
 
     fn file(&mut self, digest: Option<&reapi::Digest>) -> Result<()> {
         match self.unseen(Role::File, digest)? {
-            Some(digest) => self.visit.require(self.scope, digest).map(drop),
+            Some(digest) => self.lookup.require(self.scope, digest).map(drop),
             None => Ok(()),
         }
     }

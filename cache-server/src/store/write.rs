@@ -1,7 +1,7 @@
 //! Adding and removing entries, within the quota.
 //!
-//! Callers verify content against its key first. A blob that is already there is read back before
-//! it is believed, so uploading it again always repairs it.
+//! Callers verify content against its key first. A blob that is already there is checked before it
+//! is kept, so uploading it again always repairs it.
 
 use std::collections::HashSet;
 
@@ -62,7 +62,7 @@ impl Store {
 
     /// Makes a blob of stored pieces.
     pub fn put_list(&self, blob: &Blob) -> Result<()> {
-        if !self.visit().has_pieces(blob)? {
+        if !self.lookup().has_pieces(blob)? {
             return Err(Status::resource_exhausted(
                 "part of the blob was evicted while it arrived: the cache's quota is too small",
             ));
@@ -71,7 +71,7 @@ impl Store {
         let old = self.entry(&key)?.filter(|old| old.chunked);
         let old = old.map(|old| self.listed(key, old)).transpose()?.flatten();
         let entry = Entry { size, chunked: true, ..self.describe(&list) };
-        self.commit(vec![(key, entry, Some(list))])?;
+        self.commit(vec![Row { key, entry, contents: Some(list) }])?;
         let old = old.filter(Blob::is_sliced);
         old.iter().flat_map(Blob::pieces).try_for_each(|(slice, _)| self.remove(&slice).map(drop))
     }
@@ -102,7 +102,7 @@ impl Store {
         Ok(entry.inspect(|entry| self.release(key, entry)).is_some())
     }
 
-    /// The row for a piece, still with its bytes, or `None` if a sound copy is stored.
+    /// The row for a piece, still with its bytes, or `None` if an intact copy is stored.
     pub(super) fn prepare(&self, piece: Piece) -> Result<Option<Row>> {
         if piece.key.is_blob() && (piece.data.is_empty() || self.keep(&piece.key)?) {
             return Ok(None);
@@ -117,7 +117,7 @@ impl Store {
         };
         let external = bytes.len() > MAX_INLINE;
         let entry = Entry { size, compressed, external, ..self.describe(&bytes) };
-        (piece.key, entry, Some(bytes))
+        Row { key: piece.key, entry, contents: Some(bytes) }
     }
 
     fn keep(&self, key: &Key) -> Result<bool> {
@@ -141,20 +141,20 @@ impl Store {
         if rows.is_empty() {
             return Ok(());
         }
-        let cost = rows.iter().map(|(_, entry, _)| entry.cost()).sum();
+        let cost = rows.iter().map(|row| row.entry.cost()).sum();
         if cost > self.quota {
             return Err(Status::resource_exhausted("the upload is larger than the cache's quota"));
         }
         self.make_room(cost)?;
-        if self.folder.space().0 < self.reserve + cost {
+        if self.folder.space().free < self.reserve + cost {
             let folder = self.folder.path.display();
             let fix = "free some, or lower --max-size";
             return Err(self.failed(format_args!("No space left for {folder}: {fix}")));
         }
         let mut attempted = Vec::new();
         let mut write = || {
-            for (key, entry, bytes) in &mut rows {
-                let Some(bytes) = bytes.take_if(|_| entry.external) else { continue };
+            for Row { key, entry, contents } in &mut rows {
+                let Some(bytes) = contents.take_if(|_| entry.external) else { continue };
                 attempted.push((*key, entry.id));
                 let written = self.objects.write(&entry::object_name(key, entry.id), &bytes);
                 entry.modified = written.map_err(|error| self.failed(error))?;

@@ -17,8 +17,14 @@ use crate::store::{Blob, Store};
 
 const MESSAGE_SIZE: usize = 256 << 10;
 
-/// A piece, where it starts in the blob, and the part of it that is wanted.
-type Part = (Key, u64, Range<usize>);
+/// The wanted bytes of one piece.
+struct Part {
+    key: Key,
+    /// Where the piece starts in the blob.
+    start: u64,
+    /// Counted from there.
+    wanted: Range<usize>,
+}
 
 /// The bytes of `range`, or if `compressed` a series of zstd frames that hold them.
 pub async fn download(
@@ -27,9 +33,9 @@ pub async fn download(
     range: Range<u64>,
     compressed: bool,
 ) -> BoxStream<'static, Result<Bytes>> {
-    let lease = cache.turns.stream(blob.size).await;
+    let permit = cache.permits.stream(blob.size).await;
     if blob.is_sliced() {
-        cache.recuts.note(blob.key);
+        cache.rechunk_queue.push(blob.key);
     }
     let sent = cache.metrics.sent_bytes.clone();
     let count = parts(&blob, range.clone()).count();
@@ -37,7 +43,7 @@ pub async fn download(
         return stream::iter(compressed.then(|| Ok(codec::raw_frame(b"")))).boxed();
     }
     let (jobs, queue) = mpsc::channel(if cache.store.is_remote() { 4 } else { 1 });
-    // A task of its own can give up the lease when the client stops reading.
+    // A task of its own can release the permit when the client stops reading.
     tokio::spawn(async move {
         let (blob, idle) = (Arc::new(blob), cache.limits.idle_timeout);
         for part in parts(&blob, range) {
@@ -46,7 +52,7 @@ pub async fn download(
             slot.send(cache.run(move |store| read(store, &blob, part, compressed)));
         }
         _ = tokio::time::timeout(idle, jobs.closed()).await;
-        drop(lease);
+        drop(permit);
     });
     let pieces = stream::try_unfold((queue, count), |(mut queue, left)| async move {
         if left == 0 {
@@ -72,20 +78,26 @@ fn parts(blob: &Blob, range: Range<u64>) -> impl Iterator<Item = Part> + Send {
         end += size;
         let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
         let wanted = within(range.start)..within(range.end);
-        (!wanted.is_empty()).then_some((key, start, wanted))
+        (!wanted.is_empty()).then_some(Part { key, start, wanted })
     })
 }
 
-fn read(store: &Store, blob: &Blob, (key, start, wanted): Part, compressed: bool) -> Result<Bytes> {
+fn read(
+    store: &Store,
+    blob: &Blob,
+    Part { key, start, wanted }: Part,
+    compressed: bool,
+) -> Result<Bytes> {
     let piece = match store.load(&key) {
-        // The slices may have given way to chunks since the stream began.
+        // The blob may have been rechunked since the stream began, which removes its slices.
         Err(status) if status.code() == Code::NotFound && blob.is_sliced() => {
-            let now = store.visit().find(blob.key)?.ok_or(status)?;
+            let now = store.lookup().find(blob.key)?.ok_or(status)?;
             let range = start + wanted.start as u64..start + wanted.end as u64;
             let parts = parts(&now, range).map(|part| read(store, &now, part, compressed));
             return Ok(parts.collect::<Result<Vec<_>>>()?.concat().into());
         }
-        // The client will ask which chunks to send again, and should hear of them all.
+        // Drop every damaged chunk now, so that the client's next `FindMissingBlobs` lists them
+        // all.
         Err(status) if status.code() == Code::DataLoss => {
             _ = store.scrub(blob);
             return Err(status);

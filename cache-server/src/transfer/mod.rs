@@ -2,12 +2,12 @@
 
 mod download;
 mod partials;
-mod recut;
+mod rechunk;
 mod splice;
 mod upload;
 
 pub use download::download;
 pub use partials::{Partials, Writer};
-pub use recut::{Recuts, recut, recut_in_time};
+pub use rechunk::{RechunkQueue, rechunk, rechunk_in_background};
 pub use splice::{check_chunk_count, splice};
 pub use upload::{Target, Upload};

@@ -14,7 +14,7 @@ use super::{Target, Upload};
 use crate::cache::Cache;
 use crate::digest::{Digest, Key, Scope};
 
-/// Each holds up to a chunk in memory. The oldest makes way.
+/// Each holds up to a chunk in memory. Beyond this many, the oldest is dropped.
 const MAX_INTERRUPTED: usize = 32;
 
 /// The blob's key and size, and the client's id for the upload.
@@ -72,7 +72,7 @@ fn name(scope: Scope, digest: Digest, id: &str) -> Name {
     (scope.key_of(digest).0, digest.size, id.into())
 }
 
-/// One stream's hold on an upload. Dropping it leaves the upload to be resumed.
+/// One stream's handle on an upload. Dropping it leaves the upload to be resumed.
 pub struct Writer {
     cache: Arc<Cache>,
     name: Name,

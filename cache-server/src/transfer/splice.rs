@@ -31,10 +31,10 @@ pub async fn splice(
         let message = format!("the chunks of {blob} add up to {total} bytes");
         return Err(Status::invalid_argument(message));
     }
-    let _lease = cache.turns.stream(blob.size).await;
+    let _permit = cache.permits.stream(blob.size).await;
     let key = scope.key_of(blob);
     for chunk in chunks.iter().filter(|chunk| chunk.size > MAX_PIECE as u64) {
-        super::recut(cache, scope.key_of(*chunk)).await?;
+        super::rechunk(cache, scope.key_of(*chunk)).await?;
     }
     let pieces = cache.run(move |store| flatten(store, scope, blob, &chunks)).await?;
     if blob.size <= MAX_PIECE as u64 {
@@ -78,10 +78,10 @@ fn lost() -> Status {
 
 /// Replaces each chunk that is itself chunked by its pieces, so that lists never nest.
 fn flatten(store: &Store, scope: Scope, blob: Digest, chunks: &[Digest]) -> Result<Vec<Digest>> {
-    let mut visit = store.visit();
+    let mut lookup = store.lookup();
     let mut pieces = Vec::with_capacity(chunks.len());
     for chunk in chunks {
-        match visit.require(scope, *chunk)?.form {
+        match lookup.require(scope, *chunk)?.form {
             Form::Whole(_) => pieces.push(*chunk),
             Form::Chunks(inner) => pieces.extend(inner),
             Form::Slices(_) => return Err(Status::aborted(format!("{chunk} was just replaced"))),

@@ -52,8 +52,8 @@ impl Target {
     }
 }
 
-/// The key and size of a piece that the store holds for this upload.
-type Held = (Key, u64);
+/// The key and size of a piece that the store has pinned for this upload.
+type PinnedPiece = (Key, u64);
 
 pub struct Upload {
     cache: Arc<Cache>,
@@ -67,8 +67,8 @@ pub struct Upload {
     /// How much to gather before looking for the next boundary.
     wanted: usize,
     hashing: Option<Job<Vec<Hasher>>>,
-    storing: VecDeque<Job<Held>>,
-    stored: Vec<Held>,
+    storing: VecDeque<Job<PinnedPiece>>,
+    stored: Vec<PinnedPiece>,
 }
 
 impl Upload {
@@ -152,8 +152,8 @@ impl Upload {
             let chunks = self.stored.iter().map(|(key, size)| key.digest(*size));
             let form = self.slices.map_or_else(|| Form::Chunks(chunks.collect()), Form::Slices);
             store.put_list(&Blob { key, size, form })?;
-            self.slices.inspect(|_| self.cache.recuts.note(key));
-            // Moves the upload here, so that its pieces are held until now.
+            self.slices.inspect(|_| self.cache.rechunk_queue.push(key));
+            // Moves the upload here, so that its pieces stay pinned until now.
             drop(self);
             Ok(())
         });
@@ -185,7 +185,7 @@ impl Upload {
                 None => functions.into_iter().map(Function::hasher).collect(),
             };
             let job = cache.run(move |_| {
-                let (data, _turn) = held;
+                let (data, _permit) = held;
                 hashers.iter_mut().for_each(|hasher| hasher.update(&data));
                 Ok(hashers)
             });
@@ -195,9 +195,9 @@ impl Upload {
         let (scope, position) = (self.scope, (self.stored.len() + self.storing.len()) as u64);
         let slice = self.slices.map(|upload| scope.slice(upload, position));
         self.storing.push_back(self.cache.run(move |store| {
-            let _turn = turn;
+            let _permit = turn;
             let key = slice.unwrap_or_else(|| scope.key_of(chunk_function.digest(&data)));
-            store.hold(Piece { key, data, frame: None })?;
+            store.put_pinned(Piece { key, data, frame: None })?;
             Ok((key, length as u64))
         }));
         Ok(())
@@ -218,7 +218,7 @@ fn usual_piece(slices: Option<u64>) -> usize {
     if slices.is_some() { SLICE } else { USUAL_CHUNK }
 }
 
-/// An upload that does not finish takes its pieces with it.
+/// Unpins the pieces, which removes those of an upload that did not finish.
 impl Drop for Upload {
     fn drop(&mut self) {
         if self.stored.is_empty() && self.storing.is_empty() {
@@ -232,7 +232,7 @@ impl Drop for Upload {
                 stored.extend(job.await);
             }
             cache.run(move |store| {
-                stored.iter().for_each(|(key, _)| store.let_go(key));
+                stored.iter().for_each(|(key, _)| store.unpin(key));
                 Ok(())
             });
         });

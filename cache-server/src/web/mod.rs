@@ -105,10 +105,10 @@ async fn get(
 
 /// The path does not say which function made the hash.
 fn find_blob(store: &Store, scope: Scope, hash: Hash) -> Result<Option<Blob>> {
-    let mut visit = store.visit();
+    let mut lookup = store.lookup();
     for function in Function::ALL {
-        let empty = visit.blob(scope, Digest { function, hash, size: 0 })?;
-        if let Some(blob) = empty.or(visit.find(scope.blob(function, hash))?) {
+        let empty = lookup.blob(scope, Digest { function, hash, size: 0 })?;
+        if let Some(blob) = empty.or(lookup.find(scope.blob(function, hash))?) {
             return Ok(Some(blob));
         }
     }
@@ -124,7 +124,7 @@ async fn put(cache: &Arc<Cache>, scope: Scope, target: Target, body: Body) -> Re
     if let Some(refusal) = length.and_then(too_large) {
         return Ok(refusal);
     }
-    let _lease = cache.turns.stream(length.unwrap_or(u64::MAX)).await;
+    let _permit = cache.permits.stream(length.unwrap_or(u64::MAX)).await;
     let mut upload = Upload::new(cache.clone(), scope, target);
     let mut body = body.into_data_stream();
     while let Some(data) = body.next().await {

@@ -34,7 +34,7 @@ async fn stalled_download(server: &Server, blob: &reapi::Digest) -> TcpStream {
     stream
 }
 
-/// Returns once the server has given it a turn, and asked for the body.
+/// Returns once the server has given it a permit, and asked for the body.
 async fn stalled_upload(server: &Server, size: usize) -> TcpStream {
     let request = format!(
         "PUT /ac/{:064} HTTP/1.1\r\ncontent-length: {size}\r\nexpect: 100-continue\r\n\r\n",

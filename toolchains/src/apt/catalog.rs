@@ -38,7 +38,7 @@ pub struct Package {
     pub depends: Vec<Vec<Relation>>,
     /// `Conflicts` and `Breaks`.
     pub conflicts: Vec<Relation>,
-    /// The names that it answers to, its own first.
+    /// Its own name, and then those that it provides.
     pub names: Vec<(String, Option<Version>)>,
     /// Its `Priority`, from 0 for `required` upwards.
     rank: usize,
@@ -131,12 +131,12 @@ impl<'a> Catalog<'a> {
             None => Ok(Vec::new()),
         };
         let name = field("Package")?;
-        let origin = field("Source")
+        let source_package = field("Source")
             .ok()
             .and_then(|source| source.split_whitespace().next())
             .unwrap_or(name);
         if !["all", self.architecture].contains(&field("Architecture")?)
-            || !self.suites[suite].source.allows(origin)
+            || !self.suites[suite].source.allows(source_package)
         {
             return Ok(None);
         }

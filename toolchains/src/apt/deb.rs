@@ -27,7 +27,7 @@ impl Task for UnpackDeb {
         Ok(vec!["deb-v1".to_owned()])
     }
 
-    /// The package itself is shared, and is the smaller form.
+    /// The remote cache gets the package itself, which is smaller than its files.
     fn sharing(&self) -> Sharing {
         Sharing::Never
     }

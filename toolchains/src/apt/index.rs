@@ -9,7 +9,7 @@ use hbuild_core::{Error, Result};
 use super::release::IndexFile;
 use crate::Fetcher;
 use crate::archive::decompress;
-use crate::net::{Verified, Watch};
+use crate::net::{Monitor, VerifyingReader};
 
 const MAX_SIZE: u64 = 1 << 30;
 const BUCKETS: usize = 8192;
@@ -28,24 +28,25 @@ struct Offer {
 
 impl Index {
     /// Fetches the first of `forms` that a mirror has. Its hash is checked before it is decompressed.
-    pub fn fetch(fetcher: &Fetcher, forms: &[IndexFile], watch: Watch<'_>) -> Result<Self> {
+    pub fn fetch(fetcher: &Fetcher, forms: &[IndexFile], monitor: Monitor<'_>) -> Result<Self> {
         let mut failure = None;
         for form in forms {
-            let fetched = fetcher.fetch(fetcher.places(&form.urls, None)?, watch, |_, body| {
-                let mut data = Vec::new();
-                Verified::read(body, form.sha256, Some(form.size), |content| {
-                    Ok(content.read_to_end(&mut data).map(|_| data)?)
-                })
-            })?;
+            let fetched =
+                fetcher.fetch(fetcher.places(&form.urls, None)?, monitor, |_, body| {
+                    let mut data = Vec::new();
+                    VerifyingReader::read(body, form.sha256, Some(form.size), |content| {
+                        Ok(content.read_to_end(&mut data).map(|_| data)?)
+                    })
+                })?;
             match fetched {
                 Ok(data) => return Self::read(&data).map_err(|error| error.context(&form.urls[0])),
-                Err(misses) if misses.is_gone() => _ = failure.get_or_insert(misses),
-                Err(misses) if misses.has_mismatch() => {
-                    return Err(misses
+                Err(failures) if failures.is_gone() => _ = failure.get_or_insert(failures),
+                Err(failures) if failures.has_mismatch() => {
+                    return Err(failures
                         .into_error("a package index does not match the signed Release file")
                         .with_hint("the mirror may be in the middle of an update; try again, or use another"));
                 }
-                Err(misses) => return Err(misses.into_error("cannot download a package index")),
+                Err(failures) => return Err(failures.into_error("cannot download a package index")),
             }
         }
         Err(failure.unwrap_or_default().into_error("cannot download a package index"))

@@ -9,7 +9,7 @@ use super::AptSource;
 use crate::Fetcher;
 use crate::date::Date;
 use crate::lock::parse_sha256;
-use crate::net::{Miss, Url, Watch};
+use crate::net::{FetchError, Monitor, Url};
 use crate::openpgp::Keyring;
 
 /// Debian's public archive keys. The file says where they are from.
@@ -41,7 +41,7 @@ pub struct IndexFile {
 
 impl Release {
     /// From the first mirror whose copy is good.
-    pub fn fetch(fetcher: &Fetcher, source: &AptSource, watch: Watch<'_>) -> Result<Self> {
+    pub fn fetch(fetcher: &Fetcher, source: &AptSource, monitor: Monitor<'_>) -> Result<Self> {
         let keyring = Keyring::parse(
             source.keyring.as_deref().unwrap_or(DEBIAN_KEYS),
             source.check_valid_until,
@@ -52,29 +52,29 @@ impl Release {
             .join_file(&source.suite);
         let parse = |text: &str| Self::parse(text, source, &folder);
         let places = |name| fetcher.places(&[folder.join(name)], None);
-        let inline = fetcher.fetch(places("InRelease")?, watch, |_, body| {
+        let inline = fetcher.fetch(places("InRelease")?, monitor, |_, body| {
             Ok(keyring
                 .verify_inline(&read(body)?)
                 .and_then(|text| parse(&text))
-                .map_err(Miss::Rejected))
+                .map_err(FetchError::Rejected))
         })?;
         let absent = match inline {
             Ok(release) => return Ok(release),
-            Err(misses) if misses.is_gone() => misses,
-            Err(misses) => return Err(misses.into_error("found no good InRelease file")),
+            Err(failures) if failures.is_gone() => failures,
+            Err(failures) => return Err(failures.into_error("found no good InRelease file")),
         };
         // Mirrors may be at different states, so each `Release` is tried with each signature.
         let mut signatures = Vec::new();
-        let _ = fetcher.fetch(places("Release.gpg")?, watch, |_, body| {
+        let _ = fetcher.fetch(places("Release.gpg")?, monitor, |_, body| {
             signatures.push(read(body)?);
-            Ok(Err::<(), _>(Miss::Refused(String::new())))
+            Ok(Err::<(), _>(FetchError::Refused(String::new())))
         })?;
         if signatures.is_empty() {
             return Err(absent.into_error("found neither InRelease nor Release.gpg").with_hint(
                 "check the URL and the suite's name; hbuild uses signed repositories only",
             ));
         }
-        let detached = fetcher.fetch(places("Release")?, watch, |_, body| {
+        let detached = fetcher.fetch(places("Release")?, monitor, |_, body| {
             let content = read(body)?;
             let verified = signatures
                 .iter()
@@ -83,9 +83,9 @@ impl Release {
             let verified = verified.unwrap_or_else(|| Err(Error::host("it is not signed")));
             Ok(verified
                 .and_then(|()| parse(&String::from_utf8_lossy(&content)))
-                .map_err(Miss::Rejected))
+                .map_err(FetchError::Rejected))
         })?;
-        detached.map_err(|misses| misses.into_error("found no good Release file"))
+        detached.map_err(|failures| failures.into_error("found no good Release file"))
     }
 
     fn parse(text: &str, source: &AptSource, folder: &Url) -> Result<Self> {
@@ -180,7 +180,8 @@ impl Release {
         let form = |extension| {
             let name = format!("{path}{extension}");
             let &(size, sha256) = self.files.get(&name)?;
-            // A mirror that has moved on since it sent this file keeps the old index under its hash.
+            // A mirror that was updated after it sent `Release` still has the old index under its
+            // hash.
             let by_hash = format!(
                 "{}by-hash/SHA256/{}",
                 path.trim_end_matches("Packages"),

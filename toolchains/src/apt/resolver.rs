@@ -12,7 +12,7 @@ use super::solve::solve;
 use super::{AptOffers, AptRequest, AptSource};
 use crate::Fetcher;
 use crate::lock::LockedSource;
-use crate::net::Watch;
+use crate::net::Monitor;
 
 /// What the sources of `request` have.
 pub fn apt_offers(
@@ -30,7 +30,7 @@ pub fn apt_offers(
 
 pub struct Resolver<'a> {
     fetcher: &'a Fetcher,
-    watch: Watch<'a>,
+    monitor: Monitor<'a>,
     releases: Vec<(AptSource, Arc<Release>)>,
     /// By the hash of the preferred form.
     indexes: BTreeMap<[u8; 32], Arc<Index>>,
@@ -40,7 +40,7 @@ impl<'a> Resolver<'a> {
     pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
         Self {
             fetcher,
-            watch: Watch::outside_build(listener),
+            monitor: Monitor::outside_build(listener),
             releases: Vec::new(),
             indexes: BTreeMap::new(),
         }
@@ -91,7 +91,7 @@ impl<'a> Resolver<'a> {
         let release = match self.releases.iter().find(|(known, _)| trust(known) == trust(source)) {
             Some((_, release)) => release.clone(),
             None => {
-                let release = Arc::new(Release::fetch(self.fetcher, source, self.watch)?);
+                let release = Arc::new(Release::fetch(self.fetcher, source, self.monitor)?);
                 self.releases.push((source.clone(), release.clone()));
                 release
             }
@@ -100,7 +100,8 @@ impl<'a> Resolver<'a> {
         for forms in release.indexes(source, architecture)? {
             let key = forms[0].sha256;
             if !self.indexes.contains_key(&key) {
-                self.indexes.insert(key, Arc::new(Index::fetch(self.fetcher, &forms, self.watch)?));
+                self.indexes
+                    .insert(key, Arc::new(Index::fetch(self.fetcher, &forms, self.monitor)?));
             }
             indexes.push(self.indexes[&key].clone());
         }

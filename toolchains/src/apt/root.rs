@@ -37,10 +37,19 @@ pub fn assemble(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
     with_relative_links(store, add_alternatives(store, root.finish()?, &debs)?)
 }
 
-/// For each package, its paths that give way to another's.
+/// A file or symlink of one package.
+struct Owned {
+    /// The package's position.
+    deb: usize,
+    /// As the package has it, which may be outside `/usr`.
+    path: String,
+    entry: Entry,
+}
+
+/// For each package, the paths at which another package's file wins.
 fn overwritten(store: &Store, debs: &[Deb]) -> Result<Vec<Vec<String>>> {
     let mut losses = vec![Vec::new(); debs.len()];
-    let mut owners: BTreeMap<String, (usize, String, Entry)> = BTreeMap::new();
+    let mut owners: BTreeMap<String, Owned> = BTreeMap::new();
     for (position, deb) in debs.iter().enumerate() {
         store.walk(deb.files, &mut |at, entry| {
             if matches!(entry, Entry::Dir(_)) {
@@ -51,20 +60,18 @@ fn overwritten(store: &Store, debs: &[Deb]) -> Result<Vec<Vec<String>>> {
                 return Ok(());
             }
             let moved = at.split_once('/').is_some_and(|(top, _)| MERGED.contains(&top));
-            let (real, mut claim) = (
-                format!("/{}{at}", if moved { "usr/" } else { "" }),
-                (position, at.to_owned(), entry.clone()),
-            );
+            let real = format!("/{}{at}", if moved { "usr/" } else { "" });
+            let mut claim = Owned { deb: position, path: at.to_owned(), entry: entry.clone() };
             let Some(owner) = owners.get_mut(&real) else {
                 owners.insert(real, claim);
                 return Ok(());
             };
-            if owner.2 != *entry {
-                let rival = &debs[owner.0];
+            if owner.entry != *entry {
+                let rival = &debs[owner.deb];
                 // Before /usr was merged, a file in one half often had a link to it in the other.
-                let bridges = |link: &Entry| owner.1 != at && matches!(link, Entry::Symlink(_));
+                let bridges = |link: &Entry| owner.path != at && matches!(link, Entry::Symlink(_));
                 if overrides(deb, rival, &real)
-                    || (!overrides(rival, deb, &real) && bridges(&owner.2))
+                    || (!overrides(rival, deb, &real) && bridges(&owner.entry))
                 {
                     std::mem::swap(owner, &mut claim);
                 } else if !overrides(rival, deb, &real) && !bridges(entry) {
@@ -76,7 +83,7 @@ fn overwritten(store: &Store, debs: &[Deb]) -> Result<Vec<Vec<String>>> {
                         "drop one of them, or name it in `exclude`; then run `hbuild lock`",
                     ));
                 }
-                losses[claim.0].push(claim.1);
+                losses[claim.deb].push(claim.path);
             }
             Ok(())
         })?;

@@ -53,12 +53,12 @@ struct Search<'a, 'b> {
     named: BTreeSet<String>,
     queues: [Queue; 2],
     choices: Vec<(Choice, Rc<Package>)>,
-    /// For each name, the choices that answer to it, and those that conflict with it.
+    /// For each name, the choices that have or provide it, and those that conflict with it.
     present: HashMap<String, Vec<usize>>,
     opposed: HashMap<String, Vec<usize>>,
 }
 
-/// The packages that `request` comes to.
+/// The packages that `request` resolves to.
 pub fn solve(catalog: &mut Catalog<'_>, request: &AptRequest) -> Result<Vec<Rc<Package>>> {
     let wanted = request.wanted()?;
     let mut search = Search {
@@ -100,7 +100,7 @@ impl Search<'_, '_> {
                 return Ok(());
             }
             let offers = self.catalog.offers(&relation.name)?;
-            // Who asks for a real package by name does not want another that provides it.
+            // A request that names a real package is not met by another that provides that name.
             let real =
                 owner.is_none() && offers.iter().any(|package| package.pin.name == relation.name);
             for package in offers.iter().filter(|package| {

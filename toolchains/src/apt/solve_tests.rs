@@ -132,12 +132,12 @@ fn failures_are_explained() {
         choose(&packages, &["cxre"]),
         "no source has a package named `cxre` [did you mean `core`?]"
     );
-    let said = choose(&packages, &["app"]);
+    let message = choose(&packages, &["app"]);
     assert!(
-        said.starts_with(
+        message.starts_with(
             "app 1 -> lib 1 depends on `core (>= 2)`, but:\n  core 1 in s has the wrong version"
         ),
-        "{said}"
+        "{message}"
     );
     assert!(choose(&packages, &["core", "x"]).contains("y 1 in s conflicts with core 1"));
 }

@@ -14,14 +14,15 @@ const MAX_RATIO: u64 = 200;
 /// The kernel's limit on a path, and on a symlink's target.
 pub const MAX_PATH: usize = 4095;
 
-/// A tree in the making. A later member replaces an earlier one of the same name.
+/// Builds a tree from an archive's members. A later member replaces an earlier one of the same
+/// name.
 pub struct Members<'a> {
     context: &'a TaskContext,
     tree: TreeEditor<'a>,
     count: usize,
     bytes: u64,
     max_bytes: u64,
-    /// For a layer of an image, what the layers below it came to.
+    /// For a layer of an image, the tree of the layers below it.
     lower: Option<Digest>,
 }
 
@@ -39,7 +40,8 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// For a layer on top of `lower`. Its paths may be absolute, and its hard links may lead down.
+    /// For a layer on top of `lower`. Its paths may be absolute, and its hard links may name files
+    /// of `lower`.
     pub fn of_layer(context: &'a TaskContext, size: u64, lower: Digest) -> Self {
         Self { lower: Some(lower), ..Self::new(context, size) }
     }

@@ -20,7 +20,7 @@ pub fn unpack(name: &str, lfs_pointers: bool) -> Arc<dyn Task> {
     Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Whole, lfs_pointers })
 }
 
-/// Does as [`unpack`] for a package, which is itself shared and is the smaller form.
+/// Does as [`unpack`] for a package. The remote cache gets the package itself, and not its files.
 pub fn unpack_unshared(name: &str) -> Arc<dyn Task> {
     Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Never, lfs_pointers: true })
 }
@@ -78,9 +78,9 @@ impl Unpack {
         }
         let tree = members.finish()?;
         if !self.lfs_pointers
-            && let Some(stub) = crate::stubs::find(store, tree)?.first()
+            && let Some(file) = crate::lfs_pointers::find(store, tree)?.first()
         {
-            let problem = format!("`{}` is a Git LFS pointer, and not the file itself", stub.path);
+            let problem = format!("`{}` is a Git LFS pointer, and not the file itself", file.path);
             return Err(Error::input(problem).with_hint(
                 "take the commit with `git(...)`, which fetches such files; or, if the build needs \
                  none of them, set `lfs_pointers = True`",

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use crate::Fetcher;
 use crate::archive::decompress;
-use crate::net::{Channel, Miss, Misses, Watch};
+use crate::net::{Channel, FetchError, FetchErrors, Monitor};
 
 /// Some ten times the largest that there is.
 const MAX_SIZE: u64 = 4 << 30;
@@ -32,13 +32,13 @@ impl Index {
         fetcher: &Fetcher,
         channel: &Channel,
         subdir: &str,
-        watch: Watch<'_>,
-    ) -> Result<Result<Self, Misses>> {
+        monitor: Monitor<'_>,
+    ) -> Result<Result<Self, FetchErrors>> {
         let forms = ["repodata.json.zst", "repodata.json"].map(|name| format!("{subdir}/{name}"));
-        fetcher.fetch(fetcher.channel_places(channel, &forms)?, watch, |_, body| Self::read(body))
+        fetcher.fetch(fetcher.channel_places(channel, &forms)?, monitor, |_, body| Self::read(body))
     }
 
-    fn read(body: &mut dyn Read) -> Result<Result<Self, Miss>> {
+    fn read(body: &mut dyn Read) -> Result<Result<Self, FetchError>> {
         let mut spooler = Spooler {
             file: BufWriter::new(tempfile::tempfile()?),
             size: 0,
@@ -55,7 +55,9 @@ impl Index {
         };
         match (spooler.failure, parsed) {
             (Some(cause), _) => Err(full(cause)),
-            (None, Err(cause)) => Ok(Err(Miss::Refused(format!("not a conda index: {cause}")))),
+            (None, Err(cause)) => {
+                Ok(Err(FetchError::Refused(format!("not a conda index: {cause}"))))
+            }
             (None, Ok(())) => Ok(Ok(Self {
                 spool: spooler.file.into_inner().map_err(|cause| full(cause.into_error()))?,
                 records: spooler.records,

@@ -38,7 +38,7 @@ impl Task for Install {
             .collect())
     }
 
-    /// The package itself is shared, and is the smaller form.
+    /// The remote cache gets the package itself, which is smaller than its files.
     fn sharing(&self) -> Sharing {
         Sharing::Never
     }

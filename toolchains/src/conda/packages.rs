@@ -11,7 +11,7 @@ use hbuild_core::{
 use super::CondaRequest;
 use super::install::Install;
 use crate::apt::fits;
-use crate::download::{Download, Origin, Pinned};
+use crate::download::{Download, DownloadSource, Pinned};
 use crate::lock::{LockedSource, Pin};
 use crate::toolchain::with_relative_links;
 use crate::{Fetcher, Lock, workers};
@@ -77,7 +77,7 @@ impl CondaPackages {
         let channel = self.request.parsed_channels()?.swap_remove(channel);
         Ok(Download {
             fetcher: self.fetcher.clone(),
-            origin: Origin::Channel(channel, pin.path.clone()),
+            source: DownloadSource::Channel(channel, pin.path.clone()),
             sha256: pin.sha256,
             pinned: Some(Pinned { size: pin.size, published: None }),
         })

@@ -17,26 +17,26 @@ use super::index::Index;
 use crate::Fetcher;
 use crate::apt::fits;
 use crate::lock::{LockedSource, Pin};
-use crate::net::{Channel, Watch};
+use crate::net::{Channel, Monitor};
 
 /// What packages may assume of the system beneath them: RHEL 9, Ubuntu 22.04 or anything later.
 const SYSTEM: [(&str, &str); 4] =
     [("__archspec", "1"), ("__glibc", "2.34"), ("__linux", "5.14"), ("__unix", "0")];
-const PATIENCE: Duration = Duration::from_secs(300);
+const SOLVE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The indexes of one channel, each with its folder.
 type Indexes = Vec<(&'static str, Arc<Index>)>;
 
 pub struct Resolver<'a> {
     fetcher: &'a Fetcher,
-    watch: Watch<'a>,
+    monitor: Monitor<'a>,
     indexes: BTreeMap<(String, &'static str), Arc<Index>>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
-        let watch = Watch::outside_build(listener);
-        Self { fetcher, watch, indexes: BTreeMap::new() }
+        let monitor = Monitor::outside_build(listener);
+        Self { fetcher, monitor, indexes: BTreeMap::new() }
     }
 
     /// The pins of each channel of `request`. Files in `kept` are preferred to newer ones.
@@ -57,7 +57,7 @@ impl<'a> Resolver<'a> {
             specs: request.specs()?,
             locked_packages: records().filter(is_kept).collect(),
             virtual_packages: system(&request.architecture),
-            timeout: Some(PATIENCE),
+            timeout: Some(SOLVE_TIMEOUT),
             ..SolverTask::from_iter([records()])
         };
         let mut chosen = Solver.solve(task).map_err(|cause| unsolvable(cause, subdir))?.records;
@@ -81,11 +81,11 @@ impl<'a> Resolver<'a> {
         for subdir in [subdir, "noarch"] {
             let key = (channel.to_string(), subdir);
             if !self.indexes.contains_key(&key) {
-                match Index::fetch(self.fetcher, channel, subdir, self.watch)? {
+                match Index::fetch(self.fetcher, channel, subdir, self.monitor)? {
                     Ok(index) => _ = self.indexes.insert(key.clone(), Arc::new(index)),
-                    Err(misses) if misses.is_gone() && may_lack => may_lack = false,
-                    Err(misses) => {
-                        return Err(misses.into_error(format_args!(
+                    Err(failures) if failures.is_gone() && may_lack => may_lack = false,
+                    Err(failures) => {
+                        return Err(failures.into_error(format_args!(
                             "cannot read the index of the conda channel {channel}"
                         )));
                     }
@@ -155,7 +155,7 @@ impl<'a> Resolver<'a> {
                         });
                     }
                     (Err(cause), ..) => self
-                        .watch
+                        .monitor
                         .listener
                         .warn(&format!("the record of {file} is ignored: {cause}")),
                     _ => {}
@@ -196,7 +196,7 @@ fn system(architecture: &str) -> Vec<GenericVirtualPackage> {
 fn unsolvable(cause: SolveError, subdir: &str) -> Error {
     let why = match cause {
         SolveError::Unsolvable(lines) => lines.join("\n"),
-        SolveError::Cancelled => format!("no answer was found in {PATIENCE:?}"),
+        SolveError::Cancelled => format!("no answer was found in {SOLVE_TIMEOUT:?}"),
         other => other.to_string(),
     };
     Error::input(format!("the conda packages cannot be installed together on {subdir}"))

@@ -11,7 +11,7 @@ use hbuild_core::{
 use super::repository::Repository;
 use super::{fetch_from, is_hash, parse_remote};
 use crate::Fetcher;
-use crate::net::{Misses, Url, Watch};
+use crate::net::{FetchErrors, Monitor, Url};
 
 pub(super) const PACK: &str = "objects/pack/pack-pinned.pack";
 pub(super) const INDEX: &str = "objects/pack/pack-pinned.idx";
@@ -46,7 +46,7 @@ impl History {
         Ok(Self { fetcher: fetcher.clone(), urls, refs })
     }
 
-    /// Its result, made of `mirror`.
+    /// Builds this task's result from a clone that is already here.
     pub fn take_from(&self, store: &Store, mirror: &Mirror) -> Result<Entry> {
         self.tree(store, &mirror.0)
     }
@@ -112,8 +112,7 @@ impl Task for History {
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let (store, objects, stock) = (context.store(), self.objects(), &self.fetcher.stock);
-        let watch =
-            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+        let monitor = Monitor::of_task(context);
         let name = format!(
             "git/history-{}.pack",
             DigestFunction::Sha256.hash(self.packed_refs().as_bytes())
@@ -128,8 +127,8 @@ impl Task for History {
         });
         let mut found = None;
         for pack in stock.copies(&name).map(Into::into).chain(stored) {
-            let repository = Repository::create(store, watch, objects[0])?;
-            repository.take_in(pack)?;
+            let repository = Repository::create(store, monitor, objects[0])?;
+            repository.import_pack(pack)?;
             if repository.has_history(&objects)? {
                 found = Some(repository);
                 break;
@@ -141,12 +140,14 @@ impl Task for History {
             None => fetch_from(
                 store,
                 &self.fetcher,
-                watch,
+                monitor,
                 &self.urls,
                 &[&objects, &[EVERY_REF]],
                 &objects,
             )?
-            .map_err(|misses| misses.into_error(format_args!("cannot fetch {}", self.subject())))?,
+            .map_err(|failures| {
+                failures.into_error(format_args!("cannot fetch {}", self.subject()))
+            })?,
         };
         let entry = self.tree(store, &repository)?;
         if let Entry::Dir(tree) = entry
@@ -158,7 +159,7 @@ impl Task for History {
     }
 }
 
-/// All of a repository as it is today, to choose pins from.
+/// A full clone of a repository, as `git clone --mirror` makes, to choose pins from.
 pub struct Mirror<'a>(Repository<'a>);
 
 impl<'a> Mirror<'a> {
@@ -172,18 +173,18 @@ impl<'a> Mirror<'a> {
         fetcher: &Fetcher,
         urls: &[String],
         commit: Option<&str>,
-        watch: Watch<'a>,
+        monitor: Monitor<'a>,
     ) -> Result<Self> {
         let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
         let head = format!("+HEAD:{}", Self::HEAD);
         let mut found =
-            fetch_from(store, fetcher, watch, &urls, &[&[EVERY_REF, &head], &[EVERY_REF]], &[])?;
+            fetch_from(store, fetcher, monitor, &urls, &[&[EVERY_REF, &head], &[EVERY_REF]], &[])?;
         if let Some(commit) = commit.filter(|commit| is_hash(commit))
-            && found.as_ref().is_err_and(Misses::wants_a_pin)
+            && found.as_ref().is_err_and(FetchErrors::needs_hash)
         {
-            found = fetch_from(store, fetcher, watch, &urls, &[&[commit]], &[commit])?;
+            found = fetch_from(store, fetcher, monitor, &urls, &[&[commit]], &[commit])?;
         }
-        found.map(Self).map_err(|misses| misses.into_error("cannot fetch the repository"))
+        found.map(Self).map_err(|failures| failures.into_error("cannot fetch the repository"))
     }
 
     /// The object that `name` stands for.

@@ -16,12 +16,12 @@ use hbuild_core::{
     Digest, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext, TaskCost,
 };
 pub use history::{History, Mirror};
-pub use pointers::refuse_lfs;
+pub use pointers::{GitSource, refuse_lfs};
 pub use repository::{Repository, Settings};
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};
-use crate::net::{Miss, Misses, Url, Watch};
+use crate::net::{FetchError, FetchErrors, Monitor, Url};
 
 const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
 pub const MAX_NESTING: usize = 16;
@@ -35,25 +35,25 @@ fn is_hash(text: &str) -> bool {
 fn fetch_from<'a>(
     store: &Store,
     fetcher: &Fetcher,
-    watch: Watch<'a>,
+    monitor: Monitor<'a>,
     urls: &[Url],
     attempts: &[&[&str]],
     wanted: &[&str],
-) -> Result<Result<Repository<'a>, Misses>> {
-    let mut misses = Misses::default();
+) -> Result<Result<Repository<'a>, FetchErrors>> {
+    let mut failures = FetchErrors::default();
     for place in fetcher.places(urls, None)? {
         let place = if wanted.is_empty() { place.without_pin() } else { place };
         if let Some(flag) = place.forbidden {
-            misses.add(&place, Miss::Forbidden(flag));
+            failures.add(&place, FetchError::Forbidden(flag));
             continue;
         }
-        let repository = Repository::create(store, watch, wanted.first().unwrap_or(&""))?;
+        let repository = Repository::create(store, monitor, wanted.first().unwrap_or(&""))?;
         match repository.fetch(&place, attempts, wanted, fetcher.idle_timeout())? {
             Ok(()) => return Ok(Ok(repository)),
-            Err(miss) => misses.add(&place, miss),
+            Err(failure) => failures.add(&place, failure),
         }
     }
-    Ok(Err(misses))
+    Ok(Err(failures))
 }
 
 /// A URL, an absolute path, or `user@host:path`.
@@ -140,9 +140,8 @@ impl Git {
             return Err(Error::input(format!("submodules nest more than {MAX_NESTING} deep")));
         }
         let pack = format!("git/{commit}.pack");
-        let watch =
-            Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
-        let repository = self.fetch(context.store(), watch, urls, commit, &pack)?;
+        let monitor = Monitor::of_task(context);
+        let repository = self.fetch(context.store(), monitor, urls, commit, &pack)?;
         self.fetcher.stock.keep(&pack, || repository.pack(commit))?;
         let mut members = Members::new(context, u64::MAX);
         let links = read_files(&repository, commit, &mut members)?;
@@ -172,24 +171,25 @@ impl Git {
     fn fetch<'a>(
         &self,
         store: &Store,
-        watch: Watch<'a>,
+        monitor: Monitor<'a>,
         urls: &[Url],
         commit: &str,
         pack: &str,
     ) -> Result<Repository<'a>> {
         for copy in self.fetcher.stock.copies(pack) {
             let (repository, path) =
-                (Repository::create(store, watch, commit)?, copy.path().to_owned());
+                (Repository::create(store, monitor, commit)?, copy.path().to_owned());
             if repository.unpack(copy.into(), commit)? {
                 return Ok(repository);
             }
-            watch.listener.warn(&format!("{} is damaged", path.display()));
+            monitor.listener.warn(&format!("{} is damaged", path.display()));
         }
         // Not every server gives out commits by hash.
         let attempts: [&[_]; 2] =
             [&["--depth=1", commit], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]];
-        fetch_from(store, &self.fetcher, watch, urls, &attempts, &[commit])?
-            .map_err(|misses| misses.into_error(format_args!("cannot fetch the commit {commit}")))
+        fetch_from(store, &self.fetcher, monitor, urls, &attempts, &[commit])?.map_err(|failures| {
+            failures.into_error(format_args!("cannot fetch the commit {commit}"))
+        })
     }
 }
 
@@ -202,8 +202,8 @@ fn read_files(
     let garbled = || Error::host(format!("git could not give all objects of the commit {commit}"));
     let listing =
         repository.output(&["ls-tree", "-r", "-z", "--full-tree", commit])?.ok_or_else(garbled)?;
-    let mut batch = repository.converse(&["cat-file", "--batch"])?;
-    let (Some(mut questions), Some(answers)) = (batch.0.stdin.take(), batch.0.stdout.take()) else {
+    let mut batch = repository.spawn_piped(&["cat-file", "--batch"])?;
+    let (Some(mut requests), Some(answers)) = (batch.0.stdin.take(), batch.0.stdout.take()) else {
         return Err(garbled());
     };
     let (mut answers, mut links) = (BufReader::new(answers), Vec::new());
@@ -217,7 +217,7 @@ fn read_files(
             links.push((name.to_vec(), object.to_owned()));
             continue;
         }
-        questions.write_all(format!("{object}\n").as_bytes())?;
+        requests.write_all(format!("{object}\n").as_bytes())?;
         let mut header = String::new();
         answers.read_line(&mut header)?;
         let size: u64 = header

@@ -9,25 +9,30 @@ use hbuild_core::{Entry, Error, Result, TaskContext};
 use super::History;
 use super::history::{INDEX, PACK};
 use super::repository::Repository;
-use crate::net::Watch;
+use crate::net::Monitor;
 
-/// A source's name, its pinned refs, and what [`History`] yielded for them.
-pub type Cloned<'a> = (&'a str, &'a BTreeMap<String, String>, &'a Entry);
+/// A git source of a PKGBUILD.
+pub struct GitSource<'a> {
+    pub name: &'a str,
+    pub refs: &'a BTreeMap<String, String>,
+    /// What [`History`] yielded for `refs`.
+    pub entry: &'a Entry,
+}
 
 /// Fails if a commit that the recipe may check out has a file in Git LFS. Those are the pinned
 /// branches, and the submodules that they name in any of `sources`.
-pub fn refuse_lfs(context: &TaskContext, sources: &[Cloned]) -> Result<()> {
+pub fn refuse_lfs(context: &TaskContext, sources: &[GitSource]) -> Result<()> {
     let store = context.store();
-    let watch = Watch { listener: context.listener(), check_stopped: &|| context.check_stopped() };
+    let monitor = Monitor::of_task(context);
     let mut repositories = Vec::new();
     let mut pending = Vec::new();
-    for (name, refs, entry) in sources {
+    for GitSource { name, refs, entry } in sources {
         let part = |path| {
             let file = entry.digest().map(|tree| store.entry_at(tree, path)).transpose()?.flatten();
             let missing = || Error::host(format!("the source {name} lacks {path}"));
             store.reader(file.and_then(|file| file.digest()).ok_or_else(missing)?)
         };
-        let repository = Repository::create(store, watch, &refs[History::HEAD])?;
+        let repository = Repository::create(store, monitor, &refs[History::HEAD])?;
         repository.add_pack(part(PACK)?, part(INDEX)?)?;
         repositories.push((name, repository));
         let branches = refs.iter().filter(|(name, _)| name.starts_with(History::HEAD));

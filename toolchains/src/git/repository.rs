@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use hbuild_core::{Error, Result, Scratch, Store};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::net::{Miss, Place, Watch};
+use crate::net::{FetchError, Monitor, Place};
 
 /// The starts of those variables of git's that only say how to reach a server, or git's own parts.
 const KEPT: [&str; 4] = ["GIT_SSL_", "GIT_SSH", "GIT_PROXY_SSL_", "GIT_EXEC_PATH"];
@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub type Settings = BTreeMap<String, String>;
 
 pub struct Repository<'a> {
-    watch: Watch<'a>,
+    monitor: Monitor<'a>,
     folder: Scratch,
 }
 
@@ -39,8 +39,8 @@ impl Drop for Process {
 
 impl<'a> Repository<'a> {
     /// An empty one that can hold `commit`.
-    pub fn create(store: &Store, watch: Watch<'a>, commit: &str) -> Result<Self> {
-        let repository = Self { watch, folder: store.scratch()? };
+    pub fn create(store: &Store, monitor: Monitor<'a>, commit: &str) -> Result<Self> {
+        let repository = Self { monitor, folder: store.scratch()? };
         let mut arguments = vec!["init", "--quiet", "--bare", "--template="];
         arguments.extend((commit.len() == 64).then_some("--object-format=sha256"));
         let output = repository.command(&arguments).output().map_err(not_started)?;
@@ -58,7 +58,7 @@ impl<'a> Repository<'a> {
         attempts: &[&[&str]],
         wanted: &[&str],
         idle: Duration,
-    ) -> Result<Result<(), Miss>> {
+    ) -> Result<Result<(), FetchError>> {
         let (url, mut outcome) = (place.url.with_credentials(), Ok(()));
         for attempt in attempts {
             let mut arguments = vec![
@@ -85,11 +85,13 @@ impl<'a> Repository<'a> {
                     .chain(*attempt),
             );
             // A server may think for long before it sends its first object.
-            outcome = match self.watch(&arguments, idle * 4)? {
-                Err(Miss::Refused(said)) => Err(Miss::Refused(place.url.scrub(&said))),
+            outcome = match self.run_until_idle(&arguments, idle * 4)? {
+                Err(FetchError::Refused(message)) => {
+                    Err(FetchError::Refused(place.url.scrub(&message)))
+                }
                 Err(silence) => return Ok(Err(silence)),
                 Ok(()) if self.has_commits(wanted)? => return Ok(Ok(())),
-                Ok(()) => Err(Miss::Absent("the repository has no such commit".to_owned())),
+                Ok(()) => Err(FetchError::Absent("the repository has no such commit".to_owned())),
             };
         }
         Ok(outcome)
@@ -129,13 +131,13 @@ impl<'a> Repository<'a> {
     }
 
     /// Takes in a pack, whose objects git names by their hashes. A damaged one adds nothing.
-    pub fn take_in(&self, pack: File) -> Result<()> {
+    pub fn import_pack(&self, pack: File) -> Result<()> {
         self.command(&["index-pack", "--stdin"]).stdin(pack).output().map(drop).map_err(not_started)
     }
 
     /// Takes in a pack, and tells whether it had `commit` with all its files.
     pub fn unpack(&self, pack: File, commit: &str) -> Result<bool> {
-        self.take_in(pack)?;
+        self.import_pack(pack)?;
         fs_err::write(self.folder.path().join("shallow"), format!("{commit}\n"))?;
         Ok(self.objects_of(commit)?.is_some())
     }
@@ -182,7 +184,7 @@ impl<'a> Repository<'a> {
     }
 
     /// Starts a local command, with pipes to it and from it.
-    pub fn converse(&self, arguments: &[&str]) -> Result<Process> {
+    pub fn spawn_piped(&self, arguments: &[&str]) -> Result<Process> {
         let child = self
             .command(arguments)
             .stdin(Stdio::piped())
@@ -193,7 +195,7 @@ impl<'a> Repository<'a> {
     }
 
     /// Runs a command for as long as it reports progress.
-    fn watch(&self, arguments: &[&str], idle: Duration) -> Result<Result<(), Miss>> {
+    fn run_until_idle(&self, arguments: &[&str], idle: Duration) -> Result<Result<(), FetchError>> {
         let mut git = Process(
             self.command(arguments)
                 .stdout(Stdio::null())
@@ -201,42 +203,44 @@ impl<'a> Repository<'a> {
                 .spawn()
                 .map_err(not_started)?,
         );
-        let ((sender, pieces), pipe) = (mpsc::channel(), git.0.stderr.take());
+        let (sender, pieces) = mpsc::channel();
+        let pipe = git.0.stderr.take();
         std::thread::spawn(move || {
-            let (Some(mut pipe), mut buffer) = (pipe, [0; 4096]) else { return };
+            let Some(mut pipe) = pipe else { return };
+            let mut buffer = [0; 4096];
             while pipe
                 .read(&mut buffer)
                 .is_ok_and(|size| size > 0 && sender.send(buffer[..size].to_vec()).is_ok())
             {
             }
         });
-        let (mut said, mut heard) = (Vec::new(), Instant::now());
+        let (mut message, mut last_output) = (Vec::new(), Instant::now());
         loop {
-            (self.watch.check_stopped)()?;
+            self.monitor.check_stopped()?;
             match pieces.recv_timeout(POLL) {
                 Ok(piece) => {
-                    said.drain(..said.len().saturating_sub(64 * 1024));
-                    said.extend(piece);
-                    heard = Instant::now();
+                    message.drain(..message.len().saturating_sub(64 * 1024));
+                    message.extend(piece);
+                    last_output = Instant::now();
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
                 // A shared ssh connection may hold the pipe open after git has ended.
                 Err(RecvTimeoutError::Timeout) if git.0.try_wait()?.is_some() => break,
-                Err(RecvTimeoutError::Timeout) if heard.elapsed() < idle => {}
+                Err(RecvTimeoutError::Timeout) if last_output.elapsed() < idle => {}
                 Err(RecvTimeoutError::Timeout) => {
-                    return Ok(Err(Miss::Transient(format!("no progress for {idle:?}"))));
+                    return Ok(Err(FetchError::Transient(format!("no progress for {idle:?}"))));
                 }
             }
         }
-        let (status, said) = (git.0.wait()?, String::from_utf8_lossy(&said));
+        let (status, message) = (git.0.wait()?, String::from_utf8_lossy(&message));
         let lines =
-            said.lines().filter(|line| !line.contains('\r') && !line.trim().is_empty()).take(3);
+            message.lines().filter(|line| !line.contains('\r') && !line.trim().is_empty()).take(3);
         let reason =
             lines.map(|line| line.trim_start_matches("fatal: ")).collect::<Vec<_>>().join("; ");
         Ok(if status.success() {
             Ok(())
         } else {
-            Err(Miss::Refused(if reason.is_empty() { status.to_string() } else { reason }))
+            Err(FetchError::Refused(if reason.is_empty() { status.to_string() } else { reason }))
         })
     }
 

@@ -1,4 +1,4 @@
-//! `hbuild.lock`: the files that each request came to. A build only reads it, and
+//! `hbuild.lock`: the files that each request resolved to. A build only reads it, and
 //! [`crate::update`] writes it.
 
 pub mod fingerprint;
@@ -24,7 +24,7 @@ pub struct Lock {
     pub(crate) unknown: Vec<String>,
 }
 
-/// What one target's request came to, on one architecture.
+/// What one target's request resolved to, on one architecture.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub kind: Kind,
@@ -222,15 +222,15 @@ impl Lock {
         self.recipe(label, architecture).map_or(&[], |recipe| &recipe.local)
     }
 
-    /// The fetched sources of every PKGBUILD, with `label`'s first. The rest lend their pins, so
-    /// that renaming a target moves none.
+    /// The fetched sources of every PKGBUILD, with `label`'s first. The others are included so that
+    /// a renamed target keeps its pins.
     pub(crate) fn all_inputs(&self, label: &str, architecture: &str) -> Vec<&LockedInput> {
         let all = self.entries.iter().flat_map(|entry| entry.pins.inputs());
         let own = self.recipe(label, architecture).into_iter().flat_map(|recipe| &recipe.inputs);
         own.chain(all).collect()
     }
 
-    /// What `request` came to.
+    /// The pins of `request`, or an error that says to run `hbuild lock`.
     pub(crate) fn pins(&self, label: &str, request: &RequestId) -> Result<&Pins> {
         let RequestId { architecture, kind, .. } = request;
         let key = request.entry_key(label);

@@ -13,7 +13,8 @@ use super::{Fetcher, Place, Role, SCHEMES, Url};
 
 /// The mirror name for a server that holds every channel under its name.
 const ALL_CHANNELS: &str = "conda";
-/// Any other name may be a private channel's, and a stranger's at the default address.
+/// Only this channel falls back to conda's default address. Any other name may be a private
+/// channel, under which a stranger could publish there.
 const PUBLIC: &str = "conda-forge";
 
 /// It displays without secrets.
@@ -58,7 +59,7 @@ pub struct Condarc {
 }
 
 impl Condarc {
-    /// A file that conda could not read may be the one that keeps requests inside a company.
+    /// An invalid file is an error: skipping it could send requests past a company's own mirror.
     fn read(path: &PathBuf) -> Result<Self> {
         let bytes = std::fs::read(path).unwrap_or_default();
         let text = hbuild_core::text::from_file(&bytes).unwrap_or_default();

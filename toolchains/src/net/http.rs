@@ -17,7 +17,7 @@ use reqwest::{Method, Proxy, StatusCode};
 use super::lfs::{self, Link};
 use super::proxy::proxy_for;
 use super::registry::MANIFESTS;
-use super::{Miss, Place, Url};
+use super::{FetchError, Place, Url};
 
 const MAX_REDIRECTS: usize = 10;
 /// How often one transfer is resumed. Each time, it must have made progress.
@@ -74,7 +74,7 @@ pub struct Client {
 
 impl Client {
     /// Starts to fetch what is at `place`.
-    pub fn get(&self, place: &Place) -> Result<Transfer<'_>, Miss> {
+    pub fn get(&self, place: &Place) -> Result<Transfer<'_>, FetchError> {
         let (place, headers) = match place.lfs {
             Some(pointer) => self.locate(place, pointer)?,
             None => (place.clone(), Headers::new()),
@@ -84,10 +84,10 @@ impl Client {
     }
 
     /// Asks the Git LFS server at `place` where an object is, and what headers to send there.
-    fn locate(&self, place: &Place, pointer: Pointer) -> Result<(Place, Headers), Miss> {
+    fn locate(&self, place: &Place, pointer: Pointer) -> Result<(Place, Headers), FetchError> {
         let mut url = place.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let request = self.prepare(Method::POST, &url)?.body(lfs::question(pointer));
+            let request = self.prepare(Method::POST, &url)?.body(lfs::batch_request(pointer));
             let request =
                 request.header("Accept", lfs::MEDIA_TYPE).header("Content-Type", lfs::MEDIA_TYPE);
             let response = request.send().map_err(|cause| self.explain(&cause))?;
@@ -106,21 +106,21 @@ impl Client {
                     return Ok((Place { url, lfs: None, ..place.clone() }, headers));
                 }
                 (301 | 302 | 307 | 308, Some(location)) => url = follow(place, &url, location)?,
-                _ => return Err(miss_of(response.status())),
+                _ => return Err(failure_of(response.status())),
             }
         }
         Err(too_many_redirects())
     }
 
     /// `headers` go only to the server of `place`, and not to one that it redirects to.
-    fn request(&self, place: &Place, headers: &Headers, from: u64) -> Result<Response, Miss> {
+    fn request(&self, place: &Place, headers: &Headers, from: u64) -> Result<Response, FetchError> {
         let (mut url, mut has_logged_in) = (place.url.clone(), false);
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.prepare(Method::GET, &url)?;
             for (name, value) in headers.iter().filter(|_| url.has_same_origin(&place.url)) {
                 request = request.header(name, value);
             }
-            // A registry sends us on to storage that must not see its login.
+            // A registry redirects to storage that must not see its login.
             let login = place.login.as_ref().filter(|_| url.has_same_origin(&place.url));
             let sent = login.and_then(|login| login.header());
             if let Some(header) = &sent {
@@ -157,20 +157,20 @@ impl Client {
                 (200, _) if from == 0 => return Ok(response),
                 (206, _) if resumed => return Ok(response),
                 (301..=303 | 307 | 308, Some(location)) => url = follow(place, &url, &location)?,
-                _ => return Err(miss_of(response.status())),
+                _ => return Err(failure_of(response.status())),
             }
         }
         Err(too_many_redirects())
     }
 
     /// A request for `url`, by way of the right proxy.
-    fn prepare(&self, method: Method, url: &Url) -> Result<RequestBuilder, Miss> {
+    fn prepare(&self, method: Method, url: &Url) -> Result<RequestBuilder, FetchError> {
         let target = url.request().map_err(|_| invalid_url())?;
         let proxy = proxy_for(url)?;
         if let Some(proxy) = &proxy {
             proxy
                 .request()
-                .map_err(|_| Miss::Refused("the proxy's address is not valid".into()))?;
+                .map_err(|_| FetchError::Refused("the proxy's address is not valid".into()))?;
             tracing::debug!(%url, %proxy, "using a proxy");
         }
         let key = PoolKey {
@@ -188,58 +188,60 @@ impl Client {
     }
 
     /// Only the innermost cause is shown. reqwest's own message quotes the URL with its query.
-    fn explain(&self, error: &reqwest::Error) -> Miss {
+    fn explain(&self, error: &reqwest::Error) -> FetchError {
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if error.is_timeout() {
-            Miss::Transient(format!("no data for {:?}", self.idle))
+            FetchError::Transient(format!("no data for {:?}", self.idle))
         } else if cause.contains("certificate") {
-            Miss::Refused(format!(
+            FetchError::Refused(format!(
                 "{cause} (SSL_CERT_FILE and SSL_CERT_DIR choose the trusted authorities)"
             ))
         } else if error.is_builder() {
             invalid_url()
         } else if cause == "tunnel error: unsuccessful" {
-            Miss::Transient("the proxy refused to connect to it".to_owned())
+            FetchError::Transient("the proxy refused to connect to it".to_owned())
         } else {
-            Miss::Transient(cause)
+            FetchError::Transient(cause)
         }
     }
 
-    fn explain_read(&self, error: io::Error) -> Miss {
+    fn explain_read(&self, error: io::Error) -> FetchError {
         match error.downcast() {
             Ok(cause) => self.explain(&cause),
-            Err(error) => Miss::Transient(error.to_string()),
+            Err(error) => FetchError::Transient(error.to_string()),
         }
     }
 }
 
-fn invalid_url() -> Miss {
-    Miss::Refused("not a valid HTTP URL".to_owned())
+fn invalid_url() -> FetchError {
+    FetchError::Refused("not a valid HTTP URL".to_owned())
 }
 
 /// Where `location` leads from `url`, if a request to `place` may go there.
-fn follow(place: &Place, url: &Url, location: &str) -> Result<Url, Miss> {
+fn follow(place: &Place, url: &Url, location: &str) -> Result<Url, FetchError> {
     let next = url
         .redirect(location)
-        .map_err(|error| Miss::Refused(format!("a bad redirect: {error}")))?;
+        .map_err(|error| FetchError::Refused(format!("a bad redirect: {error}")))?;
     if place.stay_local && !next.is_loopback() {
-        return Err(Miss::Refused(format!("it redirects to {next}, which --mirrors-only forbids")));
+        return Err(FetchError::Refused(format!(
+            "it redirects to {next}, which --mirrors-only forbids"
+        )));
     }
     Ok(next)
 }
 
-fn miss_of(status: StatusCode) -> Miss {
+fn failure_of(status: StatusCode) -> FetchError {
     let text = format!("HTTP {status}");
     match status.as_u16() {
-        404 | 410 => Miss::Absent(text),
-        408 | 425 | 429 | 500..=599 => Miss::Transient(text),
-        _ => Miss::Refused(text),
+        404 | 410 => FetchError::Absent(text),
+        408 | 425 | 429 | 500..=599 => FetchError::Transient(text),
+        _ => FetchError::Refused(text),
     }
 }
 
-fn too_many_redirects() -> Miss {
-    Miss::Refused(format!("more than {MAX_REDIRECTS} redirects"))
+fn too_many_redirects() -> FetchError {
+    FetchError::Refused(format!("more than {MAX_REDIRECTS} redirects"))
 }
 
 /// The body of a response, over as many connections as it takes.

@@ -7,7 +7,7 @@ use hbuild_core::lfs::Pointer;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Fetcher, Miss, Place, Url};
+use super::{FetchError, Fetcher, Place, Url};
 
 pub const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 
@@ -36,8 +36,7 @@ impl Fetcher {
                 let folder = folders.iter().find(|it| it.join("HEAD").to_file().exists());
                 places.push(self.place(folder.unwrap_or(&place.url).join(&object), place.role));
             } else {
-                servers
-                    .push(Place { url: bare(&place.url.on_the_web()).join("info/lfs"), ..place });
+                servers.push(Place { url: bare(&place.url.to_https()).join("info/lfs"), ..place });
             }
         }
         places.extend(servers.into_iter().map(batch));
@@ -53,7 +52,7 @@ fn bare(repository: &Url) -> Url {
 }
 
 /// The body of a request for one object.
-pub fn question(pointer: Pointer) -> String {
+pub fn batch_request(pointer: Pointer) -> String {
     let object = json!({ "oid": const_hex::encode(pointer.sha256), "size": pointer.size });
     json!({ "operation": "download", "transfers": ["basic"], "objects": [object] }).to_string()
 }
@@ -67,15 +66,16 @@ pub struct Link {
 }
 
 impl Link {
-    /// Reads the server's answer to [`question`].
-    pub fn parse(answer: &[u8]) -> Result<Self, Miss> {
+    /// Reads the server's answer to [`batch_request`].
+    pub fn parse(answer: &[u8]) -> Result<Self, FetchError> {
         let answer: serde_json::Value = serde_json::from_slice(answer).unwrap_or_default();
         let object = &answer["objects"][0];
         if let Some(code) = object["error"]["code"].as_u64() {
             let message = object["error"]["message"].as_str().unwrap_or_default();
-            return Err(Miss::Absent(format!("error {code}: {message:.200}")));
+            return Err(FetchError::Absent(format!("error {code}: {message:.200}")));
         }
-        Self::deserialize(&object["actions"]["download"])
-            .map_err(|_| Miss::Refused("its answer is not that of a Git LFS server".to_owned()))
+        Self::deserialize(&object["actions"]["download"]).map_err(|_| {
+            FetchError::Refused("its answer is not that of a Git LFS server".to_owned())
+        })
     }
 }

@@ -20,7 +20,7 @@ use std::path::{Component, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub use attempt::{Miss, Misses, Verified, Watch};
+pub use attempt::{FetchError, FetchErrors, Monitor, VerifyingReader};
 pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
 pub use lfs::LfsRemote;
@@ -41,7 +41,7 @@ pub const ARCH_ARCHIVE: &str = "arch-archive";
 const PUBLIC_ARCH_ARCHIVE: &str = "https://archive.archlinux.org";
 const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
 const UNPINNED: &str = "the rule that a recipe reads a file of the host only by its hash";
-const NOT_THE_USERS: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
+const WORKSPACE_MIRROR: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
 const IDLE: Duration = Duration::from_secs(30);
 
 /// Where files may come from. None of it is part of any key.
@@ -73,7 +73,7 @@ pub struct Settings {
     pub docker_config: Option<PathBuf>,
 }
 
-/// The way to the network. Making one costs nothing.
+/// Makes all downloads, under one set of [`Settings`]. Making one does no I/O.
 pub struct Fetcher {
     settings: Settings,
     pub(crate) stock: Stock,
@@ -82,18 +82,18 @@ pub struct Fetcher {
     condarcs: OnceLock<Result<Vec<channel::Condarc>>>,
     /// By the URL of a repository in a registry.
     logins: Mutex<BTreeMap<String, Arc<registry::Login>>>,
-    /// Servers whose last answer was a passing failure. They are asked last, so that a dead mirror
-    /// costs one time-out and not one per package.
-    ailing: Mutex<BTreeSet<String>>,
+    /// Servers whose last request had a transient failure. They are asked last, so that a dead
+    /// mirror costs one time-out and not one per package.
+    failing_hosts: Mutex<BTreeSet<String>>,
 }
 
-/// Somewhere to ask.
+/// One URL that a file may come from, with the rules for contacting it.
 #[derive(Clone)]
 pub struct Place {
     pub url: Url,
     /// Why it may not be contacted, if that is so.
     pub forbidden: Option<&'static str>,
-    /// Whether it may not send us on to another machine.
+    /// Whether its redirects must stay on loopback.
     pub stay_local: bool,
     /// Whether it is a path on the host that the user has not offered as a mirror.
     is_private: bool,
@@ -145,7 +145,7 @@ impl Fetcher {
             apt_mirrors: OnceLock::new(),
             condarcs: OnceLock::new(),
             logins: Mutex::default(),
-            ailing: Mutex::default(),
+            failing_hosts: Mutex::default(),
         })
     }
 
@@ -192,7 +192,7 @@ impl Fetcher {
                 self.add_place(&mut places, base.join(&url.path), role);
             }
         }
-        if let (Some(name), true) = (unknown, places.is_empty()) {
+        if let Some(name) = unknown.filter(|_| places.is_empty()) {
             let names = self.settings.workspace_mirrors.keys().chain(self.settings.mirrors.keys());
             let hint = match suggest(name, names.map(String::as_str).chain([DEBIAN])) {
                 Some(meant) => format!("did you mean `mirror://{meant}/`?"),
@@ -206,7 +206,8 @@ impl Fetcher {
         Ok(places)
     }
 
-    /// Adds `url` unless it is there. The user's word for a place replaces the workspace's.
+    /// Adds `url` unless it is there. If both the user and the workspace name it, it counts as the
+    /// user's mirror.
     fn add_place(&self, places: &mut Vec<Place>, url: Url, role: Role) {
         match places.iter_mut().find(|place| place.url == url) {
             Some(place) if role == Role::Mirror => *place = self.place(url, role),
@@ -235,7 +236,7 @@ impl Fetcher {
             _ if is_file => None,
             _ if offline => Some("--offline"),
             _ if !stay_local || url.is_loopback() => None,
-            Role::WorkspaceMirror => Some(NOT_THE_USERS),
+            Role::WorkspaceMirror => Some(WORKSPACE_MIRROR),
             _ => Some("--mirrors-only"),
         };
         Place { url, forbidden, stay_local, is_private, role, login: None, lfs: None }
@@ -268,8 +269,9 @@ impl Fetcher {
         Ok(bases)
     }
 
-    /// The archive answers with its last copy before a moment, and takes each copy some hours after
-    /// the index was signed. So a package that was new in that index is only in the next day's.
+    /// The snapshots to look in. The archive serves its last snapshot before the time in the URL,
+    /// and takes each some hours after the index was signed. So a package that was new in an index
+    /// may be only in the next day's snapshot.
     fn snapshots(&self, published: Option<Date>) -> Result<Vec<Url>> {
         let Settings { mirrors, workspace_mirrors, .. } = &self.settings;
         let is_replaced =

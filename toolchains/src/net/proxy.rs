@@ -3,10 +3,10 @@
 //! reqwest's own reading differs: it prefers the upper-case names, sends loopback requests to the
 //! proxy, ignores an address that it cannot parse, and knows no port in `no_proxy`.
 
-use super::{Miss, Url};
+use super::{FetchError, Url};
 
 /// The proxy that `url` must go through.
-pub fn proxy_for(url: &Url) -> Result<Option<Url>, Miss> {
+pub fn proxy_for(url: &Url) -> Result<Option<Url>, FetchError> {
     if url.is_loopback() || exempt(&variable("no_proxy").unwrap_or_default(), url) {
         return Ok(None);
     }
@@ -17,7 +17,7 @@ pub fn proxy_for(url: &Url) -> Result<Option<Url>, Miss> {
     let address = if address.contains("://") { address } else { format!("http://{address}") };
     Url::parse(&address, &["http", "https"])
         .map(Some)
-        .map_err(|error| Miss::Rejected(error.context(name)))
+        .map_err(|error| FetchError::Rejected(error.context(name)))
 }
 
 /// An environment variable, in lower or else in upper case.

@@ -15,7 +15,7 @@ use hbuild_core::{Error, Result};
 use serde::Deserialize;
 
 use super::http::Client;
-use super::{Fetcher, Miss, Place, Role, Url, credentials};
+use super::{FetchError, Fetcher, Place, Role, Url, credentials};
 
 /// A registry serves a manifest only to those who name its type.
 pub const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
@@ -90,7 +90,7 @@ struct State {
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
 }
@@ -105,21 +105,21 @@ impl Login {
         self.state().header.clone()
     }
 
-    /// Answers the `challenges` with which `place` turned down the header `sent`.
+    /// Gets a new header, after `place` refused `sent` with these `WWW-Authenticate` challenges.
     pub fn renew(
         &self,
         client: &Client,
         place: &Place,
         challenges: &[&str],
         sent: Option<String>,
-    ) -> Result<(), Miss> {
+    ) -> Result<(), FetchError> {
         let mut state = self.state();
         if state.header != sent {
             return Ok(());
         }
         let password = match (&self.given, &self.config) {
             (None, Some(config)) => {
-                credentials::find(config, &self.hosts).map_err(Miss::Refused)?
+                credentials::find(config, &self.hosts).map_err(FetchError::Refused)?
             }
             (given, _) => given.clone(),
         };
@@ -131,25 +131,25 @@ impl Login {
         Ok(())
     }
 
-    /// The header for a new token, unless the service turns us away.
+    /// The header for a new token, unless the service refuses the login.
     fn token(
         &self,
         client: &Client,
         place: &Place,
         terms: &BTreeMap<String, String>,
         password: Option<&str>,
-    ) -> Result<Option<String>, Miss> {
+    ) -> Result<Option<String>, FetchError> {
         let realm = terms.get("realm").and_then(|realm| Url::parse(realm, &["https", "http"]).ok());
-        let realm =
-            realm.ok_or_else(|| Miss::Refused("it names no valid token service".to_owned()))?;
+        let realm = realm
+            .ok_or_else(|| FetchError::Refused("it names no valid token service".to_owned()))?;
         realm.check_encrypted()?;
         if place.stay_local && !realm.is_loopback() {
-            return Err(Miss::Refused(format!(
+            return Err(FetchError::Refused(format!(
                 "its tokens come from {realm}, which --mirrors-only forbids"
             )));
         }
         if realm.is_loopback() && !place.url.is_loopback() {
-            return Err(Miss::Refused(format!(
+            return Err(FetchError::Refused(format!(
                 "its tokens cannot come from this machine's {realm}"
             )));
         }
@@ -157,41 +157,41 @@ impl Login {
         let service = terms.get("service").map(|service| ("service", service.as_str()));
         let parameters: Vec<_> = service.into_iter().chain([("scope", scope.as_str())]).collect();
         let url = realm.clone().with_login(password).with_parameters(&parameters);
-        let said = |why: String| format!("its token service {realm}: {why}");
+        let message = |why: String| format!("its token service {realm}: {why}");
         let body = match client.get(&Place { url, login: None, ..place.clone() }) {
             Ok(body) => body,
-            Err(Miss::Refused(why))
+            Err(FetchError::Refused(why))
                 if why.starts_with("HTTP 401") || why.starts_with("HTTP 403") =>
             {
                 return Ok(None);
             }
-            Err(Miss::Transient(why)) => return Err(Miss::Transient(said(why))),
-            Err(other) => return Err(Miss::Refused(said(other.to_string()))),
+            Err(FetchError::Transient(why)) => return Err(FetchError::Transient(message(why))),
+            Err(other) => return Err(FetchError::Refused(message(other.to_string()))),
         };
         let mut answer = Vec::new();
         body.take(MAX_TOKEN_ANSWER)
             .read_to_end(&mut answer)
-            .map_err(|cause| Miss::Transient(said(cause.to_string())))?;
-        let grant = serde_json::from_slice::<Grant>(&answer).ok();
+            .map_err(|cause| FetchError::Transient(message(cause.to_string())))?;
+        let grant = serde_json::from_slice::<TokenResponse>(&answer).ok();
         let mut tokens =
             grant.into_iter().flat_map(|grant| [grant.token, grant.access_token]).flatten();
         match tokens
             .find(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
         {
             Some(token) => Ok(Some(format!("Bearer {token}"))),
-            None => Err(Miss::Refused(said("it gave no token".to_owned()))),
+            None => Err(FetchError::Refused(message("it gave no token".to_owned()))),
         }
     }
 
     /// Why the registry said `status`, as far as we can tell.
-    pub fn refusal(&self, status: &str) -> Miss {
+    pub fn refusal(&self, status: &str) -> FetchError {
         let why = match self.state().has_password {
             true => "the login was refused, or may not pull this image",
             false => "the image is private or does not exist, and no login is known",
         };
         let hint = "check the image's name, and run `docker login` for its registry; \
             hbuild reads config.json in $DOCKER_CONFIG or ~/.docker";
-        Miss::Rejected(Error::host(format!("{status}: {why}")).with_hint(hint))
+        FetchError::Rejected(Error::host(format!("{status}: {why}")).with_hint(hint))
     }
 }
 

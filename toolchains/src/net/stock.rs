@@ -1,4 +1,4 @@
-//! Downloads that are at hand: in vendor folders, and in another store.
+//! Local copies of downloads: in vendor folders, and in another store.
 //!
 //! Whatever comes from them is checked against its pin like any download, so they need no trust.
 
@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use hbuild_core::{Error, Result, Store};
 
-/// The file that marks a vendor folder, and its content.
-const MARKER: (&str, &str) = ("format", "hbuild-vendor 1\n");
+/// The file that marks a vendor folder.
+const MARKER: &str = "format";
+const FORMAT: &str = "hbuild-vendor 1\n";
 
 /// What a [`Fetcher`](super::Fetcher) looks at before the network, and how far it trusts recipes.
 #[derive(Clone, Default)]
@@ -33,13 +34,13 @@ impl Vendor {
     pub fn open(folder: &Path) -> Result<Self> {
         let wrong =
             |what, hint| Error::input(format!("{} {what}", folder.display())).with_hint(hint);
-        let marker = folder.join(MARKER.0);
+        let marker = folder.join(MARKER);
         let mut text = String::new();
         if marker.is_file() {
             _ = fs_err::File::open(marker)?.take(64).read_to_string(&mut text);
         }
         match text.trim_end() {
-            format if format == MARKER.1.trim_end() => Ok(Self(folder.to_owned())),
+            format if format == FORMAT.trim_end() => Ok(Self(folder.to_owned())),
             format if format.starts_with("hbuild-vendor ") => {
                 Err(wrong("was written by a newer hbuild", "upgrade hbuild"))
             }
@@ -53,7 +54,7 @@ impl Vendor {
     pub fn create(folder: &Path) -> Result<Self> {
         fs_err::create_dir_all(folder).map_err(|cause| Error::input(cause.to_string()))?;
         if fs_err::read_dir(folder)?.next().is_none() {
-            fs_err::write(folder.join(MARKER.0), MARKER.1)?;
+            fs_err::write(folder.join(MARKER), FORMAT)?;
         }
         Self::open(folder)
     }

@@ -14,7 +14,7 @@ use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::Miss;
+use super::FetchError;
 
 /// What a URL cannot hold unescaped. The sets after it add what is special in one part of a URL.
 #[rustfmt::skip]
@@ -146,18 +146,18 @@ impl Url {
         matches!((self.request(), other.request()), (Ok(a), Ok(b)) if a.origin() == b.origin())
     }
 
-    /// Registries are spoken to in the clear only on this machine.
-    pub fn check_encrypted(&self) -> Result<(), Miss> {
+    /// Refuses plain HTTP, except to loopback.
+    pub fn check_encrypted(&self) -> Result<(), FetchError> {
         match self.scheme == "https" || self.is_loopback() {
             true => Ok(()),
-            false => {
-                Err(Miss::Refused(format!("{self} is plain HTTP, which only loopback may use")))
-            }
+            false => Err(FetchError::Refused(format!(
+                "{self} is plain HTTP, which only loopback may use"
+            ))),
         }
     }
 
     /// Where a forge that has this repository over ssh or git's own protocol serves it by HTTPS.
-    pub fn on_the_web(&self) -> Self {
+    pub fn to_https(&self) -> Self {
         if self.scheme.starts_with("http") {
             return self.clone();
         }

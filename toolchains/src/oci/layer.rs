@@ -49,7 +49,7 @@ impl Task for Apply {
         Ok(vec!["layer-v1".to_owned(), const_hex::encode(self.sha256)])
     }
 
-    /// The layer itself is shared, and is the smaller form.
+    /// The remote cache gets the layer itself, which is smaller than its files.
     fn sharing(&self) -> Sharing {
         Sharing::Never
     }

@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 
 use super::layer;
 use super::manifest::{Document, MAX_DOCUMENT, Search, platform};
-use crate::download::{Download, Origin, Pinned};
+use crate::download::{Download, DownloadSource, Pinned};
 use crate::lock::fingerprint::Fingerprint;
 use crate::lock::{Blob, Kind, LockedImage, RequestId, parse_sha256};
-use crate::net::{Miss, Repository, Watch};
+use crate::net::{FetchError, Monitor, Repository};
 use crate::{Fetcher, Lock, workers};
 
 /// An image in a registry.
@@ -85,27 +85,27 @@ pub fn resolve(
 ) -> Result<LockedImage> {
     let Address { repository, tag, digest } = request.address()?;
     let get = |file: String, expected: Option<[u8; 32]>| {
-        let watch = Watch::outside_build(listener);
+        let monitor = Monitor::outside_build(listener);
         let fetched =
-            fetcher.fetch(fetcher.registry_places(&repository, &file)?, watch, |_, body| {
+            fetcher.fetch(fetcher.registry_places(&repository, &file)?, monitor, |_, body| {
                 let mut data = Vec::new();
                 body.take(MAX_DOCUMENT + 1).read_to_end(&mut data)?;
                 let actual = Sha256::digest(&data).into();
                 Ok(match expected {
                     _ if data.len() as u64 > MAX_DOCUMENT => {
-                        Err(Miss::Refused("larger than 4 MiB".to_owned()))
+                        Err(FetchError::Refused("larger than 4 MiB".to_owned()))
                     }
                     Some(expected) if expected != actual => {
-                        Err(Miss::Mismatch { expected, actual })
+                        Err(FetchError::Mismatch { expected, actual })
                     }
                     _ => Ok(data),
                 })
             })?;
-        fetched.map_err(|misses| match misses.is_gone() {
-            true => misses
+        fetched.map_err(|failures| match failures.is_gone() {
+            true => failures
                 .into_error("its registry does not have it")
                 .with_hint("check its name and its tag"),
-            false => misses.into_error("cannot read it from its registry"),
+            false => failures.into_error("cannot read it from its registry"),
         })
     };
     let read = |kind, sha256: [u8; 32]| {
@@ -145,7 +145,7 @@ impl OciImage {
     fn download(&self, &Blob { size, sha256 }: &Blob) -> Download {
         Download {
             fetcher: self.fetcher.clone(),
-            origin: Origin::Registry(self.repository.clone()),
+            source: DownloadSource::Registry(self.repository.clone()),
             sha256,
             pinned: Some(Pinned { size, published: None }),
         }

@@ -9,7 +9,7 @@ use super::version::Relation;
 use crate::Fetcher;
 use crate::archive::decompress;
 use crate::lock::{Pin, parse_sha256};
-use crate::net::{Miss, Url, Watch};
+use crate::net::{FetchError, Monitor, Url};
 
 /// Some ten times Arch's largest.
 const MAX_SIZE: u64 = 512 << 20;
@@ -52,18 +52,26 @@ impl Package {
 }
 
 /// The packages of the repository `name` in `folder`, by name.
-pub fn fetch(fetcher: &Fetcher, folder: &Url, name: &str, watch: Watch) -> Result<Vec<Package>> {
+pub fn fetch(
+    fetcher: &Fetcher,
+    folder: &Url,
+    name: &str,
+    monitor: Monitor,
+) -> Result<Vec<Package>> {
     let places = fetcher.places(&[folder.join_file(&format!("{name}.db"))], None)?;
-    let found = fetcher.fetch(places, watch, |url, body| {
+    let found = fetcher.fetch(places, monitor, |url, body| {
         // Arch signs packages, not databases, so only the connection vouches for the choice of them.
         if url.scheme == "http" && !url.is_loopback() {
-            return Ok(Err(Miss::Refused(
+            return Ok(Err(FetchError::Refused(
                 "a pacman database must not come over plain HTTP".into(),
             )));
         }
-        Ok(read(body).map_err(|cause| Miss::Refused(format!("not a pacman database: {cause}"))))
+        Ok(read(body)
+            .map_err(|cause| FetchError::Refused(format!("not a pacman database: {cause}"))))
     })?;
-    found.map_err(|misses| misses.into_error(format_args!("cannot read the repository `{name}`")))
+    found.map_err(|failures| {
+        failures.into_error(format_args!("cannot read the repository `{name}`"))
+    })
 }
 
 fn read(body: &mut dyn Read) -> io::Result<Vec<Package>> {

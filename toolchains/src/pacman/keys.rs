@@ -12,7 +12,7 @@ use hbuild_core::{Error, Listener, Result, Store};
 
 use crate::archive::{damaged, decompress};
 use crate::download::Download;
-use crate::net::Watch;
+use crate::net::Monitor;
 use crate::openpgp::Keyring;
 use crate::{AptRequest, AptSource, Fetcher, apt};
 
@@ -40,7 +40,7 @@ impl ArchKeys {
         store: &Store,
         listener: &dyn Listener,
     ) -> Result<Self> {
-        let watch = Watch::outside_build(listener);
+        let monitor = Monitor::outside_build(listener);
         let sid = AptSource { suite: "sid".into(), check_valid_until: false, ..Default::default() };
         let request = AptRequest {
             architecture: "x86_64".to_owned(),
@@ -52,7 +52,7 @@ impl ArchKeys {
         let pin = &locked[0].packages[0];
         let url = sid.repository()?.join_file(&pin.path);
         let file =
-            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(store, watch)?;
+            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(store, monitor)?;
         let mut archive = ar::Archive::new(store.reader(file)?);
         while let Some(member) = archive.next_entry() {
             let member = member.map_err(damaged)?;
@@ -74,7 +74,7 @@ impl ArchKeys {
         Ok(Self { keyring, main: fingerprints(&main), revoked: fingerprints(&revoked) })
     }
 
-    /// `newer`, in which no key that this one has withdrawn comes back.
+    /// `newer`, with the revocations of this keyring kept.
     pub fn replace_by(self, mut newer: Self) -> Self {
         newer.revoked.extend(self.revoked);
         newer

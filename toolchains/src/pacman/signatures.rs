@@ -12,19 +12,23 @@ use super::PacmanRequest;
 use super::keys::ArchKeys;
 use super::packages::download;
 use crate::lock::Pin;
-use crate::net::{Url, Watch};
+use crate::net::{Monitor, Url};
 use crate::openpgp::{Detached, Keyring};
 use crate::{Fetcher, workers};
 
 const MAX_SIGNATURE: u64 = 16 << 10;
 
-/// A package, and the folder of its repository.
-pub type Located<'a> = (&'a Url, &'a Pin);
+#[derive(Clone, Copy)]
+pub struct Located<'a> {
+    /// Of its repository.
+    pub folder: &'a Url,
+    pub pin: &'a Pin,
+}
 
 pub struct Checker<'a> {
     pub fetcher: &'a Arc<Fetcher>,
     pub store: &'a Store,
-    pub watch: Watch<'a>,
+    pub monitor: Monitor<'a>,
 }
 
 struct Signed<'a> {
@@ -43,7 +47,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let own = request.keyring.as_ref().map(|keys| Keyring::parse(keys, false)).transpose()?;
         let own = own.unwrap_or_default();
-        let signed = workers::map(packages, |(_, pin)| pin.size, |it| self.fetch(*it))?.into_iter();
+        let signed = workers::map(packages, |it| it.pin.size, |it| self.fetch(*it))?.into_iter();
         let (ours, archs): (Vec<_>, Vec<_>) = signed.partition(|it| own.knows(&it.signature));
         ours.iter().try_for_each(|package| self.verify(&own, package).map(drop))?;
         if archs.is_empty() {
@@ -62,7 +66,7 @@ impl Checker<'_> {
 
     fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
         let of_debian = || {
-            ArchKeys::of_debian(self.fetcher, self.store, self.watch.listener)
+            ArchKeys::of_debian(self.fetcher, self.store, self.monitor.listener)
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
         };
         let Some(newer) = newer else { return of_debian() };
@@ -77,21 +81,21 @@ impl Checker<'_> {
         Ok(older.replace_by(read()?))
     }
 
-    fn fetch<'a>(&self, (folder, pin): Located<'a>) -> Result<Signed<'a>> {
+    fn fetch<'a>(&self, Located { folder, pin }: Located<'a>) -> Result<Signed<'a>> {
         let places =
             self.fetcher.places(&[folder.join_file(&format!("{}.sig", pin.path))], None)?;
-        let signature = self.fetcher.fetch(places, self.watch, |_, body| {
+        let signature = self.fetcher.fetch(places, self.monitor, |_, body| {
             let mut signature = Vec::new();
             body.take(MAX_SIGNATURE).read_to_end(&mut signature)?;
             Ok(Ok(signature))
         })?;
-        let signature = signature.map_err(|misses| match misses.is_gone() {
+        let signature = signature.map_err(|failures| match failures.is_gone() {
             true => Error::host(format!("the package {pin} has no signature"))
                 .with_hint("if its repository signs no packages, name that in `unsigned`"),
-            false => misses.into_error(format_args!("cannot download the signature of {pin}")),
+            false => failures.into_error(format_args!("cannot download the signature of {pin}")),
         })?;
         let signature = Detached::parse(&signature).map_err(|error| refused(error, pin))?;
-        let content = download(self.fetcher, folder, pin).obtain(self.store, self.watch)?;
+        let content = download(self.fetcher, folder, pin).obtain(self.store, self.monitor)?;
         Ok(Signed { pin, content, signature })
     }
 

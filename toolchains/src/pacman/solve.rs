@@ -7,12 +7,12 @@ use std::sync::Arc;
 use hbuild_core::{Error, Listener, Result, Store, suggest};
 
 use super::database::{self, Package};
-use super::signatures::Checker;
+use super::signatures::{Checker, Located};
 use super::{PacmanRequest, keys, version::Relation};
 use crate::Fetcher;
 use crate::lock::LockedSource;
 use crate::lock::fingerprint::sorted;
-use crate::net::Watch;
+use crate::net::Monitor;
 
 /// A package, and the position of its repository.
 type Offer<'a> = (usize, &'a Package);
@@ -24,19 +24,22 @@ pub fn resolve(
     request: &PacmanRequest,
     listener: &dyn Listener,
 ) -> Result<Vec<LockedSource>> {
-    let (folders, watch) = (request.folders()?, Watch::outside_build(listener));
+    let (folders, monitor) = (request.folders()?, Monitor::outside_build(listener));
     let repositories = || request.repositories.iter().map(|(name, _)| name).zip(&folders);
-    let databases = databases(fetcher, request, watch)?;
+    let databases = databases(fetcher, request, monitor)?;
     let offers =
         databases.iter().enumerate().flat_map(|(at, all)| all.iter().map(move |it| (at, it)));
     let offers = Vec::from_iter(offers);
     let chosen = choose(&offers, request)?;
 
     let is_signed = |(at, _): &&Offer| !request.unsigned.contains(&request.repositories[*at].0);
-    let signed = chosen.iter().filter(is_signed).map(|(at, it)| (&folders[*at], &it.pin));
+    let signed = chosen
+        .iter()
+        .filter(is_signed)
+        .map(|(at, it)| Located { folder: &folders[*at], pin: &it.pin });
     let keys = offers.iter().filter(is_signed).find(|(_, it)| it.pin.name == keys::PACKAGE);
-    let keys = keys.map(|(at, it)| (&folders[*at], &it.pin));
-    Checker { fetcher, store, watch }.check(request, &Vec::from_iter(signed), keys)?;
+    let keys = keys.map(|(at, it)| Located { folder: &folders[*at], pin: &it.pin });
+    Checker { fetcher, store, monitor }.check(request, &Vec::from_iter(signed), keys)?;
 
     let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
         let own = chosen.iter().filter(|(repository, _)| *repository == at);
@@ -53,8 +56,8 @@ pub fn pacman_offers(
     listener: &dyn Listener,
 ) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    let watch = Watch::outside_build(listener);
-    for package in databases(fetcher, request, watch)?.into_iter().flatten() {
+    let monitor = Monitor::outside_build(listener);
+    for package in databases(fetcher, request, monitor)?.into_iter().flatten() {
         names.extend(package.provides.iter().map(|it| Relation::parse(it).name.to_owned()));
         names.extend(package.groups.into_iter().chain([package.pin.name]));
     }
@@ -64,10 +67,12 @@ pub fn pacman_offers(
 fn databases(
     fetcher: &Fetcher,
     request: &PacmanRequest,
-    watch: Watch,
+    monitor: Monitor,
 ) -> Result<Vec<Vec<Package>>> {
     let repositories = request.repositories.iter().zip(request.folders()?);
-    repositories.map(|((name, _), folder)| database::fetch(fetcher, &folder, name, watch)).collect()
+    repositories
+        .map(|((name, _), folder)| database::fetch(fetcher, &folder, name, monitor))
+        .collect()
 }
 
 fn choose<'a>(offers: &[Offer<'a>], request: &'a PacmanRequest) -> Result<Vec<Offer<'a>>> {

@@ -22,8 +22,8 @@ pub struct Hunk {
     pub lines: Vec<Line>,
 }
 
-/// A hunk that fits nowhere.
-pub struct Misfit {
+/// A hunk that matches nowhere in the file.
+pub struct FailedHunk {
     /// Its position among the hunks.
     pub hunk: usize,
     /// Whether the file has the hunk's result instead.
@@ -32,7 +32,7 @@ pub struct Misfit {
     pub difference: Option<String>,
 }
 
-pub fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, Misfit> {
+pub fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, FailedHunk> {
     let file: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').collect();
     let (mut result, mut done, mut offset) = (Vec::with_capacity(content.len()), 0, 0);
     let all_crlf = file.iter().all(|line| split_ending(line).1 != b"\n");
@@ -43,7 +43,7 @@ pub fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, Misfit> {
         let Some(start) = exact.or_else(|| hunk.find(&file, Side::Old, done, offset, alike)) else {
             let applied = !hunk.side(Side::New).is_empty()
                 && hunk.find(&file, Side::New, 0, 0, alike).is_some();
-            return Err(Misfit { hunk: position, applied, difference: hunk.difference(&file) });
+            return Err(FailedHunk { hunk: position, applied, difference: hunk.difference(&file) });
         };
         // Where the patch and the file end their lines differently, the file's way is kept.
         let model = file

@@ -14,14 +14,26 @@ use super::srcinfo::Remote;
 use super::{PkgbuildRequest, Srcinfo};
 use crate::git::{History, Mirror};
 use crate::lock::{LockedInput, LockedRecipe};
-use crate::net::{SCHEMES, Url, Watch};
+use crate::net::{Monitor, SCHEMES, Url};
 use crate::{Fetcher, Lock};
 
-/// `request` with a pin for each source in `info`. Those in `lock` stay if they can. `folder` is
+/// What [`pin_sources`] works with.
+pub struct PinContext<'a> {
+    /// Keeps what had to be fetched.
+    pub store: &'a Store,
+    /// Fetches it.
+    pub fetcher: &'a Arc<Fetcher>,
+    /// Takes progress and warnings.
+    pub listener: &'a dyn Listener,
+    /// The earlier pins.
+    pub lock: &'a Lock,
+}
+
+/// `request` with a pin for each source in `info`. Earlier pins stay if they can. `folder` is
 /// the PKGBUILD's.
 pub fn pin_sources(
-    (store, fetcher, listener): (&Store, &Arc<Fetcher>, &dyn Listener),
-    (lock, label): (&Lock, &str),
+    PinContext { store, fetcher, listener, lock }: PinContext,
+    label: &str,
     request: &PkgbuildRequest,
     info: &Srcinfo,
     folder: &Path,
@@ -32,7 +44,7 @@ pub fn pin_sources(
     let kept = |remote: &Remote| {
         old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
     };
-    let pinner = Pinner { store, fetcher, request, watch: Watch::outside_build(listener) };
+    let pinner = Pinner { store, fetcher, request, monitor: Monitor::outside_build(listener) };
     let repositories: Vec<_> = remotes.iter().filter(|remote| remote.is_git()).collect();
     let mut found = match repositories.iter().all(|remote| kept(remote).is_some()) {
         true => Vec::new(),
@@ -51,7 +63,7 @@ struct Pinner<'a> {
     store: &'a Store,
     fetcher: &'a Arc<Fetcher>,
     request: &'a PkgbuildRequest,
-    watch: Watch<'a>,
+    monitor: Monitor<'a>,
 }
 
 impl Pinner<'_> {
@@ -67,13 +79,13 @@ impl Pinner<'_> {
             if is_barred && self.store.result_of(&*task)?.is_none() {
                 let (name, remedy) = (&remote.name, remedy(&remote.name));
                 let warning = format!("the source {name} is on no mirror: {remedy}");
-                self.watch.listener.warn(&warning);
+                self.monitor.listener.warn(&warning);
             }
             return Ok(input);
         }
         let file = self
             .fetcher
-            .fetch(places?, self.watch, |_, body| self.store.put_reader(body).map(Ok))?;
+            .fetch(places?, self.monitor, |_, body| self.store.put_reader(body).map(Ok))?;
         let file = file
             .map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))
             .map_err(|error| with_remedy(error, &remote.name))?;
@@ -96,7 +108,7 @@ impl Pinner<'_> {
             let urls = self.request.urls(&remote.name, &remote.url);
             let pin = || {
                 let asked = fragment(&remote.url).strip_prefix("commit=");
-                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, asked, self.watch)?;
+                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, asked, self.monitor)?;
                 let (commit, refs) = named(&mirror, &remote.url)?;
                 Ok::<_, Error>((mirror.submodules(&commit)?, mirror, refs))
             };

@@ -9,7 +9,7 @@ use hbuild_core::{
 use super::needs::with_remedy;
 use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
-use crate::git::{History, refuse_lfs};
+use crate::git::{GitSource, History, refuse_lfs};
 use crate::lock::{LockedInput, LockedRecipe};
 use crate::{Fetcher, Lock, download, workers};
 
@@ -128,7 +128,11 @@ impl Task for Sources {
         };
         let entries = workers::map(&inputs, |_| 0, fetch)?;
         let repositories = inputs.iter().zip(&entries).filter(|(input, _)| is_git(&input.url));
-        let repositories = repositories.map(|(input, entry)| (&*input.name, &input.pins, entry));
+        let repositories = repositories.map(|(input, entry)| GitSource {
+            name: &input.name,
+            refs: &input.pins,
+            entry,
+        });
         refuse_lfs(context, &repositories.collect::<Vec<_>>())?;
         let mut folder = TreeEditor::new(context.store());
         for (input, entry) in inputs.iter().zip(entries) {

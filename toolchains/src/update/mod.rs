@@ -21,7 +21,7 @@ use crate::{Fetcher, apt, conda, oci, pacman};
 /// How far [`update_lock`] goes.
 #[derive(Clone, Copy, Default)]
 pub struct LockOptions<'a> {
-    /// Resolve afresh even the requests that the lock answers.
+    /// Resolve afresh even the requests that the lock has pins for.
     pub update: bool,
     /// Drop the entries that no request names. Only the architectures of the requests are touched,
     /// or all if there is no request.
@@ -54,8 +54,8 @@ pub fn update_lock(
     for (label, request) in requests {
         let request: Request = request.clone().into();
         let id = request.id().map_err(|error| error.with_label(label))?;
-        let answers = |entry: &&Entry| entry.is_for(&id);
-        if entries.iter().filter(answers).any(|entry| entry.label == *label) {
+        let is_for_request = |entry: &&Entry| entry.is_for(&id);
+        if entries.iter().filter(is_for_request).any(|entry| entry.label == *label) {
             continue;
         }
         let earlier = || old.entries.iter().filter(|entry| entry.key() == id.entry_key(label));
@@ -63,9 +63,12 @@ pub fn update_lock(
             entries.extend(earlier().next().cloned());
             continue;
         }
-        // An equal request lends its pins, so renaming a target moves none.
-        let reusable =
-            earlier().chain(&old.entries).filter(|_| !options.update).chain(&entries).find(answers);
+        // The pins of an equal request are reused, so that a renamed target keeps its versions.
+        let reusable = earlier()
+            .chain(&old.entries)
+            .filter(|_| !options.update)
+            .chain(&entries)
+            .find(is_for_request);
         let mut pins = match reusable {
             Some(entry) => entry.pins.clone(),
             None => {
@@ -87,7 +90,7 @@ pub fn update_lock(
                 })?
             }
         };
-        if let (Pins::Packages(sources), Some(same)) = (&mut pins, earlier().find(answers)) {
+        if let (Pins::Packages(sources), Some(same)) = (&mut pins, earlier().find(is_for_request)) {
             keep_dates(sources, same.pins.sources());
         }
         entries.push(Entry {
@@ -148,7 +151,7 @@ fn as_step<T>(
     outcome.map_err(|error| error.with_label(label))
 }
 
-/// A newer index with the same files is no change.
+/// Keeps the old date of a source whose packages are the same, so that the lock does not change.
 fn keep_dates(sources: &mut [LockedSource], earlier: &[LockedSource]) {
     sources
         .iter_mut()

@@ -15,19 +15,19 @@ use tempfile::TempDir;
 
 pub struct Bench {
     pub store: Arc<Store>,
-    pub heard: Arc<Heard>,
+    pub events: Arc<Events>,
     pub folder: TempDir,
 }
 
 #[derive(Default)]
-pub struct Heard {
+pub struct Events {
     /// The kind and subject of each step that ran.
     pub ran: Mutex<Vec<String>>,
     pub warnings: Mutex<Vec<String>>,
     pub bytes: AtomicU64,
 }
 
-impl Listener for Heard {
+impl Listener for Events {
     fn on(&self, event: Event<'_>) {
         match event {
             Event::Step(step, StepEvent::Finished(Status::Ran, _)) if step.kind != "given" => {
@@ -68,7 +68,7 @@ impl Bench {
         let folder = TempDir::new().unwrap();
         let store =
             Arc::new(Store::open(&folder.path().join("store"), DigestFunction::Blake3).unwrap());
-        Self { store, heard: Arc::default(), folder }
+        Self { store, events: Arc::default(), folder }
     }
 
     pub fn run(&self, task: Arc<dyn Task>, inputs: &[Entry]) -> Result<Entry> {
@@ -86,7 +86,7 @@ impl Bench {
             keep_going: false,
             isolation: Isolation::Namespaces,
         };
-        let engine = Engine::new(self.store.clone(), options, self.heard.clone(), None);
+        let engine = Engine::new(self.store.clone(), options, self.events.clone(), None);
         let built =
             tokio::runtime::Runtime::new().unwrap().block_on(engine.build(Arc::new(graph), &goals));
         match built.errors.into_iter().next() {
@@ -97,7 +97,7 @@ impl Bench {
 
     /// The steps that ran since this was last asked, sorted.
     pub fn ran(&self) -> Vec<String> {
-        let mut steps = std::mem::take(&mut *self.heard.ran.lock().unwrap());
+        let mut steps = std::mem::take(&mut *self.events.ran.lock().unwrap());
         steps.sort();
         steps
     }

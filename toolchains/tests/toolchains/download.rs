@@ -45,7 +45,7 @@ fn a_file_is_keyed_by_its_hash_alone() {
         TEXT
     );
     assert_eq!(server.requests(), ["/a%20b"]);
-    assert_eq!(bench.heard.bytes.load(Ordering::Relaxed), 10);
+    assert_eq!(bench.events.bytes.load(Ordering::Relaxed), 10);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn other_content_is_never_accepted() {
     );
     assert!(!bench.store.has(bench.store.function().hash(b"altered")));
     assert_eq!(get_in(&bench, local(), &[&wrong.url, &right.url]).unwrap(), TEXT);
-    assert!(bench.heard.warnings.lock().unwrap()[0].contains(&sha256("altered")));
+    assert!(bench.events.warnings.lock().unwrap()[0].contains(&sha256("altered")));
 }
 
 #[test]

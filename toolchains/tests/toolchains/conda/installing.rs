@@ -57,7 +57,7 @@ fn both_formats_and_noarch_packages_share_a_prefix() {
         ]
     );
     assert_eq!(
-        *bench.heard.warnings.lock().unwrap(),
+        *bench.events.warnings.lock().unwrap(),
         ["`etc/x` is taken from a 1, not from old 1"]
     );
 

@@ -4,7 +4,7 @@ use hbuild_core::lfs::{ATTRIBUTES, Pointer, is_tracked};
 use hbuild_core::{Digest, Entry, Result, Store};
 
 /// A pointer in a tree.
-pub struct Stub {
+pub struct PointerFile {
     /// Where it is.
     pub path: String,
     /// What it says.
@@ -14,7 +14,7 @@ pub struct Stub {
 }
 
 /// The pointers in `tree` that stand for files of Git LFS.
-pub fn find(store: &Store, tree: Digest) -> Result<Vec<Stub>> {
+pub fn find(store: &Store, tree: Digest) -> Result<Vec<PointerFile>> {
     let mut small = Vec::new();
     let mut has_attributes = false;
     store.walk(tree, &mut |path, entry| {
@@ -26,15 +26,15 @@ pub fn find(store: &Store, tree: Digest) -> Result<Vec<Stub>> {
         }
         Ok(())
     })?;
-    let mut stubs = Vec::new();
+    let mut pointers = Vec::new();
     for (path, digest, executable) in small.into_iter().filter(|_| has_attributes) {
         if let Some(pointer) = Pointer::parse(&store.read(digest)?)
             && is_tracked(&path, |file| read(store, tree, file))?
         {
-            stubs.push(Stub { path, pointer, executable });
+            pointers.push(PointerFile { path, pointer, executable });
         }
     }
-    Ok(stubs)
+    Ok(pointers)
 }
 
 /// The content of the file at `path` in `tree`, if there is one.

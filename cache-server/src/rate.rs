@@ -5,21 +5,21 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A request counts as slow once it has fallen this far behind [`FAST`].
-pub const ALLOWANCE: Duration = Duration::from_millis(100);
+/// A request counts as slow once it has fallen this far behind [`FAST_RATE`].
+pub const SLOW_LAG: Duration = Duration::from_millis(100);
 /// In bytes a second. Twelve streams at this pace about fill a gigabit link.
-const FAST: f64 = (8 << 20) as f64;
+const FAST_RATE: f64 = (8 << 20) as f64;
 /// Below this many bytes a second, a slow request may be dropped to make room for others.
-const EXPENDABLE: u64 = 128 << 10;
+const EVICTABLE_RATE: u64 = 128 << 10;
 /// A slow request's rate is judged only after this much waiting.
 const SAMPLE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Pace(Mutex<State>);
+pub struct RateMeter(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Set while it is the client's move.
+    /// Set while the server waits for the client.
     waiting_since: Option<Instant>,
     /// Waiting that the client has not made up for with data.
     behind: Duration,
@@ -27,14 +27,14 @@ struct State {
     slow: Option<(Duration, u64)>,
 }
 
-impl Pace {
-    /// It is the client's move: to send more, or to take what it was given.
+impl RateMeter {
+    /// Starts the clock: the server now waits for the client to send or to read.
     pub fn wait(&self) {
         let now = Instant::now();
         self.state_at(now).waiting_since = Some(now);
     }
 
-    /// It is the server's move, after `bytes` went either way.
+    /// Stops the clock, after `bytes` were sent or received.
     pub fn advance(&self, bytes: usize) {
         self.state_at(Instant::now()).advance(bytes);
     }
@@ -44,9 +44,9 @@ impl Pace {
         self.state_at(Instant::now()).behind
     }
 
-    /// Its bytes a second, if they are so few that it may be dropped.
-    pub fn expendable_rate(&self) -> Option<u64> {
-        self.state_at(Instant::now()).expendable_rate()
+    /// Its rate in bytes a second, if that is low enough for it to be evicted.
+    pub fn evictable_rate(&self) -> Option<u64> {
+        self.state_at(Instant::now()).evictable_rate()
     }
 
     fn state_at(&self, now: Instant) -> MutexGuard<'_, State> {
@@ -65,22 +65,22 @@ impl State {
         self.behind += time;
         match &mut self.slow {
             Some((waited, _)) => *waited += time,
-            None if self.behind > ALLOWANCE => self.slow = Some((self.behind - ALLOWANCE, 0)),
+            None if self.behind > SLOW_LAG => self.slow = Some((self.behind - SLOW_LAG, 0)),
             None => {}
         }
     }
 
     fn advance(&mut self, bytes: usize) {
         self.waiting_since = None;
-        self.behind = self.behind.saturating_sub(Duration::from_secs_f64(bytes as f64 / FAST));
+        self.behind = self.behind.saturating_sub(Duration::from_secs_f64(bytes as f64 / FAST_RATE));
         if let Some((_, moved)) = &mut self.slow {
             *moved += bytes as u64;
         }
     }
 
-    fn expendable_rate(&self) -> Option<u64> {
+    fn evictable_rate(&self) -> Option<u64> {
         let (waited, moved) = self.slow.filter(|(waited, _)| *waited >= SAMPLE)?;
-        Some((moved as f64 / waited.as_secs_f64()) as u64).filter(|rate| *rate < EXPENDABLE)
+        Some((moved as f64 / waited.as_secs_f64()) as u64).filter(|rate| *rate < EVICTABLE_RATE)
     }
 }
 
@@ -99,19 +99,19 @@ mod tests {
     }
 
     #[test]
-    fn a_request_is_fast_or_slow_or_expendable_by_its_rate() {
+    fn a_request_is_fast_or_slow_or_evictable_by_its_rate() {
         assert!(after_steady(512 << 10).slow.is_none());
         let slow = after_steady(16 << 10);
-        assert!(slow.slow.is_some() && slow.expendable_rate().is_none());
-        assert!(after_steady(1).expendable_rate().is_some_and(|rate| rate < 25));
+        assert!(slow.slow.is_some() && slow.evictable_rate().is_none());
+        assert!(after_steady(1).evictable_rate().is_some_and(|rate| rate < 25));
     }
 
     #[test]
     fn a_burst_buys_no_time_for_later() {
         let mut state = after_steady(1 << 30);
-        state.add_wait(2 * ALLOWANCE);
-        assert!(state.slow.is_some() && state.expendable_rate().is_none());
+        state.add_wait(2 * SLOW_LAG);
+        assert!(state.slow.is_some() && state.evictable_rate().is_none());
         state.add_wait(SAMPLE);
-        assert_eq!(state.expendable_rate(), Some(0));
+        assert_eq!(state.evictable_rate(), Some(0));
     }
 }

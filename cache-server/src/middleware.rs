@@ -1,5 +1,5 @@
 //! What every request passes through: the check for web pages, authentication, the memory budget
-//! and the idle limit.
+//! and the idle time-out.
 //!
 //! Nothing of a request's body is kept before its token is checked.
 
@@ -24,22 +24,22 @@ use tower::ServiceExt;
 use crate::auth::{Grant, Tokens};
 use crate::browsers::Hosts;
 use crate::cache::Cache;
-use crate::connections::{Connection, Exchange};
-use crate::turns::{EXCHANGE, Lease};
+use crate::connections::{ActiveRequest, Connection};
+use crate::permits::{CURRENT_REQUEST, Permit};
 use crate::{grpc, web};
 
 /// A flag and a length.
 const GRPC_PREFIX: usize = 5;
 const DISCARD_TIME: Duration = Duration::from_secs(1);
 
-pub struct Gate {
+pub struct Middleware {
     pub cache: Arc<Cache>,
     tokens: Tokens,
     hosts: Hosts,
     grpc: Routes,
 }
 
-impl Gate {
+impl Middleware {
     pub fn new(cache: Arc<Cache>, tokens: Tokens, hosts: Hosts) -> Self {
         Self { grpc: grpc::routes(cache.clone()), cache, tokens, hosts }
     }
@@ -52,24 +52,24 @@ impl Gate {
         if request.uri().path() == "/health" {
             return "ok\n".into_response();
         }
-        let running = Counted::new(&self.cache.metrics.requests);
+        let running = GaugeGuard::new(&self.cache.metrics.requests);
         let kind = request.headers().get(header::CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         let eager =
             request.version() < Version::HTTP_2 && !request.headers().contains_key(header::EXPECT);
         let idle = self.cache.limits.idle_timeout;
-        let mut request = request.map(|body| Watched::new(body, idle, eager));
-        let (outcome, exchange) = match self.admit(&request, is_grpc) {
+        let mut request = request.map(|body| RequestBody::new(body, idle, eager));
+        let (outcome, active) = match self.admit(&request, is_grpc) {
             Ok(grant) => {
-                let exchange = connection.begin(grant.token);
-                request.body_mut().exchange = Some(exchange.clone());
+                let active = connection.begin(grant.token);
+                request.body_mut().active = Some(active.clone());
                 let answer = async {
                     match is_grpc {
                         true => self.call(grant, request).await,
                         false => web::handle(&self.cache, grant, request.map(Body::new)).await,
                     }
                 };
-                (EXCHANGE.scope(exchange.clone(), answer).await, Some(exchange))
+                (CURRENT_REQUEST.scope(active.clone(), answer).await, Some(active))
             }
             Err(status) => (Err(status), None),
         };
@@ -77,12 +77,12 @@ impl Gate {
             true => status.into_http(),
             false => web::refuse(&status),
         });
-        let lease = response.extensions_mut().remove();
-        let held = Arc::new(Held { exchange, _running: running, _lease: lease });
-        response.map(|body| Body::new(Sending { body, held }))
+        let permit = response.extensions_mut().remove();
+        let guard = Arc::new(RequestGuard { active, _running: running, _permit: permit });
+        response.map(|body| Body::new(ResponseBody { body, guard }))
     }
 
-    fn admit(&self, request: &Request<Watched>, is_grpc: bool) -> Result<Grant> {
+    fn admit(&self, request: &Request<RequestBody>, is_grpc: bool) -> Result<Grant> {
         let metrics = &self.cache.metrics;
         self.hosts.check(request, is_grpc).inspect_err(|_| _ = metrics.browser_requests.inc())?;
         let grant = self.tokens.authenticate(request.headers());
@@ -90,13 +90,13 @@ impl Gate {
     }
 
     /// A message states its length first, so it can wait for memory before it is received.
-    async fn call(&self, grant: Grant, mut request: Request<Watched>) -> Result<Response> {
+    async fn call(&self, grant: Grant, mut request: Request<RequestBody>) -> Result<Response> {
         let length = request.body_mut().peek_length().await?;
         if length > grpc::MAX_MESSAGE {
             let message = format!("a message has at most {} bytes", grpc::MAX_MESSAGE);
             return Err(Status::invalid_argument(message));
         }
-        request.extensions_mut().insert(Arc::new(self.cache.turns.buffer(length as u64).await));
+        request.extensions_mut().insert(Arc::new(self.cache.permits.buffer(length as u64).await));
         request.extensions_mut().insert(grant);
         let Ok(response) = self.grpc.clone().oneshot(request).await;
         Ok(response.map(Body::new))
@@ -104,23 +104,23 @@ impl Gate {
 }
 
 /// Counts in a gauge for as long as it lives.
-pub struct Counted(Gauge);
+pub struct GaugeGuard(Gauge);
 
-impl Counted {
+impl GaugeGuard {
     pub fn new(gauge: &Gauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
 }
 
 /// A request's body, which fails if the client keeps the server waiting.
-struct Watched {
+struct RequestBody {
     body: Body,
     /// The client sends all of the body before it reads the response.
     eager: bool,
@@ -128,12 +128,12 @@ struct Watched {
     idle: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
     /// `None` if the request was refused, and so is not read.
-    exchange: Option<Arc<Exchange>>,
+    active: Option<Arc<ActiveRequest>>,
 }
 
-impl Watched {
+impl RequestBody {
     fn new(body: Incoming, idle: Duration, eager: bool) -> Self {
-        Self { body: Body::new(body), eager, peeked: None, idle, waiting: None, exchange: None }
+        Self { body: Body::new(body), eager, peeked: None, idle, waiting: None, active: None }
     }
 
     async fn peek_length(&mut self) -> Result<usize> {
@@ -150,8 +150,9 @@ impl Watched {
     }
 }
 
-/// Closing the connection on an eager client would show it a broken pipe in place of the refusal.
-impl Drop for Watched {
+/// Reads and discards the rest of the body. A client that is still sending would otherwise see a
+/// broken pipe in place of the error response.
+impl Drop for RequestBody {
     fn drop(&mut self) {
         if self.eager && !self.body.is_end_stream() {
             let mut body = std::mem::take(&mut self.body);
@@ -161,7 +162,7 @@ impl Drop for Watched {
     }
 }
 
-impl http_body::Body for Watched {
+impl http_body::Body for RequestBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -174,11 +175,11 @@ impl http_body::Body for Watched {
         }
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
             self.waiting = None;
-            self.exchange.iter().for_each(|it| it.pace.advance(data_length(&frame)));
+            self.active.iter().for_each(|it| it.meter.advance(data_length(&frame)));
             let cut = |_| Status::unavailable("the request was cut short");
             return Poll::Ready(frame.map(|frame| frame.map_err(cut)));
         }
-        self.exchange.iter().for_each(|it| it.pace.wait());
+        self.active.iter().for_each(|it| it.meter.wait());
         let idle = self.idle;
         let waiting = self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(idle)));
         ready!(waiting.as_mut().poll(context));
@@ -194,22 +195,22 @@ fn data_length<E>(frame: &Option<Result<Frame<Bytes>, E>>) -> usize {
     frame.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum()
 }
 
-struct Held {
-    exchange: Option<Arc<Exchange>>,
-    _running: Counted,
-    _lease: Option<Arc<Lease>>,
+struct RequestGuard {
+    active: Option<Arc<ActiveRequest>>,
+    _running: GaugeGuard,
+    _permit: Option<Arc<Permit>>,
 }
 
-/// A response's body. The request counts as running, and keeps its lease, until the last byte has
+/// A response's body. The request counts as running, and keeps its permit, until the last byte has
 /// left the connection's queue.
-struct Sending {
+struct ResponseBody {
     body: Body,
-    held: Arc<Held>,
+    guard: Arc<RequestGuard>,
 }
 
 struct Queued {
     data: Bytes,
-    _held: Arc<Held>,
+    _guard: Arc<RequestGuard>,
 }
 
 impl AsRef<[u8]> for Queued {
@@ -218,7 +219,7 @@ impl AsRef<[u8]> for Queued {
     }
 }
 
-impl http_body::Body for Sending {
+impl http_body::Body for ResponseBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -227,17 +228,17 @@ impl http_body::Body for Sending {
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = Pin::new(&mut self.body).poll_frame(context);
-        if let Some(exchange) = &self.held.exchange {
+        if let Some(active) = &self.guard.active {
             // The connection asks for more only when the client has made room.
             match &frame {
-                Poll::Pending => exchange.pace.advance(0),
+                Poll::Pending => active.meter.advance(0),
                 Poll::Ready(frame) => {
-                    exchange.pace.advance(data_length(frame));
-                    exchange.pace.wait();
+                    active.meter.advance(data_length(frame));
+                    active.meter.wait();
                 }
             }
         }
-        let hold = |data| Bytes::from_owner(Queued { data, _held: self.held.clone() });
+        let hold = |data| Bytes::from_owner(Queued { data, _guard: self.guard.clone() });
         frame.map_ok(|frame| frame.map_data(hold))
     }
 

@@ -1,46 +1,46 @@
-//! The pieces of unfinished uploads.
+//! Reference counts for the pieces of unfinished uploads.
 //!
-//! Such a piece is tentative until anything else uses it. It goes when the last upload that holds
-//! it has failed.
+//! Such a piece is tentative until anything else uses it. It is removed when the last upload that
+//! pins it has failed.
 
 use std::collections::hash_map::{Entry as Slot, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tonic::Result;
 
-use super::entry::Entry;
 use super::{Piece, Store};
 use crate::digest::Key;
 
-/// How many uploads hold each piece.
+/// How many uploads pin each piece.
 #[derive(Default)]
-pub struct Holds(Mutex<HashMap<Key, u32>>);
+pub struct Pins(Mutex<HashMap<Key, u32>>);
 
-impl Holds {
+impl Pins {
     fn lock(&self) -> MutexGuard<'_, HashMap<Key, u32>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Store {
-    /// Stores a piece of an unfinished upload. If that succeeds, call [`Self::let_go`] in the end.
-    pub fn hold(&self, piece: Piece) -> Result<()> {
+    /// Stores a piece of an unfinished upload. If that succeeds, call [`Self::unpin`] in the end.
+    pub fn put_pinned(&self, piece: Piece) -> Result<()> {
         let key = piece.key;
-        *self.holds.lock().entry(key).or_default() += 1;
+        *self.pins.lock().entry(key).or_default() += 1;
         let put = || {
             // Keeping another upload's copy would count as a use of it.
             let row = match self.entry(&key)? {
                 Some(entry) if entry.tentative => Some(self.row(piece)),
                 _ => self.prepare(piece)?,
             };
-            let Some((key, entry, bytes)) = row else { return Ok(()) };
-            self.commit(vec![(key, Entry { tentative: true, ..entry }, bytes)])
+            let Some(mut row) = row else { return Ok(()) };
+            row.entry.tentative = true;
+            self.commit(vec![row])
         };
-        put().inspect_err(|_| self.let_go(&key))
+        put().inspect_err(|_| self.unpin(&key))
     }
 
-    pub fn let_go(&self, key: &Key) {
-        if let Slot::Occupied(mut count) = self.holds.lock().entry(*key) {
+    pub fn unpin(&self, key: &Key) {
+        if let Slot::Occupied(mut count) = self.pins.lock().entry(*key) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();

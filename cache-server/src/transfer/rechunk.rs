@@ -1,7 +1,7 @@
 //! Turns a blob's slices into compressed, content-defined chunks.
 //!
-//! That is most of the work of a large upload, so it is done after the sender has its answer: when
-//! the server is quiet, or when a client asks for the chunks.
+//! That is most of the work of a large upload, so it is done after the upload has been
+//! acknowledged: when no large stream is running, or when a client asks for the chunks.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,19 +14,19 @@ use crate::cache::Cache;
 use crate::digest::Key;
 use crate::store::Blob;
 
-/// How many seconds a blob waits for the server to be quiet.
-const PATIENCE: u32 = 60;
+/// How many seconds a blob waits for large streams to end, before it is rechunked anyway.
+const MAX_DELAY: u32 = 60;
 
 #[derive(Default)]
-pub struct Recuts {
-    /// A restart forgets these. Each is noted again when it is next read.
+pub struct RechunkQueue {
+    /// A restart forgets these. Each is queued again when it is next read.
     waiting: Mutex<VecDeque<Key>>,
-    turn: tokio::sync::Mutex<()>,
+    running: tokio::sync::Mutex<()>,
 }
 
-impl Recuts {
-    /// Has a sliced blob recut in time.
-    pub fn note(&self, key: Key) {
+impl RechunkQueue {
+    /// Queues a sliced blob for rechunking.
+    pub fn push(&self, key: Key) {
         let mut waiting = self.waiting();
         if !waiting.contains(&key) {
             waiting.push_back(key);
@@ -38,25 +38,25 @@ impl Recuts {
     }
 }
 
-/// Recuts what is noted, for ever.
-pub async fn recut_in_time(cache: Arc<Cache>) {
+/// Works through the queue, for ever.
+pub async fn rechunk_in_background(cache: Arc<Cache>) {
     let mut waited = 0;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        waited = if cache.recuts.waiting().is_empty() { 0 } else { waited + 1 };
-        if waited > PATIENCE || (waited > 1 && !cache.turns.is_streaming()) {
-            let Some(key) = cache.recuts.waiting().pop_front() else { continue };
+        waited = if cache.rechunk_queue.waiting().is_empty() { 0 } else { waited + 1 };
+        if waited > MAX_DELAY || (waited > 1 && !cache.permits.is_streaming()) {
+            let Some(key) = cache.rechunk_queue.waiting().pop_front() else { continue };
             // The blob was evicted, or the store has logged its failure.
-            _ = recut(&cache, key).await;
+            _ = rechunk(&cache, key).await;
         }
     }
 }
 
 /// The blob `key`, which is then not sliced unless it was just uploaded again.
-pub async fn recut(cache: &Arc<Cache>, key: Key) -> Result<Blob> {
+pub async fn rechunk(cache: &Arc<Cache>, key: Key) -> Result<Blob> {
     let gone = || Status::not_found("the blob is no longer in the cache");
-    let find = || cache.run(move |store| store.visit().find(key)?.ok_or_else(gone));
-    let _turn = cache.recuts.turn.lock().await;
+    let find = || cache.run(move |store| store.lookup().find(key)?.ok_or_else(gone));
+    let _running = cache.rechunk_queue.running.lock().await;
     let blob = find().await?;
     if !blob.is_sliced() {
         return Ok(blob);
