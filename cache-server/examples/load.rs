@@ -137,8 +137,10 @@ impl Load {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (start, cpu) = (Instant::now(), cpu_seconds(self.args.pid)?);
-        let (count, step) = (self.digests.len(), self.args.batch.unwrap_or(1));
+        let start = Instant::now();
+        let cpu = cpu_seconds(self.args.pid)?;
+        let count = self.digests.len();
+        let step = self.args.batch.unwrap_or(1);
         let work = (0..count).step_by(step).zip(channels.iter().cycle());
         let calls = stream::iter(work).map(|(first, channel)| {
             tokio::spawn(call(self.clone(), channel.clone(), first..count.min(first + step)))

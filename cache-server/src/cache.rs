@@ -67,7 +67,8 @@ impl Cache {
     /// Starts the background jobs, which remove orphaned objects, rechunk sliced blobs and expire
     /// interrupted uploads. Call it before the first request.
     pub fn start_maintenance(self: &Arc<Self>) {
-        let (cache, mut mark) = (self.clone(), self.store.mark());
+        let cache = self.clone();
+        let mut mark = self.store.mark();
         std::thread::spawn(move || {
             // The quota may have been lowered. The store logs its own failures.
             _ = cache.store.make_room(0);

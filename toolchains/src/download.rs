@@ -145,7 +145,8 @@ impl Download {
     }
 
     fn fetch(&self, store: &Store, monitor: Monitor) -> Result<Digest> {
-        let (pinned, name) = (self.pinned.as_ref(), self.subject());
+        let pinned = self.pinned.as_ref();
+        let name = self.subject();
         let places = match &self.source {
             DownloadSource::Urls(urls) => {
                 self.fetcher.places(urls, pinned.and_then(|pin| pin.published))

@@ -40,7 +40,9 @@ pub async fn update(
     let job = cache.run(move |store| {
         let count = updates.len();
         let mut responses = Vec::with_capacity(count);
-        let (mut group, mut members, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut group = Vec::new();
+        let mut members = Vec::new();
+        let mut bytes = 0;
         for (at, mut update) in updates.into_iter().enumerate() {
             let digest = update.digest.take();
             let piece = verify(&shared, scope, function, digest.as_ref(), update);

@@ -50,7 +50,8 @@ pub fn pages(
 impl Walk {
     fn page(&mut self, store: &Store) -> Result<GetTreeResponse> {
         let mut lookup = store.lookup();
-        let (mut directories, mut bytes) = (Vec::new(), 0);
+        let mut directories = Vec::new();
+        let mut bytes = 0;
         while directories.len() < self.page_size
             && let Some(digest) =
                 self.pending.pop_front_if(|next| bytes == 0 || bytes + next.size <= PAGE_BYTES)

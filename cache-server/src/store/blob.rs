@@ -29,7 +29,8 @@ pub enum Form {
 impl Blob {
     /// The key and size of each piece, in order.
     pub fn pieces(&self) -> impl Iterator<Item = (Key, u64)> + Send {
-        let (scope, slice) = (self.key.scope(), SLICE as u64);
+        let scope = self.key.scope();
+        let slice = SLICE as u64;
         let count = match &self.form {
             Form::Whole(_) => 1,
             Form::Chunks(chunks) => chunks.len() as u64,

@@ -69,7 +69,8 @@ impl Entry {
 
 /// Where an external entry's bytes are: `XX/HASH-SCOPE-ID`, with `XX` the hash's start.
 pub fn object_name(key: &Key, id: u64) -> String {
-    let (scope, hash) = (const_hex::encode(&key.0[..17]), const_hex::encode(&key.0[17..]));
+    let scope = const_hex::encode(&key.0[..17]);
+    let hash = const_hex::encode(&key.0[17..]);
     format!("{}/{hash}-{scope}-{id:x}", &hash[..2])
 }
 

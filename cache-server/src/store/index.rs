@@ -149,7 +149,8 @@ impl Index {
     /// `revision`, if that is known.
     pub fn touch(&self, seen: &[(Key, Entry)], revision: Option<u64>) -> Result<bool, Error> {
         self.change(|batch, totals| {
-            let (mut all, is_current) = (true, revision == Some(totals.revision));
+            let mut all = true;
+            let is_current = revision == Some(totals.revision);
             for (key, seen) in seen {
                 let Some(mut entry) = (if is_current { Some(*seen) } else { self.get(key)? })
                 else {
@@ -216,7 +217,8 @@ impl Index {
         edit: impl FnOnce(&mut WriteBatch, &mut Totals) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut current = self.lock();
-        let (mut batch, mut totals) = (WriteBatch::default(), *current);
+        let mut batch = WriteBatch::default();
+        let mut totals = *current;
         let outcome = edit(&mut batch, &mut totals)?;
         if !batch.is_empty() {
             let Totals { bytes, entries, clock, head, revision } = totals;

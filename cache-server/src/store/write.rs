@@ -43,7 +43,8 @@ impl Store {
                 add(&mut rows, value)?;
                 continue;
             }
-            let (size, mut chunks) = (value.data.len() as u64, Vec::new());
+            let size = value.data.len() as u64;
+            let mut chunks = Vec::new();
             while !value.data.is_empty() {
                 let data = value.data.split_to(codec::first_chunk(&value.data));
                 let digest = function.digest(&data);
@@ -67,7 +68,9 @@ impl Store {
                 "part of the blob was evicted while it arrived: the cache's quota is too small",
             ));
         }
-        let (key, size, list) = (blob.key, blob.size, Bytes::from(blob.form.encode()));
+        let key = blob.key;
+        let size = blob.size;
+        let list = Bytes::from(blob.form.encode());
         let old = self.entry(&key)?.filter(|old| old.chunked);
         let old = old.map(|old| self.listed(key, old)).transpose()?.flatten();
         let entry = Entry { size, chunked: true, ..self.describe(&list) };
@@ -132,7 +135,8 @@ impl Store {
     }
 
     fn describe(&self, bytes: &[u8]) -> Entry {
-        let (id, length) = (self.index.new_id(), bytes.len() as u64);
+        let id = self.index.new_id();
+        let length = bytes.len() as u64;
         Entry { id, length, checksum: checksum(bytes), ..Entry::default() }
     }
 

@@ -45,7 +45,8 @@ pub async fn download(
     let (jobs, queue) = mpsc::channel(if cache.store.is_remote() { 4 } else { 1 });
     // A task of its own can release the permit when the client stops reading.
     tokio::spawn(async move {
-        let (blob, idle) = (Arc::new(blob), cache.limits.idle_timeout);
+        let blob = Arc::new(blob);
+        let idle = cache.limits.idle_timeout;
         for part in parts(&blob, range) {
             let Ok(Ok(slot)) = tokio::time::timeout(idle, jobs.reserve()).await else { return };
             let blob = blob.clone();

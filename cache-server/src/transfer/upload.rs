@@ -131,7 +131,9 @@ impl Upload {
 
     /// Verifies the content and makes it visible.
     pub async fn finish(mut self) -> Result<()> {
-        let (scope, target, size) = (self.scope, self.target, self.received);
+        let scope = self.scope;
+        let target = self.target;
+        let size = self.received;
         let (functions, chunk_function) = target.functions();
         if self.hashing.is_none() && size <= MAX_PIECE as u64 {
             let data = Bytes::from(std::mem::take(&mut self.pending));
@@ -177,7 +179,8 @@ impl Upload {
         let data = Bytes::from(std::mem::replace(&mut self.pending, rest)).slice(..length);
 
         let (functions, chunk_function) = self.target.functions();
-        let (cache, earlier) = (self.cache.clone(), self.hashing.take());
+        let cache = self.cache.clone();
+        let earlier = self.hashing.take();
         let held = (data.clone(), turn.clone());
         self.hashing = Some(Job(tokio::spawn(async move {
             let mut hashers = match earlier {
@@ -192,7 +195,8 @@ impl Upload {
             job.await
         })));
 
-        let (scope, position) = (self.scope, (self.stored.len() + self.storing.len()) as u64);
+        let scope = self.scope;
+        let position = (self.stored.len() + self.storing.len()) as u64;
         let slice = self.slices.map(|upload| scope.slice(upload, position));
         self.storing.push_back(self.cache.run(move |store| {
             let _permit = turn;
@@ -225,8 +229,8 @@ impl Drop for Upload {
             return;
         }
         let cache = self.cache.clone();
-        let (storing, mut stored) =
-            (std::mem::take(&mut self.storing), std::mem::take(&mut self.stored));
+        let storing = std::mem::take(&mut self.storing);
+        let mut stored = std::mem::take(&mut self.stored);
         tokio::spawn(async move {
             for job in storing {
                 stored.extend(job.await);

@@ -3,7 +3,8 @@
 use crate::metrics::Metrics;
 
 pub fn render(metrics: &Metrics) -> String {
-    let (size, quota) = (metrics.size_bytes.get() as u64, metrics.quota_bytes.get() as u64);
+    let size = metrics.size_bytes.get() as u64;
+    let quota = metrics.quota_bytes.get() as u64;
     let evicted = bytes(metrics.evicted_bytes.get());
     let rows = [
         ("Hit rate", rate(metrics.result_hits.get(), metrics.result_misses.get())),

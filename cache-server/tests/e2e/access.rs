@@ -175,7 +175,8 @@ fn listening_beyond_loopback_needs_tokens_or_consent() {
 async fn tls_serves_grpc_and_http_and_nothing_in_the_clear() {
     let mut server = Server::stopped("--tls-cert cert.pem --tls-key key.pem");
     let generate = || rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (identity, other) = (generate(), generate());
+    let identity = generate();
+    let other = generate();
     fs_err::write(server.path("cert.pem"), identity.cert.pem()).unwrap();
     fs_err::write(server.path("key.pem"), other.signing_key.serialize_pem()).unwrap();
     assert_refused(&server, 2, "cannot use the certificate");

@@ -79,7 +79,8 @@ async fn a_splice_is_verified() {
     let client = server.client();
     // The larger parts are themselves chunked.
     for size in [10, 3 * MIB] {
-        let (a, b) = (noise(0, size), noise(1, size));
+        let a = noise(0, size);
+        let b = noise(1, size);
         let data = [&a[..], &b[..]].concat();
         let whole = client.digest(&data);
         let parts = [client.put(&a).await, client.digest(b""), client.digest(&b)];
@@ -100,8 +101,10 @@ async fn chunk_lists_can_be_streamed_both_ways() {
     let server = Server::start("");
     let client = server.client();
     let data = noise(0, 3 * MIB);
-    let (blob_digest, digest_function) = (Some(client.digest(&data)), client.function);
-    let (mut messages, mut chunks) = (Vec::new(), Vec::new());
+    let blob_digest = Some(client.digest(&data));
+    let digest_function = client.function;
+    let mut messages = Vec::new();
+    let mut chunks = Vec::new();
     for chunk in data.chunks(MIB) {
         chunks.push(client.put(chunk).await);
         let chunk_digests = vec![client.digest(chunk)];

@@ -30,7 +30,8 @@ async fn lookups_notice_files_that_were_deleted_cut_or_edited() {
     ];
     for size in [MIB, 3 * MIB] {
         let server = Server::start("");
-        let (client, data) = (server.client(), noise(0, size));
+        let client = server.client();
+        let data = noise(0, size);
         let digest = client.put(&data).await;
         client.set_result("action", &with_file(&digest)).await.unwrap();
         for harm in harms {
@@ -49,7 +50,8 @@ async fn lookups_notice_files_that_were_deleted_cut_or_edited() {
 #[tokio::test]
 async fn one_read_or_splice_finds_every_rotten_chunk() {
     let server = Server::start("");
-    let (client, data) = (server.client(), noise(0, 4 * MIB));
+    let client = server.client();
+    let data = noise(0, 4 * MIB);
     for by_splice in [false, true] {
         let digest = client.put(&data).await;
         let chunks = client.split(&digest).await.unwrap();
@@ -68,7 +70,8 @@ async fn one_read_or_splice_finds_every_rotten_chunk() {
 async fn an_upload_repairs_damage_that_nothing_has_noticed() {
     for (size, batch) in [(MIB, false), (MIB, true), (3 * MIB, false), (3 * MIB, true)] {
         let server = Server::start("");
-        let (client, data) = (server.client(), noise(0, size));
+        let client = server.client();
+        let data = noise(0, size);
         let digest = client.put(&data).await;
         server.blob_files().iter().for_each(|file| rot(file));
         assert!(client.has(&digest).await);

@@ -11,7 +11,8 @@ async fn what_was_acknowledged_survives_a_kill() {
     let acknowledged = Arc::new(Mutex::new(Vec::new()));
     for round in 1..=3 {
         let writers = [0, 1, 2, 3].map(|writer| {
-            let (client, acknowledged) = (server.client(), acknowledged.clone());
+            let client = server.client();
+            let acknowledged = acknowledged.clone();
             tokio::spawn(async move {
                 for seed in round * 100_000 + writer * 10_000.. {
                     let Ok(digest) = client.try_put(&content(seed)).await else { return };
@@ -26,7 +27,8 @@ async fn what_was_acknowledged_survives_a_kill() {
         futures_util::future::try_join_all(writers).await.unwrap();
         server.restart();
     }
-    let (client, seeds) = (server.client(), acknowledged.lock().unwrap().clone());
+    let client = server.client();
+    let seeds = acknowledged.lock().unwrap().clone();
     for seed in seeds {
         let result = client.result(&seed.to_string()).await.unwrap();
         assert!(
@@ -57,7 +59,8 @@ async fn files_that_a_crash_left_unrecorded_are_removed() {
 #[tokio::test]
 async fn sigterm_lets_running_requests_finish() {
     let mut server = Server::start("");
-    let (client, data) = (server.client(), noise(0, 4 * MIB));
+    let client = server.client();
+    let data = noise(0, 4 * MIB);
     let name = client.name("uploads/id/blobs", &client.digest(&data));
     let mut write = client.open_write(&name, 0);
     write.send(&data[..MIB]);

@@ -23,7 +23,8 @@ async fn blobs_of_every_size_come_back_by_every_route() {
     let clients = [server.client(), server.client().sha256().instance("a/b")];
     let sizes = [0, 1, 40 * KIB, 2 * MIB, 2 * MIB + 1, 3 * MIB];
     for (seed, size) in sizes.into_iter().flat_map(|size| [size; 4]).enumerate() {
-        let (batch, packed) = (seed & 1 == 1, seed & 2 == 2);
+        let batch = seed & 1 == 1;
+        let packed = seed & 2 == 2;
         let client = &clients[(seed / 4 + seed) % 2];
         let data = if seed % 3 == 0 { noise(seed, size) } else { text(seed, size) };
         let digest = client.digest(&data);
@@ -52,11 +53,12 @@ async fn blobs_of_every_size_come_back_by_every_route() {
 #[tokio::test]
 async fn a_read_takes_any_part_of_a_blob() {
     let server = Server::start("");
-    let (client, data) = (server.client(), text(0, 3 * MIB));
+    let client = server.client();
+    let data = text(0, 3 * MIB);
     let digest = client.put(&data).await;
     assert!(server.blob_bytes() < 2 * MIB, "it is stored compressed");
-    let (plain, packed) =
-        (client.name("blobs", &digest), client.name("compressed-blobs/zstd", &digest));
+    let plain = client.name("blobs", &digest);
+    let packed = client.name("compressed-blobs/zstd", &digest);
     let boundary = client.split(&digest).await.unwrap()[0].size_bytes as usize;
     for start in [1, boundary - 1, boundary, data.len() - 1, data.len()] {
         let frames = client.read(&packed, start as i64, 0).await.unwrap();
@@ -99,7 +101,8 @@ async fn data_that_does_not_match_its_digest_leaves_nothing() {
 async fn blobs_of_a_batch_succeed_and_fail_alone() {
     let server = Server::start("");
     let client = server.client();
-    let (good, bad) = (client.digest(b"good"), client.digest(b"bad"));
+    let good = client.digest(b"good");
+    let bad = client.digest(b"bad");
     let blobs = [(&good, "good"), (&bad, "BAD"), (&good, "good")];
     let blobs = blobs.map(|(digest, data)| (digest.clone(), data.into())).into();
     assert_eq!(

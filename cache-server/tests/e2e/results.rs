@@ -67,7 +67,8 @@ async fn either_form_of_an_output_directory_is_followed_to_its_last_file() {
     let client = server.client();
     let files: Vec<_> = (0..3000).map(|at| format!("file {at}").into_bytes()).collect();
     let (both, mut blobs) = with_tree(&client, &files);
-    let (mut by_tree, mut by_root) = (both.clone(), both);
+    let mut by_tree = both.clone();
+    let mut by_root = both;
     by_tree.output_directories[0].root_directory_digest = None;
     by_root.output_directories[0].tree_digest = None;
     let last = blobs.pop().unwrap();

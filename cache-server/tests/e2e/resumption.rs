@@ -44,7 +44,8 @@ async fn an_upload_resumes_after_its_connection_is_cut() {
 #[tokio::test]
 async fn an_upload_resumes_while_its_first_stream_still_hangs() {
     let server = Server::start("");
-    let (client, data) = (server.client(), noise(0, 4 * MIB));
+    let client = server.client();
+    let data = noise(0, 4 * MIB);
     let name = client.name("uploads/id/blobs", &client.digest(&data));
     let mut first = client.open_write(&name, 0);
     first.send(&data[..2 * MIB]);
@@ -74,7 +75,8 @@ async fn offsets_must_leave_no_gap() {
 #[tokio::test]
 async fn an_upload_of_a_stored_blob_ends_at_once() {
     let server = Server::start("");
-    let (client, data) = (server.client(), noise(0, 3 * MIB));
+    let client = server.client();
+    let data = noise(0, 3 * MIB);
     let digest = client.put(&data).await;
     for (kind, size) in
         [("uploads/2/blobs", digest.size_bytes), ("uploads/2/compressed-blobs/zstd", -1)]
@@ -88,7 +90,8 @@ async fn an_upload_of_a_stored_blob_ends_at_once() {
 #[tokio::test]
 async fn an_abandoned_upload_expires_and_takes_only_its_own_chunks() {
     let server = Server::start("--resume-timeout 1");
-    let (client, data) = (server.client(), noise(0, 9 * MIB));
+    let client = server.client();
+    let data = noise(0, 9 * MIB);
     let name = client.name("uploads/id/blobs", &client.digest(&data));
     let mut write = client.open_write(&name, 0);
     write.send(&data[..8 * MIB]);

@@ -44,7 +44,8 @@ impl Weed {
         let mut free = (first..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let mut address = String::new();
         for service in ["master", "volume", "filer", "s3"] {
-            let (port, grpc) = (free.next().unwrap(), free.next().unwrap());
+            let port = free.next().unwrap();
+            let grpc = free.next().unwrap();
             command
                 .args([format!("-{service}.port={port}"), format!("-{service}.port.grpc={grpc}")]);
             address = format!("127.0.0.1:{port}");

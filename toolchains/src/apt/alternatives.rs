@@ -25,7 +25,8 @@ pub fn offered(script: &str) -> Vec<Alternative> {
     if !script.contains("update-alternatives") {
         return Vec::new();
     }
-    let (mut variables, mut offers) = (BTreeMap::new(), Vec::new());
+    let mut variables = BTreeMap::new();
+    let mut offers = Vec::new();
     for line in script.replace("\\\n", " ").lines() {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         let words: Vec<_> = words

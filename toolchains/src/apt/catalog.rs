@@ -86,8 +86,8 @@ impl<'a> Catalog<'a> {
             }
         }
         offers.sort_by_cached_key(|package: &Package| {
-            let (provider, fresh) =
-                (package.pin.name != name, !self.kept.contains(&package.pin.sha256));
+            let provider = package.pin.name != name;
+            let fresh = !self.kept.contains(&package.pin.sha256);
             let priority = Reverse(self.suites[package.suite].source.priority);
             let among_providers = provider.then(|| (package.rank, package.pin.name.clone()));
             (

@@ -42,8 +42,8 @@ fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
     let [Entry::File { digest, .. }] = inputs else {
         return Err(Error::input("it is not a single file"));
     };
-    let (mut archive, mut parts) =
-        (ar::Archive::new(context.store().open_file(*digest)?), Directory::default());
+    let mut archive = ar::Archive::new(context.store().open_file(*digest)?);
+    let mut parts = Directory::default();
     while let Some(member) = archive.next_entry() {
         let member = member.map_err(damaged)?;
         if let Some(part) = PARTS

@@ -70,7 +70,10 @@ impl Index {
         }
         text.push_str("\n\n");
         let mut buckets = vec![Vec::new(); BUCKETS];
-        let (mut paragraph, mut start, mut naming, mut rest) = (0, 0, false, text.as_bytes());
+        let mut paragraph = 0;
+        let mut start = 0;
+        let mut naming = false;
+        let mut rest = text.as_bytes();
         while let (line, Ok(length @ 1..)) = (rest, rest.skip_until(b'\n')) {
             let value = match line {
                 [b'\n', ..] => {

@@ -121,7 +121,8 @@ impl Release {
             .filter(|line| line.contains("Packages"))
             .filter_map(|line| {
                 let mut words = line.split_whitespace();
-                let (sha256, size) = (parse_sha256(words.next()?)?, words.next()?.parse().ok()?);
+                let sha256 = parse_sha256(words.next()?)?;
+                let size = words.next()?.parse().ok()?;
                 Some((words.next()?.trim_start_matches("./").to_owned(), (size, sha256)))
             });
         Ok(Self {

@@ -146,8 +146,8 @@ impl AptRequest {
         add(sorted(&self.exclude));
         for source in &self.sources {
             let keys = keyring_hash(source.keyring.as_deref());
-            let (priority, check) =
-                (source.priority.to_string(), source.check_valid_until.to_string());
+            let priority = source.priority.to_string();
+            let check = source.check_valid_until.to_string();
             add(vec![&source.repository()?.to_string(), &source.suite, &priority, &keys, &check]);
             add(sorted(&source.components));
             add(sorted(&source.only_sources));

@@ -20,7 +20,8 @@ pub fn apt_offers(
     request: &AptRequest,
     listener: &dyn Listener,
 ) -> Result<AptOffers> {
-    let (mut resolver, mut offers) = (Resolver::new(fetcher, listener), AptOffers::default());
+    let mut resolver = Resolver::new(fetcher, listener);
+    let mut offers = AptOffers::default();
     for source in &request.sources {
         let (_, indexes) = resolver.load(source, request.debian_architecture()?)?;
         indexes.iter().for_each(|index| offers.add(source, index));
@@ -53,7 +54,8 @@ impl<'a> Resolver<'a> {
         kept: BTreeSet<[u8; 32]>,
     ) -> Result<Vec<LockedSource>> {
         let architecture = request.debian_architecture()?;
-        let (mut suites, mut locked) = (Vec::new(), Vec::new());
+        let mut suites = Vec::new();
+        let mut locked = Vec::new();
         for source in &request.sources {
             let repository = source.repository()?.to_string();
             let (release, indexes) = self.load(source, architecture).map_err(|error| {

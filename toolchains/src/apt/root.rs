@@ -17,7 +17,8 @@ pub fn assemble(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
     debs.sort_by(|a, b| (&a.name, a.files).cmp(&(&b.name, b.files)));
     let mut root = TreeEditor::new(store);
     for (position, name) in MERGED.into_iter().enumerate() {
-        let (real, mut used) = (format!("usr/{name}"), position < 3);
+        let real = format!("usr/{name}");
+        let mut used = position < 3;
         for deb in &debs {
             used = used
                 || store.entry_at(deb.files, name)?.is_some()

@@ -94,7 +94,8 @@ impl Search<'_, '_> {
         let excluded = |name: &str| {
             !self.named.contains(name) && self.exclude.iter().any(|pattern| fits(pattern, name))
         };
-        let (mut candidates, mut waived) = (Vec::new(), false);
+        let mut candidates = Vec::new();
+        let mut waived = false;
         for relation in &alternatives {
             if excluded(&relation.name) {
                 return Ok(());

@@ -91,7 +91,8 @@ impl<'a> Members<'a> {
             .map_err(|error| error.context(format_args!("the hard link `{at}`")))?;
         let found = match (self.tree.get(&target)?, self.lower) {
             (None, Some(lower)) => {
-                let (store, (folder, name)) = (self.context.store(), path::split(&target));
+                let store = self.context.store();
+                let (folder, name) = path::split(&target);
                 match store.resolve(lower, folder)?.found {
                     Some((_, Entry::Dir(folder))) => store.entry_at(folder, name)?,
                     _ => None,

@@ -60,8 +60,8 @@ impl Unpack {
             return Err(Error::input("it is not a single file"));
         };
         let store = context.store();
-        let (mut file, mut members) =
-            (store.open_file(*digest)?, Members::new(context, digest.size));
+        let mut file = store.open_file(*digest)?;
+        let mut members = Members::new(context, digest.size);
         let magic = head(&mut file, 4)?;
         file.rewind()?;
         if zip::is_zip(&magic) {

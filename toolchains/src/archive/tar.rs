@@ -37,7 +37,8 @@ pub fn read_tar(source: impl Read, members: &mut Members<'_>) -> Result<()> {
     let mut archive = Archive::new(Metered { source, allowance: &allowance });
     for member in archive.entries().map_err(damaged)? {
         let mut member = member.map_err(damaged)?;
-        let (name, kind) = (member.path_bytes().into_owned(), member.header().entry_type());
+        let name = member.path_bytes().into_owned();
+        let kind = member.header().entry_type();
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
         match kind {
             EntryType::XGlobalHeader | EntryType::Char | EntryType::Block | EntryType::Fifo => {}

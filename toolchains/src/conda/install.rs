@@ -55,8 +55,8 @@ fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Digest> {
     let [Entry::File { digest, .. }] = inputs else {
         return Err(Error::input("it is not a single file"));
     };
-    let (mut file, mut members) =
-        (context.store().open_file(*digest)?, Members::new(context, digest.size));
+    let mut file = context.store().open_file(*digest)?;
+    let mut members = Members::new(context, digest.size);
     let is_zip = head(&mut file, 2)? == b"PK";
     file.rewind()?;
     if is_zip {
@@ -124,7 +124,8 @@ impl Install {
             info(store, package, "link.json", <LinkJson as PackageFile>::from_str)?
         {
             for EntryPoint { command, module, function } in links.entry_points {
-                let (prefix, name) = (&self.prefix, function.split('.').next().unwrap_or_default());
+                let prefix = &self.prefix;
+                let name = function.split('.').next().unwrap_or_default();
                 let script = format!(
                     "#!{prefix}/bin/{python}\nimport sys\nfrom {module} import {name}\n\
                      if __name__ == \"__main__\":\n    sys.exit({function}())\n"

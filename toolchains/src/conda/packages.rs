@@ -42,7 +42,9 @@ pub fn conda_packages(
         return Err(Error::input(format!("{prefix:?} cannot be the prefix of conda packages"))
             .with_hint("give an absolute path without spaces, such as \"/opt/conda\""));
     }
-    let (fetcher, lock, label) = (fetcher.clone(), lock.clone(), label.to_owned());
+    let fetcher = fetcher.clone();
+    let lock = lock.clone();
+    let label = label.to_owned();
     let prefix = folder.to_owned();
     Ok(Arc::new(CondaPackages { fetcher, lock, label, request, prefix, omit, link_in_usr }))
 }
@@ -86,7 +88,8 @@ impl CondaPackages {
     /// Packages overwrite each other's files in conda. Here the first by name keeps them.
     fn assemble(&self, context: &TaskContext, packages: Vec<(&Pin, Entry)>) -> Result<Entry> {
         let store = context.store();
-        let (mut root, mut owners) = (TreeEditor::new(store), BTreeMap::new());
+        let mut root = TreeEditor::new(store);
+        let mut owners = BTreeMap::new();
         root.make_folder(&self.prefix)?;
         for (pin, package) in packages {
             let Entry::Dir(tree) = package else { continue };
@@ -172,7 +175,8 @@ impl Task for CondaPackages {
         let pins = self.pins()?;
         let obtain = |&(channel, pin): &(usize, &Pin)| {
             let download = self.download(channel, pin)?;
-            let (prefix, python) = (self.prefix.clone(), python_for(pin, &pins));
+            let prefix = self.prefix.clone();
+            let python = python_for(pin, &pins);
             let install = Install { name: download.subject(), prefix, python };
             let file = context.run(Arc::new(download), Vec::new())?;
             context.run(Arc::new(install), vec![file])

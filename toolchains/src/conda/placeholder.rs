@@ -4,7 +4,8 @@ use hbuild_core::{Error, Result};
 use memchr::memmem;
 
 pub fn in_text(content: &[u8], placeholder: &str, prefix: &str) -> Vec<u8> {
-    let (mut result, mut done) = (Vec::with_capacity(content.len()), 0);
+    let mut result = Vec::with_capacity(content.len());
+    let mut done = 0;
     for start in memmem::find_iter(content, placeholder) {
         result.extend_from_slice(&content[done..start]);
         result.extend_from_slice(prefix.as_bytes());
@@ -16,7 +17,8 @@ pub fn in_text(content: &[u8], placeholder: &str, prefix: &str) -> Vec<u8> {
 
 /// Nothing may move in a binary, so each C string that shrinks is padded at its end.
 pub fn in_binary(content: &mut [u8], placeholder: &str, prefix: &str) -> Result<()> {
-    let (finder, mut done) = (memmem::Finder::new(placeholder), 0);
+    let finder = memmem::Finder::new(placeholder);
+    let mut done = 0;
     while let Some(start) = finder.find(&content[done..]).map(|found| done + found) {
         if prefix.len() > placeholder.len() {
             let room = placeholder.len();

@@ -45,7 +45,8 @@ impl<'a> Resolver<'a> {
         request: &CondaRequest,
         kept: &BTreeSet<[u8; 32]>,
     ) -> Result<Vec<LockedSource>> {
-        let (channels, subdir) = (request.parsed_channels()?, request.subdir()?);
+        let channels = request.parsed_channels()?;
+        let subdir = request.subdir()?;
         let indexes = channels.iter().map(|channel| self.load(channel, subdir));
         let indexes = indexes.collect::<Result<Vec<_>>>()?;
         let offers = self.gather(request, &indexes)?;
@@ -77,7 +78,8 @@ impl<'a> Resolver<'a> {
 
     /// A channel may lack either of its two indexes, but not both.
     fn load(&mut self, channel: &Channel, subdir: &'static str) -> Result<Indexes> {
-        let (mut found, mut may_lack) = (Vec::new(), true);
+        let mut found = Vec::new();
+        let mut may_lack = true;
         for subdir in [subdir, "noarch"] {
             let key = (channel.to_string(), subdir);
             if !self.indexes.contains_key(&key) {
@@ -107,7 +109,8 @@ impl<'a> Resolver<'a> {
         let is_excluded =
             |name: &str| request.exclude.iter().any(|pattern| fits(pattern.trim(), name));
         let wanted: Vec<_> = request.specs()?.iter().map(|spec| spec.name.to_string()).collect();
-        let (mut offers, mut queue) = (BTreeMap::new(), wanted.clone());
+        let mut offers = BTreeMap::new();
+        let mut queue = wanted.clone();
         let mut seen: BTreeSet<_> = wanted.iter().cloned().collect();
         while let Some(name) = queue.pop() {
             for (position, indexes) in channels.iter().enumerate() {

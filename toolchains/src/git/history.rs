@@ -111,7 +111,9 @@ impl Task for History {
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        let (store, objects, stock) = (context.store(), self.objects(), &self.fetcher.stock);
+        let store = context.store();
+        let objects = self.objects();
+        let stock = &self.fetcher.stock;
         let monitor = Monitor::of_task(context);
         let name = format!(
             "git/history-{}.pack",

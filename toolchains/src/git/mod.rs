@@ -177,8 +177,8 @@ impl Git {
         pack: &str,
     ) -> Result<Repository<'a>> {
         for copy in self.fetcher.stock.copies(pack) {
-            let (repository, path) =
-                (Repository::create(store, monitor, commit)?, copy.path().to_owned());
+            let repository = Repository::create(store, monitor, commit)?;
+            let path = copy.path().to_owned();
             if repository.unpack(copy.into(), commit)? {
                 return Ok(repository);
             }
@@ -206,10 +206,12 @@ fn read_files(
     let (Some(mut requests), Some(answers)) = (batch.0.stdin.take(), batch.0.stdout.take()) else {
         return Err(garbled());
     };
-    let (mut answers, mut links) = (BufReader::new(answers), Vec::new());
+    let mut answers = BufReader::new(answers);
+    let mut links = Vec::new();
     for line in listing.split(|&byte| byte == 0).filter(|line| !line.is_empty()) {
         let tab = line.iter().position(|&byte| byte == b'\t').ok_or_else(garbled)?;
-        let (about, name) = (String::from_utf8_lossy(&line[..tab]), &line[tab + 1..]);
+        let about = String::from_utf8_lossy(&line[..tab]);
+        let name = &line[tab + 1..];
         let [mode, kind, object] = about.split(' ').collect::<Vec<_>>()[..] else {
             return Err(garbled());
         };

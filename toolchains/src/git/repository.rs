@@ -59,7 +59,8 @@ impl<'a> Repository<'a> {
         wanted: &[&str],
         idle: Duration,
     ) -> Result<Result<(), FetchError>> {
-        let (url, mut outcome) = (place.url.with_credentials(), Ok(()));
+        let url = place.url.with_credentials();
+        let mut outcome = Ok(());
         for attempt in attempts {
             let mut arguments = vec![
                 "-c",
@@ -214,7 +215,8 @@ impl<'a> Repository<'a> {
             {
             }
         });
-        let (mut message, mut last_output) = (Vec::new(), Instant::now());
+        let mut message = Vec::new();
+        let mut last_output = Instant::now();
         loop {
             self.monitor.check_stopped()?;
             match pieces.recv_timeout(POLL) {
@@ -232,7 +234,8 @@ impl<'a> Repository<'a> {
                 }
             }
         }
-        let (status, message) = (git.0.wait()?, String::from_utf8_lossy(&message));
+        let status = git.0.wait()?;
+        let message = String::from_utf8_lossy(&message);
         let lines =
             message.lines().filter(|line| !line.contains('\r') && !line.trim().is_empty()).take(3);
         let reason =

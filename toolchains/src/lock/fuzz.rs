@@ -69,7 +69,8 @@ fn damage(sample: &str, random: &mut StdRng) -> Vec<u8> {
     let mut lines: Vec<Vec<u8>> = sample.split_inclusive('\n').map(Vec::from).collect();
     for _ in 0..random.gen_range(1..4) {
         let [one, other] = [(); 2].map(|()| random.gen_range(0..lines.len()));
-        let (line, copy) = (lines[other].clone(), PIECES[random.gen_range(0..PIECES.len())]);
+        let line = lines[other].clone();
+        let copy = PIECES[random.gen_range(0..PIECES.len())];
         let at = random.gen_range(0..=lines[one].len());
         let end = lines[one].len().min(at + random.gen_range(0..4));
         match random.gen_range(0..7) {

@@ -196,9 +196,11 @@ impl Fetcher {
         places.sort_by_cached_key(|place| {
             (place.role == Role::Fallback, failing_hosts().contains(&place.url.authority))
         });
-        let (mut failures, mut pauses) = (FetchErrors::default(), PAUSES.into_iter());
+        let mut failures = FetchErrors::default();
+        let mut pauses = PAUSES.into_iter();
         while !places.is_empty() {
-            let (pause, mut again) = (pauses.next(), Vec::new());
+            let pause = pauses.next();
+            let mut again = Vec::new();
             for place in places {
                 monitor.check_stopped()?;
                 let outcome = self.attempt(&place, monitor, &mut take)?;
@@ -330,7 +332,8 @@ impl Read for VerifyingReader<'_> {
             }
         }
         if size == 0 && !buffer.is_empty() {
-            let (expected, actual) = (self.expected, self.hasher.clone().finalize().into());
+            let expected = self.expected;
+            let actual = self.hasher.clone().finalize().into();
             self.failure =
                 (actual != expected).then_some(FetchError::Mismatch { expected, actual });
         }

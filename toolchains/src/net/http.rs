@@ -114,7 +114,8 @@ impl Client {
 
     /// `headers` go only to the server of `place`, and not to one that it redirects to.
     fn request(&self, place: &Place, headers: &Headers, from: u64) -> Result<Response, FetchError> {
-        let (mut url, mut has_logged_in) = (place.url.clone(), false);
+        let mut url = place.url.clone();
+        let mut has_logged_in = false;
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.prepare(Method::GET, &url)?;
             for (name, value) in headers.iter().filter(|_| url.has_same_origin(&place.url)) {

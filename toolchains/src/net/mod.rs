@@ -161,13 +161,15 @@ impl Fetcher {
     /// The places that `urls` stand for, best first. `published` is when Debian's archive was seen
     /// to hold the file.
     pub(crate) fn places(&self, urls: &[Url], published: Option<Date>) -> Result<Vec<Place>> {
-        let (mut places, mut unknown) = (Vec::new(), None);
+        let mut places = Vec::new();
+        let mut unknown = None;
         for url in urls {
             if url.scheme != "mirror" {
                 places.push(self.place(url.clone(), Role::Upstream));
                 continue;
             }
-            let (name, mut bases) = (url.authority.as_str(), self.configured(&url.authority)?);
+            let name = url.authority.as_str();
+            let mut bases = self.configured(&url.authority)?;
             if name == DEBIAN {
                 let from_apt = || {
                     self.settings

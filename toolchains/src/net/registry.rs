@@ -198,7 +198,8 @@ impl Login {
 /// The parameters of a challenge such as `Bearer realm="https://a/token",service="a"`.
 fn bearer(challenge: &str) -> Option<BTreeMap<String, String>> {
     let start = challenge.to_ascii_lowercase().find("bearer ")?;
-    let (mut rest, mut terms) = (&challenge[start + "bearer ".len()..], BTreeMap::new());
+    let mut rest = &challenge[start + "bearer ".len()..];
+    let mut terms = BTreeMap::new();
     while let Some((name, after)) = rest.split_once('=') {
         let (value, after) = match after.trim_start().strip_prefix('"') {
             Some(quoted) => quoted.split_once('"')?,

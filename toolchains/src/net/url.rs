@@ -108,7 +108,8 @@ impl Url {
         let (user, rest) = text.split_once('@').filter(|(user, _)| !user.contains([':', '/']))?;
         let host_length =
             if rest.starts_with('[') { rest.find("]:")? + 1 } else { rest.find(':')? };
-        let (host, path) = (&rest[..host_length], &rest[host_length + 1..]);
+        let host = &rest[..host_length];
+        let path = &rest[host_length + 1..];
         if host.contains('/') {
             return None;
         }

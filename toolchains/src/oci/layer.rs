@@ -65,7 +65,8 @@ impl Apply {
         let &[Entry::Dir(lower), Entry::File { digest, .. }] = inputs else {
             return Err(Error::input("it is not a single file"));
         };
-        let (store, mut hasher) = (context.store(), DigestFunction::Sha256.hasher());
+        let store = context.store();
+        let mut hasher = DigestFunction::Sha256.hasher();
         store.copy_to(digest, &mut hasher)?;
         if hasher.finish().hash != self.sha256 {
             return Err(altered(self.sha256));

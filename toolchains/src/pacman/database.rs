@@ -30,7 +30,8 @@ impl Package {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (mut fields, mut name) = (BTreeMap::<_, Vec<_>>::new(), "");
+        let mut fields = BTreeMap::<_, Vec<_>>::new();
+        let mut name = "";
         for line in text.lines().filter(|line| !line.is_empty()) {
             match line.strip_prefix('%').and_then(|rest| rest.strip_suffix('%')) {
                 Some(next) => name = next,
@@ -77,7 +78,8 @@ pub fn fetch(
 fn read(body: &mut dyn Read) -> io::Result<Vec<Package>> {
     let mut packages = Vec::new();
     for member in tar::Archive::new(decompress(body)?.take(MAX_SIZE)).entries()? {
-        let (mut member, mut text) = (member?, Vec::new());
+        let mut member = member?;
+        let mut text = Vec::new();
         let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
         if name.ends_with("/desc") {
             member.read_to_end(&mut text)?;

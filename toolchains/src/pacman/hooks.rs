@@ -86,7 +86,8 @@ fn flags_of(start: &[u8]) -> Option<u32> {
 fn cache(libraries: BTreeMap<String, Library>) -> Vec<u8> {
     let mut libraries = Vec::from_iter(libraries);
     libraries.sort_by(|(a, _), (b, _)| compare(b, a));
-    let (mut entries, mut strings) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut strings = Vec::new();
     let mut intern = |string: &str| {
         let offset = HEADER_SIZE + ENTRY_SIZE * libraries.len() + strings.len();
         strings.extend(text::decode(string).as_encoded_bytes().iter().chain(b"\0"));

@@ -87,7 +87,8 @@ impl Task for PacmanPackages {
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        let (store, downloads) = (context.store(), self.downloads()?);
+        let store = context.store();
+        let downloads = self.downloads()?;
         let obtain = |(pin, download): &(Pin, Download)| {
             let file = context.run(Arc::new(download.clone()), Vec::new())?;
             context.run(unpack_unshared(&pin.path), vec![file])

@@ -24,7 +24,8 @@ pub fn resolve(
     request: &PacmanRequest,
     listener: &dyn Listener,
 ) -> Result<Vec<LockedSource>> {
-    let (folders, monitor) = (request.folders()?, Monitor::outside_build(listener));
+    let folders = request.folders()?;
+    let monitor = Monitor::outside_build(listener);
     let repositories = || request.repositories.iter().map(|(name, _)| name).zip(&folders);
     let databases = databases(fetcher, request, monitor)?;
     let offers =

@@ -41,7 +41,8 @@ fn compare(a: &str, b: &str) -> Ordering {
         rest.rsplit_once('-')
             .map_or((epoch, rest, None), |(version, release)| (epoch, version, Some(release)))
     }
-    let (a, b) = (parts(a), parts(b));
+    let a = parts(a);
+    let b = parts(b);
     let releases = a.2.zip(b.2).map_or(Ordering::Equal, |(a, b)| compare_part(a, b));
     compare_part(a.0, b.0).then(compare_part(a.1, b.1)).then(releases)
 }

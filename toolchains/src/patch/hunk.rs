@@ -34,7 +34,9 @@ pub struct FailedHunk {
 
 pub fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, FailedHunk> {
     let file: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').collect();
-    let (mut result, mut done, mut offset) = (Vec::with_capacity(content.len()), 0, 0);
+    let mut result = Vec::with_capacity(content.len());
+    let mut done = 0;
+    let mut offset = 0;
     let all_crlf = file.iter().all(|line| split_ending(line).1 != b"\n");
     for (position, hunk) in hunks.iter().enumerate() {
         // A hunk with no old lines matches anywhere, so it says nothing about line ends.
@@ -76,7 +78,8 @@ fn split_ending(line: &[u8]) -> (&[u8], &[u8]) {
 
 /// Equal but for LF against CRLF.
 fn alike(a: &[u8], b: &[u8]) -> bool {
-    let ((a, a_end), (b, b_end)) = (split_ending(a), split_ending(b));
+    let (a, a_end) = split_ending(a);
+    let (b, b_end) = split_ending(b);
     a == b && a_end.is_empty() == b_end.is_empty()
 }
 
@@ -104,7 +107,8 @@ impl Hunk {
         offset: isize,
         same: fn(&[u8], &[u8]) -> bool,
     ) -> Option<usize> {
-        let (lines, expected) = (self.side(side), self.stated(side).saturating_add_signed(offset));
+        let lines = self.side(side);
+        let expected = self.stated(side).saturating_add_signed(offset);
         let last = file.len().checked_sub(lines.len())?;
         if lines.is_empty() {
             return Some(expected).filter(|start| (from..=last).contains(start));
@@ -121,13 +125,14 @@ impl Hunk {
                 && lines.iter().zip(&file[start..]).all(|(a, b)| same(a, b))
         };
         let middle = expected.min(last).max(from);
-        let (later, earlier) =
-            ((middle..=last).find(fits), (from..middle.min(last + 1)).rfind(fits));
+        let later = (middle..=last).find(fits);
+        let earlier = (from..middle.min(last + 1)).rfind(fits);
         later.into_iter().chain(earlier).min_by_key(|start| start.abs_diff(expected))
     }
 
     fn difference(&self, file: &[&[u8]]) -> Option<String> {
-        let (lines, stated) = (self.side(Side::Old), self.stated(Side::Old));
+        let lines = self.side(Side::Old);
+        let stated = self.stated(Side::Old);
         let agreeing = |start: usize| {
             lines.iter().zip(&file[start..]).take(50).filter(|(a, b)| alike(a, b)).count()
         };

@@ -43,7 +43,8 @@ impl Task for Patch {
         else {
             return Err(Error::input("only a folder can be patched"));
         };
-        let (store, mut highest) = (context.store(), 0);
+        let store = context.store();
+        let mut highest = 0;
         store.walk(tree, &mut |_, entry| {
             if let Entry::File { generation, .. } = entry {
                 highest = highest.max(*generation);
@@ -85,7 +86,8 @@ impl Patcher<'_> {
 
     /// git's renames, copies and deletions refer to the tree before the commit, whatever their order.
     fn commit(&mut self, changes: &[Change]) -> Result<()> {
-        let (mut originals, mut earlier) = (BTreeMap::new(), BTreeSet::new());
+        let mut originals = BTreeMap::new();
+        let mut earlier = BTreeSet::new();
         for change in changes {
             let Some(old) = change.old.as_deref().and_then(|old| stripped(old, self.strip)) else {
                 continue;
@@ -130,7 +132,8 @@ impl Patcher<'_> {
             .chain(new.iter().filter(|_| change.origin == DownloadSource::Same))
             .collect();
         names.sort_by_key(|name| name.len());
-        let (taken_early, mut source) = (original.is_some(), original);
+        let taken_early = original.is_some();
+        let mut source = original;
         for name in names {
             if source.is_none() {
                 source = self.file(name)?.map(|entry| (entry, name.clone()));
@@ -167,7 +170,8 @@ impl Patcher<'_> {
             }));
         }
         let after = hunk::apply(&before, &change.hunks).map_err(|failed| {
-            let (number, hunk) = (failed.hunk + 1, &change.hunks[failed.hunk]);
+            let number = failed.hunk + 1;
+            let hunk = &change.hunks[failed.hunk];
             let error = Error::input(format!(
                 "hunk {number} (line {} of the patch) does not match `{at}`",
                 hunk.line

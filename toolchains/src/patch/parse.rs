@@ -48,7 +48,8 @@ pub fn parse(patch: &[u8]) -> Result<Vec<Change>> {
     }
     let mut parser =
         Parser { lines: patch.split_inclusive(|&byte| byte == b'\n').collect(), next: 0 };
-    let (mut changes, mut commit) = (Vec::new(), 0);
+    let mut changes = Vec::new();
+    let mut commit = 0;
     while let Some(line) = parser.peek(0) {
         if line.starts_with("diff --git ") || parser.at_names() {
             changes.push(Change { commit, ..parser.change()? });
@@ -246,7 +247,8 @@ fn name(field: &str) -> String {
             .trim_end_matches(' ')
             .to_owned();
     };
-    let (quoted, mut bytes) = (text::decode(quoted), Vec::new());
+    let quoted = text::decode(quoted);
+    let mut bytes = Vec::new();
     let mut rest = quoted.as_bytes();
     loop {
         let (byte, size) = match *rest {

@@ -40,7 +40,8 @@ pub fn pin_sources(
 ) -> Result<PkgbuildRequest> {
     let local = request.local_files(info);
     check_local_sources(folder, local.iter().copied())?;
-    let (remotes, old) = (request.remotes(info)?, lock.all_inputs(label, &request.architecture));
+    let remotes = request.remotes(info)?;
+    let old = lock.all_inputs(label, &request.architecture);
     let kept = |remote: &Remote| {
         old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
     };
@@ -77,7 +78,8 @@ impl Pinner<'_> {
             let is_barred = places.is_ok_and(|all| all.iter().all(|it| it.forbidden.is_some()));
             let task = self.request.task(self.fetcher, &input)?;
             if is_barred && self.store.result_of(&*task)?.is_none() {
-                let (name, remedy) = (&remote.name, remedy(&remote.name));
+                let name = &remote.name;
+                let remedy = remedy(&remote.name);
                 let warning = format!("the source {name} is on no mirror: {remedy}");
                 self.monitor.listener.warn(&warning);
             }
@@ -102,8 +104,8 @@ impl Pinner<'_> {
         remotes: &[&Remote],
         words: &BTreeSet<&str>,
     ) -> Result<Vec<LockedInput>> {
-        let (mut pinned, mut wanted) =
-            (Vec::new(), Vec::from_iter(words.iter().map(|it| it.to_string())));
+        let mut pinned = Vec::new();
+        let mut wanted = Vec::from_iter(words.iter().map(|it| it.to_string()));
         for remote in remotes {
             let urls = self.request.urls(&remote.name, &remote.url);
             let pin = || {

@@ -144,7 +144,9 @@ impl Srcinfo {
                 let mut asked = Fingerprint::default();
                 asked.add(if is_git(url) { together.clone() } else { vec![url] });
                 asked.add(SUMS.map(sum).into());
-                let (name, url, asked) = (name.to_owned(), url.to_owned(), asked.finish());
+                let name = name.to_owned();
+                let url = url.to_owned();
+                let asked = asked.finish();
                 remotes.push(Remote { name, url, sha256: parse_sha256(sum("sha256sums")), asked });
             }
         }

@@ -39,7 +39,8 @@ impl LockChange {
     }
 
     fn of(entry: &Entry, what: String) -> Self {
-        let (label, architecture) = (entry.label.clone(), entry.architecture.clone());
+        let label = entry.label.clone();
+        let architecture = entry.architecture.clone();
         Self { label, architecture, kind: entry.kind, what }
     }
 
@@ -81,7 +82,8 @@ fn describe(earlier: Option<&Entry>, entry: &Entry) -> String {
     let total = total(noun, entry.packages().map(|pin| pin.size).collect());
     let Some(earlier) = earlier else { return format!("pinned {total}") };
     let mut before: BTreeMap<_, _> = earlier.packages().map(|pin| (&pin.name, pin)).collect();
-    let (mut added, mut updated) = (Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut updated = Vec::new();
     for pin in entry.packages() {
         match before.remove(&pin.name) {
             None => added.push(pin.to_string()),

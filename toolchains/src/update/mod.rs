@@ -141,7 +141,8 @@ fn as_step<T>(
     subject: &str,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let (step, start) = (Step::new(label.into(), "lock", subject), Instant::now());
+    let step = Step::new(label.into(), "lock", subject);
+    let start = Instant::now();
     listener.on(Event::Expected(1));
     listener.step(&step, StepEvent::Started);
     let outcome = work();

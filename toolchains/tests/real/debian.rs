@@ -18,8 +18,8 @@ const PACKAGES: [&str; 10] = [
 ];
 
 fn check(sources: Vec<AptSource>, hipcc: &str, clang: &str) {
-    let (bench, fetcher) =
-        (Bench::new(), Fetcher::new(Settings { apt_config: Some("/etc/apt".into()), ..local() }));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(Settings { apt_config: Some("/etc/apt".into()), ..local() });
     let request = AptRequest {
         architecture: "x86_64".to_owned(),
         sources,
@@ -68,8 +68,8 @@ fn rocm_7_comes_from_sid_and_experimental() {
 
 #[test]
 fn arm_packages_resolve_too() {
-    let (bench, fetcher) =
-        (Bench::new(), Fetcher::new(Settings { apt_config: Some("/etc/apt".into()), ..local() }));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(Settings { apt_config: Some("/etc/apt".into()), ..local() });
     let sources = vec![AptSource { suite: "trixie".to_owned(), ..AptSource::default() }];
     let request = AptRequest {
         architecture: "aarch64".to_owned(),

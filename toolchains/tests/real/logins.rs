@@ -20,7 +20,8 @@ const HTPASSWD: &str = "me:$2b$04$mAgLGCbN3IERBALsCr53DuVokXYQ6ZfjX1LobJcoRxbVDY
 
 /// A bench whose folder is also the storage of a registry, with one image.
 fn stocked() -> Bench {
-    let (bench, mut images) = (Bench::new(), Images::oci());
+    let bench = Bench::new();
+    let mut images = Images::oci();
     images.image("amd64", &[tar(&["a=1"]), tar(&["b=2"])]);
     Registry::start(bench.folder.path(), None).push(&images, "latest");
     bench

@@ -12,7 +12,8 @@ use crate::registry::Registry;
 #[test]
 fn a_tag_is_pinned_for_each_architecture_until_an_update() {
     for make in [Images::oci, Images::docker] {
-        let (bench, fetcher) = (Bench::new(), Fetcher::new(local()));
+        let bench = Bench::new();
+        let fetcher = Fetcher::new(local());
         let registry = Registry::start(&bench.folder.path().join("registry"), None);
         let publish = |version: &str| {
             let mut images = make();
@@ -24,7 +25,8 @@ fn a_tag_is_pinned_for_each_architecture_until_an_update() {
             registry.push(&images, "stable");
             index
         };
-        let (first, intel) = (publish("old"), registry.request(":stable"));
+        let first = publish("old");
+        let intel = registry.request(":stable");
         let arm = OciRequest { architecture: "aarch64".to_owned(), ..intel.clone() };
         fails(
             build(&bench, &fetcher, &intel),
@@ -61,7 +63,8 @@ fn a_tag_is_pinned_for_each_architecture_until_an_update() {
 
 #[test]
 fn a_mirror_stands_in_for_a_registry() {
-    let (bench, mut images) = (Bench::new(), Images::oci());
+    let bench = Bench::new();
+    let mut images = Images::oci();
     let registry = Registry::start(&bench.folder.path().join("registry"), None);
     images.image("amd64", &[tar(&["a=1"])]);
     registry.push(&images, "latest");

@@ -34,7 +34,8 @@ impl Registry {
         });
         config.as_object_mut().unwrap().extend(auth.map(|auth| ("auth".to_owned(), auth)));
         let folder = TempDir::new().unwrap();
-        let (settings, log) = (folder.path().join("config.yml"), folder.path().join("log"));
+        let settings = folder.path().join("config.yml");
+        let log = folder.path().join("log");
         std::fs::write(&settings, config.to_string()).unwrap();
         let output = std::fs::File::create(&log).unwrap();
         let mut command = Command::new(String::from_utf8(tool.stdout).unwrap().trim());
@@ -68,7 +69,8 @@ impl Registry {
             send(request.header("Content-Type", kind).body(data.clone()));
         };
         for blob @ (descriptor, data) in &images.blobs {
-            let (kind, digest) = (descriptor["mediaType"].as_str().unwrap(), digest_of(descriptor));
+            let kind = descriptor["mediaType"].as_str().unwrap();
+            let digest = digest_of(descriptor);
             if kind.contains("manifest") || kind.contains("index") {
                 put_manifest(digest, blob);
             } else {

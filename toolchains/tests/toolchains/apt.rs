@@ -8,8 +8,9 @@ use crate::bench::{Bench, fails, local, strings};
 use crate::repository::{Package, Repository};
 
 fn installed(packages: &[Package]) -> Result<Vec<String>> {
-    let (bench, fetcher, repository) =
-        (Bench::new(), Fetcher::new(local()), Repository::with(packages));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
+    let repository = Repository::with(packages);
     let names: Vec<_> = packages.iter().filter_map(|(about, _)| about.split(' ').next()).collect();
     bench.lock(&fetcher, &[("//:a", &repository.request(&names))], LockOptions::default())?;
     let mut lines = bench.list(&bench.install(&fetcher, "//:a", &repository.request(&names))?);
@@ -78,8 +79,10 @@ fn each_package_is_fetched_and_unpacked_once() {
         ("b 1", &["b=B"]),
         ("c 1; Depends: b", &["c=C"]),
     ]);
-    let (bench, fetcher) = (Bench::new(), Fetcher::new(local()));
-    let (a, c) = (repository.request(&["a"]), repository.request(&["c"]));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
+    let a = repository.request(&["a"]);
+    let c = repository.request(&["c"]);
     bench.lock(&fetcher, &[("//:a", &a), ("//:c", &c)], LockOptions::default()).unwrap();
     assert_eq!(
         repository.server.requests(),
@@ -98,14 +101,16 @@ fn each_package_is_fetched_and_unpacked_once() {
 
 #[test]
 fn a_pin_that_left_the_mirror_comes_from_the_snapshot_archive() {
-    let (bench, repository, archive) =
-        (Bench::new(), Repository::with(&[("a 1", &["a=A"])]), Repository::new());
+    let bench = Bench::new();
+    let repository = Repository::with(&[("a 1", &["a=A"])]);
+    let archive = Repository::new();
     let mirrors = [("debian", &repository), ("debian-snapshot", &archive)];
     let settings = Settings {
         mirrors: mirrors.map(|(name, at)| (name.to_owned(), strings(&[&at.server.url]))).into(),
         ..local()
     };
-    let (fetcher, mut request) = (Fetcher::new(settings.clone()), repository.request(&["a"]));
+    let fetcher = Fetcher::new(settings.clone());
+    let mut request = repository.request(&["a"]);
     request.sources[0].url = "mirror://debian/".to_owned();
     bench.lock(&fetcher, &[("//:a", &request)], LockOptions::default()).unwrap();
     assert!(!bench.lock_text().contains("127.0.0.1"));

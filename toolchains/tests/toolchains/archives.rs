@@ -15,7 +15,8 @@ pub fn tar(lines: &[&str]) -> Vec<u8> {
                 .into_iter()
                 .find_map(|(kind, sign)| Some((kind, line.split_once(sign)?)))
                 .unwrap_or((EntryType::Directory, (line, "")));
-        let (mut header, content) = (Header::new_gnu(), if kind.is_file() { rest } else { "" });
+        let mut header = Header::new_gnu();
+        let content = if kind.is_file() { rest } else { "" };
         header.set_entry_type(kind);
         header.set_mode(if name.ends_with('*') { 0o755 } else { 0o644 });
         header.set_size(content.len() as u64);

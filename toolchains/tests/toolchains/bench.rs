@@ -180,8 +180,8 @@ impl Bench {
         request: Request,
         update: bool,
     ) -> Result<Vec<String>> {
-        let (requests, options) =
-            ([("//:a".to_owned(), request)], LockOptions { update, prune: true, store: None });
+        let requests = [("//:a".to_owned(), request)];
+        let options = LockOptions { update, prune: true, store: None };
         let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }

@@ -37,7 +37,8 @@ fn mirrors(named: &[(&str, &str)]) -> Settings {
 
 #[test]
 fn a_file_is_keyed_by_its_hash_alone() {
-    let (bench, server) = (Bench::new(), good());
+    let bench = Bench::new();
+    let server = good();
     assert_eq!(get_in(&bench, local(), &[&format!("{}/a b", server.url)]).unwrap(), TEXT);
     assert_eq!(
         get_in(&bench, Settings { offline: true, ..local() }, &[&format!("{}/other", server.url)])
@@ -50,8 +51,9 @@ fn a_file_is_keyed_by_its_hash_alone() {
 
 #[test]
 fn other_content_is_never_accepted() {
-    let (bench, wrong, right) =
-        (Bench::new(), Server::new(|request| request.reply("200 OK", b"altered")), good());
+    let bench = Bench::new();
+    let wrong = Server::new(|request| request.reply("200 OK", b"altered"));
+    let right = good();
     fails(
         get_in(&bench, local(), &[&wrong.url]),
         Host,
@@ -149,7 +151,9 @@ fn credentials_reach_their_server_and_nothing_else() {
 
 #[test]
 fn offline_allows_only_files() {
-    let (bench, server, offline) = (Bench::new(), good(), Settings { offline: true, ..local() });
+    let bench = Bench::new();
+    let server = good();
+    let offline = Settings { offline: true, ..local() };
     fails(get(offline.clone(), &[&server.url]), Host, &["--offline"]);
     std::fs::write(bench.folder.path().join("a b"), TEXT).unwrap();
     let folder = format!("file://{}", bench.folder.path().display());
@@ -159,7 +163,8 @@ fn offline_allows_only_files() {
 
 #[test]
 fn the_snapshot_archive_is_a_last_resort_that_mirrors_only_forbids() {
-    let (mirror, archive) = (Server::new(|request| request.reply("404 Not Found", b"")), good());
+    let mirror = Server::new(|request| request.reply("404 Not Found", b""));
+    let archive = good();
     let settings = mirrors(&[
         ("debian", &format!("{}/debian/", mirror.url)),
         ("debian-snapshot", &archive.url),
@@ -180,9 +185,10 @@ fn the_snapshot_archive_is_a_last_resort_that_mirrors_only_forbids() {
 
 #[test]
 fn apt_settings_give_only_mirrors_of_the_main_archive() {
-    let (bench, server) =
-        (Bench::new(), Server::new(|request| request.reply("404 Not Found", b"")));
-    let (folder, url) = (bench.folder.path(), &server.url);
+    let bench = Bench::new();
+    let server = Server::new(|request| request.reply("404 Not Found", b""));
+    let folder = bench.folder.path();
+    let url = &server.url;
     let list = format!(
         "# deb {url}/comment/debian sid main\n\
          deb [arch=amd64] {url}/one/debian/ bookworm main contrib # why\n\

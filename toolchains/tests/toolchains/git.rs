@@ -78,7 +78,8 @@ fn an_old_commit_gives_its_objects_unfiltered() {
         "l -> d/x",
         ".gitattributes=* text eol=crlf ident export-ignore\n",
     ];
-    let (old, url) = (commit(folder.path(), &tree), format!("file://{}", folder.path().display()));
+    let old = commit(folder.path(), &tree);
+    let url = format!("file://{}", folder.path().display());
     commit(folder.path(), &["new=1"]);
     let offline = Settings { offline: true, ..local() };
     assert_eq!(files(offline, &[&format!("{url}/missing"), &url], &old, false).unwrap(), tree[..4]);
@@ -89,7 +90,8 @@ fn an_old_commit_gives_its_objects_unfiltered() {
 #[test]
 fn submodules_nest_and_may_be_relative() {
     let folder = TempDir::new().unwrap();
-    let (server, at) = (Server::of_folder(folder.path()), |name| folder.path().join(name));
+    let server = Server::of_folder(folder.path());
+    let at = |name| folder.path().join(name);
     let modules = |path: &str, url: &str| {
         format!(".gitmodules=[submodule \"a.b\"]\npath = {path}\nurl = {url}\n")
     };

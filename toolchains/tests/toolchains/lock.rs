@@ -33,7 +33,8 @@ packages = [
 
 #[test]
 fn the_format_is_frozen() {
-    let (bench, fetcher) = (Bench::new(), Fetcher::new(local()));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
     let sources = vec![AptSource { suite: "trixie".to_owned(), ..AptSource::default() }];
     let request = AptRequest {
         architecture: "x86_64".to_owned(),
@@ -84,8 +85,9 @@ fn unreadable_locks_say_what_to_do() {
 
 #[test]
 fn a_build_needs_a_lock_that_matches() {
-    let (bench, fetcher, repository) =
-        (Bench::new(), Fetcher::new(local()), Repository::with(&[("a 1", &[]), ("b 1", &[])]));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
+    let repository = Repository::with(&[("a 1", &[]), ("b 1", &[])]);
     let mut request = repository.request(&["a", "b"]);
     request.sources[0].url = repository.server.url.replace("//", "//me:secret@");
     fails(
@@ -106,8 +108,9 @@ fn a_build_needs_a_lock_that_matches() {
 
 #[test]
 fn pins_move_only_on_request() {
-    let (bench, fetcher, repository) =
-        (Bench::new(), Fetcher::new(local()), Repository::with(&[("a 1", &[])]));
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
+    let repository = Repository::with(&[("a 1", &[])]);
     let lock = |packages: &[&str], options| {
         bench.lock(&fetcher, &[("//:a", &repository.request(packages))], options)
     };
@@ -135,7 +138,9 @@ fn pins_move_only_on_request() {
 
 #[test]
 fn pruning_spares_other_architectures_and_order_does_not_matter() {
-    let (bench, other, fetcher) = (Bench::new(), Bench::new(), Fetcher::new(local()));
+    let bench = Bench::new();
+    let other = Bench::new();
+    let fetcher = Fetcher::new(local());
     let repository = Repository::with(&[("a 1", &[])]);
     let x86 = repository.request(&["a"]);
     let arm = AptRequest { architecture: "aarch64".to_owned(), ..x86.clone() };

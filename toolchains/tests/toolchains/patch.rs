@@ -63,13 +63,15 @@ fn a_mailbox_of_every_kind_of_change_applies() {
 
 #[test]
 fn random_edits_apply_as_git_meant_them() {
-    let (bench, mut random) = (Bench::new(), StdRng::seed_from_u64(1));
+    let bench = Bench::new();
+    let mut random = StdRng::seed_from_u64(1);
     let mut line = |chance| {
         random
             .gen_bool(chance)
             .then(|| ["a\n", "b\n", "\n", "-- c\n", "d\r\n", "e"][random.gen_range(0..6)])
     };
-    let (mut before, mut after) = (Vec::new(), Vec::new());
+    let mut before = Vec::new();
+    let mut after = Vec::new();
     for file in 0..150 {
         let lines: Vec<_> = (0..file % 40).filter_map(|_| line(1.0)).collect();
         before.push(format!("f{file:03}={}", lines.concat()));
@@ -79,7 +81,8 @@ fn random_edits_apply_as_git_meant_them() {
     let [before, after] =
         [&before, &after].map(|files| files.iter().map(String::as_str).collect::<Vec<_>>());
     let folder = bench.folder.path().join("repository");
-    let (old, new) = (commit(&folder, &before), commit(&folder, &after));
+    let old = commit(&folder, &before);
+    let new = commit(&folder, &after);
     for context in [0, 1, 3] {
         let diff = run_git(&folder, &format!("diff -U{context} {old} {new}"));
         let result = patched(&before, diff, 1).unwrap();
@@ -93,7 +96,8 @@ fn random_edits_apply_as_git_meant_them() {
 
 #[test]
 fn plain_diffs_create_and_delete_by_date() {
-    let (never, now) = ("\t1970-01-01 00:00:00.000000000 +0000", "\t2026-01-01 10:00:00 +0000");
+    let never = "\t1970-01-01 00:00:00.000000000 +0000";
+    let now = "\t2026-01-01 10:00:00 +0000";
     let diff = format!(
         "Description: why\n\ndiff -ruN f.orig f\n--- f.orig 2026-01-01 10:00\n+++ f{now}\n@@ -1,2 +1,2 @@\n\n-a\n+A\n\
          --- new{never}\n+++ new{now}\n@@ -0,0 +1 @@\n+N\n--- old{now}\n+++ old{never}\n@@ -1 +0,0 @@\n-O"

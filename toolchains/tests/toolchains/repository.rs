@@ -66,8 +66,8 @@ impl Repository {
             .can_sign(true)
             .can_certify(true)
             .primary_user_id("Test".to_owned());
-        let (key, folder) =
-            (key.build().unwrap().generate(rand::thread_rng()).unwrap(), TempDir::new().unwrap());
+        let key = key.build().unwrap().generate(rand::thread_rng()).unwrap();
+        let folder = TempDir::new().unwrap();
         Self { server: Server::of_folder(folder.path()), folder, key }
     }
 
@@ -101,7 +101,8 @@ impl Repository {
     pub fn publish_flat(&self, packages: &[Package]) {
         let index = self.add_packages(packages);
         let release = format!("SHA256:\n {} {} Packages\n", sha256(&index), index.len());
-        let (random, hash) = (rand::thread_rng(), HashAlgorithm::Sha256);
+        let random = rand::thread_rng();
+        let hash = HashAlgorithm::Sha256;
         let signature = DetachedSignature::sign_binary_data(
             random,
             &*self.key,
@@ -139,7 +140,8 @@ impl Repository {
             ] {
                 deb.append(&ar::Header::new(name.into(), part.len() as u64), &part[..]).unwrap();
             }
-            let (deb, path) = (deb.into_inner().unwrap(), format!("pool/{name}_{version}.deb"));
+            let deb = deb.into_inner().unwrap();
+            let path = format!("pool/{name}_{version}.deb");
             self.write(&path, &deb);
             format!("{control}Filename: {path}\nSize: {}\nSHA256: {}\n\n", deb.len(), sha256(&deb))
         };

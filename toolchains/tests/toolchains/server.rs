@@ -44,7 +44,8 @@ impl Server {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: Arc::default(),
         };
-        let (requests, answer) = (server.requests.clone(), Arc::new(answer));
+        let requests = server.requests.clone();
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);

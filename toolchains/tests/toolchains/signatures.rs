@@ -37,7 +37,8 @@ fn only_the_keyring_is_trusted() {
 
 #[test]
 fn an_altered_release_is_refused_and_the_next_mirror_is_tried() {
-    let (good, bad) = (Repository::with(&[("a 1", &[])]), Repository::new());
+    let good = Repository::with(&[("a 1", &[])]);
+    let bad = Repository::new();
     let signed = std::fs::read_to_string(good.folder.path().join(IN_RELEASE)).unwrap();
     let mut request = good.request(&["a"]);
     request.sources[0].url = bad.server.url.clone();

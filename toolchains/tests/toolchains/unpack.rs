@@ -69,7 +69,8 @@ fn other_files_keep_their_bytes() {
 
 #[test]
 fn long_pax_and_non_utf8_names_survive() {
-    let (long, odd) = ("n".repeat(200), OsStr::from_bytes(b"caf\xe9"));
+    let long = "n".repeat(200);
+    let odd = OsStr::from_bytes(b"caf\xe9");
     let mut archive = tar::Builder::new(Vec::new());
     let add = |archive: &mut tar::Builder<_>, kind, name: &OsStr, content: &[u8]| {
         let mut header = tar::Header::new_gnu();
@@ -96,8 +97,8 @@ fn long_pax_and_non_utf8_names_survive() {
 #[test]
 fn zip_keeps_modes_and_links() {
     let zip = |name: &str| {
-        let (mut zip, options) =
-            (zip::ZipWriter::new(Cursor::new(Vec::new())), SimpleFileOptions::default());
+        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        let options = SimpleFileOptions::default();
         zip.add_directory("p/e", options).unwrap();
         zip.add_symlink("p/l", "x", options).unwrap();
         zip.start_file(name, options.unix_permissions(0o755)).unwrap();
@@ -151,7 +152,8 @@ fn bombs_are_refused_before_they_fill_the_disk_or_memory() {
 
 #[test]
 fn folders_that_nest_without_end_are_refused() {
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    let mut archive = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_gnu();
     header.set_size(0);
     header.set_mode(0o644);
     archive.append_data(&mut header, "d/".repeat(300) + "file", std::io::empty()).unwrap();

@@ -97,7 +97,8 @@ impl Client {
 
     pub async fn update(&self, blobs: Vec<(Digest, Vec<u8>)>, zstd: bool) -> Result<Vec<Code>> {
         let requests = blobs.into_iter().map(|(digest, data)| {
-            let (digest, compressor) = (Some(digest), zstd.into());
+            let digest = Some(digest);
+            let compressor = zstd.into();
             reapi::batch_update_blobs_request::Request { digest, data, compressor }
         });
         let request = self.request(reapi::BatchUpdateBlobsRequest {
@@ -253,7 +254,8 @@ impl OpenWrite {
     }
 
     fn message(&mut self, data: &[u8], finish_write: bool) {
-        let (resource_name, write_offset) = (std::mem::take(&mut self.name), self.offset as i64);
+        let resource_name = std::mem::take(&mut self.name);
+        let write_offset = self.offset as i64;
         // The server may have answered already.
         _ = self.messages.send(WriteRequest {
             resource_name,

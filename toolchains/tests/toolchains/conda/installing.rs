@@ -14,7 +14,8 @@ fn files(bench: &Bench, channel: &Channel, packages: &[&str], prefix: &str) -> R
 
 #[test]
 fn chosen_files_and_folders_are_linked_in_usr() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     channel.add(
         "linux-64/a-1-0.conda",
         &[],
@@ -31,7 +32,8 @@ fn chosen_files_and_folders_are_linked_in_usr() {
 
 #[test]
 fn both_formats_and_noarch_packages_share_a_prefix() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     channel
         .add(
             "linux-64/a-1-0.conda",
@@ -69,7 +71,8 @@ fn both_formats_and_noarch_packages_share_a_prefix() {
 
 #[test]
 fn placeholders_become_the_prefix() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     let path = |name, mode| {
         format!(
             r#"{{"_path": "{name}", "path_type": "hardlink", "file_mode": "{mode}", "prefix_placeholder": "/held"}}"#
@@ -113,7 +116,8 @@ fn placeholders_become_the_prefix() {
 
 #[test]
 fn python_packages_follow_the_pinned_interpreter() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     let link = r#"info/link.json={"package_metadata_version": 1, "noarch": {"type": "python", "entry_points": ["go = tool.cli:main"]}}"#;
     channel
         .add("linux-64/python-3.12.1-0.conda", &[], &[])
@@ -141,7 +145,8 @@ fn python_packages_follow_the_pinned_interpreter() {
 
 #[test]
 fn a_package_that_changed_left_or_escapes_is_refused() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     channel.add("linux-64/a-1-0.conda", &[], &["a=1"]).add(
         "linux-64/evil-1-0.conda",
         &[],

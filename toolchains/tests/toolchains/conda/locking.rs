@@ -9,7 +9,8 @@ use crate::server::Server;
 
 #[test]
 fn the_newest_versions_that_fit_a_fixed_system_are_pinned() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     channel
         .add("linux-64/app-1-0.conda", &["lib <2", "gcc_linux-64 >=99", "__glibc >=2.17"], &[])
         .add("linux-64/app-2-0.conda", &["__glibc >=2.35"], &[])
@@ -37,7 +38,9 @@ fn the_newest_versions_that_fit_a_fixed_system_are_pinned() {
 
 #[test]
 fn pins_move_only_on_request_and_each_architecture_has_its_own() {
-    let (bench, channel, fetcher) = (Bench::new(), Channel::new(), Fetcher::new(local()));
+    let bench = Bench::new();
+    let channel = Channel::new();
+    let fetcher = Fetcher::new(local());
     channel
         .add("linux-64/a-1-0.conda", &[], &["a=intel"])
         .add("linux-aarch64/a-1-0.conda", &[], &["a=arm"])
@@ -72,7 +75,9 @@ fn pins_move_only_on_request_and_each_architecture_has_its_own() {
 
 #[test]
 fn the_first_channel_that_has_a_name_supplies_it() {
-    let (bench, first, second) = (Bench::new(), Channel::new(), Channel::new());
+    let bench = Bench::new();
+    let first = Channel::new();
+    let second = Channel::new();
     first.add("noarch/a-1-0.conda", &["b"], &["a=first"]);
     second.add("linux-64/a-9-0.conda", &[], &["a=second"]).add(
         "linux-64/b-1-0.conda",
@@ -90,7 +95,8 @@ fn the_first_channel_that_has_a_name_supplies_it() {
 fn a_named_channel_is_found_through_settings_that_stay_out_of_the_lock() {
     let channel = Channel::new();
     channel.add("linux-64/a-1-0.conda", &[], &["a=1"]);
-    let (root, url) = (&channel.server.url, channel.url());
+    let root = &channel.server.url;
+    let url = channel.url();
     let named = CondaRequest { channels: strings(&["test"]), ..request(&channel, &["a"]) };
     // Each case has an alias, so that none can reach the default address.
     let base = Settings { conda_alias: Some(format!("{root}/nothing")), ..local() };
@@ -98,7 +104,8 @@ fn a_named_channel_is_found_through_settings_that_stay_out_of_the_lock() {
         mirrors: [(name.to_owned(), strings(&[url]))].into(),
         ..base.clone()
     };
-    let (folder, mut locks) = (tempfile::tempdir().unwrap(), Vec::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut locks = Vec::new();
     let condarc = |name: &str, text: String| {
         std::fs::write(folder.path().join(name), text).unwrap();
         Settings {
@@ -117,7 +124,8 @@ fn a_named_channel_is_found_through_settings_that_stay_out_of_the_lock() {
         condarc("mirrored", format!("mirrored_channels: {{test: ['{root}/gone', '{url}']}}")),
         condarc("listed", format!("channels:\n  - defaults\n  - {url}/\n")),
     ] {
-        let (bench, fetcher) = (Bench::new(), Fetcher::new(settings));
+        let bench = Bench::new();
+        let fetcher = Fetcher::new(settings);
         bench.pin(&fetcher, Request::Conda(named.clone()), false).unwrap();
         assert_eq!(bench.list(&install(&bench, &fetcher, &named, "/p").unwrap()), ["p/a=1"]);
         locks.push(bench.lock_text());
@@ -137,7 +145,8 @@ fn a_named_channel_is_found_through_settings_that_stay_out_of_the_lock() {
 
 #[test]
 fn tokens_and_passwords_reach_neither_the_lock_nor_a_message() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     channel.add("noarch/a-1-0.conda", &[], &[]);
     let index = std::fs::read(channel.path("noarch/repodata.json")).unwrap();
     let server =
@@ -159,7 +168,8 @@ fn tokens_and_passwords_reach_neither_the_lock_nor_a_message() {
 
 #[test]
 fn mistakes_name_their_cause() {
-    let (bench, channel) = (Bench::new(), Channel::new());
+    let bench = Bench::new();
+    let channel = Channel::new();
     fails(
         lock(&bench, &request(&channel, &["zlib"])),
         ErrorKind::Host,

@@ -16,7 +16,8 @@ fn files(bench: &Bench, layout: &Entry, architecture: &str, tag: &str) -> Result
 }
 
 fn stacked(layers: &[Vec<u8>]) -> Result<Vec<String>> {
-    let (bench, mut images) = (Bench::new(), Images::oci());
+    let bench = Bench::new();
+    let mut images = Images::oci();
     let image = images.image("amd64", layers);
     files(&bench, &images.layout(&bench, &[("1", &image)]), "x86_64", "")
 }
@@ -102,7 +103,8 @@ fn a_later_layer_replaces_anything_and_can_link_to_earlier_files() {
 
 #[test]
 fn the_tag_and_the_architecture_choose_the_image() {
-    let (bench, mut images) = (Bench::new(), Images::oci());
+    let bench = Bench::new();
+    let mut images = Images::oci();
     let [mut attestation, mut fast, intel, arm, other] = [
         ("amd64", "is=attestation"),
         ("amd64", "is=v3"),
@@ -131,7 +133,8 @@ fn the_tag_and_the_architecture_choose_the_image() {
 
 #[test]
 fn every_blob_must_be_there_and_match_its_digest() {
-    let (bench, mut images) = (Bench::new(), Images::oci());
+    let bench = Bench::new();
+    let mut images = Images::oci();
     let image = images.image("amd64", &[tar(&["a=1"])]);
     let layout = images.layout(&bench, &[("1", &image)]);
     let with = |at: &str, content: Option<Vec<u8>>| {

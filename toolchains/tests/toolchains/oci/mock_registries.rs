@@ -18,7 +18,8 @@ fn tokens_are_renewed_and_never_follow_a_redirect_to_another_server() {
     let mut images = Images::docker();
     let image = images.image("amd64", &[tar(&["a=1"])]);
     let seen = Arc::new(Mutex::new(Vec::new()));
-    let (headers, issued) = (seen.clone(), Arc::new(AtomicUsize::new(0)));
+    let headers = seen.clone();
+    let issued = Arc::new(AtomicUsize::new(0));
     let storage = Server::new(move |request| {
         headers.lock().unwrap().extend(request.headers.clone());
         let found = images
@@ -28,7 +29,8 @@ fn tokens_are_renewed_and_never_follow_a_redirect_to_another_server() {
         request.reply("200 OK", &found.unwrap().1);
     });
     // Each token is good for one request.
-    let (valid, elsewhere) = (issued.clone(), storage.url.clone());
+    let valid = issued.clone();
+    let elsewhere = storage.url.clone();
     let registry = Server::new(move |request| {
         let token = format!("t{}", valid.load(Ordering::SeqCst));
         if request.path.starts_with("/token") {
@@ -46,7 +48,8 @@ fn tokens_are_renewed_and_never_follow_a_redirect_to_another_server() {
             );
         }
     });
-    let (bench, server) = (Bench::new(), registry.url.trim_start_matches("http://"));
+    let bench = Bench::new();
+    let server = registry.url.trim_start_matches("http://");
     let name = format!("{server}/a@{}", digest_of(&image));
     assert_eq!(
         pull(&bench, &with_config(&bench, &saved(server, LOGIN)), &request(&name)).unwrap(),
@@ -66,7 +69,8 @@ fn a_password_goes_to_no_token_service_that_is_unencrypted_or_forbidden() {
         let registry = Server::new(move |request| {
             request.reply(&format!("401 No\r\nWWW-Authenticate: Bearer realm=\"{realm}\""), b"");
         });
-        let (bench, server) = (Bench::new(), registry.url.trim_start_matches("http://"));
+        let bench = Bench::new();
+        let server = registry.url.trim_start_matches("http://");
         let fetcher = with_config(&bench, &saved(server, LOGIN));
         fails(pull(&bench, &fetcher, &request(&format!("{server}/a"))), ErrorKind::Host, &[why]);
     }
@@ -77,7 +81,8 @@ fn a_registry_cannot_change_what_a_digest_names() {
     let mut images = Images::oci();
     let image = images.image("amd64", &[tar(&["a=1"])]);
     for (victim, _) in &images.blobs {
-        let (blobs, victim) = (images.blobs.clone(), victim.clone());
+        let blobs = images.blobs.clone();
+        let victim = victim.clone();
         let server = Server::new(move |request| {
             let found =
                 blobs.iter().find(|(descriptor, _)| request.path.ends_with(digest_of(descriptor)));
