@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Error, Result, Store, Task, TaskContext, TreeEditor, text};
-use parse::{Change, DownloadSource};
+use parse::{Change, ChangeKind};
 
 const SYMLINK_MODE: u32 = 0o120_000;
 const APPLIED: &str = "it looks already applied: drop the patch, or this part of it";
@@ -93,12 +93,12 @@ impl Patcher<'_> {
                 continue;
             };
             // Where diffs were concatenated, an earlier one may have changed the file that goes.
-            let goes = (change.origin == DownloadSource::Renamed || change.new.is_none())
+            let goes = (change.kind == ChangeKind::Renamed || change.new.is_none())
                 && !earlier.contains(&old);
-            if change.origin == DownloadSource::Same && change.new.is_some() {
+            if change.kind == ChangeKind::Same && change.new.is_some() {
                 earlier.insert(old);
             } else if let Some(entry) =
-                self.file(&old)?.filter(|_| goes || change.origin == DownloadSource::Copied)
+                self.file(&old)?.filter(|_| goes || change.kind == ChangeKind::Copied)
             {
                 originals.insert(old, (entry, goes));
             }
@@ -112,7 +112,7 @@ impl Patcher<'_> {
             let original = old.and_then(|old| Some((originals.get(&old)?.0.clone(), old)));
             self.change(
                 change,
-                original.filter(|_| change.origin != DownloadSource::Same || change.new.is_none()),
+                original.filter(|_| change.kind != ChangeKind::Same || change.new.is_none()),
             )?;
         }
         Ok(())
@@ -127,10 +127,8 @@ impl Patcher<'_> {
             return Err(Error::input(format!("`{name}` escapes the source's folder through `..`")));
         }
         // The two names of a plain diff may differ, as in `main.c.orig` and `main.c`.
-        let mut names: Vec<_> = old
-            .iter()
-            .chain(new.iter().filter(|_| change.origin == DownloadSource::Same))
-            .collect();
+        let mut names: Vec<_> =
+            old.iter().chain(new.iter().filter(|_| change.kind == ChangeKind::Same)).collect();
         names.sort_by_key(|name| name.len());
         let taken_early = original.is_some();
         let mut source = original;
@@ -141,11 +139,10 @@ impl Patcher<'_> {
         }
         let from_nothing = matches!(&change.hunks[..], [hunk] if hunk.old_start == 0 && hunk.lines.iter().all(|line| line.side == hunk::Side::New));
         let at = match (&source, &new) {
-            (Some((_, at)), _) if change.origin == DownloadSource::Same => at,
+            (Some((_, at)), _) if change.kind == ChangeKind::Same => at,
             (Some(_), Some(new)) => new,
             (None, Some(new))
-                if change.old.is_none()
-                    || (from_nothing && change.origin == DownloadSource::Same) =>
+                if change.old.is_none() || (from_nothing && change.kind == ChangeKind::Same) =>
             {
                 new
             }
@@ -158,8 +155,7 @@ impl Patcher<'_> {
             Some((Entry::Symlink(target), _)) => text::decode(target).into_vec(),
             _ => Vec::new(),
         };
-        let creates =
-            change.old.is_none() || change.origin != DownloadSource::Same || source.is_none();
+        let creates = change.old.is_none() || change.kind != ChangeKind::Same || source.is_none();
         if creates && self.tree.get(at)?.is_some() {
             let error = Error::input(format!("it creates `{at}`, which exists"));
             let same = hunk::apply(&[], &change.hunks).is_ok_and(|content| content == before);
@@ -185,7 +181,7 @@ impl Patcher<'_> {
             }
         })?;
         if let Some((_, from)) = &source
-            && change.origin == DownloadSource::Renamed
+            && change.kind == ChangeKind::Renamed
             && !taken_early
         {
             self.remove(from)?;
@@ -262,7 +258,7 @@ impl Patcher<'_> {
             Some(name) => format!("the source has no file `{name}`"),
             None => format!("`strip = {}` leaves nothing of the name `{}`", self.strip, written[0]),
         });
-        if change.origin == DownloadSource::Renamed
+        if change.kind == ChangeKind::Renamed
             && new.map(|new| self.file(new)).transpose()?.flatten().is_some()
         {
             return Ok(error.with_hint(APPLIED));

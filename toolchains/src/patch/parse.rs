@@ -16,7 +16,7 @@ pub struct Change {
     /// A deletion that shows in another way: `diff -N` dates the file to 1970, and git leaves
     /// out the content of a binary one.
     pub dated_absent: bool,
-    pub origin: DownloadSource,
+    pub kind: ChangeKind,
     /// git's mode for the result.
     pub mode: Option<u32>,
     /// Which mail of a mailbox it is in.
@@ -26,7 +26,7 @@ pub struct Change {
 
 /// How the new name relates to the old.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum DownloadSource {
+pub enum ChangeKind {
     /// Both stand for one file.
     #[default]
     Same,
@@ -108,7 +108,7 @@ impl Parser<'_> {
             let [old_absent, new_absent] = [&old, &new]
                 .map(|field| field.contains("\t1970-01-01 ") || field.contains("\t1969-12-31 "));
             change.dated_absent = new_absent && !old_absent;
-            if change.origin == DownloadSource::Same {
+            if change.kind == ChangeKind::Same {
                 [change.old, change.new] =
                     [old, new].map(|field| Some(name(&field)).filter(|name| name != "/dev/null"));
             }
@@ -154,11 +154,8 @@ impl Parser<'_> {
                 ["deleted", "file", _] => change.new = None,
                 // These names lack the first folder that all others have.
                 [verb @ ("rename" | "copy"), "from", from] => {
-                    change.origin = if verb == "copy" {
-                        DownloadSource::Copied
-                    } else {
-                        DownloadSource::Renamed
-                    };
+                    change.kind =
+                        if verb == "copy" { ChangeKind::Copied } else { ChangeKind::Renamed };
                     change.old = Some(with_prefix(change.old.take(), &name(from), "a/"));
                 }
                 ["rename" | "copy", "to", to] => {
