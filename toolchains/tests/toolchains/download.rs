@@ -1,7 +1,9 @@
 //! Downloads: what is accepted, what is tried again, and who may be contacted.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -265,6 +267,57 @@ fn proxies_are_used_and_mirrors_only_keeps_upstreams_out() {
     let mut requests = proxy.requests();
     requests.dedup();
     assert_eq!(requests, ["http://mirror.invalid:81/c", "mirror.invalid:443"]);
+}
+
+/// Serves [`TEXT`] over TLS. Returns its URL and its self-signed certificate.
+fn good_with_tls() -> (String, String) {
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
+    let provider = rustls::crypto::ring::default_provider();
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = made.signing_key.serialize_der().try_into().unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(provider.into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}/a", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let session = rustls::ServerConnection::new(config.clone()).unwrap();
+            let mut stream = rustls::StreamOwned::new(session, socket);
+            if BufReader::new(&mut stream).lines().map_while(Result::ok).any(|it| it.is_empty()) {
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n{TEXT}").unwrap();
+            }
+        }
+    });
+    (url, made.cert.pem())
+}
+
+/// Runs itself again with each set of trusted authorities.
+#[test]
+fn https_needs_a_trusted_certificate_and_http_needs_none() {
+    if let Ok(url) = std::env::var("TLS_TEST_URL") {
+        match std::env::var("TLS_TEST_TRUSTS").unwrap().as_str() {
+            "server" => assert_eq!(get(local(), &[&url]).unwrap(), TEXT),
+            _ => _ = fails(get(local(), &[&url]), Host, &["certificate", "SSL_CERT_FILE"]),
+        }
+        assert_eq!(get(local(), &[&good().url]).unwrap(), TEXT);
+        return;
+    }
+    let (url, certificate) = good_with_tls();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (trusts, pem) in
+        [("server", certificate), ("other", good_with_tls().1), ("none", String::new())]
+    {
+        std::fs::write(&file, pem).unwrap();
+        let output = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "download::https_needs_a_trusted_certificate_and_http_needs_none"])
+            .envs([("TLS_TEST_URL", &*url), ("TLS_TEST_TRUSTS", trusts)])
+            .env("SSL_CERT_FILE", file.path())
+            .env_remove("SSL_CERT_DIR")
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{trusts}: {}", String::from_utf8_lossy(&output.stdout));
+    }
 }
 
 #[test]
