@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hbuild_core::{DigestFunction, Result};
-use hbuild_toolchains::Stock;
+use hbuild_toolchains::LocalCopies;
 
 use super::downloads::{self, Download};
 use super::{Context, Outcome, Project};
@@ -19,8 +19,8 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
         let is_first_round = first_round.is_none();
         let labels = labels.clone();
         let list = move |cx: &Context| {
-            let stock = Stock { store: first_round, ..cx.settings.stock()? };
-            downloads::of_targets(Project::load_with(cx, &labels, stock)?.analysis)
+            let local_copies = LocalCopies { store: first_round, ..cx.settings.local_copies()? };
+            downloads::of_targets(Project::load_with(cx, &labels, local_copies)?.analysis)
         };
         let all = cx.blocking(list).await?;
         let total = ui::count(all.len(), "download");

@@ -64,7 +64,7 @@ fn pin_toolchains(cx: &Context, labels: Vec<String>, update: bool) -> Result<Pin
         let mut request = BuildRequest::read(&cx.settings, &labels)?;
         // Only this machine's toolchain can run, and it describes the sources of every architecture.
         request.options.architecture = std::env::consts::ARCH.into();
-        recipes = Some(request.analyze(cx.settings.stock()?)?.analysis);
+        recipes = Some(request.analyze(cx.settings.local_copies()?)?.analysis);
     }
     Ok(Pinned { project, earlier, recipes, has_changed })
 }

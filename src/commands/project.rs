@@ -7,7 +7,7 @@ use hbuild_explain::Estimate;
 use hbuild_explain::build_log::{BuildInfo, LogStore};
 use hbuild_release::package::Packaging;
 use hbuild_starlark_rules::{Analysis, BuildOptions, Label, Pattern, Services, analyze};
-use hbuild_toolchains::{Fetcher, Lock, Stock};
+use hbuild_toolchains::{Fetcher, LocalCopies, Lock};
 
 use super::Context;
 use crate::settings::Settings;
@@ -43,8 +43,8 @@ impl BuildRequest {
         })
     }
 
-    pub fn analyze(self, stock: Stock) -> Result<Project> {
-        let fetcher = Fetcher::with_stock(self.downloads.clone(), stock);
+    pub fn analyze(self, local_copies: LocalCopies) -> Result<Project> {
+        let fetcher = Fetcher::with_local_copies(self.downloads.clone(), local_copies);
         let lock = Arc::new(Lock::parse(self.lock.as_deref(), &self.workspace.lock_file())?);
         let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
         let analysis = analyze(&self.workspace.root, &self.patterns, &self.options, services)?;
@@ -81,12 +81,12 @@ impl BuildRequest {
 impl Project {
     /// Analyses `labels`, and shows what the build files print.
     pub fn load(cx: &Context, labels: &[String]) -> Result<Self> {
-        Self::load_with(cx, labels, cx.settings.stock()?)
+        Self::load_with(cx, labels, cx.settings.local_copies()?)
     }
 
     /// Does as [`Self::load`], with other places to take downloads from.
-    pub fn load_with(cx: &Context, labels: &[String], stock: Stock) -> Result<Self> {
-        let project = BuildRequest::read(&cx.settings, labels)?.analyze(stock)?;
+    pub fn load_with(cx: &Context, labels: &[String], local_copies: LocalCopies) -> Result<Self> {
+        let project = BuildRequest::read(&cx.settings, labels)?.analyze(local_copies)?;
         project.analysis.messages.iter().for_each(|message| cx.say(message));
         Ok(project)
     }

@@ -7,7 +7,7 @@ use hbuild_core::Result;
 use hbuild_release::provenance::{self, Attestation, Provenance};
 use hbuild_release::rebuild::Replay;
 use hbuild_release::verify::beside;
-use hbuild_toolchains::{Fetcher, Stock, Vendor};
+use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
 
 use super::verify::Subject;
 use super::{Context, Outcome, Project, downloads};
@@ -39,17 +39,21 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     let empty = cx.temporary_cache(&outer, CacheSettings::default()).await?;
     let store = empty.cache.store().clone();
     let list = move |cx: &Context| {
-        let mut stock = cx.settings.stock()?;
-        stock.folders.push(folder.clone());
-        let stock = Stock { store: Some(outer.as_stock()), keep_in: Some(folder), ..stock };
+        let mut local_copies = cx.settings.local_copies()?;
+        local_copies.folders.push(folder.clone());
+        let local_copies =
+            LocalCopies { store: Some(outer.as_stock()), keep_in: Some(folder), ..local_copies };
         match subject {
             Subject::Labels(labels) => {
-                downloads::of_targets(Project::load_with(cx, &labels, stock)?.analysis)
+                downloads::of_targets(Project::load_with(cx, &labels, local_copies)?.analysis)
             }
             Subject::Package(path) => {
                 let provenance = Attestation::read(&beside(&path, provenance::SUFFIX))?.open()?;
-                let stock = Stock { is_foreign: true, ..stock };
-                let fetcher = Fetcher::with_stock(cx.settings.user_layers()?.downloads(), stock);
+                let local_copies = LocalCopies { is_foreign: true, ..local_copies };
+                let fetcher = Fetcher::with_local_copies(
+                    cx.settings.user_layers()?.downloads(),
+                    local_copies,
+                );
                 let Provenance { recipe, prelude, maker, .. } = provenance;
                 let replay = Replay::new(&store, &recipe, prelude, maker.behaviour, &fetcher)?;
                 downloads::of_nodes(&replay.graph, [replay.target])

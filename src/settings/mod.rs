@@ -20,7 +20,7 @@ use std::path::PathBuf;
 
 use hbuild_core::{DigestFunction, Error, Isolation, Listener, Options, Result, Store};
 use hbuild_starlark_rules::{BuildOptions, Label};
-use hbuild_toolchains::{Stock, Vendor};
+use hbuild_toolchains::{LocalCopies, Vendor};
 
 pub use self::file::RemoteTable;
 use self::flags::Architecture;
@@ -120,9 +120,9 @@ impl Settings {
     }
 
     /// The folders of `--vendor`.
-    pub fn stock(&self) -> Result<Stock> {
+    pub fn local_copies(&self) -> Result<LocalCopies> {
         let folders = self.flags.vendor.iter().map(|folder| Vendor::open(folder));
-        Ok(Stock { folders: folders.collect::<Result<_>>()?, ..Stock::default() })
+        Ok(LocalCopies { folders: folders.collect::<Result<_>>()?, ..LocalCopies::default() })
     }
 
     pub fn store_folder(&self) -> Result<PathBuf> {

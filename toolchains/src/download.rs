@@ -122,20 +122,20 @@ impl Download {
 
     /// Stores a local copy, if there is one with the right hash.
     fn take_local_copy(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
-        let stock = &self.fetcher.stock;
+        let local_copies = &self.fetcher.local_copies;
         let take = |content: &mut dyn Read| {
             VerifyingReader::read(content, self.sha256, self.size(), |content| {
                 context.store().put_reader(content)
             })
         };
-        for mut copy in stock.copies(name) {
+        for mut copy in local_copies.copies(name) {
             match take(&mut copy)? {
                 Ok(digest) => return Ok(Some(digest)),
                 Err(_) => context.listener().warn(&format!("{} is damaged", copy.path().display())),
             }
         }
         // What is wrong with the other store is no reason to fail here.
-        let stored = stock.store.as_ref().and_then(|store| match store.result_of(self) {
+        let stored = local_copies.store.as_ref().and_then(|store| match store.result_of(self) {
             Ok(Some(Entry::File { digest, .. })) => {
                 take(&mut store.reader(digest).ok()?).ok()?.ok()
             }
@@ -231,7 +231,7 @@ impl Task for Download {
         let monitor = Monitor::of_task(context);
         let local = self.take_local_copy(context, &name)?;
         let digest = local.map_or_else(|| self.fetch(context.store(), monitor), Ok)?;
-        self.fetcher.stock.keep(&name, || context.store().reader(digest))?;
+        self.fetcher.local_copies.keep(&name, || context.store().reader(digest))?;
         Ok(Entry::file(digest, false))
     }
 }

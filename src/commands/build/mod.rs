@@ -72,7 +72,7 @@ enum GraphSource {
 impl Analysed {
     fn new(cx: &Context, labels: &[String], may_use_cache: bool) -> Result<Self> {
         let hint = |error| with_command_hint(error, labels);
-        let stock = cx.settings.stock()?;
+        let local_copies = cx.settings.local_copies()?;
         let request = BuildRequest::read(&cx.settings, labels).map_err(hint)?;
         let root = &request.workspace.root;
         let cache_settings = cx.settings.cache(Access::ReadWrite);
@@ -90,7 +90,9 @@ impl Analysed {
 
         let graph = match cached {
             Some(cached) => GraphSource::Cache(cached.into()),
-            None => GraphSource::Starlark(request.clone().analyze(stock).map_err(hint)?.into()),
+            None => {
+                GraphSource::Starlark(request.clone().analyze(local_copies).map_err(hint)?.into())
+            }
         };
         let labels: Vec<_> = match &graph {
             GraphSource::Cache(cached) => {

@@ -8,7 +8,7 @@ use hbuild_release::provenance::{self, Attestation, Provenance, RebuildVerdict};
 use hbuild_release::verify::{
     PackageCheck, PackageComparison, beside, checkout_recipe, trusted_signer,
 };
-use hbuild_toolchains::{Fetcher, Stock, Vendor};
+use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
 
 use super::{Args, identical_or_differs};
 use crate::commands::{Context, Outcome, vendor};
@@ -48,7 +48,10 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
             Some(checkout) => take_recipe_from(cx, &checkout, &store, &mut provenance)?,
             None => cx.settings.user_layers()?.downloads(),
         };
-        let fetcher = Fetcher::with_stock(downloads, stock(cx, &outer, &path, !against_checkout)?);
+        let fetcher = Fetcher::with_local_copies(
+            downloads,
+            local_copies(cx, &outer, &path, !against_checkout)?,
+        );
         let show = |line: &str| cx.print_line(line);
         PackageCheck::new(&store, &path, &provenance_path, provenance, &fetcher, &show)
     };
@@ -157,14 +160,15 @@ fn take_recipe_from(
 }
 
 /// Where downloads may be already: the user's store, `--vendor`, and the folder beside `package`.
-fn stock(
+fn local_copies(
     cx: &Context,
     outer: &Arc<ActionCache>,
     package: &Path,
     is_foreign: bool,
-) -> Result<Stock> {
-    let mut stock = Stock { store: Some(outer.as_stock()), is_foreign, ..cx.settings.stock()? };
+) -> Result<LocalCopies> {
+    let mut local_copies =
+        LocalCopies { store: Some(outer.as_stock()), is_foreign, ..cx.settings.local_copies()? };
     let bundle = Some(beside(package, vendor::SUFFIX)).filter(|folder| folder.exists());
-    stock.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
-    Ok(stock)
+    local_copies.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
+    Ok(local_copies)
 }

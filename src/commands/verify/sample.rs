@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hbuild_core::{Listener, Result};
 use hbuild_release::verify::{OutputRecorder, Sample};
-use hbuild_toolchains::Stock;
+use hbuild_toolchains::LocalCopies;
 
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
@@ -16,8 +16,9 @@ use crate::ui;
 
 pub async fn run(cx: &Context, labels: Vec<String>, count: usize) -> Result<Outcome> {
     let outer = cx.open_cache(CacheSettings::for_downloads()).await?;
-    let stock = Stock { store: Some(outer.as_stock()), ..cx.settings.stock()? };
-    let analysis = cx.blocking(move |cx| Project::load_with(cx, &labels, stock)).await?.analysis;
+    let local_copies = LocalCopies { store: Some(outer.as_stock()), ..cx.settings.local_copies()? };
+    let analysis =
+        cx.blocking(move |cx| Project::load_with(cx, &labels, local_copies)).await?.analysis;
     let cache_settings = cx.cache_settings(Access::ReadOnly).await?;
     let empty;
     let cache = if cache_settings.remote.is_some() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hbuild_core::Result;
 use hbuild_release::verify::{OutputRecorder, not_reproducible};
-use hbuild_toolchains::{Stock, Vendor};
+use hbuild_toolchains::{LocalCopies, Vendor};
 
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
@@ -25,13 +25,14 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
     // What the first build downloads is kept for the second.
     let downloads = outer.store().scratch()?;
     let vendor = Vendor::create(downloads.path())?;
-    let mut stock = Stock {
+    let mut local_copies = LocalCopies {
         store: Some(outer.as_stock()),
         keep_in: Some(vendor.clone()),
-        ..cx.settings.stock()?
+        ..cx.settings.local_copies()?
     };
-    stock.folders.push(vendor);
-    let analysis = cx.blocking(move |cx| Project::load_with(cx, &labels, stock)).await?.analysis;
+    local_copies.folders.push(vendor);
+    let analysis =
+        cx.blocking(move |cx| Project::load_with(cx, &labels, local_copies)).await?.analysis;
     let first = cx.temporary_cache(&outer, CacheSettings::default()).await?;
     let second = cx.temporary_cache(&outer, CacheSettings::default()).await?;
     let caches = [&first.cache, &second.cache];

@@ -113,14 +113,14 @@ impl Task for History {
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
         let store = context.store();
         let objects = self.objects();
-        let stock = &self.fetcher.stock;
+        let local_copies = &self.fetcher.local_copies;
         let monitor = Monitor::of_task(context);
         let name = format!(
             "git/history-{}.pack",
             DigestFunction::Sha256.hash(self.packed_refs().as_bytes())
         );
         // Another store's copy is as good as a download, once git has hashed its objects.
-        let stored = stock.store.as_ref().and_then(|other| {
+        let stored = local_copies.store.as_ref().and_then(|other| {
             let Entry::Dir(tree) = other.result_of(self).ok()?? else { return None };
             let Entry::File { digest, .. } = other.entry_at(tree, PACK).ok()?? else { return None };
             let mut file = tempfile::tempfile_in(store.folder()).ok()?;
@@ -128,7 +128,7 @@ impl Task for History {
             std::io::Seek::rewind(&mut file).ok().map(|()| file)
         });
         let mut found = None;
-        for pack in stock.copies(&name).map(Into::into).chain(stored) {
+        for pack in local_copies.copies(&name).map(Into::into).chain(stored) {
             let repository = Repository::create(store, monitor, objects[0])?;
             repository.import_pack(pack)?;
             if repository.has_history(&objects)? {
@@ -155,7 +155,7 @@ impl Task for History {
         if let Entry::Dir(tree) = entry
             && let Some(Entry::File { digest, .. }) = store.entry_at(tree, PACK)?
         {
-            stock.keep(&name, || store.reader(digest))?;
+            local_copies.keep(&name, || store.reader(digest))?;
         }
         Ok(entry)
     }

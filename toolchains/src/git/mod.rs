@@ -142,7 +142,7 @@ impl Git {
         let pack = format!("git/{commit}.pack");
         let monitor = Monitor::of_task(context);
         let repository = self.fetch(context.store(), monitor, urls, commit, &pack)?;
-        self.fetcher.stock.keep(&pack, || repository.pack(commit))?;
+        self.fetcher.local_copies.keep(&pack, || repository.pack(commit))?;
         let mut members = Members::new(context, u64::MAX);
         let links = read_files(&repository, commit, &mut members)?;
         let settings = if self.submodules && !links.is_empty() {
@@ -176,7 +176,7 @@ impl Git {
         commit: &str,
         pack: &str,
     ) -> Result<Repository<'a>> {
-        for copy in self.fetcher.stock.copies(pack) {
+        for copy in self.fetcher.local_copies.copies(pack) {
             let repository = Repository::create(store, monitor, commit)?;
             let path = copy.path().to_owned();
             if repository.unpack(copy.into(), commit)? {

@@ -9,10 +9,10 @@ mod channel;
 mod credentials;
 mod http;
 mod lfs;
+mod local_copies;
 mod pacman_settings;
 mod proxy;
 mod registry;
-mod stock;
 mod url;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,8 +24,8 @@ pub use attempt::{FetchError, FetchErrors, Monitor, VerifyingReader};
 pub use channel::Channel;
 use hbuild_core::{Error, Result, suggest};
 pub use lfs::LfsRemote;
+pub use local_copies::{LocalCopies, Vendor};
 pub use registry::Repository;
-pub use stock::{Stock, Vendor};
 pub use url::{SCHEMES, Url, without_secrets};
 
 use crate::date::{DAY, Date};
@@ -76,7 +76,7 @@ pub struct Settings {
 /// Makes all downloads, under one set of [`Settings`]. Making one does no I/O.
 pub struct Fetcher {
     settings: Settings,
-    pub(crate) stock: Stock,
+    pub(crate) local_copies: LocalCopies,
     client: http::Client,
     apt_mirrors: OnceLock<Vec<Url>>,
     condarcs: OnceLock<Result<Vec<channel::Condarc>>>,
@@ -129,18 +129,18 @@ impl Fetcher {
 
     /// A fetcher that gives up on a connection that stays silent for `idle`.
     pub fn with_idle_timeout(settings: Settings, idle: Duration) -> Arc<Self> {
-        Self::with(settings, Stock::default(), idle)
+        Self::with(settings, LocalCopies::default(), idle)
     }
 
-    /// A fetcher that looks at `stock` first.
-    pub fn with_stock(settings: Settings, stock: Stock) -> Arc<Self> {
-        Self::with(settings, stock, IDLE)
+    /// A fetcher that looks at `local_copies` first.
+    pub fn with_local_copies(settings: Settings, local_copies: LocalCopies) -> Arc<Self> {
+        Self::with(settings, local_copies, IDLE)
     }
 
-    fn with(settings: Settings, stock: Stock, idle: Duration) -> Arc<Self> {
+    fn with(settings: Settings, local_copies: LocalCopies, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
             settings,
-            stock,
+            local_copies,
             client: http::Client { idle },
             apt_mirrors: OnceLock::new(),
             condarcs: OnceLock::new(),
@@ -233,7 +233,7 @@ impl Fetcher {
             Role::Upstream | Role::Fallback => mirrors_only,
         };
         let forbidden = match role {
-            _ if uses_the_host && self.stock.is_foreign => Some(FOREIGN),
+            _ if uses_the_host && self.local_copies.is_foreign => Some(FOREIGN),
             Role::Fallback if mirrors_only => Some("--mirrors-only"),
             _ if is_file => None,
             _ if offline => Some("--offline"),

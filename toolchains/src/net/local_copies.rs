@@ -14,7 +14,7 @@ const FORMAT: &str = "hbuild-vendor 1\n";
 
 /// What a [`Fetcher`](super::Fetcher) looks at before the network, and how far it trusts recipes.
 #[derive(Clone, Default)]
-pub struct Stock {
+pub struct LocalCopies {
     /// Folders that `hbuild vendor` wrote.
     pub folders: Vec<Vendor>,
     /// A store whose downloads may be copied.
@@ -74,7 +74,7 @@ impl Vendor {
     }
 }
 
-impl Stock {
+impl LocalCopies {
     /// The copies of `name` in the vendor folders.
     pub(crate) fn copies(&self, name: &str) -> impl Iterator<Item = fs_err::File> {
         let paths = self.folders.iter().map(move |folder| folder.0.join(name));
