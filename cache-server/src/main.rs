@@ -18,6 +18,7 @@ mod middleware;
 mod permits;
 mod rate;
 mod store;
+mod sync;
 mod tls;
 mod transfer;
 mod web;

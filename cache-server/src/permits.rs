@@ -11,9 +11,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use crate::args::Limits;
-use crate::connections::{ActiveRequest, Client, Connections, lock};
+use crate::connections::{ActiveRequest, Client, Connections};
 use crate::rate::SLOW_LAG;
 use crate::store::codec::MAX_PIECE;
+use crate::sync::lock;
 
 /// A buffer this small is no larger than the request's other costs.
 const FREE_BUFFER: u64 = 64 << 10;

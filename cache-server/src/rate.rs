@@ -2,7 +2,7 @@
 //!
 //! Time that the server itself takes, at work or in a queue, never counts against a client.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 /// A request counts as slow once it has fallen this far behind [`FAST_RATE`].
@@ -50,7 +50,7 @@ impl RateMeter {
     }
 
     fn state_at(&self, now: Instant) -> MutexGuard<'_, State> {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = crate::sync::lock(&self.0);
         if let Some(since) = &mut state.waiting_since {
             let waited = now.saturating_duration_since(*since);
             *since += waited;

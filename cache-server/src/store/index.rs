@@ -4,8 +4,8 @@
 //! system when it returns. A use only rewrites the entry; eviction moves it in the queue later.
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Buf;
@@ -16,6 +16,7 @@ use rocksdb::{
 
 use super::entry::Entry;
 use crate::digest::Key;
+use crate::sync::lock;
 
 /// Key to entry.
 const ENTRIES: &str = "entries";
@@ -81,7 +82,7 @@ impl Index {
     }
 
     pub fn totals(&self) -> Totals {
-        *self.lock()
+        *lock(&self.totals)
     }
 
     pub fn new_id(&self) -> u64 {
@@ -216,7 +217,7 @@ impl Index {
         &self,
         edit: impl FnOnce(&mut WriteBatch, &mut Totals) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut current = self.lock();
+        let mut current = lock(&self.totals);
         let mut batch = WriteBatch::default();
         let mut totals = *current;
         let outcome = edit(&mut batch, &mut totals)?;
@@ -250,10 +251,6 @@ impl Index {
 
     fn family(&self, name: &str) -> &ColumnFamily {
         self.db.cf_handle(name).expect("the family was opened")
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Totals> {
-        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -4,28 +4,22 @@
 //! pins it has failed.
 
 use std::collections::hash_map::{Entry as Slot, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use tonic::Result;
 
 use super::{Piece, Store};
 use crate::digest::Key;
+use crate::sync::lock;
 
 /// How many uploads pin each piece.
-#[derive(Default)]
-pub struct Pins(Mutex<HashMap<Key, u32>>);
-
-impl Pins {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+pub type Pins = Mutex<HashMap<Key, u32>>;
 
 impl Store {
     /// Stores a piece of an unfinished upload. If that succeeds, call [`Self::unpin`] in the end.
     pub fn put_pinned(&self, piece: Piece) -> Result<()> {
         let key = piece.key;
-        *self.pins.lock().entry(key).or_default() += 1;
+        *lock(&self.pins).entry(key).or_default() += 1;
         let put = || {
             // Keeping another upload's copy would count as a use of it.
             let row = match self.entry(&key)? {
@@ -40,7 +34,7 @@ impl Store {
     }
 
     pub fn unpin(&self, key: &Key) {
-        if let Slot::Occupied(mut count) = self.pins.lock().entry(*key) {
+        if let Slot::Occupied(mut count) = lock(&self.pins).entry(*key) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();

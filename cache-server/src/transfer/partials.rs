@@ -4,7 +4,7 @@
 //! streams then feed the one upload, and bytes that arrive twice are skipped.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,6 +13,7 @@ use tonic::{Result, Status};
 use super::{Target, Upload};
 use crate::cache::Cache;
 use crate::digest::{Digest, Key, Scope};
+use crate::sync::lock;
 
 /// Each holds up to a chunk in memory. Beyond this many, the oldest is dropped.
 const MAX_INTERRUPTED: usize = 32;
@@ -48,23 +49,19 @@ impl Partials {
 
     /// How much of an unfinished upload has arrived.
     pub async fn progress(&self, scope: Scope, digest: Digest, id: &str) -> Option<u64> {
-        let upload = self.lock().uploads.get(&name(scope, digest, id))?.upload.clone();
+        let upload = lock(&self.state).uploads.get(&name(scope, digest, id))?.upload.clone();
         upload.lock().await.as_ref().map(Upload::received)
     }
 
     /// Forgets uploads that were interrupted more than `age` ago, and the oldest of too many.
     pub fn expire(&self, age: Duration) {
-        let uploads = &mut self.lock().uploads;
+        let uploads = &mut lock(&self.state).uploads;
         let mut times: Vec<_> = uploads.values().filter_map(|each| each.interrupted).collect();
         times.retain(|time| time.elapsed() < age);
         times.sort_unstable_by(|a, b| b.cmp(a));
         times.truncate(MAX_INTERRUPTED);
         uploads.retain(|_, each| each.interrupted.is_none_or(|time| times.contains(&time)));
         self.interrupted.set(times.len() as i64);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -98,7 +95,7 @@ impl Writer {
         };
         let name = name(scope, digest, id);
         let writer = {
-            let mut state = cache.partials.lock();
+            let mut state = lock(&cache.partials.state);
             let upload = match state.uploads.get(&name) {
                 _ if offset == 0 => Shared::new(
                     Some(Upload::new(cache.clone(), scope, Target::Blob(digest))).into(),
@@ -141,7 +138,7 @@ impl Writer {
 
     /// Gives the upload up for good.
     pub fn forget(&self) {
-        let uploads = &mut self.cache.partials.lock().uploads;
+        let uploads = &mut lock(&self.cache.partials.state).uploads;
         if uploads.get(&self.name).is_some_and(|partial| Arc::ptr_eq(&partial.upload, &self.upload))
         {
             uploads.remove(&self.name);
@@ -156,7 +153,7 @@ fn superseded() -> Status {
 impl Drop for Writer {
     fn drop(&mut self) {
         let partials = &self.cache.partials;
-        match partials.lock().uploads.get_mut(&self.name) {
+        match lock(&partials.state).uploads.get_mut(&self.name) {
             Some(partial) if partial.owner == self.stream => {
                 partial.interrupted = Some(Instant::now());
             }

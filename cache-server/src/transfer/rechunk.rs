@@ -4,7 +4,7 @@
 //! acknowledged: when no large stream is running, or when a client asks for the chunks.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tonic::{Result, Status};
@@ -13,6 +13,7 @@ use super::Upload;
 use crate::cache::Cache;
 use crate::digest::Key;
 use crate::store::Blob;
+use crate::sync::lock;
 
 /// How many seconds a blob waits for large streams to end, before it is rechunked anyway.
 const MAX_DELAY: u32 = 60;
@@ -27,14 +28,10 @@ pub struct RechunkQueue {
 impl RechunkQueue {
     /// Queues a sliced blob for rechunking.
     pub fn push(&self, key: Key) {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.waiting);
         if !waiting.contains(&key) {
             waiting.push_back(key);
         }
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, VecDeque<Key>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -43,9 +40,9 @@ pub async fn rechunk_in_background(cache: Arc<Cache>) {
     let mut waited = 0;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        waited = if cache.rechunk_queue.waiting().is_empty() { 0 } else { waited + 1 };
+        waited = if lock(&cache.rechunk_queue.waiting).is_empty() { 0 } else { waited + 1 };
         if waited > MAX_DELAY || (waited > 1 && !cache.permits.is_streaming()) {
-            let Some(key) = cache.rechunk_queue.waiting().pop_front() else { continue };
+            let Some(key) = lock(&cache.rechunk_queue.waiting).pop_front() else { continue };
             // The blob was evicted, or the store has logged its failure.
             _ = rechunk(&cache, key).await;
         }

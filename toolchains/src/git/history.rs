@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::{
-    DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext,
-    TaskCost, TreeEditor,
+    DigestFunction, Entry, Error, Material, Result, Store, Task, TaskContext, TaskCost, TreeEditor,
 };
 
 use super::repository::Repository;
@@ -99,13 +98,7 @@ impl Task for History {
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
-        let material = |object: &str| Material {
-            kind: MaterialKind::Commit,
-            name: self.urls[0].file_name().to_owned(),
-            version: String::new(),
-            location: self.urls[0].to_string(),
-            hash: object.to_owned(),
-        };
+        let material = |object| super::material(&self.urls[0], object);
         let task: Arc<dyn Task> = Arc::new(self.clone());
         Ok(self.objects().into_iter().map(|object| (material(object), task.clone())).collect())
     }

@@ -56,6 +56,17 @@ fn fetch_from<'a>(
     Ok(Err(failures))
 }
 
+/// A commit of the repository at `url`, as an entry of the provenance.
+fn material(url: &Url, commit: &str) -> Material {
+    Material {
+        kind: MaterialKind::Commit,
+        name: url.file_name().to_owned(),
+        version: String::new(),
+        location: url.to_string(),
+        hash: commit.to_owned(),
+    }
+}
+
 /// A URL, an absolute path, or `user@host:path`.
 fn parse_remote(text: &str) -> Result<Url> {
     match text.starts_with('/') {
@@ -95,14 +106,7 @@ impl Task for Git {
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
-        let material = Material {
-            kind: MaterialKind::Commit,
-            name: self.urls[0].file_name().to_owned(),
-            version: String::new(),
-            location: self.urls[0].to_string(),
-            hash: self.commit.clone(),
-        };
-        Ok(vec![(material, Arc::new(self.clone()))])
+        Ok(vec![(material(&self.urls[0], &self.commit), Arc::new(self.clone()))])
     }
 
     fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {

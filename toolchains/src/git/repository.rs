@@ -62,29 +62,12 @@ impl<'a> Repository<'a> {
         let url = place.url.with_credentials();
         let mut outcome = Ok(());
         for attempt in attempts {
-            let mut arguments = vec![
-                "-c",
-                "gc.auto=0",
-                "-c",
-                "maintenance.auto=false",
-                "-c",
-                "fetch.unpackLimit=1",
-            ];
-            arguments.extend(
-                place
-                    .stay_local
-                    .then_some(["-c", "http.followRedirects=false"])
-                    .into_iter()
-                    .flatten(),
-            );
-            arguments.extend(
-                place.url.is_loopback().then_some(["-c", "http.proxy="]).into_iter().flatten(),
-            );
-            arguments.extend(
-                ["fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--", &url]
-                    .iter()
-                    .chain(*attempt),
-            );
+            let mut settings = vec!["gc.auto=0", "maintenance.auto=false", "fetch.unpackLimit=1"];
+            settings.extend(place.stay_local.then_some("http.followRedirects=false"));
+            settings.extend(place.url.is_loopback().then_some("http.proxy="));
+            let mut arguments = Vec::from_iter(settings.into_iter().flat_map(|it| ["-c", it]));
+            arguments.extend(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
+            arguments.extend(["--", &url].iter().chain(*attempt));
             // A server may think for long before it sends its first object.
             outcome = match self.run_until_idle(&arguments, idle * 4)? {
                 Err(FetchError::Refused(message)) => {
