@@ -15,7 +15,7 @@ pub struct Args {
     /// Say instead why its keys are not those in this report, from another machine
     #[arg(long, value_name = "REPORT")]
     against: Option<PathBuf>,
-    /// LoggedDigest every cause
+    /// Name every cause
     #[arg(long)]
     all: bool,
     /// Print the answer as JSON
