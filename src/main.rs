@@ -30,7 +30,7 @@ fn main() -> std::process::ExitCode {
     let _ = rustix::thread::disable_transparent_huge_pages(false);
     let mut words = std::env::args_os().skip(1);
     match words.next().unwrap_or_default().to_str() {
-        Some(hbuild_core::farm::WORKER_FLAG) => session::serve(words).into(),
+        Some(hbuild_core::remote_exec::WORKER_FLAG) => session::serve(words).into(),
         Some(hbuild_starlark_rules::CHECK_FLAG) => {
             u8::from(hbuild_starlark_rules::check_document().is_err()).into()
         }

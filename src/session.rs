@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -94,8 +94,7 @@ pub fn run(args: Args) -> u8 {
 pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
     host::raise_open_file_limit();
     let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
-    let served =
-        hbuild_core::farm::serve(&words, Arc::new(hbuild_offload::Compilers { caches: true }));
+    let served = hbuild_core::remote_exec::serve(&words, Arc::new(hbuild_offload::Compilers));
     conclude(served.err().as_slice())
 }
 
@@ -154,13 +153,18 @@ fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {
-        tokio::select! {
+        let remote_executor = Arc::new(OnceLock::new());
+        let outcome = tokio::select! {
             // The handlers must be in place before any work starts.
             biased;
             heard = interruption() => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
-            outcome = commands::run(args, readers) => outcome,
+            outcome = commands::run(args, readers, remote_executor.clone()) => outcome,
             never = tick(&readers.terminal) => match never {},
+        };
+        if let Some(executor) = remote_executor.get() {
+            executor.close().await;
         }
+        outcome
     });
     runtime.shutdown_timeout(GRACE);
     outcome

@@ -1,40 +1,37 @@
-//! Digests, trees, the store, actions and the scheduler.
+//! Builds graphs of actions, through a cache.
 //!
-//! A front end describes work as a [`Graph`] and hands it to an [`Engine`]. This crate knows no
-//! build language, network protocol or terminal.
+//! A front end describes work as a [`Graph`] and hands it to an [`Engine`]. Every action of that graph,
+//! and every compiler call inside one, then has the same life, which is written in `lifecycle`. This
+//! crate knows no build language, compiler, network protocol or terminal.
+//!
+//! It re-exports what its users need of `hbuild-store` and `hbuild-exec`.
 
-pub mod action;
-mod digest;
+mod analysis_cache;
+mod cache;
 mod engine;
-mod error;
-mod events;
-pub mod farm;
-mod gitignore;
-mod gpu;
+mod excerpt;
 mod graph;
-pub mod lfs;
-mod material;
-mod memo;
+mod lifecycle;
 pub mod nested;
-mod parallel;
-mod reapi;
-mod sharing;
-mod store;
-pub mod text;
-pub mod tree;
+mod options;
+pub mod remote_api;
+pub mod remote_exec;
+mod task;
 
-pub use digest::{Digest, DigestFunction, Hasher};
-pub use engine::{
-    Built, Engine, Goal, Isolation, Launch, Options, Task, TaskContext, TaskCost, TestEnding,
-    TestResult, Visited,
+pub use analysis_cache::CachedAnalysis;
+pub use cache::{ActionCache, PublicKey, SecretKey, Trust, Verdict};
+pub use engine::{Built, Engine, EngineParts, Goal};
+pub use graph::{Graph, NodeId, Offload, Op, Run, Test};
+pub use hbuild_exec::events::{
+    Event, Listener, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
-pub use error::{Details, Error, ErrorKind, Result, suggest};
-pub use events::{Event, Listener, Note, Status, Step, StepEvent, Usage, Yield};
-pub use gitignore::{Filter, Ignore, IgnoreFiles};
-pub use gpu::Vendor;
-pub use graph::{Graph, NodeId, Offload, Op, Run, Source, Test};
-pub use material::{Material, MaterialKind};
-pub use memo::Memo;
-pub use sharing::{PublicKey, RemoteCache, SecretKey, Sharing, Verdict};
-pub use store::{Incoming, Scratch, Store, upkeep};
-pub use tree::{Directory, Entry, TreeEditor};
+pub use hbuild_exec::gpu::Vendor;
+pub use hbuild_exec::{Launch, PastStep};
+pub use hbuild_store::action::UploadPolicy;
+pub use hbuild_store::{
+    Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,
+    IgnoreFiles, Incoming, Material, MaterialKind, Result, Scratch, Source, Store, TreeEditor,
+    action, analyses, gc, import, lfs, lock, materialize, suggest, text, tree,
+};
+pub use options::{Isolation, Options};
+pub use task::{Task, TaskContext, TaskCost};

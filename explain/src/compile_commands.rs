@@ -5,10 +5,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use hbuild_core::tree::path;
 use hbuild_core::{
-    Entry, Event, Graph, Listener, NodeId, Op, Result, Run, StepEvent, Store, TreeEditor, text,
+    Entry, Event, Graph, Listener, NodeId, Op, Result, Run, StepEvent, Store, TreeEditor,
+    materialize, text,
 };
 use serde::Serialize;
 
@@ -128,10 +130,10 @@ impl Places {
                 run.toolchain.map(|node| &entries[node.index()])
                 && places.toolchain.is_none()
             {
-                places.toolchain = Some(store.toolchain_folder(*toolchain)?);
+                places.toolchain = Some(materialize::toolchain(store, *toolchain, Duration::ZERO)?);
             }
         }
-        store.export(tree.finish()?, &places.copies)?;
+        materialize::export(store, tree.finish()?, &places.copies)?;
         Ok(places)
     }
 

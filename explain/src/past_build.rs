@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hbuild_core::action::Saved;
-use hbuild_core::{Error, Result, Store, Visited, suggest};
+use hbuild_core::action::StoredAction;
+use hbuild_core::{Error, PastStep, Result, Store, suggest};
 use hbuild_starlark_rules::{Label, Pattern};
 
 use crate::build_log::{BuildLog, LogStore, LoggedStep, PortableLog, StepStatus, StoredLog};
@@ -83,7 +83,7 @@ impl PastBuild {
 
     /// The step whose title holds `words`, or else the one that failed, or else the last action. It
     /// comes with what reopens its sandbox. `label` is the target as it was typed.
-    pub fn sandbox(&self, label: &str, words: Option<&str>) -> Result<(&LoggedStep, Visited)> {
+    pub fn sandbox(&self, label: &str, words: Option<&str>) -> Result<(&LoggedStep, PastStep)> {
         let is_named = |step: &&LoggedStep| words.is_none_or(|words| is_called(step, words));
         // An action that succeeded can have tried things that failed.
         let has_failed = |step: &LoggedStep| step.status == StepStatus::Failed;
@@ -113,14 +113,14 @@ impl PastBuild {
         step.parent.map_or(Some(step), |id| self.log.step(id))
     }
 
-    fn sandbox_of(&self, step: &LoggedStep) -> Option<Visited> {
+    fn sandbox_of(&self, step: &LoggedStep) -> Option<PastStep> {
         let outer = self.outer(step)?;
         let action = outer.key?.0;
         let own_key = step.key?.0;
         // The key of a built-in task describes no sandbox.
-        let saved = Saved::load(action, |digest| self.store.read(digest).ok());
+        let saved = StoredAction::load(action, |digest| self.store.read(digest).ok());
         saved.is_none_or(|it| it.command.properties.contains_key("hbuild.writable")).then(|| {
-            Visited {
+            PastStep {
                 action,
                 nested: (step.id != outer.id).then_some(own_key),
                 toolchain: outer.toolchain.map(|tree| tree.0),

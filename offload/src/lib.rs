@@ -36,20 +36,14 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use futures_util::future::BoxFuture;
-use hbuild_core::nested::{Caller, Handled, Interceptor, TimeUse, Title};
+use hbuild_core::nested::{Caller, Handled, Interceptor, ReadFile, TimeUse, Title, Tools};
 use hbuild_core::{Digest, Result, Store};
 
 use crate::drivers::Driver;
-pub use crate::probes::is_probe;
-pub use crate::remote_execution::named_paths;
-pub use crate::unused_targets::drop_unused_targets;
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
 #[derive(Clone, Copy, Debug)]
-pub struct Compilers {
-    /// False under `--no-offload`.
-    pub caches: bool,
-}
+pub struct Compilers;
 
 /// The variables that make Clang ignore AMD's `-parallel-jobs` where hbuild does not intercept it.
 /// The driver applies this edit to its own command line, and then skips the empty argument.
@@ -58,10 +52,6 @@ pub fn uncaught_env() -> BTreeMap<String, String> {
 }
 
 impl Interceptor for Compilers {
-    fn caches(&self) -> bool {
-        self.caches
-    }
-
     fn uncaught_env(&self) -> BTreeMap<String, String> {
         uncaught_env()
     }
@@ -79,16 +69,35 @@ impl Interceptor for Compilers {
         })
     }
 
+    fn trim_env(
+        &self,
+        env: &mut BTreeMap<String, String>,
+        store: &Store,
+        toolchain: Option<Digest>,
+    ) -> Result<()> {
+        unused_targets::drop_unused_targets(env, store, toolchain)
+    }
+
+    fn is_probe(&self, env: &BTreeMap<String, String>, title: &Title) -> bool {
+        probes::is_probe(env, title)
+    }
+
+    fn is_heavy(&self, title: &Title) -> bool {
+        remote_execution::is_heavy(title)
+    }
+}
+
+impl Tools for Compilers {
+    fn named_paths(&self, args: &[String], read: &mut ReadFile<'_>) -> Result<Vec<String>> {
+        remote_execution::named_paths(args, read)
+    }
+
     fn refusal(&self, args: &[String]) -> Option<String> {
         native::refusal(args)
     }
 
     fn time_use(&self, args: &[String], content: &mut dyn Read) -> Result<TimeUse> {
         file_times::time_use(args, content)
-    }
-
-    fn is_heavy(&self, title: &Title) -> bool {
-        remote_execution::is_heavy(title)
     }
 
     fn is_seldom_read(&self, name: &str) -> bool {

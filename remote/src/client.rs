@@ -1,149 +1,129 @@
-//! The remote cache as the store sees it, and the calls for results.
+//! The remote cache client, and its calls for action results.
 
-use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
+use async_trait::async_trait;
 use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
-use hbuild_core::{Digest, DigestFunction, Listener, RemoteCache, Result, Store};
+use futures_util::{StreamExt, stream};
+use hbuild_core::remote_api::RemoteCache;
+use hbuild_core::{Digest, DigestFunction, Listener, Result, Store};
 use tonic::Code;
 
-use crate::blobs::Blobs;
-use crate::blocking::Runtime;
-use crate::connection::{Connection, Lane, Purpose, Request, Role, SLACK};
+use crate::blobs::{Blobs, Job};
+use crate::connection::{Connection, Lane, Purpose, Request, SLACK};
 use crate::messages::{self, LARGEST_MESSAGE, UpdateResult, method};
-use crate::{Address, Token};
+use crate::settings::{Role, Settings};
+use crate::tasks::spawn;
 
-/// The default for [`Settings::idle_timeout`].
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Which server to use, and how.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The server and its instance.
-    pub address: Address,
-    /// Sent with every call.
-    pub token: Option<Token>,
-    /// Never upload.
-    pub read_only: bool,
-    /// The PEM file of the authorities to trust, in place of the system's.
-    pub ca_file: Option<PathBuf>,
-    /// How long no byte may move before the server counts as stalled.
-    pub idle_timeout: Duration,
-}
-
-/// A cache that speaks the Remote Execution API. It can be used and dropped on any thread.
+/// A cache that speaks the Remote Execution API.
 pub struct Client {
     name: String,
-    connection: Arc<Connection>,
-    blobs: Blobs,
-    _runtime: Runtime,
+    blobs: Arc<Blobs>,
 }
 
 impl Client {
     /// Asks for the capabilities. Errs only for mistakes that need no server to be seen, such as an
     /// unreadable CA file. The digest function is BLAKE3 if the server has it, else SHA-256, and
     /// `fallback` if the server does not answer.
-    pub fn connect(
+    pub async fn connect(
         settings: Settings,
         fallback: DigestFunction,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
-        let (name, runtime) = (settings.address.to_string(), Runtime::start()?);
-        let executor = runtime.executor.clone();
-        let connection = Connection::open(settings, Role::Cache, fallback, listener, executor)?;
-        Ok(Self { name, blobs: Blobs::new(connection.clone()), connection, _runtime: runtime })
+        let name = settings.address.to_string();
+        let connection =
+            tokio::task::block_in_place(|| Connection::new(settings, Role::Cache, listener))?;
+        connection.open(fallback).await;
+        Ok(Self { name, blobs: Blobs::new(connection) })
     }
 
     /// The digest function that the store must use.
     pub fn function(&self) -> DigestFunction {
-        self.connection.function()
-    }
-
-    fn put_result(&self, key: Digest, result: &[u8]) -> impl Future<Output = bool> + use<> {
-        let connection = self.connection.clone();
-        let message = UpdateResult {
-            instance_name: connection.instance(),
-            action_digest: Some(messages::from_digest(key)),
-            action_result: Some(result.to_vec()),
-            digest_function: messages::from_function(self.function()),
-        };
-        let request = Request {
-            purpose: Purpose::Write,
-            // The answer repeats the result.
-            limit: result.len() + SLACK,
-            ..connection.request(method::UPDATE_RESULT, &message)
-        };
-        let size = result.len() as u64;
-        async move {
-            let taken = connection.is_writable()
-                && request.message.len() <= LARGEST_MESSAGE
-                && connection.ask(request).await.is_ok();
-            if taken {
-                connection.listener.uploaded(size);
-            }
-            taken
-        }
+        self.blobs.connection.function()
     }
 }
 
+#[async_trait]
 impl RemoteCache for Client {
     fn name(&self) -> &str {
         &self.name
     }
 
     fn is_writable(&self) -> bool {
-        self.connection.is_writable()
+        self.blobs.connection.is_writable()
     }
 
-    fn is_reachable(&self) -> bool {
-        self.connection.is_up_soon()
+    async fn is_reachable(&self) -> bool {
+        self.blobs.connection.is_up_soon().await
     }
 
-    fn result(&self, key: Digest) -> Option<Vec<u8>> {
-        let connection = &self.connection;
-        let message = reapi::GetActionResultRequest {
-            instance_name: connection.instance(),
-            action_digest: Some(messages::from_digest(key)),
-            digest_function: messages::from_function(self.function()),
-            ..Default::default()
-        };
-        let request = connection.request(method::GET_RESULT, &message);
-        let result = connection.executor.wait(async {
-            match connection.ask(request.clone()).await {
-                // The rare large result has to wait for room, as any number of threads may be here.
-                Err(failure) if failure.code() == Some(Code::OutOfRange) => {
-                    let _room = self.blobs.incoming.reserve(LARGEST_MESSAGE as u64).await;
-                    let large = Request { limit: LARGEST_MESSAGE, lane: Lane::Bulk, ..request };
-                    connection.ask(large).await
-                }
-                answer => answer,
-            }
-        });
-        let result = result.ok()?.to_vec();
-        connection.listener.downloaded(result.len() as u64);
-        Some(result)
+    async fn result(&self, key: Digest) -> Option<Vec<u8>> {
+        spawn(get_result(self.blobs.clone(), key)).await
     }
 
-    fn put_results(&self, results: &[(Digest, Vec<u8>)]) -> Vec<bool> {
-        let mut taken = Vec::with_capacity(results.len());
-        let Ok(()) = self.blobs.outgoing.pipeline(
-            results.iter().map(|item| (item.1.len() as u64, item)),
-            |(key, result)| ((), self.put_result(*key, result)),
-            |(), outcome| {
-                taken.push(outcome);
-                Ok::<_, Infallible>(())
-            },
-        );
-        taken
+    async fn put_results(&self, results: &[(Digest, Vec<u8>)]) -> Vec<bool> {
+        spawn(put_results(self.blobs.clone(), results.to_vec())).await
     }
 
-    fn download(&self, store: &Store, blobs: &[Digest]) -> Result<Vec<Digest>> {
-        self.blobs.download(store, blobs)
+    async fn download(&self, store: &Arc<Store>, blobs: &[Digest]) -> Result<Vec<Digest>> {
+        spawn(self.blobs.clone().download(store.clone(), blobs.to_vec())).await
     }
 
-    fn upload(&self, store: &Store, blobs: &[Digest]) -> Vec<Digest> {
-        self.blobs.upload(store, blobs)
+    async fn upload(&self, store: &Arc<Store>, blobs: &[Digest]) -> Vec<Digest> {
+        spawn(self.blobs.clone().upload(store.clone(), blobs.to_vec())).await
     }
+}
+
+async fn get_result(blobs: Arc<Blobs>, key: Digest) -> Option<Vec<u8>> {
+    let connection = &blobs.connection;
+    let message = reapi::GetActionResultRequest {
+        instance_name: connection.instance(),
+        action_digest: Some(messages::from_digest(key)),
+        digest_function: messages::from_function(connection.function()),
+        ..Default::default()
+    };
+    let request = connection.request(method::GET_RESULT, &message);
+    let permit = blobs.incoming.lookup().await;
+    let mut answer = connection.ask(request.clone()).await;
+    drop(permit);
+    // The rare result that is too large for a lookup is asked for again, with memory set aside.
+    if answer.as_ref().is_err_and(|failure| failure.code() == Some(Code::OutOfRange)) {
+        let _permit = blobs.incoming.reserve(LARGEST_MESSAGE as u64).await;
+        let request = Request { limit: LARGEST_MESSAGE, lane: Lane::Bulk, ..request };
+        answer = connection.ask(request).await;
+    }
+    let result = answer.ok()?.to_vec();
+    connection.listener.downloaded(result.len() as u64);
+    Some(result)
+}
+
+async fn put_results(blobs: Arc<Blobs>, results: Vec<(Digest, Vec<u8>)>) -> Vec<bool> {
+    let jobs = results.into_iter().map(|(key, result)| Job {
+        size: result.len() as u64,
+        input: put_result(blobs.connection.clone(), key, result),
+    });
+    blobs.outgoing.run(stream::iter(jobs), |put| put).collect().await
+}
+
+async fn put_result(connection: Arc<Connection>, key: Digest, result: Vec<u8>) -> bool {
+    let size = result.len();
+    let message = UpdateResult {
+        instance_name: connection.instance(),
+        action_digest: Some(messages::from_digest(key)),
+        action_result: Some(result),
+        digest_function: messages::from_function(connection.function()),
+    };
+    let request = Request {
+        purpose: Purpose::Write,
+        // The answer repeats the result.
+        limit: size + SLACK,
+        ..connection.request(method::UPDATE_RESULT, &message)
+    };
+    let taken = connection.is_writable()
+        && request.message.len() <= LARGEST_MESSAGE
+        && connection.ask(request).await.is_ok();
+    if taken {
+        connection.listener.uploaded(size as u64);
+    }
+    taken
 }

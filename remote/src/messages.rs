@@ -132,8 +132,9 @@ pub fn from_digest(digest: Digest) -> reapi::Digest {
 
 /// Our digest for a message's, if that is present and well formed.
 pub fn digest(message: Option<reapi::Digest>) -> Option<Digest> {
-    let (message, mut hash) = (message?, [0; 32]);
-    hex::decode_to_slice(message.hash, &mut hash).ok()?;
+    let message = message?;
+    let mut hash = [0; 32];
+    const_hex::decode_to_slice(message.hash, &mut hash).ok()?;
     Some(Digest { hash, size: message.size_bytes.try_into().ok()? })
 }
 

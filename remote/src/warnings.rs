@@ -3,11 +3,10 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use hbuild_core::Listener;
+use hbuild_core::{Listener, lock};
 
-use crate::blocking::lock;
-use crate::connection::Role;
-use crate::{Settings, Token};
+use crate::Token;
+use crate::settings::{Role, Settings};
 
 /// How many characters of a server's text are shown.
 const QUOTED: usize = 200;
@@ -27,7 +26,7 @@ pub enum Topic {
 pub struct Warnings {
     name: String,
     role: Role,
-    /// What an executor last did wrong. It is said once it has failed a step.
+    /// What an executor last did wrong. It is no warning, but the error if a step then fails.
     latest: Mutex<String>,
     token: Option<Token>,
     listener: Arc<dyn Listener>,
@@ -37,7 +36,8 @@ pub struct Warnings {
 
 impl Warnings {
     pub fn new(settings: &Settings, role: Role, listener: Arc<dyn Listener>) -> Self {
-        let (name, token) = (settings.address.to_string(), settings.token.clone());
+        let name = settings.address.to_string();
+        let token = settings.token.clone();
         let latest = Mutex::new("does not take what it is sent".to_owned());
         Self { name, role, latest, token, listener, given: AtomicU32::new(0) }
     }
@@ -46,8 +46,9 @@ impl Warnings {
         format!("the executor {} {}", self.name, lock(&self.latest))
     }
 
-    /// Says `predicate` of the server, unless the topic has come up before.
+    /// Warns "the remote cache NAME `predicate`", unless the topic has come up before.
     pub fn once(&self, topic: Topic, predicate: &str) {
+        tracing::debug!("{} {predicate}", self.name);
         let (noun, sequel) = match (self.role, topic) {
             (Role::Cache, Topic::Outage) => ("remote cache", "; building without it for now"),
             (Role::Cache, Topic::Unusable) => ("remote cache", "; building without it"),

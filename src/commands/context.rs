@@ -1,12 +1,12 @@
 //! What a command is given: the settings, and the readers of its events.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use hbuild_core::farm::Farm;
-use hbuild_core::{Digest, DigestFunction, Engine, Listener, Result, Scratch, Store};
+use hbuild_core::remote_exec::RemoteExecutor;
+use hbuild_core::{ActionCache, Digest, DigestFunction, Engine, Listener, Result, Scratch, Store};
 
 use crate::blocking::blocking;
-use crate::engine::{self, ActionCache, EngineExtras};
+use crate::engine;
 use crate::events::Readers;
 use crate::settings::Settings;
 use crate::settings::cache::{Access, CacheSettings};
@@ -17,6 +17,8 @@ use crate::ui;
 pub struct Context {
     pub settings: Arc<Settings>,
     pub events: Arc<Readers>,
+    /// The remote executor, once the command has one. It must be closed before the runtime ends.
+    pub remote_executor: Arc<OnceLock<Arc<RemoteExecutor>>>,
 }
 
 /// An empty store inside another, which is removed when this is dropped.
@@ -61,15 +63,16 @@ impl Context {
     }
 
     /// The remote executor, if there is one, for a build with the trusted keys of `cache`.
-    pub async fn executor(&self, cache: &CacheSettings) -> Result<Option<Arc<Farm>>> {
+    pub async fn executor(&self, cache: &CacheSettings) -> Result<Option<Arc<RemoteExecutor>>> {
         let Some(executor) = Executor::resolve(&self.settings.flags, self.settings.layers()?)?
         else {
             return Ok(None);
         };
         let has_trusted_keys = cache.trusted_keys.is_some();
-        self.blocking(move |cx| executor.into_client(has_trusted_keys, cx.events.clone()))
-            .await
-            .map(Some)
+        let executor = self
+            .blocking(move |cx| executor.into_client(has_trusted_keys, cx.events.clone()))
+            .await?;
+        Ok(Some(self.remote_executor.get_or_init(|| executor).clone()))
     }
 
     /// The action cache over the user's store.
@@ -92,7 +95,7 @@ impl Context {
 
     /// An engine as the settings ask for it, which runs everything on this machine.
     pub fn local_engine(&self, cache: &Arc<ActionCache>) -> Arc<Engine> {
-        engine::new(&self.settings.engine, cache, self.events.clone(), EngineExtras::default())
+        engine::new(self.settings.engine.clone(), cache, self.events.clone(), None)
     }
 
     /// Records that `label` was built. The store follows the remote cache's digest function, but a

@@ -15,7 +15,7 @@ const FEATURES: [(Feature, &str, &str); 3] = [
 pub fn run(settings: &Settings) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
     let store = settings.open_store()?;
-    let options = &settings.engine.options;
+    let options = &settings.engine;
     let disk = rustix::fs::statvfs(store.folder())?;
     let free = ui::bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
     let system = rustix::system::uname();

@@ -30,7 +30,7 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
         let mut cache = cx.open_cache(offline).await?;
         let mut missing = Vec::new();
         for download in all {
-            if cache.result_of(&download.task).await?.is_none() {
+            if cache.result_of(&*download.task)?.is_none() {
                 missing.push(download);
             }
         }
@@ -57,6 +57,6 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
             }
             return Ok(Outcome::default());
         }
-        first_round = Some(cache.as_stock());
+        first_round = Some(cache.clone());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hbuild_core::upkeep::{self, Findings, Flaw, Mode};
+use hbuild_core::gc::{self, Findings, Flaw, Mode};
 use hbuild_core::{Result, text};
 
 use super::Outcome;
@@ -16,8 +16,8 @@ pub fn run(settings: &Settings) -> Result<Outcome> {
     let flags = &settings.flags;
     let folder = settings.store_folder()?;
     let mode = if flags.dry_run { Mode::DryRun } else { Mode::Act };
-    let Findings { blobs, bytes, results, layouts, mut flaws } =
-        upkeep::check(&folder, settings.engine.options.jobs, mode)?;
+    let Findings { blobs, bytes, results, toolchains, mut flaws } =
+        gc::check(&folder, settings.engine.jobs, mode)?;
     flaws.sort();
     for alike in flaws.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b)) {
         for (what, remedy) in alike.iter().take(SHOWN).map(describe) {
@@ -37,7 +37,7 @@ pub fn run(settings: &Settings) -> Result<Outcome> {
         ui::count(blobs, "blob"),
         ui::bytes(bytes),
         ui::count(results, "result"),
-        ui::count(layouts, "unpacked toolchain"),
+        ui::count(toolchains, "unpacked toolchain"),
         folder.display(),
     ));
     Ok(Outcome::of_comparison(flags.dry_run && !flaws.is_empty()))
@@ -60,7 +60,7 @@ fn describe(flaw: &Flaw) -> (String, &'static str) {
         Flaw::Incomplete { action, blob } => {
             (format!("the result of action {action:.16} lacks the blob {blob:.16}"), "forgot it")
         }
-        Flaw::Layout(path) => (
+        Flaw::Toolchain(path) => (
             format!("{} is not as its toolchain has it", name(path)),
             "the next build unpacks that again",
         ),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hbuild_core::Result;
-use hbuild_core::upkeep::{self, Account, Kind, Limits, Mode, Tally};
+use hbuild_core::gc::{self, Account, Kind, Limits, Mode, Tally};
 
 use super::{Context, Outcome};
 use crate::settings::values;
@@ -13,7 +13,7 @@ use crate::ui;
 const KINDS: [(Kind, &str); 6] = [
     (Kind::Result, "results"),
     (Kind::Blob, "blobs"),
-    (Kind::Layout, "unpacked toolchains"),
+    (Kind::Toolchain, "unpacked toolchains"),
     (Kind::Failure, "failed actions"),
     (Kind::Log, "logs"),
     (Kind::Journal, "build journals"),
@@ -41,7 +41,7 @@ pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
     };
     let folder = layers.store()?.value;
     let mode = if flags.dry_run { Mode::DryRun } else { Mode::Act };
-    let account = upkeep::collect(&folder, limits, mode)?;
+    let account = gc::collect(&folder, limits, mode)?;
     if let Some(damage) = account.repairs.first() {
         cx.warn(&format!("the store's index was damaged ({damage}) and has been replaced"));
     }

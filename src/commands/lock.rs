@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Error, Result, Store, text};
+use hbuild_core::{ActionCache, Entry, Error, Result, Trust, text};
 use hbuild_starlark_rules::{Analysis, Pkgbuild};
 use hbuild_toolchains::{
     Lock, LockChange, LockOptions, PinContext, Request, Srcinfo, pin_sources, update_lock,
@@ -12,7 +12,6 @@ use hbuild_toolchains::{
 
 use super::project::{BuildRequest, goals};
 use super::{Context, Outcome, Project};
-use crate::engine::ActionCache;
 use crate::settings::cache::CacheSettings;
 use crate::workspace::{LOCK_FILE, Workspace};
 
@@ -35,9 +34,8 @@ pub async fn run(cx: &Context, labels: Vec<String>, update: bool) -> Result<Outc
             Ok(described) => described,
             Err(errors) => return Ok(errors.into()),
         };
-        has_changed |= cx
-            .blocking(move |cx| pin_recipes(cx, &project, cache.store(), &described, &earlier))
-            .await?;
+        has_changed |=
+            cx.blocking(move |cx| pin_recipes(cx, &project, &cache, &described, &earlier)).await?;
     }
     cx.say(if has_changed { "Wrote hbuild.lock" } else { "hbuild.lock is up to date" });
     Ok(Outcome::default())
@@ -54,7 +52,8 @@ fn pin_toolchains(cx: &Context, labels: Vec<String>, update: bool) -> Result<Pin
     let earlier = if update { Lock::default() } else { Lock::load(&path)? };
     let needs_store = requests.iter().any(|(_, it)| matches!(it, Request::Pacman(_)));
     let store = needs_store.then(|| cx.settings.open_store()).transpose()?;
-    let options = LockOptions { update, prune, store: store.as_ref() };
+    let cache = store.map(|store| ActionCache::new(Arc::new(store), Trust::default()));
+    let options = LockOptions { update, prune, cache: cache.as_ref() };
     let has_changed =
         show(cx, update_lock(&path, &project.fetcher, requests, options, &*cx.events)?);
 
@@ -102,7 +101,7 @@ pub async fn describe(
 fn pin_recipes(
     cx: &Context,
     Project { request: BuildRequest { workspace, .. }, fetcher, analysis }: &Project,
-    store: &Store,
+    cache: &ActionCache,
     described: &[(Pkgbuild, Entry)],
     earlier: &Lock,
 ) -> Result<bool> {
@@ -113,9 +112,9 @@ fn pin_recipes(
             continue;
         };
         let label = label.to_string();
-        let pinned = Srcinfo::read(store, folder, &request.architecture).and_then(|info| {
+        let pinned = Srcinfo::read(cache.store(), folder, &request.architecture).and_then(|info| {
             pin_sources(
-                PinContext { store, fetcher, listener: &*cx.events, lock: earlier },
+                PinContext { cache, fetcher, listener: &*cx.events, lock: earlier },
                 &label,
                 request,
                 &info,

@@ -24,9 +24,10 @@ mod vendor;
 mod verify;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use hbuild_core::remote_exec::RemoteExecutor;
 use hbuild_core::{Error, Launch, Result};
 
 pub use self::args::{Args, Command, parse as parse_args};
@@ -70,7 +71,11 @@ impl From<Error> for Outcome {
     }
 }
 
-pub async fn run(args: &Args, events: &Arc<Readers>) -> Result<Outcome> {
+pub async fn run(
+    args: &Args,
+    events: &Arc<Readers>,
+    remote_executor: Arc<OnceLock<Arc<RemoteExecutor>>>,
+) -> Result<Outcome> {
     let is_dry_run = args.flags.dry_run;
     let has_dry_run = matches!(
         args.command,
@@ -86,7 +91,11 @@ pub async fn run(args: &Args, events: &Arc<Readers>) -> Result<Outcome> {
         return Err(Error::input("this command has no dry run")
             .with_hint("`--dry-run` is for build, test, run, fetch, gc and fsck"));
     }
-    let cx = &Context { settings: Arc::new(resolve_settings(args).await?), events: events.clone() };
+    let cx = &Context {
+        settings: Arc::new(resolve_settings(args).await?),
+        events: events.clone(),
+        remote_executor,
+    };
     let done = |()| Outcome::default();
     match args.command.clone() {
         Command::Build { labels } if is_dry_run => explain::dry_run::run(cx, labels, false).await,

@@ -63,7 +63,7 @@ impl BuildRequest {
         let (targets, nodes): (_, Vec<_>) =
             targets.map(|(label, node)| (String::from(label), node)).unzip();
         let log_store = LogStore::new(store, &self.workspace.root);
-        let jobs = cx.settings.engine.options.jobs;
+        let jobs = cx.settings.engine.jobs;
         let labels = || graph.needed_by(nodes).into_iter().map(|node| &**graph.label(node));
         let gpus = [self.options.gfx.len(), self.options.sm.len()];
         cx.events.terminal.set_estimate(Estimate::new(&log_store, labels, gpus, jobs));

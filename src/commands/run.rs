@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{Context, Outcome, Project};
 use crate::blocking::blocking;
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::settings::cache::Access;
 use crate::settings::values::pair;
 use crate::{host, outputs, report};
@@ -73,8 +73,7 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
         Goal { node: analysis.targets[0].1, export: folder },
         Goal { node: runtime, export: None },
     ];
-    let extras = EngineExtras { executor, ..EngineExtras::default() };
-    let engine = engine::new(&cx.settings.engine, &cache, cx.events.clone(), extras);
+    let engine = engine::new(cx.settings.engine.clone(), &cache, cx.events.clone(), executor);
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
     cx.events.on(Event::UploadsPending(0));
     let [Some(output), Some(runtime)] = built.trees[..] else { return Ok(built.errors.into()) };

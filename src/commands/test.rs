@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Result};
+use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Options, Result};
 use hbuild_starlark_rules::{Analysis, Pattern};
 
 use super::project::goals;
 use super::{Context, Outcome, Project};
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::outputs;
 use crate::settings::cache::Access;
 
@@ -38,10 +38,8 @@ pub async fn run(
         nodes.push(graph.add(label.to_string().into(), Op::Test(Box::new(test))));
     }
     let graph = Arc::new(graph);
-    let mut settings = cx.settings.engine.clone();
-    settings.options.keep_going = true;
-    let extras = EngineExtras { rerun_tests, executor, ..EngineExtras::default() };
-    let engine = engine::new(&settings, &cache, cx.events.clone(), extras);
+    let options = Options { rerun_tests, keep_going: true, ..cx.settings.engine.clone() };
+    let engine = engine::new(options, &cache, cx.events.clone(), executor);
     let errors = engine.build(graph.clone(), &goals(nodes.clone())).await.errors;
     cx.events.on(Event::UploadsPending(0));
 

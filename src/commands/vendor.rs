@@ -42,7 +42,7 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
         let mut local_copies = cx.settings.local_copies()?;
         local_copies.folders.push(folder.clone());
         let local_copies =
-            LocalCopies { store: Some(outer.as_stock()), keep_in: Some(folder), ..local_copies };
+            LocalCopies { store: Some(outer.clone()), keep_in: Some(folder), ..local_copies };
         match subject {
             Subject::Labels(labels) => {
                 downloads::of_targets(Project::load_with(cx, &labels, local_copies)?.analysis)

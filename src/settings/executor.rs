@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_core::farm::{self, Farm};
+use hbuild_core::remote_exec::{self, RemoteExecutor};
 use hbuild_core::{Error, Listener, Result};
 use hbuild_remote::{Address, ExecutionClient, Token};
 
@@ -76,7 +76,7 @@ impl Executor {
         self,
         has_trusted_keys: bool,
         listener: Arc<dyn Listener>,
-    ) -> Result<Arc<Farm>> {
+    ) -> Result<Arc<RemoteExecutor>> {
         if has_trusted_keys && !self.is_trusted.value {
             let message = "a list of trusted keys rules out the results of this executor";
             return Err(Error::input(message).with_hint(
@@ -91,7 +91,7 @@ impl Executor {
             idle_timeout: self.timeout,
         };
         let client = ExecutionClient::new(server, self.jobs.value, listener)?;
-        let settings = farm::Settings {
+        let settings = remote_exec::Settings {
             jobs: self.jobs.value,
             properties: self.properties,
             worker_store: self.worker_store,
@@ -99,7 +99,7 @@ impl Executor {
             falls_back: self.falls_back.value,
             patience: self.timeout,
         };
-        Ok(Farm::new(Arc::new(client), settings))
+        Ok(RemoteExecutor::new(Arc::new(client), settings))
     }
 }
 

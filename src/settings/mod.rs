@@ -35,20 +35,13 @@ use crate::workspace::Workspace;
 #[derive(Clone)]
 pub struct Settings {
     pub flags: Flags,
-    pub engine: EngineSettings,
+    /// How actions are run.
+    pub engine: Options,
     workspace: Result<Workspace>,
     /// Without the workspace's file.
     user_layers: Result<Layers>,
     /// With the workspace's file, if there is a workspace.
     layers: Result<Layers>,
-}
-
-/// How actions are run.
-#[derive(Clone)]
-pub struct EngineSettings {
-    pub options: Options,
-    /// Whether compiler calls are split and cached.
-    pub offload: bool,
 }
 
 /// Settings with the warnings about them, for a command that shows those only if it goes on to build.
@@ -62,8 +55,8 @@ impl Settings {
     pub fn resolve(flags: Flags) -> Self {
         let layers = Layers::read(&flags);
         let engine = match &layers {
-            Ok(layers) => EngineSettings::new(&flags, layers),
-            Err(_) => EngineSettings::new(&flags, &Layers::of_flags(&flags)),
+            Ok(layers) => engine_options(&flags, layers),
+            Err(_) => engine_options(&flags, &Layers::of_flags(&flags)),
         };
         let workspace = Err(Error::input("this command uses no workspace"));
         Self { flags, engine, workspace, user_layers: layers.clone(), layers }
@@ -76,7 +69,7 @@ impl Settings {
             Err(_) => Ok(layers),
         });
         let engine = match &layers {
-            Ok(layers) => EngineSettings::new(&self.flags, layers),
+            Ok(layers) => engine_options(&self.flags, layers),
             Err(_) => self.engine.clone(),
         };
         let user_layers = self.user_layers.clone();
@@ -135,18 +128,15 @@ impl Settings {
     }
 }
 
-impl EngineSettings {
-    fn new(flags: &Flags, layers: &Layers) -> Self {
-        let options = Options {
-            jobs: layers.jobs().value,
-            memory: layers.memory().value,
-            keep_going: layers.keep_going().value,
-            isolation: match flags.sandbox {
-                Sandbox::Namespaces => Isolation::Namespaces,
-                Sandbox::Landlock => Isolation::Landlock,
-            },
-        };
-        Self { options, offload: !flags.no_offload }
+fn engine_options(flags: &Flags, layers: &Layers) -> Options {
+    Options {
+        keep_going: layers.keep_going().value,
+        isolation: match flags.sandbox {
+            Sandbox::Namespaces => Isolation::Namespaces,
+            Sandbox::Landlock => Isolation::Landlock,
+        },
+        offload: !flags.no_offload,
+        ..Options::new(layers.jobs().value, layers.memory().value)
     }
 }
 

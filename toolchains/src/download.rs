@@ -6,8 +6,8 @@ use std::sync::Arc;
 use hbuild_core::lfs::Pointer;
 use hbuild_core::tree::path;
 use hbuild_core::{
-    Digest, DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext,
-    TaskCost, Verdict,
+    ActionCache, Digest, DigestFunction, Entry, Error, Material, MaterialKind, Result, Store, Task,
+    TaskContext, TaskCost, Verdict,
 };
 
 use crate::Fetcher;
@@ -84,12 +84,12 @@ impl Download {
     }
 
     /// Brings the file into the store outside any build, unless it is there.
-    pub fn obtain(&self, store: &Store, monitor: Monitor) -> Result<Digest> {
-        if let Some(Entry::File { digest, .. }) = store.result_of(self)? {
+    pub fn obtain(&self, cache: &ActionCache, monitor: Monitor) -> Result<Digest> {
+        if let Some(Entry::File { digest, .. }) = cache.result_of(self)? {
             return Ok(digest);
         }
-        let digest = self.fetch(store, monitor)?;
-        store.put_result_of(self, Entry::file(digest, false))?;
+        let digest = self.fetch(cache.store(), monitor)?;
+        cache.put_result_of(self, Entry::file(digest, false))?;
         Ok(digest)
     }
 
@@ -135,9 +135,9 @@ impl Download {
             }
         }
         // What is wrong with the other store is no reason to fail here.
-        let stored = local_copies.store.as_ref().and_then(|store| match store.result_of(self) {
+        let stored = local_copies.store.as_ref().and_then(|other| match other.result_of(self) {
             Ok(Some(Entry::File { digest, .. })) => {
-                take(&mut store.reader(digest).ok()?).ok()?.ok()
+                take(&mut other.store().reader(digest).ok()?).ok()?.ok()
             }
             _ => None,
         });

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Digest, Entry, Error, Result, Sharing, Store, Task, TaskContext, TreeEditor};
+use hbuild_core::{
+    Digest, Entry, Error, Result, Store, Task, TaskContext, TreeEditor, UploadPolicy,
+};
 use hbuild_sandbox::USER_ID;
 
 /// A task that merges its inputs, which are trees, into a root for actions to run in. The first tree
@@ -29,8 +31,8 @@ impl Task for Toolchain {
         Ok(["v1".to_owned()].into_iter().chain(self.omit.clone()).collect())
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn run(&self, context: &TaskContext, layers: &[Entry]) -> Result<Entry> {

@@ -6,38 +6,43 @@ use std::time::Duration;
 
 use hbuild_sandbox::Ending;
 
-use super::prepare::Prepared;
-use super::{Engine, Site};
-use crate::nested::{Calls, FailedCall};
-use crate::{Error, ErrorKind, Note, Result, Step};
+use hbuild_exec::events::StepEvent;
+use hbuild_exec::{Execution, Request};
+use hbuild_store::{Digest, Error, ErrorKind, Result};
+
+use crate::excerpt::{LINES, shorten};
+use crate::nested::FailedCall;
 
 const FULL_DISK: &str =
     "the disk that holds the store is full: free some space, or move the store with `--store DIR`";
-const LINES: usize = 40;
-const LINE_LENGTH: usize = 1000;
 const TAIL_BYTES: u64 = 64 * 1024;
 
-impl Engine {
-    /// The error for `action`, whose `log` is at its place in the store. Its files are kept for a
-    /// shell, unless they are on a worker or are what filled the disk.
-    pub(super) fn failure(
-        &self,
-        step: &Step,
-        action: &Prepared,
-        site: Option<&Site>,
-        ending: Ending,
-        log: File,
-        calls: &Calls,
-    ) -> Result<Error> {
-        let (store, name) = (&self.store, step.history_name());
-        let error = explain(&step.kind, ending, action.command.timeout, log, &calls.failed)?;
-        let (log, folder) = (store.log_path(action.key)?, store.failure_folder(&name));
-        let is_kept = action.command.save(store, action.root).is_ok()
-            && error.hint.as_deref() != Some(FULL_DISK)
-            && site.is_some_and(|site| site.keep(store, action.key, &folder));
-        self.listener.noted(step, Note::Failure(&log, is_kept.then_some(&folder)));
-        Ok(error.with_log(log))
-    }
+/// Writes all that the action `key` printed to its log file, and opens that.
+pub fn write_log(request: &Request, key: Digest, execution: &Execution) -> Result<File> {
+    let store = &request.store;
+    let path = request.store.log_path(key)?;
+    let printed = execution.result.stdout.unwrap_or(store.empty_tree());
+    store.copy_to(printed, &mut fs_err::File::create(&path)?)?;
+    Ok(File::open(path)?)
+}
+
+/// The error for the failed action `key`, whose `log` has been written. Its files are kept for a shell,
+/// unless they are on a worker or are what filled the disk.
+pub fn failure(
+    request: &Request,
+    key: Digest,
+    execution: &Execution,
+    log: File,
+    calls: &[FailedCall],
+) -> Result<Error> {
+    let Request { store, listener, step, command, .. } = request;
+    let error = explain(&step.kind, execution.ending, command.timeout, log, calls)?;
+    let log = store.log_path(key)?;
+    let folder = store.failure_folder(&step.lasting_name());
+    let is_kept = error.hint.as_deref() != Some(FULL_DISK)
+        && execution.files.as_ref().is_some_and(|files| files.keep(store, key, &folder));
+    listener.step(step, StepEvent::Failure { log: &log, files: is_kept.then_some(&folder) });
+    Ok(error.with_log(log))
 }
 
 /// The error for an action of `kind` that ended badly, having written `log`.
@@ -61,7 +66,7 @@ fn explain(
             "{kind} ran past its time-out of {} s",
             timeout.unwrap_or_default().as_secs_f64()
         ),
-        Ending::Stopped => return Ok(super::stopped()),
+        Ending::Stopped => return Ok(Error::stopped()),
     };
     let mut output: String =
         calls.iter().map(|call| format!("{}:\n{}\n", call.name, call.output)).collect();
@@ -74,23 +79,6 @@ fn explain(
     let hint = hint(ending, &output);
     let error = Error::new(ErrorKind::Failed, message).with_output(output);
     Ok(hint.into_iter().fold(error, Error::with_hint))
-}
-
-/// The start of a compiler's diagnostics, from shortly before its first error.
-pub fn excerpt(diagnostics: impl Read) -> Result<String> {
-    let mut data = Vec::new();
-    diagnostics.take(16 * TAIL_BYTES).read_to_end(&mut data)?;
-    let text = String::from_utf8_lossy(&data);
-    let first_error = text.lines().position(|line| line.contains("error")).unwrap_or(0);
-    Ok(shorten(text.lines().skip(first_error.saturating_sub(8)).take(LINES)))
-}
-
-fn shorten<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let cut = |line: &str| match line.char_indices().nth(LINE_LENGTH) {
-        Some((end, _)) => format!("{} [...]\n", &line[..end]),
-        None => format!("{line}\n"),
-    };
-    lines.map(cut).collect()
 }
 
 fn hint(ending: Ending, output: &str) -> Option<&'static str> {

@@ -1,54 +1,37 @@
-//! Makes a sandboxed action of a node and its inputs: the command, the input tree and the key.
+//! Makes a sandboxed action of a node and its inputs: the command and the input tree, which decide its key.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hbuild_sandbox::{EPOCH, Grants};
+use hbuild_sandbox::EPOCH;
 
-use super::confine::{BUILD, TMP};
-use super::{Isolation, default_targets};
-use crate::action::Command;
-use crate::gpu::Gpu;
-use crate::store::Draft;
-use crate::tree::path;
-use crate::{Digest, Entry, Error, Result, Run, Sharing, Store, TreeEditor};
+use hbuild_exec::Declared;
+use hbuild_exec::gpu::Gpu;
+use hbuild_exec::root::{BUILD, TMP};
+use hbuild_store::action::Command;
+use hbuild_store::tree::path;
+use hbuild_store::{Entry, Error, Result, Store, TreeEditor};
+
+use super::Engine;
+use crate::graph::Run;
+use crate::options::Isolation;
 
 /// An action whose inputs are known.
 pub struct Prepared {
     pub command: Command,
-    pub root: Digest,
-    pub toolchain: Option<Digest>,
-    pub writable: Vec<String>,
-    pub key: Digest,
-    pub sharing: Sharing,
-    pub grants: Grants,
+    pub declared: Declared,
 }
 
 impl Prepared {
-    /// Gives it `gpu`. Its key is then out of date.
     pub fn add_gpu(&mut self, store: &Store, gpu: &Gpu) -> Result<()> {
         self.command.env.extend(gpu.env.clone());
-        gpu.grant(store, self.root, &mut self.grants)
+        gpu.grant(store, self.declared.root, &mut self.declared.grants)
     }
 }
 
-/// Stores the action's messages too.
-pub fn prepare(
-    store: &Store,
-    run: &Run,
-    inputs: &[Entry],
-    isolation: Isolation,
-) -> Result<Prepared> {
-    let (action, messages) = draft(store, run, inputs, isolation)?;
-    messages.write_out(store).map(|()| action)
-}
-
-/// Leaves the action's messages to the caller.
-pub fn draft(
-    store: &Store,
-    run: &Run,
-    inputs: &[Entry],
-    isolation: Isolation,
-) -> Result<(Prepared, Draft)> {
+/// This reads the folders of `inputs`, but none of their files.
+pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared> {
+    let store = engine.life.store();
+    let isolation = engine.life.options.isolation;
     let mut inputs = inputs.iter().cloned();
     let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
         (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
@@ -81,11 +64,11 @@ pub fn draft(
     let mut env = fixed_environment();
     env.extend(run.env.clone());
     super::wrap::wrap(store, &mut tree, &run.wrappers, &env["PATH"])?;
-    let (cwd, output) = (path::normalize(&run.cwd), path::normalize(&run.output));
+    let cwd = path::normalize(&run.cwd);
+    let output = path::normalize(&run.output);
     writable.iter().chain([&output]).try_for_each(|folder| tree.make_folder(folder))?;
     tree.merge(&cwd, &Entry::Dir(store.empty_tree()))?;
-    let mut draft = Draft::default();
-    let root = tree.finish_in(&mut draft)?;
+    let root = tree.finish()?;
 
     let mut properties = BTreeMap::from([("hbuild.writable".to_owned(), writable.join("\n"))]);
     let mut set = |name: &str, value: &str| properties.insert(name.to_owned(), value.to_owned());
@@ -99,20 +82,21 @@ pub fn draft(
         }
         (None, _) => {}
     }
-    default_targets::drop_if_unused(&mut env, store, toolchain)?;
+    engine.interceptor.trim_env(&mut env, store, toolchain)?;
     check_strings(&run.args, &env)?;
     let command = Command {
         args: run.args.clone(),
         env,
         cwd,
-        outputs: [output].into(),
+        outputs: [output.clone()].into(),
         properties,
         timeout: run.timeout,
+        is_pinned: false,
     };
-    // A key says too little of the host's own tools to mean the same on another machine.
-    let sharing = if toolchain.is_some() { Sharing::Whole } else { Sharing::Never };
-    let (key, grants) = (command.save_in(&mut draft, store, root), Grants::default());
-    Ok((Prepared { key, command, root, toolchain, writable, sharing, grants }, draft))
+    let has_jobserver = run.jobserver && toolchain.is_some();
+    let declared =
+        Declared { toolchain, writable, has_jobserver, ..Declared::new(root, Some(output)) };
+    Ok(Prepared { command, declared })
 }
 
 fn fixed_environment() -> BTreeMap<String, String> {

@@ -3,89 +3,84 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use hbuild_exec::events::Event;
+use hbuild_exec::threads::{joined, on_disk_for_long};
+use hbuild_store::stamps::FolderStamps;
+use hbuild_store::{Digest, Entry, Error, Result, materialize};
 use tokio::task::JoinSet;
 
 use super::nodes::{Nodes, Value};
-use super::{Built, Engine, Goal, lost};
-use crate::memo::{Known, Settled};
-use crate::store::Survey;
-use crate::{Digest, Entry, Error, Graph, NodeId, Op, Result};
+use super::{Built, Engine, Goal};
+use crate::graph::{Graph, NodeId};
 
-/// Evaluates what `known` lacks, and adds it.
+/// Evaluates the nodes that `goals` need and `known` lacks.
 pub async fn build(
     engine: &Arc<Engine>,
     graph: &Arc<Graph>,
     goals: &[Goal],
     keep: &[NodeId],
-    known: &mut Known,
+    mut known: Vec<Option<Value>>,
 ) -> Built {
+    let life = &engine.life;
     let roots: Vec<_> = goals.iter().map(|goal| goal.node).collect();
     let needed = graph.needed_by(roots.iter().copied());
-    let is_step = |id: &&NodeId| matches!(graph.op(**id), Op::Run(_) | Op::Task(..) | Op::Test(_));
-    engine.listener.expect(needed.iter().filter(is_step).count());
-    let (trees, entries) = (vec![None; goals.len()], vec![None; graph.size()]);
-    let mut built = Built { trees, entries, errors: Vec::new() };
-
-    let (nodes, mut plan) = (Nodes::new(engine.clone(), graph.clone(), roots), Plan::default());
-    known.check_copies(&engine.store, goals, |known| {
-        for id in needed {
-            match &known[id.index()] {
-                Some(settled) => {
-                    nodes.recall(id, settled);
-                    built.entries[id.index()] = Some(settled.entry.clone());
-                }
-                None => {
-                    let inputs = graph.op(id).each_input();
-                    plan.add(id, inputs.filter(|input| known[input.index()].is_none()).collect());
-                }
-            }
+    life.listener
+        .on(Event::Expected(needed.iter().filter(|id| graph.op(**id).is_action()).count()));
+    let nodes = Nodes::new(engine.clone(), graph.clone(), roots);
+    let mut queue = ReadyQueue::default();
+    for id in needed {
+        match known.get_mut(id.index()).and_then(Option::take) {
+            Some(value) => nodes.replay(id, value),
+            None => queue.add(
+                id,
+                graph.op(id).each_input().filter(|it| nodes.value(*it).is_none()).collect(),
+            ),
         }
-    });
+    }
 
-    let (mut running, mut exports) = (JoinSet::new(), JoinSet::new());
-    let mut start_export = |position: usize, entry: &Entry| {
+    let mut built = Built { trees: vec![None; goals.len()], ..Built::default() };
+    built.exports.resize_with(goals.len(), || None);
+    let mut exports = JoinSet::new();
+    let mut start_export = |position: usize| {
         let goal = goals[position].clone();
         let label = graph.label(goal.node).clone();
-        let export = export(engine.clone(), nodes.clone(), goal, entry.clone());
+        let export = export(engine.clone(), nodes.clone(), goal);
         exports.spawn(async move {
             export.await.map(|done| (position, done)).map_err(|error| error.with_label(&label))
         });
     };
     let mut goals_of = HashMap::<_, Vec<_>>::new();
     for (position, goal) in goals.iter().enumerate() {
-        match (&built.entries[goal.node.index()], &known.copies[position]) {
-            (Some(Entry::Dir(tree)), Some(_)) => built.trees[position] = Some(*tree),
-            (Some(entry), _) => start_export(position, entry),
+        match (nodes.value(goal.node), &goal.export) {
+            (Some(Value { entry: Entry::Dir(tree), .. }), None) => {
+                built.trees[position] = Some(*tree)
+            }
+            (Some(_), _) => start_export(position),
             (None, _) => goals_of.entry(goal.node).or_default().push(position),
         }
     }
-    while built.errors.is_empty() || engine.options.keep_going {
-        for id in std::mem::take(&mut plan.ready) {
-            let value = nodes.clone().evaluate(id);
-            running.spawn(async move { Ok::<_, Error>((id, value.await?)) });
-        }
+
+    let mut running = JoinSet::new();
+    while built.errors.is_empty() || life.options.keep_going {
+        running.extend(queue.ready.drain(..).map(|id| nodes.clone().evaluate(id)));
         let Some(done) = running.join_next().await else { break };
-        match done.unwrap_or_else(|cause| Err(lost(&cause))) {
-            Ok((id, Value { entry, is_here, action })) => {
-                let positions = goals_of.remove(&id).unwrap_or_default();
-                positions.into_iter().for_each(|position| start_export(position, &entry));
-                built.entries[id.index()] = Some(entry.clone());
-                known.nodes[id.index()] = Some(Settled { entry, action });
-                (known.is_new, known.lacks_files) = (true, known.lacks_files || !is_here);
-                plan.finish(id);
+        match joined(done) {
+            Ok(id) => {
+                goals_of.remove(&id).into_iter().flatten().for_each(&mut start_export);
+                queue.finish(id);
             }
             Err(error) => {
-                engine.listener.failed(&error);
+                life.listener.on(Event::Failed(&error));
                 built.errors.push(error);
             }
         }
     }
     running.shutdown().await;
     while let Some(done) = exports.join_next().await {
-        match done.unwrap_or_else(|cause| Err(lost(&cause))) {
-            Ok((position, (tree, copy))) => {
-                (built.trees[position], known.copies[position]) = (Some(tree), copy);
-                known.is_new = true;
+        match joined(done) {
+            Ok((position, (tree, stamps))) => {
+                built.trees[position] = Some(tree);
+                built.exports[position] = stamps;
             }
             Err(error) => built.errors.push(error),
         }
@@ -95,18 +90,19 @@ pub async fn build(
             built.errors.extend(nodes.clone().complete(*node).await.err());
         }
     }
+    built.values = graph.ids().map(|id| nodes.value(id).cloned()).collect();
     built
 }
 
 /// Which of the nodes that are to be evaluated can start.
 #[derive(Default)]
-struct Plan {
+struct ReadyQueue {
     ready: Vec<NodeId>,
     missing: HashMap<NodeId, usize>,
     dependents: HashMap<NodeId, Vec<NodeId>>,
 }
 
-impl Plan {
+impl ReadyQueue {
     /// Adds a node that waits for `inputs`.
     fn add(&mut self, id: NodeId, inputs: Vec<NodeId>) {
         match inputs.len() {
@@ -131,18 +127,23 @@ async fn export(
     engine: Arc<Engine>,
     nodes: Arc<Nodes>,
     goal: Goal,
-    entry: Entry,
-) -> Result<(Digest, Option<Survey>)> {
-    let Entry::Dir(tree) = entry else {
-        return Err(Error::input(format!(
-            "a target's output must be a folder, and this is a {}",
-            entry.noun()
-        )));
+) -> Result<(Digest, Option<FolderStamps>)> {
+    let tree = match nodes.value(goal.node).map(|value| &value.entry) {
+        Some(Entry::Dir(tree)) => *tree,
+        other => {
+            let noun = other.map_or("nothing", Entry::noun);
+            return Err(Error::input(format!(
+                "a target's output must be a folder, and this is a {noun}"
+            )));
+        }
     };
-    if engine.is_dry() {
+    if engine.life.options.dry_run {
         return Ok((tree, None));
     }
     nodes.complete(goal.node).await?;
     let Some(folder) = goal.export else { return Ok((tree, None)) };
-    Ok((tree, engine.on_own_disk(move |store| store.export_surveyed(tree, &folder)).await?))
+    Ok((
+        tree,
+        on_disk_for_long(move || materialize::export(engine.life.store(), tree, &folder)).await?,
+    ))
 }

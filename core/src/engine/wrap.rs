@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::tree::{self, path};
-use crate::{Entry, Result, Store, TreeEditor};
+use hbuild_store::text::shell_quoted;
+use hbuild_store::tree::{self, path};
+use hbuild_store::{Entry, Result, Store, TreeEditor};
 
 /// Replaces each program that `wrappers` names, in every folder of `search_path`, with a shell script
 /// that runs `WRAPPER REAL ARGUMENTS...`. The real one stays in its folder, where it finds its
@@ -26,7 +27,11 @@ pub fn wrap(
         for program in programs {
             let (folder, file) = path::split(&program);
             let real = path::join(folder, &format!(".{file}-wrapped"));
-            let script = format!("#!/bin/sh\nexec {} {} \"$@\"\n", quoted(wrapper), quoted(&real));
+            let script = format!(
+                "#!/bin/sh\nexec {} {} \"$@\"\n",
+                shell_quoted(wrapper),
+                shell_quoted(&real)
+            );
             if let Some(entry) = tree.remove(&program)? {
                 tree.insert(&real, entry)?;
             }
@@ -34,8 +39,4 @@ pub fn wrap(
         }
     }
     Ok(())
-}
-
-fn quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -1,66 +1,57 @@
-//! One intercepted call, and all that an interceptor can do on its behalf.
+//! One caught call, and all that an interceptor can do on its behalf.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::io::Write;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use hbuild_sandbox::Call;
-use rustix::event::{PollFd, PollFlags};
-use rustix::fs::RenameFlags;
-use rustix::io::Errno;
+use async_trait::async_trait;
+use hbuild_exec::events::{Event, Step};
+use hbuild_exec::observed::{ObservedInputs, Overlay, View};
+use hbuild_exec::threads::{blocking, on_disk};
+use hbuild_exec::{Call, Work};
+use hbuild_sandbox::Ending;
+use hbuild_store::action::{ActionResult, Command, UploadPolicy};
+use hbuild_store::tree::{Mode, path};
+use hbuild_store::{Digest, Entry, Result, Store};
 
-use super::inputs::Inputs;
 use super::outer::PROBE;
-use super::{Aliases, Finished, Job, Outer, Title, Uncacheable, View, process, step};
-use crate::engine::{TMP, blocking, excerpt};
-use crate::tree::{Mode, path};
-use crate::{Digest, Entry, Offload, Result, Store, text};
+use super::{Aliases, Finished, Job, Outer, Title, Uncacheable};
+use crate::cache::Need;
+use crate::excerpt::excerpt;
+use crate::graph::Offload;
+use crate::lifecycle::{Action, Done, Policy};
 
 /// Aliases are restored in text up to this size. Trial compiles print far less.
 const LONGEST_TEXT: u64 = 4 << 20;
+const POLICY: Policy =
+    Policy { upload: UploadPolicy::Whole, need: Need::Files, may_reuse: true, is_revisit: false };
 
-/// A process in an outer action that waits for an intercepted program.
+/// A process in an outer action that waits for a caught program. It has the fields of its [`Call`].
 pub struct Caller {
-    /// The absolute path that the program was started by. It may hold symlinks.
-    pub program: String,
-    /// The arguments, starting with the program's name.
-    pub args: Vec<String>,
-    /// The environment.
-    pub env: BTreeMap<String, String>,
-    /// The working directory.
-    pub cwd: String,
-    /// Its id on the host.
-    pub(super) process: Option<u32>,
-    umask: u32,
+    call: Call,
+    view: Arc<View>,
+    outer: Arc<Outer>,
     /// Why the first of its jobs was given up. Any other way to run the call would meet the same.
     uncacheable: OnceLock<Uncacheable>,
-    streams: Arc<[OwnedFd; 3]>,
-    outer: Arc<Outer>,
+}
+
+impl Deref for Caller {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
 }
 
 impl Caller {
-    pub(super) fn new(outer: Arc<Outer>, call: Call, process: Option<u32>) -> Self {
-        let cwd = text::encode(&call.cwd);
-        Self {
-            program: path::join(&cwd, &text::encode(&call.program)),
-            args: call.args.iter().map(text::encode).collect(),
-            env: call
-                .env
-                .iter()
-                .map(|(name, value)| (text::encode(name), text::encode(value)))
-                .collect(),
-            cwd,
-            process,
-            umask: process.and_then(process::umask).unwrap_or(0o022),
-            uncacheable: match outer.offload.in_place {
-                true => OnceLock::from(Uncacheable::NoOffload),
-                false => OnceLock::new(),
-            },
-            streams: Arc::new(call.streams),
-            outer,
-        }
+    pub(super) fn new(outer: Arc<Outer>, call: Call, view: Arc<View>) -> Self {
+        let uncacheable = match outer.offload.in_place {
+            true => OnceLock::from(Uncacheable::NoOffload),
+            false => OnceLock::new(),
+        };
+        Self { call, view, outer, uncacheable }
     }
 
     /// The outer action's settings.
@@ -73,12 +64,9 @@ impl Caller {
         self.outer.env.get(name).map(String::as_str)
     }
 
-    /// Does a bounded piece of work on the store, off the scheduler's threads.
-    pub async fn with_store<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.outer.engine.on_disk(work).await
+    /// Does a short piece of work on the store.
+    pub async fn with_store<T>(&self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        on_disk(|| work(&self.view.store)).await
     }
 
     /// What the caller would find at `target`, with its absolute path without symlinks.
@@ -88,23 +76,18 @@ impl Caller {
 
     /// Does as [`Self::find`] for each of `targets`.
     pub async fn find_all(&self, targets: Vec<String>) -> Result<Vec<Option<(String, Entry)>>> {
-        let (view, cwd) = (self.outer.view.clone(), self.cwd.clone());
-        self.with_store(move |_| {
-            let mut inputs = Inputs::new(view, Arc::default(), "/")?;
-            let find = |target: &String| Ok(inputs.find(&path::join(&cwd, target))?.found.clone());
+        on_disk(|| {
+            let mut inputs = ObservedInputs::new(self.view.clone(), Arc::default(), "/")?;
+            let find =
+                |target: &String| Ok(inputs.find(&path::join(&self.cwd, target))?.found.clone());
             targets.iter().map(find).collect()
         })
         .await
     }
 
-    /// Whether the file at `real_path` lies in a folder whose name may differ from run to run: one
-    /// below `/tmp`, or one that is closed to other users, as `mkdtemp` makes them.
+    /// Whether the file at `real_path` lies in a folder whose name may differ from run to run.
     pub fn is_temporary(&self, real_path: &str) -> bool {
-        let view = &self.outer.view;
-        let is_closed = |folder: &str| matches!(view.live.locate(folder).map(|it| it.metadata()), Ok(Ok(it)) if it.mode() & 0o077 == 0);
-        let folders = real_path.match_indices('/').map(|(end, _)| &real_path[..end]);
-        let mut writable = folders.filter(|folder| view.is_writable(folder));
-        writable.any(|folder| path::split(folder).0 == TMP || is_closed(folder))
+        self.view.is_temporary(real_path)
     }
 
     /// Looks up or runs `job`. The caller sees nothing of it until [`Caller::deliver`]. Gives
@@ -114,30 +97,62 @@ impl Caller {
             return Ok(None);
         }
         let aliases = job.aliases.clone();
-        let reason = match self.step(job).await? {
-            Ok(finished) => {
-                let live = &self.outer.view.live;
-                let is_shared =
-                    |at: &String| live.would_show_replacing(&aliases.restore(at), self.umask);
-                if !finished.outputs.keys().any(is_shared) {
-                    return Ok(Some(finished));
-                }
-                Uncacheable::SharedFile
-            }
-            Err(reason) => reason,
-        };
-        self.give_up(reason);
+        let is_shared =
+            |at: &String| self.view.would_show_replacing(&aliases.restore(at), self.umask);
+        match self.perform(job).await? {
+            Ok(finished) if !finished.outputs.keys().any(is_shared) => return Ok(Some(finished)),
+            Ok(_) => self.give_up(Uncacheable::SharedFile),
+            Err(reason) => self.give_up(reason),
+        }
         Ok(None)
     }
 
     /// Looks up or runs a job that only asks a question, whether or not the call can be cached.
     pub async fn ask(&self, job: Job) -> Result<Option<Finished>> {
-        Ok(self.step(job).await?.ok())
+        Ok(self.perform(job).await?.ok())
     }
 
-    async fn step(&self, job: Job) -> Result<Result<Finished, Uncacheable>> {
-        let job = Job { title: self.titled(&job.title), ..job };
-        step::run(&self.outer, self.process, job.aliases.fix(&self.cwd), job).await
+    async fn perform(&self, job: Job) -> Result<Result<Finished, Uncacheable>> {
+        let Job { title, args, env, outputs, files, aliases } = job;
+        let Self { outer, view, .. } = self;
+        let step = self.step(&title);
+        let cwd = aliases.fix(&self.cwd);
+        let is_probe = step.kind == PROBE;
+        // Trial compiles are quick, and each waits for the one before.
+        let can_run_remotely =
+            outer.interceptor.is_heavy(&title) && !is_probe && aliases.is_empty();
+        let action = JobAction { behind: outer.behind(), is_probe, can_run_remotely };
+
+        let overlay = Arc::new(Overlay { outputs, files, aliases });
+        let inputs = on_disk(|| ObservedInputs::new(view.clone(), overlay.clone(), &cwd)).await?;
+        if let Some(reason) = inputs.uncacheable {
+            return Ok(Err(reason));
+        }
+        let properties =
+            BTreeMap::from([("hbuild.traced".to_owned(), view.exec_root.writable.join("\n"))]);
+        let command =
+            Command { args, env, cwd, outputs: inputs.outputs, properties, ..Command::default() };
+        let request =
+            outer.life.request(step, command, Work::Observed { view: view.clone(), overlay });
+
+        outer.life.listener.on(Event::Expected(1));
+        let (status, has_run, result, trace) =
+            match outer.life.perform(&request, POLICY, &action).await? {
+                Done::Succeeded(made) => {
+                    outer.note_result(&made);
+                    (0, made.has_run(), made.result, made.trace)
+                }
+                Done::Failed(execution) => {
+                    (execution.status(), true, execution.result, execution.trace)
+                }
+                Done::Uncacheable(reason) => return Ok(Err(reason)),
+            };
+        let ActionResult { outputs, stdout, stderr } = result;
+        if let Some(trace) = trace.as_ref().filter(|_| has_run) {
+            outer.note_run(&request.step, &trace.read, &outputs);
+        }
+        let paths = trace.map(|trace| trace.paths).unwrap_or_default();
+        Ok(Ok(Finished { status, outputs, stdout, stderr, paths }))
     }
 
     /// Notes why the call cannot be cached. No more of its jobs run.
@@ -158,15 +173,16 @@ impl Caller {
 
     /// Whether the call, which has this title, is known to only ask a question, as configure's do.
     pub fn is_trial(&self, title: &Title) -> bool {
-        self.outer.is_trial(&self.titled(title))
+        let outer = &self.outer;
+        outer.offload.probes || title.kind == PROBE || outer.interceptor.is_probe(&self.env, title)
     }
 
-    /// An action that both configures and builds tells its trial compiles by `HBUILD_PROBES`, or by
-    /// autoconf's name for them.
-    pub(super) fn titled(&self, title: &Title) -> Title {
-        let is_trial =
-            self.env.contains_key("HBUILD_PROBES") || title.subject.starts_with("conftest");
-        Title { kind: if is_trial { PROBE.into() } else { title.kind.clone() }, ..title.clone() }
+    /// A new step of this call.
+    pub(super) fn step(&self, title: &Title) -> Step {
+        let outer = &self.outer.step;
+        let kind = if self.is_trial(title) { PROBE } else { &title.kind };
+        let step = Step::new(outer.label.clone(), kind, &title.subject);
+        Step { gpu: title.gpu.clone(), parent: Some(outer.id), ..step }
     }
 
     /// Gives the caller a job's files and messages, and returns the status that it should see.
@@ -176,50 +192,67 @@ impl Caller {
         finished: Finished,
         aliases: &Aliases,
     ) -> Result<u8> {
-        let (outer, streams, title, aliases) =
-            (self.outer.clone(), self.streams.clone(), self.titled(title), aliases.clone());
-        let umask = self.umask;
-        blocking(move || {
-            let View { store, live, .. } = &*outer.view;
-            for (stream, printed) in
-                [(&streams[1], finished.stdout), (&streams[2], finished.stderr)]
-            {
-                printed.map_or(Ok(()), |printed| {
-                    store.copy_to(restore(store, printed, &aliases)?, &mut Stream(stream))
-                })?;
-            }
-            for (at, mut entry) in finished.outputs {
-                if let Entry::File { digest, executable, mode, .. } = entry {
-                    // The job's own umask is the usual one.
-                    let asked = mode.map_or(if executable { 0o777 } else { 0o666 }, Mode::bits);
-                    entry =
-                        Entry::file_with_mode(restore(store, digest, &aliases)?, asked & !umask);
-                }
-                let at = aliases.restore(&at);
-                if let Err(cause) = live.place(store, &at, &entry, None, RenameFlags::empty())? {
-                    writeln!(Stream(&streams[2]), "hbuild: cannot write {at}: {cause}")?;
-                    return Ok(1);
-                }
-                if matches!(entry, Entry::File { executable: true, .. }) {
-                    hbuild_sandbox::wait_for_spawns();
-                }
-            }
-            if let Some(diagnostics) = finished.stderr.filter(|_| finished.status != 0) {
-                outer.note_failure(&title, excerpt(store.reader(diagnostics)?)?);
-            }
-            Ok(finished.status)
-        })
-        .await
+        let failed = finished.stderr.filter(|_| finished.status != 0 && !self.is_trial(title));
+        let call = self.call.clone();
+        let view = self.view.clone();
+        let aliases = aliases.clone();
+        // The caller's streams may be pipes that nobody reads for a while.
+        let status = blocking(move || deliver(&call, &view, finished, &aliases)).await?;
+        if let Some(diagnostics) = failed {
+            self.outer.note_failure(
+                title,
+                self.with_store(|store| excerpt(store.reader(diagnostics)?)).await?,
+            );
+        }
+        Ok(status)
+    }
+}
+
+struct JobAction {
+    behind: Duration,
+    is_probe: bool,
+    can_run_remotely: bool,
+}
+
+#[async_trait]
+impl Action for JobAction {
+    async fn get_ready(&self) -> Result<Duration> {
+        Ok(self.behind)
     }
 
-    /// Prints `message` on the caller's error stream.
-    pub async fn say(&self, message: String) -> Result<()> {
-        let streams = self.streams.clone();
-        blocking(move || {
-            Ok(Stream(&streams[2]).write_all(text::decode(&message).as_encoded_bytes())?)
-        })
-        .await
+    async fn can_run_remotely(&self) -> Result<bool> {
+        Ok(self.can_run_remotely)
     }
+
+    fn is_answer(&self, _: Ending) -> bool {
+        self.is_probe
+    }
+}
+
+fn deliver(call: &Call, view: &View, finished: Finished, aliases: &Aliases) -> Result<u8> {
+    let store = &view.store;
+    if let Some(printed) = finished.stdout {
+        store.copy_to(restore(store, printed, aliases)?, &mut call.stdout())?;
+    }
+    if let Some(printed) = finished.stderr {
+        store.copy_to(restore(store, printed, aliases)?, &mut call.stderr())?;
+    }
+    for (at, mut entry) in finished.outputs {
+        if let Entry::File { digest, executable, mode, .. } = entry {
+            // The job's own umask is the usual one.
+            let asked = mode.map_or(if executable { 0o777 } else { 0o666 }, Mode::bits);
+            entry = Entry::file_with_mode(restore(store, digest, aliases)?, asked & !call.umask);
+        }
+        let at = aliases.restore(&at);
+        if let Err(cause) = view.place(&at, &entry)? {
+            writeln!(call.stderr(), "hbuild: cannot write {at}: {cause}")?;
+            return Ok(1);
+        }
+        if matches!(entry, Entry::File { executable: true, .. }) {
+            hbuild_sandbox::wait_for_spawns();
+        }
+    }
+    Ok(finished.status)
 }
 
 /// Puts the caller's own names back into a blob, if it is text.
@@ -230,26 +263,5 @@ fn restore(store: &Store, blob: Digest, aliases: &Aliases) -> Result<Digest> {
     match String::from_utf8(store.read(blob)?) {
         Ok(text) if !text.contains('\0') => store.put_bytes(aliases.restore(&text).as_bytes()),
         _ => Ok(blob),
-    }
-}
-
-/// One of the caller's streams. What it will not take is dropped, as that is the caller's affair.
-struct Stream<'a>(&'a OwnedFd);
-
-impl Write for Stream<'_> {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        loop {
-            match rustix::io::write(self.0, data) {
-                Err(Errno::AGAIN) => {
-                    _ = rustix::event::poll(&mut [PollFd::new(self.0, PollFlags::OUT)], None)
-                }
-                Err(Errno::PIPE | Errno::BADF | Errno::CONNRESET) => return Ok(data.len()),
-                written => return Ok(written?),
-            }
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

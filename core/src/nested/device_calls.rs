@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Digest, Result, Store};
+use hbuild_store::{Digest, Result, Store};
 
 /// The most characters that are kept of a command line.
 const LONGEST: usize = 2000;

@@ -1,89 +1,70 @@
-//! Cached actions inside a foreign build.
+//! Cached steps inside a foreign build.
 //!
-//! Some programs in an outer action's sandbox are replaced by a shim, and an [`Interceptor`] turns
-//! each call into [`Job`]s. A job's inputs are not predicted but observed: it runs traced, over the
-//! outer action's read-only trees, and a file that the outer build can change is copied in from the
-//! store at the moment when the job first asks for it. Its input tree is the toolchain plus all
-//! that it found, and its result records every path that it asked about, found or not.
-//!
-//! The invariant: a result is a hit only if asking the caller's filesystem about those same paths
-//! gives that same input tree. So a new file that would have been found is always a miss. A job that
-//! does [what such a key cannot describe](Uncacheable) is given up, and its call runs in place.
+//! When an action starts a caught program, the executor hands over the call. An [`Interceptor`] turns
+//! it into [`Job`]s, and each of those is an action whose inputs are [observed](hbuild_exec::observed).
+//! If a job does [what no key can describe](Uncacheable), it is given up, and the call runs in place.
 
-mod aliases;
 mod caller;
 mod device_calls;
-mod folder;
-mod guess;
-mod identity;
-mod in_place;
-mod inputs;
-mod lookup;
 mod outer;
-mod paths;
-mod process;
-mod remote;
-mod seniority;
-mod step;
-mod traced;
-mod uncacheable;
-mod uncaught;
-mod view;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-
-pub use aliases::Aliases;
 pub use caller::Caller;
-pub(crate) use folder::LiveFolder;
-pub(crate) use outer::{Calls, FailedCall, Interception, Outer};
-pub(crate) use remote::run_on_worker;
-pub(crate) use seniority::Seniority;
-pub use uncacheable::Uncacheable;
-pub(crate) use view::View;
-
-use crate::{Digest, Entry, Result, Store};
+use futures_util::future::BoxFuture;
+pub use hbuild_exec::Uncacheable;
+use hbuild_exec::observed::PathList;
+pub use hbuild_exec::observed::{Aliases, ReadFile, TimeUse, Tools};
+use hbuild_store::{Digest, Entry, Result, Store};
+pub(crate) use outer::{FailedCall, Outer};
 
 /// Knows which programs to catch, and what to do with their calls.
-pub trait Interceptor: Send + Sync {
+pub trait Interceptor: Tools {
     /// The files of `toolchain` to catch, by absolute paths without symlinks.
     fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>>;
 
     /// Does what a call asks. An error fails the outer action.
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
 
-    /// Whether calls become cached jobs. If not, only an action with `force_gpus` has any caught.
-    fn caches(&self) -> bool {
-        true
-    }
-
     /// Variables that help the programs of an action whose calls are not caught.
     fn uncaught_env(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
 
-    /// The error for a command that must not run, though only a caught call has started it.
-    fn refusal(&self, _args: &[String]) -> Option<String> {
-        None
+    /// Takes variables out of an action's `env`, and so out of its key, if no program of `toolchain`
+    /// could use them.
+    fn trim_env(
+        &self,
+        _env: &mut BTreeMap<String, String>,
+        _store: &Store,
+        _toolchain: Option<Digest>,
+    ) -> Result<()> {
+        Ok(())
     }
 
-    /// What the command `args` does with file times because it reads or writes this content.
-    fn time_use(&self, _args: &[String], _content: &mut dyn Read) -> Result<TimeUse> {
-        Ok(TimeUse::None)
+    /// Whether a call with this environment and title is one of configure's trial compiles, in an
+    /// action that also builds.
+    fn is_probe(&self, _env: &BTreeMap<String, String>, _title: &Title) -> bool {
+        false
     }
 
     /// Whether a job with this title is worth sending to a remote executor.
     fn is_heavy(&self, _title: &Title) -> bool {
         false
     }
+}
 
-    /// Whether a file or folder of this name, which the outer build made, is of no use to most jobs
-    /// that do not name it. Workers then get it only where it turns out to be needed.
-    fn is_seldom_read(&self, _name: &str) -> bool {
-        false
+/// Catches nothing.
+impl Interceptor for () {
+    fn programs(&self, _: &Store, _: Digest) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
+        Box::pin(async {
+            Ok(Handled::InPlace { title: Title::default(), args: caller.args.clone() })
+        })
     }
 }
 
@@ -99,19 +80,6 @@ pub enum Handled {
         /// The arguments, starting with the program's name.
         args: Vec<String>,
     },
-}
-
-/// How a file's content makes a compiler depend on file times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TimeUse {
-    /// In no way.
-    None,
-    /// Its time is compared with that of each file of equal content, as for `#pragma once`.
-    Compared,
-    /// It asks for the time of some file, as `__TIMESTAMP__` does.
-    Asks,
-    /// It holds the times of the files that it was made from, as a precompiled header does.
-    Holds,
 }
 
 /// How a step appears in progress and in the report.
@@ -156,7 +124,7 @@ pub struct Finished {
     pub stdout: Option<Digest>,
     /// What it printed as errors.
     pub stderr: Option<Digest>,
-    paths: Arc<paths::Paths>,
+    paths: Arc<PathList>,
 }
 
 impl Finished {

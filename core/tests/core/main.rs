@@ -1,9 +1,8 @@
-//! The store and the engine, through the crate's public interface.
+//! The engine, through the crate's public interface. No test here needs a sandbox or the network.
 
-mod gitignore;
-mod memory;
-mod memos;
-mod modes;
-mod sharing;
-mod store;
-mod upkeep;
+mod fake;
+mod gc;
+mod incremental;
+mod remote_cache;
+mod runner;
+mod stamps;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hbuild_core::action::Saved;
+use hbuild_core::action::StoredAction;
 use hbuild_core::{Digest, Directory, Entry, Error, Result, Store, text};
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +70,7 @@ fn messages(log: &BuildLog, store: &Store) -> BTreeMap<LoggedDigest, String> {
         let Some(LoggedDigest(key)) = step.key.filter(|_| messages.len() < MOST_MESSAGES) else {
             continue;
         };
-        let Some(action) = Saved::load(key, read) else { continue };
+        let Some(action) = StoredAction::load(key, read) else { continue };
         for digest in [key, action.command_digest] {
             messages.extend(
                 read(digest).map(|data| (LoggedDigest(digest), BASE64_STANDARD.encode(data))),

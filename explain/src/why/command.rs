@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hbuild_core::action::{Command, Saved};
+use hbuild_core::action::{Command, StoredAction};
 
 use super::{Cause, Causes, Rank, cause};
 use crate::build_log::Pin;
@@ -10,7 +10,7 @@ use crate::build_log::Pin;
 /// How many characters of a flag or a value are shown.
 const LONGEST: usize = 70;
 
-pub(super) fn compare(old: &Saved, new: &Saved, pins: [&[Pin]; 2]) -> Causes {
+pub(super) fn compare(old: &StoredAction, new: &StoredAction, pins: [&[Pin]; 2]) -> Causes {
     let mut causes = compare_pins(pins[0], pins[1]);
     let is_repinned = !causes.is_empty();
     if old.salt != new.salt {

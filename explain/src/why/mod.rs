@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use hbuild_core::action::Saved;
+use hbuild_core::action::StoredAction;
 use hbuild_core::{Digest, Directory};
 
 pub use self::blocks::{Block, render};
@@ -59,8 +59,8 @@ struct Messages<'a> {
 }
 
 impl Messages<'_> {
-    fn action(&self, step: &LoggedStep) -> Option<Saved> {
-        Saved::load(step.key?.0, self.read)
+    fn action(&self, step: &LoggedStep) -> Option<StoredAction> {
+        StoredAction::load(step.key?.0, self.read)
     }
 
     fn folder(&self, digest: Digest) -> Option<Rc<Directory>> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use hbuild_core::Digest;
-use hbuild_core::action::Saved;
+use hbuild_core::action::StoredAction;
 use hbuild_core::tree::path;
 
 use super::outer::Finding;
@@ -141,7 +141,7 @@ impl<'a> Comparison<'a> {
         self.finding.sources.get(&change.path).or_else(|| counterparts.next())
     }
 
-    fn differences(&self, old: &Saved, new: &Saved) -> (Causes, Vec<inputs::Change>) {
+    fn differences(&self, old: &StoredAction, new: &StoredAction) -> (Causes, Vec<inputs::Change>) {
         let files = inputs::compare(self.messages, inputs::roots(old.root, new.root), |_| true);
         (command::compare(old, new, [&[], &[]]), files)
     }

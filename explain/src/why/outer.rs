@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use hbuild_core::Digest;
-use hbuild_core::action::Saved;
+use hbuild_core::action::StoredAction;
 use hbuild_core::tree::path;
 
 use super::inputs::{self, Change};
@@ -196,7 +196,7 @@ impl<'a> Comparison<'a> {
         &self,
         then: &Index,
         [old, new]: [&LoggedStep; 2],
-        [before, after]: [&Saved; 2],
+        [before, after]: [&StoredAction; 2],
         sources: &mut Vec<(String, Cause)>,
     ) -> Vec<Change> {
         let needs = then.log.needs(old).chain(self.now.log.needs(new));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{Ignore, IgnoreFiles, Op, Result, Store, text};
+use hbuild_core::{Ignore, IgnoreFiles, Op, Result, Store, import, text};
 use hbuild_starlark_rules::{BuildOptions, Label, Services, analyze_one, prelude};
 use hbuild_toolchains::{Fetcher, Lock};
 
@@ -49,8 +49,8 @@ pub fn capture(
             true => recipe.overrides.entry(label.to_string()).or_default(),
             false => &mut recipe.files,
         };
-        let (entry, _) =
-            store.read_source(source, &ignores).map_err(|error| error.with_label(label))?;
+        let entry =
+            import::source(store, source, &ignores).map_err(|error| error.with_label(label))?.entry;
         files.add(store, &source.root, &text::encode(&source.path), &entry)?;
     }
     // A lock that is itself a source must stay whole.

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::action::BEHAVIOUR_VERSION;
-use hbuild_core::{Entry, Result, SecretKey, Store, TreeEditor};
+use hbuild_core::{Entry, Result, SecretKey, Store, TreeEditor, materialize};
 use hbuild_starlark_rules::prelude;
 use hbuild_toolchains::Fetcher;
 
@@ -67,6 +67,6 @@ impl Release {
                 tree.merge(&format!("{name}{suffix}"), &file)?;
             }
         }
-        store.export(tree.finish()?, folder)
+        materialize::export(store, tree.finish()?, folder).map(drop)
     }
 }

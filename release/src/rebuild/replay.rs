@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hbuild_core::{
     Built, Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result,
-    Scratch, Source, Store, text,
+    Scratch, Source, Store, import, text,
 };
 use hbuild_starlark_rules::{BuildOptions, Label, Services};
 use hbuild_toolchains::{Fetcher, Lock};
@@ -47,9 +47,9 @@ impl Replay {
         let scratch = store.scratch()?;
         let materialize = |files: &Files, name: String| {
             let root = scratch.path().join(name);
-            store.export(files.tree(store)?, &root)?;
+            hbuild_core::materialize::export(store, files.tree(store)?, &root)?;
             // This refuses links that lead out, before a build file can ask what is behind them.
-            store.import_source(&Source::whole(&root, ""))?;
+            import::source(store, &Source::whole(&root, ""), &Default::default())?;
             Ok::<_, Error>(root)
         };
         let root = materialize(&recipe.files, "workspace".to_owned())?;
@@ -114,8 +114,9 @@ impl Replay {
         let is_blake3 = self.store.function() == DigestFunction::Blake3;
         let keep = if is_blake3 { Vec::new() } else { self.actions() };
         let goal = Goal { node: self.target, export: None };
-        let Built { trees, errors, entries } =
-            engine.build_keeping(self.graph.clone(), &[goal], &keep).await;
+        let built = engine.build_keeping(self.graph.clone(), &[goal], &keep).await;
+        let entries = built.entries();
+        let Built { trees, errors, .. } = built;
         match trees[0] {
             Some(packages) if errors.is_empty() => Ok(Replayed { packages, entries }),
             _ => Err(errors),

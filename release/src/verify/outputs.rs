@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use hbuild_core::tree::Mode;
 use hbuild_core::{
-    Digest, Entry, Event, Listener, Result, Status, Step, StepEvent, Store, TreeEditor,
+    Digest, Entry, Event, Listener, Result, Status, Step, StepEvent, Store, TreeEditor, materialize,
 };
 
 use super::{Show, show_comparison};
@@ -70,7 +70,7 @@ pub fn show_difference(stores: [&Store; 2], runs: [&StepOutputs; 2], show: Show)
     let mut modes = Vec::new();
     for ((store, run), folder) in stores.into_iter().zip(runs).zip(&folders) {
         let tree = tree_of(store, run)?;
-        store.export(tree, folder)?;
+        materialize::export(store, tree, folder)?;
         modes.push(modes_in(store, tree)?);
     }
     let comparison = diff::compare(&folders[0], &folders[1])?;

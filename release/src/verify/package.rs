@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{
-    Engine, Entry, Error, ErrorKind, PublicKey, Result, Source, Store, TreeEditor, text,
+    Engine, Entry, Error, ErrorKind, PublicKey, Result, Source, Store, TreeEditor, import,
+    materialize, text,
 };
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::Fetcher;
@@ -58,7 +59,7 @@ impl PackageCheck {
         let real = fs_err::canonicalize(path)?;
         let source =
             Source::whole(real.parent().unwrap_or(&real), real.file_name().unwrap_or_default());
-        let package = store.import_source(&source)?;
+        let package = import::source(store, &source, &Default::default())?.entry;
         let sboms = documents::read_sboms(path, provenance_path)?;
         Ok(Self { provenance, package, sboms, materials, replay })
     }
@@ -157,7 +158,7 @@ fn compare(store: &Store, name: &str, packages: [&Entry; 2]) -> Result<diff::Com
     for (package, folder) in packages.into_iter().zip(&folders) {
         let mut tree = TreeEditor::new(store);
         tree.insert(name, package.clone())?;
-        store.export(tree.finish()?, folder)?;
+        materialize::export(store, tree.finish()?, folder)?;
     }
     let [given, rebuilt] = folders.map(|folder| folder.join(text::decode(name)));
     diff::compare(&given, &rebuilt)

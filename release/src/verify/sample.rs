@@ -27,7 +27,7 @@ impl Sample {
     }
 
     /// What the next build must run though it is cached.
-    pub fn keys(&self) -> Vec<Digest> {
+    pub fn keys(&self) -> std::collections::HashSet<Digest> {
         self.picked.keys().copied().collect()
     }
 

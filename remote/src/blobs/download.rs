@@ -1,113 +1,147 @@
-//! Downloading: which way each blob comes.
+//! Downloads into the store, by the way that suits each blob's size.
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::{TryStreamExt, stream};
 use hbuild_core::{Digest, Result, Store};
 
-use super::claims::{self, Claim, Outcome};
-use super::{Blobs, batch, distinct, gather, room};
-use crate::blocking::lock;
+use super::dedup::{self, Outcome, Transfer};
+use super::{Blobs, batch, coalesce, distinct, limit};
 
 impl Blobs {
     /// Gives the blobs that the store still lacks.
-    pub fn download(&self, store: &Store, blobs: &[Digest]) -> Result<Vec<Digest>> {
-        let capabilities = self.connection.capabilities();
-        let (small, large): (Vec<_>, Vec<_>) = (distinct(blobs, store.function()).into_iter())
-            .partition(|&digest| batch::fits(digest, &capabilities));
-        // A blob is claimed only as its turn comes, so no other thread waits for this one's queue.
-        let outcomes = Mutex::new(Vec::new());
-        let claim = |digest| self.claim_absent(store, digest, &outcomes);
-        let digests = |claims: &[Claim]| claims.iter().map(|it| it.digest).collect::<Vec<_>>();
-        if gather::fit(&small, &capabilities) {
-            let claims: Vec<_> = small.into_iter().filter_map(claim).collect();
-            let arrived = self.read_together(digests(&claims));
-            keep(store, claims, &arrived)?;
-        } else {
-            self.incoming.pipeline(
-                batch::group(small.into_iter().filter_map(claim), |it| it.digest, &capabilities),
-                |claims| {
-                    let request = batch::read(self.connection.clone(), digests(&claims));
-                    (claims, request)
-                },
-                |claims, answer| {
-                    let arrived = self.unpack(answer, claims.iter().map(|claim| claim.digest));
-                    keep(store, claims, &arrived)
-                },
-            )?;
+    pub async fn download(
+        self: Arc<Self>,
+        store: Arc<Store>,
+        blobs: Vec<Digest>,
+    ) -> Result<Vec<Digest>> {
+        let mut blobs = distinct(&blobs, store.function());
+        let mut failed = Vec::new();
+        while !blobs.is_empty() {
+            let large = self.take_large(&mut blobs, |&digest| digest);
+            let mut outcomes = self.download_small(&store, blobs).await?;
+            let download = |blob| self.clone().download_large(store.clone(), blob);
+            outcomes.extend(limit::each_large(large, download).try_concat().await?);
+            blobs = dedup::wait(outcomes, &mut failed).await;
         }
-        let error = OnceLock::new();
-        room::in_parallel(large, |digest| {
-            if error.get().is_none()
-                && let Some(claim) = claim(digest)
-            {
-                match self.download_large(store, digest) {
-                    Ok(stored) => claim.settle(stored),
-                    Err(cause) => _ = error.set(cause),
-                }
-            }
-        });
-        let outcomes = std::mem::take(&mut *lock(&outcomes));
-        error.into_inner().map_or_else(|| Ok(claims::failed(outcomes)), Err)
+        Ok(failed)
     }
 
-    /// The duty to fetch a blob, unless it is here or another thread is at it.
-    fn claim_absent(
+    async fn download_small(
+        self: &Arc<Self>,
+        store: &Arc<Store>,
+        blobs: Vec<Digest>,
+    ) -> Result<Vec<Outcome>> {
+        let capabilities = self.connection.capabilities();
+        if blobs.is_empty() || !coalesce::fit(&blobs, &capabilities) {
+            let batches = stream::iter(batch::group(blobs, |&digest| digest, capabilities));
+            let download = |blobs| self.clone().download_batch(store.clone(), blobs);
+            return self.incoming.run(batches, download).try_concat().await;
+        }
+        let (transfers, outcomes) = self.begin_absent(store, blobs).await;
+        let arrived = self.read_coalesced(dedup::digests(&transfers)).await;
+        self.incoming.blocking(|| keep(store, transfers, &arrived.blobs)).await?;
+        Ok(outcomes)
+    }
+
+    async fn download_batch(
+        self: Arc<Self>,
+        store: Arc<Store>,
+        blobs: Vec<Digest>,
+    ) -> Result<Vec<Outcome>> {
+        let (transfers, outcomes) = self.begin_absent(&store, blobs).await;
+        let wanted = dedup::digests(&transfers);
+        let answer = self.read_batch(&wanted).await;
+        self.incoming.blocking(|| keep(&store, transfers, &self.unpack(answer, &wanted))).await?;
+        Ok(outcomes)
+    }
+
+    async fn download_large(
+        self: Arc<Self>,
+        store: Arc<Store>,
+        blob: Digest,
+    ) -> Result<Vec<Outcome>> {
+        let (mut transfers, outcomes) = self.begin_absent(&store, vec![blob]).await;
+        if let Some(transfer) = transfers.pop() {
+            transfer.finish(self.read_large(&store, blob).await?);
+        }
+        Ok(outcomes)
+    }
+
+    /// Begins the transfers of the blobs that the store lacks and nobody else is fetching.
+    ///
+    /// It is called batch by batch, so that a caller who needs one of the last of another's ten
+    /// thousand blobs fetches it at once.
+    async fn begin_absent(
         &self,
         store: &Store,
-        digest: Digest,
-        outcomes: &Mutex<Vec<(Digest, Outcome)>>,
-    ) -> Option<Claim<'_>> {
-        let (outcome, claim) = self.downloading.claim(digest);
-        lock(outcomes).push((digest, outcome));
-        let claim = claim?;
-        if store.has(digest) {
-            claim.settle(true);
-            return None;
-        }
-        // No size can be negative, and only one blob is empty.
-        (1..=i64::MAX as u64).contains(&digest.size).then_some(claim)
+        blobs: Vec<Digest>,
+    ) -> (Vec<Transfer>, Vec<Outcome>) {
+        let begin = || {
+            let (transfers, outcomes) = self.downloads.begin(blobs);
+            let mut absent = Vec::new();
+            for transfer in transfers {
+                if store.has(transfer.digest) {
+                    transfer.finish(true);
+                } else if (1..=i64::MAX as u64).contains(&transfer.digest.size) {
+                    absent.push(transfer);
+                } else {
+                    // The protocol's sizes are signed, and the one empty blob is never asked for.
+                    transfer.finish(false);
+                }
+            }
+            (absent, outcomes)
+        };
+        self.incoming.blocking(begin).await
     }
 
-    fn download_large(&self, store: &Store, digest: Digest) -> Result<bool> {
-        let _turn = self.incoming.turn();
-        if !self.connection.is_up() || !has_space(store, digest) {
+    /// Tells whether the blob is in the store now.
+    async fn read_large(self: &Arc<Self>, store: &Arc<Store>, blob: Digest) -> Result<bool> {
+        let _permit = self.incoming.large_blob().await;
+        if !self.connection.is_up() || !self.incoming.blocking(|| has_space(store, blob)).await {
             return Ok(false);
         }
         if let Some(chunking) = self.connection.capabilities().split
-            && self.is_worth_chunking(digest, chunking)
-            && self.assemble(store, digest, chunking)?
+            && self.is_worth_chunking(blob, chunking)
+            && self.assemble(store, blob, chunking).await?
         {
             return Ok(true);
         }
-        let mut incoming = store.incoming(digest)?;
-        if !self.read_stream(digest, &mut incoming)? {
+        let mut file = self.incoming.blocking(|| store.incoming(blob)).await?;
+        if !self.read_stream(blob, &mut file).await? {
             return Ok(false);
         }
-        let stored = incoming.finish()?;
+        let stored = self.incoming.blocking(|| file.finish()).await?;
         if !stored {
-            self.note_damaged(digest);
+            self.note_damaged(blob);
         }
         Ok(stored)
     }
 }
 
-/// Stores those of the claimed blobs that have arrived.
-fn keep(store: &Store, claims: Vec<Claim>, arrived: &HashMap<Digest, Bytes>) -> Result<()> {
-    for claim in claims {
-        if let Some(data) = arrived.get(&claim.digest) {
-            let mut incoming = store.incoming(claim.digest)?;
-            incoming.write_all(data)?;
-            claim.settle(incoming.finish()?);
-        }
+/// Stores the blobs that have arrived, and finishes all `transfers`.
+fn keep(
+    store: &Arc<Store>,
+    transfers: Vec<Transfer>,
+    arrived: &HashMap<Digest, Bytes>,
+) -> Result<()> {
+    for transfer in transfers {
+        let Some(data) = arrived.get(&transfer.digest) else {
+            transfer.finish(false);
+            continue;
+        };
+        let mut file = store.incoming(transfer.digest)?;
+        file.write_all(data)?;
+        transfer.finish(file.finish()?);
     }
     Ok(())
 }
 
-/// A size is only the word of a result. One that would fill the disk is not tried: if it is true,
-/// the build that takes its place reports the full disk.
+/// A blob's size comes from an action result, which may lie. A blob that would fill the disk counts
+/// as missing. If the size is true, the action that then runs reports the full disk.
 fn has_space(store: &Store, digest: Digest) -> bool {
     rustix::fs::statvfs(store.folder())
         .ok()

@@ -5,12 +5,12 @@
 
 mod batch;
 mod chunks;
-mod claims;
+mod coalesce;
+mod dedup;
 mod download;
-mod gather;
-mod plain;
+mod limit;
 mod read;
-mod room;
+mod storeless;
 mod upload;
 mod write;
 
@@ -18,23 +18,24 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use hbuild_core::{Digest, DigestFunction};
+use hbuild_core::{Digest, DigestFunction, lock};
 
-use crate::blocking::lock;
+use self::limit::InFlightLimit;
+pub use self::limit::Job;
 use crate::connection::Connection;
 use crate::warnings::Topic;
 
-/// Fast enough to keep up with a fast link.
+/// Fast enough to keep up with a fast network.
 const ZSTD_LEVEL: i32 = 1;
 
 pub struct Blobs {
-    connection: Arc<Connection>,
-    /// The directions have room of their own, so that uploads never hold up a build.
-    pub incoming: room::Room,
-    pub outgoing: room::Room,
-    downloading: claims::Claims,
-    uploading: claims::Claims,
-    gathering: gather::Gathering,
+    pub connection: Arc<Connection>,
+    /// Each direction has its own limit, so that uploads never hold up a build.
+    pub incoming: InFlightLimit,
+    pub outgoing: InFlightLimit,
+    downloads: dedup::Transfers,
+    uploads: dedup::Transfers,
+    coalescer: coalesce::Coalescer,
     /// What the server has served damaged, and has not been sent since.
     damaged: Mutex<HashSet<Digest>>,
     /// Whether a split or splice has stalled, after which none is tried.
@@ -42,17 +43,23 @@ pub struct Blobs {
 }
 
 impl Blobs {
-    pub fn new(connection: Arc<Connection>) -> Self {
-        Self {
-            incoming: room::Room::new(connection.executor.clone()),
-            outgoing: room::Room::new(connection.executor.clone()),
+    pub fn new(connection: Arc<Connection>) -> Arc<Self> {
+        Arc::new(Self {
             connection,
-            downloading: claims::Claims::default(),
-            uploading: claims::Claims::default(),
-            gathering: gather::Gathering::default(),
+            incoming: InFlightLimit::new(),
+            outgoing: InFlightLimit::new(),
+            downloads: dedup::Transfers::default(),
+            uploads: dedup::Transfers::default(),
+            coalescer: coalesce::Coalescer::default(),
             damaged: Mutex::default(),
             chunks_stalled: AtomicBool::new(false),
-        }
+        })
+    }
+
+    /// Takes out the items whose blobs fit no batch.
+    fn take_large<T>(&self, items: &mut Vec<T>, digest: fn(&T) -> Digest) -> Vec<T> {
+        let capabilities = self.connection.capabilities();
+        items.extract_if(.., |item| !batch::fits(digest(item), &capabilities)).collect()
     }
 
     fn note_damaged(&self, digest: Digest) {

@@ -1,4 +1,4 @@
-//! Reading one blob as a stream, which goes on where a cut left it.
+//! Reading one blob as a stream, which resumes after the connection is cut.
 
 use std::io::{self, Write};
 use std::time::Instant;
@@ -37,7 +37,7 @@ impl From<Failure> for Stop {
 
 /// Takes the bytes of a blob, and no more.
 struct Sink<'a> {
-    writer: &'a mut dyn Write,
+    writer: &'a mut (dyn Write + Send),
     left: u64,
 }
 
@@ -75,14 +75,18 @@ impl Inflater {
 
 impl Blobs {
     /// Tells whether as many bytes as the digest says were written. The caller verifies them.
-    pub(super) fn read_stream(&self, digest: Digest, writer: &mut dyn Write) -> io::Result<bool> {
+    pub(super) async fn read_stream(
+        &self,
+        digest: Digest,
+        writer: &mut (dyn Write + Send),
+    ) -> io::Result<bool> {
         let connection = &self.connection;
         let mut sink = Sink { writer, left: digest.size };
         let mut compressed = connection.capabilities().zstd_streams;
         let mut retry = Retry::new(connection, Purpose::Read, None);
         loop {
             let left_before = sink.left;
-            let failure = match self.read_rest(digest, compressed, &mut sink) {
+            let failure = match self.read_rest(digest, compressed, &mut sink).await {
                 Ok(()) if sink.left == 0 => {
                     connection.stream_went_through();
                     return Ok(true);
@@ -90,7 +94,7 @@ impl Blobs {
                 Err(Stop::Store(error)) => return Err(error),
                 Err(Stop::Undecodable) => None,
                 // Some servers cannot begin in the middle of a compressed blob.
-                Err(Stop::Call(failure)) if compressed && rejects_form(&failure) => None,
+                Err(Stop::Call(failure)) if compressed && rejects_compression(&failure) => None,
                 Err(Stop::Call(failure)) => Some(failure),
                 Ok(()) | Err(Stop::Damaged) => {
                     self.note_damaged(digest);
@@ -101,7 +105,7 @@ impl Blobs {
                 retry.progressed();
             }
             let again = match failure {
-                Some(failure) => connection.executor.wait(retry.after(failure)).is_ok(),
+                Some(failure) => retry.after(failure).await.is_ok(),
                 None => std::mem::take(&mut compressed),
             };
             if !again || sink.left == 0 {
@@ -110,35 +114,42 @@ impl Blobs {
         }
     }
 
-    fn read_rest(&self, digest: Digest, compressed: bool, sink: &mut Sink<'_>) -> Result<(), Stop> {
+    async fn read_rest(
+        &self,
+        digest: Digest,
+        compressed: bool,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Stop> {
         let connection = &self.connection;
-        let (executor, idle) = (&connection.executor, connection.settings.idle_timeout);
+        let idle = connection.settings.idle_timeout;
         let request = ReadRequest {
             resource_name: self.resource("", compressed, digest),
             read_offset: (digest.size - sink.left) as i64,
             read_limit: 0,
         };
+        tracing::debug!(request.resource_name, request.read_offset, "reading a stream");
         let request = futures_util::stream::iter([request.encode_to_vec().into()]);
         let call = connection.call(Lane::Bulk)?;
         // A server may fill a message with content, and add the framing on top.
         let opening = call.clone().open(method::READ, request, LARGEST_MESSAGE + 1024);
-        let mut answers = executor.wait(call.watch(idle, opening))?;
+        let mut answers = call.watch(idle, opening).await?;
         let mut inflater = compressed.then(Inflater::new).transpose().map_err(Stop::Store)?;
-        let (left_before, mut received, mut last_data) = (sink.left, 0, Instant::now());
-        while let Some(message) =
-            executor.wait(call.watch(idle, async { Ok(answers.message().await?) }))?
-        {
+        let left_before = sink.left;
+        let mut received = 0;
+        let mut last_data = Instant::now();
+        while let Some(message) = call.watch(idle, async { Ok(answers.message().await?) }).await? {
             received += message.len() as u64;
             let data = Piece::decode(message).map_err(|_| Failure::malformed())?.data;
             connection.listener.downloaded(data.len() as u64);
-            match &mut inflater {
-                _ if data.is_empty() && last_data.elapsed() > idle => Err(Failure::Stalled)?,
-                _ if data.is_empty() => {}
-                Some(inflater) => inflater.inflate(&data, sink)?,
-                None => sink.take(&data)?,
-            }
             if !data.is_empty() {
+                let write = || match &mut inflater {
+                    Some(inflater) => inflater.inflate(&data, sink),
+                    None => sink.take(&data),
+                };
+                self.incoming.blocking(write).await?;
                 last_data = Instant::now();
+            } else if last_data.elapsed() > idle {
+                return Err(Failure::Stalled.into());
             }
             // Padding, or zstd frames that hold nothing, could go on for ever.
             if received / 4 > left_before - sink.left + BUFFER as u64 {
@@ -149,6 +160,6 @@ impl Blobs {
     }
 }
 
-fn rejects_form(failure: &Failure) -> bool {
+fn rejects_compression(failure: &Failure) -> bool {
     matches!(failure.code(), Some(Code::InvalidArgument | Code::Unimplemented | Code::OutOfRange))
 }

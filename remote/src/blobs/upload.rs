@@ -1,53 +1,37 @@
-//! Uploading: which blobs must go, and which way.
+//! Uploads from the store what the server lacks, by the way that suits each blob's size.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use hbuild_core::{Digest, Store};
 
-use super::claims::{self, Claim};
-use super::{Blobs, batch, distinct, room};
+use super::batch::{self, Blob};
+use super::dedup::{self, Transfer};
+use super::{Blobs, distinct, limit};
 use crate::warnings::Topic;
 
 impl Blobs {
     /// Gives the blobs that the server may still lack.
-    pub fn upload(&self, store: &Store, blobs: &[Digest]) -> Vec<Digest> {
-        let blobs = distinct(blobs, store.function());
-        if !self.connection.is_writable() || !self.connection.is_up() {
-            return blobs;
+    pub async fn upload(self: Arc<Self>, store: Arc<Store>, blobs: Vec<Digest>) -> Vec<Digest> {
+        let mut blobs = distinct(&blobs, store.function());
+        let mut failed = Vec::new();
+        while !blobs.is_empty() && self.connection.is_writable() && self.connection.is_up() {
+            let (transfers, outcomes) = self.uploads.begin(blobs);
+            let mut transfers = self.keep_missing(transfers).await;
+            let large = self.take_large(&mut transfers, |it| it.digest);
+            let batches = batch::group(transfers, |it| it.digest, self.connection.capabilities());
+            let upload = |transfers| self.clone().upload_batch(store.clone(), transfers);
+            self.outgoing.run(stream::iter(batches), upload).collect::<()>().await;
+            let upload = |transfer| self.clone().upload_large(store.clone(), transfer);
+            limit::each_large(large, upload).collect::<()>().await;
+            blobs = dedup::wait(outcomes, &mut failed).await;
         }
-        let (mut outcomes, mut claims) = (Vec::new(), Vec::new());
-        for digest in blobs {
-            let (outcome, claim) = self.uploading.claim(digest);
-            outcomes.push((digest, outcome));
-            claims.extend(claim.filter(|_| self.is_within_limit(digest)));
-        }
-        let capabilities = self.connection.capabilities();
-        let (small, large): (Vec<_>, Vec<_>) = (self.keep_missing(claims).into_iter())
-            .partition(|claim| batch::fits(claim.digest, &capabilities));
-        let Ok(()) = self.outgoing.pipeline(
-            batch::group(small.into_iter(), |claim| claim.digest, &capabilities),
-            |claims| {
-                let read = |claim: &Claim| Some((claim.digest, store.read(claim.digest).ok()?));
-                let blobs = claims.iter().filter(|_| self.connection.is_up()).filter_map(read);
-                let sending = batch::update(self.connection.clone(), blobs.collect());
-                (claims, sending)
-            },
-            |claims, taken| {
-                let taken = claims.into_iter().filter(|claim| taken.contains(&claim.digest));
-                taken.for_each(|claim| self.settle_sent(claim));
-                Ok::<_, Infallible>(())
-            },
-        );
-        room::in_parallel(large, |claim| {
-            if self.upload_large(store, claim.digest) {
-                self.settle_sent(claim);
-            }
-        });
-        claims::failed(outcomes)
+        [failed, blobs].concat()
     }
 
     pub(super) fn is_within_limit(&self, digest: Digest) -> bool {
-        let (size, limit) = (digest.size, self.connection.capabilities().largest_blob);
+        let size = digest.size;
+        let limit = self.connection.capabilities().largest_blob;
         if size > limit {
             let predicate = format!(
                 "takes no blob above {limit} bytes, so one of {size} bytes is not uploaded"
@@ -57,32 +41,46 @@ impl Blobs {
         size <= limit
     }
 
-    /// Settles the claims of blobs that need not be sent, and gives the others.
-    fn keep_missing<'a>(&self, mut claims: Vec<Claim<'a>>) -> Vec<Claim<'a>> {
-        let digests: Vec<_> = claims.iter().map(|claim| claim.digest).collect();
-        let asking = batch::find_missing(&self.connection, &digests);
-        let Ok(missing) = self.connection.executor.wait(asking) else { return Vec::new() };
-        claims
-            .extract_if(.., |claim| {
-                !missing.contains(&claim.digest) && !self.is_damaged(claim.digest)
-            })
-            .for_each(|claim| claim.settle(true));
-        claims
+    /// Finishes the transfers of blobs that need not or cannot be sent, and gives the others.
+    async fn keep_missing(&self, mut transfers: Vec<Transfer>) -> Vec<Transfer> {
+        (transfers.extract_if(.., |it| !self.is_within_limit(it.digest)))
+            .for_each(|too_large| too_large.finish(false));
+        let _permit = self.outgoing.lookup().await;
+        let Ok(wanted) = self.find_wanted(&dedup::digests(&transfers)).await else {
+            transfers.into_iter().for_each(|transfer| transfer.finish(false));
+            return Vec::new();
+        };
+        (transfers.extract_if(.., |it| !wanted.contains(&it.digest)))
+            .for_each(|present| present.finish(true));
+        transfers
     }
 
-    fn upload_large(&self, store: &Store, digest: Digest) -> bool {
-        let _turn = self.outgoing.turn();
-        // A repair goes whole, as the server's chunks may be what is damaged.
-        let chunking = (self.connection.capabilities().splice).filter(|&chunking| {
-            self.is_worth_chunking(digest, chunking) && !self.is_damaged(digest)
-        });
-        self.connection.is_up()
-            && (chunking.is_some_and(|chunking| self.splice(store, digest, chunking))
-                || self.write_stream(digest, || Ok(store.reader(digest)?)))
+    async fn upload_batch(self: Arc<Self>, store: Arc<Store>, transfers: Vec<Transfer>) {
+        let read_all = || {
+            let digests = dedup::digests(&transfers).into_iter();
+            let read = |digest| Some(Blob { digest, data: store.read(digest).ok()? });
+            digests.filter(|_| self.connection.is_up()).filter_map(read).collect()
+        };
+        let taken = self.write_batch(self.outgoing.blocking(read_all).await).await;
+        for transfer in transfers {
+            let is_taken = taken.contains(&transfer.digest);
+            transfer.finish(is_taken);
+        }
     }
 
-    fn settle_sent(&self, claim: Claim<'_>) {
-        self.note_sent(claim.digest);
-        claim.settle(true);
+    async fn upload_large(self: Arc<Self>, store: Arc<Store>, transfer: Transfer) {
+        let _permit = self.outgoing.large_blob().await;
+        let blob = transfer.digest;
+        let is_up = self.connection.is_up();
+        // A blob that the server has damaged goes whole, as the damage may be in its chunks.
+        if let Some(chunking) = self.connection.capabilities().splice
+            && is_up
+            && self.is_worth_chunking(blob, chunking)
+            && !self.is_damaged(blob)
+            && self.splice(&store, blob, chunking).await
+        {
+            return transfer.finish(true);
+        }
+        transfer.finish(is_up && self.write_stream(blob, || Ok(store.reader(blob)?)).await);
     }
 }

@@ -1,4 +1,4 @@
-//! Writing one blob as a stream, which goes on from what the server kept after a cut.
+//! Writing one blob as a stream, which resumes from what the server kept if the connection is cut.
 
 use std::io::{self, Read, Write};
 
@@ -10,6 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{Blobs, ZSTD_LEVEL};
 use crate::connection::{Failure, Lane, Purpose, Request, Retry, SLACK};
 use crate::messages::method;
+use crate::tasks::spawn;
 
 /// The bounds on the content of one message.
 const PIECE: std::ops::RangeInclusive<u64> = 4 << 10..=256 << 10;
@@ -24,9 +25,9 @@ struct Upload {
 }
 
 impl Blobs {
-    /// Sends what `open` gives, which must fail by its end if it is not the blob. Tells whether the
-    /// server has the blob now.
-    pub(super) fn write_stream<R: Read>(
+    /// Sends what `open` gives, and tells whether the server has the blob now. A reader whose
+    /// content is not the blob's must fail by its last read, as the store's readers do.
+    pub(super) async fn write_stream<R: Read>(
         &self,
         digest: Digest,
         open: impl Fn() -> io::Result<R>,
@@ -34,11 +35,13 @@ impl Blobs {
         let connection = &self.connection;
         let mut upload = self.new_upload(digest);
         let mut retry = Retry::new(connection, Purpose::Write, None);
-        let (mut furthest, mut may_resume) = (0, true);
+        let mut furthest = 0;
+        let mut may_resume = true;
         while connection.is_writable() {
-            let failure = match open().and_then(|source| self.write_rest(&upload, source)) {
+            let failure = match self.write_rest(&upload, &open).await {
                 Ok(Ok(())) => {
                     connection.stream_went_through();
+                    self.note_sent(digest);
                     return true;
                 }
                 Ok(Err(failure)) => failure,
@@ -46,14 +49,19 @@ impl Blobs {
             };
             if upload.committed > 0 && failure.code().is_some() {
                 // Servers differ on the offsets of a resumed upload, but all can begin again.
-                (upload, may_resume) = (self.new_upload(digest), false);
+                upload = self.new_upload(digest);
+                may_resume = false;
                 continue;
             }
-            if connection.executor.wait(retry.after(failure)).is_err() {
+            if retry.after(failure).await.is_err() {
                 return false;
             }
-            match may_resume.then(|| self.query(&upload)).flatten() {
-                Some(status) if status.complete => return true,
+            let status = if may_resume { self.query(&upload).await } else { None };
+            match status {
+                Some(status) if status.complete => {
+                    self.note_sent(digest);
+                    return true;
+                }
                 Some(status) => upload.committed = status.committed_size as u64,
                 None => upload = self.new_upload(digest),
             }
@@ -69,45 +77,47 @@ impl Blobs {
         let mut id = [0; 16];
         // Without randomness the name is still valid, and the server still verifies the content.
         let _ = getrandom::fill(&mut id);
-        (id[6], id[8]) = (id[6] & 0x0f | 0x40, id[8] & 0x3f | 0x80);
-        let uuid = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&id[part])).join("-");
+        // The version and the variant of a random UUID.
+        id[6] = id[6] & 0x0f | 0x40;
+        id[8] = id[8] & 0x3f | 0x80;
+        let uuid =
+            [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| const_hex::encode(&id[part])).join("-");
         let compressed = self.connection.capabilities().zstd_streams;
         let name = self.resource(&format!("uploads/{uuid}/"), compressed, digest);
         Upload { name, compressed, size: digest.size, committed: 0 }
     }
 
     /// How far an upload has come, if the server knows and makes sense.
-    fn query(&self, upload: &Upload) -> Option<api::QueryWriteStatusResponse> {
+    async fn query(&self, upload: &Upload) -> Option<api::QueryWriteStatusResponse> {
         let connection = &self.connection;
         let message = api::QueryWriteStatusRequest { resource_name: upload.name.clone() };
         let request = connection.request(method::QUERY_WRITE, &message);
         let request = Request { purpose: Purpose::Query, ..request };
-        let answer = connection.executor.wait(connection.ask(request)).ok()?;
+        let answer = connection.ask(request).await.ok()?;
         let status = api::QueryWriteStatusResponse::decode(answer).ok()?;
         (status.complete || (0..=upload.size as i64).contains(&status.committed_size))
             .then_some(status)
     }
 
     /// One attempt. The outer error is the source's.
-    fn write_rest(
+    async fn write_rest<R: Read>(
         &self,
         upload: &Upload,
-        mut source: impl Read,
+        open: impl Fn() -> io::Result<R>,
     ) -> io::Result<Result<(), Failure>> {
         let connection = &self.connection;
-        let (executor, idle) = (&connection.executor, connection.settings.idle_timeout);
         let Ok(call) = connection.call(Lane::Bulk) else { return Ok(Err(Failure::Off)) };
-        // Reading what is skipped lets the source verify the whole.
-        io::copy(&mut source.by_ref().take(upload.committed), &mut io::sink())?;
-        let mut pieces = Pieces::new(source, upload, connection.capabilities().batch)?;
+        tracing::debug!(upload.name, upload.committed, "writing a stream");
+        let batch = connection.capabilities().batch;
+        let mut pieces = self.outgoing.blocking(|| Pieces::new(open()?, upload, batch)).await?;
         let (sender, requests) = tokio::sync::mpsc::channel(2);
         let asking = call.clone().ask(method::WRITE, ReceiverStream::new(requests), SLACK);
-        let mut answer = executor.spawn(asking);
+        let mut answer = spawn(asking);
         // The first offset counts plain bytes; later ones add the bytes as they were sent.
         let mut offset = upload.committed;
         let mut resource_name = upload.name.clone();
         loop {
-            let data = pieces.next()?;
+            let data = self.outgoing.blocking(|| pieces.next()).await?;
             let size = data.len() as u64;
             let request = api::WriteRequest {
                 resource_name: std::mem::take(&mut resource_name),
@@ -121,7 +131,7 @@ impl Blobs {
                     early = &mut answer => early.map(Some),
                 }
             };
-            match executor.wait(call.watch(idle, sending)) {
+            match call.watch(connection.settings.idle_timeout, sending).await {
                 Ok(None) => connection.listener.uploaded(size),
                 Ok(Some(early)) => return Ok(upload.check(early, false)),
                 Err(failure) => return Ok(Err(failure)),
@@ -132,8 +142,8 @@ impl Blobs {
             }
         }
         drop(sender);
-        let patience = connection.patience_after(offset - upload.committed, upload.size);
-        Ok(executor.wait(call.watch(patience, answer)).and_then(|it| upload.check(it, true)))
+        let timeout = connection.timeout_after(offset - upload.committed, upload.size);
+        Ok(call.watch(timeout, answer).await.and_then(|it| upload.check(it, true)))
     }
 }
 
@@ -157,7 +167,9 @@ struct Pieces<R> {
 }
 
 impl<R: Read> Pieces<R> {
-    fn new(source: R, upload: &Upload, batch: u64) -> io::Result<Self> {
+    fn new(mut source: R, upload: &Upload, batch: u64) -> io::Result<Self> {
+        // Reading what the server already has lets the source verify the whole blob.
+        io::copy(&mut source.by_ref().take(upload.committed), &mut io::sink())?;
         let encoder = upload.compressed.then(|| zstd::Encoder::new(Vec::new(), ZSTD_LEVEL));
         Ok(Self {
             source,

@@ -1,6 +1,6 @@
 //! One attempt at one call, and the watch for its stalling.
 //!
-//! Only the bodies of calls count as movement, so HTTP/2's own frames keep nothing alive.
+//! Only the bodies of calls count as movement, so HTTP/2 pings cannot keep a stalled call alive.
 
 use std::error::Error;
 use std::pin::{Pin, pin};
@@ -21,7 +21,7 @@ use tower::ServiceExt;
 
 use crate::messages::Encoded;
 
-/// A link that moves this much is busy, and a call may be waiting its turn on it.
+/// If other calls move this much, the network is busy, and a silent call may be queued behind them.
 const BUSY: u64 = 16 << 10;
 const LONGEST_TICK: Duration = Duration::from_millis(100);
 
@@ -129,16 +129,18 @@ impl Call {
         }
     }
 
-    /// Waits for `step` of this call, until nothing has moved for as long as `patience`.
+    /// Waits for `step` of this call, until nothing has moved for as long as `timeout`.
     pub async fn watch<T>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         step: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let counts = || (self.received.load(Relaxed), self.traffic.moved.load(Relaxed));
-        let (mut step, tick) = (pin!(step), LONGEST_TICK.min(patience / 10));
+        let mut step = pin!(step);
+        let tick = LONGEST_TICK.min(timeout / 10);
         // Ticks are counted, not the clock, so that time spent suspended is not the server's fault.
-        let (mut before, mut quiet) = (counts(), Duration::ZERO);
+        let mut before = counts();
+        let mut quiet = Duration::ZERO;
         loop {
             if let Ok(outcome) = tokio::time::timeout(tick, &mut step).await {
                 return outcome;
@@ -149,7 +151,7 @@ impl Call {
                 return Err(Failure::Off);
             } else if now.0 != before.0 || now.1 - before.1 >= BUSY {
                 (before, quiet) = (now, Duration::ZERO);
-            } else if quiet >= patience {
+            } else if quiet >= timeout {
                 return Err(Failure::Stalled);
             }
         }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 use bytes::Bytes;
-use hbuild_core::{DigestFunction, Listener, Result};
+use hbuild_core::{DigestFunction, Listener, Result, lock};
 use prost::Message;
 use tonic::transport::{Channel, Endpoint};
 
@@ -23,12 +23,11 @@ pub use call::{Call, Failure};
 pub use capabilities::{Capabilities, Chunking};
 pub use retry::{Retry, is_denial};
 
-use crate::Settings;
-use crate::blocking::{Executor, lock};
 use crate::messages::method;
+use crate::settings::{Role, Settings};
 use crate::warnings::{Topic, Warnings};
 
-/// Room in every answer for what is not its payload.
+/// What any answer may spend on what is not its payload.
 pub const SLACK: usize = 128 << 10;
 /// A call that moves no more than this is a lookup.
 pub const SMALL: u64 = 32 << 10;
@@ -37,24 +36,8 @@ const VERIFYING: f64 = 20e6;
 /// How much of a request can sit unseen in the buffers of a proxy.
 const BUFFERED: u64 = 512 << 10;
 
-/// What a server is to a build.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Cache,
-    Executor,
-}
-
-impl Role {
-    fn token_variable(self) -> &'static str {
-        match self {
-            Self::Cache => "HBUILD_TOKEN",
-            Self::Executor => "HBUILD_EXECUTOR_TOKEN",
-        }
-    }
-}
-
 /// Each lane is a TCP connection, so that lookups never queue behind content.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Lookup,
     Bulk,
@@ -71,15 +54,15 @@ impl Lane {
 /// What the failure of a call means.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Nothing else can work without it.
-    Greeting,
+    /// `GetCapabilities`, without which nothing else can work.
+    Handshake,
     Read,
-    /// A refused token leaves reading possible.
+    /// If the token is refused, uploads stop and reading goes on.
     Write,
-    /// A refusal is an answer like any other.
+    /// A refusal is no reason to warn, as when a server does not know an upload to resume.
     Query,
-    /// There is another way, so not even a stall is reported.
-    Shortcut,
+    /// The client can do without it, as without `SplitBlob`, so not even a stall is reported.
+    Optional,
 }
 
 /// A call with one request and one answer. All of them can be repeated safely.
@@ -91,12 +74,12 @@ pub struct Request {
     pub lane: Lane,
     /// The largest answer to take.
     pub limit: usize,
-    pub patience: Duration,
+    /// How long no byte may move.
+    pub timeout: Duration,
 }
 
 pub struct Connection {
     pub settings: Settings,
-    pub executor: Executor,
     pub listener: Arc<dyn Listener>,
     pub warnings: Warnings,
     role: Role,
@@ -105,26 +88,19 @@ pub struct Connection {
     traffic: Arc<call::Traffic>,
     health: outage::Health,
     capabilities: Mutex<Capabilities>,
-    /// Set by the first answer, or for want of one.
+    /// Fixed by the first handshake, even if that gets no answer.
     function: OnceLock<DigestFunction>,
     writes_refused: AtomicBool,
 }
 
 impl Connection {
-    /// Dials and asks for the capabilities. A server that does not answer is no error.
-    pub fn open(
-        settings: Settings,
-        role: Role,
-        fallback: DigestFunction,
-        listener: Arc<dyn Listener>,
-        executor: Executor,
-    ) -> Result<Arc<Self>> {
-        let this = Arc::new(Self {
+    /// Dials nothing and needs no runtime. Errs for mistakes such as an unreadable CA file.
+    pub fn new(settings: Settings, role: Role, listener: Arc<dyn Listener>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             endpoint: socket::endpoint(&settings)?,
             warnings: Warnings::new(&settings, role, listener.clone()),
             role,
             settings,
-            executor,
             listener,
             channels: Mutex::default(),
             traffic: Arc::default(),
@@ -132,16 +108,19 @@ impl Connection {
             capabilities: Mutex::default(),
             function: OnceLock::new(),
             writes_refused: AtomicBool::new(false),
-        });
-        let Settings { address, token, .. } = &this.settings;
+        }))
+    }
+
+    /// Dials and asks for the capabilities. A server that does not answer begins an outage.
+    pub async fn open(self: &Arc<Self>, fallback: DigestFunction) {
+        let Settings { address, token, .. } = &self.settings;
         if token.is_some() && !address.tls && !address.is_loopback() {
-            this.warnings.once(Topic::Unencrypted, "gets the token unencrypted: use grpcs://");
+            self.warnings.once(Topic::Unencrypted, "gets the token unencrypted: use grpcs://");
         }
-        if let Ok(answer) = this.executor.wait(this.ask(this.greeting())) {
-            this.learn(answer, fallback);
+        if let Ok(answer) = self.ask(self.handshake()).await {
+            self.learn(answer, fallback);
         }
-        this.function.get_or_init(|| fallback);
-        Ok(this)
+        self.function.get_or_init(|| fallback);
     }
 
     pub fn function(&self) -> DigestFunction {
@@ -163,16 +142,17 @@ impl Connection {
             && (self.role == Role::Executor || self.capabilities().takes_results)
     }
 
-    /// A lookup with a small answer, to be adjusted.
+    /// A read with a small answer. Callers override the fields that differ.
     pub fn request(&self, method: &'static str, message: &impl Message) -> Request {
         let message = Bytes::from(message.encode_to_vec());
         let size = message.len() as u64;
-        let (lane, patience) = (Lane::for_size(size), self.patience_after(size, 0));
-        Request { method, message, purpose: Purpose::Read, lane, limit: SLACK, patience }
+        let lane = Lane::for_size(size);
+        let timeout = self.timeout_after(size, 0);
+        Request { method, message, purpose: Purpose::Read, lane, limit: SLACK, timeout }
     }
 
     /// How long silence may last once `sent` bytes have left and the server must verify `verified`.
-    pub fn patience_after(&self, sent: u64, verified: u64) -> Duration {
+    pub fn timeout_after(&self, sent: u64, verified: u64) -> Duration {
         let idle = self.settings.idle_timeout;
         let draining = (idle / 2).mul_f64(sent.min(BUFFERED) as f64 / BUFFERED as f64);
         idle.saturating_add(draining + Duration::from_secs_f64(verified as f64 / VERIFYING))
@@ -195,18 +175,18 @@ impl Connection {
     }
 
     fn call_anyway(&self, lane: Lane) -> Call {
-        let dial = || self.executor.wait(async { socket::channel(&self.endpoint, &self.traffic) });
+        let dial = || socket::channel(&self.endpoint, &self.traffic);
         let channel = lock(&self.channels).entry(lane).or_insert_with(dial).clone();
         let authorization = self.settings.token.as_ref().map(crate::Token::header);
         Call::new(channel, authorization, self.traffic.clone())
     }
 
-    fn greeting(&self) -> Request {
+    fn handshake(&self) -> Request {
         let message = reapi::GetCapabilitiesRequest { instance_name: self.instance() };
-        Request { purpose: Purpose::Greeting, ..self.request(method::CAPABILITIES, &message) }
+        Request { purpose: Purpose::Handshake, ..self.request(method::CAPABILITIES, &message) }
     }
 
-    /// Takes in the answer to a greeting. `function` is used if the server has none that we know.
+    /// Takes in the answer to a handshake. `function` is used if the server has none that we know.
     fn learn(&self, answer: Bytes, function: DigestFunction) {
         let Ok(answer) = reapi::ServerCapabilities::decode(answer) else {
             return self.abandon("does not speak the Remote Execution API");
@@ -234,12 +214,8 @@ impl Connection {
     }
 }
 
-/// Errs for mistakes that need no server to be seen, such as an unreadable CA file.
-pub fn check(settings: &Settings) -> Result<()> {
-    socket::endpoint(settings).map(drop)
-}
-
 async fn attempt(call: Call, request: &Request) -> Result<Bytes, Failure> {
+    tracing::debug!(request.method, ?request.lane, bytes = request.message.len(), "calling");
     let message = futures_util::stream::iter([request.message.clone()]);
-    call.watch(request.patience, call.clone().ask(request.method, message, request.limit)).await
+    call.watch(request.timeout, call.clone().ask(request.method, message, request.limit)).await
 }

@@ -1,14 +1,19 @@
 //! Outages. During one, calls fail at once, and only a background probe waits for the server.
 //!
-//! A server can answer a greeting and still fail at everything else, so the probe repeats the very
-//! call that failed. Where that proves nothing, each outage lasts longer than the one before.
+//! A server can answer a handshake and still fail at everything else, so the probe repeats the very
+//! call that failed. A stream cannot be repeated, and a stall may return though the probe got
+//! through, so in those cases each outage lasts longer than the one before.
 
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use hbuild_core::lock;
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::retry::is_denial;
-use super::{Connection, Failure, Purpose, Request, Role, attempt};
-use crate::blocking::{Task, lock};
+use super::{Connection, Failure, Purpose, Request, attempt};
+use crate::settings::Role;
 use crate::warnings::Topic;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -21,7 +26,7 @@ const STALL_PENALTY: u32 = 6;
 #[derive(Default)]
 pub struct Health {
     state: Mutex<State>,
-    changed: Condvar,
+    changed: Notify,
 }
 
 #[derive(Default)]
@@ -32,7 +37,6 @@ struct State {
     stalls: u32,
     /// Outages that began with the cut of a stream, since a stream last went through.
     cut_streams: u32,
-    probe: Option<Task<()>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -40,9 +44,9 @@ enum Phase {
     #[default]
     Up,
     Down {
-        hoped_until: Instant,
+        grace_ends: Instant,
     },
-    /// For good.
+    /// Trying again cannot help, as after a refused token.
     Abandoned,
 }
 
@@ -64,7 +68,7 @@ impl Health {
         if state.phase != Phase::Abandoned {
             state.phase = phase;
         }
-        self.changed.notify_all();
+        self.changed.notify_waiters();
     }
 }
 
@@ -74,13 +78,15 @@ impl Connection {
     }
 
     /// Like `is_up`, but waits out the first moments of an outage that may be a restart.
-    pub fn is_up_soon(&self) -> bool {
-        let state = lock(&self.health.state);
-        let Phase::Down { hoped_until } = state.phase else { return state.phase == Phase::Up };
-        let left = hoped_until.saturating_duration_since(Instant::now());
-        let is_down = |state: &mut State| matches!(state.phase, Phase::Down { .. });
-        let waited = self.health.changed.wait_timeout_while(state, left, is_down);
-        waited.is_ok_and(|(state, _)| state.phase == Phase::Up)
+    pub async fn is_up_soon(&self) -> bool {
+        let changed = self.health.changed.notified();
+        let phase = lock(&self.health.state).phase;
+        if let Phase::Down { grace_ends } = phase
+            && grace_ends > Instant::now()
+        {
+            let _ = tokio::time::timeout_at(grace_ends, changed).await;
+        }
+        self.is_up()
     }
 
     /// Whether it has answered once, and has not been given up on.
@@ -88,9 +94,9 @@ impl Connection {
         self.health.has_answered() && !self.health.is_abandoned()
     }
 
-    /// Begins an outage if the server does not answer a greeting.
-    pub async fn check_in(self: &Arc<Self>) {
-        let _ = self.ask(self.greeting()).await;
+    /// Begins an outage if the server does not answer a handshake.
+    pub async fn check_health(self: &Arc<Self>) {
+        let _ = self.ask(self.handshake()).await;
     }
 
     pub fn stream_went_through(&self) {
@@ -109,7 +115,8 @@ impl Connection {
         if state.phase != Phase::Up {
             return;
         }
-        let (mut pause, mut grace) = (FIRST_PAUSE, Duration::ZERO);
+        let mut pause = FIRST_PAUSE;
+        let mut grace = Duration::ZERO;
         let growth = |count: u32| 4u32.saturating_pow(count);
         if let Failure::Stalled = failure {
             let unproven = state.stalls + u32::from(request.is_none());
@@ -122,56 +129,63 @@ impl Connection {
             pause = pause.saturating_mul(growth(state.cut_streams));
             state.cut_streams += 1;
         }
-        // Steps wait for an executor, so no penalty would spare them anything.
+        // A build goes on without a cache, but waits for an executor, so that is probed at once.
         if self.role == Role::Executor {
             pause = FIRST_PAUSE;
         }
         if state.has_answered && pause < GRACE && !matches!(failure, Failure::Stalled) {
             grace = GRACE;
         }
-        state.phase = Phase::Down { hoped_until: Instant::now() + grace };
-        state.probe = Some(self.executor.spawn(self.clone().probe(pause, request)));
-        let predicate = match failure {
-            Failure::Cut(cause) => format!("does not answer ({})", self.warnings.quote(cause)),
-            Failure::Refused(status) => {
-                format!(
-                    "cannot be used ({:?}: {})",
-                    status.code(),
-                    self.warnings.quote(status.message())
-                )
-            }
-            Failure::Stalled | Failure::Off => format!("has been silent for {idle:?}"),
-        };
-        self.warnings.once(Topic::Outage, &predicate);
+        state.phase = Phase::Down { grace_ends: Instant::now() + grace };
+        tracing::debug!(server = %self.settings.address, ?pause, "an outage begins");
+        self.warnings.once(Topic::Outage, &self.describe(failure));
+        let request = request.filter(|request| request.purpose != Purpose::Handshake);
+        tokio::spawn(probe_until_over(Arc::downgrade(self), pause, request));
     }
 
-    async fn probe(self: Arc<Self>, first_pause: Duration, request: Option<Request>) {
-        let (greeting, mut pause) = (self.greeting(), FIRST_PAUSE);
-        let request = request.filter(|request| request.purpose != Purpose::Greeting);
-        tokio::time::sleep(first_pause).await;
-        while !self.health.is_abandoned() {
-            // The old sockets may be the very thing that is stuck.
-            *lock(&self.channels) = Default::default();
-            match attempt(self.call_anyway(greeting.lane), &greeting).await {
-                Ok(answer) => {
-                    self.learn(answer, self.function());
-                    if self.health.is_abandoned() || self.answers(request.as_ref()).await {
-                        return self.health.enter(Phase::Up);
-                    }
+    /// Tries the server once, and tells whether the outage is over, for better or worse.
+    async fn probe(&self, request: Option<&Request>) -> bool {
+        // The old sockets may be the very thing that is stuck.
+        lock(&self.channels).clear();
+        let handshake = self.handshake();
+        match attempt(self.call_anyway(handshake.lane), &handshake).await {
+            Ok(answer) => {
+                self.learn(answer, self.function());
+                if !self.health.is_abandoned() && self.answers(request).await {
+                    tracing::debug!(server = %self.settings.address, "the outage is over");
+                    self.health.enter(Phase::Up);
+                    return true;
                 }
-                Err(Failure::Refused(status)) if is_denial(status.code()) => {
-                    return self.refused(&status, Purpose::Greeting);
-                }
-                Err(_) => {}
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            Err(Failure::Refused(status)) if is_denial(status.code()) => {
+                self.refused(&status, Purpose::Handshake);
+            }
+            Err(_) => {}
         }
+        self.health.is_abandoned()
     }
 
     async fn answers(&self, request: Option<&Request>) -> bool {
         let Some(request) = request else { return true };
         let outcome = attempt(self.call_anyway(request.lane), request).await;
         matches!(outcome, Ok(_) | Err(Failure::Refused(_)))
+    }
+}
+
+/// Holds the connection only while it probes, so that it ends once the client has been dropped.
+async fn probe_until_over(
+    connection: Weak<Connection>,
+    first_pause: Duration,
+    request: Option<Request>,
+) {
+    tokio::time::sleep(first_pause).await;
+    let mut pause = FIRST_PAUSE;
+    while let Some(connection) = connection.upgrade() {
+        if connection.health.is_abandoned() || connection.probe(request.as_ref()).await {
+            return;
+        }
+        drop(connection);
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 3 / 2);
     }
 }

@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 
 use tonic::{Code, Status};
 
-use super::{Connection, Failure, Purpose, Request, Role};
+use super::{Connection, Failure, Purpose, Request};
+use crate::settings::Role;
 use crate::warnings::Topic;
 
-/// The pauses after cuts, in milliseconds. Together they outlast the restart of a server.
+/// The pauses before retries, in milliseconds. Together they outlast the restart of a server.
 const PAUSES: [u64; 8] = [0, 20, 50, 100, 150, 200, 230, 250];
 /// How many of them a server gets that has never answered.
 const FIRST_PAUSES: usize = 6;
 /// How often an error that may pass is tried again.
 const ERRORS: usize = 2;
-/// For how long after a first failure attempts begin. Each may be slow to fail.
-const PERSISTENCE: Duration = Duration::from_secs(3);
+/// No attempt begins later than this after the first failure, as each may be slow to fail.
+const RETRY_WINDOW: Duration = Duration::from_secs(3);
 
 /// The failures of one call or transfer since it last made progress.
 pub struct Retry<'a> {
@@ -37,7 +38,8 @@ impl<'a> Retry<'a> {
     }
 
     pub fn progressed(&mut self) {
-        (self.failures, self.first_failure) = (0, None);
+        self.failures = 0;
+        self.first_failure = None;
     }
 
     /// Returns when it is time to try again, or gives the failure back as final.
@@ -50,15 +52,18 @@ impl<'a> Retry<'a> {
             _ => 0,
         };
         let failing_for = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if self.failures < retries && failing_for < PERSISTENCE {
+        let again = self.failures < retries && failing_for < RETRY_WINDOW;
+        let method = self.request.map_or("a stream", |request| request.method);
+        tracing::debug!(method, again, cause = connection.describe(&failure), "a call failed");
+        if again {
             tokio::time::sleep(Duration::from_millis(PAUSES[self.failures])).await;
             self.failures += 1;
             return Ok(());
         }
         match (&failure, self.purpose) {
-            (Failure::Off, _) | (Failure::Stalled, Purpose::Shortcut) => {}
+            (Failure::Off, _) | (Failure::Stalled, Purpose::Optional) => {}
             (Failure::Refused(status), purpose)
-                if purpose != Purpose::Greeting || is_denial(status.code()) =>
+                if purpose != Purpose::Handshake || is_denial(status.code()) =>
             {
                 connection.refused(status, purpose)
             }
@@ -69,10 +74,24 @@ impl<'a> Retry<'a> {
 }
 
 impl Connection {
+    /// A failure, as the rest of a sentence about the server.
+    pub(super) fn describe(&self, failure: &Failure) -> String {
+        match failure {
+            Failure::Cut(cause) => format!("does not answer ({})", self.warnings.quote(cause)),
+            Failure::Refused(status) => {
+                let text = self.warnings.quote(status.message());
+                format!("cannot be used ({:?}: {text})", status.code())
+            }
+            Failure::Stalled | Failure::Off => {
+                format!("has been silent for {:?}", self.settings.idle_timeout)
+            }
+        }
+    }
+
     /// Acts on the refusal of a call, or of one item in a batch.
     pub fn refused(&self, status: &Status, purpose: Purpose) {
         match (status.code(), purpose) {
-            (_, Purpose::Query | Purpose::Shortcut) => {}
+            (_, Purpose::Query | Purpose::Optional) => {}
             (code, Purpose::Write) if is_denial(code) && self.role == Role::Cache => {
                 self.refuse_writes()
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Result, text};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -21,7 +21,7 @@ use crate::Settings;
 const STREAM_WINDOW: u32 = 4 << 20;
 /// More than all open streams can fill, so that one that is read slowly holds up no other.
 const CONNECTION_WINDOW: u32 = 64 << 20;
-/// What the kernel may hold unsent. Its default of megabytes would hide a slow link's progress.
+/// What the kernel may hold unsent. Its default of megabytes would hide a slow network's progress.
 const UNSENT: u32 = 128 << 10;
 /// Keeps a firewall from forgetting the connection during a long compile.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -57,10 +57,11 @@ fn read_authority(path: &Path) -> Result<Certificate> {
     };
     let pem =
         fs_err::read(path).map_err(|cause| bad(format!("cannot read the CA file: {cause}")))?;
+    // Comments between the certificates may be in any encoding.
     let pem = String::from_utf8_lossy(&pem);
-    match pem.contains("-----BEGIN CERTIFICATE-----") {
-        true => Ok(Certificate::from_pem(pem.trim_start_matches('\u{feff}'))),
-        false => Err(bad(format!("the CA file {} holds no certificate", path.display()))),
+    match text::from_file(pem.as_bytes()) {
+        Ok(pem) if pem.contains("-----BEGIN CERTIFICATE-----") => Ok(Certificate::from_pem(pem)),
+        _ => Err(bad(format!("the CA file {} holds no certificate", path.display()))),
     }
 }
 

@@ -1,115 +1,103 @@
-//! A remote execution engine, as a farm sees it.
+//! The remote execution client.
 //!
-//! Unlike a cache, it cannot be done without. So a call waits out an outage for a while, and then
-//! fails with what the server last did.
+//! A build can do without a cache, but not without its executor. So a call waits out an outage for
+//! a while, and then fails with what the server last did wrong.
 
-mod link;
 mod operation;
+mod session;
 
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use hbuild_core::farm::{Opener, Operation, RemoteExecutor};
+use async_trait::async_trait;
+use hbuild_core::remote_api::{ExecutionService, Opener, Operation};
 use hbuild_core::{Digest, DigestFunction, Error, Listener, Result};
 use tokio::sync::mpsc;
 
-use self::link::Link;
-use self::operation::Event;
-use crate::Settings;
-use crate::blocking::Runtime;
+use self::operation::Progress;
+use self::session::Session;
+use crate::connection::Connection;
+use crate::settings::{Role, Settings};
+use crate::tasks::spawn;
 
-/// How long a client that is dropped waits for its operations to be cancelled.
-const FAREWELL: Duration = Duration::from_secs(5);
+/// How often a transfer is begun. Each attempt has the connection's own retries.
+const ATTEMPTS: usize = 3;
+/// How long `close` waits for operations to be cancelled.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// An engine that speaks the Remote Execution API. It can be used and dropped on any thread.
+/// An execution service that speaks the Remote Execution API.
 pub struct ExecutionClient {
     name: String,
-    settings: Settings,
-    jobs: usize,
-    listener: Arc<dyn Listener>,
-    link: OnceLock<Result<Arc<Link>>>,
-    runtime: Runtime,
+    session: Arc<Session>,
 }
 
 impl ExecutionClient {
-    /// A client for up to `jobs` operations at once. It dials when it is first used.
+    /// A client for up to `jobs` operations at once. It dials when it is first used, and needs no
+    /// runtime until then.
     pub fn new(settings: Settings, jobs: usize, listener: Arc<dyn Listener>) -> Result<Self> {
-        crate::connection::check(&settings)?;
-        let (name, runtime) = (settings.address.to_string(), Runtime::start()?);
-        Ok(Self { name, settings, jobs, listener, link: OnceLock::new(), runtime })
-    }
-
-    fn link(&self) -> Result<&Arc<Link>> {
-        let (listener, executor) = (self.listener.clone(), self.runtime.executor.clone());
-        let open = || Link::open(self.settings.clone(), self.jobs, listener, executor);
-        self.link.get_or_init(open).as_ref().map_err(Error::clone)
+        let name = settings.address.to_string();
+        let connection = Connection::new(settings, Role::Executor, listener)?;
+        Ok(Self { name, session: Session::new(connection, jobs) })
     }
 }
 
-impl RemoteExecutor for ExecutionClient {
+#[async_trait]
+impl ExecutionService for ExecutionClient {
     fn name(&self) -> &str {
         &self.name
     }
 
-    fn function(&self) -> Result<DigestFunction> {
-        let link = self.link()?;
-        link.persist(|| Some(link.connection.function()))
+    async fn function(&self) -> Result<DigestFunction> {
+        self.session.up().await?;
+        Ok(self.session.connection.function())
     }
 
-    fn missing(&self, blobs: &[Digest]) -> Result<Vec<Digest>> {
-        let link = self.link()?;
-        link.persist(|| link.blobs.missing(blobs))
-    }
-
-    fn upload(&self, blobs: &[Digest], open: &Opener<'_>) -> Result<()> {
-        let (link, mut left) = (self.link()?, blobs.to_vec());
-        link.persist(|| match link.blobs.send(&left, open) {
-            Ok(unsent) => {
-                left = unsent;
-                left.is_empty().then_some(Ok(()))
+    async fn missing(&self, blobs: &[Digest]) -> Result<Vec<Digest>> {
+        for _ in 0..ATTEMPTS {
+            self.session.up().await?;
+            if let Some(missing) = spawn(self.session.blobs.clone().missing(blobs.to_vec())).await {
+                return Ok(missing);
             }
-            Err(error) => Some(Err(error)),
-        })?
-    }
-
-    fn download(&self, blob: Digest, writer: &mut dyn Write) -> Result<bool> {
-        let link = self.link()?;
-        link.persist(|| Some(link.blobs.receive(blob, writer)))?
-    }
-
-    fn execute<'a>(
-        &'a self,
-        action: Digest,
-        started: &'a (dyn Fn(&str) + Sync),
-    ) -> BoxFuture<'a, Result<Operation>> {
-        Box::pin(async move {
-            // The operation outlives this future by as long as it takes to cancel it.
-            let (events, mut heard) = mpsc::unbounded_channel();
-            self.runtime.executor.detach(operation::see_through(
-                self.link()?.open_one(),
-                action,
-                events,
-            ));
-            loop {
-                match heard.recv().await {
-                    Some(Event::Started(worker)) => started(&worker),
-                    Some(Event::Ended(operation)) => return operation,
-                    None => return Err(Error::host("a bug in hbuild: an operation has vanished")),
-                }
-            }
-        })
-    }
-}
-
-impl Drop for ExecutionClient {
-    fn drop(&mut self) {
-        let start = Instant::now();
-        while matches!(self.link.get(), Some(Ok(link)) if link.is_busy())
-            && start.elapsed() < FAREWELL
-        {
-            std::thread::sleep(Duration::from_millis(10));
         }
+        Err(self.session.latest_error())
+    }
+
+    async fn upload(&self, blobs: &[Digest], open: Opener) -> Result<()> {
+        let mut unsent = blobs.to_vec();
+        for _ in 0..ATTEMPTS {
+            self.session.up().await?;
+            unsent = spawn(self.session.blobs.clone().send(unsent, open.clone())).await?;
+            if unsent.is_empty() {
+                return Ok(());
+            }
+        }
+        Err(self.session.latest_error())
+    }
+
+    async fn download(&self, blob: Digest, writer: &mut (dyn Write + Send)) -> Result<bool> {
+        self.session.up().await?;
+        self.session.blobs.receive(blob, writer).await
+    }
+
+    async fn execute(
+        &self,
+        action: Digest,
+        started: &(dyn for<'a> Fn(&'a str) + Sync),
+    ) -> Result<Operation> {
+        let (sender, mut progress) = mpsc::unbounded_channel();
+        // The task outlives this future by as long as it takes to cancel the operation.
+        tokio::spawn(operation::run(self.session.take_lane(), action, sender));
+        loop {
+            match progress.recv().await {
+                Some(Progress::Started(worker)) => started(&worker),
+                Some(Progress::Ended(operation)) => return operation,
+                None => return Err(Error::host("a bug in hbuild: an operation has vanished")),
+            }
+        }
+    }
+
+    async fn close(&self) {
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.session.idle()).await;
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hbuild_core::{DigestFunction, ErrorKind};
 use hbuild_remote::{Address, Client, Settings, Token};
 
-use crate::runner::settings;
+use crate::common::runner::{RUNTIME, settings};
 
 #[test]
 fn addresses_have_one_spelling() {
@@ -62,7 +62,8 @@ fn a_bad_ca_file_is_the_users_mistake() {
     for name in ["absent.pem", "empty.pem"] {
         let ca_file = Some(folder.path().join(name));
         let settings = Settings { ca_file, ..settings("grpcs://cache.invalid") };
-        let error = Client::connect(settings, DigestFunction::Blake3, Arc::new(())).err().unwrap();
+        let connecting = Client::connect(settings, DigestFunction::Blake3, Arc::new(()));
+        let error = RUNTIME.block_on(connecting).err().unwrap();
         assert!(error.kind == ErrorKind::Input && error.message.contains(name), "{error}");
     }
 }

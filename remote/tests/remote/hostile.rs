@@ -1,12 +1,13 @@
 //! Servers that lie or refuse.
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::ActionCacheUpdateCapabilities;
-use hbuild_core::{Digest, DigestFunction, RemoteCache};
+use hbuild_core::remote_api::RemoteCache;
+use hbuild_core::{Digest, DigestFunction};
 use hbuild_remote::{Settings, Token};
 use tonic::{Code, Status};
 
+use crate::common::runner::{MIB, Runner, noise, result, settings, sorted};
 use crate::fake::{Fake, Lie};
-use crate::runner::{MIB, Runner, noise, result, settings, sorted};
 
 fn with_token(url: &str) -> Runner {
     Runner::with(Settings { token: Some(Token::new(" hunter2\n").unwrap()), ..settings(url) })
@@ -63,7 +64,8 @@ fn absurd_sizes_are_not_asked_for() {
 #[test]
 fn false_lists_of_chunks_are_survived() {
     let fake = Fake::chunking(256 << 10);
-    let (blob, other) = (fake.hold(noise(0, 3 * MIB)), fake.hold(noise(1, MIB)));
+    let blob = fake.hold(noise(0, 3 * MIB));
+    let other = fake.hold(noise(1, MIB));
     let sized = |size| Digest { size, ..other };
     for list in [
         vec![],
@@ -86,7 +88,7 @@ fn a_servers_text_is_made_safe() {
     let text = format!("\x1b[2J\nBearer hunter2 hun\x07ter2 \u{202e}{}", "long ".repeat(500));
     fake.state().refusals.insert("get", Status::invalid_argument(text));
     let runner = with_token(&fake.url);
-    assert_eq!(runner.client.result(runner.put(b"key")), None);
+    assert_eq!(runner.result(runner.put(b"key")), None);
     assert_eq!(fake.state().authorization.as_deref(), Some("Bearer hunter2"));
     runner.assert_one_warning("(InvalidArgument: [2JBearer *** *** long long");
     assert!(runner.warnings()[0].len() < 320);
@@ -110,8 +112,8 @@ fn a_refused_token_ends_the_use_of_the_cache() {
         fake.state().refusals.insert(call, Status::unauthenticated("who?"));
         let runner = with_token(&fake.url);
         let key = runner.put(b"key");
-        assert!((0..5).all(|_| runner.client.result(key).is_none()));
-        assert!(!runner.client.is_writable() && !runner.client.is_reachable());
+        assert!((0..5).all(|_| runner.result(key).is_none()));
+        assert!(!runner.client.is_writable() && !runner.is_reachable());
         assert_eq!(fake.count(call), 1);
         runner.assert_one_warning("refused the token in HBUILD_TOKEN");
     }
@@ -127,7 +129,7 @@ fn a_reader_does_not_write() {
         let runner = Runner::with(Settings { read_only, ..settings(&fake.url) });
         let digests = [runner.put(b"blob")];
         assert_eq!([runner.upload(&digests), runner.upload(&digests)], [digests; 2]);
-        assert_eq!(runner.client.put_results(&[(digests[0], result(1))]), [false]);
+        assert_eq!(runner.put_results(&[(digests[0], result(1))]), [false]);
         assert!(!runner.client.is_writable());
         assert_eq!([fake.count("batch update"), fake.count("put")], [tries, 0]);
         runner.fetch(&[fake.hold(noise(0, 10))]);
@@ -147,8 +149,8 @@ fn failed_items_are_no_outage() {
     let runner = Runner::new(&fake.url);
     let digests = sorted([10, 3 * MIB].map(|size| runner.put(&noise(0, size))).to_vec());
     assert_eq!(runner.upload(&digests), digests);
-    assert_eq!(runner.client.put_results(&[(digests[0], result(1))]), [false]);
-    assert_eq!(runner.client.result(digests[0]), None);
+    assert_eq!(runner.put_results(&[(digests[0], result(1))]), [false]);
+    assert_eq!(runner.result(digests[0]), None);
     assert!(runner.client.is_writable());
     runner.fetch(&[fake.hold(noise(1, 10))]);
     runner.assert_one_warning("no room");

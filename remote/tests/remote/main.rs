@@ -1,10 +1,11 @@
-//! The client against real servers, and against one that misbehaves on request.
+//! The clients against a server that misbehaves on request.
 
 mod addresses;
+#[path = "../common/mod.rs"]
+mod common;
+mod execution;
 mod fake;
 mod hostile;
 mod outages;
-mod proxy;
-mod runner;
-mod servers;
+mod tasks;
 mod transfers;

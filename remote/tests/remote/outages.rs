@@ -3,23 +3,22 @@
 
 use std::thread;
 
-use hbuild_core::RemoteCache;
 use socket2::{Domain, Socket, Type};
 
+use crate::common::proxy::Proxy;
+use crate::common::runner::{MIB, Runner, SHORT, eventually, noise, result};
 use crate::fake::{Fake, SHA256};
-use crate::proxy::Proxy;
-use crate::runner::{MIB, Runner, SHORT, eventually, noise, result};
 
 /// Makes each kind of call many times, none of which may get anywhere.
 fn assert_all_fail(runner: &Runner) {
     let here = [runner.put(b"here")];
     let absent = [5, 3 * MIB].map(|size| runner.store.function().hash(&noise(9, size)));
     for _ in 0..100 {
-        assert_eq!(runner.client.result(here[0]), None);
-        assert_eq!(runner.client.put_results(&[(here[0], result(1))]), [false]);
+        assert_eq!(runner.result(here[0]), None);
+        assert_eq!(runner.put_results(&[(here[0], result(1))]), [false]);
         assert_eq!(runner.upload(&here), here);
         assert_eq!(runner.download(&absent).len(), 2);
-        assert!(!runner.client.is_reachable());
+        assert!(!runner.is_reachable());
     }
 }
 
@@ -43,7 +42,7 @@ fn a_mute_server_is_used_once_it_speaks() {
     assert_all_fail(&runner);
     assert!(proxy.link().connections < 10);
     proxy.link().stall_at = None;
-    eventually(|| runner.client.is_reachable());
+    eventually(|| runner.is_reachable());
     runner.share(&[noise(0, 10)]);
     runner.assert_one_warning("silent for 1s");
 }
@@ -55,14 +54,14 @@ fn a_server_that_only_greets_is_not_trusted_again() {
     let runner = Runner::impatient(&fake.url);
     let key = runner.put(b"key");
     thread::scope(|scope| {
-        (0..8).for_each(|_| _ = scope.spawn(|| assert_eq!(runner.client.result(key), None)))
+        (0..8).for_each(|_| _ = scope.spawn(|| assert_eq!(runner.result(key), None)))
     });
     // The probe has been greeted twice by now, and found the lookup still stalling.
     eventually(|| fake.count("capabilities") > 2);
     assert_all_fail(&runner);
     assert_eq!(fake.count("put"), 0);
     fake.state().stalls.clear();
-    eventually(|| runner.client.is_reachable());
+    eventually(|| runner.is_reachable());
     runner.assert_one_warning("silent");
 }
 
@@ -72,7 +71,8 @@ fn a_stall_in_the_middle_of_a_stream_is_not_paid_for_twice() {
         let fake = Fake::start();
         let proxy = Proxy::new(fake.port);
         proxy.link().stall_at = Some(MIB);
-        let (runner, data) = (Runner::impatient(&proxy.url), noise(0, 8 * MIB));
+        let runner = Runner::impatient(&proxy.url);
+        let data = noise(0, 8 * MIB);
         let lacking = match upload {
             true => runner.upload(&[runner.put(&data)]),
             false => runner.download(&[fake.hold(data)]),
@@ -80,7 +80,7 @@ fn a_stall_in_the_middle_of_a_stream_is_not_paid_for_twice() {
         assert_eq!(lacking.len(), 1);
         proxy.link().stall_at = None;
         thread::sleep(SHORT / 2);
-        assert!(!runner.client.is_reachable());
+        assert!(!runner.is_reachable());
         runner.assert_one_warning("silent");
     }
 }
@@ -89,7 +89,8 @@ fn a_stall_in_the_middle_of_a_stream_is_not_paid_for_twice() {
 fn a_stalled_split_or_splice_costs_one_wait() {
     let fake = Fake::chunking(64 << 10);
     fake.state().stalls = vec!["split", "splice"];
-    let (from, to) = (Runner::impatient(&fake.url), Runner::impatient(&fake.url));
+    let from = Runner::impatient(&fake.url);
+    let to = Runner::impatient(&fake.url);
     (0..2).for_each(|seed| to.fetch(&from.share(&[noise(seed, 3 * MIB)])));
     assert_eq!([fake.count("split"), fake.count("splice")], [1, 1]);
     from.assert_quiet();
@@ -111,7 +112,7 @@ fn a_short_break_goes_unnoticed_and_a_long_one_ends() {
     proxy.link().closed = true;
     assert_all_fail(&runner);
     proxy.link().closed = false;
-    eventually(|| runner.client.is_reachable());
+    eventually(|| runner.is_reachable());
     runner.share(&[noise(1, 10)]);
     runner.assert_one_warning("does not answer");
 }

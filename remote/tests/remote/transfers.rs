@@ -4,30 +4,12 @@ use std::sync::Barrier;
 use std::thread;
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::CacheCapabilities;
-use hbuild_core::{DigestFunction, RemoteCache};
+use hbuild_core::DigestFunction;
 use tonic::Status;
 
+use crate::common::proxy::Proxy;
+use crate::common::runner::{MIB, Runner, eventually, noise, round_trip, sorted, text};
 use crate::fake::{Fake, SHA256};
-use crate::proxy::Proxy;
-use crate::runner::{MIB, Runner, assortment, eventually, noise, result, sorted, text};
-
-/// Sends blobs and results from one runner to another.
-pub fn round_trip(from: &Runner, to: &Runner) {
-    let digests = from.share(&assortment());
-    let results = [(digests[1], result(10)), (digests[2], result(MIB))];
-    assert_eq!(to.client.result(digests[1]), None);
-    assert_eq!(from.client.put_results(&results), [true; 2], "{:?}", from.warnings());
-    for (key, result) in results {
-        assert!(to.client.result(key) == Some(result));
-    }
-    let absent = [b"small".to_vec(), noise(99, 3 * MIB)].map(|it| to.store.function().hash(&it));
-    assert_eq!(to.download(&absent).len(), 2);
-    to.fetch(&digests);
-    let sent = from.uploaded();
-    assert_eq!((from.upload(&digests), from.uploaded()), (vec![], sent));
-    from.assert_quiet();
-    to.assert_quiet();
-}
 
 #[test]
 fn capabilities_are_honoured() {
@@ -45,7 +27,8 @@ fn capabilities_are_honoured() {
         change(&mut fake.state().capabilities);
         fake.state().instance = "team/ci".to_owned();
         let url = format!("{}/team/ci", fake.url);
-        let (from, to) = (Runner::new(&url), Runner::new(&url));
+        let from = Runner::new(&url);
+        let to = Runner::new(&url);
         assert_eq!(from.client.function() == DigestFunction::Sha256, index == 1);
         round_trip(&from, &to);
         assert_eq!(fake.count("splice") == 0, matches!(index, 1 | 6));
@@ -55,7 +38,8 @@ fn capabilities_are_honoured() {
 #[test]
 fn small_blobs_are_batched_and_all_are_compressed() {
     let fake = Fake::start();
-    let (from, to) = (Runner::new(&fake.url), Runner::new(&fake.url));
+    let from = Runner::new(&fake.url);
+    let to = Runner::new(&fake.url);
     let blobs: Vec<_> = (0..500).map(|seed| text(seed, 8000)).chain([text(0, 4 * MIB)]).collect();
     to.fetch(&from.share(&blobs));
     assert_eq!(["find", "batch update", "batch read"].map(|call| fake.count(call)), [1, 4, 4]);
@@ -67,7 +51,8 @@ fn small_blobs_are_batched_and_all_are_compressed() {
 #[test]
 fn racing_threads_move_each_blob_once() {
     let fake = Fake::start();
-    let (from, to) = (Runner::new(&fake.url), Runner::new(&fake.url));
+    let from = Runner::new(&fake.url);
+    let to = Runner::new(&fake.url);
     let sizes = [100, 100_000, MIB, 3 * MIB].repeat(5);
     let digests: Vec<_> = (0..).zip(&sizes).map(|(seed, &n)| from.put(&noise(seed, n))).collect();
     let race = |work: &(dyn Fn(&[_]) -> Vec<_> + Sync)| {
@@ -90,12 +75,15 @@ fn racing_threads_move_each_blob_once() {
 #[test]
 fn threads_that_share_a_call_each_hear_of_their_own_blobs() {
     let fake = Fake::start();
-    let (from, to) = (Runner::new(&fake.url), Runner::new(&fake.url));
+    let from = Runner::new(&fake.url);
+    let to = Runner::new(&fake.url);
     let blobs: Vec<_> = (0..256).map(|seed| noise(seed, 100)).collect();
-    let (digests, start) = (from.share(&blobs), Barrier::new(64));
+    let digests = from.share(&blobs);
+    let start = Barrier::new(64);
     thread::scope(|scope| {
         for (seed, own) in (1000..).zip(digests.chunks(4)) {
-            let (to, start) = (&to, &start);
+            let to = &to;
+            let start = &start;
             scope.spawn(move || {
                 let absent = to.store.function().hash(&noise(seed, 100));
                 start.wait();
@@ -113,7 +101,8 @@ fn streams_resume_after_any_number_of_cuts() {
         let fake = Fake::start();
         fake.state().capabilities.supported_compressors.retain(|_| compressed);
         let proxy = Proxy::new(fake.port);
-        let (from, to) = (Runner::new(&proxy.url), Runner::new(&proxy.url));
+        let from = Runner::new(&proxy.url);
+        let to = Runner::new(&proxy.url);
         // More cuts than retries, and too close for a transfer that begins again.
         proxy.link().cuts = (1..25).map(|count| count * 2 * MIB).collect();
         to.fetch(&from.share(&[noise(0, 24 * MIB)]));
@@ -144,8 +133,10 @@ fn a_slow_link_outlasts_the_time_out_and_holds_up_no_lookup() {
                 let fake = Fake::start();
                 let proxy = Proxy::new(fake.port);
                 proxy.link().bytes_a_second = Some(700_000);
-                let (from, to) = (Runner::impatient(&proxy.url), Runner::impatient(&proxy.url));
-                let (digests, small) = (from.share(&[noise(0, size)]), fake.hold(vec![1]));
+                let from = Runner::impatient(&proxy.url);
+                let to = Runner::impatient(&proxy.url);
+                let digests = from.share(&[noise(0, size)]);
+                let small = fake.hold(vec![1]);
                 thread::scope(|scope| {
                     let before = proxy.link().passed;
                     scope.spawn(|| to.fetch(&digests));
@@ -164,7 +155,8 @@ fn a_slow_link_outlasts_the_time_out_and_holds_up_no_lookup() {
 fn a_failed_splice_or_split_falls_back_to_a_stream() {
     let fake = Fake::chunking(64 << 10);
     fake.state().refusals.insert("splice", Status::not_found("evicted"));
-    let (from, to) = (Runner::new(&fake.url), Runner::new(&fake.url));
+    let from = Runner::new(&fake.url);
+    let to = Runner::new(&fake.url);
     to.fetch(&from.share(&[noise(0, 3 * MIB)]));
     assert_eq!(["splice", "write", "split", "read"].map(|call| fake.count(call)), [1; 4]);
     from.assert_quiet();
@@ -197,18 +189,4 @@ fn blobs_that_are_damaged_here_are_left_out() {
         assert_eq!(fake.count("splice"), 0);
         runner.assert_quiet();
     }
-}
-
-#[test]
-fn a_client_lives_and_dies_on_a_worker_of_another_runtime() {
-    let fake = Fake::start();
-    let url = fake.url.clone();
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let task = runtime.spawn(async move {
-        let (from, to) = (Runner::new(&url), Runner::new(&url));
-        round_trip(&from, &to);
-        // More calls than a task's budget allows.
-        (0..200).all(|seed| to.client.result(from.put(&noise(seed, 3))).is_none())
-    });
-    assert!(runtime.block_on(task).unwrap());
 }

@@ -8,13 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{Digest, DigestFunction, Isolation, Memo, Store, Task};
+use hbuild_core::{
+    CachedAnalysis, Digest, DigestFunction, Isolation, Options, Store, Task, analyses,
+};
 use hbuild_release::package::GpuCheck;
 use hbuild_starlark_rules::{AnalysisInputs, Label};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::project::BuildRequest;
-use crate::settings::EngineSettings;
 
 /// Which cached analysis a build can use. A build with a remote cache or keys must use none, since
 /// it has to check where each result came from.
@@ -37,8 +38,8 @@ pub struct Header {
 
 impl AnalysisKey {
     /// Gives nothing under Landlock, where each result must be checked against the host's files.
-    pub fn of(request: &BuildRequest, engine: &EngineSettings) -> Option<Self> {
-        if engine.options.isolation != Isolation::Namespaces {
+    pub fn of(request: &BuildRequest, engine: &Options) -> Option<Self> {
+        if engine.isolation != Isolation::Namespaces {
             return None;
         }
         let BuildRequest { workspace, options, downloads, patterns, lock } = request;
@@ -55,27 +56,27 @@ impl AnalysisKey {
     }
 
     /// The entry, brought up to date, if the build files below `root` still give its graph.
-    pub fn load(&self, root: &Path, store: &Store) -> Option<(Header, Memo)> {
-        store.with_memo(&self.name, |data| {
+    pub fn load(&self, root: &Path, store: &Store) -> Option<(Header, CachedAnalysis)> {
+        analyses::read(store, &self.name, |data| {
             let (fingerprint, data) = postcard::take_from_bytes::<Digest>(data).ok()?;
             let data = (fingerprint == self.fingerprint).then_some(data)?;
             let (header, data) = postcard::take_from_bytes::<Header>(data).ok()?;
-            let (is_current, memo) = std::thread::scope(|scope| {
+            let (is_current, analysis) = std::thread::scope(|scope| {
                 let check = || header.inputs.are_unchanged(root);
                 let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
-                let memo = postcard::from_bytes::<Memo>(data)
+                let analysis = postcard::from_bytes::<CachedAnalysis>(data)
                     .ok()
                     .and_then(|it| it.review(store, restore));
-                check.join().ok().zip(memo)
+                check.join().ok().zip(analysis)
             })?;
-            is_current.then_some((header, memo))
+            is_current.then_some((header, analysis))
         })
     }
 
     /// A build is no worse for failing at this, as it does where a path is not UTF-8.
-    pub fn save(&self, header: &Header, memo: &Memo, store: &Store) {
-        let _ = store.put_memo(&self.name, |file| {
-            postcard::to_io(&(self.fingerprint, header, memo), file)
+    pub fn save(&self, header: &Header, analysis: &CachedAnalysis, store: &Store) {
+        let _ = analyses::write(store, &self.name, |file| {
+            postcard::to_io(&(self.fingerprint, header, analysis), file)
                 .map(drop)
                 .map_err(io::Error::other)
         });

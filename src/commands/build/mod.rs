@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::farm::Farm;
+use hbuild_core::remote_exec::RemoteExecutor;
 use hbuild_core::{
-    Built, Digest, Engine, Error, ErrorKind, Event, Goal, Listener, Memo, Result, SecretKey, Store,
-    suggest,
+    ActionCache, Built, CachedAnalysis, Digest, Engine, Error, ErrorKind, Event, Goal, Listener,
+    Result, SecretKey, Store, suggest,
 };
 use hbuild_release::rebuild::{Release, capture};
 use hbuild_starlark_rules::{Analysis, Label};
@@ -18,7 +18,7 @@ use self::analysis_cache::{AnalysisKey, Header};
 use super::project::BuildRequest;
 use super::{Context, Outcome, Project, args};
 use crate::blocking::blocking;
-use crate::engine::{self, ActionCache, EngineExtras};
+use crate::engine;
 use crate::events::WithoutHits;
 use crate::outputs;
 use crate::settings::cache::{Access, CacheSettings};
@@ -37,7 +37,7 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
 /// A build that is ready to start.
 struct Build {
     cache: Arc<ActionCache>,
-    executor: Option<Arc<Farm>>,
+    executor: Option<Arc<RemoteExecutor>>,
     signer: Option<SecretKey>,
     /// What its analysis is cached under, if it can be.
     key: Option<AnalysisKey>,
@@ -49,8 +49,8 @@ struct Build {
 /// What a build makes.
 struct Targets {
     header: Header,
-    memo: Memo,
-    /// Whether `header` and `memo` are an earlier build's.
+    analysed: CachedAnalysis,
+    /// Whether `header` and `analysed` are an earlier build's.
     is_cached: bool,
     releases: BTreeMap<Label, Release>,
 }
@@ -83,8 +83,8 @@ impl Analysed {
         let may_hit = may_use_cache && has_store && key.is_some();
         let store = may_hit.then(|| cx.settings.open_store().ok()).flatten();
         let cached = key.as_ref().zip(store.as_ref()).and_then(|(key, store)| {
-            let (header, memo) = key.load(root, store)?;
-            Some(Targets { header, memo, is_cached: true, releases: BTreeMap::new() })
+            let (header, analysed) = key.load(root, store)?;
+            Some(Targets { header, analysed, is_cached: true, releases: BTreeMap::new() })
         });
         tracing::debug!(is_cacheable = key.is_some(), is_hit = cached.is_some(), "analysis cache");
 
@@ -109,8 +109,8 @@ impl Analysed {
         let store = store.map_or_else(|| cx.settings.open_store(), Ok)?;
         let folders = outputs::prepare(root, &labels, store.folder(), &*cx.events)?;
         if let GraphSource::Cache(cached) = &graph {
-            let nodes = cached.memo.goals().iter().map(|goal| goal.node);
-            request.begin_log(cx, &store, cached.memo.graph(), labels.into_iter().zip(nodes));
+            let nodes = cached.analysed.goals().iter().map(|goal| goal.node);
+            request.begin_log(cx, &store, cached.analysed.graph(), labels.into_iter().zip(nodes));
         }
         Ok(Self { graph, key, store, cache_settings, folders })
     }
@@ -144,9 +144,14 @@ impl Targets {
             let export = (!releases.contains_key(label)).then(|| folder.clone());
             goals.push(Goal { node: *node, export });
         }
-        let memo = Memo::new(Arc::new(graph), goals);
+        let analysed = CachedAnalysis::new(Arc::new(graph), goals);
         let targets = targets.into_iter().map(|(label, _)| label).collect();
-        Ok(Self { header: Header { inputs, targets, messages }, memo, is_cached: false, releases })
+        Ok(Self {
+            header: Header { inputs, targets, messages },
+            analysed,
+            is_cached: false,
+            releases,
+        })
     }
 }
 
@@ -172,13 +177,12 @@ impl Build {
 
     async fn run(self, cx: &Context) -> Outcome {
         let Self { cache, executor, signer, key, targets, folders } = self;
-        let Targets { header, mut memo, is_cached, mut releases } = targets;
+        let Targets { header, mut analysed, is_cached, mut releases } = targets;
         let engine = |listener: Arc<dyn Listener>| {
-            let extras = EngineExtras { executor: executor.clone(), ..EngineExtras::default() };
-            engine::new(&cx.settings.engine, &cache, listener, extras)
+            engine::new(cx.settings.engine.clone(), &cache, listener, executor.clone())
         };
         let (Built { trees, errors, .. }, is_worth_saving) =
-            engine(cx.events.clone()).build_from(&mut memo).await;
+            analysed.build(engine(cx.events.clone())).await;
 
         let mut outcome = Outcome::from(errors);
         for (at, (label, folder)) in header.targets.iter().zip(folders).enumerate() {
@@ -202,11 +206,11 @@ impl Build {
         cx.events.on(Event::UploadsPending(0));
         let save = move || {
             if let Some(key) = key.filter(|_| is_worth_saving) {
-                key.save(&header, &memo, cache.store());
+                key.save(&header, &analysed, cache.store());
             }
             // The process is about to end, and a cached graph holds nothing but memory.
             if is_cached {
-                std::mem::forget((header, memo));
+                std::mem::forget((header, analysed));
             }
         };
         outcome.background = std::thread::Builder::new().spawn(save).ok();

@@ -5,13 +5,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Built, Error, Event, Listener, Op, Result};
+use hbuild_core::{Built, Error, Event, Listener, Op, Options, Result};
 use hbuild_explain::compile_commands::{CallRecorder, TargetCalls, translate};
 use hbuild_starlark_rules::Analysis;
 
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::events::Both;
 use crate::settings::cache::Access;
 use crate::{outputs, ui};
@@ -38,11 +38,12 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     let nodes = targets.iter().map(|(_, node)| *node);
     let recorder = Arc::new(CallRecorder::default());
     let listener = Arc::new(Both(cx.events.clone(), recorder.clone()));
-    let repeat_labels = targets.iter().map(|(label, _)| label.to_string()).collect();
-    let extras = EngineExtras { repeat_labels, ..EngineExtras::default() };
-    let engine = engine::new(&cx.settings.engine, &cache, listener, extras);
-    let Built { mut entries, errors, .. } =
-        engine.build(graph.clone(), &goals(nodes.clone())).await;
+    let repeat = targets.iter().map(|(label, _)| label.to_string()).collect();
+    let options = Options { repeat, ..cx.settings.engine.clone() };
+    let engine = engine::new(options, &cache, listener, None);
+    let built = engine.build(graph.clone(), &goals(nodes.clone())).await;
+    let mut entries = built.entries();
+    let Built { errors, .. } = built;
     cx.events.on(Event::UploadsPending(0));
 
     // An editor is most needed while the build is broken, so the calls up to a failure are kept.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{ErrorKind, Op, Result};
+use hbuild_core::{ErrorKind, Op, Options, Result};
 use hbuild_explain::build_log::{LogStore, StepStatus};
 use hbuild_explain::dry_run::may_run;
 use hbuild_explain::why::{self, Baseline};
@@ -10,7 +10,7 @@ use hbuild_starlark_rules::Analysis;
 
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::settings::cache::Access;
 use crate::ui;
 
@@ -26,10 +26,8 @@ pub async fn run(cx: &Context, labels: Vec<String>, with_tests: bool) -> Result<
         false => targets.into_iter().map(|(_, node)| node).collect(),
     };
     let graph = Arc::new(graph);
-    let mut settings = cx.settings.engine.clone();
-    settings.options.keep_going = true;
-    let extras = EngineExtras { is_dry_run: true, ..EngineExtras::default() };
-    let engine = engine::new(&settings, &cache, cx.events.clone(), extras);
+    let options = Options { dry_run: true, keep_going: true, ..cx.settings.engine.clone() };
+    let engine = engine::new(options, &cache, cx.events.clone(), None);
     let mut built = engine.build(graph.clone(), &goals(nodes.clone())).await;
     built.errors.retain(|error| error.kind != ErrorKind::Stopped);
 
@@ -39,7 +37,7 @@ pub async fn run(cx: &Context, labels: Vec<String>, with_tests: bool) -> Result<
         let missed: Vec<_> =
             log.steps.iter().filter(|it| it.status == StepStatus::Missed).collect();
         missed.iter().for_each(|step| cx.print_line(&format!("would run: {}", step.title())));
-        let later = may_run(&graph, nodes, &built.entries);
+        let later = may_run(&graph, nodes, &built.entries());
         later.iter().for_each(|title| cx.print_line(&format!("may run:   {title}")));
 
         let earlier = LogStore::new(store, &cx.settings.workspace()?.root).logs();

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use hbuild_core::{Result, Visited};
+use hbuild_core::{PastStep, Result};
 
 use super::past_build;
 use crate::commands::{Context, Outcome};
@@ -35,7 +35,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Outcome> {
     if is_interactive {
         let files = if is_kept { "as the failure left them" } else { "fresh copies of its inputs" };
         ui::note(&ui::heading(&format!("{} ({})", step.title(), step.status.word())));
-        ui::note(&format!("Its files are {files}. `{}` runs its command.", Visited::SCRIPT));
+        ui::note(&format!("Its files are {files}. `{}` runs its command.", PastStep::SCRIPT));
     }
     Ok(Outcome { program: Some(launch), ..Outcome::default() })
 }

@@ -7,11 +7,10 @@ mod twice;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{ActionCache, Error, Result};
 use hbuild_release::verify::{self, StepOutputs};
 
 use super::{Context, Outcome};
-use crate::engine::ActionCache;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Isolation, PublicKey, Result, SecretKey, Store};
+use hbuild_core::{
+    ActionCache, Error, Isolation, PublicKey, Result, SecretKey, Store, materialize,
+};
 use hbuild_release::provenance::{self, Attestation, Provenance, RebuildVerdict};
 use hbuild_release::verify::{
     PackageCheck, PackageComparison, beside, checkout_recipe, trusted_signer,
@@ -12,7 +14,7 @@ use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
 
 use super::{Args, identical_or_differs};
 use crate::commands::{Context, Outcome, vendor};
-use crate::engine::{self, ActionCache, EngineExtras};
+use crate::engine;
 use crate::settings::cache::{self, CacheSettings};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -57,10 +59,10 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
     };
     let check = cx.blocking(prepare).await?;
 
-    let mut settings = cx.settings.engine.clone();
-    settings.offload = check.provenance.recipe.offload;
-    settings.options.isolation = Isolation::Namespaces;
-    let engine = engine::new(&settings, &empty.cache, cx.events.clone(), EngineExtras::default());
+    let mut options = cx.settings.engine.clone();
+    options.offload = check.provenance.recipe.offload;
+    options.isolation = Isolation::Namespaces;
+    let engine = engine::new(options, &empty.cache, cx.events.clone(), None);
     let replayed = match check.build(engine).await {
         Ok(replayed) => replayed,
         Err(errors) => return Ok(errors.into()),
@@ -70,7 +72,7 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
     cx.blocking(move |cx| {
         cx.events.report.built(check.provenance.recipe.target.clone(), replayed.packages);
         if let Some(folder) = keep {
-            store.export(replayed.packages, &std::path::absolute(folder)?)?;
+            materialize::export(&store, replayed.packages, &std::path::absolute(folder)?)?;
         }
         let PackageComparison { is_identical, given, rebuilt } =
             check.compare(&replayed, &|line| cx.print_line(line))?;
@@ -167,7 +169,7 @@ fn local_copies(
     is_foreign: bool,
 ) -> Result<LocalCopies> {
     let mut local_copies =
-        LocalCopies { store: Some(outer.as_stock()), is_foreign, ..cx.settings.local_copies()? };
+        LocalCopies { store: Some(outer.clone()), is_foreign, ..cx.settings.local_copies()? };
     let bundle = Some(beside(package, vendor::SUFFIX)).filter(|folder| folder.exists());
     local_copies.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
     Ok(local_copies)

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Listener, Result};
+use hbuild_core::{Listener, Options, Result};
 use hbuild_release::verify::{OutputRecorder, Sample};
 use hbuild_toolchains::LocalCopies;
 
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::events::{Both, WithoutHits};
 use crate::settings::cache::{Access, CacheSettings};
 use crate::ui;
 
 pub async fn run(cx: &Context, labels: Vec<String>, count: usize) -> Result<Outcome> {
     let outer = cx.open_cache(CacheSettings::for_downloads()).await?;
-    let local_copies = LocalCopies { store: Some(outer.as_stock()), ..cx.settings.local_copies()? };
+    let local_copies = LocalCopies { store: Some(outer.clone()), ..cx.settings.local_copies()? };
     let analysis =
         cx.blocking(move |cx| Project::load_with(cx, &labels, local_copies)).await?.analysis;
     let cache_settings = cx.cache_settings(Access::ReadOnly).await?;
@@ -38,10 +38,8 @@ pub async fn run(cx: &Context, labels: Vec<String>, count: usize) -> Result<Outc
     loop {
         let recorder = Arc::new(OutputRecorder::default());
         let listener = Arc::new(Both(readers, recorder.clone()));
-        let extras = EngineExtras { rerun_keys: Some(sample.keys()), ..EngineExtras::default() };
-        let built = engine::new(&cx.settings.engine, &cache, listener, extras)
-            .build(graph.clone(), &goals)
-            .await;
+        let options = Options { rerun: sample.keys(), ..cx.settings.engine.clone() };
+        let built = engine::new(options, &cache, listener, None).build(graph.clone(), &goals).await;
         let outputs = recorder.take();
         for [cached, again] in sample.reruns(&outputs) {
             let is_same = cached.outputs == again.outputs;

@@ -11,7 +11,7 @@ use hbuild_toolchains::{LocalCopies, Vendor};
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine::{self, EngineExtras};
+use crate::engine;
 use crate::events::Both;
 use crate::settings::cache::CacheSettings;
 use crate::{host, ui};
@@ -26,7 +26,7 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
     let downloads = outer.store().scratch()?;
     let vendor = Vendor::create(downloads.path())?;
     let mut local_copies = LocalCopies {
-        store: Some(outer.as_stock()),
+        store: Some(outer.clone()),
         keep_in: Some(vendor.clone()),
         ..cx.settings.local_copies()?
     };
@@ -43,21 +43,20 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
     let mut trees = Vec::new();
     let mut outputs = Vec::new();
     for (cache, host_variation) in caches.into_iter().zip([None, Some(another(host::cores()))]) {
-        let mut settings = cx.settings.engine.clone();
+        let mut options = cx.settings.engine.clone();
         if let Some(cpus) = host_variation {
-            settings.options.jobs = another(settings.options.jobs);
+            options.variation = Some(hbuild_sandbox::HostVariation { cpus });
+            options.jobs = another(options.jobs);
             cx.say(&format!(
                 "Building again: {}, {} shown, folders listed backwards, another store, later",
-                ui::count(settings.options.jobs, "job"),
+                ui::count(options.jobs, "job"),
                 ui::count(cpus, "processor")
             ));
             tokio::time::sleep(PAUSE).await;
         }
         let recorder = Arc::new(OutputRecorder::default());
         let listener = Arc::new(Both(cx.events.clone(), recorder.clone()));
-        let extras = EngineExtras { host_variation, ..EngineExtras::default() };
-        let built =
-            engine::new(&settings, cache, listener, extras).build(graph.clone(), &goals).await;
+        let built = engine::new(options, cache, listener, None).build(graph.clone(), &goals).await;
         if !built.errors.is_empty() {
             return Ok(built.errors.into());
         }

@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::{AWAY, Farm};
+use super::{AWAY, RemoteExecutor};
 use crate::harness::{Workspace, processes_named, wait_until};
 use crate::remote::{Gate, Link};
 
@@ -25,7 +25,7 @@ fn ancestors(process: Pid) -> impl Iterator<Item = Pid> {
     std::iter::successors(parent(&process), parent)
 }
 
-fn interrupt_cancels(ws: &Workspace, farm: &Farm, gate: &Gate) {
+fn interrupt_cancels(ws: &Workspace, farm: &RemoteExecutor, gate: &Gate) {
     let mut running = ws.start_under(&["env", "--default-signal"], &farm.on(":slow"), |it| it);
     running.wait_for(|_| gate.is_reached());
     running.signal(Signal::INT);
@@ -33,7 +33,7 @@ fn interrupt_cancels(ws: &Workspace, farm: &Farm, gate: &Gate) {
     wait_until(|| !gate.is_reached());
 }
 
-fn a_cut_runs_nothing_twice(ws: &Workspace, farm: &Farm, gate: &Gate) {
+fn a_cut_runs_nothing_twice(ws: &Workspace, farm: &RemoteExecutor, gate: &Gate) {
     let (link, before) = (Link::to(farm.port(), Default::default()), farm.runs());
     let running = ws.start(&farm.on(&format!(":slow --executor {}", link.url())));
     let run = gate.pass(running, || {
@@ -48,7 +48,7 @@ fn a_cut_runs_nothing_twice(ws: &Workspace, farm: &Farm, gate: &Gate) {
 #[test]
 fn casd_is_cancelled_and_rejoined() {
     let (ws, gate) = gated();
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     ws.build(&farm.on(":quick"));
     interrupt_cancels(&ws, &farm, &gate);
     a_cut_runs_nothing_twice(&ws, &farm, &gate);
@@ -57,7 +57,7 @@ fn casd_is_cancelled_and_rejoined() {
 #[test]
 fn buildgrid_is_cancelled_and_rejoined_and_outlives_a_worker() {
     let (ws, gate) = gated();
-    let farm = Farm::start(&ws, "--workers 2 --jobs 1");
+    let farm = RemoteExecutor::start(&ws, "--workers 2 --jobs 1");
     let unknown = farm.on(":quick --executor-property size={memory_mb}M");
     ws.run(&unknown).exits(3, &["Unregistered platform property", "1024M", "--local-fallback"]);
     let unfit = farm.on(":quick --executor-property ISA=vax --remote-timeout 2 --local-fallback");
@@ -87,7 +87,7 @@ fn buildgrid_is_cancelled_and_rejoined_and_outlives_a_worker() {
 #[test]
 fn a_killed_step_and_inputs_that_the_farm_has_lost_are_sent_again() {
     let (ws, gate) = gated();
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     ws.build(&farm.on(":quick"));
     let mut running = ws.start(&farm.on(":after"));
     // First as an out-of-memory killer would, and then hbuild itself on the worker.
@@ -111,7 +111,7 @@ fn a_killed_step_and_inputs_that_the_farm_has_lost_are_sent_again() {
 fn an_executor_that_goes_silent_fails_the_build_or_is_done_without() {
     for fallback in ["", "--local-fallback"] {
         let (ws, gate) = gated();
-        let farm = Farm::casd(&ws);
+        let farm = RemoteExecutor::casd(&ws);
         ws.build(&farm.on(":quick"));
         let mut running = ws.start(&farm.on(&format!(":slow --remote-timeout 3 {fallback}")));
         running.wait_for(|_| gate.is_reached());

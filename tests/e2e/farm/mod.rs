@@ -15,13 +15,13 @@ use crate::harness::{Run, Workspace};
 const AWAY: &str = "remote-ran";
 
 /// A running farm. It is stopped when the test ends.
-struct Farm {
+struct RemoteExecutor {
     script: Child,
     folder: PathBuf,
     url: String,
 }
 
-impl Farm {
+impl RemoteExecutor {
     fn casd(ws: &Workspace) -> Self {
         Self::start(ws, "--casd --jobs 2")
     }
@@ -61,7 +61,7 @@ impl Farm {
     }
 }
 
-impl Drop for Farm {
+impl Drop for RemoteExecutor {
     fn drop(&mut self) {
         let _ = kill_process(Pid::from_child(&self.script), Signal::TERM);
         let _ = self.script.wait();

@@ -1,6 +1,6 @@
 //! A worker gives the bytes that this machine would, and they go where its own would.
 
-use super::{AWAY, Farm, build_here};
+use super::{AWAY, RemoteExecutor, build_here};
 use crate::harness::Workspace;
 use crate::offload::{library, unsplit};
 use crate::remote::Cache;
@@ -14,7 +14,7 @@ fn a_hip_cmake_project_builds_on_the_farm_to_the_digest_of_a_local_build() {
     ws.write("src/CMakeLists.txt", ws.read("src/CMakeLists.txt") + generate);
     let kernel = ws.read("src/kernel.cpp").replace("*p = ", "*p = FACTOR * ");
     ws.write("src/kernel.cpp", format!("#include <factor.h>\n{kernel}"));
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
 
     let away = ws.build(&farm.on(&format!("{LIB} --profile ../trace.json")));
     for gpu in ["gfx90a", "gfx1030"] {
@@ -43,7 +43,7 @@ fn a_hip_cmake_project_builds_on_the_farm_to_the_digest_of_a_local_build() {
 #[test]
 fn a_plain_action_sees_the_same_sandbox_and_its_failure_is_final() {
     let ws = Workspace::new();
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     ws.write("src/a b/é.txt", "text");
     let look = "(id; hostname; env | grep -v JOBS | sort; stat -c '%n %a %Y' $(find src /usr -type f)) \
         > $OUT/seen || true; cp -r src $OUT; ln -s /nowhere $OUT/link; mkdir $OUT/empty; \
@@ -68,7 +68,7 @@ fn modes_go_to_a_worker_and_come_back() {
     let ws = Workspace::new();
     crate::modes::declare_installer(&ws);
     ws.genrule("seen", &[":g"], "cd $SRCS; stat -c %a etc/private etc/private/key >$OUT/modes");
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     crate::modes::assert_packed_modes(&ws, |label| {
         let run = ws.build(&farm.on(&format!("{label} :seen")));
         assert_eq!(run.count("genrule", None, AWAY), 2);
@@ -79,7 +79,7 @@ fn modes_go_to_a_worker_and_come_back() {
 #[test]
 fn a_wrong_guess_at_a_compiles_inputs_is_caught_and_a_compile_error_is_final() {
     let ws = Workspace::new().with_c_compiler();
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     // No snapshot holds the generated file, so the first run succeeds with the source's.
     ws.write("src/late/value.json", "int value = 1;\n");
     ws.write("src/a.c", "#include <value.json>\n");
@@ -105,7 +105,7 @@ fn a_wrong_guess_at_a_compiles_inputs_is_caught_and_a_compile_error_is_final() {
 #[test]
 fn results_reach_the_cache_and_are_signed_only_for_a_trusted_executor() {
     let ws = Workspace::new().with_c_compiler();
-    let (farm, cache) = (Farm::casd(&ws), Cache::start(&ws, ""));
+    let (farm, cache) = (RemoteExecutor::casd(&ws), Cache::start(&ws, ""));
     ws.write(ws.outside("ci.pub"), ws.build("key generate ../ci.pem").stdout);
     ws.genrule("x", &["a.c"], "mkdir -p $OUT/usr/lib; cc -c $SRCS -o $OUT/usr/lib/a.o");
     ws.declare(r#"release(name = "pkg", src = ":x", version = "1", format = "tar.zst")"#);

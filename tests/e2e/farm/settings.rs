@@ -1,6 +1,6 @@
 //! An executor that is named wrongly, or is not needed.
 
-use super::Farm;
+use super::RemoteExecutor;
 use crate::harness::Workspace;
 use crate::remote::Cache;
 
@@ -28,7 +28,7 @@ fn what_is_no_executor_is_named_and_a_cached_build_asks_none() {
 fn a_worker_that_cannot_keep_a_store_says_so() {
     let ws = Workspace::new();
     ws.genrule("x", &[], "touch $OUT/x");
-    let farm = Farm::casd(&ws);
+    let farm = RemoteExecutor::casd(&ws);
     let run = ws.run(&farm.on(":x --worker-store /proc/none"));
     run.exits(3, &["cannot use /proc/none", "--worker-store"]);
 }

@@ -1,6 +1,8 @@
 //! The task that unpacks one `.deb`, and what it yields.
 
-use hbuild_core::{Digest, Directory, Entry, Error, Result, Sharing, Store, Task, TaskContext};
+use hbuild_core::{
+    Digest, Directory, Entry, Error, Result, Store, Task, TaskContext, UploadPolicy,
+};
 
 use super::relation::Relation;
 use crate::archive::{Members, damaged, decompress, read_tar};
@@ -28,8 +30,8 @@ impl Task for UnpackDeb {
     }
 
     /// The remote cache gets the package itself, which is smaller than its files.
-    fn sharing(&self) -> Sharing {
-        Sharing::Never
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Never
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{Entry, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost};
+use hbuild_core::{
+    Entry, Material, MaterialKind, Result, Task, TaskContext, TaskCost, UploadPolicy,
+};
 
 use super::deb::{Deb, UnpackDeb};
 use super::{AptRequest, root};
@@ -79,8 +81,8 @@ impl Task for AptPackages {
         TaskCost::Waiting
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {

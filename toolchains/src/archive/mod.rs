@@ -10,24 +10,24 @@ use std::sync::Arc;
 
 pub use compression::decompress;
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TreeEditor};
+use hbuild_core::{Entry, Error, Result, Task, TaskContext, TreeEditor, UploadPolicy};
 pub use members::{MAX_PATH, Members, damaged};
 pub use tar::read_tar;
 
 /// A task that unpacks its one input, and drops a sole top folder. A file that is no archive is
 /// put in a tree as `name`. Without `lfs_pointers`, an archive that holds those is refused.
 pub fn unpack(name: &str, lfs_pointers: bool) -> Arc<dyn Task> {
-    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Whole, lfs_pointers })
+    Arc::new(Unpack { name: name.to_owned(), upload: UploadPolicy::Whole, lfs_pointers })
 }
 
 /// Does as [`unpack`] for a package. The remote cache gets the package itself, and not its files.
 pub fn unpack_unshared(name: &str) -> Arc<dyn Task> {
-    Arc::new(Unpack { name: name.to_owned(), sharing: Sharing::Never, lfs_pointers: true })
+    Arc::new(Unpack { name: name.to_owned(), upload: UploadPolicy::Never, lfs_pointers: true })
 }
 
 struct Unpack {
     name: String,
-    sharing: Sharing,
+    upload: UploadPolicy,
     lfs_pointers: bool,
 }
 
@@ -44,8 +44,8 @@ impl Task for Unpack {
         Ok(vec!["v1".to_owned(), self.name.clone(), self.lfs_pointers.to_string()])
     }
 
-    fn sharing(&self) -> Sharing {
-        self.sharing
+    fn upload_policy(&self) -> UploadPolicy {
+        self.upload
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

@@ -2,7 +2,9 @@
 
 use std::io::{self, BufReader, Seek};
 
-use hbuild_core::{Digest, Entry, Error, Result, Sharing, Store, Task, TaskContext, TreeEditor};
+use hbuild_core::{
+    Digest, Entry, Error, Result, Store, Task, TaskContext, TreeEditor, UploadPolicy,
+};
 use rattler_conda_types::package::{
     EntryPoint, FileMode, HasPrefix, LinkJson, NoArchLinks, PackageFile, PathsJson,
 };
@@ -39,8 +41,8 @@ impl Task for Install {
     }
 
     /// The remote cache gets the package itself, which is smaller than its files.
-    fn sharing(&self) -> Sharing {
-        Sharing::Never
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Never
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{
-    Entry, Error, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor,
+    Entry, Error, Material, MaterialKind, Result, Task, TaskContext, TaskCost, TreeEditor,
+    UploadPolicy,
 };
 
 use super::CondaRequest;
@@ -160,8 +161,8 @@ impl Task for CondaPackages {
         TaskCost::Waiting
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {

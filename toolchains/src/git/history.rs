@@ -115,9 +115,11 @@ impl Task for History {
         // Another store's copy is as good as a download, once git has hashed its objects.
         let stored = local_copies.store.as_ref().and_then(|other| {
             let Entry::Dir(tree) = other.result_of(self).ok()?? else { return None };
-            let Entry::File { digest, .. } = other.entry_at(tree, PACK).ok()?? else { return None };
+            let Entry::File { digest, .. } = other.store().entry_at(tree, PACK).ok()?? else {
+                return None;
+            };
             let mut file = tempfile::tempfile_in(store.folder()).ok()?;
-            other.copy_to(digest, &mut file).ok()?;
+            other.store().copy_to(digest, &mut file).ok()?;
             std::io::Seek::rewind(&mut file).ok().map(|()| file)
         });
         let mut found = None;

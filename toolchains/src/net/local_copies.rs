@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Result, Store};
+use hbuild_core::{ActionCache, Error, Result};
 
 /// The file that marks a vendor folder.
 const MARKER: &str = "format";
@@ -18,7 +18,7 @@ pub struct LocalCopies {
     /// Folders that `hbuild vendor` wrote.
     pub folders: Vec<Vendor>,
     /// A store whose downloads may be copied.
-    pub store: Option<Arc<Store>>,
+    pub store: Option<Arc<ActionCache>>,
     /// Where a copy of everything that is fetched goes.
     pub keep_in: Option<Vendor>,
     /// Set if the recipe is a stranger's. It can then name no file of the host, and use no ssh key.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hbuild_core::{
-    Digest, DigestFunction, Directory, Entry, Error, Result, Sharing, Store, Task, TaskContext,
+    Digest, DigestFunction, Directory, Entry, Error, Result, Store, Task, TaskContext, UploadPolicy,
 };
 
 use super::manifest::altered;
@@ -50,8 +50,8 @@ impl Task for Apply {
     }
 
     /// The remote cache gets the layer itself, which is smaller than its files.
-    fn sharing(&self) -> Sharing {
-        Sharing::Never
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Never
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

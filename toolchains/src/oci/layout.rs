@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hbuild_core::{Entry, Error, Result, Sharing, Task, TaskContext, TaskCost};
+use hbuild_core::{Entry, Error, Result, Task, TaskContext, TaskCost, UploadPolicy};
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
 
 use super::layer;
@@ -103,8 +103,8 @@ impl Task for OciLayout {
         TaskCost::Waiting
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {

@@ -5,7 +5,8 @@ use std::io::Read;
 use std::sync::Arc;
 
 use hbuild_core::{
-    Entry, Error, Listener, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost,
+    Entry, Error, Listener, Material, MaterialKind, Result, Task, TaskContext, TaskCost,
+    UploadPolicy,
 };
 use oci_spec::distribution::Reference;
 use sha2::{Digest, Sha256};
@@ -170,8 +171,8 @@ impl Task for OciImage {
         TaskCost::Waiting
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Listener, Result, Store};
+use hbuild_core::{ActionCache, Error, Listener, Result};
 
 use crate::archive::{damaged, decompress};
 use crate::download::Download;
@@ -37,7 +37,7 @@ impl ArchKeys {
     /// The keyring of Debian sid, which follows Arch's most closely.
     pub fn of_debian(
         fetcher: &Arc<Fetcher>,
-        store: &Store,
+        cache: &ActionCache,
         listener: &dyn Listener,
     ) -> Result<Self> {
         let monitor = Monitor::outside_build(listener);
@@ -52,8 +52,8 @@ impl ArchKeys {
         let pin = &locked[0].packages[0];
         let url = sid.repository()?.join_file(&pin.path);
         let file =
-            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(store, monitor)?;
-        let mut archive = ar::Archive::new(store.reader(file)?);
+            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(cache, monitor)?;
+        let mut archive = ar::Archive::new(cache.store().reader(file)?);
         while let Some(member) = archive.next_entry() {
             let member = member.map_err(damaged)?;
             if member.header().identifier().starts_with(b"data.tar") {

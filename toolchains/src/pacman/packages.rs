@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hbuild_core::{
-    Entry, Error, Material, MaterialKind, Result, Sharing, Task, TaskContext, TaskCost, TreeEditor,
+    Entry, Error, Material, MaterialKind, Result, Task, TaskContext, TaskCost, TreeEditor,
+    UploadPolicy,
 };
 
 use super::{PacmanRequest, hooks};
@@ -75,8 +76,8 @@ impl Task for PacmanPackages {
         TaskCost::Waiting
     }
 
-    fn sharing(&self) -> Sharing {
-        Sharing::Outline
+    fn upload_policy(&self) -> UploadPolicy {
+        UploadPolicy::Outline
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {

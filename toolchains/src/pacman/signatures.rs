@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::sync::Arc;
 
-use hbuild_core::{Digest, Error, Result, Store};
+use hbuild_core::{ActionCache, Digest, Error, Result};
 
 use super::PacmanRequest;
 use super::keys::ArchKeys;
@@ -27,7 +27,7 @@ pub struct Located<'a> {
 
 pub struct Checker<'a> {
     pub fetcher: &'a Arc<Fetcher>,
-    pub store: &'a Store,
+    pub cache: &'a ActionCache,
     pub monitor: Monitor<'a>,
 }
 
@@ -66,12 +66,13 @@ impl Checker<'_> {
 
     fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
         let of_debian = || {
-            ArchKeys::of_debian(self.fetcher, self.store, self.monitor.listener)
+            ArchKeys::of_debian(self.fetcher, self.cache, self.monitor.listener)
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
         };
         let Some(newer) = newer else { return of_debian() };
         let package @ Signed { pin, content, .. } = self.fetch(newer)?;
-        let read = || ArchKeys::read(self.store.reader(content)?).map_err(|it| it.context(pin));
+        let read =
+            || ArchKeys::read(self.cache.store().reader(content)?).map_err(|it| it.context(pin));
         if own.knows(&package.signature) {
             return self.verify(own, &package).and_then(|_| read());
         }
@@ -95,13 +96,13 @@ impl Checker<'_> {
             false => failures.into_error(format_args!("cannot download the signature of {pin}")),
         })?;
         let signature = Detached::parse(&signature).map_err(|error| refused(error, pin))?;
-        let content = download(self.fetcher, folder, pin).obtain(self.store, self.monitor)?;
+        let content = download(self.fetcher, folder, pin).obtain(self.cache, self.monitor)?;
         Ok(Signed { pin, content, signature })
     }
 
     /// The fingerprint of the key that signed `package`.
     fn verify(&self, keyring: &Keyring, package: &Signed) -> Result<String> {
-        let open = || Ok(Box::new(self.store.reader(package.content)?) as Box<dyn Read>);
+        let open = || Ok(Box::new(self.cache.store().reader(package.content)?) as Box<dyn Read>);
         keyring.verify_stream(&package.signature, &open).map_err(|it| refused(it, package.pin))
     }
 }

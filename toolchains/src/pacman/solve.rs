@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, Store, suggest};
+use hbuild_core::{ActionCache, Error, Listener, Result, suggest};
 
 use super::database::{self, Package};
 use super::signatures::{Checker, Located};
@@ -17,10 +17,10 @@ use crate::net::Monitor;
 /// A package, and the position of its repository.
 type Offer<'a> = (usize, &'a Package);
 
-/// The pins of each repository. Their packages go into `store`, to have their signatures checked.
+/// The pins of each repository. Their packages go into `cache`, to have their signatures checked.
 pub fn resolve(
     fetcher: &Arc<Fetcher>,
-    store: &Store,
+    cache: &ActionCache,
     request: &PacmanRequest,
     listener: &dyn Listener,
 ) -> Result<Vec<LockedSource>> {
@@ -40,7 +40,7 @@ pub fn resolve(
         .map(|(at, it)| Located { folder: &folders[*at], pin: &it.pin });
     let keys = offers.iter().filter(is_signed).find(|(_, it)| it.pin.name == keys::PACKAGE);
     let keys = keys.map(|(at, it)| Located { folder: &folders[*at], pin: &it.pin });
-    Checker { fetcher, store, monitor }.check(request, &Vec::from_iter(signed), keys)?;
+    Checker { fetcher, cache, monitor }.check(request, &Vec::from_iter(signed), keys)?;
 
     let source = |(at, (name, folder)): (usize, (&String, &crate::net::Url))| {
         let own = chosen.iter().filter(|(repository, _)| *repository == at);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{DigestFunction, Entry, Error, Listener, Result, Store};
+use hbuild_core::{ActionCache, DigestFunction, Entry, Error, Listener, Result};
 
 use super::needs::{check_local_sources, remedy, with_remedy};
 use super::sources::SHA256;
@@ -20,7 +20,7 @@ use crate::{Fetcher, Lock};
 /// What [`pin_sources`] works with.
 pub struct PinContext<'a> {
     /// Keeps what had to be fetched.
-    pub store: &'a Store,
+    pub cache: &'a ActionCache,
     /// Fetches it.
     pub fetcher: &'a Arc<Fetcher>,
     /// Takes progress and warnings.
@@ -32,7 +32,7 @@ pub struct PinContext<'a> {
 /// `request` with a pin for each source in `info`. Earlier pins stay if they can. `folder` is
 /// the PKGBUILD's.
 pub fn pin_sources(
-    PinContext { store, fetcher, listener, lock }: PinContext,
+    PinContext { cache, fetcher, listener, lock }: PinContext,
     label: &str,
     request: &PkgbuildRequest,
     info: &Srcinfo,
@@ -45,7 +45,7 @@ pub fn pin_sources(
     let kept = |remote: &Remote| {
         old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
     };
-    let pinner = Pinner { store, fetcher, request, monitor: Monitor::outside_build(listener) };
+    let pinner = Pinner { cache, fetcher, request, monitor: Monitor::outside_build(listener) };
     let repositories: Vec<_> = remotes.iter().filter(|remote| remote.is_git()).collect();
     let mut found = match repositories.iter().all(|remote| kept(remote).is_some()) {
         true => Vec::new(),
@@ -61,7 +61,7 @@ pub fn pin_sources(
 }
 
 struct Pinner<'a> {
-    store: &'a Store,
+    cache: &'a ActionCache,
     fetcher: &'a Arc<Fetcher>,
     request: &'a PkgbuildRequest,
     monitor: Monitor<'a>,
@@ -77,7 +77,7 @@ impl Pinner<'_> {
         if let Some(input) = remote.sha256.map(input) {
             let is_barred = places.is_ok_and(|all| all.iter().all(|it| it.forbidden.is_some()));
             let task = self.request.task(self.fetcher, &input)?;
-            if is_barred && self.store.result_of(&*task)?.is_none() {
+            if is_barred && self.cache.result_of(&*task)?.is_none() {
                 let name = &remote.name;
                 let remedy = remedy(&remote.name);
                 let warning = format!("the source {name} is on no mirror: {remedy}");
@@ -87,12 +87,12 @@ impl Pinner<'_> {
         }
         let file = self
             .fetcher
-            .fetch(places?, self.monitor, |_, body| self.store.put_reader(body).map(Ok))?;
+            .fetch(places?, self.monitor, |_, body| self.cache.store().put_reader(body).map(Ok))?;
         let file = file
             .map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))
             .map_err(|error| with_remedy(error, &remote.name))?;
-        let input = input(self.store.hash_with(DigestFunction::Sha256, file)?.hash);
-        self.store
+        let input = input(self.cache.store().hash_with(DigestFunction::Sha256, file)?.hash);
+        self.cache
             .put_result_of(&*self.request.task(self.fetcher, &input)?, Entry::file(file, false))?;
         Ok(input)
     }
@@ -110,7 +110,8 @@ impl Pinner<'_> {
             let urls = self.request.urls(&remote.name, &remote.url);
             let pin = || {
                 let asked = fragment(&remote.url).strip_prefix("commit=");
-                let mirror = Mirror::fetch(self.store, self.fetcher, &urls, asked, self.monitor)?;
+                let mirror =
+                    Mirror::fetch(self.cache.store(), self.fetcher, &urls, asked, self.monitor)?;
                 let (commit, refs) = named(&mirror, &remote.url)?;
                 Ok::<_, Error>((mirror.submodules(&commit)?, mirror, refs))
             };
@@ -135,7 +136,7 @@ impl Pinner<'_> {
         }
         let keep = |(remote, urls, mirror, refs): (&&Remote, Vec<_>, Mirror, BTreeMap<_, _>)| {
             let task = History::new(self.fetcher, &urls, refs.clone())?;
-            self.store.put_result_of(&task, task.take_from(self.store, &mirror)?)?;
+            self.cache.put_result_of(&task, task.take_from(self.cache.store(), &mirror)?)?;
             Ok(locked(remote, refs))
         };
         pinned.into_iter().map(keep).collect()

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use change::LockChange;
-use hbuild_core::{Error, Event, Listener, Result, Status, Step, StepEvent, Store, Usage};
+use hbuild_core::{ActionCache, Error, Event, Listener, Result, Status, Step, StepEvent, Usage};
 pub use request::Request;
 
 use crate::lock::{Entry, Lock, LockedSource, Pins, format};
@@ -27,7 +27,7 @@ pub struct LockOptions<'a> {
     /// or all if there is no request.
     pub prune: bool,
     /// Where pacman packages are kept while their signatures are checked. No other request needs one.
-    pub store: Option<&'a Store>,
+    pub cache: Option<&'a ActionCache>,
 }
 
 /// Pins `requests`, each with its label, in the lock at `path`. The file is replaced in one step,
@@ -81,8 +81,8 @@ pub fn update_lock(
                         oci::resolve(fetcher, request, listener).map(Pins::Image)
                     }
                     Request::Pacman(request) => {
-                        let store = options.store.ok_or_else(|| Error::host("no store is open"))?;
-                        pacman::resolve(fetcher, store, request, listener).map(Pins::Packages)
+                        let cache = options.cache.ok_or_else(|| Error::host("no store is open"))?;
+                        pacman::resolve(fetcher, cache, request, listener).map(Pins::Packages)
                     }
                     Request::Pkgbuild(request) => {
                         Ok(Pins::Recipe(request.locked.clone().unwrap_or_default()))

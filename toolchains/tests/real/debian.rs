@@ -88,7 +88,7 @@ fn debian_s_keyring_has_arch_s_packagers() {
         mirrors_only: std::env::var("HBUILD_MIRRORS_ONLY").as_deref() != Ok("0"),
         ..Default::default()
     });
-    let keys = ArchKeys::of_debian(&fetcher, &Bench::new().store, &()).unwrap();
+    let keys = ArchKeys::of_debian(&fetcher, &Bench::new().cache(), &()).unwrap();
     let others = keys.keyring.fingerprints().filter(|key| !keys.main.contains(key));
     assert_eq!(others.filter(|key| keys.check_trust(key).is_ok()).take(5).count(), 5);
     let revoked = keys.check_trust(keys.revoked.first().unwrap()).unwrap_err();

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hbuild_core::{
-    Digest, DigestFunction, Engine, Entry, Error, ErrorKind, Event, Goal, Graph, Isolation,
-    Listener, Op, Options, Result, Status, StepEvent, Store, Task, TaskContext, TreeEditor,
+    ActionCache, Digest, DigestFunction, Engine, EngineParts, Entry, Error, ErrorKind, Event, Goal,
+    Graph, Listener, Op, Options, Result, Status, StepEvent, Store, Task, TaskContext, TreeEditor,
+    Trust,
 };
 use hbuild_toolchains::{
     AptRequest, Fetcher, Lock, LockOptions, Request, Settings, apt_packages, update_lock,
@@ -80,19 +81,23 @@ impl Bench {
             .collect();
         let node = add(Op::Task(task, inputs));
         let goals = [Goal { node: add(Op::Merge(vec![("out".to_owned(), node)])), export: None }];
-        let options = Options {
-            jobs: 2,
-            memory: 1 << 30,
-            keep_going: false,
-            isolation: Isolation::Namespaces,
-        };
-        let engine = Engine::new(self.store.clone(), options, self.events.clone(), None);
+        let engine = Engine::new(EngineParts {
+            cache: Arc::new(self.cache()),
+            options: Options::new(2, 1 << 30),
+            listener: self.events.clone(),
+            interceptor: Arc::new(()),
+            remote_executor: None,
+        });
         let built =
             tokio::runtime::Runtime::new().unwrap().block_on(engine.build(Arc::new(graph), &goals));
         match built.errors.into_iter().next() {
             Some(error) => Err(error),
             None => Ok(self.store.entry_at(built.trees[0].unwrap(), "out")?.unwrap()),
         }
+    }
+
+    pub fn cache(&self) -> ActionCache {
+        ActionCache::new(self.store.clone(), Trust::default())
     }
 
     /// The steps that ran since this was last asked, sorted.
@@ -181,7 +186,7 @@ impl Bench {
         update: bool,
     ) -> Result<Vec<String>> {
         let requests = [("//:a".to_owned(), request)];
-        let options = LockOptions { update, prune: true, store: None };
+        let options = LockOptions { update, prune: true, cache: None };
         let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }

@@ -8,9 +8,9 @@ use hbuild_toolchains::{AptRequest, AptSource, Fetcher, Lock, LockOptions, apt_p
 use crate::bench::{Bench, fails, local, strings};
 use crate::repository::Repository;
 
-const KEEP: LockOptions = LockOptions { update: false, prune: false, store: None };
-const UPDATE: LockOptions = LockOptions { update: true, prune: false, store: None };
-const PRUNE: LockOptions = LockOptions { update: false, prune: true, store: None };
+const KEEP: LockOptions = LockOptions { update: false, prune: false, cache: None };
+const UPDATE: LockOptions = LockOptions { update: true, prune: false, cache: None };
+const PRUNE: LockOptions = LockOptions { update: false, prune: true, cache: None };
 
 /// Every later hbuild must read this, and find that it answers the request in the test below.
 const RELEASED: &str = r#"# Written by `hbuild lock`. Commit this file, and do not edit it.

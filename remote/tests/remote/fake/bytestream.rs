@@ -65,7 +65,8 @@ impl byte_stream_server::ByteStream for Service {
     ) -> Result<Response<WriteResponse>, Status> {
         let mut requests = self.admit("write", request).await?;
         let mut request = requests.message().await?.ok_or_else(|| Status::aborted("empty"))?;
-        let (name, mut offset) = (request.resource_name.clone(), request.write_offset);
+        let name = request.resource_name.clone();
+        let mut offset = request.write_offset;
         let (hash, compressed) = self.state().parse(&name, true)?;
         let mut kept = self.state().uploads.remove(&name).unwrap_or_default();
         require(offset as usize <= kept.len(), "first offset")?;

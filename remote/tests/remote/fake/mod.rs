@@ -2,6 +2,7 @@
 //! breaks the protocol itself in whichever way a test asks for.
 
 mod bytestream;
+mod execution;
 mod services;
 
 use std::collections::HashMap;
@@ -9,12 +10,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 use bazel_remote_apis::google::bytestream::byte_stream_server::ByteStreamServer;
+use bazel_remote_apis::google::longrunning::operations_server::OperationsServer;
 use hbuild_core::{Digest, DigestFunction};
 use reapi::action_cache_server::ActionCacheServer;
 use reapi::capabilities_server::CapabilitiesServer;
 use reapi::content_addressable_storage_server::ContentAddressableStorageServer;
+use reapi::execution_server::ExecutionServer;
 use tonic::transport::server::{Server, TcpIncoming};
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status};
+
+type Answer<T> = Result<Response<T>, Status>;
 
 pub const SHA256: i32 = reapi::digest_function::Value::Sha256 as i32;
 const BLAKE3: i32 = reapi::digest_function::Value::Blake3 as i32;
@@ -89,6 +94,8 @@ impl Fake {
             .add_service(CapabilitiesServer::new(service.clone()))
             .add_service(ActionCacheServer::new(service.clone()))
             .add_service(ContentAddressableStorageServer::new(service.clone()))
+            .add_service(ExecutionServer::new(service.clone()))
+            .add_service(OperationsServer::new(service.clone()))
             .add_service(ByteStreamServer::new(service.clone()));
         runtime.spawn(server.serve_with_incoming(incoming));
         Self { port, url: format!("grpc://127.0.0.1:{port}"), service, _runtime: runtime }
@@ -98,7 +105,8 @@ impl Fake {
     pub fn chunking(average: u64) -> Self {
         let fake = Self::start();
         let mut capabilities = fake.state().capabilities.clone();
-        (capabilities.split_blob_support, capabilities.splice_blob_support) = (true, true);
+        capabilities.split_blob_support = true;
+        capabilities.splice_blob_support = true;
         capabilities.fast_cdc_2020_params =
             Some(reapi::FastCdc2020Params { avg_chunk_size_bytes: average, seed: 0 });
         fake.state().capabilities = capabilities;

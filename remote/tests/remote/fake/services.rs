@@ -5,9 +5,7 @@ use bazel_remote_apis::google::rpc;
 use futures_util::stream::Empty;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Lie, Service, ZSTD, require};
-
-type Answer<T> = Result<Response<T>, Status>;
+use super::{Answer, Lie, Service, ZSTD, require};
 
 fn status(outcome: Result<(), Status>) -> Option<rpc::Status> {
     let (code, message) =
@@ -28,7 +26,13 @@ impl capabilities_server::Capabilities for Service {
         let request = self.admit("capabilities", request).await?;
         require(request.instance_name == self.state().instance, "instance")?;
         let cache_capabilities = Some(self.state().capabilities.clone());
-        Ok(Response::new(ServerCapabilities { cache_capabilities, ..Default::default() }))
+        let execution_capabilities =
+            Some(ExecutionCapabilities { exec_enabled: true, ..Default::default() });
+        Ok(Response::new(ServerCapabilities {
+            cache_capabilities,
+            execution_capabilities,
+            ..Default::default()
+        }))
     }
 }
 
@@ -50,7 +54,8 @@ impl action_cache_server::ActionCache for Service {
         request: Request<UpdateActionResultRequest>,
     ) -> Answer<ActionResult> {
         let request = self.admit("put", request).await?;
-        let (mut state, result) = (self.state(), request.action_result.unwrap());
+        let mut state = self.state();
+        let result = request.action_result.unwrap();
         state.check(&request.instance_name, request.digest_function)?;
         state.results.insert(request.action_digest.unwrap().hash, result.clone());
         Ok(Response::new(result))
@@ -67,7 +72,8 @@ impl content_addressable_storage_server::ContentAddressableStorage for Service {
         request: Request<FindMissingBlobsRequest>,
     ) -> Answer<FindMissingBlobsResponse> {
         let request = self.admit("find", request).await?;
-        let (state, mut missing_blob_digests) = (self.state(), request.blob_digests);
+        let state = self.state();
+        let mut missing_blob_digests = request.blob_digests;
         state.check(&request.instance_name, request.digest_function)?;
         require(missing_blob_digests.iter().all(|digest| digest.size_bytes > 0), "size")?;
         missing_blob_digests.retain(|digest| !state.blobs.contains_key(&digest.hash));
@@ -139,7 +145,8 @@ impl content_addressable_storage_server::ContentAddressableStorage for Service {
 
     async fn splice_blob(&self, request: Request<SpliceBlobRequest>) -> Answer<SpliceBlobResponse> {
         let request = self.admit("splice", request).await?;
-        let (mut state, mut data) = (self.state(), Vec::new());
+        let mut state = self.state();
+        let mut data = Vec::new();
         state.check(&request.instance_name, request.digest_function)?;
         for chunk in &request.chunk_digests {
             data.extend(state.serve(&chunk.hash, 0, false)?);

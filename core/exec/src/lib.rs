@@ -1,0 +1,26 @@
+//! Runs actions: the [`Executor`] trait, and the executor that runs them in sandboxes on this machine.
+//!
+//! Nothing here looks a result up or records one. That is the business of `hbuild-core`.
+
+mod budget;
+mod capture;
+pub mod events;
+mod executor;
+pub mod gpu;
+pub mod host;
+mod launch;
+mod live_folder;
+mod local;
+mod monitor;
+pub mod observed;
+pub mod root;
+pub mod threads;
+mod uncacheable;
+
+pub use budget::{Budget, Permit, Priority, Resources};
+pub use executor::{
+    Call, CallHandler, Declared, Execution, Executor, InPlaceCall, Outcome, Reply, Request, Work,
+};
+pub use launch::{Launch, PastStep};
+pub use local::{LocalExecutor, LocalLimits};
+pub use uncacheable::Uncacheable;

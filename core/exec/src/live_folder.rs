@@ -1,0 +1,117 @@
+//! A host folder that a running sandbox can change.
+//!
+//! The sandbox can swap any part of a path for a link to the host at any moment, so every access
+//! here has the kernel refuse symlinks.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fd::AsRawFd;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+
+use hbuild_store::tree::path;
+use hbuild_store::{Entry, Result, Store, materialize, text};
+
+/// Its paths are absolute as the sandbox sees them, and hold no symlink or `..`.
+pub struct LiveFolder(File);
+
+impl LiveFolder {
+    pub fn new(root: &Path) -> Result<Self> {
+        Ok(Self(fs_err::File::open(root)?.into()))
+    }
+
+    /// A handle on whatever is at `at`, good for its metadata.
+    pub fn locate(&self, at: &str) -> Result<File, Errno> {
+        self.open(at, OFlags::PATH)
+    }
+
+    /// Opens a file for reading.
+    pub fn read(&self, at: &str) -> Result<File, Errno> {
+        self.open(at, OFlags::RDONLY | OFlags::NONBLOCK)
+    }
+
+    /// The names in a folder.
+    pub fn list(&self, at: &str) -> Result<Vec<String>> {
+        let folder = self.open(at, OFlags::PATH | OFlags::DIRECTORY)?;
+        let names = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd())).read_dir()?;
+        names.map(|entry| Ok(text::encode(entry?.file_name()))).collect()
+    }
+
+    /// Makes the folder `at`, and those above it.
+    pub fn make_folder(&self, at: &str) -> Result<File, Errno> {
+        match self.open(at, OFlags::PATH | OFlags::DIRECTORY) {
+            Err(Errno::NOENT) if at != "/" => {
+                let (parent, name) = path::split(at);
+                match rustix::fs::mkdirat(
+                    self.make_folder(parent)?,
+                    text::decode(name),
+                    0o755.into(),
+                ) {
+                    // It may be part of an output, which the user's umask must not change.
+                    Ok(()) => {
+                        let folder = self.open(at, OFlags::RDONLY | OFlags::DIRECTORY)?;
+                        rustix::fs::fchmod(&folder, 0o755.into()).map(|()| folder)
+                    }
+                    Err(Errno::EXIST) => self.open(at, OFlags::PATH | OFlags::DIRECTORY),
+                    Err(error) => Err(error),
+                }
+            }
+            opened => opened,
+        }
+    }
+
+    /// Writes `entry` out of the sandbox's sight, then moves it to `at` in one step. It gets
+    /// `time`, in seconds since 1970, or else the present one. The inner error says why it could not be
+    /// put there.
+    pub fn place(
+        &self,
+        store: &Store,
+        at: &str,
+        entry: &Entry,
+        time: Option<i64>,
+        flags: RenameFlags,
+    ) -> Result<Result<(), Errno>> {
+        let staged = store.scratch_name();
+        let (parent, name) = path::split(at);
+        materialize::write(store, entry, staged.path(), None)?;
+        if let Some(tv_sec) = time {
+            let time = Timespec { tv_sec, tv_nsec: 0 };
+            let times = Timestamps { last_access: time, last_modification: time };
+            rustix::fs::utimensat(CWD, staged.path(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(self.make_folder(parent).and_then(|parent| {
+            rustix::fs::renameat_with(CWD, staged.path(), parent, text::decode(name), flags)
+        }))
+    }
+
+    /// Makes `at` another name of the file at `first`.
+    pub fn link(&self, first: &str, at: &str) -> Result<(), Errno> {
+        let (old_parent, old_name) = path::split(first);
+        let (parent, name) = path::split(at);
+        rustix::fs::linkat(
+            self.open(old_parent, OFlags::PATH | OFlags::DIRECTORY)?,
+            text::decode(old_name),
+            self.make_folder(parent)?,
+            text::decode(name),
+            AtFlags::empty(),
+        )
+    }
+
+    /// Whether anyone could tell a new file at `at` from the old one written over. Some compilers
+    /// do the one and some the other. `umask` gives the mode of a new file.
+    pub fn would_show_replacing(&self, at: &str, umask: u32) -> bool {
+        let Ok(Ok(old)) = self.locate(at).map(|old| old.metadata()) else { return false };
+        let has_new_mode = [0o666, 0o777].iter().any(|mode| mode & !umask == old.mode() & 0o7777);
+        let is_private = || self.read(at).is_ok_and(|old| hbuild_sandbox::is_sole_opening(&old));
+        !(old.is_file() && old.nlink() == 1 && has_new_mode && is_private())
+    }
+
+    fn open(&self, at: &str, flags: OFlags) -> Result<File, Errno> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        rustix::fs::openat2(&self.0, text::decode(&format!(".{at}")), flags, Mode::empty(), resolve)
+            .map(File::from)
+    }
+}

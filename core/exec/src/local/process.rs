@@ -1,0 +1,21 @@
+//! The processes of a sandbox, by their ids on the host.
+
+/// The process `id`, its parent and so on, as far as the sandbox's first. It ends early at one that
+/// has gone.
+pub fn ancestry(id: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(id), |child| status(*child, "PPid:", 10))
+        .take_while(|id| *id != std::process::id())
+}
+
+/// The umask of the process `id`, unless it has gone.
+pub fn umask(id: u32) -> Option<u32> {
+    status(id, "Umask:", 8)
+}
+
+fn status(id: u32, field: &str, radix: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
+    // The kernel cuts a program's name after 15 bytes, even inside a character.
+    let status = String::from_utf8_lossy(&status);
+    u32::from_str_radix(status.lines().find_map(|line| line.strip_prefix(field))?.trim(), radix)
+        .ok()
+}

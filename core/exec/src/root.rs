@@ -1,0 +1,268 @@
+//! Execution roots: an action's input tree as files on disk, for the sandbox to mount.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Spec, Streams};
+
+use hbuild_store::action::Command;
+use hbuild_store::files::{make_folder, make_private_folder};
+use hbuild_store::materialize::{self, MtimeClass, close_folder};
+use hbuild_store::tree::path;
+use hbuild_store::{Digest, Entry, Error, ErrorKind, Result, Scratch, Store, text};
+
+use crate::host::{HostReads, READABLE};
+
+/// Where actions do their work. Inputs outside it count as part of the system.
+pub const BUILD: &str = "/build";
+/// Every action can write here.
+pub const TMP: &str = "/tmp";
+const ROOT: &str = "root";
+/// Names the action whose failure left a folder.
+const KEY_FILE: &str = "key";
+
+/// A toolchain, and the folder that holds it as files for all processes.
+#[derive(Clone)]
+pub struct Toolchain {
+    /// Its tree.
+    pub tree: Digest,
+    folder: PathBuf,
+}
+
+impl Toolchain {
+    /// Writes the files of `tree`, or checks them if that was not done within `check_every`.
+    pub fn materialize(store: &Store, tree: Digest, check_every: Duration) -> Result<Self> {
+        Ok(Self { tree, folder: materialize::toolchain(store, tree, check_every)? })
+    }
+}
+
+/// The files of one action. They are removed when this is dropped.
+pub struct ExecRoot {
+    pub(crate) top: PathBuf,
+    /// Where its own inputs and its writable folders are. That is in `top`, unless they are shared.
+    root: PathBuf,
+    /// Owns `top`, unless that is a failure's.
+    _scratch: Option<Scratch>,
+    /// The toolchain's folder. Without one, the action runs over the host's files.
+    toolchain: Option<PathBuf>,
+    /// The folders that the action can write, as it sees them. None lies in another.
+    pub writable: Vec<String>,
+}
+
+impl ExecRoot {
+    /// Writes out what `root` adds to `toolchain`.
+    pub fn new(
+        store: &Store,
+        root: Digest,
+        toolchain: Option<Toolchain>,
+        writable: Vec<String>,
+    ) -> Result<Self> {
+        let base = toolchain.as_ref().map(|toolchain| toolchain.tree);
+        let this = Self::empty(store, toolchain, writable)?;
+        this.materialize(store, "/", root, base, MtimeClass::System)?;
+        hbuild_sandbox::wait_for_spawns();
+        Ok(this)
+    }
+
+    /// Does the same once for all processes, for jobs that have writable folders of their own.
+    pub fn shared(
+        store: &Store,
+        root: Digest,
+        toolchain: Toolchain,
+        writable: Vec<String>,
+        check_every: Duration,
+    ) -> Result<Self> {
+        let base = toolchain.tree;
+        let name = store.function().hash(format!("{:?}", (root, base, &writable)).as_bytes());
+        let mut this = Self::empty(store, Some(toolchain), writable)?;
+        this.root = materialize::shared(store, name, check_every, |new| {
+            this.root = new.to_owned();
+            this.materialize(store, "/", root, Some(base), MtimeClass::System)
+        })?;
+        Ok(this)
+    }
+
+    fn empty(store: &Store, toolchain: Option<Toolchain>, writable: Vec<String>) -> Result<Self> {
+        let scratch = store.scratch()?;
+        let top = scratch.path().to_owned();
+        let toolchain = toolchain.map(|toolchain| toolchain.folder);
+        Ok(Self { root: top.join(ROOT), top, _scratch: Some(scratch), toolchain, writable })
+    }
+
+    /// Stores the folder `output`, once the action has ended.
+    pub fn import(&self, store: &Store, output: &str) -> Result<Entry> {
+        // The action could have replaced a part of the way with a link to the host.
+        let folder = self.host(output);
+        if folder.canonicalize().ok().as_ref() != Some(&folder) || !folder.is_dir() {
+            return Err(Error::new(
+                ErrorKind::Failed,
+                format!("the action removed or replaced its output folder {output}"),
+            ));
+        }
+        hbuild_store::import::output(store, &folder)
+    }
+
+    /// Writes the part of `tree` that `base` lacks or has otherwise, and writable folders whole.
+    fn materialize(
+        &self,
+        store: &Store,
+        at: &str,
+        tree: Digest,
+        base: Option<Digest>,
+        class: MtimeClass,
+    ) -> Result<()> {
+        let host = self.host(at);
+        let base = base.map(|base| store.directory(base)).transpose()?;
+        make_folder(&host)?;
+        let folder = store.directory(tree)?;
+        for (name, entry) in &folder.entries {
+            let old = base.as_ref().and_then(|base| base.entries.get(name));
+            let at = path::join(at, name);
+            let class = if at == BUILD { MtimeClass::Source } else { class };
+            let way = self.writable.iter().find_map(|folder| path::below(&at, folder));
+            let whole = |class| {
+                materialize::write(store, entry, &host.join(text::decode(name)), Some(class))
+            };
+            match (way, entry, old) {
+                (Some(""), ..) => whole(MtimeClass::Work)?,
+                (None, ..) if old == Some(entry) => {}
+                (_, Entry::Dir(new), Some(Entry::Dir(old))) => {
+                    self.materialize(store, &at, *new, Some(*old), class)?
+                }
+                (Some(_), Entry::Dir(new), _) => self.materialize(store, &at, *new, None, class)?,
+                _ => whole(class)?,
+            }
+        }
+        folder.mode.filter(|_| at != "/").map_or(Ok(()), |mode| close_folder(&host, mode))?;
+        class.date(&host, &Entry::Dir(tree))
+    }
+
+    /// Moves the files of the failed action `key` to `folder`, in place of an earlier failure's.
+    /// Returns false if they cannot be kept.
+    pub fn keep(&self, store: &Store, key: Digest, folder: &Path) -> bool {
+        let keep = || -> io::Result<()> {
+            discard_kept(store, folder);
+            std::fs::write(self.top.join(KEY_FILE), key.to_string())?;
+            std::fs::create_dir_all(folder.parent().unwrap_or(folder))?;
+            make_private_folder(&self.top)?;
+            std::fs::rename(&self.top, folder)
+        };
+        // Without a toolchain, the files name the place where they were made.
+        self.toolchain.is_some() && keep().is_ok()
+    }
+
+    /// The files that [`Self::keep`] put in `folder`, if they are still those of `key`, and a lock
+    /// that keeps them there.
+    pub(crate) fn reopen(
+        folder: PathBuf,
+        key: Digest,
+        toolchain: Toolchain,
+        writable: Vec<String>,
+    ) -> Option<(Self, File)> {
+        let lock = File::open(&folder).ok().filter(|lock| lock.try_lock_shared().is_ok())?;
+        let is_same = std::fs::read_to_string(folder.join(KEY_FILE)).ok()? == key.to_string();
+        let root = folder.join(ROOT);
+        let toolchain = Some(toolchain.folder);
+        is_same.then(|| (Self { top: folder, root, _scratch: None, toolchain, writable }, lock))
+    }
+
+    /// What records the action's reads of the host, if it runs over the host's files.
+    pub(crate) fn host_reads(&self) -> Option<HostReads> {
+        self.toolchain.is_none().then(|| HostReads::new(&self.top))
+    }
+
+    /// Where a path of the action's own inputs or writable folders is on the host.
+    pub fn host(&self, inside: &str) -> PathBuf {
+        under(&self.root, inside)
+    }
+
+    /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
+    pub(crate) fn spec(&self, command: &Command, private: &Path, streams: Streams) -> Spec {
+        let confinement = match &self.toolchain {
+            Some(toolchain) => {
+                let bind = |folder: &String| Bind {
+                    source: under(private, folder),
+                    target: text::decode(folder).into(),
+                };
+                let root = Namespaces {
+                    // Any folder that no mount comes from will do, and every host has this one.
+                    staging: "/sys".into(),
+                    layers: vec![self.host("/"), toolchain.clone()],
+                    writable: self.writable.iter().map(bind).collect(),
+                    intercepted: Vec::new(),
+                };
+                Confinement::Namespaces(root)
+            }
+            None => {
+                let readable = READABLE.iter().map(PathBuf::from).chain([self.host("/")]).collect();
+                let writable = self.writable.iter().map(|folder| self.host(folder)).collect();
+                Confinement::Landlock { readable, writable }
+            }
+        };
+        let translate = |word: &str| self.translate(word);
+        let args: Vec<_> = command.args.iter().map(|arg| translate(arg)).collect();
+        Spec {
+            program: args.first().cloned().unwrap_or_default(),
+            args,
+            env: command
+                .env
+                .iter()
+                .map(|(name, value)| (text::decode(name), translate(value)))
+                .collect(),
+            cwd: translate(&command.cwd).into(),
+            confinement,
+            streams,
+            timeout: command.timeout,
+            trace: false,
+        }
+    }
+
+    /// A word of a command, as the sandbox gets it. Without namespaces, `/build` and `/tmp` cannot
+    /// be mounted, so words that start with them are pointed at the real folders.
+    pub(crate) fn translate(&self, words: &str) -> std::ffi::OsString {
+        if self.toolchain.is_some() {
+            return text::decode(words);
+        }
+        let in_path = |c: char| c.is_alphanumeric() || "/._-+~$})*".contains(c);
+        let root = text::encode(&self.root);
+        let mut moved = String::new();
+        for (at, c) in words.char_indices() {
+            let names = |folder: &str| {
+                words[at..]
+                    .strip_prefix(folder)
+                    .is_some_and(|rest| rest.starts_with('/') || !rest.starts_with(in_path))
+            };
+            if !words[..at].ends_with(in_path) && [BUILD, TMP].into_iter().any(names) {
+                moved += &root;
+            }
+            moved.push(c);
+        }
+        text::decode(&moved)
+    }
+}
+
+/// Removes the kept files of a failure, unless a shell is in them. What stays is left for `gc`.
+pub fn discard_kept(store: &Store, folder: &Path) {
+    if let Ok(lock) = File::open(folder)
+        && lock.try_lock().is_ok()
+        && let Ok(bin) = store.scratch()
+    {
+        let _ = std::fs::rename(folder, bin.path().join("old"));
+    }
+}
+
+/// The place of the absolute path `inside` below the host folder `root`.
+pub(crate) fn under(root: &Path, inside: &str) -> PathBuf {
+    path::components(inside).fold(root.to_owned(), |host, name| host.join(text::decode(name)))
+}
+
+/// Moves the staging folder off `/sys`, if `grants` show parts of that.
+pub(crate) fn stage_apart(spec: &mut Spec, grants: &Grants) {
+    if let Confinement::Namespaces(root) = &mut spec.confinement
+        && grants.readable.iter().any(|bind| bind.source.starts_with(&root.staging))
+    {
+        root.staging = "/sys/fs".into();
+    }
+}

@@ -1,0 +1,5 @@
+//! The store, through the crate's public interface.
+
+mod gitignore;
+mod modes;
+mod trees;

@@ -1,0 +1,77 @@
+//! Moves a blob once when several callers want it: the first transfers it, and the others wait.
+//!
+//! A caller waits for others only after its own transfers have ended, so two never wait for each
+//! other.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use hbuild_core::{Digest, lock};
+use tokio::sync::watch;
+
+/// The transfers that are under way in one direction.
+#[derive(Clone, Default)]
+pub struct Transfers(Arc<Mutex<HashMap<Digest, Outcome>>>);
+
+/// The duty to move a blob. If it is dropped unfinished, as when its caller is cancelled, one of
+/// those who wait for the blob takes over.
+pub struct Transfer {
+    pub digest: Digest,
+    moved: watch::Sender<Option<bool>>,
+    all: Transfers,
+}
+
+/// Tells whether a blob was moved, once that is known.
+#[derive(Clone)]
+pub struct Outcome {
+    digest: Digest,
+    moved: watch::Receiver<Option<bool>>,
+}
+
+impl Transfers {
+    /// Gives a transfer for each blob that nobody is moving yet, and an outcome for every blob.
+    pub fn begin(&self, blobs: Vec<Digest>) -> (Vec<Transfer>, Vec<Outcome>) {
+        let mut transfers = Vec::new();
+        let mut outcomes = Vec::new();
+        let mut under_way = lock(&self.0);
+        for digest in blobs {
+            let outcome = under_way.entry(digest).or_insert_with(|| {
+                let (sender, moved) = watch::channel(None);
+                transfers.push(Transfer { digest, moved: sender, all: self.clone() });
+                Outcome { digest, moved }
+            });
+            outcomes.push(outcome.clone());
+        }
+        (transfers, outcomes)
+    }
+}
+
+impl Transfer {
+    pub fn finish(self, moved: bool) {
+        self.moved.send_replace(Some(moved));
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        lock(&self.all.0).remove(&self.digest);
+    }
+}
+
+pub fn digests(transfers: &[Transfer]) -> Vec<Digest> {
+    transfers.iter().map(|transfer| transfer.digest).collect()
+}
+
+/// Waits for `outcomes`, and adds the blobs that could not be moved to `failed`. Gives those whose
+/// transfers were dropped, which the caller must begin again.
+pub async fn wait(outcomes: Vec<Outcome>, failed: &mut Vec<Digest>) -> Vec<Digest> {
+    let mut dropped = Vec::new();
+    for Outcome { digest, mut moved } in outcomes {
+        match moved.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(true)) => {}
+            Ok(_) => failed.push(digest),
+            Err(_) => dropped.push(digest),
+        }
+    }
+    dropped
+}
