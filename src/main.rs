@@ -1,8 +1,6 @@
 //! The `hbuild` command: reads flags and settings, drives the libraries, and talks to the user.
 
-mod blocking;
 mod commands;
-mod engine;
 mod events;
 mod host;
 mod junit;

@@ -7,43 +7,42 @@ use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use hbuild_core::{Error, Listener, Result, text};
+use hbuild_core::{Error, Listener, NodeId, Result, text};
 use hbuild_starlark_rules::Label;
 
 const FOLDER: &str = "hbuild-out";
-const JUNIT_FILE: &str = "tests:junit.xml";
 const IGNORE_FILE: &str = ".gitignore";
 
-/// The folder for each of `labels`, in their order. None of them may overlap. The folders
-/// above them exist on return.
+/// Where the output of `label` goes, in the workspace at `root`.
+pub fn folder(root: &Path, label: &Label) -> PathBuf {
+    root.join(FOLDER).join(text::decode(&label.path()))
+}
+
+/// Makes the folders above the outputs of `targets`, none of which may overlap.
 pub fn prepare(
     root: &Path,
-    labels: &[&Label],
+    targets: &[(Label, NodeId)],
     store: &Path,
     listener: &dyn Listener,
-) -> Result<Vec<PathBuf>> {
-    let places = labels.iter().map(|label| place(label)).collect::<Result<Vec<_>>>()?;
+) -> Result<()> {
     let top = root.join(FOLDER);
+    let mut above = BTreeSet::new();
+    for (label, _) in targets {
+        let folder = folder(root, label);
+        if folder.starts_with(top.join(IGNORE_FILE)) {
+            return Err(Error::input(format!("the output of {label} has no place in {FOLDER}"))
+                .with_hint("rename the target"));
+        }
+        above.extend(
+            folder.ancestors().skip(1).filter(|it| it.starts_with(&top)).map(PathBuf::from),
+        );
+    }
     if store.starts_with(&top) {
         return Err(Error::input(format!("the store {} lies among the outputs", store.display()))
             .with_hint(format!("choose one outside {FOLDER} with `--store DIR`")));
     }
     make_top(&top, listener)?;
-    let mut parents: Vec<_> = places.iter().filter_map(|place| place.parent()).collect();
-    parents.dedup_by_key(|parent| parent.as_os_str());
-    let above: BTreeSet<_> = parents.into_iter().flat_map(Path::ancestors).collect();
-    above.into_iter().skip(1).try_for_each(|folder| make_real_folder(&top.join(folder)))?;
-    let in_top = |place: &PathBuf| {
-        let mut path = PathBuf::with_capacity(top.as_os_str().len() + 1 + place.as_os_str().len());
-        path.extend([&top, place]);
-        path
-    };
-    Ok(places.iter().map(in_top).collect())
-}
-
-/// The usual place of the JUnit file, with nothing there.
-pub fn junit(root: &Path, listener: &dyn Listener) -> Result<PathBuf> {
-    own_file(root, JUNIT_FILE, listener)
+    above.iter().try_for_each(|folder| make_real_folder(folder))
 }
 
 /// A place among the outputs for hbuild's own use, with no file or link there. `name` must hold a
@@ -53,15 +52,6 @@ pub fn own_file(root: &Path, name: &str, listener: &dyn Listener) -> Result<Path
     make_top(&top, listener)?;
     let _ = std::fs::remove_file(top.join(name));
     Ok(top.join(name))
-}
-
-fn place(label: &Label) -> Result<PathBuf> {
-    let place = PathBuf::from(text::decode(&label.path()));
-    if place.starts_with(IGNORE_FILE) {
-        return Err(Error::input(format!("the output of {label} has no place in {FOLDER}"))
-            .with_hint("rename the target"));
-    }
-    Ok(place)
 }
 
 fn make_top(top: &Path, listener: &dyn Listener) -> Result<()> {

@@ -1,16 +1,17 @@
-//! Reads events into the record of one invocation, and writes that as the JSON report.
+//! Reads events into the record of one invocation, which the summary, the JSON report and the JUnit
+//! file show.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use hbuild_core::{
-    Digest, Error, Event, Listener, Result, Status, Step, StepEvent, TestEnding, TestResult, Usage,
+    Digest, Error, Event, Listener, Status, Step, StepEvent, TestEnding, TestResult, Usage, lock,
+    text,
 };
+use hbuild_explain::build_log::StepStatus;
+use hbuild_explain::text::millis;
 use serde::{Serialize, Serializer};
 
 /// Raised when a field goes away or changes its meaning.
@@ -49,12 +50,8 @@ impl Recorder {
         self.record().outputs.insert(label, format!("blake3:{tree}"));
     }
 
-    pub fn take(&self) -> Record {
-        std::mem::take(&mut self.record())
-    }
-
-    fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        lock(&self.0)
     }
 }
 
@@ -62,10 +59,9 @@ impl Listener for Recorder {
     fn on(&self, event: Event<'_>) {
         let record = &mut *self.record();
         match event {
-            Event::Expected(count) => record.actions.reserve(count),
             Event::Step(step, StepEvent::Finished(status, usage)) => {
                 let place = record.places.remove(&step.id).unwrap_or_default();
-                record.actions.push(Action { place, ..Action::new(step, status, usage) });
+                record.actions.push(Action::new(step, status, usage, place));
             }
             Event::Step(step, StepEvent::Worker(worker)) => {
                 record.places.entry(step.id).or_default().worker = worker.map(str::to_owned);
@@ -75,6 +71,9 @@ impl Listener for Recorder {
             }
             Event::Step(step, StepEvent::Uncached(why)) => {
                 record.places.entry(step.id).or_default().uncached = Some(why.to_string());
+            }
+            Event::Tested { label, result } => {
+                record.tests.insert(label.to_owned(), TestCase::new(result));
             }
             Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
             Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
@@ -111,7 +110,7 @@ pub enum TestStatus {
 }
 
 impl TestCase {
-    pub fn new(result: &TestResult) -> Self {
+    fn new(result: &TestResult) -> Self {
         let (status, message) = match &result.ending {
             TestEnding::Passed(_) => (TestStatus::Passed, String::new()),
             TestEnding::Failed(error) => (TestStatus::Failed, error.message.clone()),
@@ -123,7 +122,7 @@ impl TestCase {
             wall_ms: millis(result.wall),
             message,
             device: result.device.clone(),
-            output: hbuild_core::text::encode(OsStr::from_bytes(&result.output)),
+            output: text::from_bytes(&result.output),
         }
     }
 
@@ -165,67 +164,32 @@ pub struct Place {
 }
 
 impl Action {
-    pub fn new(step: &Step, status: Status, usage: Usage) -> Self {
+    pub fn new(step: &Step, status: Status, usage: Usage, place: Place) -> Self {
         let Step { label, kind, gpu, subject, .. } = step.clone();
-        Self {
-            label,
-            kind,
-            subject,
-            gpu,
-            status,
-            wall_ms: millis(usage.wall),
-            cpu_ms: millis(usage.cpu),
-            peak_rss_bytes: usage.peak_rss,
-            place: Place::default(),
-        }
+        let wall_ms = millis(usage.wall);
+        let cpu_ms = millis(usage.cpu);
+        let peak_rss_bytes = usage.peak_rss;
+        Self { label, kind, subject, gpu, status, wall_ms, cpu_ms, peak_rss_bytes, place }
     }
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    version: u32,
-    exit_status: u8,
-    wall_ms: u64,
-    cpu_ms: u64,
-    peak_rss_bytes: u64,
-    #[serde(flatten)]
-    record: &'a Record,
-}
-
-/// Where the report will go. It is opened first, so that a bad path does not cost a build, and so
-/// that a killed build does not leave the report of an earlier one.
-pub struct Destination(Box<dyn Write>);
-
-impl Destination {
-    pub fn open(path: &Path) -> Result<Self> {
-        if is_stdout(path) {
-            return Ok(Self(Box::new(io::stdout())));
-        }
-        let file = fs_err::File::create(path).map_err(|cause| {
-            Error::input(format!("cannot write the report: {cause}"))
-                .with_hint("give `--report` a file in a folder that exists and can be written")
-        })?;
-        Ok(Self(Box::new(file)))
+/// The text of the JSON report.
+pub fn json(record: &Record, exit_status: u8, wall: Duration) -> String {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        version: u32,
+        exit_status: u8,
+        wall_ms: u64,
+        cpu_ms: u64,
+        peak_rss_bytes: u64,
+        #[serde(flatten)]
+        record: &'a Record,
     }
-
-    pub fn write(self, record: &Record, exit_status: u8, wall: Duration) -> Result<()> {
-        let report = Report {
-            version: VERSION,
-            exit_status,
-            wall_ms: millis(wall),
-            cpu_ms: millis(crate::host::own_cpu()),
-            peak_rss_bytes: crate::host::own_peak_rss(),
-            record,
-        };
-        let mut writer = BufWriter::new(self.0);
-        let written = serde_json::to_writer_pretty(&mut writer, &report).map_err(io::Error::from);
-        match written.and_then(|()| writeln!(writer)).and_then(|()| writer.flush()) {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Error::host(format!("cannot write the report: {cause}")))
-            }
-            _ => Ok(()),
-        }
-    }
+    let wall_ms = millis(wall);
+    let cpu_ms = millis(crate::host::own_cpu());
+    let peak_rss_bytes = crate::host::own_peak_rss();
+    let report = Report { version: VERSION, exit_status, wall_ms, cpu_ms, peak_rss_bytes, record };
+    serde_json::to_string_pretty(&report).expect("every key is text") + "\n"
 }
 
 /// Whether a report to `path` takes standard output for itself.
@@ -233,16 +197,9 @@ pub fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout"].map(Path::new).contains(&path)
 }
 
-fn millis(time: Duration) -> u64 {
-    time.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
 fn as_word<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(match status {
-        Status::Ran => "ran",
-        Status::Cached => "cached",
-        Status::RemoteCached => "remote-cached",
         Status::RemoteRan => "remote-ran",
-        Status::Failed => "failed",
+        _ => StepStatus::from(*status).word(),
     })
 }

@@ -4,12 +4,9 @@
 //! can drop it, which kills every sandbox and tells every task to stop.
 
 use std::convert::Infallible;
-use std::ffi::{OsStr, OsString};
-use std::io::{BufWriter, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hbuild_core::{Error, ErrorKind, Result, Store};
@@ -17,11 +14,11 @@ use hbuild_explain::build_log::{BuildInfo, BuildLog, INTERRUPTED, PortableLog};
 use hbuild_explain::{hints, timeline};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::commands::{self, Args, Command, Outcome};
+use crate::commands::{self, Args, Command, Outcome, run_program};
 use crate::events::Readers;
 use crate::settings::Flags;
 use crate::ui::{self, Terminal};
-use crate::{host, logging, report};
+use crate::{host, junit, logging, report};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
@@ -39,13 +36,13 @@ pub fn run(args: Args) -> u8 {
     let readers = Arc::new(Readers::default());
     let mut outcome = execute(&args, &readers).unwrap_or_else(Outcome::from);
     let mut failures = readers.terminal.close();
-    let mut record = readers.report.take();
-    record.tests = readers.junit.take();
+    let mut record = std::mem::take(&mut *readers.report.record());
 
     let status = exit_status(&outcome.errors);
-    let mut log = readers.build_log.take();
+    let info = readers.build_log.info.get();
+    let mut log = readers.build_log.take(info.map(|info| info.function).unwrap_or_default());
     log.exit_status = status;
-    if let Some(info) = readers.build_log.info() {
+    if let Some(info) = info {
         record.journal = save_log(&log, info, report.is_some());
         let host_path = std::env::var_os("PATH").unwrap_or_default();
         for errors in [&mut outcome.errors, &mut failures] {
@@ -57,36 +54,34 @@ pub fn run(args: Args) -> u8 {
     let show = if has_stdout { ui::data } else { ui::note };
     record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
     let builds = !args.flags.dry_run
-        && matches!(args.command, Command::Build { .. } | Command::Test { .. } | Command::Run(_));
+        && matches!(args.command, Command::Build { .. } | Command::Test(_) | Command::Run(_));
     let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
     if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
-        ui::note(&ui::summary(
-            &record,
-            builds,
-            status.max(outcome.differs.into()),
-            start.elapsed(),
-        ));
+        let status = status.max(outcome.differs.into());
+        ui::note(&ui::summary(&record, builds, status, start.elapsed()));
     }
     if has_stdout {
-        ui::paths(outcome.folders.iter().map(|it| shorten(it, &caller)));
+        ui::paths(outcome.folders.iter().map(|it| it.strip_prefix(&caller).unwrap_or(it)));
     }
-    let _ = outcome.background.map(JoinHandle::join);
     // Errors come last, where no summary can push them off the screen.
     let mut errors = outcome.errors;
     if status == INTERRUPTED {
         conclude(&failures);
     }
-    errors.extend(readers.junit.write(&record.tests).err());
-    errors.extend(profile.and_then(|file| write_profile(file, &log).err()));
-    let ran = outcome.program.map(commands::run_program).transpose();
-    let own_status = ran.unwrap_or_else(|error| {
-        errors.push(error);
-        None
-    });
-    let status = own_status.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
-    errors.extend(report.and_then(|report| report.write(&record, status, start.elapsed()).err()));
-    // Ending the process frees these at no cost.
-    std::mem::forget((record, log));
+    if let Some(file) = readers.junit.get() {
+        errors.extend(ui::write(file, junit::document(&record.tests), "the JUnit file").err());
+    }
+    if let Some(mut file) = profile {
+        let trace = timeline::trace(&log).to_string();
+        errors.extend(file.write_all(trace.as_bytes()).err().map(Error::from));
+    }
+    let ran =
+        outcome.program.and_then(|it| run_program(it).map_err(|error| errors.push(error)).ok());
+    let status = ran.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
+    if let Some(file) = report {
+        let json = report::json(&record, status, start.elapsed());
+        errors.extend(ui::write(file, json, "the report").err());
+    }
     if errors.is_empty() { status } else { conclude(&errors) }
 }
 
@@ -96,15 +91,6 @@ pub fn serve(words: impl Iterator<Item = OsString>) -> u8 {
     let words: Vec<_> = words.map(hbuild_core::text::encode).collect();
     let served = hbuild_core::remote_exec::serve(&words, Arc::new(hbuild_offload::Compilers));
     conclude(served.err().as_slice())
-}
-
-/// `path` from within `folder`, if it lies there. Bytes are compared first, since
-/// `Path::strip_prefix` is slow over thousands of targets.
-fn shorten<'a>(path: &'a Path, folder: &Path) -> &'a Path {
-    match path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes()) {
-        Some([b'/', rest @ ..]) if folder.has_root() => Path::new(OsStr::from_bytes(rest)),
-        _ => path.strip_prefix(folder).unwrap_or(path),
-    }
 }
 
 /// Leaves `log` in the store, and gives its portable form if that is wanted. A build is no worse for
@@ -118,14 +104,10 @@ fn save_log(log: &BuildLog, info: &BuildInfo, is_wanted: bool) -> Option<String>
     PortableLog::export(log, &store.ok()?)
 }
 
-fn write_profile(file: fs_err::File, log: &BuildLog) -> Result<()> {
-    let mut writer = BufWriter::new(file);
-    serde_json::to_writer(&mut writer, &timeline::trace(log)).map_err(std::io::Error::from)?;
-    Ok(writer.flush()?)
-}
+type Report = Box<dyn Write>;
 
-/// Honours `-C`, and opens the report and the trace, so that a bad path does not cost a build.
-fn enter(flags: &Flags) -> Result<(Option<report::Destination>, Option<fs_err::File>)> {
+/// Honours `-C`, and opens the report and the trace.
+fn enter(flags: &Flags) -> Result<(Option<Report>, Option<fs_err::File>)> {
     if let Some(folder) = &flags.directory {
         std::env::set_current_dir(folder).map_err(|cause| {
             Error::input(format!("cannot enter {}: {cause}", folder.display()))
@@ -133,11 +115,13 @@ fn enter(flags: &Flags) -> Result<(Option<report::Destination>, Option<fs_err::F
         })?;
     }
     let profile =
-        flags.profile.as_ref().map(fs_err::File::create).transpose().map_err(|cause| {
-            Error::input(format!("cannot write the trace: {cause}"))
-                .with_hint("give `--profile` a file in a folder that exists and can be written")
-        })?;
-    Ok((flags.report.as_deref().map(report::Destination::open).transpose()?, profile))
+        flags.profile.as_ref().map(|it| ui::create(it, "the trace", "--profile")).transpose()?;
+    let report: Report = match &flags.report {
+        None => return Ok((None, profile)),
+        Some(path) if report::is_stdout(path) => Box::new(io::stdout()),
+        Some(path) => Box::new(ui::create(path, "the report", "--report")?),
+    };
+    Ok((Some(report), profile))
 }
 
 fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hbuild_core::tree::path;
 use hbuild_core::{
-    Entry, Event, Graph, Listener, NodeId, Op, Result, Run, StepEvent, Store, TreeEditor,
+    Entry, Event, Graph, Listener, NodeId, Op, Result, Run, StepEvent, Store, TreeEditor, lock,
     materialize, text,
 };
 use serde::Serialize;
@@ -19,7 +19,7 @@ const SOURCES: [&str; 11] = ["C", "S", "c", "c++", "cc", "cpp", "cu", "cxx", "hi
 const JOINED: [&str; 7] = ["-I", "-idirafter", "-include", "-iquote", "-isystem", "-L", "@"];
 
 /// One entry of `compile_commands.json`.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct CompileCommand {
     directory: String,
     file: String,
@@ -47,8 +47,7 @@ impl Listener for CallRecorder {
     fn on(&self, event: Event<'_>) {
         if let Event::Step(step, StepEvent::Call { args, cwd }) = event {
             let call = Call { args: args.to_vec(), cwd: cwd.to_owned() };
-            let mut calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            calls.entry(step.label.clone()).or_default().push(call);
+            lock(&self.0).entry(step.label.clone()).or_default().push(call);
         }
     }
 }
@@ -57,18 +56,14 @@ impl CallRecorder {
     /// The calls of the build of `goals`.
     pub fn take(&self, graph: &Graph, goals: impl IntoIterator<Item = NodeId>) -> Vec<TargetCalls> {
         let nodes = graph.needed_by(goals);
-        let calls = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let runs_of = |label: &str| {
+        let target = |(label, calls): (Arc<str>, _)| {
             let run = |node: &NodeId| match graph.op(*node) {
-                Op::Run(run) if **graph.label(*node) == *label => Some(Run::clone(run)),
+                Op::Run(run) if *graph.label(*node) == label => Some(Run::clone(run)),
                 _ => None,
             };
-            nodes.iter().filter_map(run).collect()
+            TargetCalls { calls, runs: nodes.iter().filter_map(run).collect() }
         };
-        calls
-            .into_iter()
-            .map(|(label, calls)| TargetCalls { calls, runs: runs_of(&label) })
-            .collect()
+        std::mem::take(&mut *lock(&self.0)).into_iter().map(target).collect()
     }
 }
 
@@ -167,16 +162,14 @@ impl Places {
             !word.starts_with('-')
                 && word.rsplit_once('.').is_some_and(|(_, end)| SOURCES.contains(&end))
         };
-        let word = |word: &String| match word.split_at(word.find('/').unwrap_or(word.len())) {
+        let takes_path = |option: &str| {
+            option.is_empty()
+                || JOINED.contains(&option)
+                || (option.starts_with("--") && option.ends_with('='))
+        };
+        let word = |word: &String| match word.find('/').map(|slash| word.split_at(slash)) {
             _ if is_source(word) => self.host(&path::join(cwd, word)),
-            (option, at)
-                if !at.is_empty()
-                    && (option.is_empty()
-                        || JOINED.contains(&option)
-                        || (option.starts_with("--") && option.ends_with('='))) =>
-            {
-                format!("{option}{}", self.host(at))
-            }
+            Some((option, at)) if takes_path(option) => format!("{option}{}", self.host(at)),
             _ => word.clone(),
         };
         let mut arguments: Vec<_> = args.iter().map(word).collect();
@@ -193,13 +186,8 @@ impl Places {
 
         let directory = self.host(cwd);
         let directory = if Path::new(&directory).is_dir() { directory } else { self.host("/") };
+        let command = CompileCommand { directory, file: String::new(), arguments };
         let files = args.iter().skip(1).filter(|word| is_source(word)).map(word);
-        files
-            .map(|file| CompileCommand {
-                directory: directory.clone(),
-                file,
-                arguments: arguments.clone(),
-            })
-            .collect()
+        files.map(|file| CompileCommand { file, ..command.clone() }).collect()
     }
 }

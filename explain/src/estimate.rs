@@ -4,13 +4,13 @@
 //! counts as still to come, until it or the action around it has ended.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::time::Duration;
 
 use hbuild_core::Step;
 use serde::{Deserialize, Serialize};
 
 use crate::build_log::{BuildLog, LogStore, LoggedStep, StepStatus};
+use crate::text::millis;
 
 /// The name of the file holds its version.
 const FILE: &str = "timings-1";
@@ -46,17 +46,9 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// `labels` gives the targets of the build, and `gpus` counts its AMD and NVIDIA targets.
-    pub fn new<'a, L: Iterator<Item = &'a str>>(
-        log_store: &LogStore,
-        labels: impl FnOnce() -> L,
-        gpus: [usize; 2],
-        jobs: usize,
-    ) -> Self {
-        let mut to_come: Timings = log_store.read(FILE).unwrap_or_default();
-        let is_timed = |label: &&str| has_label(&to_come, label);
-        let labels: BTreeSet<_> =
-            if to_come.is_empty() { BTreeSet::new() } else { labels().filter(is_timed).collect() };
+    /// `labels` are the targets of the build, and `gpus` counts its AMD and NVIDIA targets.
+    pub fn new(logs: &LogStore, labels: &BTreeSet<&str>, gpus: [usize; 2], jobs: usize) -> Self {
+        let mut to_come: Timings = logs.read(FILE).unwrap_or_default();
         to_come.retain(|name, timing| {
             let mut parts = name.split('\n');
             let label = parts.next().unwrap_or_default();
@@ -81,25 +73,18 @@ impl Estimate {
     pub fn finished(&mut self, step: &Step, wall: Duration) {
         if let Some(ms) = self.running.remove(&step.id).or_else(|| self.take(step)) {
             self.expected_ms += ms;
-            self.spent_ms += wall.as_millis() as u64;
+            self.spent_ms += millis(wall);
         }
-        if step.parent.is_none() && has_label(&self.to_come, &step.label) {
+        if step.parent.is_none() {
             let own = Some(name(&step.label, &step.kind, None, &step.subject));
-            let start = format!("{}\n", step.label);
-            let of_label = self.to_come.range_mut(start.clone()..);
-            for (_, timing) in of_label.take_while(|(name, _)| name.starts_with(&start)) {
-                timing.count *= usize::from(timing.inside != own);
-            }
+            self.to_come.values_mut().filter(|it| it.inside == own).for_each(|it| it.count = 0);
         }
     }
 
     /// The time left, given how long each running step has run. Without history there is none.
     pub fn left(&self, running: impl Iterator<Item = (u64, Duration)>) -> Option<Duration> {
-        let rests: Vec<_> = running
-            .filter_map(|(id, time)| {
-                Some(self.running.get(&id)?.saturating_sub(time.as_millis() as u64))
-            })
-            .collect();
+        let rest = |(id, time)| Some(self.running.get(&id)?.saturating_sub(millis(time)));
+        let rests: Vec<_> = running.filter_map(rest).collect();
         let to_come: u64 = self.to_come.values().map(|it| it.ms * it.count as u64).sum();
         let pace = (self.spent_ms as f64 + PRIOR_MS) / (self.expected_ms as f64 + PRIOR_MS);
         let work = (to_come as f64 * pace) as u64 + rests.iter().sum::<u64>();
@@ -110,20 +95,11 @@ impl Estimate {
     }
 
     fn take(&mut self, step: &Step) -> Option<u64> {
-        if !has_label(&self.to_come, &step.label) {
-            return None;
-        }
         let name = name(&step.label, &step.kind, step.gpu.as_deref(), &step.subject);
         let timing = self.to_come.get_mut(&name)?;
         timing.count = timing.count.saturating_sub(1);
         Some(timing.ms)
     }
-}
-
-/// Whether `timings` may have a step of `label`. This spares most steps the making of their names.
-fn has_label(timings: &Timings, label: &str) -> bool {
-    let mut later = timings.range::<str, _>((Bound::Included(label), Bound::Unbounded));
-    later.next().is_some_and(|(name, _)| name.starts_with(label))
 }
 
 impl LogStore {
@@ -195,7 +171,7 @@ mod tests {
         let steps = [action(0, "build")].into_iter().chain((1..=4).map(compile)).collect();
         log_store.remember_timings(&BuildLog { steps, ..BuildLog::default() }).unwrap();
 
-        let mut estimate = Estimate::new(&log_store, || ["//:x"].into_iter(), [2, 0], 2);
+        let mut estimate = Estimate::new(&log_store, &["//:x"].into(), [2, 0], 2);
         let seconds = |estimate: &Estimate| estimate.left([].into_iter()).map(|it| it.as_secs());
         assert_eq!(seconds(&estimate), Some(4 * 2 * 60 / 2));
         let hit = Step::new("//:x".into(), "device-compile", "1");

@@ -53,27 +53,20 @@ fn missing(output: &str) -> Option<Missing<'_>> {
         let words = output.split(|c: char| c.is_whitespace() || "'\"`<>".contains(c));
         let mut urls =
             words.filter(|word| word.starts_with("https://") || word.starts_with("http://"));
-        return Some(Missing::Network(
-            urls.next().map(|url| url.trim_end_matches([':', '.', ','])),
-        ));
+        let url = urls.next().map(|url| url.trim_end_matches([':', '.', ',']));
+        return Some(Missing::Network(url));
     }
-    let between = |line: &'_ str, start: &str, end: &str| -> Option<std::ops::Range<usize>> {
-        let from = line.find(start)? + start.len();
-        Some(from..from + line[from..].find(end)?)
-    };
     let header = output.lines().find_map(|line| {
         let forms = [
             ("fatal error: '", "' file not found"),
             ("fatal error: ", ": No such file"),
             ("include file '", "' not found"),
         ];
-        forms.iter().find_map(|(start, end)| Some(&line[between(line, start, end)?]))
+        forms.iter().find_map(|(start, end)| Some(line.split_once(start)?.1.split_once(end)?.0))
     });
     let library = output.lines().find_map(|line| {
-        let rest = ["cannot find -l", "unable to find library -l"]
-            .iter()
-            .find_map(|it| line.split_once(it))?
-            .1;
+        let starts = ["cannot find -l", "unable to find library -l"];
+        let (_, rest) = starts.iter().find_map(|start| line.split_once(start))?;
         rest.split([':', ' ']).next()
     });
     // Scripts try many programs that they can do without, so only the last lines count.

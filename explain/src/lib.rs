@@ -5,7 +5,6 @@
 
 pub mod build_log;
 pub mod compile_commands;
-pub mod dry_run;
 mod estimate;
 pub mod hints;
 mod past_build;

@@ -42,11 +42,8 @@ impl PastBuild {
             return Err(never_built(labels, &patterns, &earlier));
         };
         earlier.drain(..=at);
-        let store = match log.function() {
-            function if function == store.function() => store,
-            function => Store::open(store.folder(), function)?,
-        };
-        Ok(Self { store: Arc::new(store), log, earlier, patterns })
+        let store = Arc::new(store.with_function(log.function()));
+        Ok(Self { store, log, earlier, patterns })
     }
 
     /// Why its steps ran, or with `other`, why they differ from that machine's.
@@ -116,20 +113,14 @@ impl PastBuild {
     fn sandbox_of(&self, step: &LoggedStep) -> Option<PastStep> {
         let outer = self.outer(step)?;
         let action = outer.key?.0;
-        let own_key = step.key?.0;
+        let nested = (step.id != outer.id).then_some(step.key?.0);
         // The key of a built-in task describes no sandbox.
         let saved = StoredAction::load(action, |digest| self.store.read(digest).ok());
-        saved.is_none_or(|it| it.command.properties.contains_key("hbuild.writable")).then(|| {
-            PastStep {
-                action,
-                nested: (step.id != outer.id).then_some(own_key),
-                toolchain: outer.toolchain.map(|tree| tree.0),
-                files: outer
-                    .files
-                    .as_deref()
-                    .map(|folder| hbuild_core::text::decode(folder).into()),
-            }
-        })
+        if saved.is_some_and(|it| !it.command.properties.contains_key("hbuild.writable")) {
+            return None;
+        }
+        let files = outer.files.as_deref().map(|folder| hbuild_core::text::decode(folder).into());
+        Some(PastStep { action, nested, toolchain: outer.toolchain.map(|tree| tree.0), files })
     }
 
     /// The steps of the targets, and all that they need.

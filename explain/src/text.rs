@@ -27,10 +27,8 @@ pub fn line(text: &str) -> String {
 pub fn block(text: &str) -> String {
     let with_tabs = |row: &str| row.split('\t').map(line).collect::<Vec<_>>().join("\t");
     // Line by line, or an escape sequence that never ends would take all later lines with it.
-    text.lines()
-        .map(|row| with_tabs(&console::strip_ansi_codes(row)))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let rows = text.lines().map(|row| with_tabs(&console::strip_ansi_codes(row)));
+    rows.collect::<Vec<_>>().join("\n")
 }
 
 /// Such as `250 ms` or `3 min 10 s`.
@@ -41,6 +39,11 @@ pub fn duration(time: Duration) -> String {
         seconds @ 60..3600 => format!("{} min {:02} s", seconds / 60, seconds % 60),
         seconds => format!("{} h {:02} min", seconds / 3600, seconds / 60 % 60),
     }
+}
+
+/// `time` as logs and reports store it.
+pub fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// A number with its noun, in the plural if need be.

@@ -2,11 +2,10 @@
 //! to `settings`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use super::{authoring, diff, explain, gc, import, inspect, key, run, vendor, verify};
+use super::{authoring, diff, explain, gc, import, inspect, key, run, test, vendor, verify};
 use crate::settings::Flags;
 
 const EXAMPLES: &str = "\
@@ -45,17 +44,7 @@ pub enum Command {
         labels: Vec<String>,
     },
     /// Run tests in the sandbox, unless they have passed before
-    Test {
-        /// Run them though they have passed before
-        #[arg(long)]
-        rerun: bool,
-        /// Write JUnit XML to FILE [default: hbuild-out/tests:junit.xml]
-        #[arg(long, value_name = "FILE")]
-        junit: Option<PathBuf>,
-        /// Tests, or patterns such as //pkg/... to pick them from
-        #[arg(value_name = "LABEL", required = true)]
-        labels: Vec<String>,
-    },
+    Test(test::Args),
     /// Build a program, and run it in this folder with its pinned runtime
     Run(run::Args),
     /// Rebuild a package and compare it, or build targets twice

@@ -1,17 +1,22 @@
-//! What a command is given: the settings, and the readers of its events.
+//! What a command is given: the settings, the readers of its events, and the one way to an action
+//! cache and an engine.
 
 use std::sync::{Arc, OnceLock};
 
 use hbuild_core::remote_exec::RemoteExecutor;
-use hbuild_core::{ActionCache, Digest, DigestFunction, Engine, Listener, Result, Scratch, Store};
+use hbuild_core::{
+    ActionCache, Digest, DigestFunction, Engine, EngineParts, Error, Isolation, Listener, Options,
+    Result, Scratch, Store, Trust,
+};
+use hbuild_remote::Client;
 
-use crate::blocking::blocking;
-use crate::engine;
 use crate::events::Readers;
-use crate::settings::Settings;
 use crate::settings::cache::{Access, CacheSettings};
-use crate::settings::executor::Executor;
+use crate::settings::{Executor, Settings};
 use crate::ui;
+
+const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the host's own \
+    tools, can tell which host files exist, and can change the modes and times of yours";
 
 #[derive(Clone)]
 pub struct Context {
@@ -59,26 +64,41 @@ impl Context {
 
     /// The settings of the action cache. Their warnings are shown.
     pub async fn cache_settings(&self, access: Access) -> Result<CacheSettings> {
-        self.blocking(move |cx| cx.settings.cache(access).warn(&*cx.events)).await
+        self.blocking(move |cx| cx.settings.cache(access, &mut |it| cx.warn(it))).await
     }
 
-    /// The remote executor, if there is one, for a build with the trusted keys of `cache`.
-    pub async fn executor(&self, cache: &CacheSettings) -> Result<Option<Arc<RemoteExecutor>>> {
-        let Some(executor) = Executor::resolve(&self.settings.flags, self.settings.layers()?)?
-        else {
-            return Ok(None);
+    /// Makes later engines use the remote executor, if the settings name one.
+    pub async fn use_executor(&self, cache: &CacheSettings) -> Result<()> {
+        if let Some(executor) = Executor::resolve(&self.settings.flags, self.settings.layers()?)? {
+            let has_keys = cache.trusted_keys.is_some();
+            let connect = move |cx: &Self| executor.into_client(has_keys, cx.events.clone());
+            let executor = self.blocking(connect).await?;
+            self.remote_executor.get_or_init(|| executor);
+        }
+        Ok(())
+    }
+
+    /// Joins `store` to the remote cache and the trust of `settings`. It waits for the server's answer.
+    pub async fn connect(&self, store: Store, settings: CacheSettings) -> Result<Arc<ActionCache>> {
+        let trust = Trust {
+            cache: settings.offline_cache.map(|address| address.to_string()),
+            keys: settings.trusted_keys.map(FromIterator::from_iter),
+            is_any_cache_good: settings.takes_any_cache,
         };
-        let has_trusted_keys = cache.trusted_keys.is_some();
-        let executor = self
-            .blocking(move |cx| executor.into_client(has_trusted_keys, cx.events.clone()))
-            .await?;
-        Ok(Some(self.remote_executor.get_or_init(|| executor).clone()))
+        let Some(remote) = settings.remote else {
+            return Ok(Arc::new(ActionCache::new(Arc::new(store), trust)));
+        };
+        tracing::debug!(address = %remote.address, remote.read_only, "connecting to the remote cache");
+        let last_spoken =
+            store.index().function_of(&remote.address.to_string())?.unwrap_or_default();
+        let client = Client::connect(remote, last_spoken, self.events.clone()).await?;
+        let store = Arc::new(store.with_function(client.function()));
+        ActionCache::new(store, trust).with_remote(Arc::new(client), settings.signer).map(Arc::new)
     }
 
     /// The action cache over the user's store.
     pub async fn open_cache(&self, settings: CacheSettings) -> Result<Arc<ActionCache>> {
-        let store = self.blocking(|cx| cx.settings.open_store()).await?;
-        engine::connect(store, settings, self.events.clone()).await
+        self.connect(self.blocking(|cx| cx.settings.open_store()).await?, settings).await
     }
 
     /// An action cache over an empty store inside that of `outer`.
@@ -89,13 +109,29 @@ impl Context {
     ) -> Result<TemporaryCache> {
         let folder = outer.store().scratch()?;
         let store = Store::open(folder.path(), DigestFunction::Blake3)?;
-        let cache = engine::connect(store, settings, self.events.clone()).await?;
+        let cache = self.connect(store, settings).await?;
         Ok(TemporaryCache { cache, _folder: folder, _outer: outer.clone() })
     }
 
-    /// An engine as the settings ask for it, which runs everything on this machine.
-    pub fn local_engine(&self, cache: &Arc<ActionCache>) -> Arc<Engine> {
-        engine::new(self.settings.engine.clone(), cache, self.events.clone(), None)
+    /// An engine for one build, as the settings ask for it.
+    pub fn engine(&self, cache: &Arc<ActionCache>) -> Arc<Engine> {
+        self.engine_with(cache, self.settings.engine.clone(), self.events.clone())
+    }
+
+    pub fn engine_with(
+        &self,
+        cache: &Arc<ActionCache>,
+        options: Options,
+        listener: Arc<dyn Listener>,
+    ) -> Arc<Engine> {
+        tracing::debug!(?options, store = ?cache.store().folder(), "starting a build");
+        if options.isolation == Isolation::Landlock {
+            listener.warn(LANDLOCK_WARNING);
+        }
+        let cache = cache.clone();
+        let interceptor = Arc::new(hbuild_offload::Compilers);
+        let remote_executor = self.remote_executor.get().cloned();
+        Engine::new(EngineParts { cache, options, listener, interceptor, remote_executor })
     }
 
     /// Records that `label` was built. The store follows the remote cache's digest function, but a
@@ -113,4 +149,14 @@ impl Context {
         self.events.report.built(label, tree);
         Ok(())
     }
+}
+
+/// Runs `work`, which cannot be told to stop, on a thread that an interrupted hbuild does not wait
+/// for. So it must leave nothing half done that a later run would trust.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || _ = sender.send(work()))?;
+    result.await.unwrap_or_else(|_| Err(Error::host("a bug in hbuild: see the message above")))
 }

@@ -15,7 +15,6 @@ const FEATURES: [(Feature, &str, &str); 3] = [
 pub fn run(settings: &Settings) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
     let store = settings.open_store()?;
-    let options = &settings.engine;
     let disk = rustix::fs::statvfs(store.folder())?;
     let free = ui::bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
     let system = rustix::system::uname();
@@ -24,10 +23,8 @@ pub fn run(settings: &Settings) -> Result<()> {
     let landlock = landlock_abi().map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
     row("hbuild", env!("CARGO_PKG_VERSION"));
     row("kernel", &format!("Linux {release} on {machine}, {landlock}"));
-    row(
-        "budget",
-        &format!("{}, {} of memory", ui::count(options.jobs, "job"), ui::bytes(options.memory)),
-    );
+    let jobs = ui::count(settings.engine.jobs, "job");
+    row("budget", &format!("{jobs}, {} of memory", ui::bytes(settings.engine.memory)));
     row("store", &format!("{} ({free} free)", store.folder().display()));
 
     let scratch = store.scratch()?;
@@ -40,7 +37,10 @@ pub fn run(settings: &Settings) -> Result<()> {
         let error = Error::from(cause);
         row(name, &format!("unusable: {error}"));
         if is_needed(feature, &settings.flags) {
-            verdict = verdict.and(Err(unusable(purpose, &error)));
+            let fix =
+                error.hint.as_deref().unwrap_or("try a store on another disk, with `--store DIR`");
+            let error = Error::host(format!("{purpose} does not work here")).with_hint(fix);
+            verdict = verdict.and(Err(error));
         } else if let Some(fix) = &error.hint {
             row("", &format!("for {purpose}: {fix}"));
         }
@@ -54,9 +54,4 @@ fn is_needed(feature: Feature, flags: &Flags) -> bool {
         Feature::Tracing => flags.sandbox == Sandbox::Namespaces && !flags.no_offload,
         Feature::Landlock => flags.sandbox == Sandbox::Landlock,
     }
-}
-
-fn unusable(purpose: &str, cause: &Error) -> Error {
-    let fix = cause.hint.as_deref().unwrap_or("try a store on another disk, with `--store DIR`");
-    Error::host(format!("{purpose} does not work here")).with_hint(fix)
 }

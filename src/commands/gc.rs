@@ -77,11 +77,8 @@ fn table(account: &Account, is_dry_run: bool) -> Vec<String> {
         |kind: &Kind| account.removed.contains_key(kind) || account.kept.contains_key(kind);
     let mut rows = Vec::new();
     for (kind, name) in KINDS.into_iter().filter(|(kind, _)| is_there(kind)) {
-        rows.push(format!(
-            "{name:<20}{} {}",
-            cells(&account.removed, kind),
-            cells(&account.kept, kind)
-        ));
+        let removed = cells(&account.removed, kind);
+        rows.push(format!("{name:<20}{removed} {}", cells(&account.kept, kind)));
     }
     if !rows.is_empty() {
         let gone = if is_dry_run { "would go" } else { "removed" };

@@ -5,10 +5,9 @@ use hbuild_core::{Result, text};
 use serde_json::{Map, Value, json};
 
 use super::{Context, Outcome};
-use crate::settings::executor::Executor;
 use crate::settings::remote::Remote;
 use crate::settings::{
-    self, Chosen, Flags, Layers, Sandbox, SettingOrigin, WithWarnings, cache, values,
+    self, Chosen, Executor, Flags, Layers, Sandbox, SettingOrigin, Warn, cache, values,
 };
 use crate::ui;
 
@@ -32,7 +31,7 @@ pub fn run(cx: &Context, as_json: bool) -> Result<Outcome> {
     rows.of_building(flags, &layers, cx.settings.architecture());
     rows.of_the_store(&layers)?;
     rows.of_downloads(&layers);
-    WithWarnings::new(|warnings| rows.of_the_cache(flags, &layers, warnings)).warn(&*cx.events)?;
+    rows.of_the_cache(flags, &layers, &mut |warning| cx.warn(warning))?;
     rows.of_the_executor(flags, &layers)?;
 
     let root = layers.root.map(text::encode);
@@ -131,13 +130,8 @@ impl Rows {
         }
     }
 
-    fn of_the_cache(
-        &mut self,
-        flags: &Flags,
-        layers: &Layers,
-        warnings: &mut Vec<String>,
-    ) -> Result<()> {
-        match Remote::resolve(flags, layers, warnings)? {
+    fn of_the_cache(&mut self, flags: &Flags, layers: &Layers, warn: Warn) -> Result<()> {
+        match Remote::resolve(flags, layers, warn)? {
             None => self.add::<&str>("remote", None),
             Some(Remote { address, token, read_only, ca, timeout }) => {
                 self.add("remote", Some(address.map(|address| address.to_string())));
@@ -152,8 +146,8 @@ impl Rows {
             Some(_) => SettingOrigin::Flag("signing-key"),
             None => SettingOrigin::Variable("signing-key"),
         };
-        let public = cache::signer(flags, layers.root.as_deref(), warnings)?
-            .map(|key| key.public().to_string());
+        let public =
+            cache::signer(flags, layers.root.as_deref(), warn)?.map(|key| key.public().to_string());
         self.add("signs-as", public.map(|value| Chosen { value, origin }));
         let trusted = cache::trusted_keys(flags, layers)?;
         let spelt = |keys: Vec<_>| keys.iter().map(ToString::to_string).collect::<Vec<_>>();
@@ -164,8 +158,7 @@ impl Rows {
     }
 
     fn add<T: Into<Value>>(&mut self, name: &str, chosen: Option<Chosen<T>>) {
-        let Chosen { value, origin } =
-            chosen.map_or(Chosen::by_default(Value::Null), |chosen| chosen.map(Into::into));
+        let Chosen { value, origin } = chosen.map(|it| it.map(Into::into)).unwrap_or_default();
         self.0.push(Row { name: name.to_owned(), shown: words(&value), value, origin });
     }
 

@@ -54,16 +54,16 @@ fn pin_toolchains(cx: &Context, labels: Vec<String>, update: bool) -> Result<Pin
     let store = needs_store.then(|| cx.settings.open_store()).transpose()?;
     let cache = store.map(|store| ActionCache::new(Arc::new(store), Trust::default()));
     let options = LockOptions { update, prune, cache: cache.as_ref() };
-    let has_changed =
-        show(cx, update_lock(&path, &project.fetcher, requests, options, &*cx.events)?);
+    let changes = update_lock(&path, &project.request.fetcher, requests, options, &*cx.events)?;
+    let has_changed = show(cx, changes);
 
     let labels = Vec::from_iter(project.analysis.pkgbuilds.iter().map(|it| it.label.to_string()));
     let mut recipes = None;
     if !labels.is_empty() {
-        let mut request = BuildRequest::read(&cx.settings, &labels)?;
+        let mut request = BuildRequest::read(&cx.settings, &labels, cx.settings.local_copies()?)?;
         // Only this machine's toolchain can run, and it describes the sources of every architecture.
         request.options.architecture = std::env::consts::ARCH.into();
-        recipes = Some(request.analyze(cx.settings.local_copies()?)?.analysis);
+        recipes = Some(request.analyze()?);
     }
     Ok(Pinned { project, earlier, recipes, has_changed })
 }
@@ -87,20 +87,17 @@ pub async fn describe(
     analysis: Analysis,
 ) -> Result<Vec<(Pkgbuild, Entry)>, Vec<Error>> {
     let goals = goals(analysis.pkgbuilds.iter().map(|recipe| recipe.described));
-    let built = cx.local_engine(cache).build(Arc::new(analysis.graph), &goals).await;
+    let built = cx.engine(cache).build(Arc::new(analysis.graph), &goals).await;
     if !built.errors.is_empty() {
         return Err(built.errors);
     }
-    Ok(analysis
-        .pkgbuilds
-        .into_iter()
-        .zip(built.trees.into_iter().flatten().map(Entry::Dir))
-        .collect())
+    let folders = built.trees.into_iter().flatten().map(Entry::Dir);
+    Ok(analysis.pkgbuilds.into_iter().zip(folders).collect())
 }
 
 fn pin_recipes(
     cx: &Context,
-    Project { request: BuildRequest { workspace, .. }, fetcher, analysis }: &Project,
+    Project { request: BuildRequest { workspace, fetcher, .. }, analysis }: &Project,
     cache: &ActionCache,
     described: &[(Pkgbuild, Entry)],
     earlier: &Lock,
@@ -112,17 +109,12 @@ fn pin_recipes(
             continue;
         };
         let label = label.to_string();
-        let pinned = Srcinfo::read(cache.store(), folder, &request.architecture).and_then(|info| {
-            pin_sources(
-                PinContext { cache, fetcher, listener: &*cx.events, lock: earlier },
-                &label,
-                request,
-                &info,
-                &workspace.root.join(text::decode(own)),
-            )
-        });
-        requests
-            .push((label.clone(), Request::Pkgbuild(pinned.map_err(|it| it.with_label(&label))?)));
+        let context = PinContext { cache, fetcher, listener: &*cx.events, lock: earlier };
+        let own = workspace.root.join(text::decode(own));
+        let pinned = Srcinfo::read(cache.store(), folder, &request.architecture)
+            .and_then(|info| pin_sources(context, &label, request, &info, &own))
+            .map_err(|error| error.with_label(&label))?;
+        requests.push((label, Request::Pkgbuild(pinned)));
     }
     Ok(show(cx, update_lock(&path, fetcher, &requests, LockOptions::default(), &*cx.events)?))
 }

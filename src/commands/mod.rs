@@ -6,7 +6,6 @@ mod build;
 mod context;
 mod diff;
 mod doctor;
-mod downloads;
 mod explain;
 mod fetch;
 mod fsck;
@@ -25,16 +24,15 @@ mod verify;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
 
 use hbuild_core::remote_exec::RemoteExecutor;
 use hbuild_core::{Error, Launch, Result};
 
 pub use self::args::{Args, Command, parse as parse_args};
-use self::context::Context;
+use self::context::{Context, blocking};
+use self::explain::dry_run;
 use self::project::Project;
 pub use self::run::run_program;
-use crate::blocking::blocking;
 use crate::events::Readers;
 use crate::settings::Settings;
 use crate::workspace::Workspace;
@@ -49,8 +47,6 @@ pub struct Outcome {
     pub differs: bool,
     /// What to run after the summary.
     pub program: Option<Launch>,
-    /// Work that goes on while the outcome is shown, and must end before hbuild does.
-    pub background: Option<JoinHandle<()>>,
 }
 
 impl Outcome {
@@ -80,7 +76,7 @@ pub async fn run(
     let has_dry_run = matches!(
         args.command,
         Command::Build { .. }
-            | Command::Test { .. }
+            | Command::Test(_)
             | Command::Run(_)
             | Command::Fetch { .. }
             | Command::Gc(_)
@@ -91,20 +87,25 @@ pub async fn run(
         return Err(Error::input("this command has no dry run")
             .with_hint("`--dry-run` is for build, test, run, fetch, gc and fsck"));
     }
-    let cx = &Context {
-        settings: Arc::new(resolve_settings(args).await?),
-        events: events.clone(),
-        remote_executor,
+    // A command that has nothing to do with a workspace does not read the one that it is run in.
+    let uses_workspace = !matches!(
+        args.command,
+        Command::Diff(_) | Command::Inspect(_) | Command::Gc(_) | Command::Fsck | Command::Key(_)
+    );
+    let flags = args.flags.clone();
+    let resolve = move || {
+        let settings = Settings::resolve(flags);
+        Ok(if uses_workspace { settings.in_workspace(Workspace::find()) } else { settings })
     };
+    let settings = Arc::new(blocking(resolve).await?);
+    let cx = &Context { settings, events: events.clone(), remote_executor };
     let done = |()| Outcome::default();
     match args.command.clone() {
-        Command::Build { labels } if is_dry_run => explain::dry_run::run(cx, labels, false).await,
-        Command::Test { labels, .. } if is_dry_run => explain::dry_run::run(cx, labels, true).await,
-        Command::Run(args) if is_dry_run => {
-            explain::dry_run::run(cx, vec![args.label], false).await
-        }
+        Command::Build { labels } if is_dry_run => dry_run::run(cx, labels, false).await,
+        Command::Test(args) if is_dry_run => dry_run::run(cx, args.labels, true).await,
+        Command::Run(args) if is_dry_run => dry_run::run(cx, vec![args.label], false).await,
         Command::Build { labels } => build::run(cx, labels).await,
-        Command::Test { rerun, junit, labels } => test::run(cx, labels, rerun, junit).await,
+        Command::Test(args) => test::run(cx, args).await,
         Command::Run(args) => run::run(cx, args).await,
         Command::Verify(args) => verify::run(cx, args).await,
         Command::Vendor(args) => vendor::run(cx, args).await,
@@ -124,18 +125,4 @@ pub async fn run(
         Command::Trust { revoke } => cx.blocking(move |cx| trust::run(cx, revoke)).await.map(done),
         Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
     }
-}
-
-/// A command that has nothing to do with a workspace does not read the one that it is run in.
-async fn resolve_settings(args: &Args) -> Result<Settings> {
-    let flags = args.flags.clone();
-    let uses_workspace = !matches!(
-        args.command,
-        Command::Diff(_) | Command::Inspect(_) | Command::Gc(_) | Command::Fsck | Command::Key(_)
-    );
-    blocking(move || {
-        let settings = Settings::resolve(flags);
-        Ok(if uses_workspace { settings.in_workspace(Workspace::find()) } else { settings })
-    })
-    .await
 }

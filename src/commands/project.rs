@@ -19,6 +19,7 @@ pub struct BuildRequest {
     pub workspace: Workspace,
     pub options: BuildOptions,
     pub downloads: hbuild_toolchains::Settings,
+    pub fetcher: Arc<Fetcher>,
     pub patterns: Vec<Pattern>,
     /// The bytes of the lock, if there is one.
     pub lock: Option<Vec<u8>>,
@@ -27,52 +28,47 @@ pub struct BuildRequest {
 /// The workspace, with the targets that some labels name.
 pub struct Project {
     pub request: BuildRequest,
-    pub fetcher: Arc<Fetcher>,
     pub analysis: Analysis,
 }
 
 impl BuildRequest {
-    pub fn read(settings: &Settings, labels: &[String]) -> Result<Self> {
-        let workspace = settings.workspace()?;
-        Ok(Self {
-            workspace: workspace.clone(),
-            options: settings.build_options()?,
-            downloads: settings.layers()?.downloads(),
-            patterns: workspace.patterns(labels)?,
-            lock: Lock::read(&workspace.lock_file())?,
-        })
+    pub fn read(settings: &Settings, labels: &[String], local_copies: LocalCopies) -> Result<Self> {
+        let workspace = settings.workspace()?.clone();
+        let options = settings.build_options()?;
+        let downloads = settings.layers()?.downloads();
+        let fetcher = Fetcher::with_local_copies(downloads.clone(), local_copies);
+        let patterns = workspace.patterns(labels)?;
+        let lock = Lock::read(&workspace.lock_file())?;
+        Ok(Self { workspace, options, downloads, fetcher, patterns, lock })
     }
 
-    pub fn analyze(self, local_copies: LocalCopies) -> Result<Project> {
-        let fetcher = Fetcher::with_local_copies(self.downloads.clone(), local_copies);
+    pub fn analyze(&self) -> Result<Analysis> {
         let lock = Arc::new(Lock::parse(self.lock.as_deref(), &self.workspace.lock_file())?);
-        let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
-        let analysis = analyze(&self.workspace.root, &self.patterns, &self.options, services)?;
-        Ok(Project { request: self, fetcher, analysis })
+        let services = Services { fetcher: self.fetcher.clone(), lock, packager: &Packaging };
+        analyze(&self.workspace.root, &self.patterns, &self.options, services)
     }
 
     /// Makes the build of `targets` that is about to begin leave a log in `store`, and show the time
     /// that it has left.
-    pub fn begin_log<'a>(
+    pub fn begin_log(
         &self,
         cx: &Context,
         store: &Store,
         graph: &Graph,
-        targets: impl Iterator<Item = (&'a Label, NodeId)>,
+        targets: &[(Label, NodeId)],
     ) {
-        let (targets, nodes): (_, Vec<_>) =
-            targets.map(|(label, node)| (String::from(label), node)).unzip();
         let log_store = LogStore::new(store, &self.workspace.root);
         let jobs = cx.settings.engine.jobs;
-        let labels = || graph.needed_by(nodes).into_iter().map(|node| &**graph.label(node));
+        let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
+        let labels = nodes.into_iter().map(|node| &**graph.label(node)).collect();
         let gpus = [self.options.gfx.len(), self.options.sm.len()];
-        cx.events.terminal.set_estimate(Estimate::new(&log_store, labels, gpus, jobs));
-        cx.events.build_log.begin(BuildInfo {
+        cx.events.terminal.set_estimate(Estimate::new(&log_store, &labels, gpus, jobs));
+        cx.events.build_log.info.get_or_init(|| BuildInfo {
             workspace: self.workspace.root.clone(),
             store: store.folder().to_owned(),
             function: store.function(),
             log_store,
-            targets,
+            targets: targets.iter().map(|(label, _)| label.to_string()).collect(),
             jobs,
         });
     }
@@ -86,15 +82,10 @@ impl Project {
 
     /// Does as [`Self::load`], with other places to take downloads from.
     pub fn load_with(cx: &Context, labels: &[String], local_copies: LocalCopies) -> Result<Self> {
-        let project = BuildRequest::read(&cx.settings, labels)?.analyze(local_copies)?;
-        project.analysis.messages.iter().for_each(|message| cx.say(message));
-        Ok(project)
-    }
-
-    /// See [`BuildRequest::begin_log`].
-    pub fn begin_log(&self, cx: &Context, store: &Store) {
-        let targets = self.analysis.targets.iter().map(|(label, node)| (label, *node));
-        self.request.begin_log(cx, store, &self.analysis.graph, targets);
+        let request = BuildRequest::read(&cx.settings, labels, local_copies)?;
+        let analysis = request.analyze()?;
+        analysis.messages.iter().for_each(|message| cx.say(message));
+        Ok(Self { request, analysis })
     }
 }
 

@@ -10,9 +10,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::{Context, Outcome, Project};
-use crate::blocking::blocking;
-use crate::engine;
+use super::{Context, Outcome, Project, blocking};
 use crate::settings::cache::Access;
 use crate::settings::values::pair;
 use crate::{host, outputs, report};
@@ -54,26 +52,25 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     }
     let workspace = cx.settings.workspace()?;
     let label = workspace.label(&args.label)?;
-    let project = cx.blocking(|cx| Project::load(cx, &[args.label])).await?;
-    let Some(Program { mut run, is_guess }) = project.analysis.programs.get(&label).cloned() else {
+    let Project { request, mut analysis } =
+        cx.blocking(|cx| Project::load(cx, &[args.label])).await?;
+    let Some(Program { mut run, is_guess }) = analysis.programs.remove(&label) else {
         return Err(Error::input(format!("`{label}` is not a program")).with_hint(
             "name one `*_binary`, `cc_test`, `cmake`, `make`, `autotools` or `genrule` target",
         ));
     };
     let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
-    let executor = cx.executor(&cache_settings).await?;
+    cx.use_executor(&cache_settings).await?;
     let cache = cx.open_cache(cache_settings).await?;
     let store = cache.store().clone();
-    let folder = outputs::prepare(&workspace.root, &[&label], store.folder(), &*cx.events)?.pop();
-    project.begin_log(cx, &store);
+    outputs::prepare(&workspace.root, &analysis.targets, store.folder(), &*cx.events)?;
+    request.begin_log(cx, &store, &analysis.graph, &analysis.targets);
 
-    let mut analysis = project.analysis;
     let runtime = analysis.graph.add_runtime(label.to_string().into(), &run);
-    let goals = [
-        Goal { node: analysis.targets[0].1, export: folder },
-        Goal { node: runtime, export: None },
-    ];
-    let engine = engine::new(cx.settings.engine.clone(), &cache, cx.events.clone(), executor);
+    let export = Some(outputs::folder(&workspace.root, &label));
+    let goals =
+        [Goal { node: analysis.targets[0].1, export }, Goal { node: runtime, export: None }];
+    let engine = cx.engine(&cache);
     let built = engine.clone().build(Arc::new(analysis.graph), &goals).await;
     cx.events.on(Event::UploadsPending(0));
     let [Some(output), Some(runtime)] = built.trees[..] else { return Ok(built.errors.into()) };
@@ -106,13 +103,9 @@ fn check_guess(store: &Store, output: Digest, label: &Label, name: &str) -> Resu
     if is_there {
         return Ok(());
     }
-    let known = if programs.is_empty() {
-        String::new()
-    } else {
-        format!(", such as {}", programs.join(", "))
-    };
-    Err(Error::input(format!("`{label}` has no program named `{name}`"))
-        .with_hint(format!("name one with `--program NAME`{known}")))
+    let mut hint = "name one with `--program NAME`".to_owned();
+    hint.extend((!programs.is_empty()).then(|| format!(", such as {}", programs.join(", "))));
+    Err(Error::input(format!("`{label}` has no program named `{name}`")).with_hint(hint))
 }
 
 /// Runs the program to its end, and returns its exit status. It is in a session of its own, where

@@ -9,53 +9,73 @@ use hbuild_starlark_rules::{Analysis, Pattern};
 
 use super::project::goals;
 use super::{Context, Outcome, Project};
-use crate::engine;
-use crate::outputs;
+use crate::report::{Record, TestCase, TestStatus};
 use crate::settings::cache::Access;
+use crate::{outputs, ui};
 
-pub async fn run(
-    cx: &Context,
-    labels: Vec<String>,
-    rerun_tests: bool,
+const JUNIT_FILE: &str = "tests:junit.xml";
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Run them though they have passed before
+    #[arg(long)]
+    rerun: bool,
+    /// Write JUnit XML to FILE [default: hbuild-out/tests:junit.xml]
+    #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-) -> Result<Outcome> {
+    /// Tests, or patterns such as //pkg/... to pick them from
+    #[arg(value_name = "LABEL", required = true)]
+    pub labels: Vec<String>,
+}
+
+pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Outcome> {
     let load = move |cx: &Context| {
-        let usual = || outputs::junit(&cx.settings.workspace()?.root, &*cx.events);
-        cx.events.junit.open(&junit.map_or_else(usual, Ok)?)?;
+        let usual = || outputs::own_file(&cx.settings.workspace()?.root, JUNIT_FILE, &*cx.events);
+        let file = ui::create(&junit.map_or_else(usual, Ok)?, "the JUnit file", "--junit")?;
+        cx.events.junit.get_or_init(|| file);
         Project::load(cx, &labels)
     };
-    let project = cx.blocking(load).await?;
-    check_choice(&project.request.patterns, &project.analysis)?;
+    let Project { request, analysis } = cx.blocking(load).await?;
+    check_choice(&request.patterns, &analysis)?;
     let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
-    let executor = cx.executor(&cache_settings).await?;
+    cx.use_executor(&cache_settings).await?;
     let cache = cx.open_cache(cache_settings).await?;
-    project.begin_log(cx, cache.store());
+    let Analysis { mut graph, targets, tests, .. } = analysis;
+    request.begin_log(cx, cache.store(), &graph, &targets);
 
-    let Analysis { mut graph, tests, .. } = project.analysis;
     let mut nodes = Vec::new();
     for (label, test) in tests {
-        cx.events.junit.expect_test(label.to_string());
+        // It counts as not run until it has a result.
+        let case = TestCase { message: "hbuild stopped first".to_owned(), ..TestCase::default() };
+        cx.events.report.record().tests.insert(label.to_string(), case);
         nodes.push(graph.add(label.to_string().into(), Op::Test(Box::new(test))));
     }
     let graph = Arc::new(graph);
-    let options = Options { rerun_tests, keep_going: true, ..cx.settings.engine.clone() };
-    let engine = engine::new(options, &cache, cx.events.clone(), executor);
+    let options = Options { rerun_tests: rerun, keep_going: true, ..cx.settings.engine.clone() };
+    let engine = cx.engine_with(&cache, options, cx.events.clone());
     let errors = engine.build(graph.clone(), &goals(nodes.clone())).await.errors;
     cx.events.on(Event::UploadsPending(0));
 
     for node in nodes {
-        cx.events.junit.explain_not_run(graph.label(node), || {
-            let needed = targets_below(&graph, node);
-            let is_needed =
-                |error: &&Error| error.label.as_deref().is_some_and(|label| needed.contains(label));
-            errors
-                .iter()
-                .filter(|error| error.kind != ErrorKind::Stopped)
-                .filter(is_needed)
-                .collect()
-        });
+        explain_not_run(&mut cx.events.report.record(), &graph, node, &errors);
     }
     Ok(errors.into())
+}
+
+/// If the test at `node` has no result, blames the first error below it that is no failed test.
+fn explain_not_run(record: &mut Record, graph: &Graph, node: NodeId, errors: &[Error]) {
+    let has = |label: &str, status| record.tests.get(label).is_some_and(|it| it.status == status);
+    if !has(graph.label(node), TestStatus::Error) {
+        return;
+    }
+    let below = graph.needed_by([node]).into_iter().map(|node| &**graph.label(node));
+    let suspects: HashSet<_> = below.filter(|label| !has(label, TestStatus::Failed)).collect();
+    let mut causes = errors.iter().filter(|error| error.kind != ErrorKind::Stopped);
+    if let Some(cause) =
+        causes.find(|it| it.label.as_deref().is_some_and(|it| suspects.contains(it)))
+    {
+        record.tests.insert(graph.label(node).to_string(), TestCase::not_run(cause));
+    }
 }
 
 /// Patterns pick the tests among their targets, but a target that is named must be one.
@@ -73,9 +93,4 @@ fn check_choice(patterns: &[Pattern], analysis: &Analysis) -> Result<()> {
             steps of `cmake`, `make` and `autotools` targets",
         ))
     })
-}
-
-/// The labels of `node` and of all that it needs.
-fn targets_below(graph: &Graph, node: NodeId) -> HashSet<&str> {
-    graph.needed_by([node]).into_iter().map(|node| &**graph.label(node)).collect()
 }

@@ -1,7 +1,6 @@
 //! `hbuild vendor`: copies every download of a package or of some targets into one folder.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use hbuild_core::Result;
 use hbuild_release::provenance::{self, Attestation, Provenance};
@@ -10,7 +9,7 @@ use hbuild_release::verify::beside;
 use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
 
 use super::verify::Subject;
-use super::{Context, Outcome, Project, downloads};
+use super::{Context, Outcome, fetch};
 use crate::settings::cache::CacheSettings;
 
 /// What follows a package's name in that of its vendor folder.
@@ -44,24 +43,19 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
         let local_copies =
             LocalCopies { store: Some(outer.clone()), keep_in: Some(folder), ..local_copies };
         match subject {
-            Subject::Labels(labels) => {
-                downloads::of_targets(Project::load_with(cx, &labels, local_copies)?.analysis)
-            }
+            Subject::Labels(labels) => fetch::of_targets(cx, &labels, local_copies),
             Subject::Package(path) => {
                 let provenance = Attestation::read(&beside(&path, provenance::SUFFIX))?.open()?;
                 let local_copies = LocalCopies { is_foreign: true, ..local_copies };
-                let fetcher = Fetcher::with_local_copies(
-                    cx.settings.user_layers()?.downloads(),
-                    local_copies,
-                );
+                let downloads = cx.settings.user_layers()?.downloads();
+                let fetcher = Fetcher::with_local_copies(downloads, local_copies);
                 let Provenance { recipe, prelude, maker, .. } = provenance;
                 let replay = Replay::new(&store, &recipe, prelude, maker.behaviour, &fetcher)?;
-                downloads::of_nodes(&replay.graph, [replay.target])
+                fetch::of_nodes(&replay.graph, [replay.target])
             }
         }
     };
-    let (graph, goal) = downloads::graph(cx.blocking(list).await?);
-    let errors = cx.local_engine(&empty.cache).build(Arc::new(graph), &[goal]).await.errors;
+    let errors = fetch::download(cx, &empty.cache, cx.blocking(list).await?).await;
     let folders = Vec::from_iter(errors.is_empty().then_some(path));
     Ok(Outcome { folders, errors, ..Outcome::default() })
 }

@@ -8,8 +8,7 @@ use hbuild_remote::Address;
 
 use super::remote::{self, Remote};
 use super::{
-    Chosen, Flags, Layers, SettingOrigin, Settings, WithWarnings, keys, path_variable, user_file,
-    variable,
+    Chosen, Flags, Layers, SettingOrigin, Settings, Warn, keys, path_variable, user_file, variable,
 };
 
 /// How much a command may do with the remote cache. The settings can allow less.
@@ -49,40 +48,31 @@ impl CacheSettings {
 
 impl Settings {
     /// This reads key files, which may be pipes, so only commands that need keys ask for it.
-    pub fn cache(&self, access: Access) -> WithWarnings<CacheSettings> {
-        WithWarnings::new(|warnings| {
-            let layers = self.layers()?;
-            let mut cache = CacheSettings::default();
-            if access == Access::Offline || layers.offline().value {
-                let address = remote::address(&self.flags, layers, &mut Vec::new());
-                cache.offline_cache = address.ok().flatten().map(|address| address.value);
-            } else if let Some(mut remote) = Remote::resolve(&self.flags, layers, warnings)? {
-                remote.read_only.value |= access == Access::ReadOnly;
-                cache.remote = Some(remote.into_settings());
+    pub fn cache(&self, access: Access, warn: Warn) -> Result<CacheSettings> {
+        let layers = self.layers()?;
+        let mut cache = CacheSettings::default();
+        if access == Access::Offline || layers.offline().value {
+            let address = remote::address(&self.flags, layers, &mut |_| {});
+            cache.offline_cache = address.ok().flatten().map(|address| address.value);
+        } else if let Some(mut remote) = Remote::resolve(&self.flags, layers, warn)? {
+            remote.read_only.value |= access == Access::ReadOnly;
+            cache.remote = Some(remote.into_settings());
+        }
+        cache.signer = signer(&self.flags, layers.root.as_deref(), warn)?;
+        if let Some(Chosen { value: mut keys, origin }) = trusted_keys(&self.flags, layers)? {
+            if keys.is_empty() {
+                warn("the list of trusted keys is empty, so nobody else's results count");
             }
-            cache.signer = signer(&self.flags, layers.root.as_deref(), warnings)?;
-            if let Some(Chosen { value: mut keys, origin }) = trusted_keys(&self.flags, layers)? {
-                if keys.is_empty() {
-                    let warning =
-                        "the list of trusted keys is empty, so nobody else's results count";
-                    warnings.push(warning.to_owned());
-                }
-                keys.extend(cache.signer.as_ref().map(SecretKey::public));
-                cache.trusted_keys = Some(keys);
-                cache.takes_any_cache =
-                    layers.is_remote_allowed || origin != SettingOrigin::Workspace;
-            }
-            Ok(cache)
-        })
+            keys.extend(cache.signer.as_ref().map(SecretKey::public));
+            cache.trusted_keys = Some(keys);
+            cache.takes_any_cache = layers.is_remote_allowed || origin != SettingOrigin::Workspace;
+        }
+        Ok(cache)
     }
 }
 
 /// `root` is the workspace, if there is one.
-pub fn signer(
-    flags: &Flags,
-    root: Option<&Path>,
-    warnings: &mut Vec<String>,
-) -> Result<Option<SecretKey>> {
+pub fn signer(flags: &Flags, root: Option<&Path>, warn: Warn) -> Result<Option<SecretKey>> {
     const VARIABLE: &str = "HBUILD_SIGNING_KEY";
     let (source, value) = match (&flags.signing_key, path_variable(VARIABLE)) {
         (Some(path), _) => ("--signing-key", path.clone()),
@@ -96,10 +86,9 @@ pub fn signer(
         None => keys::secret_from_file(&value),
     };
     if value.canonicalize().ok().zip(root).is_some_and(|(path, root)| path.starts_with(root)) {
-        warnings.push(
+        warn(
             "the signing key lies in the workspace, where any target can take it as a source; \
-             move it out"
-                .to_owned(),
+             move it out",
         );
     }
     key.map(Some).map_err(|error| error.context(source))
@@ -113,24 +102,16 @@ pub fn trusted_keys(flags: &Flags, layers: &Layers) -> Result<Option<Chosen<Vec<
         Ok(Chosen { value, origin })
     };
     let words = |list: String| keys::words(&list).map(str::to_owned).collect();
-    let typed = Chosen::first([
-        (
-            Some(flags.trusted_key.clone()).filter(|it| !it.is_empty()),
-            SettingOrigin::Flag("trusted-key"),
-        ),
-        (variable("HBUILD_TRUSTED_KEYS")?.map(words), SettingOrigin::Variable("trusted-keys")),
-    ]);
-    if let Some(Chosen { value, origin }) = typed {
+    let flag = Some(flags.trusted_key.clone()).filter(|it| !it.is_empty());
+    let flag = (flag, SettingOrigin::Flag("trusted-key"));
+    let listed =
+        (variable("HBUILD_TRUSTED_KEYS")?.map(words), SettingOrigin::Variable("trusted-keys"));
+    if let Some(Chosen { value, origin }) = Chosen::first([flag, listed]) {
         return read(&value, Path::new(""), origin).map(Some);
     }
     let root = layers.root.as_deref().unwrap_or(Path::new(""));
-    let own = layers
-        .workspace
-        .remote
-        .trusted_keys
-        .as_ref()
-        .map(|it| read(it, root, SettingOrigin::Workspace));
-    let own = own.transpose()?;
+    let own = layers.workspace.remote.trusted_keys.as_ref();
+    let own = own.map(|it| read(it, root, SettingOrigin::Workspace)).transpose()?;
     let Some(entries) = &layers.user.remote.trusted_keys else { return Ok(own) };
     let folder = user_file().unwrap_or_default().with_file_name("");
     let mut users = read(entries, &folder, SettingOrigin::User)?;

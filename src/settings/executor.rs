@@ -11,7 +11,9 @@ use hbuild_core::remote_exec::{self, RemoteExecutor};
 use hbuild_core::{Error, Listener, Result};
 use hbuild_remote::{Address, ExecutionClient, Token};
 
-use super::{Chosen, Flags, Layers, SettingOrigin, parsed, path_variable, values, variable};
+use super::{
+    Chosen, Flags, Layers, SettingOrigin, parsed, path_variable, values, variable, variable_of,
+};
 
 const JOBS: usize = 64;
 /// Longer than a cache's, since giving up on an executor ends the build.
@@ -39,34 +41,26 @@ impl Executor {
             return Ok(None);
         };
         let address = url.value.parse::<Address>().map_err(|error| error.context(&url.origin))?;
-        let switch = |name, is_given: bool, variable| -> Result<_> {
-            let value = parsed(variable, |text| values::truth(text).map_err(Error::input))?;
-            Ok(either(name, is_given.then_some(true), value).unwrap_or(Chosen::by_default(false)))
+        let switch = |name, is_given: bool| -> Result<_> {
+            let variable = variable_of(name, values::truth)?;
+            Ok(either(name, is_given.then_some(true), variable).unwrap_or_default())
         };
-        let jobs = parsed("HBUILD_REMOTE_JOBS", |text| values::jobs(text).map_err(Error::input))?;
-        let timeout =
-            parsed("HBUILD_REMOTE_TIMEOUT", |text| values::seconds(text).map_err(Error::input))?;
+        let jobs =
+            either("remote-jobs", flags.remote_jobs, variable_of("remote-jobs", values::jobs)?);
+        let timeout = variable_of("remote-timeout", values::seconds)?;
         let worker_store = parsed("HBUILD_WORKER_STORE", |text| Ok(text.to_owned()))?;
+        let ca = flags.remote_ca.clone().or_else(|| path_variable("HBUILD_REMOTE_CA"));
         Ok(Some(Self {
             address: url.map(|_| address),
-            jobs: either("remote-jobs", flags.remote_jobs, jobs)
-                .unwrap_or(Chosen::by_default(JOBS)),
-            is_trusted: switch(
-                "executor-trusted",
-                flags.executor_trusted,
-                "HBUILD_EXECUTOR_TRUSTED",
-            )?,
-            falls_back: switch("local-fallback", flags.local_fallback, "HBUILD_LOCAL_FALLBACK")?,
+            jobs: jobs.unwrap_or(Chosen::by_default(JOBS)),
+            is_trusted: switch("executor-trusted", flags.executor_trusted)?,
+            falls_back: switch("local-fallback", flags.local_fallback)?,
             properties: properties(flags)?,
             worker_store: flags.worker_store.clone().or(worker_store).filter(|it| !it.is_empty()),
             token: parsed("HBUILD_EXECUTOR_TOKEN", |text| {
                 Token::new(text).map_err(|error| error.with_hint("set it to the token alone"))
             })?,
-            ca: flags.remote_ca.clone().or_else(|| path_variable("HBUILD_REMOTE_CA")).or(layers
-                .user
-                .remote
-                .ca
-                .clone()),
+            ca: ca.or(layers.user.remote.ca.clone()),
             timeout: flags.remote_timeout.or(timeout).unwrap_or(TIMEOUT),
         }))
     }

@@ -120,12 +120,11 @@ impl Layer {
         match (key, scope) {
             // hbuild trusts and signs what a store holds, and empties its scratch folders.
             ("store" | "max-size" | "max-age", Scope::Workspace) => {
-                return Err(Error::input(format!("a workspace cannot set `{key}`")).with_hint(
-                    format!(
-                        "a checkout has no say over your store; use `--{key}`, the environment or \
+                let hint = format!(
+                    "a checkout has no say over your store; use `--{key}`, the environment or \
                      ~/.config/hbuild/config.toml"
-                    ),
-                ));
+                );
+                return Err(Error::input(format!("a workspace cannot set `{key}`")).with_hint(hint));
             }
             ("defines", Scope::User) => {
                 return Err(Error::input("`defines` belong to one workspace's recipes")

@@ -18,13 +18,14 @@ const VARIABLES: [&str; 7] =
 const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Where a setting was made.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum SettingOrigin {
     /// By the setting's name.
     Flag(&'static str),
     Variable(&'static str),
     Workspace,
     User,
+    #[default]
     Default,
 }
 
@@ -56,7 +57,7 @@ impl fmt::Display for SettingOrigin {
 }
 
 /// The value in force.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Chosen<T> {
     pub value: T,
     pub origin: SettingOrigin,
@@ -112,37 +113,6 @@ pub struct Layers {
 impl Layers {
     /// All but the workspace's layer.
     pub fn read(flags: &Flags) -> Result<Self> {
-        let mut layers = Self::of_flags(flags);
-        if let Some(path) = user_file().filter(|path| path.exists()) {
-            layers.user = Layer::read(&path, Scope::User, &[])?;
-        }
-        layers.environment.store = path_variable("HBUILD_STORE");
-        for name in VARIABLES {
-            let origin = SettingOrigin::Variable(name);
-            if let Some(text) = given(&origin)? {
-                // HBUILD_MIRRORS_ONLY takes any word, and is on unless the word means no.
-                let is_word = name == "mirrors-only" && values::truth(&text).is_err();
-                let text = if is_word {
-                    (!["n", "f"].contains(&&*text.to_lowercase())).to_string()
-                } else {
-                    text
-                };
-                let set = layers.environment.set_plain(name, &text);
-                set.map_err(|why| Error::input(why).context(origin))?;
-            }
-        }
-        Ok(layers)
-    }
-
-    pub fn with_workspace(mut self, root: &Path) -> Result<Self> {
-        self.workspace = Layer::read(&root.join(MARKER), Scope::Workspace, &self.user.extra_gfx)?;
-        self.is_remote_allowed = allowed::is_allowed(&self.workspace.remote, root);
-        self.root = Some(root.to_owned());
-        Ok(self)
-    }
-
-    /// What the flags alone say. It cannot fail.
-    pub fn of_flags(flags: &Flags) -> Self {
         let flags = Layer {
             defines: flags.defines.iter().cloned().collect(),
             jobs: flags.jobs,
@@ -153,7 +123,29 @@ impl Layers {
             store: flags.store.clone(),
             ..Layer::default()
         };
-        Self { flags, ..Self::default() }
+        let mut layers = Self { flags, ..Self::default() };
+        if let Some(path) = user_file().filter(|path| path.exists()) {
+            layers.user = Layer::read(&path, Scope::User, &[])?;
+        }
+        layers.environment.store = path_variable("HBUILD_STORE");
+        for name in VARIABLES {
+            let origin = SettingOrigin::Variable(name);
+            let Some(mut text) = given(&origin)? else { continue };
+            // HBUILD_MIRRORS_ONLY takes any word, and is on unless the word means no.
+            if name == "mirrors-only" && values::truth(&text).is_err() {
+                text = (!["n", "f"].contains(&&*text.to_lowercase())).to_string();
+            }
+            let set = layers.environment.set_plain(name, &text);
+            set.map_err(|why| Error::input(why).context(origin))?;
+        }
+        Ok(layers)
+    }
+
+    pub fn with_workspace(mut self, root: &Path) -> Result<Self> {
+        self.workspace = Layer::read(&root.join(MARKER), Scope::Workspace, &self.user.extra_gfx)?;
+        self.is_remote_allowed = allowed::is_allowed(&self.workspace.remote, root);
+        self.root = Some(root.to_owned());
+        Ok(self)
     }
 
     /// Adds the GPU targets of the flags and the environment, which the files' `extra_gfx` bears on.
@@ -181,20 +173,12 @@ impl Layers {
         Chosen::first(self.values(name, get))
     }
 
-    fn or_default<T: Default>(
-        &self,
-        name: &'static str,
-        get: fn(&Layer) -> Option<T>,
-    ) -> Chosen<T> {
-        self.pick(name, get).unwrap_or_else(|| Chosen::by_default(T::default()))
-    }
-
     pub fn gfx(&self) -> Chosen<Vec<String>> {
-        self.or_default("gfx", |layer| layer.gfx.clone())
+        self.pick("gfx", |layer| layer.gfx.clone()).unwrap_or_default()
     }
 
     pub fn sm(&self) -> Chosen<Vec<String>> {
-        self.or_default("sm", |layer| layer.sm.clone())
+        self.pick("sm", |layer| layer.sm.clone()).unwrap_or_default()
     }
 
     pub fn jobs(&self) -> Chosen<usize> {
@@ -208,7 +192,7 @@ impl Layers {
     }
 
     pub fn keep_going(&self) -> Chosen<bool> {
-        self.or_default("keep-going", |layer| layer.keep_going)
+        self.pick("keep-going", |layer| layer.keep_going).unwrap_or_default()
     }
 
     pub fn offline(&self) -> Chosen<bool> {

@@ -5,10 +5,10 @@
 
 pub mod allowed;
 pub mod cache;
-pub mod executor;
+mod downloads;
+mod executor;
 mod file;
 mod flags;
-mod foreign;
 mod gpu;
 pub mod keys;
 mod layers;
@@ -18,10 +18,11 @@ pub mod values;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use hbuild_core::{DigestFunction, Error, Isolation, Listener, Options, Result, Store};
+use hbuild_core::{DigestFunction, Error, Isolation, Options, Result, Store};
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::{LocalCopies, Vendor};
 
+pub use self::executor::Executor;
 pub use self::file::RemoteTable;
 use self::flags::Architecture;
 pub use self::flags::{Flags, Sandbox};
@@ -44,20 +45,14 @@ pub struct Settings {
     layers: Result<Layers>,
 }
 
-/// Settings with the warnings about them, for a command that shows those only if it goes on to build.
-pub struct WithWarnings<T> {
-    pub value: Result<T>,
-    warnings: Vec<String>,
-}
+/// Takes each warning about the settings.
+pub type Warn<'a> = &'a mut dyn FnMut(&str);
 
 impl Settings {
     /// Reads the environment and the user's file, and no workspace.
     pub fn resolve(flags: Flags) -> Self {
         let layers = Layers::read(&flags);
-        let engine = match &layers {
-            Ok(layers) => engine_options(&flags, layers),
-            Err(_) => engine_options(&flags, &Layers::of_flags(&flags)),
-        };
+        let engine = engine_options(&flags, layers.as_ref().unwrap_or(&Layers::default()));
         let workspace = Err(Error::input("this command uses no workspace"));
         Self { flags, engine, workspace, user_layers: layers.clone(), layers }
     }
@@ -68,12 +63,9 @@ impl Settings {
             Ok(workspace) => layers.with_workspace(&workspace.root),
             Err(_) => Ok(layers),
         });
-        let engine = match &layers {
-            Ok(layers) => engine_options(&self.flags, layers),
-            Err(_) => self.engine.clone(),
-        };
-        let user_layers = self.user_layers.clone();
-        Self { flags: self.flags.clone(), engine, workspace, user_layers, layers }
+        let engine =
+            layers.as_ref().map_or(self.engine.clone(), |it| engine_options(&self.flags, it));
+        Self { engine, workspace, layers, ..self.clone() }
     }
 
     pub fn workspace(&self) -> Result<&Workspace> {
@@ -140,40 +132,6 @@ fn engine_options(flags: &Flags, layers: &Layers) -> Options {
     }
 }
 
-impl<T> WithWarnings<T> {
-    pub fn new(resolve: impl FnOnce(&mut Vec<String>) -> Result<T>) -> Self {
-        let mut warnings = Vec::new();
-        Self { value: resolve(&mut warnings), warnings }
-    }
-
-    /// Sends the warnings, and gives the settings.
-    pub fn warn(self, listener: &dyn Listener) -> Result<T> {
-        self.warnings.iter().for_each(|warning| listener.warn(warning));
-        self.value
-    }
-}
-
-impl Layers {
-    /// Where downloads come from.
-    pub fn downloads(&self) -> hbuild_toolchains::Settings {
-        let mirrors_only = self.mirrors_only();
-        hbuild_toolchains::Settings {
-            offline: self.offline().value,
-            mirrors_only: mirrors_only.value,
-            users_mirrors_only: mirrors_only.value
-                && mirrors_only.origin != SettingOrigin::Workspace,
-            mirrors: self.user.mirrors.clone(),
-            workspace_mirrors: self.workspace.mirrors.clone(),
-            workspace: self.root.clone(),
-            apt_config: Some("/etc/apt".into()),
-            pacman_mirrors: Some("/etc/pacman.d/mirrorlist".into()),
-            conda_config: foreign::conda_files(),
-            conda_alias: foreign::conda_alias(),
-            docker_config: foreign::docker_file(),
-        }
-    }
-}
-
 fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
@@ -191,6 +149,11 @@ fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option
     text.map(parse).transpose().map_err(|error| error.context(name))
 }
 
+/// What the variable of the setting `name` says, such as HBUILD_REMOTE_JOBS for `remote-jobs`.
+fn variable_of<T>(name: &'static str, parse: values::Parser<T>) -> Result<Option<T>> {
+    parsed(&SettingOrigin::Variable(name).to_string(), |text| parse(text).map_err(Error::input))
+}
+
 /// Expands a `~/` that no shell has seen, as in a file or in `//a:b=~/src`.
 fn in_home(typed: &str) -> PathBuf {
     match (typed.strip_prefix("~/"), std::env::home_dir()) {
@@ -201,13 +164,10 @@ fn in_home(typed: &str) -> PathBuf {
 
 fn overrides(flags: &Flags, workspace: Option<&Workspace>) -> Result<BTreeMap<Label, PathBuf>> {
     let resolve = |(label, typed): &(String, String)| {
-        let folder =
-            in_home(typed).canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(
-                || {
-                    Error::input(format!("`{typed}` is not a folder"))
-                        .with_hint(format!("name the checkout that stands in for {label}"))
-                },
-            )?;
+        let Some(folder) = in_home(typed).canonicalize().ok().filter(|it| it.is_dir()) else {
+            return Err(Error::input(format!("`{typed}` is not a folder"))
+                .with_hint(format!("name the checkout that stands in for {label}")));
+        };
         let label = workspace.map_or_else(|| Label::parse(label, ""), |it| it.label(label))?;
         Ok((label, folder))
     };

@@ -6,10 +6,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::Result;
 use hbuild_remote::{Address, IDLE_TIMEOUT, Token};
 
-use super::{Chosen, Flags, Layers, SettingOrigin, parsed, path_variable, values, variable};
+use super::{
+    Chosen, Flags, Layers, SettingOrigin, Warn, parsed, path_variable, values, variable,
+    variable_of,
+};
 use crate::workspace::MARKER;
 
 /// The cache in force.
@@ -23,22 +26,18 @@ pub struct Remote {
 
 impl Remote {
     /// Gives nothing for an offline build.
-    pub fn resolve(
-        flags: &Flags,
-        layers: &Layers,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Self>> {
+    pub fn resolve(flags: &Flags, layers: &Layers, warn: Warn) -> Result<Option<Self>> {
         if layers.offline().value {
             return Ok(None);
         }
-        let Some(address) = address(flags, layers, warnings)? else { return Ok(None) };
+        let Some(address) = address(flags, layers, warn)? else { return Ok(None) };
         let workspace = &layers.workspace.remote;
         let user = &layers.user.remote;
         let is_the_workspaces = address.origin == SettingOrigin::Workspace;
 
         let mut token = parsed("HBUILD_TOKEN", Token::new)?;
         if is_the_workspaces && token.take().is_some() {
-            warnings.push(format!(
+            warn(&format!(
                 "HBUILD_TOKEN is not sent to a cache that only {MARKER} names; \
                  if {} is yours, name it in HBUILD_REMOTE too",
                 address.value
@@ -52,25 +51,18 @@ impl Remote {
             [flags.remote_ca.clone(), path_variable("HBUILD_REMOTE_CA"), own_ca, user.ca.clone()];
         let ca = Chosen::first(SettingOrigin::label("remote-ca", cas));
         if ca.is_none() && workspace.ca.is_some() {
-            warnings.push(match token {
+            warn(&match token {
                 Some(_) => format!(
                     "the `ca` of {MARKER} is not used with HBUILD_TOKEN; name it in HBUILD_REMOTE_CA"
                 ),
                 None => format!("the `ca` of {MARKER} is not used until `hbuild trust` allows it"),
             });
         }
-        let read_only = [
-            flags.remote_read_only.then_some(true),
-            parsed("HBUILD_REMOTE_READ_ONLY", |text| values::truth(text).map_err(Error::input))?,
-            workspace.read_only,
-            user.read_only,
-        ];
-        let timeouts = [
-            flags.remote_timeout,
-            parsed("HBUILD_REMOTE_TIMEOUT", |text| values::seconds(text).map_err(Error::input))?,
-            workspace.timeout,
-            user.timeout,
-        ];
+        let flag = flags.remote_read_only.then_some(true);
+        let variable = variable_of("remote-read-only", values::truth)?;
+        let read_only = [flag, variable, workspace.read_only, user.read_only];
+        let variable = variable_of("remote-timeout", values::seconds)?;
+        let timeouts = [flags.remote_timeout, variable, workspace.timeout, user.timeout];
         let read_only = Chosen::ban(SettingOrigin::label("remote-read-only", read_only));
         let timeout = Chosen::limit(SettingOrigin::label("remote-timeout", timeouts));
         let timeout = timeout.unwrap_or(Chosen::by_default(IDLE_TIMEOUT));
@@ -89,11 +81,7 @@ impl Remote {
 }
 
 /// The address of the cache, whether or not the build is offline.
-pub(super) fn address(
-    flags: &Flags,
-    layers: &Layers,
-    warnings: &mut Vec<String>,
-) -> Result<Option<Chosen<Address>>> {
+pub fn address(flags: &Flags, layers: &Layers, warn: Warn) -> Result<Option<Chosen<Address>>> {
     let typed = [flags.remote.clone(), variable("HBUILD_REMOTE")?, None, None];
     if let Some(Chosen { value, origin }) = Chosen::first(SettingOrigin::label("remote", typed)) {
         return parse(&value, origin);
@@ -107,7 +95,7 @@ pub(super) fn address(
         Some(users) if users.value == own.value => Ok(Some(users)),
         _ if layers.is_remote_allowed => Ok(Some(own)),
         users => {
-            warnings.push(format!(
+            warn(&format!(
                 "not using the cache {}, which only {MARKER} names; `hbuild trust` allows it",
                 own.value
             ));

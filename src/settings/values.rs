@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub type Parser<T> = fn(&str) -> Result<T, &'static str>;
+
 pub fn jobs(text: &str) -> Result<usize, &'static str> {
     let count = text.trim().parse().ok().filter(|count| (1..=100_000).contains(count));
     count.ok_or("expected a whole number from 1 to 100000")

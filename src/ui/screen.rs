@@ -84,10 +84,7 @@ impl Screen {
     fn longest(&self, now: Instant) -> Vec<(&Step, Duration)> {
         let mut running: Vec<_> = self.running.values().collect();
         running.sort_by_key(|(_, since)| *since);
-        running
-            .into_iter()
-            .map(|(step, since)| (step, now.saturating_duration_since(*since)))
-            .collect()
+        running.into_iter().map(|(step, since)| (step, now.duration_since(*since))).collect()
     }
 
     /// The memory of a step that has run for `time`, as its line shows it.
@@ -113,13 +110,9 @@ impl Screen {
 
     /// What to say once only uploads are left.
     fn waiting(&self) -> Option<String> {
-        let line = |results| {
-            format!(
-                "Waiting to upload {results}{}",
-                traffic(self.bytes_downloaded, self.bytes_uploaded)
-            )
-        };
-        (self.uploads_pending > 0).then(|| line(text::count(self.uploads_pending, "result")))
+        let results = text::count(self.uploads_pending, "result");
+        let traffic = traffic(self.bytes_downloaded, self.bytes_uploaded);
+        (self.uploads_pending > 0).then(|| format!("Waiting to upload {results}{traffic}"))
     }
 
     pub fn reminder(&self, now: Instant) -> Option<String> {
@@ -130,50 +123,34 @@ impl Screen {
         if silence < SILENCE || self.running.is_empty() {
             return None;
         }
+        let fraction = self.fraction();
         let line = |(step, time): (&Step, Duration)| {
             let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
-            let fraction = self.fraction();
             let time = text::duration(time);
-            format!(
-                "[{fraction}] {} (running for {time}{held}{})",
-                describe(step),
-                self.on_worker(step)
-            )
+            let worker = self.on_worker(step);
+            format!("[{fraction}] {} (running for {time}{held}{worker})", describe(step))
         };
-        let left = self.time_left(now).map(|left| format!("[{}] {left}", self.fraction()));
+        let left = self.time_left(now).map(|left| format!("[{fraction}] {left}"));
         let lines = self.longest(now).into_iter().take(ROWS / 2).map(line).chain(left);
         Some(lines.collect::<Vec<_>>().join("\n"))
     }
 
     /// The live display, cut to fit so that no line wraps or scrolls away.
     pub fn frame(&self, now: Instant, width: usize, height: usize) -> String {
-        let mut heading =
-            style().cyan().bold().apply_to(format!("[{}]", self.fraction())).to_string();
+        let fraction = style().cyan().bold().apply_to(format!("[{}]", self.fraction()));
         let left = self.time_left(now).map(|left| format!(", {left}")).unwrap_or_default();
-        let running = || {
-            format!(
-                "{} running{left}{}",
-                self.running.len(),
-                traffic(self.bytes_downloaded, self.bytes_uploaded)
-            )
-        };
-        heading += &format!(" {}", self.waiting().unwrap_or_else(running));
-        let rows = self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))).map(
-            |(step, time)| {
-                let held = self.held(step, time).unwrap_or_default();
-                let figures = format!("{:>11} {held:>10}", text::duration(time));
-                format!(
-                    "{}  {}{}",
-                    style().dim().apply_to(figures),
-                    describe(step),
-                    self.on_worker(step)
-                )
-            },
-        );
-        let fit = |line: String| {
-            console::truncate_str(&line, width.saturating_sub(1).max(4), "...").into_owned()
-        };
-        [heading].into_iter().chain(rows).map(fit).collect::<Vec<_>>().join("\n")
+        let traffic = traffic(self.bytes_downloaded, self.bytes_uploaded);
+        let running = format!("{} running{left}{traffic}", self.running.len());
+        let mut lines = vec![format!("{fraction} {}", self.waiting().unwrap_or(running))];
+        for (step, time) in self.longest(now).into_iter().take(ROWS.min(height.saturating_sub(2))) {
+            let held = self.held(step, time).unwrap_or_default();
+            let figures =
+                style().dim().apply_to(format!("{:>11} {held:>10}", text::duration(time)));
+            lines.push(format!("{figures}  {}{}", describe(step), self.on_worker(step)));
+        }
+        let width = width.saturating_sub(1).max(4);
+        Vec::from_iter(lines.iter().map(|line| console::truncate_str(line, width, "...")))
+            .join("\n")
     }
 }
 

@@ -1,4 +1,5 @@
-//! The closing lines of a build: what ran and what was cached, by kind and GPU target.
+//! The closing lines of a build: what ran and what was cached, by kind and GPU target, and what came
+//! of each test.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,46 +7,22 @@ use std::time::Duration;
 use hbuild_core::Status;
 use hbuild_explain::build_log::INTERRUPTED;
 
-use super::{style, test_results, text};
-use crate::report::{Action, Record};
+use super::{style, text};
+use crate::report::{Record, TestCase, TestStatus};
 
-#[derive(Default)]
-struct Tally {
-    ran: usize,
-    remote_ran: usize,
-    cached: usize,
-    remote_cached: usize,
-    failed: usize,
-}
-
-impl Tally {
-    fn add(&mut self, action: &Action) {
-        match action.status {
-            Status::Ran => self.ran += 1,
-            Status::RemoteRan => self.remote_ran += 1,
-            Status::Cached => self.cached += 1,
-            Status::RemoteCached => self.remote_cached += 1,
-            Status::Failed => self.failed += 1,
-        }
-    }
-}
+const COLUMNS: [(Status, &str); 5] = [
+    (Status::Ran, "ran"),
+    (Status::RemoteRan, "farm"),
+    (Status::Cached, "cached"),
+    (Status::RemoteCached, "remote"),
+    (Status::Failed, "failed"),
+];
 
 /// `is_build` is false for a command such as `verify`, whose verdict a last "Built" would drown out.
 pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration) -> String {
-    let mut total = Tally::default();
-    let mut rows = BTreeMap::<_, Tally>::new();
-    for action in &record.actions {
-        total.add(action);
-        rows.entry((&action.kind, &action.gpu)).or_default().add(action);
-    }
-    let mut lines = Vec::new();
-    if total.ran + total.remote_ran + total.failed > 0 {
-        let name = |kind: &str, gpu: &Option<String>| match gpu {
-            Some(gpu) => text::line(&format!("{kind} {gpu}")),
-            None => text::line(kind),
-        };
-        lines = table(rows.iter().map(|((kind, gpu), tally)| (name(kind, gpu), tally)).collect());
-    }
+    let hits = count(record, Status::Cached) + count(record, Status::RemoteCached);
+    let mut lines = if hits < record.actions.len() { table(record) } else { Vec::new() };
+    let note = style().yellow().bold().apply_to("note:");
     for (prefix, remark) in
         [("whole-", "could not be split by GPU target"), ("uncached-", "ran whole and uncached")]
     {
@@ -54,7 +31,6 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
             *by_reason.entry(&action.place.uncached).or_default() += 1;
         }
         for (reason, calls) in by_reason {
-            let note = style().yellow().bold().apply_to("note:");
             let subject = if calls == 1 { "it" } else { "each" };
             let why = reason.as_ref().map(|it| format!(": {subject} {it}")).unwrap_or_default();
             lines.push(format!("{note} {} {remark}{why}", text::count(calls, "compiler call")));
@@ -62,52 +38,48 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
     }
     let fell_back = record.actions.iter().filter(|action| action.place.fell_back.is_some()).count();
     if fell_back > 0 {
-        let note = style().yellow().bold().apply_to("note:");
         let steps = text::count(fell_back, "step");
         lines.push(format!("{note} {steps} fell back to this machine; `--report` says why"));
     }
     let warning = style().yellow().bold().apply_to("warning:");
     lines.extend(record.warnings.iter().map(|it| format!("{warning} {}", text::line(it))));
-    lines.push(headline(record, &total, is_build, exit_status, wall));
+    lines.push(headline(record, is_build, exit_status, wall));
     if !record.tests.is_empty() {
-        lines.push(format!(
-            "{} {}",
-            style().bold().apply_to("Tests:"),
-            test_results::tally(&record.tests)
-        ));
+        lines.push(format!("{} {}", style().bold().apply_to("Tests:"), tally(&record.tests)));
     }
     lines.join("\n")
 }
 
-fn table(rows: Vec<(String, &Tally)>) -> Vec<String> {
-    let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let any = |count: fn(&Tally) -> usize| rows.iter().any(|(_, tally)| count(tally) > 0);
-    let shown = [
-        true,
-        any(|tally| tally.remote_ran),
-        true,
-        any(|tally| tally.remote_cached),
-        any(|tally| tally.failed),
-    ];
-    let row = |name: &str, cells: [String; 5]| {
-        let cells = cells.iter().zip(shown).filter(|(_, shown)| *shown);
-        cells.fold(format!("  {name:width$}"), |row, (cell, _)| format!("{row} {cell:>7}"))
-    };
-    let heading = row("", ["ran", "farm", "cached", "remote", "failed"].map(str::to_owned));
-    let body =
-        rows.iter().map(|(name, Tally { ran, remote_ran, cached, remote_cached, failed })| {
-            row(name, [ran, remote_ran, cached, remote_cached, failed].map(usize::to_string))
-        });
-    [style().dim().apply_to(heading).to_string()].into_iter().chain(body).collect()
+fn count(record: &Record, status: Status) -> usize {
+    record.actions.iter().filter(|action| action.status == status).count()
 }
 
-fn headline(
-    record: &Record,
-    total: &Tally,
-    is_build: bool,
-    exit_status: u8,
-    wall: Duration,
-) -> String {
+fn table(record: &Record) -> Vec<String> {
+    let mut rows = BTreeMap::<_, Vec<_>>::new();
+    for action in &record.actions {
+        rows.entry((&action.kind, &action.gpu)).or_default().push(action.status);
+    }
+    let name = |&(kind, gpu): &(&String, &Option<String>)| match gpu {
+        Some(gpu) => text::line(&format!("{kind} {gpu}")),
+        None => text::line(kind),
+    };
+    let width = rows.keys().map(|key| name(key).chars().count()).max().unwrap_or(0);
+    let mut heading = format!("  {:width$}", "");
+    let mut lines: Vec<_> = rows.keys().map(|key| format!("  {:width$}", name(key))).collect();
+    for (status, title) in COLUMNS {
+        if matches!(status, Status::Ran | Status::Cached) || count(record, status) > 0 {
+            heading += &format!(" {title:>7}");
+            for (line, statuses) in lines.iter_mut().zip(rows.values()) {
+                *line += &format!(" {:>7}", statuses.iter().filter(|it| **it == status).count());
+            }
+        }
+    }
+    lines.insert(0, style().dim().apply_to(heading).to_string());
+    lines
+}
+
+fn headline(record: &Record, is_build: bool, exit_status: u8, wall: Duration) -> String {
+    let [ran, remote_ran, cached, remote_cached, failed] = COLUMNS.map(|it| count(record, it.0));
     let targets = text::count(record.outputs.len(), "target");
     let wall = text::duration(wall);
     let mut line = match exit_status {
@@ -119,16 +91,16 @@ fn headline(
         INTERRUPTED => format!("{} after {wall}", style().yellow().bold().apply_to("Stopped")),
         _ => format!("{} after {wall}", style().red().bold().apply_to("Failed")),
     };
-    line += &format!(": {} ran, {} cached", text::count(total.ran, "action"), total.cached);
-    if total.remote_ran > 0 {
-        line += &format!(", {} ran on the farm", total.remote_ran);
+    line += &format!(": {} ran, {cached} cached", text::count(ran, "action"));
+    if remote_ran > 0 {
+        line += &format!(", {remote_ran} ran on the farm");
     }
-    if total.remote_cached > 0 {
-        line += &format!(", {} from the remote cache", total.remote_cached);
+    if remote_cached > 0 {
+        line += &format!(", {remote_cached} from the remote cache");
     }
     // A build can succeed over failed steps, such as configure's trials. The table has those.
-    if exit_status != 0 && total.failed > 0 {
-        line += &format!(", {} failed", total.failed);
+    if exit_status != 0 && failed > 0 {
+        line += &format!(", {failed} failed");
     }
     line + &traffic(record.bytes_downloaded, record.bytes_uploaded)
 }
@@ -140,17 +112,46 @@ pub(super) fn traffic(downloaded: u64, uploaded: u64) -> String {
     used.map(|(bytes, way)| format!(", {} {way}", text::bytes(bytes))).collect()
 }
 
+pub fn test_line(label: &str, test: &TestCase) -> String {
+    let time = text::duration(Duration::from_millis(test.wall_ms));
+    let (word, remark) = match test.status {
+        TestStatus::Passed if test.cached => ("PASS ", "cached".to_owned()),
+        TestStatus::Passed => ("PASS ", time),
+        TestStatus::Failed => ("FAIL ", time),
+        TestStatus::Skipped => ("SKIP ", test.message.clone()),
+        TestStatus::Error => ("ERROR", test.message.clone()),
+    };
+    let device = test.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
+    text::line(&format!("{word} {label} ({remark}){device}"))
+}
+
+/// Such as `3 passed, 1 skipped`.
+fn tally(tests: &BTreeMap<String, TestCase>) -> String {
+    let words = [
+        (TestStatus::Passed, "passed"),
+        (TestStatus::Failed, "failed"),
+        (TestStatus::Skipped, "skipped"),
+        (TestStatus::Error, "not run"),
+    ];
+    let part = |(status, word)| {
+        let count = tests.values().filter(|test| test.status == status).count();
+        (count > 0).then(|| format!("{count} {word}"))
+    };
+    words.into_iter().filter_map(part).collect::<Vec<_>>().join(", ")
+}
+
 #[cfg(test)]
 mod tests {
     use hbuild_core::{Step, Usage};
 
     use super::*;
+    use crate::report::{Action, Place};
 
     #[test]
     fn device_work_is_counted_per_target_and_whole_calls_are_noted() {
         let action = |(kind, gpu, status): (&str, Option<&str>, Status)| {
             let step = Step { gpu: gpu.map(str::to_owned), ..Step::new("//:x".into(), kind, "") };
-            Action::new(&step, status, Usage::default())
+            Action::new(&step, status, Usage::default(), Place::default())
         };
         let actions = [
             ("device-compile", Some("gfx90a"), Status::Cached),

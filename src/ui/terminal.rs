@@ -1,11 +1,11 @@
 //! The reader of events that shows progress. Nothing is drawn before the first tick, so a quick
 //! build leaves only its summary.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use console::Term;
-use hbuild_core::{Error, ErrorKind, Event, Listener, Status, Step, StepEvent, Usage};
+use hbuild_core::{Error, ErrorKind, Event, Listener, Status, Step, StepEvent, Usage, lock};
 use hbuild_explain::Estimate;
 
 use super::screen::{Screen, describe};
@@ -31,28 +31,28 @@ impl Default for Terminal {
 impl Terminal {
     /// Shows a message on standard error.
     pub fn say(&self, message: &str) {
-        self.screen().write(note, &text::block(message));
+        lock(&self.screen).write(note, &text::block(message));
     }
 
     /// Shows a line on standard output.
     pub fn print(&self, line: &str) {
-        self.screen().write(data, line);
+        lock(&self.screen).write(data, line);
     }
 
     /// Shows a line of `HBUILD_LOG`. It does not put off the reminder of what is running.
     pub fn log(&self, line: &str) {
-        let mut screen = self.screen();
+        let mut screen = lock(&self.screen);
         screen.erase();
         note(&text::block(line));
     }
 
     pub fn set_estimate(&self, estimate: Estimate) {
-        self.screen().estimate = estimate;
+        lock(&self.screen).estimate = estimate;
     }
 
     /// Redraws the display, or breaks a long silence.
     pub fn tick(&self, now: Instant) {
-        let mut screen = self.screen();
+        let mut screen = lock(&self.screen);
         if !self.is_live {
             if let Some(line) = screen.reminder(now) {
                 screen.said_waiting = screen.uploads_pending > 0;
@@ -68,7 +68,7 @@ impl Terminal {
     /// Takes the display away. Gives what has failed so far, since an interrupted build returns no
     /// errors of its own.
     pub fn close(&self) -> Vec<Error> {
-        let mut screen = self.screen();
+        let mut screen = lock(&self.screen);
         screen.closed = true;
         screen.erase();
         std::mem::take(&mut screen.failures)
@@ -91,15 +91,11 @@ impl Terminal {
         }
         screen.workers.remove(&step.id);
     }
-
-    fn screen(&self) -> MutexGuard<'_, Screen> {
-        self.screen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Listener for Terminal {
     fn on(&self, event: Event<'_>) {
-        let screen = &mut *self.screen();
+        let screen = &mut *lock(&self.screen);
         match event {
             Event::Expected(count) => screen.expected += count,
             Event::Step(step, StepEvent::Started) => {

@@ -12,7 +12,7 @@ use hbuild_core::{DigestFunction, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{BuildLog, VERSION};
+use super::BuildLog;
 
 /// How many logs stay for each list of targets: of builds that ran something, and of the rest.
 const KEPT: [(&str, usize); 2] = [("busy", 8), ("idle", 1)];
@@ -91,13 +91,6 @@ impl StoredLog {
 impl From<BuildLog> for StoredLog {
     fn from(log: BuildLog) -> Self {
         Self(PathBuf::new(), Some(log).into())
-    }
-}
-
-impl BuildLog {
-    /// Whether it is of this version, and in the order that its readers rely on.
-    pub(super) fn is_valid(&self) -> bool {
-        self.version == VERSION && self.steps.is_sorted_by(|a, b| a.id < b.id)
     }
 }
 

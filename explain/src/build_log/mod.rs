@@ -121,6 +121,11 @@ pub(crate) struct Pin {
 pub struct LoggedDigest(pub Digest);
 
 impl BuildLog {
+    /// Whether it is of this version, and in the order that its readers rely on.
+    fn is_valid(&self) -> bool {
+        self.version == VERSION && self.steps.is_sorted_by(|a, b| a.id < b.id)
+    }
+
     pub(crate) fn function(&self) -> DigestFunction {
         if self.is_sha256 { DigestFunction::Sha256 } else { DigestFunction::Blake3 }
     }
@@ -134,10 +139,7 @@ impl BuildLog {
     }
 
     /// The steps that `step` needs.
-    pub(crate) fn needs<'a>(
-        &'a self,
-        step: &'a LoggedStep,
-    ) -> impl Iterator<Item = &'a LoggedStep> {
+    pub(crate) fn needs(&self, step: &LoggedStep) -> impl Iterator<Item = &LoggedStep> {
         step.needs.iter().filter_map(|id| self.step(*id))
     }
 
@@ -174,15 +176,6 @@ impl LoggedStep {
     /// Its name, as progress shows it.
     pub fn title(&self) -> String {
         format!("{} {} {}", self.label, self.kind_and_gpu(), self.subject).trim_end().to_owned()
-    }
-
-    /// Its status in the words of the JSON report, which has one for remote execution.
-    pub(crate) fn report_status(&self) -> &'static str {
-        if self.status == StepStatus::Ran && self.worker.is_some() {
-            "remote-ran"
-        } else {
-            self.status.word()
-        }
     }
 
     /// The file that holds what it printed, if it failed.

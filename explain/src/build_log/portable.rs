@@ -72,9 +72,8 @@ fn messages(log: &BuildLog, store: &Store) -> BTreeMap<LoggedDigest, String> {
         };
         let Some(action) = StoredAction::load(key, read) else { continue };
         for digest in [key, action.command_digest] {
-            messages.extend(
-                read(digest).map(|data| (LoggedDigest(digest), BASE64_STANDARD.encode(data))),
-            );
+            let message = read(digest).map(|data| BASE64_STANDARD.encode(data));
+            messages.extend(message.map(|message| (LoggedDigest(digest), message)));
         }
         let mut pending = vec![(action.root, step.toolchain.map(|name| name.0))];
         while let Some((folder, base)) = pending.pop().filter(|_| messages.len() < MOST_MESSAGES) {

@@ -1,13 +1,14 @@
 //! Reads a build's events into its log.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Instant, SystemTime};
 
-use hbuild_core::{DigestFunction, Entry, Event, Listener, Step, StepEvent, text};
+use hbuild_core::{DigestFunction, Entry, Event, Listener, Material, Step, StepEvent, lock, text};
 
 use super::{BuildLog, LogStore, LoggedDigest, LoggedStep, Pin, StepStatus, VERSION};
+use crate::text::millis;
 
 /// What a log says of a build that no event does, and where the log goes.
 pub struct BuildInfo {
@@ -28,40 +29,25 @@ pub struct BuildInfo {
 /// The reader of events that makes a [`BuildLog`].
 #[derive(Default)]
 pub struct Recorder {
-    info: OnceLock<BuildInfo>,
+    /// Which build the events are of. Commands that leave no log in the store do not set it.
+    pub info: OnceLock<BuildInfo>,
     recording: Mutex<Recording>,
 }
 
 struct Recording {
     start: Instant,
-    sources: Vec<(String, LoggedDigest)>,
-    steps: Vec<LoggedStep>,
-    /// Where each step is in `steps`, by its id.
-    positions: HashMap<u64, usize>,
+    sources: BTreeMap<String, LoggedDigest>,
+    /// By id.
+    steps: BTreeMap<u64, LoggedStep>,
 }
 
 impl Recorder {
-    /// Says which build the events are of. Commands that leave no log in the store do not.
-    pub fn begin(&self, info: BuildInfo) {
-        self.info.get_or_init(|| info);
-    }
-
-    /// What [`Self::begin`] was given.
-    pub fn info(&self) -> Option<&BuildInfo> {
-        self.info.get()
-    }
-
-    /// The log of all events so far. The recorder then starts afresh.
-    pub fn take(&self) -> BuildLog {
-        self.take_with(self.info().map(|info| info.function).unwrap_or_default())
-    }
-
-    /// Does as [`Self::take`], for a build whose keys were made with `function`.
-    pub fn take_with(&self, function: DigestFunction) -> BuildLog {
-        let Recording { start, sources, mut steps, .. } = std::mem::take(&mut *self.recording());
+    /// The log of all events so far, whose keys were made with `function`. The recorder then starts afresh.
+    pub fn take(&self, function: DigestFunction) -> BuildLog {
+        let Recording { start, sources, steps } = std::mem::take(&mut *lock(&self.recording));
         let wall_ms = millis(start.elapsed());
+        let mut steps = Vec::from_iter(steps.into_values());
         steps.retain(|step| step.status != StepStatus::Waiting);
-        steps.sort_unstable_by_key(|step| step.id);
         for step in &mut steps {
             if step.status == StepStatus::Stopped && step.wall_ms == 0 {
                 step.wall_ms = wall_ms - step.start_ms;
@@ -72,31 +58,22 @@ impl Recorder {
             time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             wall_ms,
             exit_status: 0,
-            jobs: self.info().map_or(0, |info| info.jobs),
+            jobs: self.info.get().map_or(0, |info| info.jobs),
             is_sha256: function == DigestFunction::Sha256,
-            targets: self.info().map(|info| info.targets.clone()).unwrap_or_default(),
-            sources: sources.into_iter().collect(),
+            targets: self.info.get().map(|info| info.targets.clone()).unwrap_or_default(),
+            sources,
             steps,
         }
-    }
-
-    fn recording(&self) -> MutexGuard<'_, Recording> {
-        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Listener for Recorder {
     fn on(&self, event: Event<'_>) {
         match event {
-            Event::Expected(count) => {
-                let mut recording = self.recording();
-                recording.steps.reserve(count);
-                recording.positions.reserve(count);
-            }
-            Event::Step(step, event) => self.recording().add(step, event),
+            Event::Step(step, event) => lock(&self.recording).add(step, event),
             Event::SourceRead { path, entry } => {
                 let source = entry.digest().map(|it| (text::encode(path), LoggedDigest(it)));
-                self.recording().sources.extend(source);
+                lock(&self.recording).sources.extend(source);
             }
             _ => {}
         }
@@ -105,30 +82,32 @@ impl Listener for Recorder {
 
 impl Default for Recording {
     fn default() -> Self {
-        let start = Instant::now();
-        Self { start, sources: Vec::new(), steps: Vec::new(), positions: HashMap::new() }
+        Self { start: Instant::now(), sources: BTreeMap::new(), steps: BTreeMap::new() }
     }
 }
 
 impl Recording {
     fn add(&mut self, step: &Step, event: StepEvent) {
-        let start = self.start;
-        let now = || millis(start.elapsed());
-        let logged = self.logged(step);
+        let now = millis(self.start.elapsed());
+        let logged = self.steps.entry(step.id).or_insert_with(|| {
+            let Step { id, parent, label, kind, subject, gpu } = step.clone();
+            let label = label.to_string();
+            LoggedStep { id, parent, label, kind, subject, gpu, ..LoggedStep::default() }
+        });
         match event {
             StepEvent::Started => {
                 logged.status = StepStatus::Stopped;
-                logged.start_ms = now();
+                logged.start_ms = now;
                 logged.wall_ms = 0;
             }
-            StepEvent::Abandoned => logged.wall_ms = (now() - logged.start_ms).max(1),
+            StepEvent::Abandoned => logged.wall_ms = (now - logged.start_ms).max(1),
             StepEvent::Finished(status, usage) => {
                 logged.wall_ms = millis(usage.wall);
                 logged.cpu_ms = millis(usage.cpu);
                 logged.peak_rss_bytes = usage.peak_rss;
                 // A hit was never `Started`.
                 if logged.status != StepStatus::Stopped {
-                    logged.start_ms = now().saturating_sub(logged.wall_ms);
+                    logged.start_ms = now.saturating_sub(logged.wall_ms);
                 }
                 logged.status = status.into();
             }
@@ -142,10 +121,8 @@ impl Recording {
             }
             StepEvent::Needs(ids) => logged.needs = ids.to_vec(),
             StepEvent::Pins(materials) => {
-                let pins = materials.iter().cloned();
-                logged.pins = pins
-                    .map(|it| Pin { name: it.name, version: it.version, hash: it.hash })
-                    .collect();
+                let pin = |Material { name, version, hash, .. }| Pin { name, version, hash };
+                logged.pins = materials.iter().cloned().map(pin).collect();
             }
             StepEvent::Printed(blob) => logged.printed = Some(LoggedDigest(blob)),
             StepEvent::Failure { log, files } => {
@@ -157,29 +134,6 @@ impl Recording {
             _ => {}
         }
     }
-
-    fn logged(&mut self, step: &Step) -> &mut LoggedStep {
-        let count = self.steps.len();
-        // A hit's events come in a row, so most need no hashing.
-        let position = match self.steps.last() {
-            Some(last) if last.id == step.id => count - 1,
-            _ => *self.positions.entry(step.id).or_insert(count),
-        };
-        self.steps.extend((position == count).then(|| LoggedStep {
-            id: step.id,
-            parent: step.parent,
-            label: step.label.to_string(),
-            kind: step.kind.clone(),
-            subject: step.subject.clone(),
-            gpu: step.gpu.clone(),
-            ..LoggedStep::default()
-        }));
-        &mut self.steps[position]
-    }
-}
-
-fn millis(time: Duration) -> u64 {
-    time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]
@@ -197,7 +151,8 @@ mod tests {
         for events in [[key, end], [end, key]] {
             let recorder = Recorder::default();
             events.into_iter().for_each(|event| recorder.step(&step, event));
-            let logged = LoggedStep { start_ms: 0, ..recorder.take().steps.remove(0) };
+            let logged =
+                LoggedStep { start_ms: 0, ..recorder.take(DigestFunction::Blake3).steps.remove(0) };
             let expected = format!(
                 r#"{{"id":7,"label":"//:x","kind":"genrule","subject":"x","fate":"remote-cached","start_ms":0,"key":"{digest}/0","toolchain":null,"needs":[],"outputs":[]}}"#
             );

@@ -3,8 +3,7 @@
 mod page;
 mod trace;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::collections::HashMap;
 
 pub(crate) use self::page::page;
 pub use self::trace::trace;
@@ -29,20 +28,13 @@ impl<'a> Rows<'a> {
 /// Gives each step the first row that is free at its start.
 fn pack(mut steps: Vec<&LoggedStep>) -> Vec<Vec<&LoggedStep>> {
     steps.sort_by_key(|step| step.start_ms);
-    let mut rows = Vec::<Vec<_>>::new();
-    let mut free = BTreeSet::new();
-    let mut busy = BinaryHeap::new();
+    let mut rows = Vec::<Vec<&LoggedStep>>::new();
     for step in steps {
-        while let Some(&Reverse((end, row))) = busy.peek()
-            && end <= step.start_ms
-        {
-            busy.pop();
-            free.insert(row);
+        let has_ended = |last: &&LoggedStep| last.start_ms + last.wall_ms <= step.start_ms;
+        match rows.iter_mut().find(|row| row.last().is_some_and(has_ended)) {
+            Some(row) => row.push(step),
+            None => rows.push(vec![step]),
         }
-        let row = free.pop_first().unwrap_or(rows.len());
-        rows.resize_with(rows.len().max(row + 1), Vec::new);
-        rows[row].push(step);
-        busy.push(Reverse((step.start_ms + step.wall_ms, row)));
     }
     rows
 }

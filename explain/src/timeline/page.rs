@@ -191,12 +191,8 @@ fn longest(log: &BuildLog) -> String {
     let mut steps = Rows::new(log).working.concat();
     steps.sort_by_key(|step| std::cmp::Reverse(step.wall_ms));
     let row = |step: &&LoggedStep| {
-        vec![
-            escape(&step.title()),
-            time(step.wall_ms),
-            time(step.cpu_ms),
-            text::bytes(step.peak_rss_bytes),
-        ]
+        let memory = text::bytes(step.peak_rss_bytes);
+        vec![escape(&step.title()), time(step.wall_ms), time(step.cpu_ms), memory]
     };
     table(&["Step", "Time", "CPU", "Peak memory"], steps.iter().take(LISTED).map(row))
 }

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{Rows, critical_path};
-use crate::build_log::{BuildLog, LoggedStep};
+use crate::build_log::{BuildLog, LoggedStep, StepStatus};
 
 /// One process for the actions and one for the work, with a thread for each row. Hits are instants.
 pub fn trace(log: &BuildLog) -> Value {
     let critical: BTreeSet<_> = critical_path(log).iter().map(|(step, _)| step.id).collect();
     let event = |step: &LoggedStep, pid: usize, tid: usize| {
+        let ran_remotely = step.status == StepStatus::Ran && step.worker.is_some();
         json!({
             "name": step.title(),
             "cat": step.kind,
@@ -25,7 +26,7 @@ pub fn trace(log: &BuildLog) -> Value {
                 "needs": step.needs,
                 "label": step.label,
                 "gpu": step.gpu,
-                "status": step.report_status(),
+                "status": if ran_remotely { "remote-ran" } else { step.status.word() },
                 "worker": step.worker,
                 "cpu_ms": step.cpu_ms,
                 "peak_rss_bytes": step.peak_rss_bytes,

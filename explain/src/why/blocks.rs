@@ -25,7 +25,7 @@ pub struct Block {
 }
 
 /// Steps that the causes reached in one way.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Part {
     /// What changed for these nested steps as a result.
     pub(crate) through: Vec<String>,
@@ -54,9 +54,7 @@ pub(super) fn blocks(log: &BuildLog, reasons: &BTreeMap<u64, Reason>) -> Vec<Blo
             let through = &*reasons[&step.id].through;
             let part = parts.entry(through).or_insert_with(|| Part {
                 through: through.iter().map(|cause| cause.1.clone()).collect(),
-                steps: BTreeMap::new(),
-                labels: BTreeSet::new(),
-                workers: BTreeMap::new(),
+                ..Part::default()
             });
             *part.steps.entry(step.kind_and_gpu()).or_default() += 1;
             part.labels.insert(step.label.clone());
@@ -92,11 +90,8 @@ pub fn render(blocks: &[Block], whole: bool) -> Vec<String> {
         is_cut |= block.parts.len() > parts || block.causes.len() > limit(LISTED);
     }
     if is_cut {
-        let causes = blocks.iter().map(|block| block.causes.len()).sum();
-        lines.push(format!(
-            "`hbuild why --all` gives the whole answer, with {}",
-            text::count(causes, "cause")
-        ));
+        let causes = text::count(blocks.iter().map(|block| block.causes.len()).sum(), "cause");
+        lines.push(format!("`hbuild why --all` gives the whole answer, with {causes}"));
     }
     lines.iter().map(|line| text::line(line)).collect()
 }

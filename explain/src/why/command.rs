@@ -36,16 +36,14 @@ pub(super) fn compare(old: &StoredAction, new: &StoredAction, pins: [&[Pin]; 2])
         }
     }
     for (name, ..) in differences(&old.properties, &new.properties) {
-        causes.insert(cause(
-            Rank::Command,
-            match name {
-                "hbuild.host" => "`--sandbox` changed",
-                "hbuild.force-gpus" => "the target's `force_gpus`, or `--no-offload`, changed",
-                "hbuild.offload" => "the target's `namespace`, or `--no-offload`, changed",
-                "hbuild.test" => "the GPU or its driver changed",
-                _ => "the folders that can be written changed",
-            },
-        ));
+        let text = match name {
+            "hbuild.host" => "`--sandbox` changed",
+            "hbuild.force-gpus" => "the target's `force_gpus`, or `--no-offload`, changed",
+            "hbuild.offload" => "the target's `namespace`, or `--no-offload`, changed",
+            "hbuild.test" => "the GPU or its driver changed",
+            _ => "the folders that can be written changed",
+        };
+        causes.insert(cause(Rank::Command, text));
     }
     if old.timeout != new.timeout {
         causes.insert(cause(Rank::Command, "the `timeout` changed"));
@@ -95,22 +93,20 @@ fn differences<'a>(
 }
 
 /// What became of the words of `place`, among those that count.
-fn words(old: &str, new: &str, place: &str, counts: impl Fn(&str) -> bool) -> Vec<Cause> {
-    let removed = surplus(old, new);
-    let added = surplus(new, old);
+fn words(old: &str, new: &str, place: &str, counts: impl Fn(&str) -> bool) -> Option<Cause> {
+    let mut removed = surplus(old, new);
+    let mut added = surplus(new, old);
     let is_reordered = removed.is_empty() && added.is_empty();
-    let [removed, added] = [removed, added].map(|mut words| {
-        words.retain(|word| counts(word));
-        words
-    });
-    let texts = match (&removed[..], &added[..]) {
-        _ if is_reordered => vec![format!("the order or spacing of {place} changed")],
-        ([], []) => Vec::new(),
-        ([], _) => vec![format!("{} was added to {place}", quote(&added))],
-        (_, []) => vec![format!("{} was removed from {place}", quote(&removed))],
-        _ => vec![format!("{} is now {} in {place}", quote(&removed), quote(&added))],
+    removed.retain(|word| counts(word));
+    added.retain(|word| counts(word));
+    let text = match (&removed[..], &added[..]) {
+        _ if is_reordered => format!("the order or spacing of {place} changed"),
+        ([], []) => return None,
+        ([], _) => format!("{} was added to {place}", quote(&added)),
+        (_, []) => format!("{} was removed from {place}", quote(&removed)),
+        _ => format!("{} is now {} in {place}", quote(&removed), quote(&added)),
     };
-    texts.into_iter().map(|text| cause(Rank::Command, text)).collect()
+    Some(cause(Rank::Command, text))
 }
 
 /// The words that `text` has more often than `other`.

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use hbuild_core::action::StoredAction;
-use hbuild_core::{Digest, Directory};
+use hbuild_core::{Digest, Directory, Entry, Graph, NodeId, Op};
 
 pub use self::blocks::{Block, render};
 use crate::build_log::{BuildLog, LoggedStep, StoredLog};
@@ -93,6 +93,24 @@ pub fn explain(
         reasons.insert(step.id, Reason { causes: finding.causes, ..Reason::default() });
     }
     blocks::blocks(log, &reasons)
+}
+
+/// The titles of the actions below `goals` that a dry run cannot look up: a key holds the content of
+/// its inputs, so an action that needs the output of a miss has none yet. `entries` holds the output
+/// of each node that was found.
+pub fn may_run(graph: &Graph, goals: Vec<NodeId>, entries: &[Option<Entry>]) -> Vec<String> {
+    let is_known = |node: &NodeId| entries[node.index()].is_some();
+    let title = |node| {
+        let (kind, subject) = match graph.op(node) {
+            op if op.inputs().iter().all(is_known) => return None,
+            Op::Run(run) => (run.kind.as_str(), run.subject.clone()),
+            Op::Test(test) => ("test", test.run.subject.clone()),
+            Op::Task(task, _) => (task.kind(), task.subject()),
+            _ => return None,
+        };
+        Some(format!("{} {kind} {subject}", graph.label(node)).trim_end().to_owned())
+    };
+    graph.needed_by(goals).into_iter().filter_map(title).collect()
 }
 
 fn cause(rank: Rank, text: impl Into<String>) -> Cause {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use hbuild_core::Digest;
-use hbuild_core::action::StoredAction;
+use hbuild_core::action::{Command, StoredAction};
 use hbuild_core::tree::path;
 
 use super::outer::Finding;
@@ -36,8 +36,12 @@ pub(super) fn explain(
     let counterpart = finding
         .counterpart
         .filter(|old| old.toolchain.is_some() && old.toolchain == outer.toolchain);
-    let before = counterpart.filter(|_| !steps.is_empty()).and_then(|old| last_run(old, earlier));
-    let mut comparison = Comparison::new(&steps, &before.unwrap_or_default(), finding, messages);
+    let last = counterpart.filter(|_| !steps.is_empty()).and_then(|old| last_run(old, earlier));
+    let mut before = HashMap::<_, Vec<_>>::new();
+    last.into_iter().flatten().for_each(|step| before.entry(step.title()).or_default().push(step));
+    let outputs = steps.iter().flat_map(|step| step.outputs.iter().map(move |it| (it.0, *step)));
+    let makers = outputs.filter(|(digest, _)| digest.size > 0).collect();
+    let mut comparison = Comparison { messages, finding, before, makers, known: HashMap::new() };
 
     let mut reason = |step: &LoggedStep| {
         let (own, through): (Causes, Causes) =
@@ -72,20 +76,6 @@ struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn new(
-        steps: &[&'a LoggedStep],
-        earlier: &[&'a LoggedStep],
-        finding: &'a Finding<'a>,
-        messages: &'a Messages<'a>,
-    ) -> Self {
-        let mut before = HashMap::<_, Vec<_>>::new();
-        earlier.iter().for_each(|step| before.entry(step.title()).or_default().push(*step));
-        let outputs =
-            steps.iter().flat_map(|step| step.outputs.iter().map(move |it| (it.0, *step)));
-        let makers = outputs.filter(|(digest, _)| digest.size > 0).collect();
-        Self { messages, finding, before, makers, known: HashMap::new() }
-    }
-
     /// What is new to `step`. It is empty if that cannot be told.
     fn changes(&mut self, step: &LoggedStep, depth: usize) -> Rc<Causes> {
         if let Some(known) = self.known.get(&step.id) {
@@ -108,11 +98,9 @@ impl<'a> Comparison<'a> {
         let new = self.messages.action(step)?;
         let mut olds: Vec<_> =
             counterparts.iter().filter_map(|old| self.messages.action(old)).take(256).collect();
-        olds.sort_by_key(|old| {
-            let old = &old.command;
-            let new = &new.command;
-            (old != new, old.cwd != new.cwd || old.outputs != new.outputs)
-        });
+        let Command { cwd, outputs, .. } = &new.command;
+        let is_elsewhere = |old: &Command| old.cwd != *cwd || old.outputs != *outputs;
+        olds.sort_by_key(|old| (old.command != new.command, is_elsewhere(&old.command)));
         let differences = olds.iter().take(TRIED).map(|old| self.differences(old, &new));
         let (mut causes, files) =
             differences.min_by_key(|(causes, files)| (causes.len(), files.len()))?;

@@ -26,6 +26,13 @@ pub(super) struct Finding<'a> {
     pub counterpart: Option<&'a LoggedStep>,
 }
 
+impl<'a> Finding<'a> {
+    /// One with a single cause, which is none of the user's edits.
+    fn only(text: impl Into<String>, counterpart: Option<&'a LoggedStep>) -> Self {
+        Self { causes: Rc::new([cause(Rank::Other, text)].into()), counterpart, ..Self::default() }
+    }
+}
+
 pub(super) struct Comparison<'a> {
     now: Index<'a>,
     logs: &'a [StoredLog],
@@ -49,8 +56,9 @@ impl<'a> Comparison<'a> {
             Baseline::Earlier(logs) => (logs, false),
             Baseline::Elsewhere(log) => (std::slice::from_ref(log), true),
         };
+        let now = Index::new(log);
         Self {
-            now: Index::new(log),
+            now,
             logs,
             is_elsewhere,
             messages,
@@ -64,37 +72,34 @@ impl<'a> Comparison<'a> {
         if !self.is_elsewhere && !step.status.is_miss() {
             return None;
         }
-        let only = |text: &str| Rc::new(Causes::from([cause(Rank::Other, text)]));
         let found = (0..self.logs.len().min(SEARCHED)).find(|at| {
             self.index(*at).is_some_and(|then| then.counterpart(&self.now, step).is_some())
         });
         let Some(at) = found else {
-            let causes = only(match self.is_elsewhere {
+            let text = match self.is_elsewhere {
                 true => "the other build has no such step",
                 false => "nothing like it was built in this workspace before",
-            });
-            return Some(Finding { causes, ..Finding::default() });
+            };
+            return Some(Finding::only(text, None));
         };
-        let mut finding = self.finding(at, step);
-        if finding.causes.is_empty() {
-            finding.causes = only(match finding.counterpart?.status {
-                _ if self.is_elsewhere => return None,
-                StepStatus::Failed => "it failed last time, and failures are not cached",
-                StepStatus::Stopped => "the build before was stopped",
-                _ if self.uses_host(step) => {
-                    "a file of the host changed, or the result was evicted"
-                }
-                _ => "nothing changed, but the result was evicted, not trusted or asked for again",
-            });
+        let finding = self.finding(at, step);
+        if !finding.causes.is_empty() {
+            return Some(finding);
         }
-        Some(finding)
+        let text = match finding.counterpart?.status {
+            _ if self.is_elsewhere => return None,
+            StepStatus::Failed => "it failed last time, and failures are not cached",
+            StepStatus::Stopped => "the build before was stopped",
+            _ if self.uses_host(step) => "a file of the host changed, or the result was evicted",
+            _ => "nothing changed, but the result was evicted, not trusted or asked for again",
+        };
+        Some(Finding::only(text, finding.counterpart))
     }
 
     /// Whether `step` ran the host's own tools, whose files are in no key.
     fn uses_host(&self, step: &LoggedStep) -> bool {
-        self.messages
-            .action(step)
-            .is_some_and(|it| it.command.properties.contains_key("hbuild.host"))
+        let action = self.messages.action(step);
+        action.is_some_and(|it| it.command.properties.contains_key("hbuild.host"))
     }
 
     fn index(&mut self, at: usize) -> Option<Rc<Index<'a>>> {
@@ -122,29 +127,22 @@ impl<'a> Comparison<'a> {
     }
 
     fn compare(&self, at: usize, then: &Index<'a>, step: &'a LoggedStep) -> Finding<'a> {
-        let only = |text: String, counterpart| Finding {
-            causes: Rc::new([cause(Rank::Other, text)].into()),
-            counterpart,
-            ..Finding::default()
-        };
         let Some(old) = then.counterpart(&self.now, step) else {
-            return only(format!("{} is a new input", step.title()), None);
+            return Finding::only(format!("{} is a new input", step.title()), None);
         };
         let counterpart = Some(old);
         if then.log.is_sha256 != self.now.log.is_sha256 {
-            return only(
-                "the remote cache asks for another digest function".to_owned(),
-                counterpart,
-            );
+            return Finding::only("the remote cache asks for another digest function", counterpart);
         }
         if old.key == step.key {
             return match (&old.outputs[..], &step.outputs[..]) {
                 ([old], [new]) if old != new && self.uses_host(step) => {
-                    let text = "a file of the host changed, or it is not reproducible";
-                    only(format!("{} gave another output: {text}", step.title()), counterpart)
+                    let title = step.title();
+                    let why = "a file of the host changed, or it is not reproducible";
+                    Finding::only(format!("{title} gave another output: {why}"), counterpart)
                 }
                 ([old], [new]) if old != new && (self.is_elsewhere || !step.status.is_miss()) => {
-                    only(not_reproducible(step), counterpart)
+                    Finding::only(not_reproducible(step), counterpart)
                 }
                 _ => Finding { counterpart, ..Finding::default() },
             };
@@ -155,9 +153,8 @@ impl<'a> Comparison<'a> {
             let Some(finding) = self.findings.get(&(at, need.id)) else { continue };
             if finding.counterpart.is_none_or(|old| old.outputs != need.outputs) {
                 causes.extend(finding.causes.iter().cloned());
-                causes.extend(
-                    finding.causes.is_empty().then(|| cause(Rank::Other, not_reproducible(need))),
-                );
+                let fault = || cause(Rank::Other, not_reproducible(need));
+                causes.extend(finding.causes.is_empty().then(fault));
             }
         }
         let mut sources = Vec::new();
@@ -183,11 +180,8 @@ impl<'a> Comparison<'a> {
                 format!("the key of {} changed, and what it was made of is not here", step.title());
             causes.insert(cause(Rank::Other, text));
         }
-        Finding {
-            causes: Rc::new(causes),
-            sources: Rc::new(sources.into_iter().collect()),
-            counterpart,
-        }
+        let sources = Rc::new(sources.into_iter().collect());
+        Finding { causes: Rc::new(causes), sources, counterpart }
     }
 
     /// Puts the changed sources into `sources`, and returns the changes that no source or step
@@ -223,10 +217,8 @@ impl<'a> Comparison<'a> {
             for change in changes {
                 match mounted(&mounts, &change.path) {
                     Some(name) => {
-                        sources.push((
-                            change.path.clone(),
-                            cause(Rank::Source, change.describe(&name)),
-                        ));
+                        let cause = cause(Rank::Source, change.describe(&name));
+                        sources.push((change.path, cause));
                     }
                     None => others.push(change),
                 }
@@ -308,9 +300,6 @@ fn input_name(place: &str) -> String {
 }
 
 fn not_reproducible(step: &LoggedStep) -> String {
-    format!(
-        "{} gave another output for the same key; try `hbuild verify {}`",
-        step.title(),
-        step.label
-    )
+    let title = step.title();
+    format!("{title} gave another output for the same key; try `hbuild verify {}`", step.label)
 }

@@ -11,13 +11,13 @@ use crate::fatbin::{Budget, Region};
 
 /// A section, with its symbols by offset.
 struct Part<'e> {
-    section: &'e Section<'static>,
+    section: &'e Section,
     holds: Holds,
     symbols: &'e [Symbol],
 }
 
 impl Walk {
-    pub fn elf_files(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn elf_files(&mut self, sides: [&Region; 2]) -> Result<()> {
         let Some([a, b]) = self.read(sides, |file, _| Elf::parse(file))? else {
             return self.bytes(sides);
         };
@@ -29,11 +29,11 @@ impl Walk {
                 return self.within(Step::new(Level::Target, a), |walk| walk.sections(parts));
             }
             [Some(a), Some(b)] if a != b => {
-                self.report(Finding::new(Change::Metadata, "target differs").with_values([a, b]));
+                self.report(Finding::metadata("target differs", [a, b]))
             }
             _ if (a.machine, a.flags) != (b.machine, b.flags) => {
                 let values = [&a, &b].map(|elf| format!("{}, flags {:#x}", elf.machine, elf.flags));
-                self.report(Finding::new(Change::Metadata, "machine differs").with_values(values));
+                self.report(Finding::metadata("machine differs", values));
             }
             _ => {}
         }
@@ -47,7 +47,7 @@ impl Walk {
         for &parts in &pairing.both {
             let [a, b] = parts.map(|part| part.section);
             if (a.reserved, a.flags) != (b.reserved, b.flags)
-                || !bytes::same([a.content.stored(), b.content.stored()], &self.budget)?
+                || !bytes::same([&a.content.stored, &b.content.stored], &self.budget)?
             {
                 differing.push(parts);
             }
@@ -71,15 +71,13 @@ impl Walk {
         let sections @ [a, b] = parts.map(|part| part.section);
         if a.flags != b.flags {
             let flags = sections.map(|section| format!("{:#x}", section.flags));
-            self.report(Finding::new(Change::Metadata, "flags differ").with_values(flags));
+            self.report(Finding::metadata("flags differ", flags));
         }
         if a.reserved != b.reserved {
             let sizes = sections.map(|section| format!("{} bytes", section.reserved));
-            self.report(
-                Finding::new(Change::Metadata, "size in memory differs").with_values(sizes),
-            );
+            self.report(Finding::metadata("size in memory differs", sizes));
         }
-        if bytes::same([a.content.stored(), b.content.stored()], &self.budget)? {
+        if bytes::same([&a.content.stored, &b.content.stored], &self.budget)? {
             return Ok(());
         }
         self.packed([&a.content, &b.content], |walk, sides| match (&parts[0].holds, &a.name[..]) {
@@ -91,14 +89,14 @@ impl Walk {
         })
     }
 
-    fn build_id(&mut self, sides: [&Region<'static>; 2], start: u64, summary: &str) -> Result<()> {
+    fn build_id(&mut self, sides: [&Region; 2], start: u64, summary: &str) -> Result<()> {
         let ids = [sides[0].window(start, 64)?, sides[1].window(start, 64)?];
         let finding = Finding::new(Change::Content, summary).with_causes([Cause::BuildId]);
         self.report(finding.with_values(ids.map(const_hex::encode)));
         Ok(())
     }
 
-    fn symbols(&mut self, parts: [&Part<'_>; 2], sides: [&Region<'static>; 2]) -> Result<()> {
+    fn symbols(&mut self, parts: [&Part<'_>; 2], sides: [&Region; 2]) -> Result<()> {
         let before = self.count();
         let is_code = parts[0].holds == Holds::Code;
         let symbols = parts.map(|part| part.symbols);
@@ -124,13 +122,11 @@ impl Walk {
         // The gaps in code are padding, which means nothing once sizes have changed.
         let gaps_count = !is_code || sides[0].len() == sides[1].len();
         self.list(&differing, "symbols that differ", |walk, (symbol, [a, b])| {
-            let finding = bytes::describe([a, b], !is_code, &walk.budget)?;
-            walk.report_at(symbol_step(symbol), finding);
+            walk.report_at(symbol_step(symbol), bytes::describe([a, b], !is_code, &walk.budget)?);
             Ok(())
         })?;
         if is_unexplained || (gaps_count && !same_gaps(sides, symbols, &self.budget)?) {
-            let finding = bytes::describe(sides, !is_code, &self.budget)?;
-            self.report(finding);
+            self.report(bytes::describe(sides, !is_code, &self.budget)?);
         }
         Ok(())
     }
@@ -145,9 +141,9 @@ impl Part<'_> {
     }
 }
 
-fn parts<'e>(elf: &'e Elf<'static>, symbols: &'e [Symbol]) -> Vec<Part<'e>> {
+fn parts<'e>(elf: &'e Elf, symbols: &'e [Symbol]) -> Vec<Part<'e>> {
     let start = |index| symbols.partition_point(|symbol| symbol.section < index);
-    let part = |(index, section): (usize, &'e Section<'static>)| Part {
+    let part = |(index, section): (usize, &'e Section)| Part {
         section,
         holds: section.holds().unwrap_or(Holds::Data),
         symbols: &symbols[start(index)..start(index + 1)],
@@ -166,7 +162,7 @@ fn symbol_step(symbol: &Symbol) -> Step {
 }
 
 /// Whether the bytes that belong to no symbol are the same.
-fn same_gaps(sides: [&Region<'_>; 2], symbols: [&[Symbol]; 2], budget: &Budget) -> Result<bool> {
+fn same_gaps(sides: [&Region; 2], symbols: [&[Symbol]; 2], budget: &Budget) -> Result<bool> {
     let [a, b] = [gaps(sides[0], symbols[0])?, gaps(sides[1], symbols[1])?];
     for (a, b) in a.iter().zip(&b) {
         if !bytes::same([a, b], budget)? {
@@ -176,7 +172,7 @@ fn same_gaps(sides: [&Region<'_>; 2], symbols: [&[Symbol]; 2], budget: &Budget) 
     Ok(a.len() == b.len())
 }
 
-fn gaps<'a>(section: &Region<'a>, symbols: &[Symbol]) -> Result<Vec<Region<'a>>> {
+fn gaps(section: &Region, symbols: &[Symbol]) -> Result<Vec<Region>> {
     let mut gaps = Vec::new();
     let mut covered = 0;
     let ranges = symbols.iter().map(|symbol| (symbol.offset, symbol.size));

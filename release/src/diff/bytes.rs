@@ -13,12 +13,12 @@ const MAX_COUNTED: usize = 10_000;
 const TEXT_BEFORE: u64 = 4 << 10;
 const TEXT_LENGTH: u64 = 256 << 10;
 
-pub fn same(sides: [&Region<'_>; 2], budget: &Budget) -> Result<bool> {
+pub fn same(sides: [&Region; 2], budget: &Budget) -> Result<bool> {
     Ok(sides[0].len() == sides[1].len() && first_difference(sides, budget)?.is_none())
 }
 
 /// The first offset at which the two differ, or at which only one ends.
-pub fn first_difference([a, b]: [&Region<'_>; 2], budget: &Budget) -> Result<Option<u64>> {
+pub fn first_difference([a, b]: [&Region; 2], budget: &Budget) -> Result<Option<u64>> {
     for offset in (0..a.len().max(b.len())).step_by(PIECE as usize) {
         budget.check()?;
         let a = a.window(offset, PIECE)?;
@@ -32,7 +32,7 @@ pub fn first_difference([a, b]: [&Region<'_>; 2], budget: &Budget) -> Result<Opt
 }
 
 /// Says how two runs differ. Unless they `may_be_text`, no strings are looked for in them.
-pub fn describe(sides: [&Region<'_>; 2], may_be_text: bool, budget: &Budget) -> Result<Finding> {
+pub fn describe(sides: [&Region; 2], may_be_text: bool, budget: &Budget) -> Result<Finding> {
     let [a, b] = sides;
     let first = first_difference(sides, budget)?.unwrap_or(0);
     let summary = if a.len() == b.len() {
@@ -60,7 +60,7 @@ pub fn describe(sides: [&Region<'_>; 2], may_be_text: bool, budget: &Budget) -> 
     Ok(finding.with_values([a.window(first, 8)?, b.window(first, 8)?].map(hex)))
 }
 
-fn count([a, b]: [&Region<'_>; 2], first: u64, budget: &Budget) -> Result<usize> {
+fn count([a, b]: [&Region; 2], first: u64, budget: &Budget) -> Result<usize> {
     let mut count = 0;
     for offset in (first..a.len()).step_by(PIECE as usize) {
         budget.check()?;

@@ -18,12 +18,12 @@ const TARGET_FINDINGS: usize = 128;
 
 struct Bundle {
     number: usize,
-    bytes: Region<'static>,
+    bytes: Region,
     hash: [u8; 32],
 }
 
 impl Walk {
-    pub fn fat_binaries(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn fat_binaries(&mut self, sides: [&Region; 2]) -> Result<()> {
         let Some([a, b]) = self.read(sides, bundles)? else {
             return self.bytes(sides);
         };
@@ -53,14 +53,14 @@ impl Walk {
 
     fn bundle(
         &mut self,
-        sides: [&Region<'static>; 2],
+        sides: [&Region; 2],
         lacking: &mut BTreeSet<(usize, String)>,
     ) -> Result<()> {
         let Some([a, b]) = self.read(sides, fatbin::images)? else {
             return self.bytes(sides);
         };
         let before = self.count();
-        let step = |image: &Image<'_>| Step::new(Level::Target, &image.target);
+        let step = |image: &Image| Step::new(Level::Target, &image.target);
         let mut pairing = pair([&a, &b], |image| &image.target);
         let has_same_targets = pairing.only.iter().all(Vec::is_empty);
         for (side, only) in pairing.only.iter_mut().enumerate() {
@@ -69,7 +69,7 @@ impl Walk {
         self.allowing(TARGET_FINDINGS, |walk| walk.membership(&pairing, "targets", step))?;
         let mut differing = Vec::new();
         for images in pairing.both {
-            if !bytes::same(images.map(|image| image.code.stored()), &self.budget)? {
+            if !bytes::same(images.map(|image| &image.code.stored), &self.budget)? {
                 differing.push(images);
             }
         }
@@ -91,7 +91,7 @@ impl Walk {
     }
 
     /// Names the function in which two texts of PTX first differ.
-    fn ptx(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    fn ptx(&mut self, sides: [&Region; 2]) -> Result<()> {
         if Format::of(&sides[0].head(32)?).is_some() {
             return self.files(sides);
         }
@@ -107,7 +107,7 @@ impl Walk {
     }
 }
 
-fn bundles(section: &Region<'static>, budget: &Budget) -> Result<Vec<Bundle>> {
+fn bundles(section: &Region, budget: &Budget) -> Result<Vec<Bundle>> {
     let parts = fatbin::split(section, budget)?.into_iter().zip(1..);
     parts
         .map(|(bytes, number)| Ok(Bundle { number, hash: bytes.fingerprint(budget)?, bytes }))

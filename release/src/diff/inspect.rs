@@ -7,7 +7,7 @@ use std::time::Duration;
 use hbuild_core::{Error, Result};
 use serde::Serialize;
 
-use super::contents::{self, Archive, Content, MAX_DEPTH, Shape};
+use super::contents::{self, Content, MAX_DEPTH, Shape};
 use super::names;
 use super::report::VERSION;
 use crate::fatbin::{self, Budget, Region, TargetSize};
@@ -43,13 +43,7 @@ pub struct Holder {
 /// Reads `path`, for at most `time`. It fails if `path` itself is malformed; a malformed member is
 /// noted in the result.
 pub fn inspect(path: &Path, time: Duration) -> Result<Inventory> {
-    let mut search = Search {
-        budget: Budget::lasting(time),
-        path: Vec::new(),
-        totals: BTreeMap::new(),
-        rows: 0,
-        found: Inventory { version: VERSION, ..Inventory::default() },
-    };
+    let mut search = Search { budget: Budget::lasting(time), ..Search::default() };
     if let Err(error) = search.content(&Content::at(path)?, 0) {
         let hint = match (search.budget.check(), &error.hint) {
             (Err(_), _) => "allow more with `--timeout SECONDS`",
@@ -58,9 +52,11 @@ pub fn inspect(path: &Path, time: Duration) -> Result<Inventory> {
         };
         return Err(error.clone().with_hint(hint).context(contents::shown_path(path)));
     }
-    Ok(Inventory { targets: search.totals.into_values().collect(), ..search.found })
+    let targets = search.totals.into_values().collect();
+    Ok(Inventory { version: VERSION, targets, ..search.found })
 }
 
+#[derive(Default)]
 struct Search {
     budget: Budget,
     path: Vec<String>,
@@ -83,19 +79,15 @@ impl Search {
             Shape::Compressed => {
                 self.content(&Content::Bytes(contents::decompress(&file, &self.budget)?), depth + 1)
             }
-            Shape::Archive(Archive::Ar) if file.window(8, 13)? != b"debian-binary" => {
-                self.binary(&file)
-            }
-            Shape::Archive(_) => self.members(&Content::Bytes(file), depth),
-            Shape::Binary(_) => self.binary(&file),
+            Shape::Ar if file.window(8, 13)? != b"debian-binary" => self.binary(&file),
+            Shape::Ar | Shape::Tar | Shape::Zip => self.members(&Content::Bytes(file), depth),
+            Shape::Elf | Shape::Fat => self.binary(&file),
         }
     }
 
     fn members(&mut self, container: &Content, depth: usize) -> Result<()> {
         for member in container.members(&self.budget)?.unwrap_or_default() {
-            let Some(content) = &member.content else {
-                continue;
-            };
+            let Some(content) = &member.content else { continue };
             self.path.push(names::shown(&member.name));
             if let Err(error) = self.content(content, depth + 1) {
                 self.budget.check()?;
@@ -109,16 +101,13 @@ impl Search {
         Ok(())
     }
 
-    fn binary(&mut self, file: &Region<'_>) -> Result<()> {
+    fn binary(&mut self, file: &Region) -> Result<()> {
         let targets = fatbin::targets_in(file, &self.budget)?;
-        for TargetSize { name, code_size, code_objects } in &targets {
-            if self.totals.len() == MAX_TARGETS && !self.totals.contains_key(name) {
+        for target in &targets {
+            if self.totals.len() == MAX_TARGETS && !self.totals.contains_key(&target.name) {
                 return Err(Error::input(format!("there are more than {MAX_TARGETS} GPU targets")));
             }
-            let total = self.totals.entry(name.clone()).or_default();
-            total.name.clone_from(name);
-            total.code_size = total.code_size.saturating_add(*code_size);
-            total.code_objects += code_objects;
+            target.add_to(&mut self.totals);
         }
         self.rows += targets.len();
         match targets.len() {

@@ -6,7 +6,7 @@ use hbuild_core::Result;
 
 use super::contents::{self, Content, Member, TIME};
 use super::pairing::pair;
-use super::report::{Cause, Change, Finding, Level, Step};
+use super::report::{Cause, Finding, Level, Step};
 use super::walk::Walk;
 use super::{bytes, causes, names};
 use crate::fatbin::Region;
@@ -16,16 +16,16 @@ const MAX_APART: usize = 3;
 
 impl Walk {
     /// Explains two files of which one or both are compressed.
-    pub fn compressed(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn compressed(&mut self, sides: [&Region; 2]) -> Result<()> {
         let Some([a, b]) = self.read(sides, contents::decompress)? else {
             return self.bytes(sides);
         };
         let times = [gzip_time(sides[0])?, gzip_time(sides[1])?];
         let times = times[0].zip(times[1]).filter(|(a, b)| a != b);
         if let Some((a, b)) = times {
-            let finding = Finding::new(Change::Metadata, "the time in the gzip header differs");
             let values = [a.to_string(), b.to_string()];
-            self.report(finding.with_values(values).with_causes([Cause::TimeStamp]));
+            let finding = Finding::metadata("the time in the gzip header differs", values);
+            self.report(finding.with_causes([Cause::TimeStamp]));
         }
         if !bytes::same([&a, &b], &self.budget)? {
             return self.files([&a, &b]);
@@ -36,7 +36,7 @@ impl Walk {
         Ok(())
     }
 
-    pub fn archives(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn archives(&mut self, sides: [&Region; 2]) -> Result<()> {
         match self.read(sides, |file, budget| Content::Bytes(file.clone()).members(budget))? {
             Some([Some(a), Some(b)]) => self.members([&a, &b]),
             _ => self.bytes(sides),
@@ -69,9 +69,11 @@ impl Walk {
                     TIME => vec![Cause::TimeStamp],
                     _ => causes::of_change(values.map(String::as_bytes)),
                 };
-                let finding = Finding::new(Change::Metadata, summary).with_causes(causes);
                 let values = values.map(|value| names::shown(value.as_bytes()));
-                self.report_at(step(member), finding.with_values(values));
+                self.report_at(
+                    step(member),
+                    Finding::metadata(summary, values).with_causes(causes),
+                );
             }
         }
 
@@ -95,7 +97,7 @@ impl Walk {
     }
 }
 
-fn gzip_time(file: &Region<'_>) -> Result<Option<u32>> {
+fn gzip_time(file: &Region) -> Result<Option<u32>> {
     Ok(match file.head(8)?[..] {
         [0x1f, 0x8b, _, _, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d])),
         _ => None,

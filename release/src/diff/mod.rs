@@ -7,7 +7,6 @@ mod binary;
 mod bytes;
 mod causes;
 mod contents;
-mod equality;
 mod gpu;
 mod inspect;
 mod members;
@@ -21,10 +20,11 @@ use std::time::Duration;
 
 use hbuild_core::Result;
 
-use self::contents::Content;
+use self::contents::{Content, folder};
 pub use self::inspect::{Holder, Inventory, inspect};
-pub use self::report::{Cause, Change, Comparison, Finding, Level, Step};
+pub use self::report::{Comparison, Finding};
 use self::walk::Walk;
+use crate::fatbin::Budget;
 pub use crate::fatbin::TargetSize;
 
 /// How far the explanation of a difference goes.
@@ -56,7 +56,7 @@ impl Equality {
     /// Compares them. Links are followed here, and not within folders.
     pub fn of(a: &Path, b: &Path) -> Result<Self> {
         let sides = [Content::at(a)?, Content::at(b)?];
-        Ok(Self { differing: (!equality::same(&sides)?).then_some(sides) })
+        Ok(Self { differing: (!same(&sides)?).then_some(sides) })
     }
 
     /// Whether they are the same.
@@ -66,6 +66,35 @@ impl Equality {
 
     /// Looks for where they differ.
     pub fn explain(self, limits: Limits) -> Comparison {
-        self.differing.map_or_else(Comparison::same, |sides| Walk::run(&sides, limits))
+        Comparison::new(self.differing.map(|sides| Walk::run(&sides, limits)).unwrap_or_default())
+    }
+}
+
+/// No limit applies here, and no format is read.
+fn same(sides: &[Content; 2]) -> Result<bool> {
+    let [Content::Folder(a), Content::Folder(b)] = sides else {
+        return same_bytes(sides);
+    };
+    let mut a = folder::entries(a)?;
+    let mut b = folder::entries(b)?;
+    loop {
+        match (a.next().transpose()?, b.next().transpose()?) {
+            (Some(a), Some(b)) if a.name == b.name && a.metadata == b.metadata => {
+                if let (Some(a), Some(b)) = (a.content, b.content)
+                    && !same_bytes(&[a, b])?
+                {
+                    return Ok(false);
+                }
+            }
+            (a, b) => return Ok(a.is_none() && b.is_none()),
+        }
+    }
+}
+
+fn same_bytes([a, b]: &[Content; 2]) -> Result<bool> {
+    let budget = Budget::default();
+    match (a.bytes(&budget)?, b.bytes(&budget)?) {
+        (Some(a), Some(b)) => bytes::same([&a, &b], &budget),
+        _ => Ok(false),
     }
 }

@@ -24,30 +24,28 @@ pub struct Comparison {
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     /// The way to it, from the outside in.
-    pub location: Vec<Step>,
-    /// Its kind.
-    pub change: Change,
+    pub(super) location: Vec<Step>,
+    pub(super) change: Change,
     /// What differs, in words.
-    pub summary: String,
+    pub(super) summary: String,
     /// What A has there, and what B has.
-    pub values: Option<[String; 2]>,
+    pub(super) values: Option<[String; 2]>,
     /// What it looks like the result of.
-    pub causes: BTreeSet<Cause>,
+    pub(super) causes: BTreeSet<Cause>,
 }
 
 /// One level of a location.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Step {
-    /// What is named.
-    pub kind: Level,
+pub(super) struct Step {
+    pub(super) kind: Level,
     /// Its name. That of a symbol is demangled.
-    pub name: String,
+    pub(super) name: String,
 }
 
 /// What a [`Step`] names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Level {
+pub(super) enum Level {
     /// A member of a folder, an archive or an image.
     File,
     /// A section of an ELF file.
@@ -60,14 +58,13 @@ pub enum Level {
     Kernel,
     /// Any other function.
     Function,
-    /// A variable.
     Variable,
 }
 
 /// The kinds of [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Change {
+pub(super) enum Change {
     /// The bytes differ.
     Content,
     /// Only A has it.
@@ -89,7 +86,7 @@ pub enum Change {
 /// The usual reasons for which two builds differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Cause {
+pub(super) enum Cause {
     /// A date or a time.
     TimeStamp,
     /// An absolute path.
@@ -107,15 +104,12 @@ pub enum Cause {
 }
 
 impl Comparison {
-    pub(super) fn same() -> Self {
-        Self { same: true, ..Self::differing(Vec::new()) }
-    }
-
-    pub(super) fn differing(findings: Vec<Finding>) -> Self {
+    /// Without `findings`, the two are the same.
+    pub(super) fn new(findings: Vec<Finding>) -> Self {
         let is_gap = |finding: &Finding| matches!(finding.change, Change::Cut | Change::Unreadable);
         Self {
             version: VERSION,
-            same: false,
+            same: findings.is_empty(),
             complete: !findings.iter().any(is_gap),
             causes: findings.iter().flat_map(|finding| finding.causes.iter().copied()).collect(),
             findings,
@@ -142,6 +136,10 @@ impl Finding {
     pub(super) fn new(change: Change, summary: impl Into<String>) -> Self {
         let summary = summary.into();
         Self { location: Vec::new(), change, summary, values: None, causes: BTreeSet::new() }
+    }
+
+    pub(super) fn metadata(summary: impl Into<String>, values: [String; 2]) -> Self {
+        Self::new(Change::Metadata, summary).with_values(values)
     }
 
     pub(super) fn with_values(self, values: [String; 2]) -> Self {

@@ -7,9 +7,9 @@ use hbuild_core::{Error, Result};
 
 use super::contents::{Content, MAX_DEPTH, Shape};
 use super::pairing::Pairing;
-use super::report::{Cause, Change, Comparison, Finding, Step};
+use super::report::{Cause, Change, Finding, Step};
 use super::{Limits, bytes, causes, names};
-use crate::fatbin::{Budget, Format, Packed, Region};
+use crate::fatbin::{Budget, Packed, Region};
 
 /// What an entry may use of its list's allowance, however long the list is.
 const MIN_SHARE: usize = 5;
@@ -24,8 +24,8 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// Explains why `sides` differ.
-    pub fn run(sides: &[Content; 2], limits: Limits) -> Comparison {
+    /// Explains why `sides` differ, with at least one finding.
+    pub fn run(sides: &[Content; 2], limits: Limits) -> Vec<Finding> {
         let ceiling = limits.findings;
         let budget = Budget::lasting(limits.time);
         let mut walk =
@@ -36,7 +36,7 @@ impl Walk {
         } else if walk.findings.is_empty() {
             walk.report(Finding::new(Change::Encoding, "the same files are stored in another way"));
         }
-        Comparison::differing(walk.findings)
+        walk.findings
     }
 
     pub fn report(&mut self, finding: Finding) {
@@ -90,10 +90,8 @@ impl Walk {
             let left = self.left();
             let waiting = entries.len() - done;
             if left == 0 && done > 0 {
-                self.report(Finding::new(
-                    Change::Cut,
-                    format!("{what}: {waiting} more, not shown"),
-                ));
+                let summary = format!("{what}: {waiting} more, not shown");
+                self.report(Finding::new(Change::Cut, summary));
                 break;
             }
             let share = (left / waiting).max(MIN_SHARE).min(left);
@@ -149,24 +147,21 @@ impl Walk {
 
     /// Explains two files or folders.
     pub fn contents(&mut self, [a, b]: &[Content; 2]) -> Result<()> {
-        match self.read([a, b], Content::bytes)? {
-            Some([Some(a), Some(b)]) => self.files([&a, &b]),
-            Some(_) => match self.read([a, b], Content::members)? {
-                Some([Some(a), Some(b)]) => self.members([&a, &b]),
-                Some(sides) => {
-                    let kinds =
-                        sides.map(|side| side.map_or("a plain file", |_| "a folder").into());
-                    self.report(Finding::new(Change::Metadata, "type differs").with_values(kinds));
-                    Ok(())
-                }
-                None => Ok(()),
-            },
-            None => Ok(()),
+        let Some(files) = self.read([a, b], Content::bytes)? else { return Ok(()) };
+        if let [Some(a), Some(b)] = &files {
+            return self.files([a, b]);
         }
+        let Some(members) = self.read([a, b], Content::members)? else { return Ok(()) };
+        if let [Some(a), Some(b)] = &members {
+            return self.members([a, b]);
+        }
+        let kinds = members.map(|side| side.map_or("a plain file", |_| "a folder").into());
+        self.report(Finding::metadata("type differs", kinds));
+        Ok(())
     }
 
     /// Explains two files of any format.
-    pub fn files(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
+    pub fn files(&mut self, sides: [&Region; 2]) -> Result<()> {
         if self.depth == MAX_DEPTH {
             let summary = format!("nested more than {MAX_DEPTH} deep, so not opened");
             self.report(Finding::new(Change::Unreadable, summary));
@@ -174,22 +169,18 @@ impl Walk {
         }
         self.depth += 1;
         let before = self.count();
-        let layout = match [Shape::of(sides[0])?, Shape::of(sides[1])?] {
+        let parts = match [Shape::of(sides[0])?, Shape::of(sides[1])?] {
             [Shape::Compressed, _] | [_, Shape::Compressed] => {
                 self.compressed(sides).map(|()| None)
             }
-            [Shape::Archive(_), Shape::Archive(_)] => {
+            [Shape::Ar | Shape::Tar | Shape::Zip, Shape::Ar | Shape::Tar | Shape::Zip] => {
                 self.archives(sides).map(|()| Some("members"))
             }
-            [Shape::Binary(Format::Elf), Shape::Binary(Format::Elf)] => {
-                self.elf_files(sides).map(|()| Some("sections"))
-            }
-            [Shape::Binary(Format::Fat), Shape::Binary(Format::Fat)] => {
-                self.fat_binaries(sides).map(|()| None)
-            }
+            [Shape::Elf, Shape::Elf] => self.elf_files(sides).map(|()| Some("sections")),
+            [Shape::Fat, Shape::Fat] => self.fat_binaries(sides).map(|()| None),
             _ => self.bytes(sides).map(|()| None),
         }?;
-        if let Some(parts) = layout.filter(|_| self.count() == before) {
+        if let Some(parts) = parts.filter(|_| self.count() == before) {
             self.layout(sides, parts)?;
         }
         self.depth -= 1;
@@ -199,13 +190,14 @@ impl Walk {
     /// Explains the contents of two sections or code objects with `explain`.
     pub fn packed(
         &mut self,
-        sides: [&Packed<'static>; 2],
-        explain: impl FnOnce(&mut Self, [&Region<'static>; 2]) -> Result<()>,
+        sides: [&Packed; 2],
+        explain: impl FnOnce(&mut Self, [&Region; 2]) -> Result<()>,
     ) -> Result<()> {
+        let stored = sides.map(|side| &side.stored);
         match self.read(sides, Packed::open)? {
-            None => self.bytes(sides.map(Packed::stored)),
+            None => self.bytes(stored),
             Some([a, b]) if bytes::same([&a, &b], &self.budget)? => {
-                self.recompressed(sides.map(Packed::stored));
+                self.recompressed(stored);
                 Ok(())
             }
             Some([a, b]) => explain(self, [&a, &b]),
@@ -213,14 +205,13 @@ impl Walk {
     }
 
     /// Explains two runs of bytes that have no known structure.
-    pub fn bytes(&mut self, sides: [&Region<'static>; 2]) -> Result<()> {
-        let finding = bytes::describe(sides, true, &self.budget)?;
-        self.report(finding);
+    pub fn bytes(&mut self, sides: [&Region; 2]) -> Result<()> {
+        self.report(bytes::describe(sides, true, &self.budget)?);
         Ok(())
     }
 
     /// Explains two containers whose `parts` are all the same.
-    pub fn layout(&mut self, sides: [&Region<'static>; 2], parts: &str) -> Result<()> {
+    pub fn layout(&mut self, sides: [&Region; 2], parts: &str) -> Result<()> {
         let finding = bytes::describe(sides, true, &self.budget)?;
         let summary =
             format!("the {parts} are the same, but not headers or padding: {}", finding.summary);
@@ -228,7 +219,7 @@ impl Walk {
         Ok(())
     }
 
-    pub fn recompressed(&mut self, sides: [&Region<'static>; 2]) {
+    pub fn recompressed(&mut self, sides: [&Region; 2]) {
         let finding =
             Finding::new(Change::Encoding, "the same content is compressed in another way");
         let sizes = sides.map(|side| format!("{} bytes", side.len()));

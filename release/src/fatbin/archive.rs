@@ -6,23 +6,19 @@ use object::read::archive::ArchiveFile;
 use super::{Quota, Region};
 
 /// A file in an archive.
-pub struct Member<'a> {
+pub struct Member {
     /// Its name, which others may have too.
     pub name: Vec<u8>,
     /// When it was changed, in seconds since 1970.
     pub time: u64,
-    /// Its user.
     pub user: u64,
-    /// Its group.
     pub group: u64,
-    /// Its permissions.
     pub mode: u64,
-    /// Its bytes.
-    pub content: Region<'a>,
+    pub content: Region,
 }
 
 /// The members in their order, without the tables of symbols and names.
-pub fn members<'a>(file: &Region<'a>) -> Result<Vec<Member<'a>>> {
+pub fn members(file: &Region) -> Result<Vec<Member>> {
     let malformed = |cause| Error::input(format!("truncated or malformed archive: {cause}"));
     let tables = file.tables();
     let archive = ArchiveFile::parse(&tables).map_err(malformed)?;

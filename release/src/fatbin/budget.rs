@@ -24,7 +24,7 @@ pub struct Budget {
 }
 
 /// Temporary space, which returns to its budget when dropped.
-pub(super) struct Lease {
+pub struct Lease {
     on_disk: Rc<Cell<u64>>,
     size: u64,
 }
@@ -52,7 +52,7 @@ impl Budget {
     }
 
     /// Keeps all that a decompressor gives. If that is much, it goes to a file without a name.
-    pub fn keep(&self, mut stream: impl Read) -> Result<Region<'static>> {
+    pub fn keep(&self, mut stream: impl Read) -> Result<Region> {
         self.check()?;
         let mut bytes = Vec::new();
         let first = stream.by_ref().take(MAX_IN_MEMORY as u64).read_to_end(&mut bytes);
@@ -77,7 +77,7 @@ impl Budget {
             filled = stream.read(&mut bytes).map_err(undecodable)?;
         }
         file.set_len(lease.size).map_err(no_space)?;
-        Ok(Region::leased(file, Some(lease))?)
+        Ok(Region::of_file(file, Some(lease))?)
     }
 }
 
@@ -107,11 +107,10 @@ impl Quota {
     pub fn take(&mut self, text: usize) -> Result<()> {
         self.entries += 1;
         self.names += text;
+        let what = self.what;
         if self.entries > MAX_ENTRIES {
-            return Err(Error::input(format!("it has more than {MAX_ENTRIES} {}", self.what)));
-        }
-        if self.names > MAX_NAMES {
-            let what = self.what;
+            return Err(Error::input(format!("it has more than {MAX_ENTRIES} {what}")));
+        } else if self.names > MAX_NAMES {
             let limit = MAX_NAMES >> 20;
             return Err(Error::input(format!("the names of its {what} exceed {limit} MiB")));
         }

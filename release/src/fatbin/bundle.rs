@@ -9,14 +9,16 @@ use super::packed::Codec;
 use super::{Image, MAX_TARGET_NAME, Packed, Quota, Reader, Region, number, target_name};
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+/// The length of a compressed bundle's header in version 1.
+const FIRST_HEADER: u64 = 20;
 
 pub const PLAIN: Reader =
     Reader { length: |fat, _| Ok(plain(fat)?.1), images: |fat, _| Ok(plain(fat)?.0) };
 
 pub const COMPRESSED: Reader = Reader {
     length: |fat, budget| match compressed(fat)? {
-        (_, Extent::Known(length)) => Ok(length),
-        (packed, Extent::StreamAfter(header)) => Ok(header + packed.open_prefix(budget)?.1),
+        (_, Some(length)) => Ok(length),
+        (packed, None) => Ok(FIRST_HEADER + packed.open_prefix(budget)?.1),
     },
     images: |fat, budget| Ok(plain(&compressed(fat)?.0.open(budget)?)?.0),
 };
@@ -33,7 +35,7 @@ pub fn target(id: &[u8]) -> Result<Option<String>> {
 }
 
 /// The entries of a plain bundle, and its length.
-fn plain<'a>(fat: &Region<'a>) -> Result<(Vec<Image<'a>>, u64)> {
+fn plain(fat: &Region) -> Result<(Vec<Image>, u64)> {
     let header: [u8; 32] = fat.array(0, "a bundle's header")?;
     if !header.starts_with(MAGIC) {
         return Err(Error::input("a compressed bundle does not hold a bundle"));
@@ -60,13 +62,9 @@ fn plain<'a>(fat: &Region<'a>) -> Result<(Vec<Image<'a>>, u64)> {
     Ok((images, end.max(position)))
 }
 
-enum Extent {
-    Known(u64),
-    /// Version 1 ends where the stream does that follows a header of this length.
-    StreamAfter(u64),
-}
-
-fn compressed<'a>(fat: &Region<'a>) -> Result<(Packed<'a>, Extent)> {
+/// The stream of a compressed bundle, and the bundle's length. Version 1 gives none, and ends where
+/// its stream does.
+fn compressed(fat: &Region) -> Result<(Packed, Option<u64>)> {
     const WHAT: &str = "a compressed bundle";
     let start: [u8; 24] = fat.array(0, WHAT)?;
     let unknown = |what: &str, value| {
@@ -75,7 +73,7 @@ fn compressed<'a>(fat: &Region<'a>) -> Result<(Packed<'a>, Extent)> {
     };
     // Each header ends with eight bytes of a hash.
     let (header, length, size) = match number(&start[4..6]) {
-        1 => (20, None, number(&start[8..12])),
+        1 => (FIRST_HEADER, None, number(&start[8..12])),
         2 => (24, Some(number(&start[8..12])), number(&start[12..16])),
         3 => (32, Some(number(&start[8..16])), number(&start[16..24])),
         version => return Err(unknown("version", version)),
@@ -86,10 +84,7 @@ fn compressed<'a>(fat: &Region<'a>) -> Result<(Packed<'a>, Extent)> {
         method => return Err(unknown("method", method)),
     };
     let stream = fat.slice(0, length.unwrap_or(fat.len()), WHAT)?.after(header, WHAT)?;
-    Ok((
-        Packed::new(stream, codec, size),
-        length.map_or(Extent::StreamAfter(header), Extent::Known),
-    ))
+    Ok((Packed::new(stream, codec, size), length))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ const SPECIFIC: u64 = 0x10_0000;
 const FAMILY: u64 = 0x20_0000;
 
 /// The part that holds the entries, and the whole length.
-fn entries<'a>(fat: &Region<'a>) -> Result<(Region<'a>, u64)> {
+fn entries(fat: &Region) -> Result<(Region, u64)> {
     let header: [u8; 16] = fat.array(0, "a CUDA fat binary's header")?;
     let version = number(&header[4..6]);
     let start = number(&header[6..8]);
@@ -29,7 +29,7 @@ fn entries<'a>(fat: &Region<'a>) -> Result<(Region<'a>, u64)> {
     Ok((entries, length))
 }
 
-fn images<'a>(fat: &Region<'a>, _: &Budget) -> Result<Vec<Image<'a>>> {
+fn images(fat: &Region, _: &Budget) -> Result<Vec<Image>> {
     const WHAT: &str = "an entry of a CUDA fat binary";
     let mut images = Vec::new();
     let mut quota = Quota::new("entries in a fat binary");

@@ -18,9 +18,9 @@ const FAT_SECTIONS: [&[u8]; 4] =
 const CUDA_ENTRY: u8 = 0x10;
 
 /// An ELF file whose sections all lie within it.
-pub struct Elf<'a> {
+pub struct Elf {
     /// In the order of their headers, so the first is the null section.
-    pub sections: Vec<Section<'a>>,
+    pub sections: Vec<Section>,
     /// Its `e_machine`.
     pub machine: u16,
     /// Its `e_flags`.
@@ -32,11 +32,11 @@ pub struct Elf<'a> {
 }
 
 /// A section of an [`Elf`].
-pub struct Section<'a> {
+pub struct Section {
     /// Its name, which others may have too.
     pub name: Vec<u8>,
     /// Its bytes in the file.
-    pub content: Packed<'a>,
+    pub content: Packed,
     /// Its size, if it takes memory only.
     pub reserved: u64,
     /// Its `sh_flags`.
@@ -53,9 +53,7 @@ pub enum Holds {
     FatBinaries,
     /// Relocatable code for this GPU target.
     Image(String),
-    /// Instructions.
     Code,
-    /// Anything else.
     Data,
 }
 
@@ -63,13 +61,11 @@ pub enum Holds {
 pub struct Symbol {
     /// Its mangled name. An AMD kernel's descriptor is the kernel's name and `.kd`.
     pub name: Vec<u8>,
-    /// What it is.
     pub role: Role,
     /// The index of its section.
     pub section: usize,
     /// Where it starts in that section. Neither this nor the size has been checked.
     pub offset: u64,
-    /// Its size.
     pub size: u64,
 }
 
@@ -80,11 +76,10 @@ pub enum Role {
     Kernel,
     /// Any other function.
     Function,
-    /// Data.
     Variable,
 }
 
-impl Section<'_> {
+impl Section {
     /// What its name and flags say that it holds.
     pub fn holds(&self) -> Result<Holds> {
         Ok(match self.name.strip_prefix(bundle::MAGIC) {
@@ -96,9 +91,9 @@ impl Section<'_> {
     }
 }
 
-impl<'a> Elf<'a> {
+impl Elf {
     /// Reads the table of sections.
-    pub fn parse(file: &Region<'a>) -> Result<Self> {
+    pub fn parse(file: &Region) -> Result<Self> {
         match file.array::<5>(0, "the ELF header")?[4] {
             elf::ELFCLASS32 => Self::parse_as::<Header32>(file),
             _ => Self::parse_as::<Header64>(file),
@@ -111,7 +106,7 @@ impl<'a> Elf<'a> {
             elf::EM_AMDGPU => Some(processor::amd(self.abi_version, self.flags)),
             elf::EM_CUDA => {
                 let compat = self.sections.iter().find(|section| section.name == b".nv.compat");
-                let compat = compat.map(|section| section.content.stored().head(4)).transpose()?;
+                let compat = compat.map(|section| section.content.stored.head(4)).transpose()?;
                 Some(processor::nvidia(self.abi_version, self.flags, &compat.unwrap_or_default()))
             }
             _ => None,
@@ -140,7 +135,7 @@ impl<'a> Elf<'a> {
         Ok(symbols)
     }
 
-    fn parse_as<H: FileHeader<Endian = Endianness>>(file: &Region<'a>) -> Result<Self> {
+    fn parse_as<H: FileHeader<Endian = Endianness>>(file: &Region) -> Result<Self> {
         let tables = file.tables();
         let header = H::parse(&tables).map_err(malformed)?;
         let endian = header.endian().map_err(malformed)?;
@@ -199,12 +194,12 @@ impl<'a> Elf<'a> {
 
     fn symbols_as<H: FileHeader<Endian = Endianness>>(
         &self,
-        table: &Section<'_>,
+        table: &Section,
     ) -> Result<Vec<Symbol>> {
         let names = self.sections.get(table.link as usize);
-        let names = names.ok_or_else(|| malformed("no symbol names"))?.content.stored();
+        let names = &names.ok_or_else(|| malformed("no symbol names"))?.content.stored;
         let names = names.load("the table of symbol names")?;
-        let table = table.content.stored().load("the table of symbols")?;
+        let table = table.content.stored.load("the table of symbols")?;
         let table = pod::slice_from_all_bytes::<H::Sym>(&table);
         let mut symbols = Vec::new();
         let mut quota = Quota::new("symbols");
@@ -221,9 +216,7 @@ impl<'a> Elf<'a> {
             let size = symbol.st_size(self.endian).into();
             let section = self.sections.get(usize::from(index));
             let is_placed = (1..elf::SHN_LORESERVE).contains(&index) && size > 0;
-            let Some(section) = section.filter(|_| is_placed) else {
-                continue;
-            };
+            let Some(section) = section.filter(|_| is_placed) else { continue };
             let value: u64 = symbol.st_value(self.endian).into();
             symbols.push(Symbol {
                 name: name_at(&names, symbol.st_name(self.endian), &mut quota)?,

@@ -1,13 +1,13 @@
 //! Finds the GPU code in a file.
 //!
-//! Files are untrusted. Each is read in pieces through a [`Region`], and no size that it claims is
+//! Files are untrusted. Each is read in pieces through a `Region`, and no size that it claims is
 //! allocated before it has been checked against the file's length and a fixed limit.
 
-pub mod archive;
+pub(crate) mod archive;
 mod budget;
 mod bundle;
 mod cuda;
-pub mod elf;
+pub(crate) mod elf;
 mod offloading;
 mod packed;
 mod processor;
@@ -18,10 +18,10 @@ use std::collections::BTreeMap;
 use hbuild_core::{Error, Result};
 use serde::Serialize;
 
-pub use self::budget::{Budget, Quota};
+pub(crate) use self::budget::{Budget, Quota};
 use self::elf::{Elf, Holds};
-pub use self::packed::Packed;
-pub use self::region::Region;
+pub(crate) use self::packed::Packed;
+pub(crate) use self::region::{Region, Stream};
 
 const MAX_TARGETS: usize = 1000;
 const MAX_TARGET_NAME: usize = 256;
@@ -37,17 +37,26 @@ pub struct TargetSize {
     pub code_objects: u64,
 }
 
+impl TargetSize {
+    pub(crate) fn add_to(&self, totals: &mut BTreeMap<String, Self>) {
+        let total = totals.entry(self.name.clone()).or_default();
+        total.name.clone_from(&self.name);
+        total.code_size = total.code_size.saturating_add(self.code_size);
+        total.code_objects += self.code_objects;
+    }
+}
+
 /// One entry of a fat binary.
-pub struct Image<'a> {
+pub(crate) struct Image {
     /// The GPU that it is for, as [`TargetSize::name`] spells it.
     pub target: String,
     /// A code object, PTX or bitcode.
-    pub code: Packed<'a>,
+    pub code: Packed,
 }
 
 /// The kinds of file that can hold GPU code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub(crate) enum Format {
     /// A program, a library or an object, for a host or for a GPU.
     Elf,
     /// An `ar` archive.
@@ -70,11 +79,11 @@ impl Format {
 /// The GPU targets that have code in the file `data`, by name. A file of another format has none,
 /// and one that is truncated or malformed is an error.
 pub fn targets(data: &[u8]) -> Result<Vec<TargetSize>> {
-    targets_in(&Region::from(data), &Budget::default())
+    targets_in(&Region::from(data.to_vec()), &Budget::default())
 }
 
 /// As [`targets`], for a file that need not be in memory.
-pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<TargetSize>> {
+pub(crate) fn targets_in(file: &Region, budget: &Budget) -> Result<Vec<TargetSize>> {
     let mut tally = Tally { budget, targets: BTreeMap::new() };
     if Format::of(&file.head(32)?) == Some(Format::Archive) {
         for member in archive::members(file)? {
@@ -88,7 +97,7 @@ pub fn targets_in(file: &Region<'_>, budget: &Budget) -> Result<Vec<TargetSize>>
 }
 
 /// The fat binaries that lie one after another in `section`, as a linker leaves them.
-pub fn split<'a>(section: &Region<'a>, budget: &Budget) -> Result<Vec<Region<'a>>> {
+pub(crate) fn split(section: &Region, budget: &Budget) -> Result<Vec<Region>> {
     let mut found = Vec::new();
     let mut quota = Quota::new("fat binaries");
     let mut rest = section.after_zeros()?;
@@ -103,17 +112,17 @@ pub fn split<'a>(section: &Region<'a>, budget: &Budget) -> Result<Vec<Region<'a>
 }
 
 /// The entries of one of the results of [`split`], without the host's and the empty ones.
-pub fn images<'a>(fat: &Region<'a>, budget: &Budget) -> Result<Vec<Image<'a>>> {
+pub(crate) fn images(fat: &Region, budget: &Budget) -> Result<Vec<Image>> {
     let mut images = (Reader::of_region(fat)?.images)(fat, budget)?;
-    images.retain(|image| image.code.size() > 0);
+    images.retain(|image| image.code.size > 0);
     Ok(images)
 }
 
 /// How to read one kind of fat binary.
 struct Reader {
     /// Never gives zero.
-    length: fn(&Region<'_>, &Budget) -> Result<u64>,
-    images: for<'a> fn(&Region<'a>, &Budget) -> Result<Vec<Image<'a>>>,
+    length: fn(&Region, &Budget) -> Result<u64>,
+    images: fn(&Region, &Budget) -> Result<Vec<Image>>,
 }
 
 impl Reader {
@@ -127,7 +136,7 @@ impl Reader {
         }
     }
 
-    fn of_region(fat: &Region<'_>) -> Result<Self> {
+    fn of_region(fat: &Region) -> Result<Self> {
         Self::of(&fat.head(32)?)
             .ok_or_else(|| Error::input("unknown data lies where a fat binary should start"))
     }
@@ -139,7 +148,7 @@ struct Tally<'b> {
 }
 
 impl Tally<'_> {
-    fn file(&mut self, file: &Region<'_>) -> Result<()> {
+    fn file(&mut self, file: &Region) -> Result<()> {
         self.budget.check()?;
         match Format::of(&file.head(32)?) {
             Some(Format::Elf) => self.elf(file),
@@ -148,7 +157,7 @@ impl Tally<'_> {
         }
     }
 
-    fn elf(&mut self, file: &Region<'_>) -> Result<()> {
+    fn elf(&mut self, file: &Region) -> Result<()> {
         let elf = Elf::parse(file)?;
         if let Some(target) = elf.gpu()? {
             return self.add(target, file.len());
@@ -160,23 +169,23 @@ impl Tally<'_> {
             match section.holds().map_err(within)? {
                 Holds::FatBinaries => {
                     unclaimed = unclaimed
-                        .checked_sub(section.content.stored().len())
+                        .checked_sub(section.content.stored.len())
                         .ok_or_else(|| Error::input("sections of GPU code overlap"))?;
                     let content = section.content.open(self.budget).map_err(within)?;
                     self.fat(&content).map_err(within)?;
                 }
-                Holds::Image(target) => self.add(target, section.content.size())?,
+                Holds::Image(target) => self.add(target, section.content.size)?,
                 Holds::Code | Holds::Data => {}
             }
         }
         Ok(())
     }
 
-    fn fat(&mut self, section: &Region<'_>) -> Result<()> {
+    fn fat(&mut self, section: &Region) -> Result<()> {
         for fat in split(section, self.budget)? {
             self.budget.check()?;
             for image in images(&fat, self.budget)? {
-                self.add(image.target, image.code.size())?;
+                self.add(image.target, image.code.size)?;
             }
         }
         Ok(())
@@ -184,10 +193,7 @@ impl Tally<'_> {
 
     fn add(&mut self, name: String, size: u64) -> Result<()> {
         if size > 0 {
-            let empty = TargetSize { name: name.clone(), code_size: 0, code_objects: 0 };
-            let target = self.targets.entry(name).or_insert(empty);
-            target.code_size = target.code_size.saturating_add(size);
-            target.code_objects += 1;
+            TargetSize { name, code_size: size, code_objects: 1 }.add_to(&mut self.targets);
         }
         if self.targets.len() > MAX_TARGETS {
             return Err(Error::input(format!("it names more than {MAX_TARGETS} GPU targets")));

@@ -12,7 +12,7 @@ const WHAT: &str = "an offloading binary";
 const PTX: u64 = 5;
 const MAX_STRINGS: u64 = 1024;
 
-fn header(fat: &Region<'_>) -> Result<[u8; 32]> {
+fn header(fat: &Region) -> Result<[u8; 32]> {
     let header: [u8; 32] = fat.array(0, WHAT)?;
     if number(&header[4..8]) != 1 || number(&header[8..16]) < 32 {
         return Err(Error::input(format!("{WHAT}'s header is malformed, or of a later version")));
@@ -20,7 +20,7 @@ fn header(fat: &Region<'_>) -> Result<[u8; 32]> {
     Ok(header)
 }
 
-fn images<'a>(fat: &Region<'a>, _: &Budget) -> Result<Vec<Image<'a>>> {
+fn images(fat: &Region, _: &Budget) -> Result<Vec<Image>> {
     let entry: [u8; 40] = fat.array(number(&header(fat)?[16..24]), WHAT)?;
     let [strings, count, offset, size] = [8, 16, 24, 32].map(|at| number(&entry[at..at + 8]));
     let table = fat.slice(strings, count.saturating_mul(16), WHAT)?.head(MAX_STRINGS * 16)?;

@@ -18,55 +18,42 @@ pub(super) enum Codec {
 
 /// Bytes as a file stores them.
 #[derive(Clone)]
-pub struct Packed<'a> {
-    stored: Region<'a>,
+pub struct Packed {
+    pub stored: Region,
+    /// The size that it claims to unpack to.
+    pub size: u64,
     codec: Option<Codec>,
-    size: u64,
 }
 
-impl<'a> From<Region<'a>> for Packed<'a> {
-    fn from(stored: Region<'a>) -> Self {
+impl From<Region> for Packed {
+    fn from(stored: Region) -> Self {
         Self { size: stored.len(), stored, codec: None }
     }
 }
 
-impl<'a> Packed<'a> {
-    pub(super) fn new(stored: Region<'a>, codec: Codec, size: u64) -> Self {
+impl Packed {
+    pub(super) fn new(stored: Region, codec: Codec, size: u64) -> Self {
         Self { stored, codec: Some(codec), size }
     }
 
-    /// The bytes in the file.
-    pub fn stored(&self) -> &Region<'a> {
-        &self.stored
-    }
-
-    /// The size that it claims to unpack to.
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
     /// The unpacked bytes.
-    pub fn open(&self, budget: &Budget) -> Result<Region<'a>> {
+    pub fn open(&self, budget: &Budget) -> Result<Region> {
         Ok(self.open_prefix(budget)?.0)
     }
 
     /// The unpacked bytes, and how many of the stored ones it took.
-    pub(super) fn open_prefix(&self, budget: &Budget) -> Result<(Region<'a>, u64)> {
+    pub(super) fn open_prefix(&self, budget: &Budget) -> Result<(Region, u64)> {
         let Some(codec) = self.codec else {
             return Ok((self.stored.clone(), self.size));
         };
         let mut source = BufReader::new(self.stored.reader());
-        // Asking for one byte more makes a decoder read to its stream's end, and shows a false size.
-        let limit = self.size.saturating_add(1);
-        let content = match codec {
-            Codec::Zlib => {
-                budget.keep(flate2::bufread::ZlibDecoder::new(&mut source).take(limit))?
-            }
-            Codec::Zstd => {
-                budget.keep(zstd::Decoder::with_buffer(&mut source)?.single_frame().take(limit))?
-            }
+        let decoder: Box<dyn Read> = match codec {
+            Codec::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(&mut source)),
+            Codec::Zstd => Box::new(zstd::Decoder::with_buffer(&mut source)?.single_frame()),
             Codec::Lz4 => return Ok((budget.keep(&self.lz4()?[..])?, self.stored.len())),
         };
+        // Asking for one byte more makes a decoder read to its stream's end, and shows a false size.
+        let content = budget.keep(decoder.take(self.size.saturating_add(1)))?;
         self.check_size(content.len())?;
         Ok((content, source.stream_position()?))
     }

@@ -1,6 +1,5 @@
 //! A range of bytes in memory or in a file. A region always lies within its source.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -16,46 +15,34 @@ pub(super) const MAX_LOAD: u64 = 128 << 20;
 
 /// Bytes that are read on demand. Clones and slices share them.
 #[derive(Clone)]
-pub struct Region<'a> {
-    source: Rc<Source<'a>>,
+pub struct Region {
+    source: Rc<Source>,
     start: u64,
     len: u64,
 }
 
-enum Source<'a> {
-    Memory(Cow<'a, [u8]>),
+enum Source {
+    Memory(Vec<u8>),
     File { file: File, _space: Option<Lease> },
 }
 
-impl<'a> From<&'a [u8]> for Region<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        Self { len: bytes.len() as u64, start: 0, source: Rc::new(Source::Memory(bytes.into())) }
-    }
-}
-
-impl From<Vec<u8>> for Region<'_> {
+impl From<Vec<u8>> for Region {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len() as u64, start: 0, source: Rc::new(Source::Memory(bytes.into())) }
+        Self { len: bytes.len() as u64, start: 0, source: Rc::new(Source::Memory(bytes)) }
     }
 }
 
-impl<'a> Region<'a> {
-    /// The whole of a regular file.
-    pub fn of_file(file: File) -> io::Result<Self> {
-        Self::leased(file, None)
-    }
-
-    pub(super) fn leased(file: File, space: Option<Lease>) -> io::Result<Self> {
+impl Region {
+    /// The whole of a regular file. A temporary one holds its `space` for as long as it is used.
+    pub fn of_file(file: File, space: Option<Lease>) -> io::Result<Self> {
         let len = file.metadata()?.len();
         Ok(Self { source: Rc::new(Source::File { file, _space: space }), start: 0, len })
     }
 
-    /// Its length in bytes.
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -97,7 +84,7 @@ impl<'a> Region<'a> {
     }
 
     /// A stream of its bytes.
-    pub fn reader(&self) -> impl Read + Seek + use<'a> {
+    pub fn reader(&self) -> Stream {
         Stream { region: self.clone(), position: 0 }
     }
 
@@ -132,8 +119,8 @@ impl<'a> Region<'a> {
         }
     }
 
-    pub(super) fn tables(&self) -> Tables<'a> {
-        Tables(ReadCache::new(Stream { region: self.clone(), position: 0 }))
+    pub(super) fn tables(&self) -> Tables {
+        Tables(ReadCache::new(self.reader()))
     }
 
     /// Fills `buffer`, which the caller has cut to fit.
@@ -152,12 +139,12 @@ impl<'a> Region<'a> {
     }
 }
 
-struct Stream<'a> {
-    region: Region<'a>,
+pub struct Stream {
+    region: Region,
     position: u64,
 }
 
-impl Read for Stream<'_> {
+impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.region.len.saturating_sub(self.position).min(buffer.len() as u64);
         self.region.read_at(&mut buffer[..count as usize], self.position)?;
@@ -166,7 +153,7 @@ impl Read for Stream<'_> {
     }
 }
 
-impl Seek for Stream<'_> {
+impl Seek for Stream {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(offset) => Some(offset),
@@ -179,9 +166,9 @@ impl Seek for Stream<'_> {
 }
 
 /// A region as the `object` crate reads it, which refuses tables that are too large for memory.
-pub(super) struct Tables<'a>(ReadCache<Stream<'a>>);
+pub(super) struct Tables(ReadCache<Stream>);
 
-impl<'t> ReadRef<'t> for &'t Tables<'_> {
+impl<'t> ReadRef<'t> for &'t Tables {
     fn len(self) -> Result<u64, ()> {
         ReadRef::len(&self.0)
     }

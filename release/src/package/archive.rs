@@ -101,9 +101,7 @@ impl Packer<'_> {
     }
 
     pub fn sha256(&self, blob: Digest) -> Result<Digest> {
-        let mut hasher = DigestFunction::Sha256.hasher();
-        io::copy(&mut self.reader(blob)?, &mut hasher)?;
-        Ok(hasher.finish())
+        Ok(DigestFunction::Sha256.hash_reader(self.reader(blob)?)?)
     }
 
     /// Stores what `fill` writes.

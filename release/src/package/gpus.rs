@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
-use hbuild_core::{Entry, Error, ErrorKind, Result, Store};
+use hbuild_core::{Entry, Error, ErrorKind, Result, Store, Task, TaskContext};
 use hbuild_starlark_rules::package::{Checked, Gpus, is_nvidia};
+use serde::{Deserialize, Serialize};
 
 use super::archive::{Member, Packer};
 use crate::fatbin::elf::Elf;
@@ -22,6 +23,9 @@ const SHOWN_CALLS: usize = 3;
 const MACHINE: Range<usize> = 18..20;
 const CUDA: &[u8] = &[190, 0];
 const AMDGPU: &[u8] = &[224, 0];
+const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
+    GPU_TARGETS, CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE, or else name the targets that \
+    it must have in `gpus`";
 
 /// A file or a compiler call, with the targets that it has code for.
 struct GpuCode {
@@ -42,103 +46,145 @@ impl GpuCode {
     }
 }
 
-/// Fails if `members` lack a target of `gpus`. `calls` are files of `ctx.actions.device_calls`.
-pub fn require(
-    gpus: &Gpus,
-    packer: &Packer,
-    members: &[Member],
-    calls: &[Entry],
-    checked: Checked,
-) -> Result<()> {
-    if gpus.required.is_empty() && gpus.if_any.is_empty() {
-        return Ok(());
+/// Yields an empty folder if its first input has the GPU code that it must have. Other inputs list
+/// the compiler calls that made it, for the error.
+#[derive(Deserialize, Serialize)]
+pub struct GpuCheck {
+    pub(super) gpus: Gpus,
+    pub(super) checked: Checked,
+}
+
+impl GpuCheck {
+    /// The reverse of [`Task::saved`].
+    pub fn restore(saved: &str) -> Option<Self> {
+        serde_json::from_str(saved).ok()
     }
-    let binaries = binaries(gpus, packer, members, checked)?;
-    let absent: Vec<_> =
-        gpus.required.iter().filter(|it| !binaries.iter().any(|one| one.has(it))).collect();
-    let wanted: BTreeSet<_> = gpus.required.iter().chain(&gpus.if_any).collect();
-    let lacking = binaries.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
-    let lacking: Vec<_> = lacking.collect();
-    const PASS_ON: &str = "make its build use the list of targets, which recipes get as \
-            GPU_TARGETS, CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE, or else name the targets that \
-            it must have in `gpus`";
-    if !absent.is_empty() && binaries.is_empty() {
-        let message = format!("it lacks {}, and has no GPU code at all", list(absent));
-        Err(Error::input(message).with_hint(
-            "turn on the project's GPU support, or write `gpus = []` for a host-only package",
-        ))
-    } else if !absent.is_empty() {
-        let output =
-            table(&Vec::from_iter(&binaries)) + &quote_calls(packer.store, calls, &absent)?;
-        let error = Error::input(format!("it lacks {}", list(absent)));
-        Err(error.with_output(output).with_hint(PASS_ON))
-    } else if let Some(first) = lacking.first() {
-        let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
-        let output = table(&lacking) + &quote_calls(packer.store, calls, &missing)?;
-        Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
-            .with_output(output)
-            .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
-    } else {
-        Ok(())
+
+    /// Fails if `members` lack a target. `calls` are files of `ctx.actions.device_calls`.
+    pub(super) fn require(
+        &self,
+        packer: &Packer,
+        members: &[Member],
+        calls: &[Entry],
+    ) -> Result<()> {
+        let gpus = &self.gpus;
+        if gpus.required.is_empty() && gpus.if_any.is_empty() {
+            return Ok(());
+        }
+        let binaries = self.binaries(packer, members)?;
+        let absent: Vec<_> =
+            gpus.required.iter().filter(|it| !binaries.iter().any(|one| one.has(it))).collect();
+        let wanted: BTreeSet<_> = gpus.required.iter().chain(&gpus.if_any).collect();
+        let lacking = binaries.iter().filter(|one| wanted.iter().any(|it| one.lacks(it)));
+        let lacking: Vec<_> = lacking.collect();
+        if !absent.is_empty() && binaries.is_empty() {
+            let message = format!("it lacks {}, and has no GPU code at all", list(absent));
+            Err(Error::input(message).with_hint(
+                "turn on the project's GPU support, or write `gpus = []` for a host-only package",
+            ))
+        } else if !absent.is_empty() {
+            let output =
+                table(&Vec::from_iter(&binaries)) + &quote_calls(packer.store, calls, &absent)?;
+            let error = Error::input(format!("it lacks {}", list(absent)));
+            Err(error.with_output(output).with_hint(PASS_ON))
+        } else if let Some(first) = lacking.first() {
+            let missing: Vec<_> = wanted.into_iter().filter(|it| first.lacks(it)).collect();
+            let output = table(&lacking) + &quote_calls(packer.store, calls, &missing)?;
+            Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
+                .with_output(output)
+                .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn binaries(&self, packer: &Packer, members: &[Member]) -> Result<Vec<GpuCode>> {
+        let exemptions = self.gpus.exemptions().map_err(|invalid| invalid.error)?;
+        let mut binaries = Vec::new();
+        let mut loose = Vec::new();
+        let scratch = packer.store.scratch()?;
+        for member in members {
+            let Some(content) = member.content() else { continue };
+            let mut reader = packer.reader(content)?;
+            let mut head = Vec::new();
+            reader.by_ref().take(32).read_to_end(&mut head)?;
+            let is_loose = match Format::of(&head) {
+                None => continue,
+                Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
+                Some(format) => format == Format::Fat,
+            };
+            // The store checks a blob only as a stream, and the reader needs to seek. So it gets a copy.
+            let mut copy = tempfile::tempfile_in(scratch.path())?;
+            io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
+            let name = format!("/{}", member.path);
+            let is_exempt = exemptions.is_match(&member.path);
+            let file = Region::of_file(copy, None)?;
+            let found = fatbin::targets_in(&file, &Budget::default());
+            let targets: BTreeSet<_> = match found {
+                Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
+                Err(error) if error.kind != ErrorKind::Input => return Err(error),
+                Err(_) if is_exempt => continue,
+                Err(_) if self.checked == Checked::Output && is_no_binary(&file, &head) => continue,
+                Err(error) => {
+                    return Err(error
+                        .context(format_args!("cannot read the GPU code of {name}"))
+                        .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
+                }
+            };
+            tracing::debug!(name, ?targets, "read the GPU targets of a file");
+            if !targets.is_empty() {
+                let group = if is_loose && !is_exempt { &mut loose } else { &mut binaries };
+                group.push(GpuCode { name, targets, is_exempt });
+            }
+        }
+        if let [first, others @ ..] = &mut loose[..] {
+            if !others.is_empty() {
+                first.name += &format!(" (with {} more loose code objects)", others.len());
+            }
+            others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
+        }
+        binaries.extend(loose.into_iter().next());
+        Ok(binaries)
     }
 }
 
-fn binaries(
-    gpus: &Gpus,
-    packer: &Packer,
-    members: &[Member],
-    checked: Checked,
-) -> Result<Vec<GpuCode>> {
-    let exemptions = gpus.exemptions().map_err(|invalid| invalid.error)?;
-    let mut binaries = Vec::new();
-    let mut loose = Vec::new();
-    let scratch = packer.store.scratch()?;
-    for member in members {
-        let Some(content) = member.content() else { continue };
-        let mut reader = packer.reader(content)?;
-        let mut head = Vec::new();
-        reader.by_ref().take(32).read_to_end(&mut head)?;
-        let is_loose = match Format::of(&head) {
-            None => continue,
-            Some(Format::Elf) => matches!(head.get(MACHINE), Some(CUDA | AMDGPU)),
-            Some(format) => format == Format::Fat,
+impl Task for GpuCheck {
+    fn kind(&self) -> &'static str {
+        "gpu-check"
+    }
+
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    fn key(&self) -> Result<Vec<String>> {
+        Ok(vec!["v1".to_owned(), serde_json::to_string(self).map_err(std::io::Error::from)?])
+    }
+
+    fn saved(&self) -> Option<String> {
+        serde_json::to_string(self).ok()
+    }
+
+    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        let [Entry::Dir(tree), calls @ ..] = inputs else {
+            return Err(Error::input("only a folder can be checked for GPU code"));
         };
-        // The store checks a blob only as a stream, and the reader needs to seek. So it gets a copy.
-        let mut copy = tempfile::tempfile_in(scratch.path())?;
-        io::copy(&mut BufReader::with_capacity(1 << 18, head.chain(reader)), &mut copy)?;
-        let name = format!("/{}", member.path);
-        let is_exempt = exemptions.is_match(&member.path);
-        let file = Region::of_file(copy)?;
-        let found = fatbin::targets_in(&file, &Budget::default());
-        let targets: BTreeSet<_> = match found {
-            Ok(targets) => targets.into_iter().map(|target| target.name).collect(),
-            Err(error) if error.kind != ErrorKind::Input => return Err(error),
-            Err(_) if is_exempt => continue,
-            Err(_) if checked == Checked::Output && is_no_binary(&file, &head) => continue,
-            Err(error) => {
-                return Err(error
-                    .context(format_args!("cannot read the GPU code of {name}"))
-                    .with_hint("if the file is meant to be so, name it in `gpu_exempt`"));
+        let store = context.store();
+        let packer = Packer { store, check_stopped: &|| context.check_stopped() };
+        let mut members = packer.members(*tree)?;
+        if self.checked == Checked::Packages {
+            for member in &mut members {
+                member.path.drain(..member.path.find('/').map_or(0, |slash| slash + 1));
             }
-        };
-        tracing::debug!(name, ?targets, "read the GPU targets of a file");
-        if !targets.is_empty() {
-            let group = if is_loose && !is_exempt { &mut loose } else { &mut binaries };
-            group.push(GpuCode { name, targets, is_exempt });
         }
+        self.require(&packer, &members, calls)
+            .map_err(|error| error.context("the output fails its GPU check"))?;
+        Ok(Entry::Dir(store.empty_tree()))
     }
-    if let [first, others @ ..] = &mut loose[..] {
-        if !others.is_empty() {
-            first.name += &format!(" (with {} more loose code objects)", others.len());
-        }
-        others.iter_mut().for_each(|other| first.targets.append(&mut other.targets));
-    }
-    binaries.extend(loose.into_iter().next());
-    Ok(binaries)
 }
 
 /// Whether not even the file's table of sections or members can be read.
-fn is_no_binary(file: &Region<'_>, head: &[u8]) -> bool {
+fn is_no_binary(file: &Region, head: &[u8]) -> bool {
     match Format::of(head) {
         Some(Format::Elf) => Elf::parse(file).is_err(),
         Some(Format::Archive) => fatbin::archive::members(file).is_err(),

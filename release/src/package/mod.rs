@@ -5,12 +5,10 @@
 //! them, `BEHAVIOUR_VERSION` must rise.
 
 mod archive;
-mod check;
 mod deb;
 mod gpus;
 mod oci;
 mod pacman;
-mod pkginfo;
 #[cfg(test)]
 mod tests;
 
@@ -21,9 +19,9 @@ pub use hbuild_starlark_rules::package::Identity;
 use hbuild_starlark_rules::package::{Checked, Format, Gpus, Metadata, Packager};
 
 use self::archive::Packer;
-pub use self::check::GpuCheck;
+pub use self::gpus::GpuCheck;
 pub(crate) use self::oci::CREATED;
-pub use self::pkginfo::pacman_identity;
+pub(crate) use self::pacman::pacman_identity;
 
 /// The [`Packager`] of every analysis whose graph is built.
 pub struct Packaging;
@@ -47,17 +45,6 @@ struct Package {
 }
 
 impl Package {
-    fn check_and_pack(
-        &self,
-        packer: &Packer,
-        tree: Digest,
-        base: Option<Digest>,
-        calls: &[Entry],
-    ) -> Result<Entry> {
-        gpus::require(&self.gpus, packer, &packer.members(tree)?, calls, Checked::Packages)?;
-        self.pack(packer, tree, base)
-    }
-
     fn pack(&self, packer: &Packer, tree: Digest, base: Option<Digest>) -> Result<Entry> {
         let members = packer.members(tree)?;
         let file = |digest| Entry::file(digest, false);
@@ -88,13 +75,14 @@ impl Task for Package {
 
     fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
         let packer = Packer { store: context.store(), check_stopped: &|| context.check_stopped() };
-        match inputs {
-            [Entry::Dir(tree), Entry::Dir(base), calls @ ..] => {
-                self.check_and_pack(&packer, *tree, Some(*base), calls)
-            }
-            [Entry::Dir(tree), calls @ ..] => self.check_and_pack(&packer, *tree, None, calls),
-            _ => Err(Error::input("only a folder can be packed")),
-        }
-        .map_err(|error| error.context(format_args!("cannot make {}", self.subject())))
+        let named = |error: Error| error.context(format_args!("cannot make {}", self.subject()));
+        let (tree, base, calls) = match inputs {
+            [Entry::Dir(tree), Entry::Dir(base), calls @ ..] => (*tree, Some(*base), calls),
+            [Entry::Dir(tree), calls @ ..] => (*tree, None, calls),
+            _ => return Err(named(Error::input("only a folder can be packed"))),
+        };
+        let check = GpuCheck { gpus: self.gpus.clone(), checked: Checked::Packages };
+        check.require(&packer, &packer.members(tree).map_err(named)?, calls).map_err(named)?;
+        self.pack(&packer, tree, base).map_err(named)
     }
 }

@@ -1,11 +1,13 @@
 //! Arch's packages: a tar archive that starts with `.BUILDINFO`, `.MTREE` and `.PKGINFO`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use hbuild_core::{Digest, DigestFunction, Entry, Result};
 
-use super::Metadata;
 use super::archive::{Gzip, Member, Packer, TIME, bytes};
+use super::{Identity, Metadata};
+
+const MAX_INFO_SIZE: u64 = 1 << 20;
 
 pub fn pack(packer: &Packer, metadata: &Metadata, members: &[Member]) -> Result<Digest> {
     for member in members {
@@ -99,4 +101,26 @@ fn escaped(name: &str) -> String {
         false => format!("\\{byte:03o}"),
     };
     bytes(name).into_iter().map(spell).collect()
+}
+
+/// The identity of the pacman package `content`, if it is one.
+pub fn pacman_identity(content: impl Read) -> Result<Option<Identity>> {
+    let mut archive = tar::Archive::new(hbuild_toolchains::decompress(content)?);
+    // The metadata comes first.
+    let mut first = archive.entries()?.map_while(|member| member.ok()).take(8);
+    let Some(member) = first.find(|it| *it.path_bytes() == *b".PKGINFO") else {
+        return Ok(None);
+    };
+    let mut bytes = Vec::new();
+    member.take(MAX_INFO_SIZE).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let field = |name: &str| {
+        let values = text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(" = "));
+        values.collect::<Vec<_>>().join(" AND ")
+    };
+    Ok(Some(Identity {
+        name: field("pkgname"),
+        version: field("pkgver"),
+        license: field("license"),
+    }))
 }

@@ -5,7 +5,6 @@
 
 mod envelope;
 mod files;
-mod logins;
 mod recipe;
 mod resources;
 
@@ -160,10 +159,9 @@ impl Attestation {
     /// Reads a file of provenance.
     pub fn read(path: &Path) -> Result<Self> {
         if !path.is_file() {
-            return Err(Error::input(format!("there is no provenance at {}", path.display()))
-                .with_hint(
-                    "copy that file along with the package, or name it with `--provenance`",
-                ));
+            let hint = "copy that file along with the package, or name it with `--provenance`";
+            let message = format!("there is no provenance at {}", path.display());
+            return Err(Error::input(message).with_hint(hint));
         }
         let file = fs_err::File::open(path).map_err(|cause| Error::input(cause.to_string()))?;
         if file.metadata()?.len() > MAX_SIZE {
@@ -184,10 +182,8 @@ impl Attestation {
         };
         if build_definition.build_type != BUILD_TYPE {
             let kind = build_definition.build_type;
-            return Err(needs(
-                version,
-                &format!("hbuild {VERSION} does not know the build type {kind}"),
-            ));
+            let why = format!("hbuild {VERSION} does not know the build type {kind}");
+            return Err(needs(version, &why));
         }
         let whole: Statement<Slsa<Recipe, Builtins>> = self.parse()?;
         let Definition { external_parameters, internal_parameters, resolved_dependencies, .. } =
@@ -218,10 +214,13 @@ impl Attestation {
 }
 
 /// What came of a rebuild.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RebuildVerdict {
-    /// Whether it gave the package, bit for bit.
+    /// The files of the package that was checked.
+    #[serde(skip)]
+    pub given: Vec<Resource>,
+    /// Whether it gave the package, its dependencies and its bill of materials, bit for bit.
     pub identical: bool,
     /// What it gave.
     pub rebuilt: Vec<Resource>,
@@ -234,20 +233,16 @@ pub struct RebuildVerdict {
 }
 
 impl RebuildVerdict {
-    /// The text of an attestation of it, about the package `subjects`.
-    pub fn to_json(&self, subjects: Vec<Resource>, key: &SecretKey) -> String {
+    /// The text of an attestation of it.
+    pub fn to_json(&self, key: &SecretKey) -> String {
         #[derive(Serialize)]
         struct Predicate<'a> {
             verifier: Builder,
             #[serde(flatten)]
             verdict: &'a RebuildVerdict,
         }
-        statement(
-            subjects,
-            VERDICT,
-            Predicate { verifier: Builder::new(VERSION), verdict: self },
-            Some(key),
-        )
+        let predicate = Predicate { verifier: Builder::new(VERSION), verdict: self };
+        statement(self.given.clone(), VERDICT, predicate, Some(key))
     }
 }
 

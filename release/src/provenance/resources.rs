@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hbuild_core::{
-    DigestFunction, Entry, Error, Graph, Material, MaterialKind, NodeId, Op, Result, Store,
+    DigestFunction, Entry, Graph, Material, MaterialKind, NodeId, Op, Result, Store,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,10 @@ pub struct Resource {
 }
 
 impl Resource {
-    fn new(name: String, digest: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+    pub(crate) fn new(
+        name: String,
+        digest: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Self {
         let digest = digest.into_iter().map(|(name, hash)| (name.to_owned(), hash)).collect();
         Self { name, uri: String::new(), digest }
     }
@@ -30,14 +33,9 @@ impl Resource {
         let mut subjects = Vec::new();
         let mut add = |name: String, entry: &Entry| {
             if let Entry::File { digest, .. } = entry {
-                let hash = |function: DigestFunction| {
-                    Ok::<_, Error>((
-                        function.name(),
-                        store.hash_with(function, *digest)?.to_string(),
-                    ))
-                };
-                let hashes = [hash(DigestFunction::Blake3)?, hash(DigestFunction::Sha256)?];
-                subjects.push(Self::new(name, hashes));
+                let blake3 = store.hash_with(DigestFunction::Blake3, *digest)?.to_string();
+                let sha256 = store.hash_with(DigestFunction::Sha256, *digest)?.to_string();
+                subjects.push(Self::new(name, [("blake3", blake3), ("sha256", sha256)]));
             } else if let Entry::Symlink(target) = entry {
                 subjects.push(Self::new(name, [("symlink", const_hex::encode(target))]));
             }
@@ -48,32 +46,6 @@ impl Resource {
             _ => add(name.to_owned(), entry)?,
         }
         Ok(subjects)
-    }
-
-    /// The outputs of the `actions` of a build, in whose `entries` they must be.
-    pub fn steps(
-        store: &Store,
-        graph: &Graph,
-        actions: &[NodeId],
-        entries: &[Option<Entry>],
-    ) -> Result<Vec<Self>> {
-        let step = |&id: &NodeId| {
-            let (kind, subject) = match graph.op(id) {
-                Op::Task(task, _) => (task.kind(), task.subject()),
-                Op::Run(run) => (run.kind.as_str(), run.subject.clone()),
-                _ => ("", String::new()),
-            };
-            let digest = match &entries[id.index()] {
-                Some(Entry::Dir(tree)) => store.blake3_of_tree(*tree)?,
-                Some(Entry::File { digest, .. }) => {
-                    store.hash_with(DigestFunction::Blake3, *digest)?
-                }
-                _ => return Err(Error::host(format!("{} has no output", graph.label(id)))),
-            };
-            let name = format!("{} {kind} {subject}", graph.label(id));
-            Ok(Self::new(name.trim_end().to_owned(), [("blake3", digest.to_string())]))
-        };
-        actions.iter().map(step).collect()
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::{
-    Built, Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result,
-    Scratch, Source, Store, import, text,
+    Digest, DigestFunction, Engine, Entry, Error, Goal, Graph, Ignore, NodeId, Op, Result, Scratch,
+    Source, Store, import, text,
 };
-use hbuild_starlark_rules::{BuildOptions, Label, Services};
+use hbuild_starlark_rules::{BuildOptions, Label, Services, analyze_one};
 use hbuild_toolchains::{Fetcher, Lock};
 
 use super::LOCK_FILE;
@@ -66,16 +66,11 @@ impl Replay {
             behaviour: Some(behaviour),
         };
         let label = Label::parse(&recipe.target, "")?;
-        let lock = Lock::load(&root.join(LOCK_FILE))?;
+        let lock = Arc::new(Lock::load(&root.join(LOCK_FILE))?);
         let ignored = recipe.ignored.iter().map(|at| root.join(text::decode(at))).collect();
-        let (mut analysis, _) = hbuild_starlark_rules::analyze_one(
-            &root,
-            &label,
-            &options,
-            Services { fetcher: fetcher.clone(), lock: lock.into(), packager: &Packaging },
-            prelude,
-            Ignore::Paths(Arc::new(ignored)),
-        )?;
+        let ignore = Ignore::Paths(Arc::new(ignored));
+        let services = Services { fetcher: fetcher.clone(), lock, packager: &Packaging };
+        let (mut analysis, _) = analyze_one(&root, &label, &options, services, prelude, ignore)?;
         let (Some(identity), Some(&(_, target))) =
             (analysis.releases.remove(&label), analysis.targets.first())
         else {
@@ -115,17 +110,32 @@ impl Replay {
         let keep = if is_blake3 { Vec::new() } else { self.actions() };
         let goal = Goal { node: self.target, export: None };
         let built = engine.build_keeping(self.graph.clone(), &[goal], &keep).await;
-        let entries = built.entries();
-        let Built { trees, errors, .. } = built;
-        match trees[0] {
-            Some(packages) if errors.is_empty() => Ok(Replayed { packages, entries }),
-            _ => Err(errors),
+        match built.trees[0].filter(|_| built.errors.is_empty()) {
+            Some(packages) => Ok(Replayed { packages, entries: built.entries() }),
+            None => Err(built.errors),
         }
     }
 
     /// The output of each action, as provenance lists them.
     pub(crate) fn steps(&self, replayed: &Replayed) -> Result<Vec<Resource>> {
-        Resource::steps(&self.store, &self.graph, &self.actions(), &replayed.entries)
+        let Self { store, graph, .. } = self;
+        let step = |id: NodeId| {
+            let name = match graph.op(id) {
+                Op::Task(task, _) => format!("{} {}", task.kind(), task.subject()),
+                Op::Run(run) => format!("{} {}", run.kind, run.subject),
+                _ => String::new(),
+            };
+            let digest = match &replayed.entries[id.index()] {
+                Some(Entry::Dir(tree)) => store.blake3_of_tree(*tree)?,
+                Some(Entry::File { digest, .. }) => {
+                    store.hash_with(DigestFunction::Blake3, *digest)?
+                }
+                _ => return Err(Error::host(format!("{} has no output", graph.label(id)))),
+            };
+            let name = format!("{} {name}", graph.label(id)).trim_end().to_owned();
+            Ok(Resource::new(name, [("blake3", digest.to_string())]))
+        };
+        self.actions().into_iter().map(step).collect()
     }
 
     fn actions(&self) -> Vec<NodeId> {

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use self::outputs::{OutputRecorder, StepOutputs, not_reproducible, show_difference};
-pub use self::package::{PackageCheck, PackageComparison, checkout_recipe, trusted_signer};
+pub use self::package::{PackageCheck, checkout_recipe, trusted_signer};
 pub use self::sample::Sample;
 
 /// Takes the findings for the user, a line at a time. A line can hold any text of a stranger's.

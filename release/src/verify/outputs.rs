@@ -1,11 +1,12 @@
 //! Keeps the outputs of a build's steps, and compares two runs of one step.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use hbuild_core::tree::Mode;
 use hbuild_core::{
-    Digest, Entry, Event, Listener, Result, Status, Step, StepEvent, Store, TreeEditor, materialize,
+    Digest, Entry, Event, Listener, Result, Status, Step, StepEvent, Store, TreeEditor, lock,
+    materialize,
 };
 
 use super::{Show, show_comparison};
@@ -30,21 +31,16 @@ pub struct OutputRecorder(Mutex<Vec<StepOutputs>>);
 impl OutputRecorder {
     /// In the order in which they came.
     pub fn take(&self) -> Vec<StepOutputs> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 }
 
 impl Listener for OutputRecorder {
     fn on(&self, event: Event<'_>) {
         if let Event::Step(step, StepEvent::Outputs { key, status, is_nested, outputs }) = event {
-            let made = StepOutputs {
-                step: step.clone(),
-                outputs: outputs.clone(),
-                key,
-                status,
-                is_nested,
-            };
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).push(made);
+            let step = step.clone();
+            let outputs = outputs.clone();
+            lock(&self.0).push(StepOutputs { step, outputs, key, status, is_nested });
         }
     }
 }

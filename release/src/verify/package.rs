@@ -14,7 +14,9 @@ use hbuild_toolchains::Fetcher;
 
 use super::{Show, documents, show_comparison};
 use crate::diff;
-use crate::provenance::{Attestation, Maker, Materials, Provenance, Recipe, Resource};
+use crate::provenance::{
+    Attestation, Maker, Materials, Provenance, RebuildVerdict, Recipe, Resource,
+};
 use crate::rebuild::{Replay, Replayed, capture};
 
 /// A package that is about to be rebuilt.
@@ -27,16 +29,6 @@ pub struct PackageCheck {
     sboms: Vec<(PathBuf, Vec<u8>)>,
     materials: Materials,
     replay: Replay,
-}
-
-/// How a package compares with its rebuild.
-pub struct PackageComparison {
-    /// Whether the package, its provenance and its bill of materials are all as the recipe gives them.
-    pub is_identical: bool,
-    /// The files of the package.
-    pub given: Vec<Resource>,
-    /// The files of the rebuild.
-    pub rebuilt: Vec<Resource>,
 }
 
 impl PackageCheck {
@@ -67,14 +59,13 @@ impl PackageCheck {
     /// Rebuilds it with an engine over its store.
     pub async fn build(&self, engine: Arc<Engine>) -> Result<Replayed, Vec<Error>> {
         let not_rebuilt = |error| not_rebuilt(error, &self.provenance.maker);
-        self.replay
-            .build(engine)
-            .await
-            .map_err(|errors| errors.into_iter().map(not_rebuilt).collect())
+        let built = self.replay.build(engine).await;
+        built.map_err(|errors| errors.into_iter().map(not_rebuilt).collect())
     }
 
-    /// Compares it with the rebuild, and shows what differs.
-    pub fn compare(&self, replayed: &Replayed, show: Show) -> Result<PackageComparison> {
+    /// Compares it with the rebuild, and shows what differs. The verdict does not yet say who vouches
+    /// for the provenance.
+    pub fn compare(&self, replayed: &Replayed, show: Show) -> Result<RebuildVerdict> {
         let store = &*self.replay.store;
         let name = self.provenance.package();
         let Some(entry) = store.directory(replayed.packages)?.entries.get(name).cloned() else {
@@ -108,7 +99,7 @@ impl PackageCheck {
         if let Some(error) = self.provenance.maker.mismatch().filter(|_| !is_identical) {
             return Err(error.context("the rebuild differs"));
         }
-        Ok(PackageComparison { is_identical, given, rebuilt })
+        Ok(RebuildVerdict { given, identical: is_identical, rebuilt, ..Default::default() })
     }
 }
 
@@ -172,9 +163,8 @@ fn list_inputs(provenance: &Provenance, materials: &Materials, show: Show) {
     show(&format!("Target: {target}{}", lists.chain(options).collect::<String>()));
     show(&format!("Pins: {}", materials.all().count()));
     for pin in materials.all().map(Resource::from) {
-        pin.digest
-            .iter()
-            .for_each(|(function, hash)| show(&format!("  {} {function}:{hash}", pin.name)));
+        let name = &pin.name;
+        pin.digest.iter().for_each(|(function, hash)| show(&format!("  {name} {function}:{hash}")));
     }
     show("Embedded files:");
     files.listing().for_each(|(at, about)| show(&format!("  {at}: {about}")));

@@ -1,17 +1,20 @@
 //! The commands that help to write and read a workspace. None of them uses the store or the network.
 
-mod init;
-mod lsp;
+pub mod init;
 mod manual;
 mod query;
 pub mod starlark;
 
-use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
-use hbuild_core::{Error, Result};
+use hbuild_core::Result;
+use hbuild_starlark_rules::{BuildOptions, Host, serve};
 
 use super::{Args, Context};
+use crate::settings::{Flags, Settings};
+use crate::ui;
+use crate::workspace::Workspace;
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -35,27 +38,28 @@ pub enum Command {
 }
 
 pub fn run(cx: &Context, command: Command) -> Result<()> {
-    match command {
-        Command::Init(args) => init::run(cx, &args),
-        Command::Query(args) => emit(query::run(&cx.settings, &args)?.as_bytes()),
-        Command::Lsp => lsp::run(cx.settings.flags.clone()),
+    let document = match command {
+        Command::Init(args) => return init::run(cx, &args),
+        Command::Lsp => return serve(Editor(cx.settings.flags.clone())),
+        Command::Query(args) => query::run(&cx.settings, &args)?.into_bytes(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "hbuild", &mut script);
-            emit(&script)
+            script
         }
-        Command::Man { markdown: None } => emit(&manual::roff()?),
-        Command::Man { markdown: Some(which) } => emit(manual::markdown(which)?.as_bytes()),
-    }
+        Command::Man { markdown: None } => manual::roff()?,
+        Command::Man { markdown: Some(which) } => manual::markdown(which)?.into_bytes(),
+    };
+    ui::write(std::io::stdout(), document, "to standard output")
 }
 
-/// Writes a document to standard output, byte for byte. Its reader may stop early.
-fn emit(document: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(document).and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::host(format!("cannot write to standard output: {cause}")))
-        }
-        _ => Ok(()),
+/// Gives the language server each workspace's settings, as a build would have them.
+struct Editor(Flags);
+
+impl Host for Editor {
+    fn workspace(&self, folder: &Path) -> Result<(PathBuf, BuildOptions)> {
+        // The files can be edited while the server runs, so they are read each time.
+        let settings = Settings::resolve(self.0.clone()).in_workspace(Workspace::at(folder));
+        Ok((settings.workspace()?.root.clone(), settings.build_options()?))
     }
 }

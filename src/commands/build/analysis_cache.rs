@@ -3,13 +3,14 @@
 //!
 //! Any problem here counts as a miss. The full analysis that follows then says what is wrong.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::{
-    CachedAnalysis, Digest, DigestFunction, Isolation, Options, Store, Task, analyses,
+    CachedAnalysis, Digest, DigestFunction, Error, Isolation, NodeId, Options, Result, Store, Task,
+    analyses,
 };
 use hbuild_release::package::GpuCheck;
 use hbuild_starlark_rules::{AnalysisInputs, Label};
@@ -31,8 +32,12 @@ pub struct AnalysisKey {
 #[derive(Deserialize, Serialize)]
 pub struct Header {
     pub inputs: AnalysisInputs,
-    /// The label of each goal.
-    pub targets: Vec<Label>,
+    pub targets: Vec<(Label, NodeId)>,
+    /// Those of them whose outputs are packages. An analysis that has any is not cached.
+    pub releases: Vec<Label>,
+    /// Why they cannot be built together. Such an analysis is never built, and so never cached.
+    #[serde(skip)]
+    pub overlap: Option<Error>,
     pub messages: Vec<String>,
 }
 
@@ -42,7 +47,7 @@ impl AnalysisKey {
         if engine.isolation != Isolation::Namespaces {
             return None;
         }
-        let BuildRequest { workspace, options, downloads, patterns, lock } = request;
+        let BuildRequest { workspace, options, downloads, patterns, lock, .. } = request;
         // Not the change time, which moves when a hard link to the binary is made.
         let file = std::fs::metadata("/proc/self/exe").ok()?;
         let times = (file.modified().ok(), file.created().ok());
@@ -61,25 +66,16 @@ impl AnalysisKey {
             let (fingerprint, data) = postcard::take_from_bytes::<Digest>(data).ok()?;
             let data = (fingerprint == self.fingerprint).then_some(data)?;
             let (header, data) = postcard::take_from_bytes::<Header>(data).ok()?;
-            let (is_current, analysis) = std::thread::scope(|scope| {
-                let check = || header.inputs.are_unchanged(root);
-                let check = std::thread::Builder::new().spawn_scoped(scope, check).ok()?;
-                let analysis = postcard::from_bytes::<CachedAnalysis>(data)
-                    .ok()
-                    .and_then(|it| it.review(store, restore));
-                check.join().ok().zip(analysis)
-            })?;
-            is_current.then_some((header, analysis))
+            let data = header.inputs.are_unchanged(root).then_some(data)?;
+            let analysis = postcard::from_bytes::<CachedAnalysis>(data).ok()?;
+            Some((header, analysis.review(store, restore)?))
         })
     }
 
-    /// A build is no worse for failing at this, as it does where a path is not UTF-8.
-    pub fn save(&self, header: &Header, analysis: &CachedAnalysis, store: &Store) {
-        let _ = analyses::write(store, &self.name, |file| {
-            postcard::to_io(&(self.fingerprint, header, analysis), file)
-                .map(drop)
-                .map_err(io::Error::other)
-        });
+    pub fn save(&self, header: &Header, analysis: &CachedAnalysis, store: &Store) -> Result<()> {
+        let entry = (self.fingerprint, header, analysis);
+        let bytes = postcard::to_stdvec(&entry).map_err(io::Error::other)?;
+        analyses::write(store, &self.name, |file| file.write_all(&bytes))
     }
 }
 

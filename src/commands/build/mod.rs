@@ -3,219 +3,151 @@
 mod analysis_cache;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::remote_exec::RemoteExecutor;
 use hbuild_core::{
     ActionCache, Built, CachedAnalysis, Digest, Engine, Error, ErrorKind, Event, Goal, Listener,
     Result, SecretKey, Store, suggest,
 };
 use hbuild_release::rebuild::{Release, capture};
-use hbuild_starlark_rules::{Analysis, Label};
+use hbuild_starlark_rules::Analysis;
 
 use self::analysis_cache::{AnalysisKey, Header};
 use super::project::BuildRequest;
-use super::{Context, Outcome, Project, args};
-use crate::blocking::blocking;
-use crate::engine;
+use super::{Context, Outcome, args, blocking};
 use crate::events::WithoutHits;
 use crate::outputs;
 use crate::settings::cache::{Access, CacheSettings};
 
 pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
-    let build = Build::prepare(cx, labels.clone(), true).await?;
-    let is_cached = build.targets.is_cached;
-    let outcome = build.run(cx).await;
+    let prepare = |may_use_cache| {
+        let labels = labels.clone();
+        cx.blocking(move |cx| Build::prepare(cx, &labels, may_use_cache))
+    };
+    let build = prepare(true).await?;
+    let is_cached = build.is_cached;
+    let outcome = build.run(cx).await?;
     // The analysis cache holds too little of the graph to make a damaged blob again.
     if is_cached && outcome.errors.iter().any(|error| error.kind == ErrorKind::Damaged) {
-        return Ok(Build::prepare(cx, labels, false).await?.run(cx).await);
+        return prepare(false).await?.run(cx).await;
     }
     Ok(outcome)
 }
 
-/// A build that is ready to start.
+/// What can be known of a build without the network.
 struct Build {
-    cache: Arc<ActionCache>,
-    executor: Option<Arc<RemoteExecutor>>,
-    signer: Option<SecretKey>,
-    /// What its analysis is cached under, if it can be.
-    key: Option<AnalysisKey>,
-    targets: Targets,
-    /// Where each target's output goes.
-    folders: Vec<PathBuf>,
-}
-
-/// What a build makes.
-struct Targets {
+    request: BuildRequest,
     header: Header,
     analysed: CachedAnalysis,
     /// Whether `header` and `analysed` are an earlier build's.
     is_cached: bool,
-    releases: BTreeMap<Label, Release>,
-}
-
-/// What can be known of a build without the network.
-struct Analysed {
-    graph: GraphSource,
+    /// What they are cached under, if they can be.
     key: Option<AnalysisKey>,
     store: Store,
     cache_settings: CacheSettings,
-    folders: Vec<PathBuf>,
 }
 
-enum GraphSource {
-    Cache(Box<Targets>),
-    Starlark(Box<Project>),
-}
-
-impl Analysed {
-    fn new(cx: &Context, labels: &[String], may_use_cache: bool) -> Result<Self> {
+impl Build {
+    fn prepare(cx: &Context, labels: &[String], may_use_cache: bool) -> Result<Self> {
         let hint = |error| with_command_hint(error, labels);
         let local_copies = cx.settings.local_copies()?;
-        let request = BuildRequest::read(&cx.settings, labels).map_err(hint)?;
+        let request = BuildRequest::read(&cx.settings, labels, local_copies).map_err(hint)?;
         let root = &request.workspace.root;
-        let cache_settings = cx.settings.cache(Access::ReadWrite);
-        let is_private = cache_settings.value.as_ref().is_ok_and(CacheSettings::is_private);
+        // These are shown only if the build files are sound.
+        let mut warnings = Vec::new();
+        let cache_settings =
+            cx.settings.cache(Access::ReadWrite, &mut |it| warnings.push(it.to_owned()));
+        let is_private = cache_settings.as_ref().is_ok_and(CacheSettings::is_private);
         let key = is_private.then(|| AnalysisKey::of(&request, &cx.settings.engine)).flatten();
         // A mistake in a build file must not leave a new store behind.
         let has_store = cx.settings.store_folder().is_ok_and(|folder| folder.is_dir());
         let may_hit = may_use_cache && has_store && key.is_some();
         let store = may_hit.then(|| cx.settings.open_store().ok()).flatten();
-        let cached = key.as_ref().zip(store.as_ref()).and_then(|(key, store)| {
-            let (header, analysed) = key.load(root, store)?;
-            Some(Targets { header, analysed, is_cached: true, releases: BTreeMap::new() })
-        });
-        tracing::debug!(is_cacheable = key.is_some(), is_hit = cached.is_some(), "analysis cache");
+        let cached =
+            key.as_ref().zip(store.as_ref()).and_then(|(key, store)| key.load(root, store));
+        let is_cached = cached.is_some();
+        tracing::debug!(is_cacheable = key.is_some(), is_hit = is_cached, "analysis cache");
 
-        let graph = match cached {
-            Some(cached) => GraphSource::Cache(cached.into()),
-            None => {
-                GraphSource::Starlark(request.clone().analyze(local_copies).map_err(hint)?.into())
-            }
+        let (header, analysed) = match cached {
+            Some(cached) => cached,
+            None => split(request.analyze().map_err(hint)?, root),
         };
-        let labels: Vec<_> = match &graph {
-            GraphSource::Cache(cached) => {
-                cached.header.messages.iter().for_each(|message| cx.say(message));
-                cached.header.targets.iter().collect()
-            }
-            GraphSource::Starlark(project) => {
-                project.analysis.messages.iter().for_each(|message| cx.say(message));
-                project.analysis.overlap.clone().map_or(Ok(()), Err)?;
-                project.analysis.targets.iter().map(|(label, _)| label).collect()
-            }
-        };
-        let cache_settings = cache_settings.warn(&*cx.events)?;
+        header.messages.iter().for_each(|message| cx.say(message));
+        header.overlap.clone().map_or(Ok(()), Err)?;
+        warnings.iter().for_each(|warning| cx.warn(warning));
+        let cache_settings = cache_settings?;
         let store = store.map_or_else(|| cx.settings.open_store(), Ok)?;
-        let folders = outputs::prepare(root, &labels, store.folder(), &*cx.events)?;
-        if let GraphSource::Cache(cached) = &graph {
-            let nodes = cached.analysed.goals().iter().map(|goal| goal.node);
-            request.begin_log(cx, &store, cached.analysed.graph(), labels.into_iter().zip(nodes));
-        }
-        Ok(Self { graph, key, store, cache_settings, folders })
+        outputs::prepare(root, &header.targets, store.folder(), &*cx.events)?;
+        let key = key.filter(|_| header.releases.is_empty());
+        Ok(Self { request, header, analysed, is_cached, key, store, cache_settings })
     }
-}
 
-impl Targets {
-    fn new(
-        cx: &Context,
-        project: Project,
-        store: &Arc<Store>,
-        folders: &[PathBuf],
-    ) -> Result<Self> {
-        project.begin_log(cx, store);
-        let Project { request, fetcher, analysis } = project;
-        let mut releases = BTreeMap::new();
-        let BuildRequest { workspace, options, .. } = &request;
-        for label in analysis.releases.keys() {
-            let release =
-                capture(store, &workspace.root, label, options, cx.settings.engine.offload)
-                    .and_then(|recipe| Release::new(store, recipe, &fetcher));
-            releases
-                .insert(label.clone(), release.map_err(|it| it.with_label(&label.to_string()))?);
-        }
-
-        // Each release is built from a graph of its own. With several targets, building them all
-        // together first keeps the cores busy, and leaves the releases only cache hits.
-        let Analysis { graph, targets, inputs, messages, .. } = analysis;
-        let is_lone_release = targets.len() == 1 && releases.len() == 1;
-        let mut goals = Vec::new();
-        for ((label, node), folder) in targets.iter().zip(folders).filter(|_| !is_lone_release) {
-            let export = (!releases.contains_key(label)).then(|| folder.clone());
-            goals.push(Goal { node: *node, export });
-        }
-        let analysed = CachedAnalysis::new(Arc::new(graph), goals);
-        let targets = targets.into_iter().map(|(label, _)| label).collect();
-        Ok(Self {
-            header: Header { inputs, targets, messages },
-            analysed,
-            is_cached: false,
-            releases,
-        })
-    }
-}
-
-impl Build {
-    async fn prepare(cx: &Context, labels: Vec<String>, may_use_cache: bool) -> Result<Self> {
-        let Analysed { graph, key, store, cache_settings, folders } =
-            cx.blocking(move |cx| Analysed::new(cx, &labels, may_use_cache)).await?;
+    async fn run(self, cx: &Context) -> Result<Outcome> {
+        let Self { request, header, mut analysed, key, store, cache_settings, .. } = self;
         let signer = cache_settings.signer.clone();
-        let executor = cx.executor(&cache_settings).await?;
-        let cache = engine::connect(store, cache_settings, cx.events.clone()).await?;
-        cx.blocking(move |cx| {
-            let targets = match graph {
-                GraphSource::Starlark(project) => {
-                    Targets::new(cx, *project, cache.store(), &folders)?
-                }
-                GraphSource::Cache(targets) => *targets,
-            };
-            let key = key.filter(|_| targets.releases.is_empty());
-            Ok(Self { cache, executor, signer, key, targets, folders })
-        })
-        .await
-    }
-
-    async fn run(self, cx: &Context) -> Outcome {
-        let Self { cache, executor, signer, key, targets, folders } = self;
-        let Targets { header, mut analysed, is_cached, mut releases } = targets;
-        let engine = |listener: Arc<dyn Listener>| {
-            engine::new(cx.settings.engine.clone(), &cache, listener, executor.clone())
-        };
+        cx.use_executor(&cache_settings).await?;
+        let cache = cx.connect(store, cache_settings).await?;
+        request.begin_log(cx, cache.store(), analysed.graph(), &header.targets);
+        let mut releases = BTreeMap::new();
+        for label in &header.releases {
+            let BuildRequest { workspace, options, fetcher, .. } = request.clone();
+            let store = cache.store().clone();
+            let target = label.clone();
+            let offload = cx.settings.engine.offload;
+            let release = blocking(move || {
+                let recipe = capture(&store, &workspace.root, &target, &options, offload)?;
+                Release::new(&store, recipe, &fetcher)
+            });
+            releases.insert(label, release.await.map_err(|it| it.with_label(&label.to_string()))?);
+        }
         let (Built { trees, errors, .. }, is_worth_saving) =
-            analysed.build(engine(cx.events.clone())).await;
+            analysed.build(cx.engine(&cache)).await;
 
         let mut outcome = Outcome::from(errors);
-        for (at, (label, folder)) in header.targets.iter().zip(folders).enumerate() {
+        for (at, (label, _)) in header.targets.iter().enumerate() {
+            let folder = outputs::folder(&request.workspace.root, label);
             let tree = match (releases.remove(label), trees.get(at)) {
                 (Some(release), built @ (None | Some(Some(_)))) => {
-                    let engine = match built {
-                        Some(_) => engine(Arc::new(WithoutHits(cx.events.clone()))),
-                        None => engine(cx.events.clone()),
+                    let listener: Arc<dyn Listener> = match built {
+                        Some(_) => Arc::new(WithoutHits(cx.events.clone())),
+                        None => cx.events.clone(),
                     };
+                    let engine = cx.engine_with(&cache, cx.settings.engine.clone(), listener);
                     let made = make_release(cx, release, engine, &cache, signer.clone(), &folder);
                     made.await.map_err(|errors| outcome.errors.extend(errors)).ok()
                 }
                 (_, tree) => tree.copied().flatten(),
             };
             let Some(tree) = tree else { continue };
-            match cx.record_output(cache.store(), label.into(), tree).await {
+            match cx.record_output(cache.store(), label.to_string(), tree).await {
                 Ok(()) => outcome.folders.push(folder),
                 Err(error) => outcome.errors.push(error.with_label(&label.to_string())),
             }
         }
         cx.events.on(Event::UploadsPending(0));
-        let save = move || {
-            if let Some(key) = key.filter(|_| is_worth_saving) {
-                key.save(&header, &analysed, cache.store());
-            }
-            // The process is about to end, and a cached graph holds nothing but memory.
-            if is_cached {
-                std::mem::forget((header, analysed));
-            }
-        };
-        outcome.background = std::thread::Builder::new().spawn(save).ok();
-        outcome
+        if let Some(key) = key.filter(|_| is_worth_saving) {
+            // A build is no worse for failing at this, as it does where a path is not UTF-8.
+            let _ = blocking(move || key.save(&header, &analysed, cache.store())).await;
+        }
+        Ok(outcome)
     }
+}
+
+/// Puts a fresh analysis of the workspace at `root` into the form that the analysis cache holds.
+fn split(analysis: Analysis, root: &Path) -> (Header, CachedAnalysis) {
+    let Analysis { graph, targets, releases, overlap, inputs, messages, .. } = analysis;
+    // Each release is built from a graph of its own. With several targets, building them all
+    // together first keeps the cores busy, and leaves the releases only cache hits.
+    let is_lone_release = targets.len() == 1 && releases.len() == 1;
+    let mut goals = Vec::new();
+    for (label, node) in targets.iter().filter(|_| !is_lone_release) {
+        let export = (!releases.contains_key(label)).then(|| outputs::folder(root, label));
+        goals.push(Goal { node: *node, export });
+    }
+    let releases = releases.into_keys().collect();
+    let header = Header { inputs, targets, releases, overlap, messages };
+    (header, CachedAnalysis::new(Arc::new(graph), goals))
 }
 
 /// Builds `release` into `folder`. Gives the tree of the packages alone, which is the same whoever

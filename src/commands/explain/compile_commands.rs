@@ -5,13 +5,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Built, Error, Event, Listener, Op, Options, Result};
+use hbuild_core::{Error, Event, Listener, Op, Options, Result};
 use hbuild_explain::compile_commands::{CallRecorder, TargetCalls, translate};
 use hbuild_starlark_rules::Analysis;
 
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine;
 use crate::events::Both;
 use crate::settings::cache::Access;
 use crate::{outputs, ui};
@@ -40,10 +39,9 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     let listener = Arc::new(Both(cx.events.clone(), recorder.clone()));
     let repeat = targets.iter().map(|(label, _)| label.to_string()).collect();
     let options = Options { repeat, ..cx.settings.engine.clone() };
-    let engine = engine::new(options, &cache, listener, None);
+    let engine = cx.engine_with(&cache, options, listener);
     let built = engine.build(graph.clone(), &goals(nodes.clone())).await;
     let mut entries = built.entries();
-    let Built { errors, .. } = built;
     cx.events.on(Event::UploadsPending(0));
 
     // An editor is most needed while the build is broken, so the calls up to a failure are kept.
@@ -60,7 +58,7 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
         let root = &cx.settings.workspace()?.root;
         let copies = outputs::own_file(root, "compile:inputs", &*cx.events)?;
         let commands = translate(cache.store(), &graph, &entries, &calls, &copies)?;
-        let mut outcome = Outcome::from(errors);
+        let mut outcome = Outcome::from(built.errors);
         if commands.is_empty() && outcome.errors.is_empty() {
             cx.warn("these targets called no GCC, Clang or nvcc on a source");
         }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use hbuild_core::{ErrorKind, Op, Options, Result};
 use hbuild_explain::build_log::{LogStore, StepStatus};
-use hbuild_explain::dry_run::may_run;
 use hbuild_explain::why::{self, Baseline};
 use hbuild_starlark_rules::Analysis;
 
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine;
 use crate::settings::cache::Access;
 use crate::ui;
 
@@ -27,17 +25,17 @@ pub async fn run(cx: &Context, labels: Vec<String>, with_tests: bool) -> Result<
     };
     let graph = Arc::new(graph);
     let options = Options { dry_run: true, keep_going: true, ..cx.settings.engine.clone() };
-    let engine = engine::new(options, &cache, cx.events.clone(), None);
+    let engine = cx.engine_with(&cache, options, cx.events.clone());
     let mut built = engine.build(graph.clone(), &goals(nodes.clone())).await;
     built.errors.retain(|error| error.kind != ErrorKind::Stopped);
 
     cx.blocking(move |cx| {
         let store = cache.store();
-        let log = cx.events.build_log.take_with(store.function());
+        let log = cx.events.build_log.take(store.function());
         let missed: Vec<_> =
             log.steps.iter().filter(|it| it.status == StepStatus::Missed).collect();
         missed.iter().for_each(|step| cx.print_line(&format!("would run: {}", step.title())));
-        let later = may_run(&graph, nodes, &built.entries());
+        let later = why::may_run(&graph, nodes, &built.entries());
         later.iter().for_each(|title| cx.print_line(&format!("may run:   {title}")));
 
         let earlier = LogStore::new(store, &cx.settings.workspace()?.root).logs();

@@ -5,9 +5,8 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use hbuild_core::{Entry, Error, Result, Store, text};
 use hbuild_explain::build_log::{LoggedStep, StepStatus};
 
-use super::past_build;
-use crate::blocking::blocking;
-use crate::commands::{Context, Outcome};
+use super::last_build;
+use crate::commands::{Context, Outcome, blocking};
 use crate::settings::cache::Access;
 use crate::ui;
 
@@ -25,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
-    let past = cx.blocking(move |cx| past_build(cx, &args.labels)).await?;
+    let past = cx.blocking(move |cx| last_build::find(cx, &args.labels)).await?;
     let steps = past.actions_called(&args.step)?;
     // The log of a remote hit is fetched only now.
     let absent = steps.iter().filter_map(|step| step.printed).filter(|log| !past.store.has(log.0));

@@ -6,7 +6,6 @@ mod mapping;
 mod scratch;
 mod system;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, Result, Store};
@@ -15,6 +14,7 @@ use hbuild_toolchains::{Fetcher, Srcinfo, check_local_sources};
 use self::mapping::Table;
 use self::scratch::{Scratch, analyze_all};
 use self::system::{Distro, System};
+use super::authoring::init::create;
 use super::{Context, Outcome, lock};
 use crate::settings::cache::CacheSettings;
 use crate::workspace::{MARKER, Workspace};
@@ -42,11 +42,8 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
         Ok(described) => described,
         Err(errors) => return Ok(errors.into()),
     };
-    let store = cache.store().clone();
-    cx.blocking(move |cx| {
-        import.write(cx, &Srcinfo::read(&store, &described[0].1, std::env::consts::ARCH)?)
-    })
-    .await?;
+    let read = move || Srcinfo::read(cache.store(), &described[0].1, std::env::consts::ARCH);
+    cx.blocking(move |cx| import.write(cx, &read()?)).await?;
     Ok(Outcome::default())
 }
 
@@ -83,7 +80,7 @@ impl Import {
                 Err(error) => cx.warn(&format!("cannot look for other recipes: {error}")),
             }
         }
-        let scratch = Scratch::new(store, fetcher)?;
+        let scratch = Scratch { folder: store.scratch()?, fetcher };
         Ok(Self { file, has_workspace: workspace.is_some(), distro, table, scratch })
     }
 
@@ -95,9 +92,7 @@ impl Import {
         let marker = (!self.has_workspace).then_some((MARKER, ""));
         for (name, text) in marker.into_iter().chain([("BUILD", text.as_str())]) {
             let path = self.file.with_file_name(name);
-            let mut new =
-                fs_err::File::create_new(&path).map_err(|cause| Error::input(cause.to_string()))?;
-            new.write_all(text.as_bytes())?;
+            create(&path, text)?;
             cx.print(&format!("Wrote {}", path.display()));
         }
         self.report(cx, info, &system);

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{Error, Listener, Result, Store};
+use hbuild_core::{Error, Listener, Result};
 use hbuild_release::package::Packaging;
 use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, Services, analyze};
 use hbuild_toolchains::{Fetcher, Lock, LockOptions, Request, update_lock};
@@ -19,15 +19,11 @@ pkgbuild(name = "import", src = "recipe/PKGBUILD", toolchain = ":makepkg")
 const MAX_COPIED: u64 = 1 << 20;
 
 pub struct Scratch {
-    folder: hbuild_core::Scratch,
+    pub folder: hbuild_core::Scratch,
     pub fetcher: Arc<Fetcher>,
 }
 
 impl Scratch {
-    pub fn new(store: &Store, fetcher: Arc<Fetcher>) -> Result<Self> {
-        Ok(Self { folder: store.scratch()?, fetcher })
-    }
-
     /// Copies `file` and its small neighbours here, and locks the toolchain.
     pub fn prepare(&self, file: &Path, listener: &dyn Listener) -> Result<Analysis> {
         let root = self.folder.path();

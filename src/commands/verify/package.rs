@@ -1,20 +1,14 @@
 //! `hbuild verify PACKAGE`: rebuilds it from its provenance, in an empty store with no remote cache.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use hbuild_core::{
-    ActionCache, Error, Isolation, PublicKey, Result, SecretKey, Store, materialize,
-};
-use hbuild_release::provenance::{self, Attestation, Provenance, RebuildVerdict};
-use hbuild_release::verify::{
-    PackageCheck, PackageComparison, beside, checkout_recipe, trusted_signer,
-};
+use hbuild_core::{Error, Isolation, Options, PublicKey, Result, SecretKey, Store, materialize};
+use hbuild_release::provenance::{self, Attestation, Provenance};
+use hbuild_release::verify::{PackageCheck, beside, checkout_recipe, trusted_signer};
 use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
 
 use super::{Args, identical_or_differs};
 use crate::commands::{Context, Outcome, vendor};
-use crate::engine;
 use crate::settings::cache::{self, CacheSettings};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -32,15 +26,10 @@ struct Given {
 }
 
 pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
-    let Args { provenance, against, attest, keep, .. } = args;
-    let provenance_path = provenance.unwrap_or_else(|| beside(&path, provenance::SUFFIX));
-    let read = {
-        let attest = attest.clone();
-        let keep = keep.clone();
-        move |cx: &Context| Given::read(cx, provenance_path, attest.as_deref(), keep.as_deref())
-    };
+    let provenance_path = args.provenance.clone().unwrap_or(beside(&path, provenance::SUFFIX));
+    let Args { against, attest, keep, .. } = args.clone();
     let Given { mut provenance, provenance_path, sha256, signer, attester } =
-        cx.blocking(read).await?;
+        cx.blocking(move |cx| Given::read(cx, provenance_path, &args)).await?;
     let outer = cx.open_cache(CacheSettings::for_downloads()).await?;
     let empty = cx.temporary_cache(&outer, CacheSettings::default()).await?;
     let against_checkout = against.is_some();
@@ -50,20 +39,23 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
             Some(checkout) => take_recipe_from(cx, &checkout, &store, &mut provenance)?,
             None => cx.settings.user_layers()?.downloads(),
         };
-        let fetcher = Fetcher::with_local_copies(
-            downloads,
-            local_copies(cx, &outer, &path, !against_checkout)?,
-        );
+        // Downloads may be in the user's store, in `--vendor`, or in the folder beside the package.
+        let is_foreign = !against_checkout;
+        let mut copies =
+            LocalCopies { store: Some(outer), is_foreign, ..cx.settings.local_copies()? };
+        let bundle = Some(beside(&path, vendor::SUFFIX)).filter(|folder| folder.exists());
+        copies.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
+        let fetcher = Fetcher::with_local_copies(downloads, copies);
         let show = |line: &str| cx.print_line(line);
         PackageCheck::new(&store, &path, &provenance_path, provenance, &fetcher, &show)
     };
     let check = cx.blocking(prepare).await?;
 
-    let mut options = cx.settings.engine.clone();
-    options.offload = check.provenance.recipe.offload;
-    options.isolation = Isolation::Namespaces;
-    let engine = engine::new(options, &empty.cache, cx.events.clone(), None);
-    let replayed = match check.build(engine).await {
+    let offload = check.provenance.recipe.offload;
+    let options =
+        Options { offload, isolation: Isolation::Namespaces, ..cx.settings.engine.clone() };
+    let replayed = match check.build(cx.engine_with(&empty.cache, options, cx.events.clone())).await
+    {
         Ok(replayed) => replayed,
         Err(errors) => return Ok(errors.into()),
     };
@@ -74,37 +66,24 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
         if let Some(folder) = keep {
             materialize::export(&store, replayed.packages, &std::path::absolute(folder)?)?;
         }
-        let PackageComparison { is_identical, given, rebuilt } =
-            check.compare(&replayed, &|line| cx.print_line(line))?;
-        cx.print(&format!(
-            "{}: {}",
-            check.provenance.package(),
-            identical_or_differs(is_identical)
-        ));
+        let mut verdict = check.compare(&replayed, &|line| cx.print_line(line))?;
+        let word = identical_or_differs(verdict.identical);
+        cx.print(&format!("{}: {word}", check.provenance.package()));
         if let Some((file, key)) = attest.zip(attester) {
-            let verdict = RebuildVerdict {
-                identical: is_identical,
-                rebuilt,
-                provenance: sha256,
-                signer: signer.map(|key| key.to_string()),
-                against_checkout,
-            };
-            fs_err::write(file, verdict.to_json(given, &key))?;
+            verdict.provenance = sha256;
+            verdict.signer = signer.map(|key| key.to_string());
+            verdict.against_checkout = against_checkout;
+            fs_err::write(file, verdict.to_json(&key))?;
         }
-        Ok(Outcome::of_comparison(!is_identical))
+        Ok(Outcome::of_comparison(!verdict.identical))
     })
     .await
 }
 
 impl Given {
-    fn read(
-        cx: &Context,
-        provenance_path: PathBuf,
-        attest: Option<&Path>,
-        keep: Option<&Path>,
-    ) -> Result<Self> {
-        let attester = attest.map(|file| attester(cx, file)).transpose()?;
-        if let Some(folder) = keep.filter(|it| it.symlink_metadata().is_ok()) {
+    fn read(cx: &Context, provenance_path: PathBuf, args: &Args) -> Result<Self> {
+        let attester = args.attest.as_ref().map(|file| attester(cx, file)).transpose()?;
+        if let Some(folder) = args.keep.as_ref().filter(|it| it.symlink_metadata().is_ok()) {
             return Err(Error::input(format!("{} exists, and is left as it is", folder.display()))
                 .with_hint("give `--keep` a new folder"));
         }
@@ -133,7 +112,7 @@ fn attester(cx: &Context, file: &Path) -> Result<SecretKey> {
         return Err(Error::input(format!("cannot write {}", file.display()))
             .with_hint("give `--attest` a file in a folder that exists"));
     }
-    cache::signer(&cx.settings.flags, None, &mut Vec::new())?.ok_or_else(|| {
+    cache::signer(&cx.settings.flags, None, &mut |_| {})?.ok_or_else(|| {
         Error::input("`--attest` needs a key to sign with")
             .with_hint("make one with `hbuild key generate FILE`, and pass it as `--signing-key`")
     })
@@ -159,18 +138,4 @@ fn take_recipe_from(
     provenance.recipe = checkout_recipe(store, root, &options, provenance, ui::line)?;
     provenance.prelude = hbuild_starlark_rules::prelude();
     Ok(settings.layers()?.downloads())
-}
-
-/// Where downloads may be already: the user's store, `--vendor`, and the folder beside `package`.
-fn local_copies(
-    cx: &Context,
-    outer: &Arc<ActionCache>,
-    package: &Path,
-    is_foreign: bool,
-) -> Result<LocalCopies> {
-    let mut local_copies =
-        LocalCopies { store: Some(outer.clone()), is_foreign, ..cx.settings.local_copies()? };
-    let bundle = Some(beside(package, vendor::SUFFIX)).filter(|folder| folder.exists());
-    local_copies.folders.extend(bundle.as_deref().map(Vendor::open).transpose()?);
-    Ok(local_copies)
 }

@@ -9,7 +9,6 @@ use hbuild_toolchains::LocalCopies;
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine;
 use crate::events::{Both, WithoutHits};
 use crate::settings::cache::{Access, CacheSettings};
 use crate::ui;
@@ -39,7 +38,7 @@ pub async fn run(cx: &Context, labels: Vec<String>, count: usize) -> Result<Outc
         let recorder = Arc::new(OutputRecorder::default());
         let listener = Arc::new(Both(readers, recorder.clone()));
         let options = Options { rerun: sample.keys(), ..cx.settings.engine.clone() };
-        let built = engine::new(options, &cache, listener, None).build(graph.clone(), &goals).await;
+        let built = cx.engine_with(&cache, options, listener).build(graph.clone(), &goals).await;
         let outputs = recorder.take();
         for [cached, again] in sample.reruns(&outputs) {
             let is_same = cached.outputs == again.outputs;

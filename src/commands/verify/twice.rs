@@ -11,7 +11,6 @@ use hbuild_toolchains::{LocalCopies, Vendor};
 use super::{identical_or_differs, show_difference};
 use crate::commands::project::goals;
 use crate::commands::{Context, Outcome, Project};
-use crate::engine;
 use crate::events::Both;
 use crate::settings::cache::CacheSettings;
 use crate::{host, ui};
@@ -56,7 +55,7 @@ pub async fn run(cx: &Context, labels: Vec<String>) -> Result<Outcome> {
         }
         let recorder = Arc::new(OutputRecorder::default());
         let listener = Arc::new(Both(cx.events.clone(), recorder.clone()));
-        let built = engine::new(options, cache, listener, None).build(graph.clone(), &goals).await;
+        let built = cx.engine_with(cache, options, listener).build(graph.clone(), &goals).await;
         if !built.errors.is_empty() {
             return Ok(built.errors.into());
         }

@@ -24,7 +24,7 @@ pub const TIME: &str = "time";
 
 #[derive(Clone)]
 pub enum Content {
-    Bytes(Region<'static>),
+    Bytes(Region),
     /// A regular file of the host.
     File(PathBuf),
     Folder(PathBuf),
@@ -43,38 +43,35 @@ pub struct Member {
 #[derive(Clone, Copy)]
 pub enum Shape {
     Compressed,
-    Archive(Archive),
-    Binary(Format),
-    Plain,
-}
-
-#[derive(Clone, Copy)]
-pub enum Archive {
     Ar,
     Tar,
     Zip,
+    Elf,
+    Fat,
+    Plain,
 }
 
 impl Shape {
-    pub fn of(file: &Region<'_>) -> Result<Self> {
+    pub fn of(file: &Region) -> Result<Self> {
         let head = file.head(262)?;
         Ok(match (Format::of(&head), &head[..]) {
-            (Some(Format::Archive), _) => Self::Archive(Archive::Ar),
-            (Some(format), _) => Self::Binary(format),
-            (_, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) => Self::Archive(Archive::Zip),
+            (Some(Format::Archive), _) => Self::Ar,
+            (Some(Format::Elf), _) => Self::Elf,
+            (Some(Format::Fat), _) => Self::Fat,
+            (_, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) => Self::Zip,
             (_, [0x1f, 0x8b, 8, ..] | [0xfd, b'7', b'z', b'X', b'Z', 0, ..])
             | (_, [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&', b'S', b'Y', ..])
             | (_, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) => {
                 Self::Compressed
             }
-            _ if head.get(257..) == Some(b"ustar") => Self::Archive(Archive::Tar),
+            _ if head.get(257..) == Some(b"ustar") => Self::Tar,
             _ => Self::Plain,
         })
     }
 }
 
 /// What `file` unpacks to, or `file` itself if it is not compressed.
-pub fn decompress(file: &Region<'static>, budget: &Budget) -> Result<Region<'static>> {
+pub fn decompress(file: &Region, budget: &Budget) -> Result<Region> {
     match Shape::of(file)? {
         Shape::Compressed => budget.keep(hbuild_toolchains::decompress(file.reader())?),
         _ => Ok(file.clone()),
@@ -93,7 +90,7 @@ impl Content {
     }
 
     /// Its bytes, unless it is a folder.
-    pub fn bytes(&self, budget: &Budget) -> Result<Option<Region<'static>>> {
+    pub fn bytes(&self, budget: &Budget) -> Result<Option<Region>> {
         match self {
             Self::Bytes(bytes) => Ok(Some(bytes.clone())),
             Self::File(path) => open(path).map(Some),
@@ -118,10 +115,10 @@ impl Content {
         } else if let Some(file) = self.bytes(budget)? {
             let file = decompress(&file, budget)?;
             match Shape::of(&file)? {
-                Shape::Archive(Archive::Tar) => tar::read(&file, &mut add)?,
-                Shape::Archive(Archive::Zip) => zip::read(&file, &mut add)?,
-                Shape::Archive(Archive::Ar) => {
-                    archive::members(&file)?.into_iter().map(Member::from).try_for_each(add)?;
+                Shape::Tar => tar::read(&file, &mut add)?,
+                Shape::Zip => zip::read(&file, &mut add)?,
+                Shape::Ar => {
+                    archive::members(&file)?.into_iter().try_for_each(|it| add(it.into()))?
                 }
                 _ => return Ok(None),
             }
@@ -131,8 +128,8 @@ impl Content {
     }
 }
 
-impl From<archive::Member<'static>> for Member {
-    fn from(member: archive::Member<'static>) -> Self {
+impl From<archive::Member> for Member {
+    fn from(member: archive::Member) -> Self {
         let archive::Member { name, time, user, group, mode, content } = member;
         let metadata = vec![
             (TIME, time.to_string()),
@@ -149,8 +146,9 @@ fn tidy(name: &[u8]) -> Vec<u8> {
     name.strip_prefix(b"./").unwrap_or(name).to_vec()
 }
 
-fn open(path: &Path) -> Result<Region<'static>> {
-    File::open(path).and_then(Region::of_file).map_err(|cause| unreadable(path, cause))
+fn open(path: &Path) -> Result<Region> {
+    let region = File::open(path).and_then(|file| Region::of_file(file, None));
+    region.map_err(|cause| unreadable(path, cause))
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {

@@ -40,9 +40,7 @@ pub fn name_blobs(members: &mut [Member], budget: &Budget) {
         let find = |name: &str| places.get(&[root, name.as_bytes()].concat()[..]).copied();
         let mut waiting = VecDeque::from_iter(find("index.json").map(|at| (at, String::new())));
         for _ in 0..MAX_DOCUMENTS {
-            let Some((at, prefix)) = waiting.pop_front() else {
-                break;
-            };
+            let Some((at, prefix)) = waiting.pop_front() else { break };
             let document = read(&members[at], budget).unwrap_or_default();
             let mut name = |blob: &Descriptor, role: String| {
                 let at = find(&format!("blobs/{}", blob.digest.replacen(':', "/", 1)))?;

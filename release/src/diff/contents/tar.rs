@@ -12,7 +12,7 @@ use crate::fatbin::Region;
 /// The most that one member's headers may take, long names and attributes included.
 const MAX_HEADERS: usize = 1 << 20;
 
-pub fn read(file: &Region<'static>, add: &mut dyn FnMut(Member) -> Result<()>) -> Result<()> {
+pub fn read(file: &Region, add: &mut dyn FnMut(Member) -> Result<()>) -> Result<()> {
     let allowance = Cell::new(MAX_HEADERS);
     let mut archive = Archive::new(Headers { source: file.reader(), allowance: &allowance });
     for entry in archive.entries_with_seek().map_err(malformed)? {

@@ -1,7 +1,7 @@
 //! Lists a zip archive. A member is unpacked when its bytes are asked for.
 
 use std::cell::RefCell;
-use std::io::{BufReader, Read, Seek};
+use std::io::BufReader;
 use std::rc::Rc;
 
 use ::zip::ZipArchive;
@@ -9,26 +9,22 @@ use ::zip::result::ZipError;
 use hbuild_core::{Error, Result};
 
 use super::{Content, Member, TIME, names, tidy};
-use crate::fatbin::{Budget, Region};
-
-trait Source: Read + Seek {}
-
-impl<T: Read + Seek> Source for T {}
+use crate::fatbin::{Budget, Region, Stream};
 
 #[derive(Clone)]
 pub struct Entry {
-    archive: Rc<RefCell<ZipArchive<Box<dyn Source>>>>,
+    archive: Rc<RefCell<ZipArchive<BufReader<Stream>>>>,
     index: usize,
 }
 
 impl Entry {
-    pub fn bytes(&self, budget: &Budget) -> Result<Region<'static>> {
+    pub fn bytes(&self, budget: &Budget) -> Result<Region> {
         budget.keep(self.archive.borrow_mut().by_index(self.index).map_err(malformed)?)
     }
 }
 
-pub fn read(file: &Region<'static>, add: &mut dyn FnMut(Member) -> Result<()>) -> Result<()> {
-    let source: Box<dyn Source> = Box::new(BufReader::new(file.reader()));
+pub fn read(file: &Region, add: &mut dyn FnMut(Member) -> Result<()>) -> Result<()> {
+    let source = BufReader::new(file.reader());
     let archive = Rc::new(RefCell::new(ZipArchive::new(source).map_err(malformed)?));
     let listing = archive.borrow();
     for index in 0..listing.len() {

@@ -99,7 +99,8 @@ pub fn run(cx: &Context, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn create(path: &Path, text: &str) -> Result<()> {
+/// Writes a new file, or leaves none.
+pub fn create(path: &Path, text: &str) -> Result<()> {
     let mut file = fs_err::File::create_new(path).map_err(|it| Error::input(it.to_string()))?;
     file.write_all(text.as_bytes()).map_err(|cause| {
         let _ = std::fs::remove_file(path);

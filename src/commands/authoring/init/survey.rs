@@ -15,8 +15,9 @@ const SOURCES: [&str; 9] = ["c", "cc", "cpp", "cu", "cuh", "cxx", "h", "hip", "h
 const MAX_ENTRIES: usize = 1_000_000;
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum System {
+    #[default]
     Cmake,
     Autotools,
     Make,
@@ -26,10 +27,9 @@ impl System {
     /// Those that `folder` has, each with its top file. A Makefile counts last, since
     /// the others write one.
     fn all_of(folder: &Path) -> Vec<(Self, &'static str)> {
-        let signs = [(Self::Cmake, "CMakeLists.txt")]
-            .into_iter()
-            .chain(["configure.ac", "configure"].map(|name| (Self::Autotools, name)));
-        let signs = signs.chain(MAKEFILES.map(|name| (Self::Make, name)));
+        let signs = std::iter::once((Self::Cmake, "CMakeLists.txt"))
+            .chain(["configure.ac", "configure"].map(|name| (Self::Autotools, name)))
+            .chain(MAKEFILES.map(|name| (Self::Make, name)));
         let mut found = Vec::from_iter(signs.filter(|(_, name)| folder.join(name).is_file()));
         found.dedup_by_key(|(system, _)| *system);
         found
@@ -53,6 +53,7 @@ impl System {
     }
 }
 
+#[derive(Default)]
 pub struct Survey {
     pub system: System,
     /// Those that the project has besides, unless the user has chosen.
@@ -88,19 +89,9 @@ impl Survey {
         let is_configured =
             ["CMakeCache.txt", "config.status"].iter().any(|it| folder.join(it).exists());
         let others = systems[1..].iter().map(|(system, _)| *system);
-        let mut survey = Self {
-            system,
-            other_systems: others.filter(|it| *it != System::Make || !is_configured).collect(),
-            included: BTreeSet::new(),
-            headers: BTreeSet::new(),
-            top: code(&folder.join(top)),
-            all: String::new(),
-            has_hip: false,
-            has_cuda: false,
-            has_fortran: false,
-            has_packages: false,
-            built: Vec::new(),
-        };
+        let other_systems = others.filter(|it| *it != System::Make || !is_configured).collect();
+        let top = code(&folder.join(top));
+        let mut survey = Self { system, other_systems, top, ..Self::default() };
         survey.walk(folder)?;
         survey.built.sort();
         let squeezed: String = survey.all.to_lowercase().split_whitespace().collect();
