@@ -116,12 +116,10 @@ impl CachedAnalysis {
         };
         let sources: Vec<_> = self.graph.ids().filter_map(source).collect();
         let ignores = IgnoreFiles::default();
-        let fresh =
-            parallel::map_with(STAMPS_PER_THREAD, &sources, |stamper, &(id, source, stamps)| {
-                (stamps.is_none()
-                    || import::source_stamps(store, source, &ignores, stamper) != stamps)
-                    .then(|| Box::new((id, import::source(store, source, &ignores))))
-            });
+        let fresh = parallel::map(STAMPS_PER_THREAD, &sources, |&(id, source, stamps)| {
+            (stamps.is_none() || import::source_stamps(store, source, &ignores) != stamps)
+                .then(|| Box::new((id, import::source(store, source, &ignores))))
+        });
         let mut changed = vec![false; self.graph.size()];
         for (id, read) in fresh.into_iter().flatten().map(|boxed| *boxed) {
             let import::Imported { entry, stamps } = read?;
@@ -153,13 +151,10 @@ impl CachedAnalysis {
     /// Forgets the exports that were touched.
     fn check_exports(&mut self, store: &Store) {
         let pairs: Vec<_> = self.goals.iter().zip(&self.exports).collect();
-        let are_intact =
-            parallel::map_with(STAMPS_PER_THREAD, &pairs, |stamper, (goal, stamps)| {
-                let both = goal.export.as_ref().zip(stamps.as_ref());
-                both.is_some_and(|(folder, stamps)| {
-                    materialize::is_intact(store, folder, stamps, stamper)
-                })
-            });
+        let are_intact = parallel::map(STAMPS_PER_THREAD, &pairs, |(goal, stamps)| {
+            let both = goal.export.as_ref().zip(stamps.as_ref());
+            both.is_some_and(|(folder, stamps)| materialize::is_intact(store, folder, stamps))
+        });
         for (stamps, is_intact) in self.exports.iter_mut().zip(are_intact) {
             stamps.take_if(|_| !is_intact);
         }

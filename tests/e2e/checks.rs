@@ -74,7 +74,7 @@ fn an_edit_that_reaches_a_check_looks_up_nothing_else() {
         ws.genrule(name, &[&format!("{name}.co")], "cp $SRCS $OUT");
     }
     ws.build(":all --gfx gfx908");
-    // Without results in the index, only the memo can make a hit.
+    // Without results in the index, only the analysis cache can make a hit.
     ws.shell(&format!("rm '{}'/v1/index.sqlite*", ws.store.display()));
     ws.write("b.co", bundle(&["gfx908", "gfx90a"]));
     let run = ws.build(":all --gfx gfx908");

@@ -40,7 +40,7 @@ fn folders_and_globs_follow_ignore_files_and_the_index_from_build_to_build() {
         ("echo 'a.*' >>.gitignore", ".env notes"),
     ] {
         ws.shell(edit);
-        // Each has a memo of its own.
+        // Each has its own entry in the analysis cache.
         for target in ["plain", "folder", "glob"] {
             ws.build(&format!(":{target}"));
         }

@@ -1,5 +1,6 @@
 //! End-to-end tests: each runs the real binary in a workspace of its own. See `harness`.
 
+mod analysis_cache;
 mod arch;
 mod authoring;
 mod caching;
@@ -18,7 +19,6 @@ mod host_tools;
 mod hosts;
 mod incremental;
 mod lfs;
-mod memos;
 mod messages;
 mod modes;
 mod offload;

@@ -15,8 +15,13 @@ static DISK: LazyLock<Semaphore> = LazyLock::new(|| {
 /// Does a short piece of file work, such as a lookup in the index. `work` may borrow, since it runs
 /// on the calling thread. Other tasks move to another thread meanwhile, but the rest of this task waits.
 pub async fn on_disk<T>(work: impl FnOnce() -> T) -> T {
-    let _permit = DISK.acquire().await;
-    tokio::task::block_in_place(work)
+    let permit = DISK.acquire().await;
+    let value = tokio::task::block_in_place(work);
+    drop(permit);
+    // If the build was interrupted meanwhile, this lets the runtime drop the task. Going on could start
+    // a sandbox, or use a timer of a runtime that has shut down.
+    tokio::task::yield_now().await;
+    value
 }
 
 /// Does long work on a thread of its own. If the future is dropped, the work goes on to its end.

@@ -13,8 +13,9 @@ use hbuild_sandbox::Ending;
 use hbuild_store::action::{ActionResult, UploadPolicy};
 use hbuild_store::{Digest, Entry, Error, Result, Store};
 
-use super::nodes::{ActionInfo, Value, Visit};
+use super::nodes::{ActionInfo, Value};
 use super::prepare::{Prepared, prepare};
+use super::visit::Visit;
 use super::{Engine, failure};
 use crate::cache::{CachedResult, Lineage, Need, Verdict};
 use crate::graph::{Run, Test};

@@ -7,6 +7,7 @@ mod nodes;
 mod prepare;
 mod schedule;
 mod test;
+mod visit;
 mod wrap;
 
 use std::ffi::OsString;

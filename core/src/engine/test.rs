@@ -13,7 +13,8 @@ use hbuild_store::{Digest, Entry, ErrorKind, Result, Store};
 
 use super::command::CommandAction;
 use super::failure::write_log;
-use super::nodes::{Value, Visit};
+use super::nodes::Value;
+use super::visit::Visit;
 use crate::cache::Need;
 use crate::graph::Test;
 use crate::lifecycle::Action;

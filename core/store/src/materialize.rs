@@ -12,7 +12,7 @@ use hbuild_sandbox::EPOCH;
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use crate::files::{hides_writes, lock_folder, make_folder, make_private_folder, remove};
-use crate::stamps::{FolderStamps, Stamper};
+use crate::stamps::FolderStamps;
 use crate::tree::Mode;
 use crate::{Digest, Entry, Result, Scratch, Store, lock, parallel, text};
 
@@ -214,14 +214,9 @@ fn install(new: &Path, path: &Path, is_idle: bool) -> Result<()> {
 }
 
 /// Whether the output `folder` is as [`export`] left it.
-pub fn is_intact(
-    store: &Store,
-    folder: &Path,
-    stamps: &FolderStamps,
-    stamper: &mut Stamper,
-) -> bool {
+pub fn is_intact(store: &Store, folder: &Path, stamps: &FolderStamps) -> bool {
     store.leases.note_output(folder);
-    stamps.hold(folder, store.function, stamper)
+    stamps.hold(folder, store.function)
 }
 
 /// Makes `folder` a copy of `tree`, unless it still is one. Gives the stamps that show later

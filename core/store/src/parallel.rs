@@ -15,22 +15,10 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 /// What `work` gives for each of `items`, in their order. Up to `batch` items are not worth another
 /// thread. `work` may call this again.
 pub fn map<T: Sync, R: Send>(batch: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    map_with(batch, items, |(), item| work(item))
-}
-
-/// Does as [`map`], and gives the items of one batch an `S` to share.
-pub fn map_with<T: Sync, S: Default, R: Send>(
-    batch: usize,
-    items: &[T],
-    work: impl Fn(&mut S, &T) -> R + Sync,
-) -> Vec<R> {
-    let in_order = |items: &[T]| -> Vec<R> {
-        let mut shared = S::default();
-        items.iter().map(|item| work(&mut shared, item)).collect()
-    };
     match (items.len() > batch).then(|| POOL.as_ref()).flatten() {
-        Some(pool) => pool.install(|| items.par_chunks(batch).flat_map_iter(in_order).collect()),
-        None => in_order(items),
+        Some(pool) => pool
+            .install(|| items.par_chunks(batch).flat_map_iter(|it| it.iter().map(&work)).collect()),
+        None => items.iter().map(work).collect(),
     }
 }
 

@@ -1,15 +1,14 @@
 //! Tells that files are unchanged without reading them, by their stamps: the size, inode and times
 //! that `stat` gives.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::files::protect_pages;
@@ -53,56 +52,10 @@ impl Stamp {
         bytes
     }
 
-    pub(crate) fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.0[3] as _)
-    }
-
     /// Whether the file is old enough that another edit would get another stamp.
     fn is_settled(&self, now: SystemTime) -> bool {
         let changed = UNIX_EPOCH + Duration::new(self.0[6].max(0) as u64, self.0[7] as u32);
         now.duration_since(changed).is_ok_and(|age| age > CLOCK_STEP)
-    }
-}
-
-/// Takes stamps. Paths that come in a row from one folder are reached through that folder, which
-/// spares the kernel most of each walk.
-#[derive(Default)]
-pub struct Stamper {
-    folder: Vec<u8>,
-    opened: Option<OwnedFd>,
-    path: Vec<u8>,
-}
-
-impl Stamper {
-    /// The stamp of `top` with `below` appended, and not of what a link there leads to.
-    pub(crate) fn stamp(&mut self, top: &Path, below: &[u8]) -> Option<Stamp> {
-        let top = top.as_os_str().as_bytes();
-        let (folder, name) =
-            top.split_at(top.iter().rposition(|it| *it == b'/').map_or(0, |at| at + 1));
-        if self.folder != folder {
-            (self.folder, self.opened) = (folder.to_owned(), None);
-        } else if self.opened.is_none() {
-            let flags = OFlags::PATH | OFlags::CLOEXEC;
-            self.opened = rustix::fs::open(folder, flags, Mode::empty()).ok();
-        }
-        let (base, start) = match &self.opened {
-            Some(folder) if !name.is_empty() => (folder.as_fd(), name),
-            _ => (CWD, top),
-        };
-        self.path.clear();
-        self.path.extend_from_slice(start);
-        self.path.extend_from_slice(below);
-        let file = rustix::fs::statat(base, &self.path[..], AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        Some(Stamp([
-            file.st_dev as _,
-            file.st_ino as _,
-            file.st_size as _,
-            file.st_mode as _,
-            file.st_mtime as _,
-            file.st_mtime_nsec as _,
-            file.st_ctime as _,
-            file.st_ctime_nsec as _,
-        ]))
     }
 }
 
@@ -186,39 +139,15 @@ impl FolderStamps {
     }
 
     /// Whether everything in `folder` still has these stamps.
-    pub(crate) fn hold(
-        &self,
-        folder: &Path,
-        function: DigestFunction,
-        stamper: &mut Stamper,
-    ) -> bool {
-        let mut stamps = Vec::with_capacity(4 * size_of::<Stamp>());
+    pub(crate) fn hold(&self, folder: &Path, function: DigestFunction) -> bool {
+        let mut hasher = function.hasher();
         for below in self.paths.split(|byte| *byte == 0) {
-            let Some(stamp) = stamper.stamp(folder, below) else { return false };
-            stamps.extend(stamp.bytes());
+            let path = [folder.as_os_str().as_bytes(), below].concat();
+            let Ok(found) = std::fs::symlink_metadata(OsStr::from_bytes(&path)) else {
+                return false;
+            };
+            hasher.update(&Stamp::of(&found).bytes());
         }
-        function.hash(&stamps) == self.stamps
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stamp_is_the_same_by_any_way_to_the_file() {
-        let top = tempfile::tempdir().unwrap();
-        for folder in ["a/x", "a/y", "b/x"] {
-            std::fs::create_dir_all(top.path().join(folder)).unwrap();
-            std::os::unix::fs::symlink("..", top.path().join(folder).join("link")).unwrap();
-        }
-        let mut stamper = Stamper::default();
-        for path in ["a/x", "a/x", "a/y", "a/", "a/z", "b/x", "b/y", "a/y", "c/x", "c/x"] {
-            for below in ["", "/link"] {
-                let whole = top.path().join(format!("{path}{below}"));
-                let expected = whole.symlink_metadata().ok().map(|it| Stamp::of(&it));
-                assert_eq!(stamper.stamp(&top.path().join(path), below.as_bytes()), expected);
-            }
-        }
+        hasher.finish() == self.stamps
     }
 }

@@ -9,7 +9,7 @@ use futures_util::{TryStreamExt, stream};
 use hbuild_core::{Digest, Result, Store};
 
 use super::dedup::{self, Outcome, Transfer};
-use super::{Blobs, batch, coalesce, distinct, limit};
+use super::{Blobs, batch, distinct, limit};
 
 impl Blobs {
     /// Gives the blobs that the store still lacks.
@@ -22,29 +22,15 @@ impl Blobs {
         let mut failed = Vec::new();
         while !blobs.is_empty() {
             let large = self.take_large(&mut blobs, |&digest| digest);
-            let mut outcomes = self.download_small(&store, blobs).await?;
+            let batches = batch::group(blobs, |&digest| digest, self.connection.capabilities());
+            let download = |blobs| self.clone().download_batch(store.clone(), blobs);
+            let mut outcomes =
+                self.incoming.run(stream::iter(batches), download).try_concat().await?;
             let download = |blob| self.clone().download_large(store.clone(), blob);
             outcomes.extend(limit::each_large(large, download).try_concat().await?);
             blobs = dedup::wait(outcomes, &mut failed).await;
         }
         Ok(failed)
-    }
-
-    async fn download_small(
-        self: &Arc<Self>,
-        store: &Arc<Store>,
-        blobs: Vec<Digest>,
-    ) -> Result<Vec<Outcome>> {
-        let capabilities = self.connection.capabilities();
-        if blobs.is_empty() || !coalesce::fit(&blobs, &capabilities) {
-            let batches = stream::iter(batch::group(blobs, |&digest| digest, capabilities));
-            let download = |blobs| self.clone().download_batch(store.clone(), blobs);
-            return self.incoming.run(batches, download).try_concat().await;
-        }
-        let (transfers, outcomes) = self.begin_absent(store, blobs).await;
-        let arrived = self.read_coalesced(dedup::digests(&transfers)).await;
-        self.incoming.blocking(|| keep(store, transfers, &arrived.blobs)).await?;
-        Ok(outcomes)
     }
 
     async fn download_batch(

@@ -5,7 +5,6 @@
 
 mod batch;
 mod chunks;
-mod coalesce;
 mod dedup;
 mod download;
 mod limit;
@@ -35,7 +34,6 @@ pub struct Blobs {
     pub outgoing: InFlightLimit,
     downloads: dedup::Transfers,
     uploads: dedup::Transfers,
-    coalescer: coalesce::Coalescer,
     /// What the server has served damaged, and has not been sent since.
     damaged: Mutex<HashSet<Digest>>,
     /// Whether a split or splice has stalled, after which none is tried.
@@ -50,7 +48,6 @@ impl Blobs {
             outgoing: InFlightLimit::new(),
             downloads: dedup::Transfers::default(),
             uploads: dedup::Transfers::default(),
-            coalescer: coalesce::Coalescer::default(),
             damaged: Mutex::default(),
             chunks_stalled: AtomicBool::new(false),
         })

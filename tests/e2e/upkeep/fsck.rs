@@ -38,7 +38,7 @@ fn each_kind_of_damage_is_named_and_repaired() {
     assert_eq!(ws.output("lost/d/x"), "lost pinned\n");
 }
 
-/// With a memo, or with a page in the index's log, a build may never read the damaged part.
+/// With a cached analysis, or with a page in the index's log, a build may never read the damaged part.
 fn leave_only_the_index(ws: &Workspace) {
     ws.build("gc");
     ws.shell("cd ../store/v1; test ! -s index.sqlite-wal -a ! -e memos.1");

@@ -9,12 +9,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::{ENTRIES_PER_THREAD, list, special_file};
 use crate::files::open;
-use crate::stamps::{Stamp, Stamper};
+use crate::stamps::Stamp;
 use crate::{
     Digest, Directory, Entry, Error, ErrorKind, Ignore, IgnoreFiles, Result, Store, parallel, text,
 };
@@ -62,18 +61,13 @@ pub fn source(store: &Store, source: &Source, ignores: &IgnoreFiles) -> Result<I
 }
 
 /// The stamps that [`source`] would give, found without opening a file.
-pub fn source_stamps(
-    store: &Store,
-    source: &Source,
-    ignores: &IgnoreFiles,
-    stamper: &mut Stamper,
-) -> Option<Digest> {
-    let stamp = stamper.stamp(&source.root.join(&source.path), b"")?;
-    if stamp.kind() == FileType::RegularFile {
-        return Some(store.function.hash(&stamp.bytes()));
+pub fn source_stamps(store: &Store, source: &Source, ignores: &IgnoreFiles) -> Option<Digest> {
+    let found = source.root.join(&source.path).symlink_metadata().ok()?;
+    if found.is_file() {
+        return Some(store.function.hash(&Stamp::of(&found).bytes()));
     }
     let (walk, real) = Walk::start(store, source, ignores).ok()?;
-    let stamps = stamp.kind().is_dir().then(|| walk.stamp_folder(&real, 0))?;
+    let stamps = found.is_dir().then(|| walk.stamp_folder(&real, 0))?;
     Some(store.function.hash(&stamps.ok()?))
 }
 

@@ -18,7 +18,7 @@ fn built() -> Workspace {
     ws
 }
 
-/// Without results in the index, only the memo can make a hit.
+/// Without results in the index, only the analysis cache can make a hit.
 fn empty_the_index(ws: &Workspace) {
     ws.shell(&format!("rm '{}'/v1/index.sqlite*", ws.store.display()));
 }
@@ -87,9 +87,8 @@ genrule(name = 'x', toolchain = '//tools:sh', srcs = glob(['*.txt']) + ['named']
     after("rm lib/named", "").exits(2, &["there is no file or folder `lib/named`"]);
 }
 
-/// In so large a graph, a fresh edit leaves the memo as it was.
 #[test]
-fn edits_and_their_undoing_are_seen_though_the_memo_lags() {
+fn edits_and_their_undoing_are_seen_in_a_large_graph() {
     let ws = built();
     let names: Vec<_> = (0..600).map(|number| format!("many/{number}")).collect();
     for name in &names {
@@ -127,10 +126,10 @@ fn one_of_many_named_sources_is_missed_when_it_goes() {
 #[test]
 fn a_damaged_memo_is_passed_over_and_upkeep_forgets_them() {
     let flip = |ws: &Workspace| {
-        let memo = fs::read_dir(ws.store.join("v1/memos.1")).unwrap().next().unwrap().unwrap();
-        let mut data = fs::read(memo.path()).unwrap();
+        let entry = fs::read_dir(ws.store.join("v1/memos.1")).unwrap().next().unwrap().unwrap();
+        let mut data = fs::read(entry.path()).unwrap();
         *data.last_mut().unwrap() ^= 1;
-        fs::write(memo.path(), data).unwrap();
+        fs::write(entry.path(), data).unwrap();
     };
     let harms: [&dyn Fn(&Workspace); 4] =
         [&flip, &|ws| drop(ws.build("gc")), &|ws| drop(ws.build("fsck")), &|ws| {
