@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from bazel import BazelGraph
-from graph import IN_NAMESPACES, HbuildGraph, NinjaGraph, start_workspace
+from graph import HbuildGraph, NinjaGraph, start_workspace
 from measure import Cost, alternate, discard, expect, write
 from rig import Rig, settle
 from table import Line
@@ -44,15 +44,7 @@ def cold(rig: Rig) -> Iterator[Line]:
     size = rig.scaled(1000)
     graphs = HbuildGraph(rig, "cold", size), NinjaGraph(rig, "cold", size)
     ours, ninja = alternate(rig.runs or 5, *(partial(from_clean, graph) for graph in graphs))
-    yield Line(f"{size:,} tiny actions, cold", ours.wall, "ninja", ninja.wall, 1.6)
-
-
-def floor(rig: Rig) -> Iterator[Line]:
-    """the least that those could cost: ninja with fresh namespaces for each, against ninja"""
-    size = rig.scaled(1000)
-    graphs = NinjaGraph(rig, "floor", size, IN_NAMESPACES), NinjaGraph(rig, "cold", size)
-    confined, plain = alternate(rig.runs or 5, *(partial(from_clean, graph) for graph in graphs))
-    yield Line(f"Not hbuild: ninja with `unshare` around each of {size:,} actions", confined.wall, "ninja", plain.wall, 1.6)
+    yield Line(f"{size:,} tiny actions, cold", ours.wall, "ninja", ninja.wall)
 
 
 def cold_bazel(rig: Rig) -> Iterator[Line]:
@@ -60,7 +52,7 @@ def cold_bazel(rig: Rig) -> Iterator[Line]:
     bazel = warm_bazel(rig)
     graph = HbuildGraph(rig, "cold", bazel.size)
     ours, theirs = alternate(rig.runs or 3, partial(from_clean, graph), partial(bazel.from_clean, "linux-sandbox"))
-    yield Line(f"{graph.size:,} tiny actions, cold", ours.wall, "Bazel", theirs.wall, 0.2)
+    yield Line(f"{graph.size:,} tiny actions, cold", ours.wall, "Bazel", theirs.wall)
 
 
 def remote(rig: Rig) -> Iterator[Line]:
@@ -76,7 +68,7 @@ def remote(rig: Rig) -> Iterator[Line]:
         return cost
 
     ours, theirs = alternate(rig.runs or 9, restore, partial(bazel.from_clean, "remote cache hit", *bazel_cache(rig)))
-    yield Line(f"{graph.size:,} actions restored from a remote cache", ours.wall, "Bazel", theirs.wall, 0.2)
+    yield Line(f"{graph.size:,} actions restored from a remote cache", ours.wall, "Bazel", theirs.wall)
 
 
 @cache

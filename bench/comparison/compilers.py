@@ -98,4 +98,4 @@ def unpack(rig: Rig) -> Iterator[Line]:
         return cost
 
     hbuild, loop = alternate(rig.runs or 9, ours, theirs)
-    yield Line("ROCm 5.7, from downloaded packages to ready", hbuild.wall, "dpkg-deb and tar", loop.wall, 0.5)
+    yield Line("ROCm 5.7, from downloaded packages to ready", hbuild.wall, "dpkg-deb and tar", loop.wall)

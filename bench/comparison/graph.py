@@ -27,8 +27,6 @@ step = rule(_step, attrs = {"deps": attr.label_list(), "src": attr.label(), "too
 """
 
 NINJA_COMMAND = "cat $src >$out; cat /dev/null $others | md5sum >>$out"
-# Fresh namespaces and nothing else of a sandbox: no root, no Landlock, no loopback device.
-IN_NAMESPACES = f"exec unshare -U -m -p -n -i -u -f sh -c '{NINJA_COMMAND}'"
 
 
 @cache
@@ -41,7 +39,7 @@ def busybox(rig: Rig) -> Path:
     rig.command(folder / "workspace", "//:busybox")
     (folder / "root/bin").mkdir(parents=True)
     shutil.copy(folder / "workspace/hbuild-out/busybox/usr/bin/busybox", folder / "root/bin")
-    for applet in ["cat", "find", "md5sum", "sh", "unshare", "wc"]:
+    for applet in ["cat", "find", "md5sum", "sh", "wc"]:
         (folder / "root/bin" / applet).symlink_to("busybox")
     return folder / "root"
 
@@ -112,11 +110,11 @@ class HbuildGraph(Graph):
 
 
 class NinjaGraph(Graph):
-    def __init__(self, rig: Rig, name: str, size: int, command: str = NINJA_COMMAND) -> None:
+    def __init__(self, rig: Rig, name: str, size: int) -> None:
         super().__init__(rig.fresh(f"{name}/ninja"), size)
         self.rig = rig
         self.programs = shutil.copytree(busybox(rig) / "bin", self.workspace / "tools/bin", symlinks=True)
-        edges = [f"rule step\n  command = {command}\n"]
+        edges = [f"rule step\n  command = {NINJA_COMMAND}\n"]
         for index, deps in enumerate(self.deps):
             source, others = f"{package(index)}/s{index}.txt", " ".join(map(self.output, deps))
             edges.append(f"build {self.output(index)}: step {source} {others}\n  src = {source}\n  others = {others}\n")

@@ -30,7 +30,6 @@ ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "rccl-drop": rccl.drop,
     "hits": compilers.hits,
     "cold": actions.cold,
-    "floor": actions.floor,
     "cold-bazel": actions.cold_bazel,
     "remote": actions.remote,
     "noop": actions.incremental,

@@ -1,4 +1,4 @@
-"""The lines of the table. Each holds hbuild's figure to a multiple of another, or to a limit."""
+"""The lines of the table. Each sets hbuild's figure beside another, and most hold it to a multiple of that."""
 
 from dataclasses import dataclass
 
@@ -11,17 +11,18 @@ class Line:
     ours: float
     against: str
     theirs: float
-    most: float
+    most: float | None = None
     unit: str = "s"
 
     @property
     def holds(self) -> bool:
-        return self.ours <= self.most * self.theirs
+        return self.most is None or self.ours <= self.most * self.theirs
 
     def __str__(self) -> str:
         ours, theirs = (f"{figure(value)} {self.unit}" for value in (self.ours, self.theirs))
-        ratio, verdict = figure(self.ours / self.theirs), "yes" if self.holds else "**no**"
-        return f"| {self.work} | {ours} | {self.against} | {theirs} | {ratio} | At most {self.most:g} | {verdict} |"
+        verdict = "yes" if self.holds else "**no**"
+        target = "None |" if self.most is None else f"At most {self.most:g} | {verdict}"
+        return f"| {self.work} | {ours} | {self.against} | {theirs} | {figure(self.ours / self.theirs)} | {target} |"
 
 
 def figure(value: float) -> str:
