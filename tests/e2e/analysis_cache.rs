@@ -124,23 +124,32 @@ fn one_of_many_named_sources_is_missed_when_it_goes() {
 }
 
 #[test]
-fn a_damaged_memo_is_passed_over_and_upkeep_forgets_them() {
+fn a_damaged_entry_is_passed_over_and_gc_and_fsck_clear_all() {
     let flip = |ws: &Workspace| {
         let entry = fs::read_dir(ws.store.join("v1/memos.1")).unwrap().next().unwrap().unwrap();
         let mut data = fs::read(entry.path()).unwrap();
         *data.last_mut().unwrap() ^= 1;
         fs::write(entry.path(), data).unwrap();
     };
-    let harms: [&dyn Fn(&Workspace); 4] =
-        [&flip, &|ws| drop(ws.build("gc")), &|ws| drop(ws.build("fsck")), &|ws| {
-            drop(ws.build("verify --sample 1 :top"))
-        }];
+    let harms: [&dyn Fn(&Workspace); 3] =
+        [&flip, &|ws| drop(ws.build("gc")), &|ws| drop(ws.build("fsck"))];
     let ws = built();
     for harm in harms {
         harm(&ws);
         empty_the_index(&ws);
         assert_eq!(genrules(&ws.build(":all")), [3, 0]);
     }
+}
+
+#[test]
+fn an_entry_does_not_outlast_a_result_that_is_replaced() {
+    let ws = Workspace::new();
+    ws.genrule("dice", &[], "head -c 16 /dev/urandom | md5sum > $OUT/text");
+    ws.build(":dice");
+    let first = ws.output("dice/text");
+    ws.run("verify --sample 1 :dice").exits(1, &[]);
+    assert_eq!(genrules(&ws.build(":dice")), [0, 1]);
+    assert_ne!(ws.output("dice/text"), first);
 }
 
 #[test]

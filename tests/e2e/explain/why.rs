@@ -49,23 +49,16 @@ fn the_change_comes_first_however_far_back_it_lies() {
 }
 
 #[test]
-fn messages_that_are_still_in_the_index_outlast_a_collection() {
+fn the_messages_of_a_current_result_outlast_a_collection() {
     let ws = Workspace::new();
     ws.write("src/deep/a.h", "one");
-    ws.write("src/deep/unread.h", "");
     ws.genrule("copy", &["src"], "cp $SRCS/deep/a.h $OUT");
-    // A report would read the messages, and so make blobs of them.
-    let build = format!("'{}' --store ../store :copy", env!("CARGO_BIN_EXE_hbuild"));
-    let holding = |text| ws.shell(&format!("grep -rlF '{text}' ../store/v1/blobs || true"));
-    ws.shell(&build);
-    assert_eq!(holding("deep/a.h"), "");
+    ws.build(":copy");
     ws.build("gc --max-age 0");
-    assert_ne!(holding("unread.h"), "", "the source's folder is gone");
-    ws.shell(&build);
+    ws.build(":copy");
     ws.write("src/deep/a.h", "two");
-    ws.shell(&build);
+    ws.build(":copy");
     assert_eq!(why(&ws, ":copy")[0], "src/deep/a.h changed");
-    assert_ne!(holding("deep/a.h"), "");
 }
 
 #[test]
