@@ -1,12 +1,12 @@
 //! Passes a build's one stream of events to each of its readers.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hbuild_core::{Event, Listener, Status, StepEvent};
 use hbuild_explain::build_log;
 
-use crate::report;
 use crate::ui::Terminal;
+use crate::{junit, report};
 
 /// The readers that every invocation has.
 #[derive(Default)]
@@ -14,8 +14,7 @@ pub struct Readers {
     pub terminal: Terminal,
     pub report: report::Recorder,
     pub build_log: build_log::Recorder,
-    /// Where the results of tests go, once `hbuild test` has opened it.
-    pub junit: OnceLock<fs_err::File>,
+    pub junit: junit::Recorder,
 }
 
 impl Listener for Readers {
@@ -23,6 +22,7 @@ impl Listener for Readers {
         self.terminal.on(event);
         self.report.on(event);
         self.build_log.on(event);
+        self.junit.on(event);
     }
 }
 

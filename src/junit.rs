@@ -1,11 +1,29 @@
-//! The results of tests as JUnit XML: a suite for each package, and a case for each test. It is
-//! well-formed whatever a test prints or is called.
+//! Reads the results of tests from the events, and writes them as JUnit XML: a suite for each package,
+//! and a case for each test. The file is well-formed whatever a test prints or is called.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock};
 
+use hbuild_core::{Event, Listener, lock};
 use hbuild_explain::text;
 
 use crate::report::{TestCase, TestStatus};
+
+#[derive(Default)]
+pub struct Recorder {
+    /// Where the XML goes, once `hbuild test` has opened it.
+    pub file: OnceLock<fs_err::File>,
+    /// The tests that were asked for, by label.
+    pub tests: Mutex<BTreeMap<String, TestCase>>,
+}
+
+impl Listener for Recorder {
+    fn on(&self, event: Event<'_>) {
+        if let Event::Tested { label, result } = event {
+            lock(&self.tests).insert(label.to_owned(), TestCase::new(result));
+        }
+    }
+}
 
 pub fn document(tests: &BTreeMap<String, TestCase>) -> String {
     let mut suites = BTreeMap::<_, Vec<_>>::new();

@@ -72,9 +72,6 @@ impl Listener for Recorder {
             Event::Step(step, StepEvent::Uncached(why)) => {
                 record.places.entry(step.id).or_default().uncached = Some(why.to_string());
             }
-            Event::Tested { label, result } => {
-                record.tests.insert(label.to_owned(), TestCase::new(result));
-            }
             Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
             Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
             Event::RuleWarning(text) if !record.warnings.iter().any(|it| it == text) => {
@@ -110,7 +107,7 @@ pub enum TestStatus {
 }
 
 impl TestCase {
-    fn new(result: &TestResult) -> Self {
+    pub fn new(result: &TestResult) -> Self {
         let (status, message) = match &result.ending {
             TestEnding::Passed(_) => (TestStatus::Passed, String::new()),
             TestEnding::Failed(error) => (TestStatus::Failed, error.message.clone()),

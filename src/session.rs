@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use hbuild_core::{Error, ErrorKind, Result, Store};
+use hbuild_core::{Error, ErrorKind, Result, Store, lock};
 use hbuild_explain::build_log::{BuildInfo, BuildLog, INTERRUPTED, PortableLog};
 use hbuild_explain::{hints, timeline};
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,6 +37,7 @@ pub fn run(args: Args) -> u8 {
     let mut outcome = execute(&args, &readers).unwrap_or_else(Outcome::from);
     let mut failures = readers.terminal.close();
     let mut record = std::mem::take(&mut *readers.report.record());
+    record.tests = std::mem::take(&mut lock(&readers.junit.tests));
 
     let status = exit_status(&outcome.errors);
     let info = readers.build_log.info.get();
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> u8 {
     if status == INTERRUPTED {
         conclude(&failures);
     }
-    if let Some(file) = readers.junit.get() {
+    if let Some(file) = readers.junit.file.get() {
         errors.extend(ui::write(file, junit::document(&record.tests), "the JUnit file").err());
     }
     if let Some(mut file) = profile {

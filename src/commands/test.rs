@@ -1,15 +1,15 @@
 //! `hbuild test`: from labels to a result for each test.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Options, Result};
+use hbuild_core::{Error, ErrorKind, Event, Graph, Listener, NodeId, Op, Options, Result, lock};
 use hbuild_starlark_rules::{Analysis, Pattern};
 
 use super::project::goals;
 use super::{Context, Outcome, Project};
-use crate::report::{Record, TestCase, TestStatus};
+use crate::report::{TestCase, TestStatus};
 use crate::settings::cache::Access;
 use crate::{outputs, ui};
 
@@ -32,7 +32,7 @@ pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Ou
     let load = move |cx: &Context| {
         let usual = || outputs::own_file(&cx.settings.workspace()?.root, JUNIT_FILE, &*cx.events);
         let file = ui::create(&junit.map_or_else(usual, Ok)?, "the JUnit file", "--junit")?;
-        cx.events.junit.get_or_init(|| file);
+        cx.events.junit.file.get_or_init(|| file);
         Project::load(cx, &labels)
     };
     let Project { request, analysis } = cx.blocking(load).await?;
@@ -47,7 +47,7 @@ pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Ou
     for (label, test) in tests {
         // It counts as not run until it has a result.
         let case = TestCase { message: "hbuild stopped first".to_owned(), ..TestCase::default() };
-        cx.events.report.record().tests.insert(label.to_string(), case);
+        lock(&cx.events.junit.tests).insert(label.to_string(), case);
         nodes.push(graph.add(label.to_string().into(), Op::Test(Box::new(test))));
     }
     let graph = Arc::new(graph);
@@ -57,14 +57,19 @@ pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Ou
     cx.events.on(Event::UploadsPending(0));
 
     for node in nodes {
-        explain_not_run(&mut cx.events.report.record(), &graph, node, &errors);
+        explain_not_run(&mut lock(&cx.events.junit.tests), &graph, node, &errors);
     }
     Ok(errors.into())
 }
 
 /// If the test at `node` has no result, blames the first error below it that is no failed test.
-fn explain_not_run(record: &mut Record, graph: &Graph, node: NodeId, errors: &[Error]) {
-    let has = |label: &str, status| record.tests.get(label).is_some_and(|it| it.status == status);
+fn explain_not_run(
+    tests: &mut BTreeMap<String, TestCase>,
+    graph: &Graph,
+    node: NodeId,
+    errors: &[Error],
+) {
+    let has = |label: &str, status| tests.get(label).is_some_and(|it| it.status == status);
     if !has(graph.label(node), TestStatus::Error) {
         return;
     }
@@ -74,7 +79,7 @@ fn explain_not_run(record: &mut Record, graph: &Graph, node: NodeId, errors: &[E
     if let Some(cause) =
         causes.find(|it| it.label.as_deref().is_some_and(|it| suspects.contains(it)))
     {
-        record.tests.insert(graph.label(node).to_string(), TestCase::not_run(cause));
+        tests.insert(graph.label(node).to_string(), TestCase::not_run(cause));
     }
 }
 
