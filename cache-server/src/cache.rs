@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tonic::{Result, Status};
 
 use crate::args::Limits;
@@ -44,13 +46,12 @@ impl Cache {
     }
 
     /// Starts `work` on a blocking thread at once. It ends even if the future is dropped.
-    pub fn run<T, F>(self: &Arc<Self>, work: F) -> Job<T>
-    where
-        T: Send + 'static,
-        F: FnOnce(&Store) -> Result<T> + Send + 'static,
-    {
+    pub fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Job<T> {
         let cache = self.clone();
-        Job(tokio::task::spawn_blocking(move || work(&cache.store)))
+        job(tokio::task::spawn_blocking(move || work(&cache.store)))
     }
 
     pub fn check_size(&self, size: u64) -> Result<()> {
@@ -90,16 +91,9 @@ impl Cache {
 }
 
 /// Work that is under way on another task or thread.
-pub struct Job<T>(pub tokio::task::JoinHandle<Result<T>>);
+pub type Job<T> = BoxFuture<'static, Result<T>>;
 
-impl<T> Future for Job<T> {
-    type Output = Result<T>;
-
-    fn poll(
-        mut self: std::pin::Pin<&mut Self>,
-        context: &mut std::task::Context,
-    ) -> std::task::Poll<Result<T>> {
-        let outcome = std::pin::Pin::new(&mut self.0).poll(context);
-        outcome.map(|joined| joined.unwrap_or_else(|_| Err(Status::internal("the server failed"))))
-    }
+/// The outcome of `task`, in which a panic is an error.
+pub fn job<T: Send + 'static>(task: JoinHandle<Result<T>>) -> Job<T> {
+    Box::pin(async { task.await.unwrap_or_else(|_| Err(Status::internal("the server failed"))) })
 }

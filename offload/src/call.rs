@@ -35,6 +35,9 @@ const UNSPLITTABLE: [&str; 17] = [
     "-working-directory",
 ];
 
+/// With these the driver loads or runs a program that the call names. Each is a prefix.
+const OTHER_CODE: [&str; 6] = ["-fplugin", "-fpass-plugin", "-specs", "--specs", "-wrapper", "-B"];
+
 const HOST_ONLY: &str = "-host-only";
 const BOTH_SIDES: &str = "-host-device";
 
@@ -118,14 +121,7 @@ impl Call {
                 && starts(&["-flto"])
                 && !starts(&["-frandom-seed"]),
             reads_input: has("/dev/stdin"),
-            runs_other_code: starts(&[
-                "-fplugin",
-                "-fpass-plugin",
-                "-specs",
-                "--specs",
-                "-wrapper",
-                "-B",
-            ]) || has("-load"),
+            runs_other_code: starts(&OTHER_CODE) || has("-load"),
         };
         let mut language = "none";
         let mut rest = args.iter().map(String::as_str);
@@ -239,12 +235,8 @@ impl Call {
 
     /// A step of `kind` on its source, or else on its output.
     pub fn titled(&self, kind: String) -> Title {
-        let file = self.sources.first().or(self.output.as_ref());
-        Title {
-            kind,
-            gpu: None,
-            subject: file.map(|file| path::split(file).1.to_owned()).unwrap_or_default(),
-        }
+        let file = self.sources.first().or(self.output.as_ref()).map_or("", String::as_str);
+        Title { kind, gpu: None, subject: path::split(file).1.to_owned() }
     }
 
     /// How the last option such as `--cuda-device-only` ends.

@@ -146,11 +146,8 @@ impl Request<'_> {
             caller.give_up(Uncacheable::Input);
         }
         // A driver takes its mode from its name, and a job's name is always its program's.
-        if caller
-            .args
-            .first()
-            .is_some_and(|name| path::split(name).1 != path::split(&caller.program).1)
-        {
+        let program = path::split(&caller.program).1;
+        if caller.args.first().is_some_and(|name| path::split(name).1 != program) {
             caller.give_up(Uncacheable::Other);
         }
         let refusal = async |finished: &Finished| -> Result<Option<String>> {

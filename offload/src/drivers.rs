@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use hbuild_core::nested::Caller;
 use hbuild_core::tree::path;
-use hbuild_core::{Digest, Entry, Result, Store};
+use hbuild_core::{Digest, Entry, Result, Store, lock};
 
 /// How a 64-bit program starts. Only those can be caught.
 const PROGRAM: &[u8] = b"\x7fELF\x02";
@@ -45,7 +45,7 @@ impl Driver {
 /// The drivers' absolute paths. Each toolchain is searched once.
 pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
     static KNOWN: Mutex<BTreeMap<Digest, Vec<String>>> = Mutex::new(BTreeMap::new());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     if let Some(drivers) = known.get(&toolchain) {
         return Ok(drivers.clone());
     }

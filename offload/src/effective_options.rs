@@ -5,7 +5,7 @@
 
 use hbuild_core::nested::{Caller, Finished, Job};
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Result, text};
+use hbuild_core::{Entry, Result};
 
 use crate::call::Call;
 use crate::drivers::Driver;
@@ -39,11 +39,7 @@ pub async fn in_effect(
     // GCC prints its options with every plan. Clang prints them as what it would record.
     let record = ["-g", "-grecord-command-line", "-Qunused-arguments"];
     let flags = plan.iter().chain(record.iter().filter(|_| driver == Driver::Clang));
-    let args = [&caller.program]
-        .into_iter()
-        .map(String::as_str)
-        .chain(call.settings())
-        .chain(flags.copied());
+    let args = [caller.program.as_str()].into_iter().chain(call.settings()).chain(flags.copied());
     let mut job = Job {
         title: call.titled("scan".to_owned()),
         args: args.map(str::to_owned).collect(),
@@ -56,7 +52,6 @@ pub async fn in_effect(
     let Some(Finished { stderr: Some(printed), .. }) = caller.ask(job).await? else {
         return Ok(Vec::new());
     };
-    let printed =
-        caller.with_store(move |store| Ok(text::from_bytes(&store.read(printed)?))).await?;
+    let printed = steps::read_text(caller, printed).await?;
     Ok(printed.split([' ', '\n', '"', '\'']).map(str::to_owned).collect())
 }

@@ -31,10 +31,8 @@ pub async fn explain(
         }
         let mut note = "hbuild: error: the output is too large to link: its code and data span more than 2 GiB\n".to_owned();
         for (target, size) in sizes {
-            note += &format!(
-                "  device code for {target}: {:.1} MiB\n",
-                size as f64 / f64::from(1 << 20)
-            );
+            let mebibytes = size as f64 / f64::from(1 << 20);
+            note += &format!("  device code for {target}: {mebibytes:.1} MiB\n");
         }
         note += "  build for fewer targets with `--gfx` or `--sm`, use generic targets, or compile with `--offload-compress`\n";
         store.put_bytes(&[note.as_bytes(), &printed].concat())

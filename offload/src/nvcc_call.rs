@@ -92,13 +92,10 @@ impl NvccCall {
 
     /// The GPUs that it builds for, such as `sm_80`, sorted.
     pub fn targets(&self) -> Vec<String> {
-        let words = self
-            .values_of(&TARGETS)
-            .flat_map(|value| value.split(|c: char| !c.is_alphanumeric() && c != '_'));
-        let number = |word: &str| {
-            word.strip_prefix("sm_").or(word.strip_prefix("compute_")).map(str::to_owned)
-        };
-        let targets: BTreeSet<_> = words.filter_map(number).map(|it| format!("sm_{it}")).collect();
+        let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
+        let words = self.values_of(&TARGETS).flat_map(|value| value.split(is_separator));
+        let numbers = words.filter_map(|it| it.strip_prefix("sm_").or(it.strip_prefix("compute_")));
+        let targets: BTreeSet<_> = numbers.map(|it| format!("sm_{it}")).collect();
         targets.into_iter().collect()
     }
 
@@ -163,22 +160,17 @@ impl NvccCall {
         if self.values_of(&TARGETS).any(|value| value == "native") {
             return Some("-arch=native".to_owned());
         }
-        let passed_on = self
-            .0
-            .iter()
-            .filter(|arg| !arg.starts_with("-D"))
-            .flat_map(|arg| arg.split([',', ' ']));
-        passed_on.into_iter().find(|word| native::is_native_option(word)).map(str::to_owned)
+        let args = self.0.iter().filter(|arg| !arg.starts_with("-D"));
+        let mut passed_on = args.flat_map(|arg| arg.split([',', ' ']));
+        passed_on.find(|word| native::is_native_option(word)).map(str::to_owned)
     }
 
     /// Whether to ask for its plan.
     pub fn should_split(&self) -> bool {
+        let mut options = self.0.iter().map(|arg| arg.split('=').next().unwrap_or(arg));
         matches!(self.work(), "compile" | "link")
             && self.output() != Some("-")
-            && !self
-                .0
-                .iter()
-                .any(|arg| UNSPLITTABLE.contains(&arg.split('=').next().unwrap_or(arg)))
+            && !options.any(|option| UNSPLITTABLE.contains(&option))
     }
 
     /// Its title as one job. `prefix` is `whole` or `uncached`. Preprocessing and probes are never
@@ -205,13 +197,8 @@ impl NvccCall {
         option.clone_into(&mut alone.0[position]);
         let target =
             self.output().filter(|_| self.value_of(&["-MT", "--dependency-target-name"]).is_none());
-        alone.0.extend(
-            target
-                .into_iter()
-                .flat_map(|target| ["-MT", target])
-                .chain(["-o", file])
-                .map(str::to_owned),
-        );
+        let target = target.into_iter().flat_map(|target| ["-MT", target]);
+        alone.0.extend(target.chain(["-o", file]).map(str::to_owned));
         Some(alone)
     }
 
@@ -249,11 +236,8 @@ impl NvccCall {
     fn values_of(&self, names: &[&str]) -> impl Iterator<Item = &str> {
         self.0.iter().enumerate().filter_map(|(position, arg)| match arg.split_once('=') {
             Some((name, value)) => names.contains(&name).then_some(value),
-            None => self
-                .0
-                .get(position + 1)
-                .filter(|_| names.contains(&arg.as_str()))
-                .map(String::as_str),
+            None if names.contains(&arg.as_str()) => self.0.get(position + 1).map(String::as_str),
+            None => None,
         })
     }
 

@@ -1,7 +1,9 @@
 //! Reads and writes `@file` arguments, with the quoting that GCC and Clang share.
 
 use hbuild_core::nested::{Caller, Job};
-use hbuild_core::{Entry, Result, text};
+use hbuild_core::{Entry, Result};
+
+use crate::steps::{read_text, text_file};
 
 /// Beyond these limits a file is left for the compiler to read, or to refuse.
 const MOST_FILES: usize = 256;
@@ -22,8 +24,7 @@ pub async fn expand(caller: &Caller) -> Result<Vec<String>> {
         {
             files += 1;
             bytes += digest.size;
-            let content = caller.with_store(move |store| store.read(digest)).await?;
-            pending.extend(words(&text::from_bytes(&content)).into_iter().rev());
+            pending.extend(words(&read_text(caller, digest).await?).into_iter().rev());
         } else {
             args.push(arg);
         }
@@ -40,10 +41,7 @@ pub async fn shorten(caller: &Caller, job: &mut Job) -> Result<()> {
     {
         // `-cc1` and `-flavor gnu` must come before any response file.
         let content: String = job.args.drain(3..).map(|arg| quoted(&arg) + "\n").collect();
-        let digest = caller
-            .with_store(move |store| store.put_bytes(text::decode(&content).as_encoded_bytes()))
-            .await?;
-        job.files.insert(FILE.to_owned(), Entry::file(digest, false));
+        job.files.insert(FILE.to_owned(), text_file(caller, &content).await?);
         job.args.push(format!("@{FILE}"));
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::{BoxFuture, Shared, try_join_all};
 use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Title};
-use hbuild_core::{Entry, Result, text};
+use hbuild_core::{Digest, Entry, Result, text};
 
 use crate::link_overflow;
 
@@ -33,8 +33,30 @@ pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<(String, Finish
     else {
         return Ok(None);
     };
-    let printed = caller.with_store(move |store| store.read(printed)).await?;
-    Ok(Some((text::from_bytes(&printed), finished)))
+    Ok(Some((read_text(caller, printed).await?, finished)))
+}
+
+/// Runs `job` as a step. `take` moves the step's temporary files out of its result.
+pub async fn run(
+    caller: &Caller,
+    job: Job,
+    take: impl FnOnce(&mut Finished) -> Files,
+) -> Result<Outcome> {
+    let title = job.title.clone();
+    let Some(mut finished) = caller.run(job).await? else { return Ok(Outcome::Unsplittable) };
+    let files = take(&mut finished);
+    Ok(Outcome::Ended(title, Box::new(finished), files))
+}
+
+/// A stored file or message, as text.
+pub async fn read_text(caller: &Caller, digest: Digest) -> Result<String> {
+    caller.with_store(|store| Ok(text::from_bytes(&store.read(digest)?))).await
+}
+
+/// Stores `content` as a file for a job.
+pub async fn text_file(caller: &Caller, content: &str) -> Result<Entry> {
+    let bytes = text::decode(content).into_encoded_bytes();
+    caller.with_store(|store| Ok(Entry::file(store.put_bytes(&bytes)?, false))).await
 }
 
 /// Fails a call with `message`.
@@ -68,14 +90,15 @@ pub async fn files_of(producers: Vec<Pending<'_>>) -> Result<Result<Files, Outco
     Ok(Ok(made))
 }
 
-/// Gives the caller what the steps made, and returns the call's exit status. If a step was
+/// Runs `steps`, gives the caller what they made, and returns the call's exit status. If a step was
 /// unsplittable, it delivers nothing and returns `None`.
 pub async fn deliver_all(
     caller: &Caller,
     aliases: &Aliases,
     warnings: &str,
-    outcomes: Vec<Outcome>,
+    steps: Vec<Pending<'_>>,
 ) -> Result<Option<u8>> {
+    let outcomes = try_join_all(steps).await?;
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unsplittable)) {
         return Ok(None);
     }
@@ -98,13 +121,8 @@ impl Outcome {
     /// For a device link, its target and the size of the code that it made.
     fn device_code(&self) -> Option<(String, u64)> {
         let Self::Ended(title, _, files) = self else { return None };
-        let size = |entry: &Entry| {
-            if let Entry::File { digest, .. } = entry { Some(digest.size) } else { None }
-        };
-        title
-            .gpu
-            .clone()
-            .filter(|_| title.kind == "device-link")
-            .zip(files.values().filter_map(size).max())
+        let gpu = title.gpu.clone().filter(|_| title.kind == "device-link")?;
+        let blobs = files.values().filter(|it| matches!(it, Entry::File { .. }));
+        Some((gpu, blobs.filter_map(Entry::digest).map(|digest| digest.size).max()?))
     }
 }

@@ -4,9 +4,9 @@
 //! the toolchain there are no such calls, and a new list must not make the action run again.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use hbuild_core::{Digest, Entry, Result, Store};
+use hbuild_core::{Digest, Entry, Result, Store, lock};
 
 use crate::targets::DEFAULT_GFX;
 
@@ -26,7 +26,7 @@ pub fn drop_unused_targets(
 /// breadth first, since programs lie near the top.
 fn has_clang(store: &Store, toolchain: Digest) -> Result<bool> {
     static KNOWN: Mutex<BTreeMap<Digest, bool>> = Mutex::new(BTreeMap::new());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     if let Some(answer) = known.get(&toolchain) {
         return Ok(*answer);
     }

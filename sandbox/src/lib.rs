@@ -1,18 +1,17 @@
 //! A plain-data spec in, a confined process out.
 //!
-//! [`run`] starts a command that inherits nothing from its caller, and returns once every process
+//! [`run_with`] starts a command that inherits nothing from its caller, and returns once every process
 //! that the command started has ended. Confinement never weakens on its own: what the host refuses
 //! is an [`Error`] that names the fix.
 
 #![allow(unsafe_code, reason = "this crate holds all of the project's unsafe code")]
 
-mod byte_lock;
 mod call;
 mod error;
+mod file_calls;
 mod filter;
 mod grants;
 mod intercept;
-mod lease;
 mod mounts;
 mod observer;
 mod probe;
@@ -28,23 +27,20 @@ mod supervise;
 mod trace;
 mod tracer;
 mod variation;
-mod writeback;
 
-pub use byte_lock::lock_byte;
 pub use call::{Call, Reply};
 pub use error::{Error, Facility};
+pub use file_calls::{has_no_writer, is_sole_opening, lock_byte, write_back};
 pub use grants::{Grants, Group};
-pub use lease::{has_no_writer, is_sole_opening};
 pub use observer::Observer;
 pub use probe::{Feature, probe};
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
 pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
 pub use stats::ProcessStats;
-pub use supervise::{Ending, Outcome, run, run_with};
+pub use supervise::{Ending, Outcome, run_with};
 pub use trace::{Access, Inherited};
 pub use variation::HostVariation;
-pub use writeback::write_back;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const SHIM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

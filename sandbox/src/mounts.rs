@@ -139,11 +139,6 @@ fn mount(
     flags: c_ulong,
     options: &str,
 ) -> io::Result<Op> {
-    Ok(Op::Mount {
-        source: c_string(source)?,
-        target: c_string(target)?,
-        kind,
-        flags,
-        options: c_string(options)?,
-    })
+    let options = c_string(options)?;
+    Ok(Op::Mount { source: c_string(source)?, target: c_string(target)?, kind, flags, options })
 }

@@ -1,13 +1,14 @@
 //! Finds out what a host allows by really running something.
 
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, Permissions};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::{
-    Bind, Confinement, Ending, Error, INIT, Namespaces, Spec, Streams, run, wait_for_spawns,
+    Bind, Confinement, Ending, Error, Grants, INIT, Namespaces, Spec, Streams, run_with,
+    wait_for_spawns,
 };
 
 /// A way of using the sandbox.
@@ -28,12 +29,8 @@ pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
     for path in [&staging, &layer, &work] {
         fs::create_dir(path)?;
     }
-    fs::OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o755)
-        .open(work.join("true"))?
-        .write_all(INIT)?;
+    fs::write(work.join("true"), INIT)?;
+    fs::set_permissions(work.join("true"), Permissions::from_mode(0o755))?;
     wait_for_spawns();
 
     let (cwd, confinement) = if feature == Feature::Landlock {
@@ -54,7 +51,7 @@ pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
         trace: feature != Feature::Namespaces,
     };
     let (stop, _keep_running) = io::pipe()?;
-    match run(&spec, stop.as_fd(), &mut Vec::new()) {
+    match run_with(&spec, &Grants::default(), stop.as_fd(), &mut Vec::new()) {
         Ok(outcome) if outcome.ending == Ending::Exited(0) => Ok(()),
         Ok(outcome) => {
             Err(io::Error::other(format!("a trial program ended as {:?}", outcome.ending)).into())

@@ -10,9 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{OnceLock, PoisonError, RwLock};
 
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
 use crate::{
@@ -51,10 +50,7 @@ impl Init {
 impl Drop for Init {
     fn drop(&mut self) {
         self.stop();
-        while matches!(
-            rustix::process::waitpid(Some(self.pid), WaitOptions::empty()),
-            Err(Errno::INTR)
-        ) {}
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
     }
 }
 
@@ -170,10 +166,8 @@ fn init_program() -> io::Result<&'static OwnedFd> {
         .or_else(|_| rustix::fs::memfd_create(c"init", flags))?;
     let mut file = std::fs::File::from(file);
     io::Write::write_all(&mut file, INIT)?;
-    rustix::fs::fcntl_add_seals(
-        &file,
-        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-    )?;
+    let seals = SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE;
+    rustix::fs::fcntl_add_seals(&file, seals)?;
     Ok(PROGRAM.get_or_init(|| file.into()))
 }
 
@@ -185,27 +179,23 @@ fn clone(job: &mut Job<'_>, namespaces: i32) -> io::Result<Pid> {
     // SAFETY: this thread is suspended until the child execs or exits, so `job` and `stack` outlive
     // its use of them. Signals stay blocked, so none of our handlers runs on the shared memory.
     let pid = unsafe {
-        let all = u64::MAX;
-        let mut before = 0u64;
-        libc::syscall(
-            libc::SYS_rt_sigprocmask,
-            libc::SIG_SETMASK,
-            &raw const all,
-            &raw mut before,
-            8usize,
-        );
+        let before = block_signals(u64::MAX);
         let top = stack.as_mut_ptr().add(stack.capacity()).cast();
         let pid = check(libc::clone(child, top, flags, std::ptr::from_mut(job).cast()).into());
-        libc::syscall(
-            libc::SYS_rt_sigprocmask,
-            libc::SIG_SETMASK,
-            &raw const before,
-            0usize,
-            8usize,
-        );
+        block_signals(before);
         pid?
     };
     Pid::from_raw(pid as i32).ok_or_else(|| io::Error::other("clone returned no process"))
+}
+
+/// Blocks exactly the signals in `mask` on this thread, and returns the mask before. libc's own
+/// function would leave out the signals that it uses itself.
+fn block_signals(mask: u64) -> u64 {
+    let mut before = 0u64;
+    let call = libc::SYS_rt_sigprocmask;
+    // SAFETY: both pointers are to a kernel signal set, which has 8 bytes.
+    unsafe { libc::syscall(call, libc::SIG_SETMASK, &raw const mask, &raw mut before, 8usize) };
+    before
 }
 
 extern "C" fn child(job: *mut c_void) -> i32 {

@@ -39,19 +39,10 @@ pub struct Outcome {
     pub peak_rss: u64,
 }
 
-/// Runs `spec`, and returns when none of its processes is left.
+/// Runs `spec` with `grants`, and returns when none of its processes is left.
 ///
 /// The sandbox is stopped early when `stop` becomes readable or its other end closes, and when
 /// this process dies.
-pub fn run(
-    spec: &Spec,
-    stop: BorrowedFd<'_>,
-    observer: &mut dyn Observer,
-) -> Result<Outcome, Error> {
-    run_with(spec, &Grants::default(), stop, observer)
-}
-
-/// Does as [`run`], in a sandbox that also has `grants`.
 pub fn run_with(
     spec: &Spec,
     grants: &Grants,
@@ -167,12 +158,9 @@ fn forward(
 fn receive_fd(init: &Init) -> io::Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(
-        &init.status,
-        &mut [IoSliceMut::new(&mut [0])],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
+    let mut byte = [0];
+    let data = &mut [IoSliceMut::new(&mut byte)];
+    rustix::net::recvmsg(&init.status, data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let fd = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
@@ -196,11 +184,8 @@ fn read_outcome(init: &Init, spec: &Spec) -> Result<Outcome, Error> {
                 }
                 status => Ending::Killed(libc::WTERMSIG(status)),
             };
-            Ok(Outcome {
-                ending,
-                cpu: Duration::from_micros(cpu as u64),
-                peak_rss: kilobytes as u64 * 1024,
-            })
+            let cpu = Duration::from_micros(cpu as u64);
+            Ok(Outcome { ending, cpu, peak_rss: kilobytes as u64 * 1024 })
         }
         // Init itself was killed.
         _ => {

@@ -61,7 +61,7 @@ impl Root {
 
 fn run(spec: &Spec, observer: &mut dyn Observer) -> Result<Outcome, Error> {
     let (stop, _keep_running) = io::pipe().unwrap();
-    hbuild_sandbox::run(spec, stop.as_fd(), observer)
+    hbuild_sandbox::run_with(spec, &Grants::default(), stop.as_fd(), observer)
 }
 
 fn printed(spec: &Spec) -> String {

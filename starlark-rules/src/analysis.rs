@@ -20,7 +20,7 @@ use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
 use crate::values::{Artifact, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo};
 use crate::workspace::{MIRROR, OUTPUTS};
-use crate::{Analysis, AnalysisInputs, Label, Pattern, diagnostic};
+use crate::{Analysis, Label, Pattern, diagnostic};
 
 pub fn run(
     session: Rc<Session>,
@@ -57,7 +57,7 @@ pub fn run(
         }
     }
     analysis.messages.extend(walk.warnings());
-    analysis.inputs = AnalysisInputs(session.workspace.observations());
+    analysis.inputs = session.workspace.inputs();
     tracing::debug!(requested = requested.len(), analysed = walk.done.len(), "analysis finished");
     Ok(analysis)
 }
@@ -133,23 +133,18 @@ impl Walk<'_> {
             providers,
         };
         if let Some(folder) = self.session.options.overrides.get(label) {
-            return Ok(finished(
-                self.session
-                    .add(label, Op::Source(self.session.workspace.checkout(folder.clone()))),
-                Vec::new(),
-            ));
+            let source = self.session.workspace.checkout(folder.clone());
+            return Ok(finished(self.session.add(label, Op::Source(source)), Vec::new()));
         }
         let inputs: Vec<_> = frame.inputs.iter().map(|input| self.input(label, input)).collect();
         let scope = Scope { session: self.session.clone(), phase: Phase::Rule(label.clone()) };
         let frozen = Module::with_temp_heap(|module| {
             let context = context(&frame.target, inputs, module.frozen_heap()).to_value();
             let implementation = frame.target.implementation.to_value();
-            module.set_extra_value(scope.evaluate(
-                &label.to_string(),
-                Some(place),
-                &module,
-                |eval| eval.eval_function(implementation, &[context], &[]),
-            )?);
+            let returned = scope.evaluate(&label.to_string(), Some(place), &module, |eval| {
+                eval.eval_function(implementation, &[context], &[])
+            })?;
+            module.set_extra_value(returned);
             module.freeze().map_err(|cause| {
                 diagnostic::at(Error::input(starlark::Error::from(cause).to_string()), place)
             })
@@ -195,10 +190,9 @@ impl Walk<'_> {
             let refused = |error: Error| error.context(format!("cannot override `{label}`"));
             let target = self.resolver.target(label).map_err(refused)?;
             if !target.schema.overridable {
-                let error = Error::input(format!(
-                    "it is made by `{}`, which fetches no source",
-                    target.schema.name()
-                ));
+                let rule = target.schema.name();
+                let error =
+                    Error::input(format!("it is made by `{rule}`, which fetches no source"));
                 return Err(refused(error)
                     .with_hint("name the `fetch` or `git` target that it is built from"));
             }
@@ -219,11 +213,9 @@ impl Walk<'_> {
             format!("warning: no recipe read `-D {name}`{}", similar.unwrap_or_default())
         });
         let unused = options.overrides.keys().filter(|label| !self.done.contains_key(label));
-        unread
-            .chain(unused.map(|label| {
-                format!("warning: `{label}` is overridden, but these targets do not use it")
-            }))
-            .collect()
+        let unused = unused
+            .map(|it| format!("warning: `{it}` is overridden, but these targets do not use it"));
+        unread.chain(unused).collect()
     }
 }
 

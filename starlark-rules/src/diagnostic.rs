@@ -9,11 +9,30 @@ use starlark::ErrorKind;
 use starlark::codemap::{FileSpan, Span};
 
 use crate::package::AttributeError;
-use crate::{prelude, rewording};
+use crate::prelude;
 
 const MAX_CALLERS: usize = 6;
 /// The characters of a long line that are shown on each side of the place.
 const CONTEXT: usize = 100;
+
+/// A part of one of the interpreter's messages, and the hint for it. Most are for habits from Bazel
+/// and Python. The first that fits is taken.
+const HINTS: [(&str, &str); 11] = [
+    (
+        "`select` is not",
+        "write `A if options.architecture == \"aarch64\" else B`, or read `options.get`",
+    ),
+    ("`package` is not", "every target is public: remove this call"),
+    ("`filegroup` is not", "use `folder`, or keep a list of files in a variable"),
+    ("`native` is not", "call standard rules by their plain names"),
+    ("keyword `import`", "write `load(\"//package:file.star\", \"name\")`"),
+    ("tabs are not allowed", "indent with spaces"),
+    ("new indentation block", "remove the spaces at the start of the line"),
+    ("invalid input `“`", "use straight quotes, as in \"text\""),
+    ("expected symbol ')'", "look for a missing comma, quote or bracket before this"),
+    ("expected symbol ']'", "look for a missing comma, quote or bracket before this"),
+    ("expected symbol '}'", "look for a missing comma, quote or bracket before this"),
+];
 
 /// One of our errors on its way through the interpreter.
 #[derive(Debug)]
@@ -61,7 +80,32 @@ pub fn explain(cause: &starlark::Error, target: Option<&FileSpan>) -> Error {
         Some(Raised::InCall(error, attribute)) => {
             locate(error.clone(), attribute.as_deref(), cause, target)
         }
-        None => locate(rewording::reword(cause), None, cause, target),
+        None => locate(reword(cause), None, cause, target),
+    }
+}
+
+/// `cause` in our words, with the interpreter's suggestion or else ours as the hint.
+fn reword(cause: &starlark::Error) -> Error {
+    if matches!(cause.kind(), ErrorKind::StackOverflow(_)) {
+        return Error::input("calls nest too deeply")
+            .with_hint("look for a recursion that never ends");
+    }
+    let text = cause.without_diagnostic().to_string();
+    let (message, similar) = match text.rsplit_once(", did you mean ") {
+        Some((message, similar)) => (message, Some(format!("did you mean {similar}"))),
+        None => (text.as_str(), None),
+    };
+    let message =
+        match message.strip_prefix("Variable ").and_then(|it| it.strip_suffix(" not found")) {
+            Some(name) => format!("{name} is not defined"),
+            None => message.to_owned(),
+        };
+    let known = HINTS.iter().find(|(part, _)| message.contains(part)).map(|(_, it)| it.to_string());
+    let wants_list = message.contains("expected `list[") && message.contains("actual `string");
+    let list = wants_list.then(|| "put the string in a list, as in [\"text\"]".to_owned());
+    match known.or(similar).or(list) {
+        Some(hint) => Error::input(message).with_hint(hint),
+        None => Error::input(message),
     }
 }
 
@@ -182,21 +226,12 @@ fn excerpt(place: &FileSpan) -> String {
     let span = place.resolve_span();
     let printable = |c: char| if c.is_control() { ' ' } else { c };
     let skipped = span.begin.column.saturating_sub(CONTEXT);
-    let line: String = place
-        .file
-        .source_line(span.begin.line)
-        .chars()
-        .skip(skipped)
-        .take(2 * CONTEXT)
-        .map(printable)
-        .collect();
+    let characters = place.file.source_line(span.begin.line).chars();
+    let line: String = characters.skip(skipped).take(2 * CONTEXT).map(printable).collect();
     let start = span.begin.column - skipped;
     let length = line.chars().count();
-    let end = if span.end.line == span.begin.line {
-        length.min(span.end.column - skipped)
-    } else {
-        length
-    };
+    let is_one_line = span.end.line == span.begin.line;
+    let end = if is_one_line { length.min(span.end.column - skipped) } else { length };
     let number = (span.begin.line + 1).to_string();
     let marks = "^".repeat(end.saturating_sub(start).max(1));
     format!("{number} | {line}\n{} | {}{marks}\n", " ".repeat(number.len()), " ".repeat(start))

@@ -56,8 +56,7 @@ pub fn glob(
     include: &[String],
     exclude: &[String],
 ) -> Result<Vec<String>> {
-    let patterns =
-        include.iter().chain(exclude).map(|pattern| parse(pattern)).collect::<Result<Vec<_>>>()?;
+    let patterns = include.iter().chain(exclude).map(|it| parse(it)).collect::<Result<Vec<_>>>()?;
     let start: Vec<_> = patterns.iter().map(|steps| Cursor::new(steps, [0])).collect();
     let mut found = Vec::new();
     let mut pending = vec![(String::new(), start)];
@@ -81,10 +80,8 @@ pub fn glob(
     }
     found.sort();
     // A leading colon would make the name a label.
-    Ok(found
-        .into_iter()
-        .map(|path| if path.starts_with(':') { format!("./{path}") } else { path })
-        .collect())
+    let as_path = |name: String| if name.starts_with(':') { format!("./{name}") } else { name };
+    Ok(found.into_iter().map(as_path).collect())
 }
 
 /// Whether a source folder keeps the files that git ignores.

@@ -35,10 +35,10 @@ impl Label {
         } else {
             folder_problem(&package).or(path_problem(name))
         };
-        problem.map_or_else(
-            || Ok(Self { package, name: name.to_owned() }),
-            |problem| Err(invalid(text, problem)),
-        )
+        match problem {
+            Some(problem) => Err(invalid(text, problem)),
+            None => Ok(Self { package, name: name.to_owned() }),
+        }
     }
 
     /// The label of a target that `package` declares.
@@ -98,11 +98,8 @@ impl Pattern {
         let Some(folder) = folder.filter(|folder| folder.is_empty() || folder.ends_with('/'))
         else {
             let label = Label::parse(text, current_package)?;
-            return Ok(if text.ends_with(":all") {
-                Self::Package(label.package)
-            } else {
-                Self::Target(label)
-            });
+            let is_all = text.ends_with(":all");
+            return Ok(if is_all { Self::Package(label.package) } else { Self::Target(label) });
         };
         let folder = absolute(folder, current_package);
         let folder = folder.strip_suffix('/').unwrap_or(&folder);
@@ -145,13 +142,13 @@ fn invalid(text: &str, problem: &str) -> Error {
     let hint = match text {
         _ if text.starts_with('@') => {
             "standard rules need no `load`, and other projects' sources come from `fetch` or `git`"
-                .to_owned()
         }
         _ if text.ends_with('/') && !text.contains(':') => {
-            format!("for every target in and below that folder, write `{text}...`")
+            &format!("for every target in and below that folder, write `{text}...`")
         }
-        _ => "write `//package:name`, with the package's folder from the workspace's root, or `:name`"
-            .to_owned(),
+        _ => {
+            "write `//package:name`, with the package's folder from the workspace's root, or `:name`"
+        }
     };
     Error::input(format!("{text:?} is not a label: {problem}")).with_hint(hint)
 }

@@ -19,8 +19,6 @@ mod custom_rules;
 mod diagnostic;
 mod folders;
 mod glob;
-mod globals;
-mod inputs;
 mod label;
 mod limits;
 mod loader;
@@ -32,7 +30,6 @@ mod primitives;
 mod query;
 mod reference;
 mod resolve;
-mod rewording;
 mod session;
 mod syntax;
 mod unbuildable;
@@ -48,15 +45,16 @@ use hbuild_core::{Error, Graph, Ignore, NodeId, Result, Run, Test};
 use hbuild_toolchains::{Fetcher, Lock, PkgbuildRequest, Request, Settings};
 
 pub use abort_guard::GuardedAllocator;
-pub use inputs::AnalysisInputs;
 pub use label::{Label, Pattern};
 pub use lsp::{CHECK_FLAG, Host, check_document, serve};
 pub use prelude::{PreludeFile, prelude};
 pub use query::{Declared, Follow, query};
 pub use reference::reference;
-pub use workspace::Seen;
+pub use workspace::{AnalysisInputs, Seen};
 
 use crate::package::{Identity, NoPackager, Packager};
+use crate::session::Session;
+use crate::workspace::Workspace;
 
 /// What the command line and `hbuild.toml` tell the rules.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
@@ -154,11 +152,8 @@ pub fn analyze(
     options: &BuildOptions,
     services: Services,
 ) -> Result<Analysis> {
-    let workspace = workspace::Workspace::open(root)?;
     let patterns = patterns.to_vec();
-    let options = options.clone();
-    watchdog::supervise(move |activity| {
-        let session = session::Session::new(workspace, options, services, activity);
+    Session::run(Workspace::open(root)?, options.clone(), services, move |session| {
         analysis::run(session, &prelude(), &patterns)
     })
 }
@@ -181,16 +176,9 @@ pub fn analyze_one(
     prelude: Vec<PreludeFile>,
     ignore: Ignore,
 ) -> Result<(Analysis, Footprint)> {
-    let workspace = workspace::Workspace::open(root)?;
+    let workspace = Workspace::open(root)?.for_provenance(ignore);
     let target = Pattern::Target(target.clone());
-    let options = options.clone();
-    watchdog::supervise(move |activity| {
-        let session = session::Session::new(
-            workspace.recording_paths().ignoring(ignore),
-            options,
-            services,
-            activity,
-        );
+    Session::run(workspace, options.clone(), services, move |session| {
         let analysis = analysis::run(session.clone(), &prelude, &[target])?;
         Ok((analysis, Footprint { paths: session.workspace.seen(), options: session.asked.take() }))
     })

@@ -43,9 +43,8 @@ impl Meter {
         let meter = self.clone();
         let heap = eval.heap();
         eval.set_check_cancelled(Box::new(move || {
-            meter
-                .check(heap.allocated_bytes())
-                .is_err_and(|error| meter.exceeded.set(error).is_ok())
+            let checked = meter.check(heap.allocated_bytes());
+            checked.is_err_and(|error| meter.exceeded.set(error).is_ok())
         }));
         let applied = eval
             .set_max_tick_count(2 * MAX_TICKS)
@@ -62,10 +61,9 @@ impl Meter {
     fn check(&self, heap_bytes: usize) -> Result<()> {
         self.ticks.update(|ticks| ticks + TICKS_PER_CHECK);
         if heap_bytes > MAX_HEAP {
-            let error = Error::input(format!(
-                "evaluation passed its limit of {} MiB of memory",
-                MAX_HEAP >> 20
-            ));
+            let limit = MAX_HEAP >> 20;
+            let error =
+                Error::input(format!("evaluation passed its limit of {limit} MiB of memory"));
             return Err(error.with_hint("look for a value that grows without end"));
         }
         if self.ticks.get() > MAX_TICKS {

@@ -1,6 +1,5 @@
 //! What analysis can find out about one path of the workspace.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use hbuild_core::{Digest, DigestFunction, Result};
@@ -34,36 +33,6 @@ pub enum Kind {
     Folder,
     /// Also a symlink that leads nowhere.
     Other,
-}
-
-/// Collects observations. If a path changes during analysis, both of its observations are kept,
-/// so that no later state of the workspace matches and the analysis is not reused.
-#[derive(Default)]
-pub struct Recorder {
-    kinds: BTreeMap<String, Kind>,
-    others: Vec<(String, Observation)>,
-}
-
-impl Recorder {
-    /// What is at `path`. `find` is called only the first time.
-    pub fn kind(&mut self, path: &str, find: impl FnOnce() -> Kind) -> Kind {
-        match self.kinds.get(path) {
-            Some(kind) => *kind,
-            None => *self.kinds.entry(path.to_owned()).or_insert_with(find),
-        }
-    }
-
-    pub fn add(&mut self, path: &str, answer: Observation) {
-        self.others.push((path.to_owned(), answer));
-    }
-
-    pub fn finish(mut self) -> Vec<(String, Observation)> {
-        self.others.sort_unstable();
-        self.others.dedup();
-        self.others
-            .extend(self.kinds.into_iter().map(|(path, kind)| (path, Observation::Kind(kind))));
-        self.others
-    }
 }
 
 /// The digest of a listing, unless it failed.

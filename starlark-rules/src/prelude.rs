@@ -17,90 +17,76 @@ pub struct PreludeFile {
     pub source: String,
 }
 
-struct BuiltIn {
-    name: &'static str,
-    source: &'static str,
-    public: &'static [&'static str],
-}
-
 macro_rules! file {
     ($name:literal $(, $public:literal)*) => {
-        BuiltIn {
-            name: $name,
-            source: include_str!(concat!("../prelude/", $name)),
-            public: &[$($public),*],
+        PreludeFile {
+            name: $name.to_owned(),
+            public: vec![$($public.to_owned()),*],
+            source: include_str!(concat!("../prelude/", $name)).to_owned(),
         }
     };
 }
-
-/// Each file, with the names that build files can use without a `load`. Each loads only those before it.
-const FILES: &[BuiltIn] = &[
-    file!("providers.star", "provider", "ToolchainInfo", "InstallInfo", "LayerInfo", "ContentInfo"),
-    file!("gpus.star", "gencode"),
-    file!("shell.star"),
-    file!("environment.star"),
-    file!("checks.star"),
-    file!("products.star"),
-    file!("sources.star", "folder", "fetch", "git", "patch"),
-    file!(
-        "toolchain.star",
-        "apt_source",
-        "apt_packages",
-        "conda_packages",
-        "oci_image",
-        "toolchain"
-    ),
-    file!("rocm.star", "rocm_toolchain"),
-    file!("cuda.star", "cuda_toolchain"),
-    file!("genrule.star", "genrule"),
-    file!("test.star", "sh_test"),
-    file!("defines.star"),
-    file!("warnings.star"),
-    file!("recipe.star"),
-    file!("cmake.star", "cmake"),
-    file!("make.star", "make", "autotools"),
-    file!("compile.star"),
-    file!(
-        "cc.star",
-        "CcInfo",
-        "cc_library",
-        "cc_binary",
-        "cc_test",
-        "hip_library",
-        "hip_binary",
-        "hip_test",
-        "cuda_library",
-        "cuda_binary",
-        "cuda_test"
-    ),
-    file!("strip.star"),
-    file!("release.star", "release"),
-    file!("arch.star", "MAKEPKG", "makepkg_toolchain", "pacman_packages"),
-    file!("amendments.star"),
-    file!("pkginfo.star"),
-    file!("retarget.star"),
-    file!("makepkg.star"),
-    file!("pkgbuild.star", "pkgbuild"),
-];
 
 /// Whether `place` is in the prelude.
 pub fn holds(place: &FileSpan) -> bool {
     place.filename().starts_with(FOLDER)
 }
 
-/// The standard rules of this version.
+/// The standard rules of this version, each file with the names that it makes public.
 pub fn prelude() -> Vec<PreludeFile> {
-    let file = |BuiltIn { name, source, public }: &BuiltIn| PreludeFile {
-        name: name.to_string(),
-        public: public.iter().map(ToString::to_string).collect(),
-        source: source.to_string(),
-    };
-    FILES.iter().map(file).collect()
-}
-
-impl PreludeFile {
-    /// Whether this version of hbuild has a file with the same source.
-    pub(crate) fn is_built_in(&self) -> bool {
-        FILES.iter().any(|file| file.source == self.source)
-    }
+    vec![
+        file!(
+            "providers.star",
+            "provider",
+            "ToolchainInfo",
+            "InstallInfo",
+            "LayerInfo",
+            "ContentInfo"
+        ),
+        file!("gpus.star", "gencode"),
+        file!("shell.star"),
+        file!("environment.star"),
+        file!("checks.star"),
+        file!("products.star"),
+        file!("sources.star", "folder", "fetch", "git", "patch"),
+        file!(
+            "toolchain.star",
+            "apt_source",
+            "apt_packages",
+            "conda_packages",
+            "oci_image",
+            "toolchain"
+        ),
+        file!("rocm.star", "rocm_toolchain"),
+        file!("cuda.star", "cuda_toolchain"),
+        file!("genrule.star", "genrule"),
+        file!("test.star", "sh_test"),
+        file!("defines.star"),
+        file!("warnings.star"),
+        file!("recipe.star"),
+        file!("cmake.star", "cmake"),
+        file!("make.star", "make", "autotools"),
+        file!("compile.star"),
+        file!(
+            "cc.star",
+            "CcInfo",
+            "cc_library",
+            "cc_binary",
+            "cc_test",
+            "hip_library",
+            "hip_binary",
+            "hip_test",
+            "cuda_library",
+            "cuda_binary",
+            "cuda_test"
+        ),
+        file!("strip.star"),
+        file!("release.star", "release"),
+        file!("arch.star", "MAKEPKG", "makepkg_toolchain", "pacman_packages"),
+        file!("amendments.star"),
+        file!("pkginfo.star"),
+        file!("retarget.star"),
+        file!("makepkg.star"),
+        file!("pkgbuild.star", "pkgbuild"),
+    ]
 }

@@ -11,7 +11,7 @@ use crate::resolve::{Resolved, Resolver};
 use crate::session::Session;
 use crate::values::Declaration;
 use crate::workspace::Workspace;
-use crate::{BuildOptions, Label, Pattern, diagnostic, prelude, watchdog};
+use crate::{BuildOptions, Label, Pattern, Services, diagnostic, prelude};
 
 /// Which way a query goes from the targets that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +45,8 @@ pub fn query(
     follow: Follow,
     depth: usize,
 ) -> Result<Vec<Declared>> {
-    let workspace = Workspace::open(root)?;
     let patterns = patterns.to_vec();
-    let options = options.clone();
-    watchdog::supervise(move |activity| {
-        let session = Session::for_reading(workspace, options, activity);
+    Session::run(Workspace::open(root)?, options.clone(), Services::for_reading(), move |session| {
         let loader = Loader::new(session.clone(), &prelude())?;
         let resolver = Resolver { loader: &loader, workspace: &session.workspace };
         let mut pending: VecDeque<_> =

@@ -6,16 +6,15 @@ use hbuild_core::Result;
 use starlark::docs::{DocFunction, DocItem, DocMember, DocModule, DocParam, DocString};
 use starlark::environment::FrozenModule;
 
-use crate::globals::evaluate_prelude;
+use crate::loader::evaluate_prelude;
 use crate::session::Session;
 use crate::workspace::Workspace;
-use crate::{BuildOptions, prelude, watchdog};
+use crate::{BuildOptions, Services, prelude};
 
 /// Every name that a build file has without a `load`.
 pub fn names() -> Result<DocModule> {
     let workspace = Workspace::open(Path::new("/"))?;
-    watchdog::supervise(move |activity| {
-        let session = Session::for_reading(workspace, BuildOptions::default(), activity);
+    Session::run(workspace, BuildOptions::default(), Services::for_reading(), |session| {
         let (globals, modules) = evaluate_prelude(&session, &prelude())?;
         let mut names = globals.documentation();
         for (name, item) in names.members.iter_mut() {

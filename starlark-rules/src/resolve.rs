@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Result, suggest};
 
 use crate::diagnostic::{self, with_choices};
 use crate::label::join;
@@ -112,39 +112,24 @@ impl Resolver<'_> {
                 let packages = self.workspace.packages_below("").unwrap_or_default();
                 let labels: Vec<_> =
                     packages.iter().map(|package| format!("//{package}")).collect();
-                with_choices(
-                    error,
-                    &format!("//{package}"),
-                    "the packages",
-                    labels.iter().map(String::as_str),
-                )
+                let labels = labels.iter().map(String::as_str);
+                with_choices(error, &format!("//{package}"), "the packages", labels)
             }
         }
     }
 
     fn unknown_target(&self, label: &Label, package: &Declarations) -> Error {
-        let error = Error::input(format!(
-            "there is no target `{label}` in {}",
-            join(label.package(), BUILD_FILE)
-        ));
-        if let Some(similar) =
-            hbuild_core::suggest(label.name(), package.keys().map(String::as_str))
-        {
+        let file = join(label.package(), BUILD_FILE);
+        let error = Error::input(format!("there is no target `{label}` in {file}"));
+        if let Some(similar) = suggest(label.name(), package.keys().map(String::as_str)) {
             return error.with_hint(format!("did you mean `//{}:{similar}`?", label.package()));
         }
-        if self.workspace.is_package(&label.path()) {
-            return error.with_hint(format!(
-                "for the targets of that package, write `//{}:all`",
-                label.path()
-            ));
+        let folder = label.path();
+        if self.workspace.is_package(&folder) {
+            return error
+                .with_hint(format!("for the targets of that package, write `//{folder}:all`"));
         }
-        let has_it = |other: &String| {
-            self.loader
-                .package(other)
-                .ok()
-                .flatten()
-                .is_some_and(|it| it.contains_key(label.name()))
-        };
+        let has_it = |other: &String| matches!(self.loader.package(other), Ok(Some(it)) if it.contains_key(label.name()));
         let packages = self.workspace.packages_below("").unwrap_or_default();
         if let Some(other) = packages.into_iter().find(has_it) {
             return error.with_hint(format!("did you mean `//{other}:{}`?", label.name()));
@@ -157,12 +142,8 @@ impl Resolver<'_> {
 pub fn check_overlap<'a>(targets: impl Iterator<Item = &'a Declaration>) -> Result<()> {
     let mut by_path = BTreeMap::new();
     let overlap = |a: &Declaration, b: &Declaration| {
-        let message = format!(
-            "the outputs of `{}` and `{}` overlap at {OUTPUTS}/{}",
-            a.label,
-            b.label,
-            a.label.path()
-        );
+        let at = format!("{OUTPUTS}/{}", a.label.path());
+        let message = format!("the outputs of `{}` and `{}` overlap at {at}", a.label, b.label);
         Err(diagnostic::at(Error::input(message).with_hint("rename one of them"), &a.place))
     };
     for target in targets {

@@ -20,7 +20,7 @@ use crate::folders::{Folders, Request};
 use crate::limits::Meter;
 use crate::package::Packager;
 use crate::values::{Artifact, Declaration};
-use crate::watchdog::Activity;
+use crate::watchdog::{self, Activity};
 use crate::workspace::Workspace;
 use crate::{Analysis, BuildOptions, Label, Services};
 
@@ -40,32 +40,26 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(
+    /// Runs `work` in a new session, on a thread that the [watchdog] supervises.
+    pub fn run<T: Send + 'static>(
         workspace: Workspace,
         options: BuildOptions,
-        services: Services,
-        activity: Activity,
-    ) -> Rc<Self> {
-        Rc::new(Self {
-            workspace,
-            options,
-            fetcher: services.fetcher,
-            lock: services.lock,
-            packager: services.packager,
-            analysis: RefCell::default(),
-            asked: RefCell::default(),
-            folders: RefCell::default(),
-            activity,
+        Services { fetcher, lock, packager }: Services,
+        work: impl FnOnce(Rc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        watchdog::supervise(move |activity| {
+            work(Rc::new(Self {
+                workspace,
+                options,
+                fetcher,
+                lock,
+                packager,
+                analysis: RefCell::default(),
+                asked: RefCell::default(),
+                folders: RefCell::default(),
+                activity,
+            }))
         })
-    }
-
-    /// For work that builds nothing, and so needs neither a lock nor the network.
-    pub fn for_reading(
-        workspace: Workspace,
-        options: BuildOptions,
-        activity: Activity,
-    ) -> Rc<Self> {
-        Self::new(workspace, options, Services::for_reading(), activity)
     }
 
     /// Evaluates a `.star` file, and freezes what it defines.
@@ -181,15 +175,12 @@ impl Scope {
 
     /// The declarations of the `BUILD` file that is being read. `what` needs there to be one.
     pub fn declarations(&self, what: &str) -> starlark::Result<&RefCell<Declarations>> {
-        match &self.phase {
-            Phase::Package(_, declarations) => Ok(declarations),
-            _ => Err(raise(
-                Error::input(format!("`{what}` can only be called while a BUILD file is read"))
-                    .with_hint(
-                        "call it from a BUILD file, or from a function that a BUILD file calls",
-                    ),
-            )),
+        if let Phase::Package(_, declarations) = &self.phase {
+            return Ok(declarations);
         }
+        let error = Error::input(format!("`{what}` can only be called while a BUILD file is read"));
+        let hint = "call it from a BUILD file, or from a function that a BUILD file calls";
+        Err(raise(error.with_hint(hint)))
     }
 
     /// The target whose rule is running.

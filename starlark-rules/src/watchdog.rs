@@ -6,11 +6,11 @@
 //! [`AbortGuard`].
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{panic, thread};
 
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Result, lock};
 
 use crate::abort_guard::{AbortCause, AbortGuard};
 
@@ -37,12 +37,11 @@ struct Current {
 impl Activity {
     /// Notes a new activity, and returns the one before.
     pub fn begin(&self, name: String) -> String {
-        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut *current, Current { name, checks: 0 }).name
+        std::mem::replace(&mut *lock(&self.0), Current { name, checks: 0 }).name
     }
 
     fn check(&self, growth: u64, abort: Option<AbortCause>) -> Result<()> {
-        let Current { name, checks } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Current { name, checks } = &mut *lock(&self.0);
         *checks += 1;
         let too_large = || format!("passed its limit of {} GiB of memory", MAX_GROWTH >> 30);
         let problem = match abort {
@@ -89,10 +88,7 @@ pub fn supervise<T: Send + 'static>(
                 activity.check(resident_bytes().saturating_sub(before), guard.cause())?
             }
             Err(RecvTimeoutError::Disconnected) => {
-                let cause = worker.join().err();
-                panic::resume_unwind(
-                    cause.unwrap_or_else(|| Box::new("analysis ended without a result")),
-                );
+                panic::resume_unwind(worker.join().expect_err("only a panic sends no result"))
             }
         }
     }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Ignore, IgnoreFiles, Result, Source, suggest, text};
+use serde::{Deserialize, Serialize};
 
 use crate::label::join;
-use crate::observation::{Child, Kind, Observation, Recorder, listing_digest};
+use crate::observation::{Child, Kind, Observation, listing_digest};
 
 /// The file that makes a folder a package.
 pub const BUILD_FILE: &str = "BUILD";
@@ -31,7 +32,9 @@ pub struct Workspace {
     root: PathBuf,
     /// The paths that were found, if they are being recorded for provenance.
     seen: Option<RefCell<BTreeSet<(String, Seen)>>>,
-    recorder: RefCell<Recorder>,
+    /// If a path changes during analysis, both of its observations are kept, so that no later state
+    /// of the workspace matches and the analysis is not reused.
+    observations: RefCell<BTreeSet<(String, Observation)>>,
     /// The text of build files as an editor has them, by path.
     unsaved: BTreeMap<String, String>,
     /// What source folders and globs leave out.
@@ -53,21 +56,17 @@ impl Workspace {
         Ok(Self {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
             seen: None,
-            recorder: RefCell::default(),
+            observations: RefCell::default(),
             unsaved: BTreeMap::new(),
             ignore: Ignore::AsGit,
             ignore_files: IgnoreFiles::default(),
         })
     }
 
-    /// Makes source folders and globs leave this out, in place of what git ignores.
-    pub fn ignoring(self, ignore: Ignore) -> Self {
-        Self { ignore, ..self }
-    }
-
-    /// Makes it record each path that it finds, which a copy needs to give the same graph.
-    pub fn recording_paths(self) -> Self {
-        Self { seen: Some(RefCell::default()), ..self }
+    /// Makes it record each path that it finds, which a copy needs to give the same graph. Source
+    /// folders and globs leave out what `ignore` says, in place of what git ignores.
+    pub fn for_provenance(self, ignore: Ignore) -> Self {
+        Self { seen: Some(RefCell::default()), ignore, ..self }
     }
 
     /// Makes it read `text` in place of the file at `path`, which need not exist.
@@ -79,9 +78,13 @@ impl Workspace {
         self.seen.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
-    /// Takes all that has been observed so far, by path.
-    pub fn observations(&self) -> Vec<(String, Observation)> {
-        self.recorder.take().finish()
+    /// Takes all that has been observed so far.
+    pub fn inputs(&self) -> AnalysisInputs {
+        AnalysisInputs(self.observations.take().into_iter().collect())
+    }
+
+    fn observe(&self, path: &str, observation: Observation) {
+        self.observations.borrow_mut().insert((path.to_owned(), observation));
     }
 
     /// Records `path` for [`Self::seen`] if it `is_there`. Returns `is_there`.
@@ -92,12 +95,14 @@ impl Workspace {
         is_there
     }
 
-    pub fn host(&self, path: &str) -> PathBuf {
+    fn host(&self, path: &str) -> PathBuf {
         self.root.join(text::decode(path))
     }
 
     fn kind(&self, path: &str) -> Kind {
-        self.recorder.borrow_mut().kind(path, || Kind::of(&self.host(path)))
+        let kind = Kind::of(&self.host(path));
+        self.observe(path, Observation::Kind(kind));
+        kind
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -145,21 +150,21 @@ impl Workspace {
     /// The content of a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<Child>> {
         let children = self.children(folder);
-        self.recorder.borrow_mut().add(folder, Observation::Listing(listing_digest(&children)));
+        self.observe(folder, Observation::Listing(listing_digest(&children)));
         children
     }
 
     /// Does as [`Self::list`], without what is ignored.
     pub fn list_sources(&self, folder: &str) -> Result<Vec<Child>> {
         let children = self.children(folder).and_then(|all| self.without_ignored(folder, all));
-        self.recorder.borrow_mut().add(folder, Observation::Sources(listing_digest(&children)));
+        self.observe(folder, Observation::Sources(listing_digest(&children)));
         children
     }
 
     /// Whether `folder` is not empty, and yet all that it holds is ignored.
     pub fn is_all_ignored(&self, folder: &str) -> bool {
         let answer = self.holds_only_ignored(folder);
-        self.recorder.borrow_mut().add(folder, Observation::AllIgnored(answer));
+        self.observe(folder, Observation::AllIgnored(answer));
         answer
     }
 
@@ -176,10 +181,8 @@ impl Workspace {
     fn children(&self, folder: &str) -> Result<Vec<Child>> {
         let list = || -> io::Result<Vec<Child>> {
             let child = |entry: fs_err::DirEntry| {
-                Ok(Child {
-                    name: text::encode(entry.file_name()),
-                    is_folder: entry.file_type()?.is_dir(),
-                })
+                let is_folder = entry.file_type()?.is_dir();
+                Ok(Child { name: text::encode(entry.file_name()), is_folder })
             };
             fs_err::read_dir(self.host(folder))?.map(|entry| child(entry?)).collect()
         };
@@ -207,11 +210,8 @@ impl Workspace {
         let mut pending = vec![folder.to_owned()];
         while let Some(folder) = pending.pop() {
             let below = self.list(&folder)?.into_iter().filter(|child| child.is_folder);
-            pending.extend(
-                below
-                    .map(|child| join(&folder, &child.name))
-                    .filter(|child| !self.is_foreign(child)),
-            );
+            let below = below.map(|child| join(&folder, &child.name));
+            pending.extend(below.filter(|child| !self.is_foreign(child)));
             if self.is_package(&folder) {
                 packages.push(folder);
             }
@@ -223,7 +223,7 @@ impl Workspace {
     /// The bytes of a file that analysis itself needs.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
         let bytes = self.read_unrecorded(path);
-        self.recorder.borrow_mut().add(path, Observation::content(bytes.as_deref().ok()));
+        self.observe(path, Observation::content(bytes.as_deref().ok()));
         bytes
     }
 
@@ -277,6 +277,29 @@ impl Workspace {
             suggest(name, children.iter().map(|child| child.name.as_str()))
                 .map(|name| join(&folder, name))
         })
+    }
+}
+
+/// All that an analysis read of the workspace. Starlark can see nothing else of the host, so while
+/// this is unchanged, the same options and the same lock give the same graph.
+#[derive(Default, Deserialize, Serialize)]
+pub struct AnalysisInputs(Vec<(String, Observation)>);
+
+impl AnalysisInputs {
+    /// Whether the workspace at `root` still gives every observation.
+    pub fn are_unchanged(&self, root: &Path) -> bool {
+        let Ok(workspace) = Workspace::open(root) else { return false };
+        let holds = |(path, observation): &(String, Observation)| match *observation {
+            Observation::Kind(kind) => Kind::of(&workspace.host(path)) == kind,
+            Observation::Listing(digest) => listing_digest(&workspace.list(path)) == digest,
+            Observation::Sources(digest) => listing_digest(&workspace.list_sources(path)) == digest,
+            Observation::AllIgnored(was) => workspace.is_all_ignored(path) == was,
+            Observation::Content(_) => {
+                Observation::content(workspace.read(path).ok().as_deref()) == *observation
+            }
+        };
+        let changed = self.0.iter().find(|input| !holds(input));
+        changed.inspect(|(path, _)| tracing::debug!(path, "an analysis input changed")).is_none()
     }
 }
 

@@ -93,16 +93,9 @@ impl Checkout {
         if pointer.has_extension {
             return Err(refusal("needs an extension of Git LFS, which hbuild does not run"));
         }
-        let download = Download {
-            fetcher: self.0.fetcher.clone(),
-            source: DownloadSource::Lfs {
-                remote: remote.clone(),
-                path: path.clone(),
-                pointer: *pointer,
-            },
-            sha256: pointer.sha256,
-            pinned: None,
-        };
+        let source =
+            DownloadSource::Lfs { remote: remote.clone(), path: path.clone(), pointer: *pointer };
+        let download = Download::new(&self.0.fetcher, source, pointer.sha256, Some(pointer.size));
         let file = context.run(Arc::new(download), Vec::new())?.digest();
         file.filter(|file| file.size == pointer.size)
             .ok_or_else(|| refusal("has another size than its pointer says"))
@@ -139,7 +132,6 @@ fn settings(context: &TaskContext, tree: Digest, path: &str) -> Result<Settings>
     let Some(content) = lfs_pointers::read(context.store(), tree, path)? else {
         return Ok(Settings::new());
     };
-    let monitor = Monitor::of_task(context);
-    let settings = Repository::create(context.store(), monitor, "")?.parse_settings(&content)?;
-    settings.ok_or_else(|| Error::input(format!("git cannot read {path}")))
+    Repository::create(context.store(), Monitor::of_task(context), "")?
+        .parse_settings(path, &content)
 }

@@ -13,7 +13,9 @@ use hbuild_core::{
 use crate::Fetcher;
 use crate::date::Date;
 use crate::lock::{Pin, parse_sha256};
-use crate::net::{Channel, LfsRemote, Monitor, Repository, SCHEMES, Url, VerifyingReader};
+use crate::net::{
+    Channel, FetchError, LfsRemote, Monitor, Repository, SCHEMES, Url, VerifyingReader,
+};
 
 /// A task that yields the file with this `sha256`, from the first of `urls` that has it.
 pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Result<Arc<dyn Task>> {
@@ -30,20 +32,18 @@ pub fn download(fetcher: &Arc<Fetcher>, urls: Vec<String>, sha256: &str) -> Resu
             "take it from upstream's release notes or from `sha256sum FILE`; or give 64 zeros, and the error shows the real one",
         ));
     };
-    Ok(Arc::new(Download {
-        fetcher: fetcher.clone(),
-        source: DownloadSource::Urls(urls),
-        sha256,
-        pinned: None,
-    }))
+    Ok(Arc::new(Download::new(fetcher, DownloadSource::Urls(urls), sha256, None)))
 }
 
 #[derive(Clone)]
 pub struct Download {
-    pub fetcher: Arc<Fetcher>,
-    pub source: DownloadSource,
-    pub sha256: [u8; 32],
-    pub pinned: Option<Pinned>,
+    fetcher: Arc<Fetcher>,
+    source: DownloadSource,
+    sha256: [u8; 32],
+    /// Known if the lock or a Git LFS pointer names the file.
+    size: Option<u64>,
+    /// The date of the Debian index that listed it.
+    published: Option<Date>,
 }
 
 /// Where a file comes from.
@@ -59,28 +59,25 @@ pub enum DownloadSource {
     Lfs { remote: LfsRemote, path: String, pointer: Pointer },
 }
 
-/// What else the lock knows of a file.
-#[derive(Clone)]
-pub struct Pinned {
-    pub size: u64,
-    pub published: Option<Date>,
-}
-
 impl Download {
-    /// The file of a package. `published` is the date of the Debian index that listed it.
-    pub fn of_pin(
+    pub fn new(
         fetcher: &Arc<Fetcher>,
-        urls: Vec<Url>,
-        pin: &Pin,
-        published: Option<Date>,
+        source: DownloadSource,
+        sha256: [u8; 32],
+        size: Option<u64>,
     ) -> Self {
-        let pinned = Some(Pinned { size: pin.size, published });
-        Self {
-            fetcher: fetcher.clone(),
-            source: DownloadSource::Urls(urls),
-            sha256: pin.sha256,
-            pinned,
-        }
+        Self { fetcher: fetcher.clone(), source, sha256, size, published: None }
+    }
+
+    /// The file of a package.
+    pub fn of_pin(fetcher: &Arc<Fetcher>, source: DownloadSource, pin: &Pin) -> Self {
+        Self::new(fetcher, source, pin.sha256, Some(pin.size))
+    }
+
+    /// The file of a package in the apt repository at `root`, whose index had this `date`.
+    pub fn of_deb(fetcher: &Arc<Fetcher>, root: &Url, pin: &Pin, date: Option<Date>) -> Self {
+        let source = DownloadSource::Urls(vec![root.join_file(&pin.path)]);
+        Self { published: date, ..Self::of_pin(fetcher, source, pin) }
     }
 
     /// Brings the file into the store outside any build, unless it is there.
@@ -103,31 +100,21 @@ impl Download {
             }
             DownloadSource::Lfs { remote, .. } => remote.repository[0].to_string(),
         };
-        let (name, version) = pin.map_or_else(
-            || (self.subject(), String::new()),
-            |pin| (pin.name.clone(), pin.version.clone()),
-        );
-        (
-            Material { kind, name, version, location, hash: const_hex::encode(self.sha256) },
-            Arc::new(self),
-        )
+        let name = pin.map_or_else(|| self.subject(), |pin| pin.name.clone());
+        let version = pin.map(|pin| pin.version.clone()).unwrap_or_default();
+        let hash = const_hex::encode(self.sha256);
+        (Material { kind, name, version, location, hash }, Arc::new(self))
     }
 
-    fn size(&self) -> Option<u64> {
-        match &self.source {
-            DownloadSource::Lfs { pointer, .. } => Some(pointer.size),
-            _ => self.pinned.as_ref().map(|pin| pin.size),
-        }
+    /// Stores `content`, if it has the right hash.
+    fn take(&self, store: &Store, content: &mut dyn Read) -> Result<Result<Digest, FetchError>> {
+        VerifyingReader::read(content, self.sha256, self.size, |content| store.put_reader(content))
     }
 
     /// Stores a local copy, if there is one with the right hash.
     fn take_local_copy(&self, context: &TaskContext, name: &str) -> Result<Option<Digest>> {
         let local_copies = &self.fetcher.local_copies;
-        let take = |content: &mut dyn Read| {
-            VerifyingReader::read(content, self.sha256, self.size(), |content| {
-                context.store().put_reader(content)
-            })
-        };
+        let take = |content: &mut dyn Read| self.take(context.store(), content);
         for mut copy in local_copies.copies(name) {
             match take(&mut copy)? {
                 Ok(digest) => return Ok(Some(digest)),
@@ -145,29 +132,21 @@ impl Download {
     }
 
     fn fetch(&self, store: &Store, monitor: Monitor) -> Result<Digest> {
-        let pinned = self.pinned.as_ref();
+        let Self { fetcher, sha256, .. } = self;
         let name = self.subject();
         let places = match &self.source {
-            DownloadSource::Urls(urls) => {
-                self.fetcher.places(urls, pinned.and_then(|pin| pin.published))
-            }
+            DownloadSource::Urls(urls) => fetcher.places(urls, self.published),
             DownloadSource::Channel(channel, file) => {
-                self.fetcher.channel_places(channel, std::slice::from_ref(file))
+                fetcher.channel_places(channel, std::slice::from_ref(file))
             }
-            DownloadSource::Registry(repository) => self.fetcher.registry_places(
+            DownloadSource::Registry(repository) => fetcher.registry_places(
                 repository,
-                &format!("blobs/sha256:{}", const_hex::encode(self.sha256)),
+                &format!("blobs/sha256:{}", const_hex::encode(sha256)),
             ),
-            DownloadSource::Lfs { remote, pointer, .. } => {
-                self.fetcher.lfs_places(remote, *pointer)
-            }
+            DownloadSource::Lfs { remote, pointer, .. } => fetcher.lfs_places(remote, *pointer),
         }?;
-        let fetched = self.fetcher.fetch_pinned(places, monitor, |_, body| {
-            VerifyingReader::read(body, self.sha256, self.size(), |content| {
-                store.put_reader(content)
-            })
-        })?;
-        fetched.map_err(|failures| match (pinned, failures.has_mismatch()) {
+        let fetched = fetcher.fetch_pinned(places, monitor, |_, body| self.take(store, body))?;
+        fetched.map_err(|failures| match (self.size, failures.has_mismatch()) {
             _ if matches!(self.source, DownloadSource::Lfs { .. }) => failures
                 .into_error(format_args!("cannot fetch the Git LFS file `{name}`"))
                 .with_hint("add the path of a clone in which `git lfs fetch` has run to `urls`; or, if the build needs no LFS file, set `lfs_pointers = True`"),
@@ -214,12 +193,11 @@ impl Task for Download {
     }
 
     fn check(&self, store: &Store, output: &Entry) -> Result<Verdict> {
-        let mut hasher = DigestFunction::Sha256.hasher();
         let &Entry::File { digest, executable: false, mode: None, generation: 0 } = output else {
             return Ok(Verdict::Wrong);
         };
-        store.copy_to(digest, &mut hasher)?;
-        Ok(if hasher.finish().hash == self.sha256 { Verdict::Proven } else { Verdict::Wrong })
+        let actual = DigestFunction::Sha256.hash_reader(store.reader(digest)?)?;
+        Ok(if actual.hash == self.sha256 { Verdict::Proven } else { Verdict::Wrong })
     }
 
     fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {

@@ -15,6 +15,7 @@ mod lock;
 mod net;
 mod oci;
 mod openpgp;
+mod packages;
 mod pacman;
 mod patch;
 mod pkgbuild;

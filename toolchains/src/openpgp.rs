@@ -11,6 +11,8 @@ use pgp::types::{KeyDetails, Tag};
 use crate::date::Date;
 
 const BEGIN: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
+const BROKEN_HASHES: [HashAlgorithm; 3] =
+    [HashAlgorithm::Md5, HashAlgorithm::Sha1, HashAlgorithm::Ripemd160];
 
 /// Opens what was signed.
 type Content<'a> = &'a dyn Fn() -> Result<Box<dyn Read + 'a>>;
@@ -40,18 +42,12 @@ impl Keyring {
         let mut keys = Vec::new();
         for block in String::from_utf8_lossy(data).split(BEGIN).skip(1) {
             let block = format!("{BEGIN}{block}");
-            keys.extend(
-                SignedPublicKey::from_string_many(&block)
-                    .into_iter()
-                    .flat_map(|(keys, _)| keys.flatten()),
-            );
+            let found = SignedPublicKey::from_string_many(&block).into_iter();
+            keys.extend(found.flat_map(|(keys, _)| keys.flatten()));
         }
         if keys.is_empty() {
-            keys.extend(
-                SignedPublicKey::from_bytes_many(data)
-                    .into_iter()
-                    .flat_map(|keys| keys.take(10_000).flatten()),
-            );
+            let found = SignedPublicKey::from_bytes_many(data).into_iter();
+            keys.extend(found.flat_map(|keys| keys.take(10_000).flatten()));
         }
         if keys.is_empty() {
             return Err(Error::input("the keyring holds no OpenPGP public key")
@@ -81,13 +77,7 @@ impl Keyring {
 
     /// Whether one of the signatures claims to be by one of its keys.
     pub fn knows(&self, signatures: &Detached) -> bool {
-        let is_signer = |key: &SignedPublicKey| {
-            signatures.0.iter().any(|signature| {
-                is_by(signature, &key.primary_key)
-                    || key.public_subkeys.iter().any(|subkey| is_by(signature, &subkey.key))
-            })
-        };
-        self.keys.iter().any(is_signer)
+        self.keys.iter().any(|key| signatures.0.iter().any(|signature| claims(signature, key)))
     }
 
     /// The fingerprint of each primary key.
@@ -100,17 +90,14 @@ impl Keyring {
         let find = |wanted: &str| self.keys.iter().find(|key| fingerprint(key) == wanted);
         let Some((certifier, key)) = find(certifier).zip(find(certified)) else { return false };
         let certifier = &certifier.primary_key;
+        let certified = &key.primary_key;
         key.details.users.iter().any(|user| {
-            let statements =
-                user.signatures.iter().filter(|it| is_by(it, certifier)).filter(|it| {
-                    it.verify_third_party_certification(
-                        &key.primary_key,
-                        certifier,
-                        Tag::UserId,
-                        &user.id,
-                    )
+            let is_good = |it: &&Signature| {
+                it.verify_third_party_certification(certified, certifier, Tag::UserId, &user.id)
                     .is_ok()
-                });
+            };
+            let statements =
+                user.signatures.iter().filter(|it| is_by(it, certifier)).filter(is_good);
             let is_revocation = |it: &Signature| it.typ() == Some(SignatureType::CertRevocation);
             let latest = statements.max_by_key(|it| (made(it), is_revocation(it)));
             latest.is_some_and(|it| !is_revocation(it))
@@ -121,128 +108,90 @@ impl Keyring {
         let mut fault = None;
         // Debian's last signature is the quickest to check.
         for signature in signatures.iter().rev() {
-            for key in &self.keys {
+            for key in self.keys.iter().filter(|key| claims(signature, key)) {
                 match self.check(key, signature, content) {
-                    Some(Ok(())) => return Ok(fingerprint(key)),
-                    Some(Err(error)) => fault = Some(error),
-                    None => {}
+                    Ok(()) => return Ok(fingerprint(key)),
+                    Err(error) => fault = Some(error),
                 }
             }
         }
         Err(fault.unwrap_or_else(|| {
-            let signers: Vec<_> = signatures.iter().map(signer).collect();
-            Error::host(format!(
-                "it is signed by no key in the keyring, but by: {}",
-                signers.join(", ")
-            ))
-            .with_hint("give this source the repository's public key as `keyring`")
+            let signers = Vec::from_iter(signatures.iter().map(signer)).join(", ");
+            Error::host(format!("it is signed by no key in the keyring, but by: {signers}"))
+                .with_hint("give this source the repository's public key as `keyring`")
         }))
     }
 
-    /// `None` if the signature does not claim to be by `key` or one of its subkeys.
-    fn check(
-        &self,
-        key: &SignedPublicKey,
-        signature: &Signature,
-        content: Content,
-    ) -> Option<Result<()>> {
+    /// Checks a signature that claims to be by `key`.
+    fn check(&self, key: &SignedPublicKey, signature: &Signature, content: Content) -> Result<()> {
         let primary = &key.primary_key;
         let subkey = key.public_subkeys.iter().find(|subkey| is_by(signature, &subkey.key));
-        if subkey.is_none() && !is_by(signature, primary) {
-            return None;
-        }
         let fault =
             |what: &str| Error::host(format!("the signature by {} {what}", signer(signature)));
-        let content = match content() {
-            Ok(content) => content,
-            Err(error) => return Some(Err(error)),
-        };
         let verified = match subkey {
-            Some(subkey) => signature.verify(&subkey.key, content),
-            None => signature.verify(primary, content),
+            Some(subkey) => signature.verify(&subkey.key, content()?),
+            None => signature.verify(primary, content()?),
         };
         if verified.is_err()
             || !matches!(signature.typ(), Some(SignatureType::Binary | SignatureType::Text))
         {
-            return Some(Err(fault("does not match the content")
-                .with_hint("the file was altered; try another mirror")));
+            return Err(fault("does not match the content")
+                .with_hint("the file was altered; try another mirror"));
         }
-        if matches!(
-            signature.hash_alg(),
-            Some(HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)
-        ) {
-            return Some(Err(fault("uses a broken hash function")));
+        if signature.hash_alg().is_some_and(|hash| BROKEN_HASHES.contains(&hash)) {
+            return Err(fault("uses a broken hash function"));
         }
 
-        let mut revoked = key
-            .details
-            .revocation_signatures
-            .iter()
-            .any(|revocation| revocation.verify_key(primary).is_ok());
-        let mut ends = vec![
-            primary_end(key),
-            signature
-                .signature_expiration_time()
-                .and_then(|span| end(made(signature), span.as_secs())),
-        ];
+        let mut revocations = key.details.revocation_signatures.iter();
+        let mut revoked = revocations.any(|revocation| revocation.verify_key(primary).is_ok());
+        let lifetime = signature.signature_expiration_time().and_then(|span| span.as_secs());
+        let mut ends = vec![primary_end(key), end(made(signature), lifetime)];
         if let Some(subkey) = subkey {
-            let statements = subkey
-                .signatures
-                .iter()
-                .filter(|statement| statement.verify_subkey_binding(primary, &subkey.key).is_ok());
-            let (revocations, bindings): (Vec<_>, Vec<_>) = statements
-                .partition(|statement| statement.typ() == Some(SignatureType::SubkeyRevocation));
-            let Some(binding) = bindings
-                .into_iter()
-                .max_by_key(|binding| made(binding))
-                .filter(|binding| binding.key_flags().sign())
-            else {
-                return Some(Err(fault("is by a subkey that its owner has not bound for signing")));
+            let is_good = |it: &&Signature| it.verify_subkey_binding(primary, &subkey.key).is_ok();
+            let statements = subkey.signatures.iter().filter(is_good);
+            let (revocations, bindings): (Vec<_>, Vec<_>) =
+                statements.partition(|it| it.typ() == Some(SignatureType::SubkeyRevocation));
+            let latest = bindings.into_iter().max_by_key(|binding| made(binding));
+            let Some(binding) = latest.filter(|binding| binding.key_flags().sign()) else {
+                return Err(fault("is by a subkey that its owner has not bound for signing"));
             };
             revoked |= !revocations.is_empty();
-            ends.push(
-                binding
-                    .key_expiration_time()
-                    .and_then(|span| end(subkey.key.created_at().as_secs(), span.as_secs())),
-            );
+            let lifetime = binding.key_expiration_time().and_then(|span| span.as_secs());
+            ends.push(end(subkey.key.created_at().as_secs(), lifetime));
         }
         let moment = if self.current { Date::now() } else { Date(made(signature).into()) };
-        Some(match ends.into_iter().flatten().min().filter(|end| *end <= moment) {
+        match ends.into_iter().flatten().min().filter(|end| *end <= moment) {
             _ if revoked => Err(fault("is by a revoked key")),
             Some(end) => Err(fault(&format!("is by a key that expired on {end}"))
                 .with_hint("give this source a newer `keyring`; for an old snapshot, set `check_valid_until = False`")),
             None => Ok(()),
-        })
+        }
     }
+}
+
+/// Whether `signature` claims to be by `key` or one of its subkeys.
+fn claims(signature: &Signature, key: &SignedPublicKey) -> bool {
+    is_by(signature, &key.primary_key)
+        || key.public_subkeys.iter().any(|subkey| is_by(signature, &subkey.key))
 }
 
 /// When the primary key expires, by the latest self-signature on one of its user ids or on the key
 /// itself.
 fn primary_end(key: &SignedPublicKey) -> Option<Date> {
     let primary = &key.primary_key;
-    let users = key
-        .details
-        .users
-        .iter()
-        .flat_map(|user| user.signatures.iter().map(move |signature| (signature, &user.id)));
-    let mut certifications: Vec<_> = users
-        .filter(|(signature, _)| {
-            is_by(signature, primary) && signature.typ() != Some(SignatureType::CertRevocation)
-        })
-        .collect();
+    let users = key.details.users.iter();
+    let mut certifications: Vec<_> =
+        users.flat_map(|user| user.signatures.iter().map(move |it| (it, &user.id))).collect();
+    certifications
+        .retain(|(it, _)| is_by(it, primary) && it.typ() != Some(SignatureType::CertRevocation));
     certifications.sort_by_key(|(signature, _)| made(signature));
     let certified = certifications
         .into_iter()
         .rfind(|(signature, id)| signature.verify_certification(primary, Tag::UserId, id).is_ok());
-    let direct = key
-        .details
-        .direct_signatures
-        .iter()
-        .filter(|signature| signature.key_expiration_time().is_some());
-    let direct = direct.filter(|signature| signature.verify_key(primary).is_ok());
-    let latest = direct
-        .chain(certified.map(|(signature, _)| signature))
-        .max_by_key(|signature| made(signature))?;
+    let sets_end =
+        |it: &&Signature| it.key_expiration_time().is_some() && it.verify_key(primary).is_ok();
+    let direct = key.details.direct_signatures.iter().filter(sets_end);
+    let latest = direct.chain(certified.map(|(it, _)| it)).max_by_key(|it| made(it))?;
     end(primary.created_at().as_secs(), latest.key_expiration_time()?.as_secs())
 }
 
@@ -265,11 +214,9 @@ fn is_by(signature: &Signature, key: &impl KeyDetails) -> bool {
 }
 
 fn signer(signature: &Signature) -> String {
-    let fingerprint = signature
-        .issuer_fingerprint()
-        .first()
-        .map(|fingerprint| const_hex::encode_upper(fingerprint.as_bytes()));
-    fingerprint
-        .or_else(|| signature.issuer_key_id().first().map(const_hex::encode_upper))
-        .unwrap_or_else(|| "an unnamed key".to_owned())
+    match (signature.issuer_fingerprint().first(), signature.issuer_key_id().first()) {
+        (Some(fingerprint), _) => const_hex::encode_upper(fingerprint.as_bytes()),
+        (None, Some(id)) => const_hex::encode_upper(id),
+        (None, None) => "an unnamed key".to_owned(),
+    }
 }

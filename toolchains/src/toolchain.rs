@@ -40,10 +40,9 @@ impl Task for Toolchain {
         let mut root = TreeEditor::new(store);
         for (number, layer) in (1..).zip(layers) {
             if !matches!(layer, Entry::Dir(_)) {
-                return Err(Error::input(format!(
-                    "layer {number} of the toolchain is a {}, not a folder",
-                    layer.noun()
-                )));
+                let message =
+                    format!("layer {number} of the toolchain is a {}, not a folder", layer.noun());
+                return Err(Error::input(message));
             }
             root.merge("", layer)
                 .map_err(|error| error.context(format_args!("layer {number} of the toolchain")))?;

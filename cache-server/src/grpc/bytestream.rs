@@ -27,7 +27,7 @@ impl ByteStream for Service {
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Self::ReadStream>> {
         let (caller, request) = Caller::of(request);
         let Resource { instance, compressed, digest, .. } =
-            Resource::for_reading(&request.resource_name)?;
+            Resource::parse(&request.resource_name, Access::Read)?;
         let scope = caller.grant.enter(&instance, Access::Read)?;
         drop(caller);
         let start = u64::try_from(request.read_offset).ok().filter(|start| *start <= digest.size);
@@ -56,7 +56,8 @@ impl ByteStream for Service {
         let first = messages.message().await?;
         let mut message = first.ok_or_else(|| Status::invalid_argument("the stream is empty"))?;
         let name = message.resource_name.clone();
-        let Resource { instance, upload, compressed, digest } = Resource::for_writing(&name)?;
+        let Resource { instance, upload, compressed, digest } =
+            Resource::parse(&name, Access::Write)?;
         let scope = grant.enter(&instance, Access::Write)?;
         self.0.check_size(digest.size)?;
         let start = u64::try_from(message.write_offset)
@@ -107,7 +108,7 @@ impl ByteStream for Service {
     ) -> Result<Response<QueryWriteStatusResponse>> {
         let (caller, request) = Caller::of(request);
         let Resource { instance, upload, digest, .. } =
-            Resource::for_writing(&request.resource_name)?;
+            Resource::parse(&request.resource_name, Access::Write)?;
         let scope = caller.grant.enter(&instance, Access::Write)?;
         let (size, complete) = match self.0.partials.progress(scope, digest, &upload).await {
             Some(received) => (received, false),

@@ -64,9 +64,8 @@ impl Caller {
 
 fn check_count(count: usize) -> Result<()> {
     if count > MAX_DIGESTS {
-        return Err(Status::invalid_argument(format!(
-            "a call takes at most {MAX_DIGESTS} digests"
-        )));
+        let message = format!("a call takes at most {MAX_DIGESTS} digests");
+        return Err(Status::invalid_argument(message));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 
 use tonic::{Result, Status};
 
+use crate::auth::Access;
 use crate::digest::{Digest, Function, parse_hash};
 
 const MAX_LENGTH: usize = 2048;
@@ -16,15 +17,8 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn for_reading(name: &str) -> Result<Self> {
-        Self::parse(name, false)
-    }
-
-    pub fn for_writing(name: &str) -> Result<Self> {
-        Self::parse(name, true)
-    }
-
-    fn parse(name: &str, writing: bool) -> Result<Self> {
+    pub fn parse(name: &str, access: Access) -> Result<Self> {
+        let writing = access == Access::Write;
         let malformed = || {
             let upload = if writing { "uploads/ID/" } else { "" };
             Status::invalid_argument(format!(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tonic::{Result, Status};
 
-use crate::cache::{Cache, Job};
+use crate::cache::{Cache, Job, job};
 use crate::digest::{Digest, Function, Hash, Hasher, Key, Scope};
 use crate::store::codec::{self, AVERAGE_CHUNK, MAX_PIECE};
 use crate::store::{Blob, Form, Piece, SLICE};
@@ -182,7 +182,7 @@ impl Upload {
         let cache = self.cache.clone();
         let earlier = self.hashing.take();
         let held = (data.clone(), turn.clone());
-        self.hashing = Some(Job(tokio::spawn(async move {
+        self.hashing = Some(job(tokio::spawn(async move {
             let mut hashers = match earlier {
                 Some(job) => job.await?,
                 None => functions.into_iter().map(Function::hasher).collect(),
@@ -235,10 +235,8 @@ impl Drop for Upload {
             for job in storing {
                 stored.extend(job.await);
             }
-            cache.run(move |store| {
-                stored.iter().for_each(|(key, _)| store.unpin(key));
-                Ok(())
-            });
+            let unpin = move || stored.iter().for_each(|(key, _)| cache.store.unpin(key));
+            tokio::task::spawn_blocking(unpin);
         });
     }
 }

@@ -6,9 +6,8 @@ pub mod tool;
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use hbuild_core::nested::{Caller, Finished, Job};
-use hbuild_core::{Entry, Result, text};
+use hbuild_core::{Entry, Result};
 
 use self::plan::ClangPlan;
 use self::tool::{Tool, temporary};
@@ -50,7 +49,7 @@ pub async fn run(
             plan.producers(index).into_iter().map(|producer| steps[producer].clone()).collect();
         steps.push(split.step(tool, producers, &ids).boxed().shared());
     }
-    steps::deliver_all(caller, &driver.aliases, &plan.warnings, try_join_all(steps).await?).await
+    steps::deliver_all(caller, &driver.aliases, &plan.warnings, steps).await
 }
 
 impl Split<'_> {
@@ -94,10 +93,8 @@ impl Split<'_> {
             Ok(made) => made,
             Err(outcome) => return Ok(outcome),
         };
-        let embedded = made
-            .keys()
-            .find(|file| file.ends_with(".hipfb") && tool.script().is_some())
-            .map(String::as_str);
+        let mut files = made.keys().map(String::as_str);
+        let embedded = files.find(|file| file.ends_with(".hipfb") && tool.script().is_some());
         let names = tool.fixed_names(embedded.into_iter());
         let fix = |arg: &String| {
             temporary(arg).map_or(arg.clone(), |file| arg.replace(file, &names[file]))
@@ -122,43 +119,31 @@ impl Split<'_> {
         }
         response_file::shorten(self.caller, &mut job).await?;
 
-        let title = job.title.clone();
-        let Some(mut finished) = self.caller.run(job).await? else {
-            return Ok(Outcome::Unsplittable);
-        };
-        let take = |(file, name): (&&str, &String)| {
-            Some(((*file).to_owned(), finished.outputs.remove(name)?))
-        };
-        let files = names.iter().filter_map(take).collect();
-        Ok(Outcome::Ended(title, Box::new(finished), files))
+        steps::run(self.caller, job, |finished| {
+            let take = |(file, name): (&&str, &String)| {
+                Some(((*file).to_owned(), finished.outputs.remove(name)?))
+            };
+            names.iter().filter_map(take).collect()
+        })
+        .await
     }
 
     /// The assembly file that embeds the fat binary at `embedded`. No command of the plan makes it:
     /// the driver does, from the objects' symbols. So the driver is asked to print it.
     async fn script(&self, embedded: Option<&str>, ids: &[String]) -> Result<Option<Entry>> {
-        let printed = self
-            .ask_driver(&["-fdriver-only", "-fhip-dump-offload-linker-script"])
-            .await?
-            .map(|(printed, _)| printed)
-            .unwrap_or_default();
+        let asked = self.ask_driver(&["-fdriver-only", "-fhip-dump-offload-linker-script"]).await?;
+        let Some((printed, _)) = asked else { return Ok(None) };
         // Directives are indented and labels end in a colon. The rest is comments and warnings.
         let is_assembly = |line: &&str| {
             line.starts_with("  .") || line.starts_with("__hip_") && line.ends_with(':')
         };
-        let (embeds, script): (Vec<_>, Vec<_>) = printed
-            .lines()
-            .filter(is_assembly)
-            .enumerate()
-            .partition(|(_, line)| line.starts_with("  .incbin "));
-        let ([(position, _)], Some(embedded)) = (&embeds[..], embedded) else { return Ok(None) };
+        let mut lines: Vec<_> = printed.lines().filter(is_assembly).collect();
+        let embeds =
+            Vec::from_iter((0..lines.len()).filter(|at| lines[*at].starts_with("  .incbin ")));
+        let (&[position], Some(embedded)) = (&embeds[..], embedded) else { return Ok(None) };
         let embed = format!("  .incbin {}", response_file::quoted(embedded));
-        let mut lines: Vec<_> = script.into_iter().map(|(_, line)| line).collect();
-        lines.insert(*position, &embed);
+        lines[position] = &embed;
         let script = unit_ids::rename_symbols(&(lines.join("\n") + "\n"), ids);
-        let digest = self
-            .caller
-            .with_store(move |store| store.put_bytes(text::decode(&script).as_encoded_bytes()))
-            .await?;
-        Ok(Some(Entry::file(digest, false)))
+        steps::text_file(self.caller, &script).await.map(Some)
     }
 }

@@ -72,24 +72,14 @@ impl Tool {
     pub fn title(&self, subject: &str) -> Title {
         let program = self.args.first().map_or("", |program| path::split(program).1);
         let (kind, gpu) = if self.has("-fcuda-is-device") {
-            let features = self
-                .args
-                .windows(2)
-                .filter(|pair| pair[0] == "-target-feature")
-                .map(|pair| pair[1].as_str());
-            (
-                "device-compile",
-                self.value_of("-target-cpu").map(|processor| target_id(processor, features)),
-            )
+            let features = self.values_of("-target-feature");
+            ("device-compile", self.value_of("-target-cpu").map(|it| target_id(it, features)))
         } else if self.has("-cc1") || self.has("-cc1as") {
             ("host-compile", None)
         } else if self.has("elf64_amdgpu") {
             let features =
                 self.after("-plugin-opt=-mattr=").into_iter().flat_map(|list| list.split(','));
-            (
-                "device-link",
-                self.after("-plugin-opt=mcpu=").map(|processor| target_id(processor, features)),
-            )
+            ("device-link", self.after("-plugin-opt=mcpu=").map(|it| target_id(it, features)))
         } else if self.has("-unbundle") {
             ("unbundle", None)
         } else if program.starts_with("clang-offload-") || self.script().is_some() {
@@ -100,11 +90,8 @@ impl Tool {
             ("link", None)
         };
         let file = self.source().or(self.after("-input=").filter(|_| kind == "unbundle"));
-        Title {
-            kind: kind.to_owned(),
-            gpu,
-            subject: file.map_or(subject, |file| path::split(file).1).to_owned(),
-        }
+        let subject = file.map_or(subject, |file| path::split(file).1).to_owned();
+        Title { kind: kind.to_owned(), gpu, subject }
     }
 
     fn temporaries(&self) -> impl Iterator<Item = &str> {
@@ -115,8 +102,12 @@ impl Tool {
         self.args.iter().any(|arg| arg == flag)
     }
 
-    fn value_of(&self, option: &str) -> Option<&String> {
-        self.args.windows(2).find(|pair| pair[0] == option).map(|pair| &pair[1])
+    fn value_of(&self, option: &'static str) -> Option<&str> {
+        self.values_of(option).next()
+    }
+
+    fn values_of(&self, option: &'static str) -> impl Iterator<Item = &str> + Clone {
+        self.args.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1].as_str())
     }
 
     fn after(&self, prefix: &str) -> Option<&str> {
@@ -143,14 +134,10 @@ fn without_random_parts(name: &str) -> String {
 
 /// The target as users write it, such as `gfx90a:sramecc+:xnack-`.
 fn target_id<'a>(processor: &str, features: impl Iterator<Item = &'a str> + Clone) -> String {
-    let setting = |name| {
-        Some(format!(
-            ":{name}{}",
-            features.clone().filter_map(|feature| feature.strip_suffix(name)).last()?
-        ))
-    };
-    [Some(processor.to_owned()), setting("sramecc"), setting("xnack")]
-        .into_iter()
-        .flatten()
-        .collect()
+    let mut id = processor.to_owned();
+    for name in ["sramecc", "xnack"] {
+        let sign = features.clone().filter_map(|feature| feature.strip_suffix(name)).last();
+        id.extend(sign.map(|sign| format!(":{name}{sign}")));
+    }
+    id
 }

@@ -10,10 +10,9 @@ mod plan;
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use hbuild_core::nested::{Caller, Handled, Job, Uncacheable};
 use hbuild_core::tree::path;
-use hbuild_core::{Entry, Result, text};
+use hbuild_core::{Entry, Result};
 
 use self::plan::{Line, NvccPlan};
 use crate::nvcc_call::NvccCall;
@@ -105,12 +104,10 @@ fn words(flags: &str) -> impl Iterator<Item = String> {
 async fn without_targets(caller: &Caller, given: Vec<String>) -> Result<Vec<String>> {
     let call = NvccCall(given).without_targets();
     let expanded = with_other_options(caller, &call.0, &BTreeMap::new()).await?;
-    Ok(if expanded.names_targets() {
-        expanded.without_options_files().without_targets()
-    } else {
-        call
+    match expanded.names_targets() {
+        true => Ok(expanded.without_options_files().without_targets().0),
+        false => Ok(call.0),
     }
-    .0)
 }
 
 /// A call with `given`, and with the options that nvcc takes from `variables` and from options files.
@@ -127,8 +124,7 @@ async fn with_other_options(
         if let Some((_, Entry::File { digest, .. })) = caller.find(&file).await?
             && digest.size <= response_file::MOST_BYTES
         {
-            let content = caller.with_store(move |store| store.read(digest)).await?;
-            all.0.extend(response_file::words(&text::from_bytes(&content)));
+            all.0.extend(response_file::words(&steps::read_text(caller, digest).await?));
         }
     }
     Ok(all)
@@ -144,12 +140,8 @@ struct Split<'a> {
 impl Split<'_> {
     async fn plan(&self, seed: Option<&str>) -> Result<Option<NvccPlan>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
-        job.args.extend(
-            ["--dryrun", "--keep", "--keep-dir", TEMPORARY]
-                .into_iter()
-                .chain(seed)
-                .map(str::to_owned),
-        );
+        let flags = ["--dryrun", "--keep", "--keep-dir", TEMPORARY];
+        job.args.extend(flags.into_iter().chain(seed).map(str::to_owned));
         Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| NvccPlan::parse(&printed)))
     }
 
@@ -165,13 +157,7 @@ impl Split<'_> {
         if let Some(file) = &plan.dependency_file {
             steps.push(self.dependencies(file).boxed().shared());
         }
-        steps::deliver_all(
-            self.caller,
-            &self.driver.aliases,
-            &plan.warnings,
-            try_join_all(steps).await?,
-        )
-        .await
+        steps::deliver_all(self.caller, &self.driver.aliases, &plan.warnings, steps).await
     }
 
     async fn step(
@@ -206,19 +192,16 @@ impl Split<'_> {
             aliases: self.driver.aliases.clone(),
         };
 
-        let title = job.title.clone();
-        let Some(mut finished) = self.caller.run(job).await? else {
-            return Ok(Outcome::Unsplittable);
-        };
         let in_plan = |(name, entry): (String, Entry)| {
             let file =
                 names.iter().find(|(_, fixed)| **fixed == name).map(|(file, _)| (*file).to_owned());
             (file.unwrap_or(name), entry)
         };
-        let temporaries =
-            finished.outputs.extract_if(.., |name, _| path::below(TEMPORARY, name).is_some());
-        let files = temporaries.map(in_plan).collect();
-        Ok(Outcome::Ended(title, Box::new(finished), files))
+        let is_temporary = |name: &String, _: &mut Entry| path::below(TEMPORARY, name).is_some();
+        steps::run(self.caller, job, |it| {
+            it.outputs.extract_if(.., is_temporary).map(in_plan).collect()
+        })
+        .await
     }
 
     /// nvcc gathers dependencies itself, in no command of the plan.
@@ -226,20 +209,17 @@ impl Split<'_> {
         let Some(alone) = self.call.for_dependencies(file) else {
             return Ok(Outcome::Unsplittable);
         };
-        let title = self.call.titled("preprocess".to_owned());
         let job = Job {
-            title: title.clone(),
+            title: self.call.titled("preprocess".to_owned()),
             args: [self.caller.program.clone()].into_iter().chain(alone.0).collect(),
             outputs: vec![file.to_owned()],
             ..self.driver.clone()
         };
-        let Some(mut finished) = self.caller.run(job).await? else {
-            return Ok(Outcome::Unsplittable);
-        };
-        if finished.status == 0 {
+        steps::run(self.caller, job, |finished| {
             // The compile's own steps give the same warnings.
-            finished.stderr = None;
-        }
-        Ok(Outcome::Ended(title, Box::new(finished), Files::new()))
+            finished.stderr.take_if(|_| finished.status == 0);
+            Files::new()
+        })
+        .await
     }
 }

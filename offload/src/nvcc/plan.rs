@@ -60,10 +60,9 @@ impl NvccPlan {
             if let Some((name, value)) = line.split_once('=').filter(|(name, _)| is_name(name)) {
                 plan.env.insert(name.to_owned(), value.to_owned());
             } else if let Some(file) = line.strip_prefix(FILTER) {
-                plan.dependency_file
-                    .replace(without_capture(file).to_owned())
-                    .is_none()
-                    .then_some(())?;
+                if plan.dependency_file.replace(without_capture(file).to_owned()).is_some() {
+                    return None;
+                }
             } else if !line.strip_prefix("rm ").is_some_and(|file| file.starts_with(TEMPORARY)) {
                 plan.lines.push(Line::new(without_capture(line))?);
             }
@@ -115,15 +114,9 @@ impl Line {
             _ if words.iter().any(|word| word == "-E") => Tool::Preprocessor,
             _ => Tool::Other,
         };
-        let temporaries = text
-            .match_indices(TEMPORARY)
-            .map(|(start, _)| temporary(&text[start..]).map(str::to_owned));
-        Some(Self {
-            temporaries: temporaries.collect::<Option<_>>()?,
-            text: text.to_owned(),
-            words,
-            tool,
-        })
+        let files = text.match_indices(TEMPORARY).map(|(start, _)| temporary(&text[start..]));
+        let temporaries = files.map(|file| file.map(str::to_owned)).collect::<Option<_>>()?;
+        Some(Self { text: text.to_owned(), words, tool, temporaries })
     }
 
     /// The file that it leaves for the caller, if it is told of one.

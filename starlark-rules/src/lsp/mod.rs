@@ -3,7 +3,6 @@
 //! Each file belongs to the workspace around it, whatever folder the editor has open.
 
 mod check;
-mod child;
 mod filter;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ use starlark_lsp::server::{
 };
 
 use self::check::EditorError;
-pub use self::child::{CHECK_FLAG, check_document};
+pub use self::check::{CHECK_FLAG, check_document};
 use crate::label::join;
 use crate::workspace::{self, BUILD_FILE, Workspace};
 use crate::{BuildOptions, Label, loader, prelude, reference, syntax};
@@ -102,7 +101,7 @@ impl<H: Host> LspContext for Server<H> {
         };
         let mut diagnostics = check::lints(&ast);
         match self.document(uri) {
-            Ok(document) => diagnostics.extend(child::evaluate(&document, &text)),
+            Ok(document) => diagnostics.extend(check::evaluate(&document, &text)),
             Err(error) if matches!(uri, LspUri::File(_)) => {
                 diagnostics.push(EditorError::of(&error, "").into());
             }

@@ -1,6 +1,7 @@
-//! `ctx.actions`: each call adds a node to the graph and returns its artifact.
+//! `ctx`, the argument of a rule's implementation, and the basic methods of `ctx.actions`.
 //!
-//! Nothing runs here. A node is only ever evaluated if a requested output needs it.
+//! Each call adds a node to the graph and returns its artifact. Nothing runs here.
+//! A node is only ever evaluated if a requested output needs it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,17 +13,69 @@ use hbuild_core::{Error, NodeId, Offload, Op, Run};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
-use starlark::values::dict::UnpackDictEntries;
 use starlark::values::none::NoneOr;
-use starlark::values::{NoSerialize, StarlarkValue, starlark_value};
+use starlark::values::{FrozenValue, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{List, fetching, input_error, packaging};
+use super::{Dict, List, arch, fetching, input_error, packaging};
+use crate::Label;
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
 use crate::session::Scope;
 use crate::unbuildable::Unbuildable;
 use crate::values::{Artifact, Target};
+
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub struct Context {
+    pub label: Label,
+    pub attr: FrozenValue,
+}
+
+starlark_simple_value!(Context);
+methods_static!(CONTEXT = context_members);
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<context of {}>", self.label)
+    }
+}
+
+#[starlark_value(type = "Context")]
+impl<'v> StarlarkValue<'v> for Context {
+    fn get_methods() -> Option<&'static Methods> {
+        Some(CONTEXT.methods())
+    }
+}
+
+#[starlark_module]
+fn context_members(builder: &mut MethodsBuilder) {
+    #[starlark(attribute)]
+    fn name(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.name().to_owned())
+    }
+
+    #[starlark(attribute)]
+    fn package(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.package().to_owned())
+    }
+
+    #[starlark(attribute)]
+    fn label(this: &Context) -> starlark::Result<String> {
+        Ok(this.label.to_string())
+    }
+
+    #[starlark(attribute)]
+    fn attr<'v>(this: &Context) -> starlark::Result<Value<'v>> {
+        Ok(this.attr.to_value())
+    }
+
+    #[starlark(attribute)]
+    fn actions(this: &Context) -> starlark::Result<Actions> {
+        let _ = this;
+        Ok(Actions)
+    }
+}
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 pub struct Actions;
@@ -32,8 +85,7 @@ methods_static!(
     METHODS = |builder| {
         methods(builder);
         fetching::methods(builder);
-        super::arch::methods(builder);
-        super::checks::methods(builder);
+        arch::methods(builder);
         packaging::methods(builder);
     }
 );
@@ -70,15 +122,11 @@ fn methods(builder: &mut MethodsBuilder) {
         args: List<String>,
         #[starlark(require = named, default = NoneOr::None)] toolchain: NoneOr<&'v Artifact>,
         #[starlark(require = named, default = List::default())] inputs: List<Placed<'v>>,
-        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
-            String,
-            String,
-        >,
+        #[starlark(require = named, default = Dict::default())] env: Dict<String>,
         #[starlark(require = named, default = "/build/out")] output: &str,
         #[starlark(require = named, default = "/build")] cwd: &str,
         #[starlark(require = named, default = List::default())] writable: List<String>,
-        #[starlark(require = named, default = UnpackDictEntries::default())]
-        wrappers: UnpackDictEntries<String, String>,
+        #[starlark(require = named, default = Dict::default())] wrappers: Dict<String>,
         #[starlark(require = named, default = 0)] timeout: i32,
         #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
         #[starlark(require = named, default = false)] probes: bool,
@@ -202,11 +250,8 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = "")] hint: &str,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
-        let task = Unbuildable {
-            kind: "check",
-            subject: String::new(),
-            error: input_error(message, hint),
-        };
+        let error = input_error(message, hint);
+        let task = Unbuildable { kind: "check", subject: String::new(), error };
         Scope::of(eval)?.add(Op::Task(Arc::new(task), Vec::new()))
     }
 }

@@ -6,12 +6,11 @@ use hbuild_toolchains::{self as toolchains, PacmanRequest, PkgbuildRequest, Requ
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
-use starlark::values::dict::UnpackDictEntries;
 use starlark::values::none::NoneOr;
 
-use super::List;
 use super::actions::Actions;
 use super::fetching::require_pins;
+use super::{Dict, List};
 use crate::diagnostic::raise;
 use crate::label::join;
 use crate::session::Scope;
@@ -23,7 +22,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
     /// Yields these packages and all that they need, as the lock pins them for this target.
     fn pacman(
         #[starlark(this)] _this: &Actions,
-        repositories: UnpackDictEntries<String, String>,
+        repositories: Dict<String>,
         packages: List<String>,
         #[starlark(require = named, default = List::default())] exclude: List<String>,
         #[starlark(require = named, default = "")] keyring: &str,
@@ -42,8 +41,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             keyring: (!keyring.is_empty()).then(|| read(keyring)).transpose().map_err(raise)?,
             unsigned: unsigned.items,
         };
-        let task =
-            toolchains::pacman_packages(&session.fetcher, &session.lock, &label, request.clone());
+        let task = toolchains::pacman_packages(&session.fetcher, &session.lock, &label, &request);
         require_pins(scope, "pacman", Request::Pacman(request))?;
         scope.add(Op::Task(task.map_err(raise)?, Vec::new()))
     }
@@ -53,7 +51,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
     fn pkgbuild_sources<'v>(
         #[starlark(this)] _this: &Actions,
         described: &Artifact,
-        #[starlark(require = named)] mirrors: UnpackDictEntries<String, String>,
+        #[starlark(require = named)] mirrors: Dict<String>,
         #[starlark(require = named)] provides: List<String>,
         #[starlark(require = named)] recipe: Option<&'v Target>,
         #[starlark(require = named)] given: Option<List<String>>,
@@ -72,12 +70,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
             runs_check: check,
             locked: None,
         };
-        let task = toolchains::pkgbuild_sources(
-            &session.fetcher,
-            &session.lock,
-            &label.to_string(),
-            request.clone(),
-        );
+        let name = label.to_string();
+        let task = toolchains::pkgbuild_sources(&session.fetcher, &session.lock, &name, &request);
         require_pins(scope, "pkgbuild_sources", Request::Pkgbuild(request.clone()))?;
         let folder = recipe.map_or(label.package(), |file| path::split(&file.label).0).to_owned();
         let recipe =

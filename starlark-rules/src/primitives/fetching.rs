@@ -1,11 +1,12 @@
 //! The part of `ctx.actions` that brings pinned sources and toolchains into the graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::mem::discriminant;
+use std::slice::SliceIndex;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Material, Op, Result};
+use hbuild_core::{Error, Graph, Material, NodeId, Op, Result};
 use hbuild_toolchains::{
     self as toolchains, AptRequest, AptSource, CondaLayout, CondaRequest, OciLayout, OciRequest,
     Request,
@@ -21,7 +22,6 @@ use starlark::values::{UnpackValue, Value};
 
 use super::List;
 use super::actions::Actions;
-use super::checks::parts_of;
 use crate::diagnostic::raise;
 use crate::session::Scope;
 use crate::values::{Artifact, Target};
@@ -135,10 +135,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
         let layers = layers.items.iter().map(|layer| scope.layer(layer));
-        scope.add(Op::Task(
-            toolchains::toolchain(omit.items),
-            layers.collect::<starlark::Result<_>>()?,
-        ))
+        let layers = layers.collect::<starlark::Result<_>>()?;
+        scope.add(Op::Task(toolchains::toolchain(omit.items), layers))
     }
 
     /// Yields these packages and all that they need, as the lock pins them for this target.
@@ -152,20 +150,15 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let scope = Scope::of(eval)?;
         let session = &scope.session;
         let label = scope.target()?.to_string();
+        let sources = sources.items.into_iter().map(|source| apt_source(source, scope));
         let request = AptRequest {
             architecture: session.options.architecture.clone(),
-            sources: sources
-                .items
-                .into_iter()
-                .map(|source| apt_source(source, scope))
-                .collect::<Result<_>>()
-                .map_err(raise)?,
+            sources: sources.collect::<Result<_>>().map_err(raise)?,
             packages: packages.items,
             exclude: exclude.items,
         };
-        let task =
-            toolchains::apt_packages(&session.fetcher, &session.lock, &label, request.clone())
-                .map_err(raise)?;
+        let task = toolchains::apt_packages(&session.fetcher, &session.lock, &label, &request)
+            .map_err(raise)?;
         require_pins(scope, "apt", Request::Apt(request))?;
         scope.add(Op::Task(task, Vec::new()))
     }
@@ -190,11 +183,10 @@ pub fn methods(builder: &mut MethodsBuilder) {
             packages: packages.items,
             exclude: exclude.items,
         };
-        let fetcher = &session.fetcher;
-        let lock = &session.lock;
         let layout = CondaLayout { prefix, omit: omit.items, link_in_usr: link_in_usr.items };
-        let task = toolchains::conda_packages(fetcher, lock, &label, request.clone(), layout)
-            .map_err(raise)?;
+        let task =
+            toolchains::conda_packages(&session.fetcher, &session.lock, &label, &request, layout)
+                .map_err(raise)?;
         require_pins(scope, "conda", Request::Conda(request))?;
         scope.add(Op::Task(task, Vec::new()))
     }
@@ -217,14 +209,22 @@ pub fn methods(builder: &mut MethodsBuilder) {
         }
         let describe = |(kind, Material { name, version, location, .. }): (&str, _)| {
             let file = path::split(&location).1.to_owned();
-            AllocStruct([
-                ("kind", kind.into()),
-                ("name", name),
-                ("version", version),
-                ("file", file),
-            ])
+            let kind = kind.to_owned();
+            AllocStruct([("kind", kind), ("name", name), ("version", version), ("file", file)])
         };
         Ok(packages.into_iter().map(describe).collect())
+    }
+
+    /// Whether files of the workspace or of an override are in it, patched or not.
+    fn is_local(
+        #[starlark(this)] _this: &Actions,
+        artifact: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<bool> {
+        let graph = &Scope::of(eval)?.session.analysis.borrow().graph;
+        // Only the first input of a `patch` task is the source. The others are the patches.
+        let parts = parts_of(graph, artifact.0, "patch", ..1);
+        Ok(parts.into_iter().any(|part| matches!(graph.op(part), Op::Source(_))))
     }
 
     /// The files and the environment of an image in a registry, as the lock pins it for this target.
@@ -237,9 +237,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let session = &scope.session;
         let label = scope.target()?.to_string();
         let request = OciRequest { architecture: session.options.architecture.clone(), image };
-        let (task, env) =
-            toolchains::oci_image(&session.fetcher, &session.lock, &label, request.clone())
-                .map_err(raise)?;
+        let (task, env) = toolchains::oci_image(&session.fetcher, &session.lock, &label, &request)
+            .map_err(raise)?;
         require_pins(scope, "image", Request::Oci(request))?;
         Ok((scope.add(Op::Task(task, Vec::new()))?, env.into_iter().collect()))
     }
@@ -264,4 +263,27 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let env = is_source.then(|| task.env(&read).ok()).flatten().unwrap_or_default();
         Ok((scope.add(Op::Task(Arc::new(task), vec![layout.output.0]))?, env.into_iter().collect()))
     }
+}
+
+/// The nodes whose files make up `node`. It looks through merges and selections, and through tasks of
+/// `kind` to their inputs at the positions `kept`. A command or any other task is itself a part.
+fn parts_of(
+    graph: &Graph,
+    node: NodeId,
+    kind: &str,
+    kept: impl SliceIndex<[NodeId], Output = [NodeId]> + Copy,
+) -> Vec<NodeId> {
+    let mut pending = vec![node];
+    let mut parts = Vec::new();
+    let mut seen = HashSet::new();
+    while let Some(node) = pending.pop() {
+        match graph.op(node) {
+            _ if !seen.insert(node) => {}
+            Op::Merge(merged) => pending.extend(merged.iter().map(|(_, part)| *part)),
+            Op::Select(folder, _) | Op::CopyModes([folder, _]) => pending.push(*folder),
+            Op::Task(task, inputs) if task.kind() == kind => pending.extend(&inputs[kept]),
+            _ => parts.push(node),
+        }
+    }
+    parts
 }

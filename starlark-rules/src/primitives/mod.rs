@@ -7,8 +7,6 @@
 mod actions;
 mod arch;
 mod attr;
-mod checks;
-mod context;
 mod fetching;
 mod packaging;
 mod providers;
@@ -19,33 +17,34 @@ use starlark::environment::{GlobalsBuilder, LibraryExtension};
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
 use starlark::values::Value;
+use starlark::values::dict::UnpackDictEntries;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::NoneOr;
 use starlark::values::starlark_value_as_type::StarlarkValueAsType;
 use starlark::values::tuple::UnpackTuple;
 use starlark::values::typing::StarlarkNever;
 
-pub use self::context::Context;
+pub use self::actions::Context;
 use crate::diagnostic::{Raised, raise};
 use crate::session::Scope;
 use crate::values::{Artifact, Target};
 use crate::{BuildOptions, limits};
 
 type List<T> = UnpackListOrTuple<T>;
+type Dict<T> = UnpackDictEntries<String, T>;
 
 /// Standard Starlark and the primitives.
 pub fn globals(options: &BuildOptions) -> GlobalsBuilder {
     use LibraryExtension::{
         Filter, Json, Map, Partial, Print, RecordType, SetType, StructType, Typing,
     };
-    let mut builder = GlobalsBuilder::extended_by(&[
-        Filter, Json, Map, Partial, Print, RecordType, SetType, StructType, Typing,
-    ])
-    .with(functions)
-    .with(limits::register)
-    .with(rule::register)
-    .with(providers::register)
-    .with_namespace("attr", attr::register);
+    let extensions = [Filter, Json, Map, Partial, Print, RecordType, SetType, StructType, Typing];
+    let mut builder = GlobalsBuilder::extended_by(&extensions)
+        .with(functions)
+        .with(limits::register)
+        .with(rule::register)
+        .with(providers::register)
+        .with_namespace("attr", attr::register);
     builder.namespace("options", |builder| {
         builder.set("gfx", options.gfx.clone());
         builder.set("sm", options.sm.clone());

@@ -1,17 +1,16 @@
-//! `ctx.actions.package`.
+//! The part of `ctx.actions` that packs an output, or checks that it has what was asked for.
 
 use hbuild_core::action::BEHAVIOUR_VERSION;
 use hbuild_core::{Error, Op};
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
-use starlark::values::dict::UnpackDictEntries;
 use starlark::values::none::NoneOr;
 
-use super::List;
 use super::actions::Actions;
+use super::{Dict, List};
 use crate::diagnostic::{Raised, with_choices};
-use crate::package::{Format, Gpus, Metadata};
+use crate::package::{Checked, Format, Gpus, Metadata};
 use crate::session::Scope;
 use crate::values::Artifact;
 
@@ -37,10 +36,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = List::default())] calls: List<&'v Artifact>,
         #[starlark(require = named, default = NoneOr::None)] base: NoneOr<&'v Artifact>,
         #[starlark(require = named, default = List::default())] entrypoint: List<String>,
-        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
-            String,
-            String,
-        >,
+        #[starlark(require = named, default = Dict::default())] env: Dict<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let about = |name: &str, error: Error| Raised::InCall(error, Some(name.to_owned()));
@@ -83,5 +79,34 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let calls = calls.items.iter().map(|file| file.0);
         let inputs = [folder.0].into_iter().chain(base).chain(calls).collect();
         scope.add(Op::Task(scope.session.packager.package(metadata, gpus), inputs))
+    }
+
+    /// Yields an empty folder if `folder` has code for these GPU targets, and else an error.
+    fn check_gpus<'v>(
+        #[starlark(this)] _this: &Actions,
+        folder: &Artifact,
+        #[starlark(require = named, default = List::default())] gpus: List<String>,
+        #[starlark(require = named, default = List::default())] gpus_if_any: List<String>,
+        #[starlark(require = named, default = List::default())] gpu_exempt: List<String>,
+        #[starlark(require = named, default = List::default())] calls: List<&'v Artifact>,
+        #[starlark(require = named, default = false)] packages: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Artifact> {
+        let gpus =
+            Gpus { required: gpus.items, if_any: gpus_if_any.items, exempt: gpu_exempt.items };
+        let checked = if packages { Checked::Packages } else { Checked::Output };
+        gpus.check().map_err(Raised::from)?;
+        let scope = Scope::of(eval)?;
+        let inputs = [folder].into_iter().chain(calls.items).map(|input| input.0).collect();
+        scope.add(Op::Task(scope.session.packager.gpu_check(gpus, checked), inputs))
+    }
+
+    /// Yields an empty folder. Each build that needs it shows the lines of `file` as warnings, in its summary.
+    fn warn(
+        #[starlark(this)] _this: &Actions,
+        file: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        Scope::of(eval)?.add(Op::Warn(file.0))
     }
 }

@@ -35,10 +35,8 @@ pub fn register(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<TestInfo> {
         let wrong = |name: &str, message: &str| {
-            Raised::InCall(
-                Error::input(format!("`{name}` must be {message}")),
-                Some(name.to_owned()),
-            )
+            let error = Error::input(format!("`{name}` must be {message}"));
+            Raised::InCall(error, Some(name.to_owned()))
         };
         let gpu = match gpu {
             "" => None,

@@ -14,13 +14,13 @@ use starlark::docs::{DocItem, DocMember};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::{Arguments, Evaluator};
 use starlark::starlark_module;
-use starlark::values::dict::UnpackDictEntries;
 use starlark::values::typing::StarlarkCallable;
 use starlark::values::{
     Freeze, FreezeResult, Freezer, FrozenValue, NoSerialize, StarlarkValue, Trace, Value,
     starlark_value,
 };
 
+use super::Dict;
 use crate::diagnostic::{self, raise};
 use crate::prelude;
 use crate::session::Scope;
@@ -100,18 +100,13 @@ impl<'v> StarlarkValue<'v> for Rule {
             let error = Error::input(format!("`{self}` takes only named arguments"));
             return Err(raise(error.with_hint(format!("write `{self}(name = \"...\", ...)`"))));
         }
-        let given = arguments
-            .names_map()?
-            .into_iter()
-            .map(|(name, value)| (name.as_str(), value))
-            .collect();
+        let named = arguments.names_map()?.into_iter();
+        let given = named.map(|(name, value)| (name.as_str(), value)).collect();
         let (label, values) = self.schema.bind(&given, scope.package())?;
         if let Some(first) = declarations.borrow().get(label.name()) {
             let error = Error::input(format!("`{label}` is declared twice"));
-            return Err(raise(error.with_hint(format!(
-                "rename it, or the first at {}",
-                diagnostic::position(&first.place)
-            ))));
+            let first = diagnostic::position(&first.place);
+            return Err(raise(error.with_hint(format!("rename it, or the first at {first}"))));
         }
         let place = eval.call_stack().frames.into_iter().find_map(|frame| frame.location);
         let place = place.ok_or_else(|| {
@@ -132,10 +127,7 @@ pub fn register(builder: &mut GlobalsBuilder) {
     /// Defines a kind of target.
     fn rule<'v>(
         implementation: StarlarkCallable<'v>,
-        #[starlark(default = UnpackDictEntries::default())] attrs: UnpackDictEntries<
-            String,
-            &'v Attribute,
-        >,
+        #[starlark(default = Dict::default())] attrs: Dict<&'v Attribute>,
         #[starlark(require = named, default = false)] overridable: bool,
         #[starlark(require = named)] doc: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
@@ -143,10 +135,8 @@ pub fn register(builder: &mut GlobalsBuilder) {
         let attributes: BTreeMap<_, _> =
             attrs.entries.into_iter().map(|(name, attribute)| (name, attribute.clone())).collect();
         if attributes.contains_key("name") {
-            return Err(raise(
-                Error::input("every rule has the attribute `name` already")
-                    .with_hint("read it as `ctx.name`"),
-            ));
+            let error = Error::input("every rule has the attribute `name` already");
+            return Err(raise(error.with_hint("read it as `ctx.name`")));
         }
         let doc = doc.map(str::to_owned);
         let is_standard = eval.call_stack_top_location().is_some_and(|it| prelude::holds(&it));

@@ -38,12 +38,8 @@ impl Kind {
     /// Checks a value that a target in `package` gives.
     pub fn coerce(&self, value: Value, package: &str) -> Result<Data> {
         let mismatch = || {
-            let error = Error::input(format!(
-                "expected {}, not {} {}",
-                self.noun(),
-                value.get_type(),
-                brief(value)
-            ));
+            let given = format!("{} {}", value.get_type(), brief(value));
+            let error = Error::input(format!("expected {}, not {given}", self.noun()));
             match self {
                 Self::List(_) if value.unpack_str().is_some() => {
                     error.with_hint(format!("write [{}]", brief(value)))
@@ -67,12 +63,8 @@ impl Kind {
                 }
                 text => {
                     let error = Error::input(format!("{text:?} is not one of {choices:?}"));
-                    Err(with_choices(
-                        error,
-                        text,
-                        "the choices",
-                        choices.iter().map(String::as_str),
-                    ))
+                    let choices = choices.iter().map(String::as_str);
+                    Err(with_choices(error, text, "the choices", choices))
                 }
             },
             Self::Label => Ok(Data::Reference(
@@ -82,30 +74,19 @@ impl Kind {
                 let items = ListRef::from_value(value)
                     .map(ListRef::content)
                     .or(TupleRef::from_value(value).map(TupleRef::content));
-                items
-                    .ok_or_else(mismatch)?
-                    .iter()
-                    .map(|item| kind.coerce(*item, package))
-                    .collect::<Result<_>>()
-                    .map(Data::List)
+                let items = items.ok_or_else(mismatch)?.iter().map(|it| kind.coerce(*it, package));
+                Ok(Data::List(items.collect::<Result<_>>()?))
             }
             Self::Dict(kind) => {
                 let entry = |(key, item): (Value, Value)| {
                     let key = key.unpack_str().ok_or_else(|| {
                         Error::input(format!("the key {} is not a string", brief(key)))
                     })?;
-                    Ok((
-                        key.to_owned(),
-                        kind.coerce(item, package)
-                            .map_err(|error| error.context(format!("at {key:?}")))?,
-                    ))
+                    let item = kind.coerce(item, package);
+                    Ok((key.to_owned(), item.map_err(|it| it.context(format!("at {key:?}")))?))
                 };
-                DictRef::from_value(value)
-                    .ok_or_else(mismatch)?
-                    .iter()
-                    .map(entry)
-                    .collect::<Result<_>>()
-                    .map(Data::Dict)
+                let entries = DictRef::from_value(value).ok_or_else(mismatch)?;
+                Ok(Data::Dict(entries.iter().map(entry).collect::<Result<_>>()?))
             }
             Self::Data(0) => Err(Error::input(format!("it nests more than {MAX_DEPTH} deep"))),
             Self::Data(depth) => match value.get_type() {

@@ -73,11 +73,9 @@ impl Data {
                 heap.alloc(items.iter().map(|item| item.alloc(heap, targets)).collect::<Vec<_>>())
             }
             Self::Dict(entries) => {
-                let entries: Vec<_> = entries
-                    .iter()
-                    .map(|(key, item)| (key.as_str(), item.alloc(heap, targets)))
-                    .collect();
-                heap.alloc(AllocDict(entries))
+                let entries =
+                    entries.iter().map(|(key, it)| (key.as_str(), it.alloc(heap, targets)));
+                heap.alloc(AllocDict(Vec::from_iter(entries)))
             }
         }
     }

@@ -79,16 +79,16 @@ impl Schema {
         let name = given.get("name").ok_or_else(|| lacks("name"))?.unpack_str();
         let name = name.ok_or_else(|| about("name", Error::input("`name` must be a string")))?;
         let label = Label::new(package, name).map_err(|error| about("name", error))?;
-        let value = |(name, attribute): (&String, &Attribute)| match given
-            .get(name.as_str())
-            .filter(|value| !value.is_none())
-        {
-            Some(value) => attribute.kind.coerce(*value, package).map_err(|error| {
-                about(name, error.context(format!("`{name}` of `{}`", self.name())))
-            }),
-            None => attribute.default.clone().ok_or_else(|| lacks(name)),
-        };
-        Ok((label, self.attributes.iter().map(value).collect::<Result<_, _>>()?))
+        let mut values = Vec::new();
+        for (name, attribute) in &self.attributes {
+            let refused =
+                |it: Error| about(name, it.context(format!("`{name}` of `{}`", self.name())));
+            values.push(match given.get(name.as_str()).filter(|value| !value.is_none()) {
+                Some(value) => attribute.kind.coerce(*value, package).map_err(refused)?,
+                None => attribute.default.clone().ok_or_else(|| lacks(name))?,
+            });
+        }
+        Ok((label, values))
     }
 }
 
@@ -128,10 +128,8 @@ impl Declaration {
                 || ReleaseInfo::from_value(*info).is_some()
         };
         if let Some(other) = infos.iter().find(|info| !is_provider(info)) {
-            return Err(wrong(&format!(
-                "returned a value of type {} as a provider",
-                other.get_type()
-            )));
+            let kind = other.get_type();
+            return Err(wrong(&format!("returned a value of type {kind} as a provider")));
         }
         match infos.iter().filter_map(DefaultInfo::from_value).collect::<Vec<_>>()[..] {
             [info] => Ok((info.0, infos.iter().filter_map(Value::unpack_frozen).collect())),

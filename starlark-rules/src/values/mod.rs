@@ -99,16 +99,12 @@ impl<'v> StarlarkValue<'v> for Target {
     }
 
     fn at(&self, provider: Value<'v>, heap: Heap<'v>) -> starlark::Result<Value<'v>> {
-        match self.provided(provider, heap)? {
-            Some(info) => Ok(info),
-            None => Err(raise(
-                Error::input(format!(
-                    "`{self}` does not provide {}",
-                    TypeCompiled::new(provider, heap)?
-                ))
-                .with_hint("`target.get(Provider)` gives None in place of this error"),
-            )),
+        if let Some(info) = self.provided(provider, heap)? {
+            return Ok(info);
         }
+        let provider = TypeCompiled::new(provider, heap)?;
+        let error = Error::input(format!("`{self}` does not provide {provider}"));
+        Err(raise(error.with_hint("`target.get(Provider)` gives None in place of this error")))
     }
 
     fn is_in(&self, provider: Value<'v>) -> starlark::Result<bool> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use deb822_fast::borrowed::iter_paragraphs_borrowed;
 use debversion::Version;
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result, suggest};
@@ -86,19 +87,13 @@ impl<'a> Catalog<'a> {
             }
         }
         offers.sort_by_cached_key(|package: &Package| {
-            let provider = package.pin.name != name;
-            let fresh = !self.kept.contains(&package.pin.sha256);
-            let priority = Reverse(self.suites[package.suite].source.priority);
-            let among_providers = provider.then(|| (package.rank, package.pin.name.clone()));
-            (
-                provider,
-                priority,
-                fresh,
-                among_providers,
-                Reverse(package.version.clone()),
-                package.suite,
-                package.pin.sha256,
-            )
+            let Package { pin, suite, rank, .. } = package;
+            let provider = pin.name != name;
+            let fresh = !self.kept.contains(&pin.sha256);
+            let priority = Reverse(self.suites[*suite].source.priority);
+            let among_providers = provider.then(|| (*rank, pin.name.clone()));
+            let newest = Reverse(package.version.clone());
+            (provider, priority, fresh, among_providers, newest, *suite, pin.sha256)
         });
         let offers: Rc<[_]> = offers.into_iter().map(Rc::new).collect();
         self.offers.insert(name.to_owned(), offers.clone());
@@ -111,32 +106,23 @@ impl<'a> Catalog<'a> {
             self.suites.iter().flat_map(|suite| &suite.indexes).flat_map(|index| index.names());
         let shared =
             |name: &str| name.bytes().filter(|byte| unknown.as_bytes().contains(byte)).count();
-        suggest(
-            unknown,
-            names.filter(|name| {
-                name.len().abs_diff(unknown.len()) <= 3 && shared(name) + 3 >= name.len()
-            }),
-        )
+        let is_near =
+            |it: &&str| it.len().abs_diff(unknown.len()) <= 3 && shared(it) + 3 >= it.len();
+        suggest(unknown, names.filter(is_near))
     }
 
     /// `None` for a package that is not on offer. The error names the field at fault.
     fn parse(&self, text: &str, suite: usize) -> Result<Option<Package>, &'static str> {
-        let paragraph = deb822_fast::borrowed::iter_paragraphs_borrowed(text)
-            .next()
-            .and_then(Result::ok)
-            .ok_or("line")?;
+        let paragraph = iter_paragraphs_borrowed(text).next().and_then(Result::ok).ok_or("line")?;
         let field = |name: &'static str| paragraph.get_single(name).map(str::trim).ok_or(name);
         let relations = |name: &'static str| match paragraph.get_field(name) {
             Some(field) => Relation::parse_groups(&field.join(), self.architecture).ok_or(name),
             None => Ok(Vec::new()),
         };
         let name = field("Package")?;
-        let source_package = field("Source")
-            .ok()
-            .and_then(|source| source.split_whitespace().next())
-            .unwrap_or(name);
+        let source = field("Source").ok().and_then(|source| source.split_whitespace().next());
         if !["all", self.architecture].contains(&field("Architecture")?)
-            || !self.suites[suite].source.allows(source_package)
+            || !self.suites[suite].source.allows(source.unwrap_or(name))
         {
             return Ok(None);
         }
@@ -148,17 +134,15 @@ impl<'a> Catalog<'a> {
         let file = Some(field("Filename")?)
             .filter(|file| path::components(file).all(path::is_name))
             .ok_or("Filename")?;
+        let size = field("Size")?.parse().ok().filter(|size| *size <= i64::MAX as u64);
         let ranks = ["required", "important", "standard", "optional"];
+        let rank = ranks.iter().position(|rank| Ok(*rank) == field("Priority"));
         Ok(Some(Package {
             pin: Pin {
                 name: name.to_owned(),
                 version: field("Version")?.to_owned(),
                 path: file.trim_start_matches("./").to_owned(),
-                size: field("Size")?
-                    .parse::<u64>()
-                    .ok()
-                    .filter(|size| i64::try_from(*size).is_ok())
-                    .ok_or("Size")?,
+                size: size.ok_or("Size")?,
                 sha256: parse_sha256(field("SHA256")?).ok_or("SHA256")?,
             },
             names: [(name.to_owned(), Some(version.clone()))].into_iter().chain(provided).collect(),
@@ -166,10 +150,7 @@ impl<'a> Catalog<'a> {
             suite,
             depends: [relations("Pre-Depends")?, relations("Depends")?].concat(),
             conflicts: [relations("Conflicts")?, relations("Breaks")?].concat().concat(),
-            rank: ranks
-                .iter()
-                .position(|rank| Ok(*rank) == field("Priority"))
-                .unwrap_or(ranks.len()),
+            rank: rank.unwrap_or(ranks.len()),
         }))
     }
 }

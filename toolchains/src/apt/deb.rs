@@ -1,56 +1,23 @@
-//! The task that unpacks one `.deb`, and what it yields.
+//! Unpacks one `.deb`, and reads what that yields.
 
-use hbuild_core::{
-    Digest, Directory, Entry, Error, Result, Store, Task, TaskContext, UploadPolicy,
-};
+use hbuild_core::{Digest, Directory, Entry, Error, Result, Store, TaskContext};
 
 use super::relation::Relation;
-use crate::archive::{Members, damaged, decompress, read_tar};
+use crate::archive::{Members, damaged, decompress, read_tar, single_file};
 
 const PARTS: [&str; 2] = ["control", "data"];
 /// The most that is read of a control file or a script.
 const MAX_TEXT: u64 = 4 << 20;
 
 /// Yields a tree with the package's two archives, as the folders `control` and `data`.
-pub struct UnpackDeb {
-    pub name: String,
-}
-
-impl Task for UnpackDeb {
-    fn kind(&self) -> &'static str {
-        "unpack"
-    }
-
-    fn subject(&self) -> String {
-        self.name.clone()
-    }
-
-    fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["deb-v1".to_owned()])
-    }
-
-    /// The remote cache gets the package itself, which is smaller than its files.
-    fn upload_policy(&self) -> UploadPolicy {
-        UploadPolicy::Never
-    }
-
-    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
-        unpack(context, inputs)
-            .map_err(|error| error.context(format_args!("cannot unpack {}", self.name)))
-    }
-}
-
-fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
-    let [Entry::File { digest, .. }] = inputs else {
-        return Err(Error::input("it is not a single file"));
-    };
-    let mut archive = ar::Archive::new(context.store().open_file(*digest)?);
+pub fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+    let digest = single_file(inputs)?;
+    let mut archive = ar::Archive::new(context.store().open_file(digest)?);
     let mut parts = Directory::default();
     while let Some(member) = archive.next_entry() {
         let member = member.map_err(damaged)?;
-        if let Some(part) = PARTS
-            .iter()
-            .find(|part| member.header().identifier().starts_with(format!("{part}.tar").as_bytes()))
+        let name = member.header().identifier();
+        if let Some(part) = PARTS.iter().find(|it| name.starts_with(format!("{it}.tar").as_bytes()))
         {
             let mut members = Members::new(context, digest.size);
             read_tar(decompress(member).map_err(damaged)?, &mut members)?;
@@ -76,11 +43,9 @@ pub struct Deb {
 }
 
 impl Deb {
-    /// Reads what [`UnpackDeb`] yielded.
+    /// Reads what [`unpack`] yielded.
     pub fn load(store: &Store, unpacked: &Entry) -> Result<Self> {
-        let find = |at: &str| {
-            if let Entry::Dir(tree) = unpacked { store.entry_at(*tree, at) } else { Ok(None) }
-        };
+        let find = |at: &str| unpacked.digest().map_or(Ok(None), |tree| store.entry_at(tree, at));
         let text = |name: &str| match find(&format!("control/{name}"))? {
             Some(Entry::File { digest, .. }) if digest.size <= MAX_TEXT => {
                 store.read(digest).map(|data| String::from_utf8_lossy(&data).into_owned() + "\n")

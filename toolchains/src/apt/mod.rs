@@ -8,7 +8,6 @@ mod catalog;
 mod deb;
 mod index;
 mod offers;
-mod packages;
 mod relation;
 mod release;
 mod request;
@@ -19,6 +18,6 @@ mod solve;
 mod solve_tests;
 
 pub use offers::AptOffers;
-pub use packages::apt_packages;
 pub use request::{AptRequest, AptSource, fits};
 pub use resolver::{Resolver, apt_offers};
+pub use root::apt_packages;

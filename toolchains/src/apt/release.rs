@@ -7,7 +7,9 @@ use hbuild_core::{Error, Result};
 
 use super::AptSource;
 use crate::Fetcher;
+use crate::archive::head;
 use crate::date::Date;
+use crate::lock::fingerprint::sorted;
 use crate::lock::parse_sha256;
 use crate::net::{FetchError, Monitor, Url};
 use crate::openpgp::Keyring;
@@ -46,17 +48,15 @@ impl Release {
             source.keyring.as_deref().unwrap_or(DEBIAN_KEYS),
             source.check_valid_until,
         )?;
-        let folder = source
-            .repository()?
-            .join(if source.is_flat() { "" } else { "dists" })
-            .join_file(&source.suite);
+        let suites = source.repository()?.join(if source.is_flat() { "" } else { "dists" });
+        let folder = suites.join_file(&source.suite);
         let parse = |text: &str| Self::parse(text, source, &folder);
         let places = |name| fetcher.places(&[folder.join(name)], None);
+        // What lies beyond the limit is left unread, and the signature then fails.
+        let read = |body: &mut dyn Read| head(body, MAX_SIZE);
         let inline = fetcher.fetch(places("InRelease")?, monitor, |_, body| {
-            Ok(keyring
-                .verify_inline(&read(body)?)
-                .and_then(|text| parse(&text))
-                .map_err(FetchError::Rejected))
+            let text = keyring.verify_inline(&read(body)?);
+            Ok(text.and_then(|text| parse(&text)).map_err(FetchError::Rejected))
         })?;
         let absent = match inline {
             Ok(release) => return Ok(release),
@@ -102,11 +102,9 @@ impl Release {
             *name == source.suite || source.suite.split('/').any(|part| part == name)
         };
         if !source.is_flat() && !names.is_empty() && !names.iter().any(asked) {
-            return Err(Error::host(format!(
-                "it is for the suite `{}`, not `{}`",
-                names.join("` or `"),
-                source.suite
-            )));
+            let message =
+                format!("it is for the suite `{}`, not `{}`", names.join("` or `"), source.suite);
+            return Err(Error::host(message));
         }
         if let Some(stated) = field("Valid-Until").filter(|_| source.check_valid_until)
             && Date::from_release(stated).is_none_or(|end| end < Date::now())
@@ -114,17 +112,13 @@ impl Release {
             return Err(Error::host(format!("it has expired: its Valid-Until is {stated}"))
                 .with_hint("use a mirror that is up to date; for a snapshot, set `check_valid_until = False` on this source"));
         }
-        let files = paragraph
-            .get("SHA256")
-            .unwrap_or_default()
-            .iter()
-            .filter(|line| line.contains("Packages"))
-            .filter_map(|line| {
-                let mut words = line.split_whitespace();
-                let sha256 = parse_sha256(words.next()?)?;
-                let size = words.next()?.parse().ok()?;
-                Some((words.next()?.trim_start_matches("./").to_owned(), (size, sha256)))
-            });
+        let lines = paragraph.get("SHA256").unwrap_or_default().iter();
+        let files = lines.filter(|line| line.contains("Packages")).filter_map(|line| {
+            let mut words = line.split_whitespace();
+            let sha256 = parse_sha256(words.next()?)?;
+            let size = words.next()?.parse().ok()?;
+            Some((words.next()?.trim_start_matches("./").to_owned(), (size, sha256)))
+        });
         Ok(Self {
             folder: folder.clone(),
             date: field("Date").and_then(Date::from_release),
@@ -138,11 +132,8 @@ impl Release {
     /// The indexes that `source` needs, each in all its forms.
     pub fn indexes(&self, source: &AptSource, architecture: &str) -> Result<Vec<Vec<IndexFile>>> {
         let mut indexes = Vec::new();
-        for component in if source.is_flat() {
-            vec![""]
-        } else {
-            crate::lock::fingerprint::sorted(&source.components)
-        } {
+        let components = if source.is_flat() { vec![""] } else { sorted(&source.components) };
+        for component in components {
             let path = |architecture| match component {
                 "" => "Packages".to_owned(),
                 _ => format!("{component}/binary-{architecture}/Packages"),
@@ -152,29 +143,26 @@ impl Release {
                 .extend((self.separate_all && !source.is_flat()).then(|| self.forms(&path("all"))));
             found.retain(|forms| !forms.is_empty());
             if found.is_empty() {
-                let mut offered: Vec<_> = self
-                    .files
-                    .keys()
-                    .filter_map(|file| Some(file.split_once("/Packages")?.0))
-                    .collect();
-                offered.retain(|folder| {
-                    folder.ends_with(architecture) || folder.starts_with(&format!("{component}/b"))
-                });
-                offered.retain(|folder| !folder.contains("debian-installer"));
-                offered.dedup();
-                let error = Error::input(format!(
-                    "its Release file gives no SHA256 for {}",
-                    path(architecture)
-                ));
-                return Err(if offered.is_empty() {
-                    error
-                } else {
-                    error.with_hint(format!("it has {}", offered.join(", ")))
-                });
+                return Err(self.missing(component, architecture, &path(architecture)));
             }
             indexes.extend(found);
         }
         Ok(indexes)
+    }
+
+    /// The error for an index at `path` that it does not list.
+    fn missing(&self, component: &str, architecture: &str, path: &str) -> Error {
+        let folders = self.files.keys().filter_map(|file| Some(file.split_once("/Packages")?.0));
+        let is_near =
+            |it: &&str| it.ends_with(architecture) || it.starts_with(&format!("{component}/b"));
+        let mut offered: Vec<_> = folders.filter(is_near).collect();
+        offered.retain(|folder| !folder.contains("debian-installer"));
+        offered.dedup();
+        let error = Error::input(format!("its Release file gives no SHA256 for {path}"));
+        match offered.is_empty() {
+            true => error,
+            false => error.with_hint(format!("it has {}", offered.join(", "))),
+        }
     }
 
     fn forms(&self, path: &str) -> Vec<IndexFile> {
@@ -183,25 +171,12 @@ impl Release {
             let &(size, sha256) = self.files.get(&name)?;
             // A mirror that was updated after it sent `Release` still has the old index under its
             // hash.
-            let by_hash = format!(
-                "{}by-hash/SHA256/{}",
-                path.trim_end_matches("Packages"),
-                const_hex::encode(sha256)
-            );
+            let folder = path.trim_end_matches("Packages");
+            let by_hash = format!("{folder}by-hash/SHA256/{}", const_hex::encode(sha256));
             let names = [Some(name), self.by_hash.then_some(by_hash)];
-            Some(IndexFile {
-                urls: names.iter().flatten().map(|name| self.folder.join_file(name)).collect(),
-                size,
-                sha256,
-            })
+            let urls = names.iter().flatten().map(|name| self.folder.join_file(name)).collect();
+            Some(IndexFile { urls, size, sha256 })
         };
         EXTENSIONS.into_iter().filter_map(form).collect()
     }
-}
-
-/// What lies beyond the limit is left unread, and the signature then fails.
-fn read(body: &mut dyn Read) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    body.take(MAX_SIZE).read_to_end(&mut content)?;
-    Ok(content)
 }

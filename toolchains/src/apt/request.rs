@@ -3,7 +3,7 @@
 use hbuild_core::{Error, Result};
 
 use super::relation::Relation;
-use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
+use crate::lock::fingerprint::{Fingerprint, for_architecture, keyring_hash, sorted};
 use crate::lock::{Kind, RequestId};
 use crate::net::{SCHEMES, Url};
 
@@ -80,11 +80,7 @@ pub struct Wanted {
 impl AptRequest {
     /// Debian's name for the architecture.
     pub(crate) fn debian_architecture(&self) -> Result<&'static str> {
-        match self.architecture.as_str() {
-            "x86_64" => Ok("amd64"),
-            "aarch64" => Ok("arm64"),
-            other => Err(unknown_architecture(other)),
-        }
+        for_architecture(&self.architecture, ["amd64", "arm64"])
     }
 
     /// The packages, in an order that does not depend on how they were listed.
@@ -100,19 +96,17 @@ impl AptRequest {
                 }
                 _ => (text.to_owned(), None),
             };
-            Relation::parse(&relation, architecture)
-                .map(|relation| Wanted { relation, suite })
-                .ok_or_else(|| {
-                    Error::input(format!("{text:?} does not name a package")).with_hint(
-                        "write `name`, `name=version`, `name/suite` or `name (>= version)`",
-                    )
-                })
+            let relation = Relation::parse(&relation, architecture).ok_or_else(|| {
+                Error::input(format!("{text:?} does not name a package"))
+                    .with_hint("write `name`, `name=version`, `name/suite` or `name (>= version)`")
+            })?;
+            Ok(Wanted { relation, suite })
         };
         sorted(&self.packages).into_iter().map(parse).collect()
     }
 
     /// Finds the mistakes that need no index to be seen.
-    pub(crate) fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         self.wanted()?;
         if self.sources.is_empty() {
             return Err(Error::input("apt packages need at least one source"));
@@ -125,9 +119,8 @@ impl AptRequest {
             if let Some(name) =
                 source.components.iter().chain([&source.suite]).find(|name| !plain(name))
             {
-                return Err(Error::input(format!(
-                    "{name:?} cannot be a suite or component of {url}"
-                )));
+                let message = format!("{name:?} cannot be a suite or component of {url}");
+                return Err(Error::input(message));
             }
             if source.components.is_empty() && !source.is_flat() {
                 return Err(Error::input(format!("the suite `{}` of {url} has no components", source.suite))

@@ -39,12 +39,8 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(fetcher: &'a Fetcher, listener: &'a dyn Listener) -> Self {
-        Self {
-            fetcher,
-            monitor: Monitor::outside_build(listener),
-            releases: Vec::new(),
-            indexes: BTreeMap::new(),
-        }
+        let monitor = Monitor::outside_build(listener);
+        Self { fetcher, monitor, releases: Vec::new(), indexes: BTreeMap::new() }
     }
 
     /// The pins of each source of `request`. Files in `kept` are preferred to newer ones.
@@ -82,15 +78,13 @@ impl<'a> Resolver<'a> {
         source: &AptSource,
         architecture: &str,
     ) -> Result<(Arc<Release>, Vec<Arc<Index>>)> {
-        let trust = |source: &AptSource| {
-            (
-                source.url.clone(),
-                source.suite.clone(),
-                source.keyring.clone(),
-                source.check_valid_until,
-            )
+        let is_same = |known: &AptSource| {
+            known.url == source.url
+                && known.suite == source.suite
+                && known.keyring == source.keyring
+                && known.check_valid_until == source.check_valid_until
         };
-        let release = match self.releases.iter().find(|(known, _)| trust(known) == trust(source)) {
+        let release = match self.releases.iter().find(|(known, _)| is_same(known)) {
             Some((_, release)) => release.clone(),
             None => {
                 let release = Arc::new(Release::fetch(self.fetcher, source, self.monitor)?);

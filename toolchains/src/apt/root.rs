@@ -1,19 +1,72 @@
-//! Installs unpacked packages into one tree, doing what dpkg and their scripts would do for a build.
+//! Installs pinned packages into one tree, doing what dpkg and their scripts would do for a build.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{Digest, Entry, Error, Result, Store, TreeEditor};
+use hbuild_core::{
+    Digest, Entry, Error, MaterialKind, Result, Store, Task, TaskContext, TreeEditor,
+};
 
+use super::AptRequest;
 use super::alternatives::{self, Alternative, Link};
-use super::deb::Deb;
-use crate::toolchain::with_relative_links;
+use super::deb::{self, Deb};
+use crate::archive::Unpack;
+use crate::download::Download;
+use crate::lock::Pin;
+use crate::packages::{Installer, Package, Packages};
+use crate::{Fetcher, Lock};
 
 /// The folders that are links into `/usr`. The first three always exist.
 const MERGED: [&str; 6] = ["bin", "lib", "sbin", "lib32", "lib64", "libx32"];
 
+/// A task that yields the tree of the packages that `lock` pins for `request`.
+pub fn apt_packages(
+    fetcher: &Arc<Fetcher>,
+    lock: &Lock,
+    label: &str,
+    request: &AptRequest,
+) -> Result<Arc<dyn Task>> {
+    let pins = lock.pins(label, &request.id()?);
+    let pinned = pins.and_then(|pins| {
+        let mut packages = Vec::new();
+        for (asked, source) in request.sources.iter().zip(pins.sources()) {
+            // The lock's URLs lack credentials, so the request's are used.
+            let repository = asked.repository()?;
+            for pin in &source.packages {
+                let download = Download::of_deb(fetcher, &repository, pin, source.date);
+                packages.push(Package { pin: pin.clone(), download });
+            }
+        }
+        Ok(packages)
+    });
+    Ok(Arc::new(Packages { installer: Apt, pinned }))
+}
+
+struct Apt;
+
+impl Installer for Apt {
+    const KIND: &'static str = "apt";
+    const MATERIAL: MaterialKind = MaterialKind::Deb;
+
+    fn key(&self, packages: &[Package]) -> Vec<String> {
+        let mut hashes: Vec<_> = packages.iter().map(|package| package.pin.sha256).collect();
+        hashes.sort_unstable();
+        ["v1".to_owned()].into_iter().chain(hashes.iter().map(const_hex::encode)).collect()
+    }
+
+    fn unpack(&self, package: &Package, _: &[Package]) -> Arc<dyn Task> {
+        Arc::new(Unpack::new(package.download.subject(), vec!["deb-v1".to_owned()], deb::unpack))
+    }
+
+    fn assemble(&self, context: &TaskContext, unpacked: Vec<(&Pin, Entry)>) -> Result<Digest> {
+        let debs = unpacked.iter().map(|(_, tree)| Deb::load(context.store(), tree));
+        install(context.store(), debs.collect::<Result<_>>()?)
+    }
+}
+
 /// The result does not depend on the order of `debs`.
-pub fn assemble(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
+fn install(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
     debs.sort_by(|a, b| (&a.name, a.files).cmp(&(&b.name, b.files)));
     let mut root = TreeEditor::new(store);
     for (position, name) in MERGED.into_iter().enumerate() {
@@ -35,7 +88,7 @@ pub fn assemble(store: &Store, mut debs: Vec<Deb>) -> Result<Digest> {
         root.merge("", &Entry::Dir(files.finish()?))
             .map_err(|error| error.context(format_args!("the package {}", deb.name)))?;
     }
-    with_relative_links(store, add_alternatives(store, root.finish()?, &debs)?)
+    add_alternatives(store, root.finish()?, &debs)
 }
 
 /// A file or symlink of one package.
@@ -76,13 +129,10 @@ fn overwritten(store: &Store, debs: &[Deb]) -> Result<Vec<Vec<String>>> {
                 {
                     std::mem::swap(owner, &mut claim);
                 } else if !overrides(rival, deb, &real) && !bridges(entry) {
-                    return Err(Error::input(format!(
-                        "the packages {} and {} both hold `{real}`",
-                        rival.name, deb.name
-                    ))
-                    .with_hint(
-                        "drop one of them, or name it in `exclude`; then run `hbuild lock`",
-                    ));
+                    let both = format!("{} and {}", rival.name, deb.name);
+                    let error = Error::input(format!("the packages {both} both hold `{real}`"));
+                    let hint = "drop one of them, or name it in `exclude`; then run `hbuild lock`";
+                    return Err(error.with_hint(hint));
                 }
                 losses[claim.deb].push(claim.path);
             }
@@ -105,13 +155,10 @@ fn overrides(deb: &Deb, other: &Deb, real: &str) -> bool {
 fn add_alternatives(store: &Store, root: Digest, debs: &[Deb]) -> Result<Digest> {
     let exists = |at: &str| store.resolve(root, at).map(|resolution| resolution.found.is_some());
     // Before Debian 12, the shells' scripts made this link in a way of their own.
-    let shells = [("dash", 2), ("bash", 1)].map(|(shell, priority)| Alternative {
-        priority,
-        links: vec![Link {
-            at: "/bin/sh".to_owned(),
-            name: "sh".to_owned(),
-            target: format!("/usr/bin/{shell}"),
-        }],
+    let shells = [("dash", 2), ("bash", 1)].map(|(shell, priority)| {
+        let target = format!("/usr/bin/{shell}");
+        let link = Link { at: "/bin/sh".to_owned(), name: "sh".to_owned(), target };
+        Alternative { priority, links: vec![link] }
     });
     let mut best: BTreeMap<String, Alternative> = BTreeMap::new();
     for offer in debs.iter().flat_map(|deb| alternatives::offered(&deb.scripts)).chain(shells) {

@@ -108,24 +108,19 @@ impl Search<'_, '_> {
                 package.satisfies(relation) && (!real || package.pin.name == relation.name)
             }) {
                 let home = &self.catalog.suites[package.suite];
+                let is_allowed =
+                    suite.as_ref().map_or(home.source.priority >= 0, |it| home.is_named(it));
                 if excluded(&package.pin.name) {
                     waived = owner.is_some();
-                } else if suite
-                    .as_ref()
-                    .map_or(home.source.priority >= 0, |suite| home.is_named(suite))
-                {
+                } else if is_allowed {
                     candidates.push(package.clone());
                 }
             }
         }
         if !(waived && candidates.is_empty()) {
             let open = candidates.iter().any(|package| package.pin.name != candidates[0].pin.name);
-            self.queues[usize::from(open)].needs.push(Rc::new(Need {
-                alternatives,
-                suite,
-                owner,
-                candidates,
-            }));
+            let need = Need { alternatives, suite, owner, candidates };
+            self.queues[usize::from(open)].needs.push(Rc::new(need));
         }
         Ok(())
     }
@@ -144,13 +139,8 @@ impl Search<'_, '_> {
             });
             if !met {
                 let marks = self.queues.each_ref().map(|queue| (queue.needs.len(), queue.done));
-                return Some(Choice {
-                    need,
-                    tried: 0,
-                    culprits: BTreeSet::new(),
-                    failure: None,
-                    marks,
-                });
+                let culprits = BTreeSet::new();
+                return Some(Choice { need, tried: 0, culprits, failure: None, marks });
             }
         }
     }
@@ -182,27 +172,24 @@ impl Search<'_, '_> {
 
     fn choose(&mut self, choice: Choice, package: Rc<Package>) -> Result<()> {
         let level = self.choices.len();
-        package
-            .names
-            .iter()
-            .for_each(|(name, _)| self.present.entry(name.clone()).or_default().push(level));
-        package.conflicts.iter().for_each(|relation| {
-            self.opposed.entry(relation.name.clone()).or_default().push(level)
-        });
+        for (name, _) in &package.names {
+            self.present.entry(name.clone()).or_default().push(level);
+        }
+        for relation in &package.conflicts {
+            self.opposed.entry(relation.name.clone()).or_default().push(level);
+        }
         self.choices.push((choice, package.clone()));
         package.depends.iter().try_for_each(|group| self.add_need(group.clone(), None, Some(level)))
     }
 
     fn undo(&mut self) -> Option<Choice> {
         let (choice, package) = self.choices.pop()?;
-        package
-            .names
-            .iter()
-            .for_each(|(name, _)| _ = self.present.get_mut(name).and_then(Vec::pop));
-        package
-            .conflicts
-            .iter()
-            .for_each(|relation| _ = self.opposed.get_mut(&relation.name).and_then(Vec::pop));
+        for (name, _) in &package.names {
+            self.present.get_mut(name).and_then(Vec::pop);
+        }
+        for relation in &package.conflicts {
+            self.opposed.get_mut(&relation.name).and_then(Vec::pop);
+        }
         for (queue, (length, done)) in self.queues.iter_mut().zip(choice.marks) {
             queue.needs.truncate(length);
             queue.done = done;
@@ -264,10 +251,8 @@ impl Search<'_, '_> {
                     }
                     None => "has the wrong version".to_owned(),
                 };
-                reasons.push(format!(
-                    "\n  {} in {} {why}",
-                    package.pin, self.catalog.suites[package.suite].source.suite
-                ));
+                let suite = &self.catalog.suites[package.suite].source.suite;
+                reasons.push(format!("\n  {} in {suite} {why}", package.pin));
             }
         }
         let unknown = reasons.is_empty();
@@ -279,26 +264,19 @@ impl Search<'_, '_> {
         Ok(match need.owner {
             None if unknown => {
                 let name = &need.alternatives[0].name;
-                Error::input(format!("no source has a package named `{name}`")).with_hint(
-                    match self.catalog.suggest(name) {
-                        Some(meant) if meant == name => {
-                            "it is listed, but for another architecture or outside `only_sources`"
-                                .to_owned()
-                        }
-                        Some(meant) => format!("did you mean `{meant}`?"),
-                        None => "check the name, and the suites and components of the sources"
-                            .to_owned(),
-                    },
-                )
+                let hint = match self.catalog.suggest(name) {
+                    Some(meant) if meant == name => {
+                        "it is listed, but for another architecture or outside `only_sources`"
+                    }
+                    Some(meant) => &format!("did you mean `{meant}`?"),
+                    None => "check the name, and the suites and components of the sources",
+                };
+                Error::input(format!("no source has a package named `{name}`")).with_hint(hint)
             }
             None => Error::input(format!("cannot install `{asked}`:{reasons}"))
                 .with_hint("change the packages, or add a source"),
             Some(owner) => {
-                let but = if unknown {
-                    "which no source has".to_owned()
-                } else {
-                    format!("but:{reasons}")
-                };
+                let but = if unknown { "which no source has" } else { &format!("but:{reasons}") };
                 Error::input(format!("{} depends on `{asked}`, {but}", self.chain(owner)))
                     .with_hint("change the packages, add a source, or ignore this dependency with `exclude`")
             }

@@ -30,14 +30,8 @@ impl<'a> Members<'a> {
     /// For an archive of `size` bytes.
     pub fn new(context: &'a TaskContext, size: u64) -> Self {
         let max_bytes = size.saturating_mul(MAX_RATIO).saturating_add(FREE_BYTES);
-        Self {
-            context,
-            tree: TreeEditor::new(context.store()),
-            count: 0,
-            bytes: 0,
-            max_bytes,
-            lower: None,
-        }
+        let tree = TreeEditor::new(context.store());
+        Self { context, tree, count: 0, bytes: 0, max_bytes, lower: None }
     }
 
     /// For a layer on top of `lower`. Its paths may be absolute, and its hard links may name files
@@ -68,10 +62,8 @@ impl<'a> Members<'a> {
             Content { source: content.take(size.saturating_add(1)), context: self.context };
         let digest = self.context.store().put_reader(content)?;
         if digest.size != size {
-            return Err(damaged(format_args!(
-                "`{at}` should have {size} bytes, but has {}",
-                digest.size
-            )));
+            let actual = digest.size;
+            return Err(damaged(format_args!("`{at}` should have {size} bytes, but has {actual}")));
         }
         self.insert(&at, Entry::file(digest, executable))
     }
@@ -170,6 +162,12 @@ fn too_large(what: impl Display) -> Error {
     Error::input(what.to_string()).with_hint(
         "if that is intended, fetch it with `extract = False` and unpack it in a genrule",
     )
+}
+
+/// The error for an archive that uses a feature which hbuild lacks.
+pub fn unsupported(what: impl Display) -> Error {
+    Error::input(what.to_string())
+        .with_hint("fetch the archive with `extract = False` and unpack it in a genrule")
 }
 
 /// The error for an archive that cannot be read.

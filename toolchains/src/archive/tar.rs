@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::io::{self, Read};
 
 use ::tar::{Archive, EntryType};
-use hbuild_core::{Error, Result};
+use hbuild_core::Result;
 
-use super::{Members, damaged};
+use super::members::{Members, damaged, unsupported};
 
 pub const BLOCK: usize = 512;
 /// The most that may come between two files. Long names and pax headers are held in memory.
@@ -51,13 +51,8 @@ pub fn read_tar(source: impl Read, members: &mut Members<'_>) -> Result<()> {
                 let mut records =
                     member.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
                 if records.any(|record| record.key_bytes().starts_with(b"GNU.sparse.")) {
-                    return Err(Error::input(format!(
-                        "`{}` is a sparse file in pax form",
-                        String::from_utf8_lossy(&name)
-                    ))
-                    .with_hint(
-                        "fetch the archive with `extract = False` and unpack it in a genrule",
-                    ));
+                    let name = String::from_utf8_lossy(&name);
+                    return Err(unsupported(format!("`{name}` is a sparse file in pax form")));
                 }
                 let executable = member.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
                 allowance.set(u64::MAX);

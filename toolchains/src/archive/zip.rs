@@ -6,8 +6,8 @@ use ::zip::ZipArchive;
 use ::zip::result::ZipError;
 use hbuild_core::{Error, Result};
 
-use super::members::MAX_PATH;
-use super::{Members, damaged, head};
+use super::head;
+use super::members::{MAX_PATH, Members, damaged, unsupported};
 
 pub fn is_zip(magic: &[u8]) -> bool {
     matches!(magic, b"PK\x03\x04" | b"PK\x05\x06")
@@ -21,14 +21,10 @@ pub fn read_zip(source: impl Read + Seek, members: &mut Members<'_>) -> Result<(
         if member.is_dir() {
             members.folder(name.strip_suffix(b"\\").unwrap_or(&name))?;
         } else if member.is_symlink() {
-            members.symlink(&name, &head(&mut member, MAX_PATH + 1).map_err(damaged)?)?;
+            members.symlink(&name, &head(&mut member, MAX_PATH as u64 + 1).map_err(damaged)?)?;
         } else {
-            members.file(
-                &name,
-                member.unix_mode().is_some_and(|mode| mode & 0o100 != 0),
-                member.size(),
-                &mut member,
-            )?;
+            let executable = member.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
+            members.file(&name, executable, member.size(), &mut member)?;
         }
     }
     Ok(())
@@ -37,7 +33,6 @@ pub fn read_zip(source: impl Read + Seek, members: &mut Members<'_>) -> Result<(
 fn unreadable(cause: ZipError) -> Error {
     match cause {
         ZipError::Io(_) | ZipError::InvalidArchive(_) => damaged(cause),
-        _ => Error::input(cause.to_string())
-            .with_hint("fetch the archive with `extract = False` and unpack it in a genrule"),
+        _ => unsupported(cause),
     }
 }

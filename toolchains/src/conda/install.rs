@@ -1,63 +1,30 @@
-//! The task that turns one package into the files that it puts below a prefix.
+//! Turns one package into the files that it puts below a prefix.
 
 use std::io::{self, BufReader, Seek};
 
-use hbuild_core::{
-    Digest, Entry, Error, Result, Store, Task, TaskContext, TreeEditor, UploadPolicy,
-};
+use hbuild_core::{Digest, Entry, Error, Result, Store, TaskContext, TreeEditor};
+use memchr::memmem;
 use rattler_conda_types::package::{
     EntryPoint, FileMode, HasPrefix, LinkJson, NoArchLinks, PackageFile, PathsJson,
 };
 use serde::Deserialize;
 
-use super::placeholder;
-use crate::archive::{Members, damaged, decompress, head, read_tar};
+use crate::archive::{Members, damaged, decompress, head, read_tar, single_file};
 
 /// The most that is read of a file in `info`.
 const MAX_INFO: u64 = 256 << 20;
 
 pub struct Install {
-    pub name: String,
     /// Without a slash at its end.
     pub prefix: String,
     /// The interpreter for packages that suit any, such as `python3.13`.
     pub python: Option<String>,
 }
 
-impl Task for Install {
-    fn kind(&self) -> &'static str {
-        "unpack"
-    }
-
-    fn subject(&self) -> String {
-        self.name.clone()
-    }
-
-    fn key(&self) -> Result<Vec<String>> {
-        Ok(["conda-v1".to_owned(), self.prefix.clone()]
-            .into_iter()
-            .chain(self.python.clone())
-            .collect())
-    }
-
-    /// The remote cache gets the package itself, which is smaller than its files.
-    fn upload_policy(&self) -> UploadPolicy {
-        UploadPolicy::Never
-    }
-
-    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
-        unpack(context, inputs)
-            .and_then(|package| self.install(context.store(), package))
-            .map_err(|error| error.context(format_args!("cannot unpack {}", self.name)))
-    }
-}
-
 /// A `.conda` is a zip of two tar archives, which together are what a `.tar.bz2` holds.
 fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Digest> {
-    let [Entry::File { digest, .. }] = inputs else {
-        return Err(Error::input("it is not a single file"));
-    };
-    let mut file = context.store().open_file(*digest)?;
+    let digest = single_file(inputs)?;
+    let mut file = context.store().open_file(digest)?;
     let mut members = Members::new(context, digest.size);
     let is_zip = head(&mut file, 2)? == b"PK";
     file.rewind()?;
@@ -82,25 +49,21 @@ struct Summary {
 }
 
 impl Install {
-    fn install(&self, store: &Store, package: Digest) -> Result<Entry> {
-        let summary: Summary =
-            info(store, package, "index.json", |text| Ok(serde_json::from_str(text)?))?
-                .ok_or_else(|| {
-                    Error::input("it has no info/index.json, so it is no conda package")
-                })?;
+    pub fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+        let store = context.store();
+        let package = unpack(context, inputs)?;
+        let summary = info(store, package, "index.json", |text| Ok(serde_json::from_str(text)?))?;
+        let summary: Summary = summary
+            .ok_or_else(|| Error::input("it has no info/index.json, so it is no conda package"))?;
         let mut files = TreeEditor::open(store, package);
         files.remove("info")?;
         for (at, mode, placeholder) in placeholders(store, package)? {
             let Some(Entry::File { digest, executable, .. }) = files.get(&at)? else { continue };
             let mut content = store.read(digest)?;
             match mode {
-                FileMode::Text => {
-                    content = placeholder::in_text(&content, &placeholder, &self.prefix)
-                }
-                FileMode::Binary => {
-                    placeholder::in_binary(&mut content, &placeholder, &self.prefix)
-                        .map_err(|error| error.context(format_args!("`{at}`")))?
-                }
+                FileMode::Text => content = replace_in_text(&content, &placeholder, &self.prefix),
+                FileMode::Binary => replace_in_binary(&mut content, &placeholder, &self.prefix)
+                    .map_err(|error| error.context(format_args!("`{at}`")))?,
             }
             files.insert(&at, Entry::file(store.put_bytes(&content)?, executable))?;
         }
@@ -175,4 +138,36 @@ fn info<T>(
     parse(&String::from_utf8_lossy(&store.read(digest)?))
         .map(Some)
         .map_err(|cause| Error::input(format!("its info/{name} cannot be read: {cause}")))
+}
+
+/// Replaces the folder in which a package was built with the one in which actions see it.
+fn replace_in_text(content: &[u8], placeholder: &str, prefix: &str) -> Vec<u8> {
+    let mut result = Vec::with_capacity(content.len());
+    let mut done = 0;
+    for start in memmem::find_iter(content, placeholder) {
+        result.extend_from_slice(&content[done..start]);
+        result.extend_from_slice(prefix.as_bytes());
+        done = start + placeholder.len();
+    }
+    result.extend_from_slice(&content[done..]);
+    result
+}
+
+/// Nothing may move in a binary, so each C string that shrinks is padded at its end.
+fn replace_in_binary(content: &mut [u8], placeholder: &str, prefix: &str) -> Result<()> {
+    let finder = memmem::Finder::new(placeholder);
+    let mut done = 0;
+    while let Some(start) = finder.find(&content[done..]).map(|found| done + found) {
+        if prefix.len() > placeholder.len() {
+            let room = placeholder.len();
+            return Err(Error::input(format!("it has room for a prefix of {room} bytes"))
+                .with_hint("choose a shorter `prefix`"));
+        }
+        let after = start + placeholder.len();
+        done = memchr::memchr(0, &content[after..]).map_or(content.len(), |end| after + end);
+        let mut string = replace_in_text(&content[start..done], placeholder, prefix);
+        string.resize(done - start, 0);
+        content[start..done].copy_from_slice(&string);
+    }
+    Ok(())
 }

@@ -6,7 +6,6 @@
 mod index;
 mod install;
 mod packages;
-mod placeholder;
 mod request;
 mod resolver;
 

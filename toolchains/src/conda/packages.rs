@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
-use hbuild_core::{
-    Entry, Error, Material, MaterialKind, Result, Task, TaskContext, TaskCost, TreeEditor,
-    UploadPolicy,
-};
+use hbuild_core::{Digest, Entry, Error, MaterialKind, Result, Task, TaskContext, TreeEditor};
 
 use super::CondaRequest;
 use super::install::Install;
 use crate::apt::fits;
-use crate::download::{Download, DownloadSource, Pinned};
-use crate::lock::{LockedSource, Pin};
-use crate::toolchain::with_relative_links;
-use crate::{Fetcher, Lock, workers};
+use crate::archive::Unpack;
+use crate::download::{Download, DownloadSource};
+use crate::lock::Pin;
+use crate::packages::{Installer, Package, Packages};
+use crate::{Fetcher, Lock};
 
 /// Where the files of conda packages go.
 pub struct CondaLayout {
@@ -30,64 +28,57 @@ pub struct CondaLayout {
 /// A task that yields the packages that `lock` pins for `request`.
 pub fn conda_packages(
     fetcher: &Arc<Fetcher>,
-    lock: &Arc<Lock>,
+    lock: &Lock,
     label: &str,
-    request: CondaRequest,
-    CondaLayout { prefix, omit, link_in_usr }: CondaLayout,
+    request: &CondaRequest,
+    mut layout: CondaLayout,
 ) -> Result<Arc<dyn Task>> {
-    request.check()?;
+    let id = request.id()?;
+    let prefix = &layout.prefix;
     // It lands unquoted in scripts and on search paths.
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
     let folder = prefix.trim_end_matches('/');
-    if folder != path::normalize(&prefix) || !prefix.chars().all(is_plain) {
+    if folder != path::normalize(prefix) || !prefix.chars().all(is_plain) {
         return Err(Error::input(format!("{prefix:?} cannot be the prefix of conda packages"))
             .with_hint("give an absolute path without spaces, such as \"/opt/conda\""));
     }
-    let fetcher = fetcher.clone();
-    let lock = lock.clone();
-    let label = label.to_owned();
-    let prefix = folder.to_owned();
-    Ok(Arc::new(CondaPackages { fetcher, lock, label, request, prefix, omit, link_in_usr }))
+    layout.prefix = folder.to_owned();
+    // The lock's URLs lack credentials, so the request's are used.
+    let channels = request.parsed_channels()?;
+    let pinned = lock.pins(label, &id).map(|pins| {
+        let package = |(channel, pin): (usize, &Pin)| {
+            let source = DownloadSource::Channel(channels[channel].clone(), pin.path.clone());
+            Package { pin: pin.clone(), download: Download::of_pin(fetcher, source, pin) }
+        };
+        pins.by_name().into_iter().map(package).collect()
+    });
+    Ok(Arc::new(Packages { installer: layout, pinned }))
 }
 
-struct CondaPackages {
-    fetcher: Arc<Fetcher>,
-    lock: Arc<Lock>,
-    label: String,
-    request: CondaRequest,
-    prefix: String,
-    omit: Vec<String>,
-    link_in_usr: Vec<String>,
-}
+impl Installer for CondaLayout {
+    const KIND: &'static str = "conda";
+    const MATERIAL: MaterialKind = MaterialKind::Conda;
 
-impl CondaPackages {
-    fn channels(&self) -> Result<&[LockedSource]> {
-        Ok(self.lock.pins(&self.label, &self.request.id()?)?.sources())
+    fn key(&self, packages: &[Package]) -> Vec<String> {
+        let part = |Package { pin, .. }: &Package| {
+            const_hex::encode(pin.sha256) + &python_for(pin, packages).unwrap_or_default()
+        };
+        let head = ["v1".to_owned(), self.prefix.clone(), self.omit.len().to_string()];
+        let layout = self.omit.iter().chain(&self.link_in_usr).cloned();
+        head.into_iter().chain(layout).chain(packages.iter().map(part)).collect()
     }
 
-    /// Each pin with the position of its channel, by name.
-    fn pins(&self) -> Result<Vec<(usize, &Pin)>> {
-        let channels = self.channels()?.iter().enumerate();
-        let mut pins: Vec<_> = channels
-            .flat_map(|(position, channel)| channel.packages.iter().map(move |pin| (position, pin)))
-            .collect();
-        pins.sort_by_key(|(_, pin)| &pin.name);
-        Ok(pins)
-    }
-
-    fn download(&self, channel: usize, pin: &Pin) -> Result<Download> {
-        // The lock's URLs lack credentials, so the request's are used.
-        let channel = self.request.parsed_channels()?.swap_remove(channel);
-        Ok(Download {
-            fetcher: self.fetcher.clone(),
-            source: DownloadSource::Channel(channel, pin.path.clone()),
-            sha256: pin.sha256,
-            pinned: Some(Pinned { size: pin.size, published: None }),
-        })
+    fn unpack(&self, package: &Package, all: &[Package]) -> Arc<dyn Task> {
+        let python = python_for(&package.pin, all);
+        let mut key = vec!["conda-v1".to_owned(), self.prefix.clone()];
+        key.extend(python.clone());
+        let install = Install { prefix: self.prefix.clone(), python };
+        let name = package.download.subject();
+        Arc::new(Unpack::new(name, key, move |context, inputs| install.run(context, inputs)))
     }
 
     /// Packages overwrite each other's files in conda. Here the first by name keeps them.
-    fn assemble(&self, context: &TaskContext, packages: Vec<(&Pin, Entry)>) -> Result<Entry> {
+    fn assemble(&self, context: &TaskContext, packages: Vec<(&Pin, Entry)>) -> Result<Digest> {
         let store = context.store();
         let mut root = TreeEditor::new(store);
         let mut owners = BTreeMap::new();
@@ -120,69 +111,16 @@ impl CondaPackages {
             root.merge(&self.prefix, &Entry::Dir(files.finish()?))
                 .map_err(|error| error.context(format_args!("the package {}", pin.name)))?;
         }
-        with_relative_links(store, root.finish()?).map(Entry::Dir)
+        root.finish()
     }
 }
 
-/// The name of this Python's program and of its folder in `lib`.
-fn interpreter(python: &Pin) -> String {
+/// The Python that `pin` is installed for, if it could matter: the name of its program, and of its
+/// folder in `lib`.
+fn python_for(pin: &Pin, all: &[Package]) -> Option<String> {
+    let python = all.iter().map(|package| &package.pin).find(|other| other.name == "python");
+    let python = python.filter(|_| pin.path.starts_with("noarch/"))?;
     let version: Vec<_> = python.version.split('.').take(2).collect();
     let is_free_threaded = python.path.contains(&format!("_cp{}t.", version.concat()));
-    format!("python{}{}", version.join("."), if is_free_threaded { "t" } else { "" })
-}
-
-/// The interpreter that `pin` is installed for, if it could matter.
-fn python_for(pin: &Pin, pins: &[(usize, &Pin)]) -> Option<String> {
-    let python = pins.iter().find(|(_, python)| python.name == "python");
-    python.filter(|_| pin.path.starts_with("noarch/")).map(|(_, python)| interpreter(python))
-}
-
-impl Task for CondaPackages {
-    fn kind(&self) -> &'static str {
-        "conda"
-    }
-
-    fn subject(&self) -> String {
-        let count = self.pins().map_or(0, |pins| pins.len());
-        format!("{count} package{}", if count == 1 { "" } else { "s" })
-    }
-
-    fn key(&self) -> Result<Vec<String>> {
-        let pins = self.pins()?;
-        let part = |(_, pin): &(usize, &Pin)| {
-            const_hex::encode(pin.sha256) + &python_for(pin, &pins).unwrap_or_default()
-        };
-        let head = ["v1".to_owned(), self.prefix.clone(), self.omit.len().to_string()];
-        let layout = self.omit.iter().chain(&self.link_in_usr).cloned();
-        Ok(head.into_iter().chain(layout).chain(pins.iter().map(part)).collect())
-    }
-
-    fn cost(&self) -> TaskCost {
-        TaskCost::Waiting
-    }
-
-    fn upload_policy(&self) -> UploadPolicy {
-        UploadPolicy::Outline
-    }
-
-    fn materials(&self) -> Result<Vec<(Material, Arc<dyn Task>)>> {
-        let material = |(channel, pin)| {
-            Ok(self.download(channel, pin)?.material(MaterialKind::Conda, Some(pin)))
-        };
-        self.pins()?.into_iter().map(material).collect()
-    }
-
-    fn run(&self, context: &TaskContext, _: &[Entry]) -> Result<Entry> {
-        let pins = self.pins()?;
-        let obtain = |&(channel, pin): &(usize, &Pin)| {
-            let download = self.download(channel, pin)?;
-            let prefix = self.prefix.clone();
-            let python = python_for(pin, &pins);
-            let install = Install { name: download.subject(), prefix, python };
-            let file = context.run(Arc::new(download), Vec::new())?;
-            context.run(Arc::new(install), vec![file])
-        };
-        let packages = workers::map(&pins, |(_, pin)| pin.size, obtain)?;
-        self.assemble(context, pins.iter().map(|(_, pin)| *pin).zip(packages).collect())
-    }
+    Some(format!("python{}{}", version.join("."), if is_free_threaded { "t" } else { "" }))
 }

@@ -3,7 +3,7 @@
 use hbuild_core::{Error, Result};
 use rattler_conda_types::{MatchSpec, ParseStrictness};
 
-use crate::lock::fingerprint::{Fingerprint, sorted, unknown_architecture};
+use crate::lock::fingerprint::{Fingerprint, for_architecture, sorted};
 use crate::lock::{Kind, RequestId};
 use crate::net::Channel;
 
@@ -23,11 +23,7 @@ pub struct CondaRequest {
 impl CondaRequest {
     /// The folder of a channel that holds this architecture's packages.
     pub(crate) fn subdir(&self) -> Result<&'static str> {
-        match self.architecture.as_str() {
-            "x86_64" => Ok("linux-64"),
-            "aarch64" => Ok("linux-aarch64"),
-            other => Err(unknown_architecture(other)),
-        }
+        for_architecture(&self.architecture, ["linux-64", "linux-aarch64"])
     }
 
     pub(crate) fn parsed_channels(&self) -> Result<Vec<Channel>> {
@@ -52,13 +48,9 @@ impl CondaRequest {
         sorted(&self.packages).into_iter().map(parse).collect()
     }
 
-    /// Finds the mistakes that need no index to be seen.
-    pub(crate) fn check(&self) -> Result<()> {
-        self.subdir().and(self.parsed_channels()).and(self.specs()).map(drop)
-    }
-
+    /// Fails for the mistakes that need no index to be seen.
     pub(crate) fn id(&self) -> Result<RequestId<'_>> {
-        self.check()?;
+        self.subdir().and(self.parsed_channels()).and(self.specs())?;
         let channels: Vec<_> = self.parsed_channels()?.iter().map(Channel::to_string).collect();
         let mut fingerprint = Fingerprint::default();
         fingerprint.add(vec![&self.architecture]);

@@ -115,9 +115,8 @@ impl<'a> Resolver<'a> {
         while let Some(name) = queue.pop() {
             for (position, indexes) in channels.iter().enumerate() {
                 let mut records = self.records(indexes, &name)?;
-                for PackageRecord { depends, .. } in
-                    records.iter_mut().map(|record| &mut record.package_record)
-                {
+                for record in &mut records {
+                    let depends = &mut record.package_record.depends;
                     depends.retain(|spec| !is_excluded(&name_of(spec)));
                     let names = depends.iter().map(|spec| name_of(spec));
                     queue.extend(names.filter(|name| seen.insert(name.clone())));
@@ -142,6 +141,7 @@ impl<'a> Resolver<'a> {
 
     /// The files of `name` that can be pinned, which takes a sha256 and a size.
     fn records(&self, indexes: &Indexes, name: &str) -> Result<Vec<RepoDataRecord>> {
+        let warn = |message: String| self.monitor.listener.warn(&message);
         let mut records = Vec::new();
         for (subdir, index) in indexes {
             for (file, record) in index.files(name)? {
@@ -150,17 +150,10 @@ impl<'a> Resolver<'a> {
                     (Ok(record), Ok(identifier), Ok(url)) => {
                         let package_record =
                             PackageRecord { subdir: (*subdir).to_owned(), ..record };
-                        records.push(RepoDataRecord {
-                            package_record,
-                            identifier,
-                            url,
-                            channel: None,
-                        });
+                        let channel = None;
+                        records.push(RepoDataRecord { package_record, identifier, url, channel });
                     }
-                    (Err(cause), ..) => self
-                        .monitor
-                        .listener
-                        .warn(&format!("the record of {file} is ignored: {cause}")),
+                    (Err(cause), ..) => warn(format!("the record of {file} is ignored: {cause}")),
                     _ => {}
                 }
             }

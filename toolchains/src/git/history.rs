@@ -108,10 +108,8 @@ impl Task for History {
         let objects = self.objects();
         let local_copies = &self.fetcher.local_copies;
         let monitor = Monitor::of_task(context);
-        let name = format!(
-            "git/history-{}.pack",
-            DigestFunction::Sha256.hash(self.packed_refs().as_bytes())
-        );
+        let hash = DigestFunction::Sha256.hash(self.packed_refs().as_bytes());
+        let name = format!("git/history-{hash}.pack");
         // Another store's copy is as good as a download, once git has hashed its objects.
         let stored = local_copies.store.as_ref().and_then(|other| {
             let Entry::Dir(tree) = other.result_of(self).ok()?? else { return None };
@@ -132,19 +130,11 @@ impl Task for History {
             }
             context.listener().warn(&format!("a copy of {} is damaged", self.subject()));
         }
+        let attempts = [&objects[..], &[EVERY_REF]];
         let repository = match found {
             Some(repository) => repository,
-            None => fetch_from(
-                store,
-                &self.fetcher,
-                monitor,
-                &self.urls,
-                &[&objects, &[EVERY_REF]],
-                &objects,
-            )?
-            .map_err(|failures| {
-                failures.into_error(format_args!("cannot fetch {}", self.subject()))
-            })?,
+            None => fetch_from(store, &self.fetcher, monitor, &self.urls, &attempts, &objects)?
+                .map_err(|it| it.into_error(format_args!("cannot fetch {}", self.subject())))?,
         };
         let entry = self.tree(store, &repository)?;
         if let Entry::Dir(tree) = entry

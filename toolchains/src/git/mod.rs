@@ -16,7 +16,7 @@ use hbuild_core::{
     Digest, Entry, Error, Material, MaterialKind, Result, Store, Task, TaskContext, TaskCost,
 };
 pub use history::{History, Mirror};
-pub use pointers::{GitSource, refuse_lfs};
+pub use pointers::refuse_lfs;
 pub use repository::{Repository, Settings};
 
 use crate::Fetcher;
@@ -149,11 +149,12 @@ impl Git {
         self.fetcher.local_copies.keep(&pack, || repository.pack(commit))?;
         let mut members = Members::new(context, u64::MAX);
         let links = read_files(&repository, commit, &mut members)?;
-        let settings = if self.submodules && !links.is_empty() {
-            submodule_settings(&repository, commit)?
-        } else {
-            BTreeMap::new()
-        };
+        let mut settings = BTreeMap::new();
+        if self.submodules && !links.is_empty() {
+            let content = repository.file(commit, ".gitmodules")?.unwrap_or_default();
+            let name = format!(".gitmodules of the commit {commit}");
+            settings = submodules_in(&repository.parse_settings(&name, &content)?);
+        }
         drop(repository);
         for (name, commit) in links {
             let at = String::from_utf8_lossy(&name);
@@ -161,10 +162,9 @@ impl Git {
                 Some(url) => {
                     let tree = submodule_urls(urls, url)
                         .and_then(|urls| self.tree(context, &urls, &commit, depth + 1));
-                    members.graft(
-                        &name,
-                        tree.map_err(|error| error.context(format_args!("the submodule `{at}`")))?,
-                    )?;
+                    let tree =
+                        tree.map_err(|it| it.context(format_args!("the submodule `{at}`")))?;
+                    members.graft(&name, tree)?;
                 }
                 None => members.folder(&name)?,
             }
@@ -226,30 +226,16 @@ fn read_files(
         requests.write_all(format!("{object}\n").as_bytes())?;
         let mut header = String::new();
         answers.read_line(&mut header)?;
-        let size: u64 = header
-            .split_whitespace()
-            .nth(2)
-            .and_then(|size| size.parse().ok())
-            .ok_or_else(garbled)?;
+        let size = header.split_whitespace().nth(2).and_then(|size| size.parse().ok());
+        let size: u64 = size.ok_or_else(garbled)?;
         let mut content = answers.by_ref().take(size);
         match mode {
-            "120000" => members.symlink(name, &head(&mut content, MAX_PATH + 1)?)?,
+            "120000" => members.symlink(name, &head(&mut content, MAX_PATH as u64 + 1)?)?,
             _ => members.file(name, mode == "100755", size, content)?,
         }
         answers.read_exact(&mut [0])?;
     }
     Ok(links)
-}
-
-fn submodule_settings(
-    repository: &Repository<'_>,
-    commit: &str,
-) -> Result<BTreeMap<String, String>> {
-    let content = repository.file(commit, ".gitmodules")?.unwrap_or_default();
-    let settings = repository.parse_settings(&content)?.ok_or_else(|| {
-        Error::input(format!("git cannot read .gitmodules of the commit {commit}"))
-    })?;
-    Ok(submodules_in(&settings))
 }
 
 /// The URL of each submodule by its path. Like git, this leaves out those set to `update = none`.
@@ -275,9 +261,8 @@ pub fn submodule_urls(parents: &[Url], text: &str) -> Result<Vec<Url>> {
     }
     let url = parse_remote(text)?;
     if url.scheme == "file" && !parents.iter().any(|parent| parent.scheme == "file") {
-        return Err(Error::input(format!(
-            "a remote repository may not name the local folder {url}"
-        )));
+        let message = format!("a remote repository may not name the local folder {url}");
+        return Err(Error::input(message));
     }
     Ok(vec![url])
 }

@@ -1,7 +1,7 @@
 //! Looks for Git LFS pointers in the repositories that a recipe clones for itself. An action has no
 //! network to fetch their objects from.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use hbuild_core::lfs::{self, Pointer};
 use hbuild_core::{Entry, Error, Result, TaskContext};
@@ -9,24 +9,19 @@ use hbuild_core::{Entry, Error, Result, TaskContext};
 use super::History;
 use super::history::{INDEX, PACK};
 use super::repository::Repository;
+use crate::lock::LockedInput;
 use crate::net::Monitor;
-
-/// A git source of a PKGBUILD.
-pub struct GitSource<'a> {
-    pub name: &'a str,
-    pub refs: &'a BTreeMap<String, String>,
-    /// What [`History`] yielded for `refs`.
-    pub entry: &'a Entry,
-}
 
 /// Fails if a commit that the recipe may check out has a file in Git LFS. Those are the pinned
 /// branches, and the submodules that they name in any of `sources`.
-pub fn refuse_lfs(context: &TaskContext, sources: &[GitSource]) -> Result<()> {
+///
+/// Each source comes with what [`History`] yielded for it.
+pub fn refuse_lfs(context: &TaskContext, sources: &[(&LockedInput, &Entry)]) -> Result<()> {
     let store = context.store();
     let monitor = Monitor::of_task(context);
     let mut repositories = Vec::new();
     let mut pending = Vec::new();
-    for GitSource { name, refs, entry } in sources {
+    for (LockedInput { name, pins: refs, .. }, entry) in sources {
         let part = |path| {
             let file = entry.digest().map(|tree| store.entry_at(tree, path)).transpose()?.flatten();
             let missing = || Error::host(format!("the source {name} lacks {path}"));

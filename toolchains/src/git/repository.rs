@@ -135,16 +135,15 @@ impl<'a> Repository<'a> {
         self.output(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])
     }
 
-    /// Reads `content` as git would. It is `None` if git cannot.
-    pub fn parse_settings(&self, content: &[u8]) -> Result<Option<Settings>> {
+    /// Reads `content`, which is the file `name`, as git would.
+    pub fn parse_settings(&self, name: &str, content: &[u8]) -> Result<Settings> {
         fs_err::write(self.folder.path().join("settings"), content)?;
         let listing =
             self.output(&["config", "--no-includes", "--file", "settings", "-z", "--list"])?;
-        Ok(listing.map(|listing| {
-            let listing = String::from_utf8_lossy(&listing);
-            let pairs = listing.split('\0').filter_map(|setting| setting.split_once('\n'));
-            pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
-        }))
+        let listing = listing.ok_or_else(|| Error::input(format!("git cannot read {name}")))?;
+        let listing = String::from_utf8_lossy(&listing);
+        let pairs = listing.split('\0').filter_map(|setting| setting.split_once('\n'));
+        Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
 
     /// Adds a pack that has its index already.
@@ -169,34 +168,23 @@ impl<'a> Repository<'a> {
 
     /// Starts a local command, with pipes to it and from it.
     pub fn spawn_piped(&self, arguments: &[&str]) -> Result<Process> {
-        let child = self
-            .command(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn();
-        child.map(Process).map_err(not_started)
+        let mut command = self.command(arguments);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.spawn().map(Process).map_err(not_started)
     }
 
     /// Runs a command for as long as it reports progress.
     fn run_until_idle(&self, arguments: &[&str], idle: Duration) -> Result<Result<(), FetchError>> {
-        let mut git = Process(
-            self.command(arguments)
-                .stdout(Stdio::null())
-                .stderr(Stdio::piped())
-                .spawn()
-                .map_err(not_started)?,
-        );
+        let child = self.command(arguments).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let mut git = Process(child.map_err(not_started)?);
         let (sender, pieces) = mpsc::channel();
         let pipe = git.0.stderr.take();
         std::thread::spawn(move || {
             let Some(mut pipe) = pipe else { return };
             let mut buffer = [0; 4096];
-            while pipe
-                .read(&mut buffer)
-                .is_ok_and(|size| size > 0 && sender.send(buffer[..size].to_vec()).is_ok())
-            {
-            }
+            while let Ok(size @ 1..) = pipe.read(&mut buffer)
+                && sender.send(buffer[..size].to_vec()).is_ok()
+            {}
         });
         let mut message = Vec::new();
         let mut last_output = Instant::now();
@@ -252,11 +240,8 @@ impl<'a> Repository<'a> {
             ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),
             ("LC_ALL", "C"),
         ]);
-        command
-            .args(arguments)
-            .current_dir(self.folder.path())
-            .stdin(Stdio::null())
-            .process_group(0);
+        command.args(arguments).current_dir(self.folder.path());
+        command.stdin(Stdio::null()).process_group(0);
         command
     }
 }

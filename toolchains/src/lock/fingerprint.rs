@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use hbuild_core::Error;
+use hbuild_core::{Error, Result};
 use sha2::{Digest, Sha256};
 
 use super::{Kind, RequestId};
@@ -31,8 +31,14 @@ pub fn sorted(names: &[String]) -> Vec<&str> {
     names.iter().map(|name| name.trim()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-pub fn unknown_architecture(name: &str) -> Error {
-    Error::input(format!("unknown CPU architecture {name:?}")).with_hint("use x86_64 or aarch64")
+/// The first of `names` for the CPU `x86_64`, and the second for `aarch64`.
+pub fn for_architecture(cpu: &str, names: [&'static str; 2]) -> Result<&'static str> {
+    match cpu {
+        "x86_64" => Ok(names[0]),
+        "aarch64" => Ok(names[1]),
+        _ => Err(Error::input(format!("unknown CPU architecture {cpu:?}"))
+            .with_hint("use x86_64 or aarch64")),
+    }
 }
 
 /// What stands for a keyring in a fingerprint. A checkout may turn its line ends into CRLF.

@@ -109,23 +109,19 @@ fn parse_source(
     let date = date
         .map(|date| Date::from_iso(&date).ok_or_else(|| broken(&format!("{date:?} is not a date"))))
         .transpose()?;
-    let pin =
-        |(name, version, path, size, sha256): (String, _, String, _, String)| match parse_sha256(
-            &sha256,
-        ) {
-            Some(_) if path.split('/').any(|name| name == "..") => {
-                Err(broken(&format!("the path of {name} leaves its repository")))
-            }
-            Some(sha256) => Ok(Pin { name, version, path, size, sha256 }),
-            None => Err(broken(&format!("the sha256 of {name} is not 64 hexadecimal digits"))),
+    let mut pins = Vec::new();
+    for (name, version, path, size, sha256) in packages {
+        let Some(sha256) = parse_sha256(&sha256) else {
+            return Err(broken(&format!("the sha256 of {name} is not 64 hexadecimal digits")));
         };
-    Ok(LockedSource {
-        repository,
-        // A channel has none, so one that a merge left there would not be written back.
-        suite: if kind == Kind::Conda { String::new() } else { suite },
-        date,
-        packages: packages.into_iter().map(pin).collect::<Result<_>>()?,
-    })
+        if path.split('/').any(|name| name == "..") {
+            return Err(broken(&format!("the path of {name} leaves its repository")));
+        }
+        pins.push(Pin { name, version, path, size, sha256 });
+    }
+    // A channel has none, so one that a merge left there would not be written back.
+    let suite = if kind == Kind::Conda { String::new() } else { suite };
+    Ok(LockedSource { repository, suite, date, packages: pins })
 }
 
 fn broken(why: &str) -> Error {
@@ -138,11 +134,8 @@ pub fn render(lock: &Lock) -> String {
     for Entry { kind, label, architecture, request, pins } in &lock.entries {
         let [label, architecture, request] =
             [label, architecture, request].map(|field| quote(field));
-        let _ = write!(
-            text,
-            "\n[[{}]]\nlabel = {label}\narchitecture = {architecture}\nrequest = {request}\n",
-            kind.name()
-        );
+        let _ = write!(text, "\n[[{}]]\nlabel = {label}\n", kind.name());
+        let _ = write!(text, "architecture = {architecture}\nrequest = {request}\n");
         match pins {
             Pins::Packages(sources) => {
                 sources.iter().for_each(|source| render_source(&mut text, *kind, source))
@@ -166,11 +159,8 @@ fn render_source(text: &mut String, kind: Kind, source: &LockedSource) {
     text.push_str("packages = [\n");
     for Pin { name, version, path, size, sha256 } in packages {
         let [name, version, path] = [name, version, path].map(|field| quote(field));
-        let _ = writeln!(
-            text,
-            "  [{name}, {version}, {path}, {size}, \"{}\"],",
-            const_hex::encode(sha256)
-        );
+        let sha256 = const_hex::encode(sha256);
+        let _ = writeln!(text, "  [{name}, {version}, {path}, {size}, \"{sha256}\"],");
     }
     text.push_str("]\n");
 }

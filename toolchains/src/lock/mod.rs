@@ -162,6 +162,16 @@ impl Pins {
         if let Self::Packages(sources) = self { sources } else { &[] }
     }
 
+    /// Each package with the position of its source, sorted by name.
+    pub fn by_name(&self) -> Vec<(usize, &Pin)> {
+        let mut all = Vec::new();
+        for (position, source) in self.sources().iter().enumerate() {
+            all.extend(source.packages.iter().map(|pin| (position, pin)));
+        }
+        all.sort_by_key(|(_, pin)| &pin.name);
+        all
+    }
+
     pub fn inputs(&self) -> &[LockedInput] {
         if let Self::Recipe(recipe) = self { &recipe.inputs } else { &[] }
     }

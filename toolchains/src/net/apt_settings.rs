@@ -102,16 +102,12 @@ fn one_line(line: &str) -> Option<Listing> {
     let (options, rest) =
         rest.trim().strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
     let mut words = rest.split_whitespace().map(str::to_owned);
-    let signed_by = options
-        .split_whitespace()
-        .find_map(|option| option.strip_prefix("signed-by="))
-        .unwrap_or_default()
-        .to_owned();
+    let signed_by = options.split_whitespace().find_map(|it| it.strip_prefix("signed-by="));
     let listing = Listing {
         uris: words.next()?,
         suites: words.next()?,
         components: words.collect::<Vec<_>>().join(" "),
-        signed_by,
+        signed_by: signed_by.unwrap_or_default().to_owned(),
     };
     (kind == "deb").then_some(listing)
 }

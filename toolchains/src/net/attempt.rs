@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::io::{self, Read};
-use std::sync::PoisonError;
 use std::time::Duration;
 
-use hbuild_core::{Error, Listener, Result, TaskContext};
+use hbuild_core::{Error, Listener, Result, TaskContext, lock};
 use sha2::{Digest, Sha256};
 
 use super::{FOREIGN, Fetcher, Place, Role, UNPINNED, Url, WORKSPACE_MIRROR};
@@ -45,12 +44,8 @@ impl fmt::Display for FetchError {
             Self::Absent(why) | Self::Transient(why) | Self::Refused(why) => f.write_str(why),
             Self::Forbidden(flag) => write!(f, "not contacted, because of {flag}"),
             Self::Mismatch { expected, actual } => {
-                write!(
-                    f,
-                    "wrong content\n    expected sha256 {}\n    received sha256 {}",
-                    const_hex::encode(expected),
-                    const_hex::encode(actual)
-                )
+                write!(f, "wrong content\n    expected sha256 {}", const_hex::encode(expected))?;
+                write!(f, "\n    received sha256 {}", const_hex::encode(actual))
             }
             Self::PrivateMismatch => f.write_str("wrong content; `sha256sum` shows its hash"),
             Self::Rejected(error) => error.fmt(f),
@@ -192,7 +187,7 @@ impl Fetcher {
         monitor: Monitor<'_>,
         mut take: impl FnMut(&Url, &mut dyn Read) -> Result<Result<T, FetchError>>,
     ) -> Result<Result<T, FetchErrors>> {
-        let failing_hosts = || self.failing_hosts.lock().unwrap_or_else(PoisonError::into_inner);
+        let failing_hosts = || lock(&self.failing_hosts);
         places.sort_by_cached_key(|place| {
             (place.role == Role::Fallback, failing_hosts().contains(&place.url.authority))
         });

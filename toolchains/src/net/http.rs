@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::io::{self, Read};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -18,6 +18,7 @@ use super::lfs::{self, Link};
 use super::proxy::proxy_for;
 use super::registry::MANIFESTS;
 use super::{FetchError, Place, Url};
+use crate::archive::head;
 
 const MAX_REDIRECTS: usize = 10;
 /// How often one transfer is resumed. Each time, it must have made progress.
@@ -40,7 +41,7 @@ struct PoolKey {
 
 impl PoolKey {
     fn pool(self) -> reqwest::Result<reqwest::blocking::Client> {
-        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pools = hbuild_core::lock(&POOLS);
         if let Some(pool) = pools.get(&self) {
             return Ok(pool.clone());
         }
@@ -94,9 +95,8 @@ impl Client {
             let location = response.headers().get("Location").and_then(|it| it.to_str().ok());
             match (response.status().as_u16(), location) {
                 (200, _) => {
-                    let mut answer = Vec::new();
-                    let read = response.take(MAX_LFS_ANSWER).read_to_end(&mut answer);
-                    read.map_err(|cause| self.explain_read(cause))?;
+                    let answer =
+                        head(response, MAX_LFS_ANSWER).map_err(|it| self.explain_read(it))?;
                     let link = Link::parse(&answer)?;
                     let headers = link.header.unwrap_or_default();
                     let mut url = follow(place, &url, &link.href)?;
@@ -225,9 +225,8 @@ fn follow(place: &Place, url: &Url, location: &str) -> Result<Url, FetchError> {
         .redirect(location)
         .map_err(|error| FetchError::Refused(format!("a bad redirect: {error}")))?;
     if place.stay_local && !next.is_loopback() {
-        return Err(FetchError::Refused(format!(
-            "it redirects to {next}, which --mirrors-only forbids"
-        )));
+        let message = format!("it redirects to {next}, which --mirrors-only forbids");
+        return Err(FetchError::Refused(message));
     }
     Ok(next)
 }

@@ -124,20 +124,20 @@ enum Role {
 impl Fetcher {
     /// A fetcher that gives up on a connection after 30 silent seconds.
     pub fn new(settings: Settings) -> Arc<Self> {
-        Self::with_idle_timeout(settings, IDLE)
-    }
-
-    /// A fetcher that gives up on a connection that stays silent for `idle`.
-    pub fn with_idle_timeout(settings: Settings, idle: Duration) -> Arc<Self> {
-        Self::with(settings, LocalCopies::default(), idle)
+        Self::with_local_copies(settings, LocalCopies::default())
     }
 
     /// A fetcher that looks at `local_copies` first.
     pub fn with_local_copies(settings: Settings, local_copies: LocalCopies) -> Arc<Self> {
-        Self::with(settings, local_copies, IDLE)
+        Self::with_idle_timeout(settings, local_copies, IDLE)
     }
 
-    fn with(settings: Settings, local_copies: LocalCopies, idle: Duration) -> Arc<Self> {
+    /// A fetcher that gives up on a connection that stays silent for `idle`.
+    pub fn with_idle_timeout(
+        settings: Settings,
+        local_copies: LocalCopies,
+        idle: Duration,
+    ) -> Arc<Self> {
         Arc::new(Self {
             settings,
             local_copies,
@@ -171,20 +171,13 @@ impl Fetcher {
             let name = url.authority.as_str();
             let mut bases = self.configured(&url.authority)?;
             if name == DEBIAN {
-                let from_apt = || {
-                    self.settings
-                        .apt_config
-                        .as_deref()
-                        .map(apt_settings::debian_mirrors)
-                        .unwrap_or_default()
-                };
-                let of_machine = self.apt_mirrors.get_or_init(from_apt);
+                let from_apt =
+                    || self.settings.apt_config.as_deref().map(apt_settings::debian_mirrors);
+                let of_machine = self.apt_mirrors.get_or_init(|| from_apt().unwrap_or_default());
                 bases.extend(of_machine.iter().map(|base| (base.clone(), Role::Mirror)));
-                places.extend(
-                    self.snapshots(published)?
-                        .iter()
-                        .map(|base| self.place(base.join(&url.path), Role::Fallback)),
-                );
+                for base in self.snapshots(published)? {
+                    places.push(self.place(base.join(&url.path), Role::Fallback));
+                }
             } else if name == ARCH_ARCHIVE && bases.is_empty() {
                 bases.push((Url::parse(PUBLIC_ARCH_ARCHIVE, &SCHEMES)?, Role::Fallback));
             } else if bases.is_empty() {

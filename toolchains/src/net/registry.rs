@@ -4,18 +4,18 @@
 //! goes only to the registry.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hbuild_core::tree::path;
-use hbuild_core::{Error, Result};
+use hbuild_core::{Error, Result, lock};
 use serde::Deserialize;
 
 use super::http::Client;
 use super::{FetchError, Fetcher, Place, Role, Url, credentials};
+use crate::archive::head;
 
 /// A registry serves a manifest only to those who name its type.
 pub const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
@@ -59,7 +59,7 @@ impl Fetcher {
             let given = base.login().map(|login| String::from_utf8_lossy(&login).into_owned());
             let mut url = base.with_login(None);
             url.path = format!("/v2/{name}");
-            let mut logins = self.logins.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut logins = lock(&self.logins);
             let login = logins.entry(url.to_string()).or_insert_with(|| {
                 let mut hosts = vec![url.authority.clone()];
                 hosts.extend((role == Role::Upstream).then(|| repository.registry.clone()));
@@ -89,20 +89,16 @@ struct State {
     has_password: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
 }
 
 impl Login {
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The value of `Authorization`, once the registry has asked for one.
     pub fn header(&self) -> Option<String> {
-        self.state().header.clone()
+        lock(&self.state).header.clone()
     }
 
     /// Gets a new header, after `place` refused `sent` with these `WWW-Authenticate` challenges.
@@ -113,7 +109,7 @@ impl Login {
         challenges: &[&str],
         sent: Option<String>,
     ) -> Result<(), FetchError> {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         if state.header != sent {
             return Ok(());
         }
@@ -144,14 +140,12 @@ impl Login {
             .ok_or_else(|| FetchError::Refused("it names no valid token service".to_owned()))?;
         realm.check_encrypted()?;
         if place.stay_local && !realm.is_loopback() {
-            return Err(FetchError::Refused(format!(
-                "its tokens come from {realm}, which --mirrors-only forbids"
-            )));
+            let message = format!("its tokens come from {realm}, which --mirrors-only forbids");
+            return Err(FetchError::Refused(message));
         }
         if realm.is_loopback() && !place.url.is_loopback() {
-            return Err(FetchError::Refused(format!(
-                "its tokens cannot come from this machine's {realm}"
-            )));
+            let message = format!("its tokens cannot come from this machine's {realm}");
+            return Err(FetchError::Refused(message));
         }
         let scope = format!("repository:{}:pull", self.name);
         let service = terms.get("service").map(|service| ("service", service.as_str()));
@@ -168,16 +162,12 @@ impl Login {
             Err(FetchError::Transient(why)) => return Err(FetchError::Transient(message(why))),
             Err(other) => return Err(FetchError::Refused(message(other.to_string()))),
         };
-        let mut answer = Vec::new();
-        body.take(MAX_TOKEN_ANSWER)
-            .read_to_end(&mut answer)
+        let answer = head(body, MAX_TOKEN_ANSWER)
             .map_err(|cause| FetchError::Transient(message(cause.to_string())))?;
-        let grant = serde_json::from_slice::<TokenResponse>(&answer).ok();
-        let mut tokens =
-            grant.into_iter().flat_map(|grant| [grant.token, grant.access_token]).flatten();
-        match tokens
-            .find(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
+        let grant: TokenResponse = serde_json::from_slice(&answer).unwrap_or_default();
+        let is_usable =
+            |it: &String| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_graphic());
+        match [grant.token, grant.access_token].into_iter().flatten().find(is_usable) {
             Some(token) => Ok(Some(format!("Bearer {token}"))),
             None => Err(FetchError::Refused(message("it gave no token".to_owned()))),
         }
@@ -185,7 +175,7 @@ impl Login {
 
     /// Why the registry said `status`, as far as we can tell.
     pub fn refusal(&self, status: &str) -> FetchError {
-        let why = match self.state().has_password {
+        let why = match lock(&self.state).has_password {
             true => "the login was refused, or may not pull this image",
             false => "the image is private or does not exist, and no login is known",
         };

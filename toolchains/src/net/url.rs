@@ -78,11 +78,7 @@ impl Url {
             hides_token: false,
             is_scp_like: false,
         };
-        let port = authority
-            .rsplit(']')
-            .next()
-            .and_then(|rest| rest.split_once(':'))
-            .map(|(_, port)| port.parse::<u16>());
+        let port = authority.rsplit(']').next().and_then(|rest| rest.split_once(':'));
         if text.contains(char::is_control) {
             Err(bad("holds a control character"))
         } else if url.scheme == "file" {
@@ -95,7 +91,7 @@ impl Url {
             || authority.contains([' ', '\\'])
         {
             Err(bad("names no host"))
-        } else if matches!(port, Some(Err(_))) {
+        } else if port.is_some_and(|(_, port)| port.parse::<u16>().is_err()) {
             Err(bad("has a bad port")
                 .with_hint("in a password, write `/` as %2F, `?` as %3F and `#` as %23"))
         } else {
@@ -116,12 +112,8 @@ impl Url {
         let rooted = format!("/{}", path.trim_start_matches('/'));
         let url = Self::parse(&format!("ssh://{user}@{host}{rooted}"), &["ssh"]);
         // In this form `?` and `#` are ordinary characters.
-        Some(url.map(|url| Self {
-            path: rooted,
-            query: None,
-            is_scp_like: !path.starts_with('/'),
-            ..url
-        }))
+        let is_scp_like = !path.starts_with('/');
+        Some(url.map(|url| Self { path: rooted, query: None, is_scp_like, ..url }))
     }
 
     /// The same URL, displayed without a `/t/TOKEN` in its path, which is how conda logs in.
@@ -166,13 +158,8 @@ impl Url {
             Some((host, port)) if !port.ends_with(']') => host.to_owned(),
             _ => self.authority.clone(),
         };
-        Self {
-            scheme: "https".to_owned(),
-            credentials: None,
-            authority,
-            is_scp_like: false,
-            ..self.clone()
-        }
+        let scheme = "https".to_owned();
+        Self { scheme, credentials: None, authority, is_scp_like: false, ..self.clone() }
     }
 
     /// The same URL with more parameters in its query.
@@ -186,19 +173,15 @@ impl Url {
 
     /// The same URL with a `user:password`, or with none.
     pub fn with_login(self, login: Option<&str>) -> Self {
-        Self {
-            credentials: login.map(|login| utf8_percent_encode(login, IN_LOGIN).to_string()),
-            ..self
-        }
+        let credentials = login.map(|login| utf8_percent_encode(login, IN_LOGIN).to_string());
+        Self { credentials, ..self }
     }
 
     /// `rest`, a part of a URL's path, below this URL.
     pub fn join(&self, rest: &str) -> Self {
         let rest: Vec<_> = path::components(rest).collect();
-        Self {
-            path: format!("{}/{}", self.path.trim_end_matches('/'), rest.join("/")),
-            ..self.clone()
-        }
+        let path = format!("{}/{}", self.path.trim_end_matches('/'), rest.join("/"));
+        Self { path, ..self.clone() }
     }
 
     /// `file`, a path in which no character is special, below this URL.

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use hbuild_core::{
-    Digest, DigestFunction, Directory, Entry, Error, Result, Store, Task, TaskContext, UploadPolicy,
-};
+use hbuild_core::{Digest, DigestFunction, Directory, Entry, Error, Result, Store, TaskContext};
 
 use super::manifest::altered;
-use crate::archive::{Members, damaged, decompress, read_tar};
+use crate::archive::{Members, Unpack, damaged, decompress, read_tar};
 use crate::toolchain::with_relative_links;
 
 /// A file called this and then a name removes that name from the layers below.
@@ -22,7 +20,11 @@ pub fn stack(
 ) -> Result<Entry> {
     let mut root = Entry::Dir(context.store().empty_tree());
     for (sha256, file) in layers {
-        root = context.run(Arc::new(Apply { sha256 }), vec![root, file])?;
+        // Images with one base share these steps.
+        let name = format!("layer {}", const_hex::encode(&sha256[..6]));
+        let key = vec!["layer-v1".to_owned(), const_hex::encode(sha256)];
+        let task = Unpack::new(name, key, move |context, inputs| apply(context, inputs, sha256));
+        root = context.run(Arc::new(task), vec![root, file])?;
     }
     match root {
         Entry::Dir(root) => with_relative_links(context.store(), root).map(Entry::Dir),
@@ -30,51 +32,18 @@ pub fn stack(
     }
 }
 
-/// Yields its first input, a tree, with the changes of its second. Images with one base share
-/// these steps.
-struct Apply {
-    sha256: [u8; 32],
-}
-
-impl Task for Apply {
-    fn kind(&self) -> &'static str {
-        "unpack"
+/// The first of `inputs`, a tree, with the changes of the second, a layer with this `sha256`.
+fn apply(context: &TaskContext, inputs: &[Entry], sha256: [u8; 32]) -> Result<Entry> {
+    let &[Entry::Dir(lower), Entry::File { digest, .. }] = inputs else {
+        return Err(Error::input("it is not a single file"));
+    };
+    let store = context.store();
+    if store.hash_with(DigestFunction::Sha256, digest)?.hash != sha256 {
+        return Err(altered(sha256));
     }
-
-    fn subject(&self) -> String {
-        format!("layer {}", const_hex::encode(&self.sha256[..6]))
-    }
-
-    fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["layer-v1".to_owned(), const_hex::encode(self.sha256)])
-    }
-
-    /// The remote cache gets the layer itself, which is smaller than its files.
-    fn upload_policy(&self) -> UploadPolicy {
-        UploadPolicy::Never
-    }
-
-    fn run(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
-        self.apply(context, inputs)
-            .map_err(|error| error.context(format_args!("cannot unpack {}", self.subject())))
-    }
-}
-
-impl Apply {
-    fn apply(&self, context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
-        let &[Entry::Dir(lower), Entry::File { digest, .. }] = inputs else {
-            return Err(Error::input("it is not a single file"));
-        };
-        let store = context.store();
-        let mut hasher = DigestFunction::Sha256.hasher();
-        store.copy_to(digest, &mut hasher)?;
-        if hasher.finish().hash != self.sha256 {
-            return Err(altered(self.sha256));
-        }
-        let mut members = Members::of_layer(context, digest.size, lower);
-        read_tar(decompress(store.open_file(digest)?).map_err(damaged)?, &mut members)?;
-        overlay(store, Some(lower), members.finish()?).map(Entry::Dir)
-    }
+    let mut members = Members::of_layer(context, digest.size, lower);
+    read_tar(decompress(store.open_file(digest)?).map_err(damaged)?, &mut members)?;
+    overlay(store, Some(lower), members.finish()?).map(Entry::Dir)
 }
 
 /// Whiteouts hide only what is below, wherever they came in their archive.
@@ -84,10 +53,9 @@ fn overlay(store: &Store, lower: Option<Digest>, upper: Digest) -> Result<Digest
         Some(lower) => store.directory(lower)?.entries.clone(),
         None => Default::default(),
     };
-    changes
-        .keys()
-        .filter_map(|name| name.strip_prefix(WHITEOUT))
-        .for_each(|name| _ = entries.remove(name));
+    for hidden in changes.keys().filter_map(|name| name.strip_prefix(WHITEOUT)) {
+        entries.remove(hidden);
+    }
     for (name, entry) in changes.iter().filter(|(name, _)| !name.starts_with(WHITEOUT)) {
         let entry = match (entries.get(name), entry) {
             (Some(Entry::Dir(below)), Entry::Dir(above)) => {

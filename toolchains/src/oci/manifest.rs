@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use sha2::{Digest, Sha256};
 
-use crate::lock::fingerprint::unknown_architecture;
+use crate::lock::fingerprint::for_architecture;
 use crate::lock::{Blob, LockedImage, parse_sha256};
 
 /// The size of manifest that registries agree to take.
@@ -60,11 +60,7 @@ pub struct Search<'a> {
 
 /// The platform of images for `architecture`.
 pub fn platform(architecture: &str) -> Result<&'static str> {
-    match architecture {
-        "x86_64" => Ok("linux/amd64"),
-        "aarch64" => Ok("linux/arm64"),
-        other => Err(unknown_architecture(other)),
-    }
+    for_architecture(architecture, ["linux/amd64", "linux/arm64"])
 }
 
 pub fn parse<T: DeserializeOwned>(what: &str, data: &[u8]) -> Result<T> {
@@ -89,12 +85,8 @@ impl<'a> Search<'a> {
 
     fn not_found(&self) -> Error {
         let others: Vec<_> = self.others.iter().map(String::as_str).collect();
-        let only = if others.is_empty() {
-            String::new()
-        } else {
-            format!(", only for {}", others.join(", "))
-        };
-        Error::input(format!("it has no image for {}{only}", self.wanted))
+        let only = if others.is_empty() { "" } else { ", only for " };
+        Error::input(format!("it has no image for {}{only}{}", self.wanted, others.join(", ")))
             .with_hint("choose another image by `options.architecture`, or pass another `--arch`")
     }
 
@@ -163,16 +155,13 @@ impl<'a> Search<'a> {
     fn load(&mut self, kind: Document, entry: &Descriptor) -> Result<Vec<u8>> {
         self.documents += 1;
         if self.documents > MAX_DOCUMENTS {
-            return Err(Error::input(format!(
-                "its indexes lead to more than {MAX_DOCUMENTS} documents"
-            )));
+            let message = format!("its indexes lead to more than {MAX_DOCUMENTS} documents");
+            return Err(Error::input(message));
         }
         let Blob { size, sha256 } = blob(entry)?;
         if size > MAX_DOCUMENT {
-            return Err(Error::input(format!(
-                "its document {} is larger than 4 MiB",
-                entry.digest()
-            )));
+            let message = format!("its document {} is larger than 4 MiB", entry.digest());
+            return Err(Error::input(message));
         }
         let data = (self.read)(kind, sha256)?;
         if Sha256::digest(&data)[..] == sha256 { Ok(data) } else { Err(altered(sha256)) }
@@ -180,19 +169,15 @@ impl<'a> Search<'a> {
 }
 
 pub fn altered(sha256: [u8; 32]) -> Error {
-    Error::input(format!(
-        "its blob sha256:{} does not match that digest",
-        const_hex::encode(sha256)
-    ))
-    .with_hint("copy the image again; a checkout that changes line ends can do this")
+    let hash = const_hex::encode(sha256);
+    Error::input(format!("its blob sha256:{hash} does not match that digest"))
+        .with_hint("copy the image again; a checkout that changes line ends can do this")
 }
 
 /// Signatures and provenance stand in an index beside the images.
 fn is_attestation(entry: &Descriptor) -> bool {
-    entry
-        .annotations()
-        .as_ref()
-        .is_some_and(|notes| notes.contains_key("vnd.docker.reference.type"))
+    let notes = entry.annotations().as_ref();
+    notes.is_some_and(|notes| notes.contains_key("vnd.docker.reference.type"))
         || entry.platform().as_ref().is_some_and(|platform| platform.os().to_string() == "unknown")
 }
 

@@ -1,7 +1,6 @@
 //! Images in a registry: pinning one, and the task that turns its pins into a root filesystem.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 
 use hbuild_core::{
@@ -13,7 +12,8 @@ use sha2::{Digest, Sha256};
 
 use super::layer;
 use super::manifest::{Document, MAX_DOCUMENT, Search, platform};
-use crate::download::{Download, DownloadSource, Pinned};
+use crate::archive::head;
+use crate::download::{Download, DownloadSource};
 use crate::lock::fingerprint::Fingerprint;
 use crate::lock::{Blob, Kind, LockedImage, RequestId, parse_sha256};
 use crate::net::{FetchError, Monitor, Repository};
@@ -64,16 +64,11 @@ impl OciRequest {
 
     pub(crate) fn id(&self) -> Result<RequestId<'_>> {
         platform(&self.architecture)?;
-        let Address { repository, tag, digest } = self.address()?;
+        let Address { repository: Repository { registry, name, .. }, tag, digest } =
+            self.address()?;
         let digest = digest.map(const_hex::encode).unwrap_or_default();
         let mut fingerprint = Fingerprint::default();
-        fingerprint.add(vec![
-            &self.architecture,
-            &repository.registry,
-            &repository.name,
-            &tag,
-            &digest,
-        ]);
+        fingerprint.add(vec![&self.architecture, &registry, &name, &tag, &digest]);
         Ok(fingerprint.into_id(Kind::Oci, &self.architecture, 0))
     }
 }
@@ -87,21 +82,20 @@ pub fn resolve(
     let Address { repository, tag, digest } = request.address()?;
     let get = |file: String, expected: Option<[u8; 32]>| {
         let monitor = Monitor::outside_build(listener);
-        let fetched =
-            fetcher.fetch(fetcher.registry_places(&repository, &file)?, monitor, |_, body| {
-                let mut data = Vec::new();
-                body.take(MAX_DOCUMENT + 1).read_to_end(&mut data)?;
-                let actual = Sha256::digest(&data).into();
-                Ok(match expected {
-                    _ if data.len() as u64 > MAX_DOCUMENT => {
-                        Err(FetchError::Refused("larger than 4 MiB".to_owned()))
-                    }
-                    Some(expected) if expected != actual => {
-                        Err(FetchError::Mismatch { expected, actual })
-                    }
-                    _ => Ok(data),
-                })
-            })?;
+        let places = fetcher.registry_places(&repository, &file)?;
+        let fetched = fetcher.fetch(places, monitor, |_, body| {
+            let data = head(body, MAX_DOCUMENT + 1)?;
+            let actual = Sha256::digest(&data).into();
+            Ok(match expected {
+                _ if data.len() as u64 > MAX_DOCUMENT => {
+                    Err(FetchError::Refused("larger than 4 MiB".to_owned()))
+                }
+                Some(expected) if expected != actual => {
+                    Err(FetchError::Mismatch { expected, actual })
+                }
+                _ => Ok(data),
+            })
+        })?;
         fetched.map_err(|failures| match failures.is_gone() {
             true => failures
                 .into_error("its registry does not have it")
@@ -127,7 +121,7 @@ pub fn oci_image(
     fetcher: &Arc<Fetcher>,
     lock: &Lock,
     label: &str,
-    request: OciRequest,
+    request: &OciRequest,
 ) -> Result<(Arc<dyn Task>, BTreeMap<String, String>)> {
     let repository = request.address()?.repository;
     let image = request.id().and_then(|id| lock.pins(label, &id)).map(|pins| pins.image().cloned());
@@ -144,12 +138,8 @@ struct OciImage {
 
 impl OciImage {
     fn download(&self, &Blob { size, sha256 }: &Blob) -> Download {
-        Download {
-            fetcher: self.fetcher.clone(),
-            source: DownloadSource::Registry(self.repository.clone()),
-            sha256,
-            pinned: Some(Pinned { size, published: None }),
-        }
+        let source = DownloadSource::Registry(self.repository.clone());
+        Download::new(&self.fetcher, source, sha256, Some(size))
     }
 }
 

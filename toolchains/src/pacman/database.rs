@@ -1,20 +1,23 @@
-//! Reads a repository's database: an archive with one `desc` file for each package.
+//! Reads the repositories' databases. Each is an archive with one `desc` file for each package.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use hbuild_core::Result;
 
+use super::PacmanRequest;
 use super::version::Relation;
 use crate::Fetcher;
 use crate::archive::decompress;
 use crate::lock::{Pin, parse_sha256};
-use crate::net::{FetchError, Monitor, Url};
+use crate::net::{FetchError, Monitor};
 
 /// Some ten times Arch's largest.
 const MAX_SIZE: u64 = 512 << 20;
 
 pub struct Package {
+    /// The position of its repository.
+    pub repository: usize,
     pub pin: Pin,
     pub depends: Vec<String>,
     pub conflicts: Vec<String>,
@@ -29,7 +32,7 @@ impl Package {
             || provided.any(|provided| wanted.accepts(provided.name, provided.version))
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str, repository: usize) -> Option<Self> {
         let mut fields = BTreeMap::<_, Vec<_>>::new();
         let mut name = "";
         for line in text.lines().filter(|line| !line.is_empty()) {
@@ -48,34 +51,32 @@ impl Package {
         };
         let [depends, conflicts, groups, provides] =
             ["DEPENDS", "CONFLICTS", "GROUPS", "PROVIDES"].map(list);
-        Some(Self { pin, depends, conflicts, groups, provides })
+        Some(Self { repository, pin, depends, conflicts, groups, provides })
     }
 }
 
-/// The packages of the repository `name` in `folder`, by name.
-pub fn fetch(
-    fetcher: &Fetcher,
-    folder: &Url,
-    name: &str,
-    monitor: Monitor,
-) -> Result<Vec<Package>> {
-    let places = fetcher.places(&[folder.join_file(&format!("{name}.db"))], None)?;
-    let found = fetcher.fetch(places, monitor, |url, body| {
-        // Arch signs packages, not databases, so only the connection vouches for the choice of them.
-        if url.scheme == "http" && !url.is_loopback() {
-            return Ok(Err(FetchError::Refused(
-                "a pacman database must not come over plain HTTP".into(),
-            )));
-        }
-        Ok(read(body)
-            .map_err(|cause| FetchError::Refused(format!("not a pacman database: {cause}"))))
-    })?;
-    found.map_err(|failures| {
-        failures.into_error(format_args!("cannot read the repository `{name}`"))
-    })
+/// The packages of all repositories of `request`, by repository and then by name.
+pub fn fetch(fetcher: &Fetcher, request: &PacmanRequest, monitor: Monitor) -> Result<Vec<Package>> {
+    let mut packages = Vec::new();
+    for (position, folder) in request.folders()?.iter().enumerate() {
+        let (name, _) = &request.repositories[position];
+        let places = fetcher.places(&[folder.join_file(&format!("{name}.db"))], None)?;
+        let found = fetcher.fetch(places, monitor, |url, body| {
+            // Arch signs packages, not databases, so only the connection vouches for the choice of them.
+            if url.scheme == "http" && !url.is_loopback() {
+                let why = "a pacman database must not come over plain HTTP";
+                return Ok(Err(FetchError::Refused(why.to_owned())));
+            }
+            let invalid = |cause| FetchError::Refused(format!("not a pacman database: {cause}"));
+            Ok(read(body, position).map_err(invalid))
+        })?;
+        let headline = format!("cannot read the repository `{name}`");
+        packages.extend(found.map_err(|failures| failures.into_error(headline))?);
+    }
+    Ok(packages)
 }
 
-fn read(body: &mut dyn Read) -> io::Result<Vec<Package>> {
+fn read(body: &mut dyn Read, repository: usize) -> io::Result<Vec<Package>> {
     let mut packages = Vec::new();
     for member in tar::Archive::new(decompress(body)?.take(MAX_SIZE)).entries()? {
         let mut member = member?;
@@ -84,7 +85,8 @@ fn read(body: &mut dyn Read) -> io::Result<Vec<Package>> {
         if name.ends_with("/desc") {
             member.read_to_end(&mut text)?;
             let lacking = || io::Error::other(format!("{name} lacks a file, a size or a SHA-256"));
-            packages.push(Package::parse(&String::from_utf8_lossy(&text)).ok_or_else(lacking)?);
+            let package = Package::parse(&String::from_utf8_lossy(&text), repository);
+            packages.push(package.ok_or_else(lacking)?);
         }
     }
     packages.sort_by(|a, b| a.pin.name.cmp(&b.pin.name));

@@ -61,7 +61,7 @@ fn libraries(store: &Store, root: Digest) -> Result<BTreeMap<String, Library>> {
                 for (name, file) in
                     files_in(folder)?.into_iter().filter(|(it, _)| it.contains(".so"))
                 {
-                    let start = head(&mut store.reader(file)?, 20)?;
+                    let start = head(store.reader(file)?, 20)?;
                     if let Some(flags) = flags_of(&start) {
                         let path = path::join(folder, &name);
                         libraries.entry(name).or_insert(Library { path, flags });

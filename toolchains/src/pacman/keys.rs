@@ -50,9 +50,8 @@ impl ArchKeys {
         };
         let locked = apt::Resolver::new(fetcher, listener).resolve(&request, [].into())?;
         let pin = &locked[0].packages[0];
-        let url = sid.repository()?.join_file(&pin.path);
-        let file =
-            Download::of_pin(fetcher, vec![url], pin, locked[0].date).obtain(cache, monitor)?;
+        let download = Download::of_deb(fetcher, &sid.repository()?, pin, locked[0].date);
+        let file = download.obtain(cache, monitor)?;
         let mut archive = ar::Archive::new(cache.store().reader(file)?);
         while let Some(member) = archive.next_entry() {
             let member = member.map_err(damaged)?;

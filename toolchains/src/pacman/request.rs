@@ -2,7 +2,7 @@
 
 use hbuild_core::{Error, Result};
 
-use crate::lock::fingerprint::{Fingerprint, keyring_hash, sorted, unknown_architecture};
+use crate::lock::fingerprint::{Fingerprint, for_architecture, keyring_hash, sorted};
 use crate::lock::{Kind, RequestId};
 use crate::net::{SCHEMES, Url};
 
@@ -27,17 +27,12 @@ pub struct PacmanRequest {
 impl PacmanRequest {
     /// The folder of each repository.
     pub(crate) fn folders(&self) -> Result<Vec<Url>> {
-        if !["x86_64", "aarch64"].contains(&self.architecture.as_str()) {
-            return Err(unknown_architecture(&self.architecture));
-        }
+        let architecture = for_architecture(&self.architecture, ["x86_64", "aarch64"])?;
         if self.repositories.is_empty() {
             return Err(Error::input("pacman packages need at least one repository"));
         }
         let folder = |(name, server): &(String, String)| {
-            Url::parse(
-                &server.replace("$repo", name).replace("$arch", &self.architecture),
-                &SCHEMES,
-            )
+            Url::parse(&server.replace("$repo", name).replace("$arch", architecture), &SCHEMES)
         };
         self.repositories.iter().map(folder).collect()
     }

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use hbuild_core::{ActionCache, Digest, Error, Result};
 
 use super::PacmanRequest;
+use super::database::Package;
 use super::keys::ArchKeys;
 use super::packages::download;
+use crate::archive::head;
 use crate::lock::Pin;
 use crate::net::{Monitor, Url};
 use crate::openpgp::{Detached, Keyring};
@@ -18,17 +20,12 @@ use crate::{Fetcher, workers};
 
 const MAX_SIGNATURE: u64 = 16 << 10;
 
-#[derive(Clone, Copy)]
-pub struct Located<'a> {
-    /// Of its repository.
-    pub folder: &'a Url,
-    pub pin: &'a Pin,
-}
-
 pub struct Checker<'a> {
     pub fetcher: &'a Arc<Fetcher>,
     pub cache: &'a ActionCache,
     pub monitor: Monitor<'a>,
+    /// Of each repository.
+    pub folders: &'a [Url],
 }
 
 struct Signed<'a> {
@@ -42,12 +39,12 @@ impl Checker<'_> {
     pub fn check(
         &self,
         request: &PacmanRequest,
-        packages: &[Located],
-        newer_keys: Option<Located>,
+        packages: &[&Package],
+        newer_keys: Option<&Package>,
     ) -> Result<()> {
         let own = request.keyring.as_ref().map(|keys| Keyring::parse(keys, false)).transpose()?;
         let own = own.unwrap_or_default();
-        let signed = workers::map(packages, |it| it.pin.size, |it| self.fetch(*it))?.into_iter();
+        let signed = workers::map(packages, |it| it.pin.size, |it| self.fetch(it))?.into_iter();
         let (ours, archs): (Vec<_>, Vec<_>) = signed.partition(|it| own.knows(&it.signature));
         ours.iter().try_for_each(|package| self.verify(&own, package).map(drop))?;
         if archs.is_empty() {
@@ -64,7 +61,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn arch_keys(&self, own: &Keyring, newer: Option<Located>) -> Result<ArchKeys> {
+    fn arch_keys(&self, own: &Keyring, newer: Option<&Package>) -> Result<ArchKeys> {
         let of_debian = || {
             ArchKeys::of_debian(self.fetcher, self.cache, self.monitor.listener)
                 .map_err(|error| error.context("cannot get Arch's keyring from Debian"))
@@ -82,14 +79,12 @@ impl Checker<'_> {
         Ok(older.replace_by(read()?))
     }
 
-    fn fetch<'a>(&self, Located { folder, pin }: Located<'a>) -> Result<Signed<'a>> {
+    fn fetch<'a>(&self, Package { repository, pin, .. }: &'a Package) -> Result<Signed<'a>> {
+        let folder = &self.folders[*repository];
         let places =
             self.fetcher.places(&[folder.join_file(&format!("{}.sig", pin.path))], None)?;
-        let signature = self.fetcher.fetch(places, self.monitor, |_, body| {
-            let mut signature = Vec::new();
-            body.take(MAX_SIGNATURE).read_to_end(&mut signature)?;
-            Ok(Ok(signature))
-        })?;
+        let read = |_: &Url, body: &mut dyn Read| Ok(Ok(head(body, MAX_SIGNATURE)?));
+        let signature = self.fetcher.fetch(places, self.monitor, read)?;
         let signature = signature.map_err(|failures| match failures.is_gone() {
             true => Error::host(format!("the package {pin} has no signature"))
                 .with_hint("if its repository signs no packages, name that in `unsigned`"),

@@ -13,6 +13,7 @@ use parse::{Change, ChangeKind};
 
 const SYMLINK_MODE: u32 = 0o120_000;
 const APPLIED: &str = "it looks already applied: drop the patch, or this part of it";
+const REFRESH: &str = "refresh the patch against this source";
 
 /// A task whose inputs are a tree, then one patch for each of `names`. `strip` is as in `patch -p`.
 pub fn patch(names: Vec<String>, strip: usize) -> Arc<dyn Task> {
@@ -103,17 +104,14 @@ impl Patcher<'_> {
                 originals.insert(old, (entry, goes));
             }
         }
-        originals
-            .iter()
-            .filter(|(_, (_, goes))| *goes)
-            .try_for_each(|(old, _)| self.remove(old))?;
+        for (old, _) in originals.iter().filter(|(_, (_, goes))| *goes) {
+            self.remove(old)?;
+        }
         for change in changes {
             let old = change.old.as_deref().and_then(|old| stripped(old, self.strip));
             let original = old.and_then(|old| Some((originals.get(&old)?.0.clone(), old)));
-            self.change(
-                change,
-                original.filter(|_| change.kind != ChangeKind::Same || change.new.is_none()),
-            )?;
+            let reads_original = change.kind != ChangeKind::Same || change.new.is_none();
+            self.change(change, original.filter(|_| reads_original))?;
         }
         Ok(())
     }
@@ -159,25 +157,20 @@ impl Patcher<'_> {
         if creates && self.tree.get(at)?.is_some() {
             let error = Error::input(format!("it creates `{at}`, which exists"));
             let same = hunk::apply(&[], &change.hunks).is_ok_and(|content| content == before);
-            return Err(error.with_hint(if same {
-                APPLIED
-            } else {
-                "refresh the patch against this source"
-            }));
+            return Err(error.with_hint(if same { APPLIED } else { REFRESH }));
         }
         let after = hunk::apply(&before, &change.hunks).map_err(|failed| {
             let number = failed.hunk + 1;
-            let hunk = &change.hunks[failed.hunk];
+            let line = change.hunks[failed.hunk].line;
             let error = Error::input(format!(
-                "hunk {number} (line {} of the patch) does not match `{at}`",
-                hunk.line
+                "hunk {number} (line {line} of the patch) does not match `{at}`"
             ));
             match failed.difference {
                 _ if failed.applied => error.with_hint(APPLIED),
                 Some(difference) => error
                     .with_output(difference)
                     .with_hint("refresh the patch: its context must match exactly"),
-                None => error.with_hint("refresh the patch against this source"),
+                None => error.with_hint(REFRESH),
             }
         })?;
         if let Some((_, from)) = &source
@@ -203,28 +196,21 @@ impl Patcher<'_> {
         mode: Option<u32>,
         was: Option<&Entry>,
     ) -> Result<()> {
-        let entry = if mode
-            .map_or(matches!(was, Some(Entry::Symlink(_))), |mode| mode == SYMLINK_MODE)
-        {
+        let was_link = matches!(was, Some(Entry::Symlink(_)));
+        let entry = if mode.map_or(was_link, |mode| mode == SYMLINK_MODE) {
             if content.is_empty() || content.contains(&0) || content.contains(&b'\n') {
                 return Err(Error::input(format!("it gives the symlink `{at}` no usable target")));
             }
             Entry::Symlink(text::from_bytes(content))
         } else {
-            let executable = mode
-                .map_or(matches!(was, Some(Entry::File { executable: true, .. })), |mode| {
-                    mode & 0o100 != 0
-                });
+            let was_executable = matches!(was, Some(Entry::File { executable: true, .. }));
+            let executable = mode.map_or(was_executable, |mode| mode & 0o100 != 0);
             let mode = match was {
                 Some(&Entry::File { executable: old, mode, .. }) if old == executable => mode,
                 _ => None,
             };
-            Entry::File {
-                digest: self.store.put_bytes(content)?,
-                executable,
-                mode,
-                generation: self.generation,
-            }
+            let digest = self.store.put_bytes(content)?;
+            Entry::File { digest, executable, mode, generation: self.generation }
         };
         self.tree.insert(at, entry)
     }
@@ -263,12 +249,8 @@ impl Patcher<'_> {
         {
             return Ok(error.with_hint(APPLIED));
         }
-        for strip in 0..=written[0].matches('/').count() {
-            for name in written
-                .iter()
-                .filter_map(|name| stripped(name, strip))
-                .filter(|_| strip != self.strip)
-            {
+        for strip in (0..=written[0].matches('/').count()).filter(|strip| *strip != self.strip) {
+            for name in written.iter().filter_map(|name| stripped(name, strip)) {
                 if self.file(&name)?.is_some() {
                     return Ok(error.with_hint(format!(
                         "the strip level looks wrong: `strip = {strip}` finds `{name}`"

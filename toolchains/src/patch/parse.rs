@@ -253,13 +253,10 @@ fn name(field: &str) -> String {
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
                 ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), 4)
             }
-            [b'\\', letter, ..] => (
-                b"abtnvfr"
-                    .iter()
-                    .position(|&known| known == letter)
-                    .map_or(letter, |at| 7 + at as u8),
-                2,
-            ),
+            [b'\\', letter, ..] => {
+                let escape = b"abtnvfr".iter().position(|&known| known == letter);
+                (escape.map_or(letter, |at| 7 + at as u8), 2)
+            }
             [byte, ..] => (byte, 1),
         };
         bytes.push(byte);

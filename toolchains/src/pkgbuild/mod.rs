@@ -37,9 +37,7 @@ pub struct PkgbuildRequest {
 impl PkgbuildRequest {
     pub(crate) fn id(&self) -> RequestId<'_> {
         let mut fingerprint = Fingerprint::default();
-        let Some(LockedRecipe { inputs, local }) = &self.locked else {
-            return fingerprint.into_id(Kind::Pkgbuild, &self.architecture, 0);
-        };
+        let LockedRecipe { inputs, local } = &self.locked.clone().unwrap_or_default();
         for input in inputs {
             fingerprint.add(vec![&input.name, &input.url, &input.asked]);
             fingerprint.add(input.pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
@@ -53,12 +51,6 @@ impl PkgbuildRequest {
         // No git server cares about what follows the path.
         let own = url.strip_prefix("git+").or(url.starts_with("git://").then_some(url));
         let own = own.and_then(|url| url.split(['#', '?']).next()).unwrap_or(url);
-        self.mirrors
-            .get(name)
-            .map(String::as_str)
-            .into_iter()
-            .chain([own])
-            .map(str::to_owned)
-            .collect()
+        self.mirrors.get(name).cloned().into_iter().chain([own.to_owned()]).collect()
     }
 }

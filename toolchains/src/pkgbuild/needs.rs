@@ -37,19 +37,17 @@ pub fn check_local_sources<'a>(
     names: impl IntoIterator<Item = &'a str>,
 ) -> Result<()> {
     let is_missing = |name: &&str| !folder.join(text::decode(name)).exists();
-    let missing = Vec::from_iter(names.into_iter().filter(is_missing));
-    if missing.is_empty() { Ok(()) } else { Err(missing_sources(&missing)) }
-}
-
-fn missing_sources(names: &[&str]) -> Error {
+    let names = Vec::from_iter(names.into_iter().filter(is_missing));
+    if names.is_empty() {
+        return Ok(());
+    }
     let (noun, verb, them) =
         if names.len() == 1 { ("source", "is", "it") } else { ("sources", "are", "them") };
     let message = format!("the {noun} {} {verb} not beside the PKGBUILD", names.join(", "));
-    Error::input(message).with_hint(format!(
-        "put {them} there, or give the rule `replace_sources = {{{:?}: \"FILE\"}}`; or {} to do without",
+    Err(Error::input(message).with_hint(format!(
+"put {them} there, or give the rule `replace_sources = {{{:?}: \"FILE\"}}`; or {} to do without",
         names[0],
-        attribute("drop_sources", names)
-    ))
+        attribute("drop_sources", &names))))
 }
 
 impl PkgbuildRequest {

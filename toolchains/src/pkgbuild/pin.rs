@@ -10,7 +10,7 @@ use hbuild_core::{ActionCache, DigestFunction, Entry, Error, Listener, Result};
 
 use super::needs::{check_local_sources, remedy, with_remedy};
 use super::sources::SHA256;
-use super::srcinfo::Remote;
+use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
 use crate::git::{History, Mirror};
 use crate::lock::{LockedInput, LockedRecipe};
@@ -42,11 +42,9 @@ pub fn pin_sources(
     check_local_sources(folder, local.iter().copied())?;
     let remotes = request.remotes(info)?;
     let old = lock.all_inputs(label, &request.architecture);
-    let kept = |remote: &Remote| {
-        old.iter().copied().find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked))
-    };
+    let kept = |remote: &Remote| old.iter().copied().find(|input| remote.is_pinned_by(input));
     let pinner = Pinner { cache, fetcher, request, monitor: Monitor::outside_build(listener) };
-    let repositories: Vec<_> = remotes.iter().filter(|remote| remote.is_git()).collect();
+    let repositories: Vec<_> = remotes.iter().filter(|remote| is_git(&remote.url)).collect();
     let mut found = match repositories.iter().all(|remote| kept(remote).is_some()) {
         true => Vec::new(),
         false => pinner.repositories(&repositories, &info.commits())?,
@@ -79,8 +77,7 @@ impl Pinner<'_> {
             let task = self.request.task(self.fetcher, &input)?;
             if is_barred && self.cache.result_of(&*task)?.is_none() {
                 let name = &remote.name;
-                let remedy = remedy(&remote.name);
-                let warning = format!("the source {name} is on no mirror: {remedy}");
+                let warning = format!("the source {name} is on no mirror: {}", remedy(name));
                 self.monitor.listener.warn(&warning);
             }
             return Ok(input);
@@ -160,12 +157,8 @@ fn named(mirror: &Mirror, url: &str) -> Result<(String, BTreeMap<String, String>
         }
         _ => return Err(Error::input(format!("`#{fragment}` is not a tag, a branch or a commit"))),
     };
-    let absent = || {
-        Error::input(format!(
-            "the repository has no {}",
-            if fragment.is_empty() { "HEAD" } else { fragment }
-        ))
-    };
+    let asked = if fragment.is_empty() { "HEAD" } else { fragment };
+    let absent = || Error::input(format!("the repository has no {asked}"));
     let object = mirror.resolve(&theirs)?.ok_or_else(absent)?;
     let commit = mirror.resolve(&format!("{object}^{{commit}}"))?.ok_or_else(absent)?;
     let mut refs = mirror.nearest_tags(&commit)?;

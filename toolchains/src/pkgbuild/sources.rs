@@ -9,7 +9,7 @@ use hbuild_core::{
 use super::needs::with_remedy;
 use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
-use crate::git::{GitSource, History, refuse_lfs};
+use crate::git::{History, refuse_lfs};
 use crate::lock::{LockedInput, LockedRecipe};
 use crate::{Fetcher, Lock, download, workers};
 
@@ -21,10 +21,10 @@ pub fn pkgbuild_sources(
     fetcher: &Arc<Fetcher>,
     lock: &Lock,
     label: &str,
-    request: PkgbuildRequest,
+    request: &PkgbuildRequest,
 ) -> Arc<dyn Task> {
     let locked = lock.recipe(label, &request.architecture).cloned().unwrap_or_default();
-    Arc::new(Sources { fetcher: fetcher.clone(), request, locked })
+    Arc::new(Sources { fetcher: fetcher.clone(), request: request.clone(), locked })
 }
 
 struct Sources {
@@ -58,10 +58,8 @@ impl PkgbuildRequest {
             Some(similar) => format!("did you mean `{similar}`?"),
             None => format!("it downloads: {}", names().collect::<Vec<_>>().join(", ")),
         };
-        Err(Error::input(format!(
-            "`mirrors` names `{stray}`, which the PKGBUILD does not download"
-        ))
-        .with_hint(hint))
+        let message = format!("`mirrors` names `{stray}`, which the PKGBUILD does not download");
+        Err(Error::input(message).with_hint(hint))
     }
 }
 
@@ -100,15 +98,10 @@ impl Task for Sources {
         let info = Srcinfo::read(context.store(), &inputs[0], &self.request.architecture)?;
         self.request.check_needs(&info, &self.locked.local)?;
         let pinned = |remote: &Remote| {
-            let input = self
-                .locked
-                .inputs
-                .iter()
-                .find(|it| (&it.name, &it.asked) == (&remote.name, &remote.asked));
-            input.ok_or_else(|| {
+            self.locked.inputs.iter().find(|input| remote.is_pinned_by(input)).ok_or_else(|| {
+                let name = &remote.name;
                 Error::input(format!(
-                    "hbuild.lock has no pin for {}, as the PKGBUILD has it now",
-                    remote.name
+                    "hbuild.lock has no pin for {name}, as the PKGBUILD has it now"
                 ))
                 .with_hint("run `hbuild lock`")
             })
@@ -127,13 +120,8 @@ impl Task for Sources {
             })
         };
         let entries = workers::map(&inputs, |_| 0, fetch)?;
-        let repositories = inputs.iter().zip(&entries).filter(|(input, _)| is_git(&input.url));
-        let repositories = repositories.map(|(input, entry)| GitSource {
-            name: &input.name,
-            refs: &input.pins,
-            entry,
-        });
-        refuse_lfs(context, &repositories.collect::<Vec<_>>())?;
+        let fetched = inputs.iter().copied().zip(&entries);
+        refuse_lfs(context, &Vec::from_iter(fetched.filter(|(input, _)| is_git(&input.url))))?;
         let mut folder = TreeEditor::new(context.store());
         for (input, entry) in inputs.iter().zip(entries) {
             folder.insert(&input.name, entry)?;

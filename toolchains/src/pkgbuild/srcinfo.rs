@@ -6,7 +6,7 @@ use hbuild_core::tree::path;
 use hbuild_core::{Entry, Error, Result, Store};
 
 use crate::lock::fingerprint::Fingerprint;
-use crate::lock::parse_sha256;
+use crate::lock::{LockedInput, parse_sha256};
 
 const SUMS: [&str; 8] = [
     "cksums",
@@ -37,8 +37,8 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub fn is_git(&self) -> bool {
-        is_git(&self.url)
+    pub fn is_pinned_by(&self, input: &LockedInput) -> bool {
+        input.name == self.name && input.asked == self.asked
     }
 }
 
@@ -55,9 +55,7 @@ impl Srcinfo {
     /// Reads `SRCINFO` in `folder`. Besides makepkg's fields it can have a `word` for each thing in
     /// the PKGBUILD that looks like a commit.
     pub fn read(store: &Store, folder: &Entry, architecture: &str) -> Result<Self> {
-        let file =
-            if let Entry::Dir(tree) = folder { store.entry_at(*tree, "SRCINFO")? } else { None };
-        let text = match file {
+        let text = match store.child(folder, "SRCINFO")? {
             Some(Entry::File { digest, .. }) if digest.size <= MAX_SIZE => store.read(digest)?,
             _ => return Err(Error::input("the PKGBUILD has no description, or one of over 4 MiB")),
         };
@@ -134,10 +132,8 @@ impl Srcinfo {
                     name => name,
                 };
                 if !path::is_name(name) || remotes.iter().any(|other| other.name == name) {
-                    return Err(Error::input(format!(
-                        "the source {source} has no file name of its own"
-                    ))
-                    .with_hint("write it as NAME::URL"));
+                    let message = format!("the source {source} has no file name of its own");
+                    return Err(Error::input(message).with_hint("write it as NAME::URL"));
                 }
                 let sum =
                     |kind: &str| self.exactly(format!("{kind}{suffix}")).nth(at).unwrap_or("SKIP");

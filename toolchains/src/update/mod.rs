@@ -2,7 +2,6 @@
 //! the user asks.
 
 mod change;
-mod request;
 
 use std::fs::Permissions;
 use std::io::Write;
@@ -13,10 +12,51 @@ use std::time::Instant;
 
 pub use change::LockChange;
 use hbuild_core::{ActionCache, Error, Event, Listener, Result, Status, Step, StepEvent, Usage};
-pub use request::Request;
 
-use crate::lock::{Entry, Lock, LockedSource, Pins, format};
-use crate::{Fetcher, apt, conda, oci, pacman};
+use crate::lock::{Entry, Lock, LockedSource, Pins, RequestId, format};
+use crate::{
+    AptRequest, CondaRequest, Fetcher, OciRequest, PacmanRequest, PkgbuildRequest, apt, conda, oci,
+    pacman,
+};
+
+/// What a target needs pinned. It can have one of each kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Debian packages.
+    Apt(AptRequest),
+    /// conda packages.
+    Conda(CondaRequest),
+    /// An image in a registry.
+    Oci(OciRequest),
+    /// pacman packages.
+    Pacman(PacmanRequest),
+    /// The sources of a PKGBUILD.
+    Pkgbuild(PkgbuildRequest),
+}
+
+impl Request {
+    /// Only a valid request has one.
+    fn id(&self) -> Result<RequestId<'_>> {
+        match self {
+            Self::Apt(request) => request.id(),
+            Self::Conda(request) => request.id(),
+            Self::Oci(request) => request.id(),
+            Self::Pacman(request) => request.id(),
+            Self::Pkgbuild(request) => Ok(request.id()),
+        }
+    }
+}
+
+impl Lock {
+    /// The text of a lock that holds only the pins of `requests`.
+    pub fn excerpt(&self, requests: &[(String, Request)]) -> String {
+        let keys = requests.iter().filter_map(|(label, it)| Some(it.id().ok()?.entry_key(label)));
+        let keys = Vec::from_iter(keys);
+        let is_wanted = |entry: &&Entry| keys.contains(&entry.key());
+        let entries = self.entries.iter().filter(is_wanted).cloned().collect();
+        format::render(&Self { entries, unknown: Vec::new() })
+    }
+}
 
 /// How far [`update_lock`] goes.
 #[derive(Clone, Copy, Default)]
@@ -35,7 +75,7 @@ pub struct LockOptions<'a> {
 pub fn update_lock(
     path: &Path,
     fetcher: &Arc<Fetcher>,
-    requests: &[(String, impl Clone + Into<Request>)],
+    requests: &[(String, Request)],
     options: LockOptions,
     listener: &dyn Listener,
 ) -> Result<Vec<LockChange>> {
@@ -52,14 +92,13 @@ pub fn update_lock(
     let mut conda = conda::Resolver::new(fetcher, listener);
     let mut entries = Vec::<Entry>::new();
     for (label, request) in requests {
-        let request: Request = request.clone().into();
         let id = request.id().map_err(|error| error.with_label(label))?;
         let is_for_request = |entry: &&Entry| entry.is_for(&id);
         if entries.iter().filter(is_for_request).any(|entry| entry.label == *label) {
             continue;
         }
         let earlier = || old.entries.iter().filter(|entry| entry.key() == id.entry_key(label));
-        if matches!(&request, Request::Pkgbuild(it) if it.locked.is_none()) {
+        if matches!(request, Request::Pkgbuild(it) if it.locked.is_none()) {
             entries.extend(earlier().next().cloned());
             continue;
         }
@@ -74,7 +113,7 @@ pub fn update_lock(
             None => {
                 let kept = earlier().filter(|_| !options.update).flat_map(Entry::packages);
                 let kept = kept.map(|pin| pin.sha256).collect();
-                as_step(listener, label, id.kind.name(), || match &request {
+                as_step(listener, label, id.kind.name(), || match request {
                     Request::Apt(request) => apt.resolve(request, kept).map(Pins::Packages),
                     Request::Conda(request) => conda.resolve(request, &kept).map(Pins::Packages),
                     Request::Oci(request) => {
@@ -122,11 +161,9 @@ pub fn update_lock(
         return Ok(changes);
     }
     if let Some(kind) = old.unknown.first() {
-        return Err(Error::input(format!(
-            "{} has `{kind}` entries, which this hbuild would lose",
-            path.display()
-        ))
-        .with_hint("upgrade hbuild"));
+        let message =
+            format!("{} has `{kind}` entries, which this hbuild would lose", path.display());
+        return Err(Error::input(message).with_hint("upgrade hbuild"));
     }
     new.entries.sort_by(|a, b| (a.kind, a.key(), &a.request).cmp(&(b.kind, b.key(), &b.request)));
     changes.sort_by(|a, b| a.key().cmp(&b.key()));
@@ -154,11 +191,11 @@ fn as_step<T>(
 
 /// Keeps the old date of a source whose packages are the same, so that the lock does not change.
 fn keep_dates(sources: &mut [LockedSource], earlier: &[LockedSource]) {
-    sources
-        .iter_mut()
-        .zip(earlier)
-        .filter(|(now, then)| now.packages == then.packages)
-        .for_each(|(now, then)| now.date = then.date);
+    for (now, then) in sources.iter_mut().zip(earlier) {
+        if now.packages == then.packages {
+            now.date = then.date;
+        }
+    }
 }
 
 fn write(path: &Path, folder: &Path, text: &str) -> Result<()> {

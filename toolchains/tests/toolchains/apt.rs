@@ -145,7 +145,7 @@ fn bad_requests_are_refused_at_once() {
         let mut request = good.clone();
         edit(&mut request);
         fails(
-            apt_packages(&Fetcher::new(local()), &Lock::default().into(), "//:a", request),
+            apt_packages(&Fetcher::new(local()), &Lock::default(), "//:a", &request),
             Input,
             &[said],
         );

@@ -172,8 +172,10 @@ impl Bench {
         requests: &[(&str, &AptRequest)],
         options: LockOptions,
     ) -> Result<Vec<String>> {
-        let requests: Vec<_> =
-            requests.iter().map(|&(label, request)| (label.to_owned(), request.clone())).collect();
+        let requests: Vec<_> = requests
+            .iter()
+            .map(|&(label, request)| (label.to_owned(), Request::Apt(request.clone())))
+            .collect();
         let changes = update_lock(&self.lock_path(), fetcher, &requests, options, &())?;
         Ok(changes.iter().map(ToString::to_string).collect())
     }
@@ -207,15 +209,7 @@ impl Bench {
         label: &str,
         request: &AptRequest,
     ) -> Result<Entry> {
-        self.run(
-            apt_packages(
-                fetcher,
-                &Arc::new(Lock::load(&self.lock_path())?),
-                label,
-                request.clone(),
-            )?,
-            &[],
-        )
+        self.run(apt_packages(fetcher, &Lock::load(&self.lock_path())?, label, request)?, &[])
     }
 }
 

@@ -18,7 +18,7 @@ use crate::server::Server;
 const TEXT: &str = "0123456789";
 
 fn get_in(bench: &Bench, settings: Settings, urls: &[&str]) -> Result<String> {
-    let fetcher = Fetcher::with_idle_timeout(settings, Duration::from_secs(2));
+    let fetcher = Fetcher::with_idle_timeout(settings, Default::default(), Duration::from_secs(2));
     bench.run(download(&fetcher, strings(urls), &sha256(TEXT))?, &[]).map(|file| bench.text(&file))
 }
 

@@ -146,7 +146,7 @@ fn git_never_prompts_hangs_or_shows_credentials() {
     }
     let silent = Server::new(|_| std::thread::sleep(Duration::from_secs(600)));
     let task = git(
-        &Fetcher::with_idle_timeout(local(), Duration::from_millis(100)),
+        &Fetcher::with_idle_timeout(local(), Default::default(), Duration::from_millis(100)),
         vec![silent.url],
         &hash,
         false,

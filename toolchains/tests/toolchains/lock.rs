@@ -45,13 +45,9 @@ fn the_format_is_frozen() {
     let newer = format!("{RELEASED}later_key = 1\n\n[[later]]\nlabel = \"//:c\"\n");
     for text in [&newer, RELEASED, &format!("\u{feff}{}", RELEASED.replace('\n', "\r\n"))] {
         std::fs::write(bench.lock_path(), text).unwrap();
-        let task = apt_packages(
-            &fetcher,
-            &Lock::load(&bench.lock_path()).unwrap().into(),
-            "//:a",
-            request.clone(),
-        )
-        .unwrap();
+        let task =
+            apt_packages(&fetcher, &Lock::load(&bench.lock_path()).unwrap(), "//:a", &request)
+                .unwrap();
         assert_eq!(task.key().unwrap()[1], format!("{:064x}", 255));
     }
     // A renamed target keeps its pins, without a look at any mirror.

@@ -31,8 +31,8 @@ fn install(
     request: &CondaRequest,
     prefix: &str,
 ) -> Result<Entry> {
-    let lock = Arc::new(Lock::load(&bench.lock_path())?);
+    let lock = Lock::load(&bench.lock_path())?;
     let link_in_usr = strings(&["include/nccl*"]);
     let layout = CondaLayout { prefix: prefix.into(), omit: Vec::new(), link_in_usr };
-    bench.run(conda_packages(fetcher, &lock, "//:a", request.clone(), layout)?, &[])
+    bench.run(conda_packages(fetcher, &lock, "//:a", request, layout)?, &[])
 }

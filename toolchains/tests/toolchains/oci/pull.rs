@@ -33,8 +33,7 @@ pub fn build(
     fetcher: &Arc<Fetcher>,
     request: &OciRequest,
 ) -> Result<(Vec<String>, BTreeMap<String, String>)> {
-    let (task, env) =
-        oci_image(fetcher, &Lock::load(&bench.lock_path())?, "//:a", request.clone())?;
+    let (task, env) = oci_image(fetcher, &Lock::load(&bench.lock_path())?, "//:a", request)?;
     Ok((bench.list(&bench.run(task, &[])?), env))
 }
 
