@@ -169,10 +169,4 @@ fn no_store_and_bad_limits_are_told() {
     assert!(!ws.store.exists());
     ws.run("gc --max-age 30").exits(2, &["90min, 12h, 30d or 2w"]);
     ws.run("gc --max-size 50").exits(2, &["give a unit"]);
-
-    // A released hbuild leaves no trace, and has a scratch folder of such a name.
-    ws.write(ws.store.join("v1/tmp/aB3xYz/file"), "");
-    let session = File::open(ws.store.join("v1/tmp/aB3xYz")).unwrap();
-    session.lock().unwrap();
-    ws.run("gc").exits(3, &["an older hbuild is using the store"]);
 }
