@@ -77,7 +77,10 @@ impl Estimate {
         }
         if step.parent.is_none() {
             let own = Some(name(&step.label, &step.kind, None, &step.subject));
-            self.to_come.values_mut().filter(|it| it.inside == own).for_each(|it| it.count = 0);
+            let start = format!("{}\n", step.label);
+            let from_label = self.to_come.range_mut(start.clone()..);
+            let of_label = from_label.take_while(|(name, _)| name.starts_with(&start));
+            of_label.filter(|(_, it)| it.inside == own).for_each(|(_, it)| it.count = 0);
         }
     }
 

@@ -35,6 +35,8 @@ pub struct Workspace {
     /// If a path changes during analysis, both of its observations are kept, so that no later state
     /// of the workspace matches and the analysis is not reused.
     observations: RefCell<BTreeSet<(String, Observation)>>,
+    /// What is at each path that has been asked about. Most sources are asked about several times.
+    kinds: RefCell<BTreeMap<String, Kind>>,
     /// The text of build files as an editor has them, by path.
     unsaved: BTreeMap<String, String>,
     /// What source folders and globs leave out.
@@ -57,6 +59,7 @@ impl Workspace {
             root: fs_err::canonicalize(root).map_err(|cause| Error::input(cause.to_string()))?,
             seen: None,
             observations: RefCell::default(),
+            kinds: RefCell::default(),
             unsaved: BTreeMap::new(),
             ignore: Ignore::AsGit,
             ignore_files: IgnoreFiles::default(),
@@ -100,9 +103,11 @@ impl Workspace {
     }
 
     fn kind(&self, path: &str) -> Kind {
-        let kind = Kind::of(&self.host(path));
-        self.observe(path, Observation::Kind(kind));
-        kind
+        *self.kinds.borrow_mut().entry(path.to_owned()).or_insert_with(|| {
+            let kind = Kind::of(&self.host(path));
+            self.observe(path, Observation::Kind(kind));
+            kind
+        })
     }
 
     pub fn exists(&self, path: &str) -> bool {

@@ -25,11 +25,11 @@ impl Date {
     pub fn from_release(text: &str) -> Option<Self> {
         let text = text.rsplit(',').next()?.trim();
         let (local, length) = BrokenDownTime::parse_prefix("%d %b %Y %H:%M:%S", text).ok()?;
-        let offset = match text[length..].trim() {
-            "" | "UTC" | "GMT" | "Z" => 0,
-            zone => BrokenDownTime::parse("%z", zone).ok()?.offset()?.seconds(),
+        let zone = match text[length..].split_whitespace().next() {
+            None | Some("UTC" | "GMT" | "Z") => 0,
+            Some(offset) => i64::from(offset.parse::<i16>().ok()?),
         };
-        Some(Self(Self::of(local.to_datetime().ok()?)?.0 - i64::from(offset)))
+        Some(Self(Self::of(local.to_datetime().ok()?)?.0 - zone / 100 * 3600 - zone % 100 * 60))
     }
 
     /// Reads what `Display` writes.
@@ -63,6 +63,8 @@ mod tests {
             "Thu, 29 Feb 2024 12:30:05 UTC",
             "Thu, 29 Feb 2024 11:00:05 -0130",
             "Thu, 29 Feb 2024  9:30:05 -0300",
+            "Thu, 29 Feb 2024 12:30:05 +0000 (UTC)",
+            "Thu, 29 Feb 2024 12:30:05 +00",
             "29 feb 2024 12:30:05",
         ] {
             assert_eq!(Date::from_release(text), Some(Date(1_709_209_805)), "{text}");

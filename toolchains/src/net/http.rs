@@ -55,6 +55,8 @@ impl PoolKey {
             // A `.tar.gz` that is served with `Content-Encoding: gzip` must keep its hash.
             .no_gzip()
             .pool_max_idle_per_host(8)
+            // A host's addresses share this time, so that a dead one leaves some for the next.
+            .connect_timeout(self.idle)
             // This limits the wait for the headers and for each read, not the whole transfer.
             .timeout(self.idle);
         if let Some(proxy) = &self.proxy {
