@@ -111,8 +111,9 @@ impl TaskContext {
         let mut is_abandoned = self.is_abandoned.subscribe();
         let made = self.runtime.block_on(async {
             tokio::select! {
-                made = perform(&self.life, step, task, inputs, policy, &get_ready) => made,
+                biased;
                 _ = is_abandoned.wait_for(|is_so| *is_so) => Err(Error::stopped()),
+                made = perform(&self.life, step, task, inputs, policy, &get_ready) => made,
             }
         })?;
         lock(&self.lineage).add(made.id, &made.origin);

@@ -152,6 +152,9 @@ pub trait CallHandler: Send + Sync {
     /// What is known about those programs.
     fn tools(&self) -> Arc<dyn Tools>;
 
+    /// The action starts, perhaps not for the first time. What came of earlier calls no longer counts.
+    fn reset(&self);
+
     /// Does what a call asks. An error fails the action.
     async fn handle(self: Arc<Self>, call: Call, view: Arc<View>) -> Result<Reply>;
 

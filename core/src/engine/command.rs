@@ -70,7 +70,6 @@ impl<'a> CommandAction<'a> {
         gpu: Option<&Gpu>,
     ) -> Result<Self> {
         let Engine { life, interceptor, .. } = &**visit.engine();
-        let step = visit.step(if test.is_some() { "test" } else { &run.kind }, &run.subject);
         let run = with_interception(visit.engine(), run);
         let prepared = visit.read_inputs(|store, inputs| {
             let mut prepared = prepare(visit.engine(), &run, inputs)?;
@@ -83,6 +82,7 @@ impl<'a> CommandAction<'a> {
             Ok(prepared)
         });
         let Prepared { command, mut declared } = prepared.await?;
+        let step = visit.step(if test.is_some() { "test" } else { &run.kind }, &run.subject);
 
         let outer = run.offload.zip(declared.toolchain).map(|(offload, toolchain)| {
             Arc::new(Outer {
@@ -177,6 +177,16 @@ impl Action for CommandAction<'_> {
 
     fn is_answer(&self, ending: Ending) -> bool {
         self.test.and_then(|test| test.skip_status).map(Ending::Exited) == Some(ending)
+    }
+
+    /// Marks a test, so that no earlier pass counts any more.
+    fn failed(&self) -> Result<()> {
+        if self.test.is_some() {
+            let mark = self.request.store.failed_test_mark(self.key);
+            mark.parent().map(fs_err::create_dir_all).transpose()?;
+            fs_err::write(mark, "")?;
+        }
+        Ok(())
     }
 
     fn complete(&self, result: &mut ActionResult) -> Result<Lineage> {

@@ -62,12 +62,11 @@ async fn attempt(visit: &Visit, test: &Test, gpu: Option<&Gpu>) -> Result<TestRe
         Ok(Err(execution)) => execution,
         // The test was stopped, as for taking too much memory. An error with a label is an input's.
         Err(error) if error.kind == ErrorKind::Failed && error.label.is_none() => {
-            outdate_passes(store, key)?;
+            action.failed()?;
             return Ok(ended(TestEnding::Failed(error), Duration::ZERO, Vec::new()));
         }
         Err(error) => return Err(error),
     };
-    outdate_passes(store, key)?;
     let log = on_disk(|| write_log(&action.request, key, &execution)).await?;
     let output = on_disk(|| ends(store, execution.result.stdout)).await?;
     let wall = execution.usage.wall;
@@ -82,12 +81,6 @@ async fn attempt(visit: &Visit, test: &Test, gpu: Option<&Gpu>) -> Result<TestRe
 
 fn ended(ending: TestEnding, wall: Duration, output: Vec<u8>) -> TestResult {
     TestResult { ending, wall, output, device: None }
-}
-
-fn outdate_passes(store: &Store, key: Digest) -> Result<()> {
-    let mark = store.failed_test_mark(key);
-    mark.parent().map(fs_err::create_dir_all).transpose()?;
-    Ok(fs_err::write(mark, "")?)
 }
 
 /// The start and the end of what a test printed.

@@ -131,6 +131,8 @@ impl Visit {
 
     async fn run_task(&self, task: &Arc<dyn Task>) -> Result<Value> {
         let life = &self.engine().life;
+        // A task that has no key, as for lack of a lock, is no step.
+        task.key()?;
         let step = self.step(task.kind(), &task.subject());
         // A task that cannot name its pins says so when it runs.
         let pins: Vec<_> =

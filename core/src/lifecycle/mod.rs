@@ -84,6 +84,11 @@ pub trait Action: Sync {
         false
     }
 
+    /// Hears of a run that did not exit with 0, before the listener does.
+    fn failed(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Completes the result of a successful run, and says which cached steps inside it had a part in that.
     fn complete(&self, _result: &mut ActionResult) -> Result<Lineage> {
         Ok(Lineage::default())
@@ -304,6 +309,7 @@ impl Lifecycle {
             );
         }
         if has_failed {
+            action.failed()?;
             running.finish(status, usage);
             if execution.trace.is_some() {
                 self.listener

@@ -65,6 +65,10 @@ impl CallHandler for Outer {
         self.interceptor.clone()
     }
 
+    fn reset(&self) {
+        *lock(&self.calls) = Calls::default();
+    }
+
     async fn handle(self: Arc<Self>, call: Call, view: Arc<View>) -> Result<Reply> {
         let listener = &self.life.listener;
         if self.life.options.repeat.contains(&*self.step.label) && !self.offload.probes {

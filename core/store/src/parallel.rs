@@ -1,25 +1,26 @@
-//! Spreads file work over a pool of threads.
+//! Spreads file work over threads.
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// The work often waits for the disk, so even a small machine gains from this many threads.
 const THREADS: usize = 8;
 
-static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    ThreadPoolBuilder::new().num_threads(THREADS).stack_size(8 << 20).build().ok()
-});
-
 /// What `work` gives for each of `items`, in their order. Up to `batch` items are not worth another
 /// thread. `work` may call this again.
 pub fn map<T: Sync, R: Send>(batch: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    match (items.len() > batch).then(|| POOL.as_ref()).flatten() {
-        Some(pool) => pool
-            .install(|| items.par_chunks(batch).flat_map_iter(|it| it.iter().map(&work)).collect()),
-        None => items.iter().map(work).collect(),
+    let in_order = || items.iter().map(&work).collect();
+    let spread = || items.par_chunks(batch).flat_map_iter(|it| it.iter().map(&work)).collect();
+    if items.len() <= batch {
+        return in_order();
+    } else if rayon::current_thread_index().is_some() {
+        return spread();
     }
+    // In a pool that all callers shared, a small import would wait for a whole toolchain to be written.
+    let pool = ThreadPoolBuilder::new().num_threads(THREADS).stack_size(8 << 20).build();
+    pool.map_or_else(|_| in_order(), |pool| pool.install(spread))
 }
 
 /// Locks a mutex whose data stays valid even if a holder panicked.

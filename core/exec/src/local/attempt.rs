@@ -75,6 +75,7 @@ impl LocalExecutor {
         if let (Some(handler), Some(toolchain), Confinement::Namespaces(namespaces)) =
             (declared.calls.clone(), declared.toolchain, &mut spec.confinement)
         {
+            handler.reset();
             namespaces.intercepted = programs.iter().map(|it| text::decode(it).into()).collect();
             log.calls = Some(send_socket);
             let view =
