@@ -138,7 +138,8 @@ fn the_log_is_shown_only_when_it_is_asked_for() {
     let ws = Workspace::new();
     ws.declare(TRIVIAL);
     let with = |value: &str| ws.start_under(&[], ":x", |it| it.env("HBUILD_LOG", value)).finish();
-    let run = with("debug").exits(0, &["DEBUG hbuild::", ": starting a build", "DEBUG hbuild_core::lifecycle: miss"]);
+    let run = with("debug")
+        .exits(0, &["DEBUG hbuild::", ": starting a build", "DEBUG hbuild_core::lifecycle: miss"]);
     assert_eq!(run.stdout, "hbuild-out/x\n");
     for value in ["", "warn", "hbuild_remote=debug"] {
         assert!(!with(value).succeeds().stderr.contains("DEBUG"), "{value}");

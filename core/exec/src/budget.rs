@@ -8,14 +8,16 @@ use std::time::Duration;
 use hbuild_store::lock;
 use tokio::sync::oneshot;
 
+use crate::StartOrder;
+
 /// Who gets the next free core; the greater goes first. Work that is under way comes before new work.
 /// Among equals, the one with the longer critical path goes first, and then the one that came first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// An action of the graph, with the length of the critical path that starts at it.
     New(Duration),
-    /// A step inside a running action, with the same.
-    Nested(Duration),
+    /// A step inside a running action, with the same. The start order decides among steps that have never run.
+    Nested(Duration, StartOrder),
     /// A running action could start another job.
     Job,
     /// A running action wants back the core that it lent to its compiler calls.
@@ -133,8 +135,8 @@ mod tests {
         let held = budget.acquire(NEW, 0).now_or_never().unwrap();
         let priorities = [
             Priority::New(Duration::from_secs(99)),
-            Priority::Nested(Duration::ZERO),
-            Priority::Nested(Duration::from_secs(9)),
+            Priority::Nested(Duration::ZERO, StartOrder::default()),
+            Priority::Nested(Duration::from_secs(9), StartOrder::default()),
         ];
         let mut waits = priorities.map(|priority| Box::pin(budget.acquire(priority, 0)));
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));

@@ -173,6 +173,8 @@ pub struct Call {
     pub env: BTreeMap<String, String>,
     /// The working directory.
     pub cwd: String,
+    /// The caller's process id on the host.
+    pub process: Option<u32>,
     /// The caller's umask.
     pub umask: u32,
     /// The caller's standard input, output and error.

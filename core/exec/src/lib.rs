@@ -22,5 +22,6 @@ pub use executor::{
     Call, CallHandler, Declared, Execution, Executor, InPlaceCall, Outcome, Reply, Request, Work,
 };
 pub use launch::{Launch, PastStep};
+pub use local::start_order::StartOrder;
 pub use local::{LocalExecutor, LocalLimits};
 pub use uncacheable::Uncacheable;

@@ -13,7 +13,8 @@ use async_trait::async_trait;
 use hbuild_exec::events::{Event, Listener, Running, Status, Step, StepEvent, Usage};
 use hbuild_exec::threads::on_disk;
 use hbuild_exec::{
-    Budget, Execution, Executor, Outcome, Priority, Request, Resources, Uncacheable, Work, host,
+    Budget, Execution, Executor, Outcome, Priority, Request, Resources, StartOrder, Uncacheable,
+    Work, host,
 };
 use hbuild_sandbox::Ending;
 use hbuild_store::action::{ActionResult, Command, ManifestEntry, ResultId, UploadPolicy};
@@ -68,6 +69,11 @@ pub trait Action: Sync {
 
     /// After a miss, brings its inputs into the store. Gives the length of the critical path behind it.
     async fn get_ready(&self) -> Result<Duration>;
+
+    /// For a nested step, when its caller's job started.
+    fn start_order(&self) -> Option<StartOrder> {
+        None
+    }
 
     /// Whether it is fit for a remote executor, and worth sending there.
     async fn can_run_remotely(&self) -> Result<bool> {
@@ -180,7 +186,7 @@ impl Lifecycle {
 
         // Admit. Neither a permit nor the lock across processes is held while the other is waited for.
         let behind = action.get_ready().await?;
-        let resources = self.resources(step, behind, matches!(work, Work::Observed { .. })).await?;
+        let resources = self.resources(step, behind, action.start_order()).await?;
         let local = action.own_executor().unwrap_or(&*self.local);
         let remote = match &self.remote {
             Some(remote) if action.can_run_remotely().await? => Some(&**remote),
@@ -222,16 +228,20 @@ impl Lifecycle {
         }
     }
 
-    /// What `step` needs, going by its last run. `behind` is the critical path behind it.
+    /// What `step` needs, going by its last run. `behind` is the critical path behind it, and only a
+    /// nested step has a `start_order`.
     pub async fn resources(
         &self,
         step: &Step,
         behind: Duration,
-        is_nested: bool,
+        start_order: Option<StartOrder>,
     ) -> Result<Resources> {
         let Cost { wall, peak_rss } = self.costs.of(&self.cache, step).await?;
-        let priority = if is_nested { Priority::Nested } else { Priority::New };
-        Ok(Resources { priority: priority(wall + behind), memory: peak_rss })
+        let priority = match start_order {
+            Some(order) => Priority::Nested(wall + behind, order),
+            None => Priority::New(wall + behind),
+        };
+        Ok(Resources { priority, memory: peak_rss })
     }
 
     async fn look_up(

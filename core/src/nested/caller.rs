@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use hbuild_exec::events::{Event, Step};
 use hbuild_exec::observed::{ObservedInputs, Overlay, View};
 use hbuild_exec::threads::{blocking, on_disk};
-use hbuild_exec::{Call, Work};
+use hbuild_exec::{Call, StartOrder, Work};
 use hbuild_sandbox::Ending;
 use hbuild_store::action::{ActionResult, Command, UploadPolicy};
 use hbuild_store::tree::{Mode, path};
@@ -121,7 +121,8 @@ impl Caller {
         // Trial compiles are quick, and each waits for the one before.
         let can_run_remotely =
             outer.interceptor.is_heavy(&title) && !is_probe && aliases.is_empty();
-        let action = JobAction { behind: outer.behind(), is_probe, can_run_remotely };
+        let action =
+            JobAction { behind: outer.behind(), process: self.process, is_probe, can_run_remotely };
 
         let overlay = Arc::new(Overlay { outputs, files, aliases });
         let inputs = on_disk(|| ObservedInputs::new(view.clone(), overlay.clone(), &cwd)).await?;
@@ -210,6 +211,7 @@ impl Caller {
 
 struct JobAction {
     behind: Duration,
+    process: Option<u32>,
     is_probe: bool,
     can_run_remotely: bool,
 }
@@ -218,6 +220,10 @@ struct JobAction {
 impl Action for JobAction {
     async fn get_ready(&self) -> Result<Duration> {
         Ok(self.behind)
+    }
+
+    fn start_order(&self) -> Option<StartOrder> {
+        Some(StartOrder::of(self.process))
     }
 
     async fn can_run_remotely(&self) -> Result<bool> {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use hbuild_exec::events::{Event, Step, StepEvent};
 use hbuild_exec::observed::{Tools, View};
 use hbuild_exec::threads::blocking;
-use hbuild_exec::{Call, CallHandler, InPlaceCall, Reply};
+use hbuild_exec::{Call, CallHandler, InPlaceCall, Reply, StartOrder};
 use hbuild_store::action::ActionResult;
 use hbuild_store::{Digest, Entry, Result, lock};
 
@@ -85,7 +85,8 @@ impl CallHandler for Outer {
         let reason = caller.uncacheable();
         listener.on(Event::Expected(1));
         listener.step(&step, StepEvent::Uncached(reason));
-        let resources = self.life.resources(&step, self.behind(), true).await?;
+        let start_order = Some(StartOrder::of(caller.process));
+        let resources = self.life.resources(&step, self.behind(), start_order).await?;
         let resources = (!reason.may_wait()).then_some(resources);
         Ok(Reply::InPlace(Box::new(InPlaceCall {
             is_probe: step.kind == PROBE,

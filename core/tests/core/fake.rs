@@ -149,6 +149,7 @@ async fn make(request: &Request, declared: &Declared) -> Result<Option<Entry>> {
         Arc::new(View::new(store.clone(), root.clone(), declared.root, tree, calls.tools())?);
     for source in SOURCES {
         let call = Call {
+            process: None,
             program: "/usr/bin/cc".to_owned(),
             args: vec!["cc".to_owned(), source.to_owned()],
             env: request.command.env.clone(),

@@ -187,6 +187,7 @@ fn as_text(call: hbuild_sandbox::Call, process: Option<u32>) -> Call {
             .map(|(name, value)| (text::encode(name), text::encode(value)))
             .collect(),
         cwd,
+        process,
         umask: process.and_then(process::umask).unwrap_or(0o022),
         streams: Arc::new(call.streams),
     }

@@ -12,6 +12,15 @@ pub fn umask(id: u32) -> Option<u32> {
     status(id, "Umask:", 8)
 }
 
+/// The name of the process `id` and its start in clock ticks, unless it has gone.
+pub fn name_and_start(id: u32) -> Option<(String, u64)> {
+    let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    // proc(5) counts the name as field 2, and the start as field 22.
+    Some((name.to_owned(), fields.split(' ').nth(19)?.parse().ok()?))
+}
+
 fn status(id: u32, field: &str, radix: u32) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
     // The kernel cuts a program's name after 15 bytes, even inside a character.
