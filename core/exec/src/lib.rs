@@ -13,7 +13,9 @@ mod live_folder;
 mod local;
 mod monitor;
 pub mod observed;
+mod process;
 pub mod root;
+mod start_order;
 pub mod threads;
 mod uncacheable;
 
@@ -22,6 +24,6 @@ pub use executor::{
     Call, CallHandler, Declared, Execution, Executor, InPlaceCall, Outcome, Reply, Request, Work,
 };
 pub use launch::{Launch, PastStep};
-pub use local::start_order::StartOrder;
 pub use local::{LocalExecutor, LocalLimits};
+pub use start_order::StartOrder;
 pub use uncacheable::Uncacheable;

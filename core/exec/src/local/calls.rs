@@ -14,13 +14,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
+use super::Cores;
 use super::in_place::InPlace;
 use super::other_jobs::OtherJobs;
-use super::{Cores, process};
 use crate::events::{Listener, Running, Status, Usage};
 use crate::observed::View;
 use crate::threads::{blocking, joined};
-use crate::{Call, CallHandler, InPlaceCall, Permit, Priority, Reply};
+use crate::{Call, CallHandler, InPlaceCall, Permit, Priority, Reply, process};
 
 pub struct CallServer {
     handler: Arc<dyn CallHandler>,

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 
 use hbuild_store::{lock, text};
 
-use super::process::ancestry;
+use crate::process::ancestry;
 
 /// The shims that are running a real program, by their ids on the host.
 #[derive(Default)]

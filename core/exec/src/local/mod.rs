@@ -5,8 +5,6 @@ mod calls;
 mod in_place;
 mod jobserver;
 mod other_jobs;
-mod process;
-pub mod start_order;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -18,7 +18,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use hbuild_store::lock;
 
 use super::Cores;
-use super::process::ancestry;
+use crate::process::ancestry;
 
 #[derive(Default)]
 pub struct OtherJobs {

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::process::{ancestry, name_and_start};
+use crate::process::{ancestry, name_and_start};
 
 /// The programs whose children are jobs.
 const BUILD_TOOLS: [&str; 3] = ["gmake", "make", "ninja"];
