@@ -147,7 +147,8 @@ fn an_entry_does_not_outlast_a_result_that_is_replaced() {
     ws.genrule("dice", &[], "head -c 16 /dev/urandom | md5sum > $OUT/text");
     ws.build(":dice");
     let first = ws.output("dice/text");
-    ws.run("verify --sample 1 :dice").exits(1, &[]);
+    // The sample is random, so it must be large enough to hold the toolchain too.
+    ws.run("verify --sample 9 :dice").exits(1, &[]);
     assert_eq!(genrules(&ws.build(":dice")), [0, 1]);
     assert_ne!(ws.output("dice/text"), first);
 }
