@@ -40,6 +40,12 @@ fn cgroup_limit(membership: &str, mount: &Path) -> Option<u64> {
         .min()
 }
 
+/// The bytes of the disk that holds `folder`, or would hold it. Some network filesystems do not say.
+pub fn disk_size(folder: &Path) -> Option<u64> {
+    let disk = folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+    Some(disk.f_blocks.saturating_mul(disk.f_frsize)).filter(|size| *size > 0)
+}
+
 /// hbuild's folder under the XDG folder that `variable` names, or under `fallback` in the home.
 pub fn xdg_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
     let named = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());

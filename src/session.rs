@@ -54,8 +54,7 @@ pub fn run(args: Args) -> u8 {
     let has_stdout = !args.flags.report.as_deref().is_some_and(report::is_stdout);
     let show = if has_stdout { ui::data } else { ui::note };
     record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
-    let builds = !args.flags.dry_run
-        && matches!(args.command, Command::Build { .. } | Command::Test(_) | Command::Run(_));
+    let builds = args.builds();
     let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
     if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
         let status = status.max(outcome.differs.into());

@@ -35,6 +35,14 @@ pub struct Args {
     pub flags: Flags,
 }
 
+impl Args {
+    /// Whether the command builds targets in the user's store.
+    pub fn builds(&self) -> bool {
+        !self.flags.dry_run
+            && matches!(self.command, Command::Build { .. } | Command::Test(_) | Command::Run(_))
+    }
+}
+
 #[derive(Clone, Debug, Subcommand)]
 pub enum Command {
     /// Build targets into hbuild-out/ (the default command)

@@ -24,6 +24,9 @@ pub struct Context {
     pub events: Arc<Readers>,
     /// The remote executor, once the command has one. It must be closed before the runtime ends.
     pub remote_executor: Arc<OnceLock<Arc<RemoteExecutor>>>,
+    /// The first store that the command has connected. While it is open, no trim takes what the
+    /// command has used.
+    pub store: Arc<OnceLock<Arc<Store>>>,
 }
 
 /// An empty store inside another, which is removed when this is dropped.
@@ -86,14 +89,20 @@ impl Context {
             is_any_cache_good: settings.takes_any_cache,
         };
         let Some(remote) = settings.remote else {
-            return Ok(Arc::new(ActionCache::new(Arc::new(store), trust)));
+            return Ok(Arc::new(ActionCache::new(self.share(store), trust)));
         };
         tracing::debug!(address = %remote.address, remote.read_only, "connecting to the remote cache");
         let last_spoken =
             store.index().function_of(&remote.address.to_string())?.unwrap_or_default();
         let client = Client::connect(remote, last_spoken, self.events.clone()).await?;
-        let store = Arc::new(store.with_function(client.function()));
+        let store = self.share(store.with_function(client.function()));
         ActionCache::new(store, trust).with_remote(Arc::new(client), settings.signer).map(Arc::new)
+    }
+
+    fn share(&self, store: Store) -> Arc<Store> {
+        let store = Arc::new(store);
+        self.store.get_or_init(|| store.clone());
+        store
     }
 
     /// The action cache over the user's store.

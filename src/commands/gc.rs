@@ -1,4 +1,4 @@
-//! `hbuild gc`: holds the store to its limits, and says what it removed.
+//! `hbuild gc`, and the trim that follows a build: hold the store to its limits, and say what went.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,25 +33,23 @@ pub struct Args {
 pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
     let flags = &cx.settings.flags;
     let mut layers = cx.settings.user_layers()?.clone();
-    layers.flags.max_size = args.max_size;
+    layers.flags.max_size = args.max_size.map(Some);
     layers.flags.max_age = args.max_age;
     let limits = Limits {
-        size: layers.max_size().map(|size| size.value),
+        size: layers.max_size().and_then(|size| size.value),
         age: layers.max_age().map(|age| age.value),
     };
     let folder = layers.store()?.value;
     let mode = if flags.dry_run { Mode::DryRun } else { Mode::Act };
     let account = gc::collect(&folder, limits, mode)?;
-    if let Some(damage) = account.repairs.first() {
-        cx.warn(&format!("the store's index was damaged ({damage}) and has been replaced"));
-    }
+    warn_of_repairs(cx, &account);
 
     let bounds = [limits.size.map(ui::bytes), limits.age.map(values::spell_age)];
     let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and ");
     ui::data(&format!("{}, held to {bounds}", folder.display()));
     table(&account, flags.dry_run).iter().for_each(|row| ui::data(row.trim_end()));
-    let freed = total(&account.removed);
-    let left = total(&account.kept) + account.overhead;
+    let freed = account.freed();
+    let left = account.left();
     let free = if flags.dry_run { "Would free" } else { "Freed" };
     let take = if flags.dry_run { "would take" } else { "takes" };
     ui::data(&format!("{free} {}; the store {take} {}", ui::bytes(freed), ui::bytes(left)));
@@ -66,6 +64,40 @@ pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
         ));
     }
     Ok(Outcome::default())
+}
+
+/// Holds the store that a build has used to its limits. The build is no worse if this fails.
+pub async fn trim(cx: &Context) {
+    let Some(store) = cx.store.get().cloned() else { return };
+    let trimmed = cx.blocking(move |cx| {
+        let limits = cx.settings.user_layers()?.limits_after_builds()?;
+        gc::trim(&store, limits)?.inspect(|account| tell_of_trim(cx, account, limits));
+        Ok(())
+    });
+    if let Err(error) = trimmed.await {
+        cx.warn(&format!("the store was not trimmed: {}", error.message));
+    }
+}
+
+fn tell_of_trim(cx: &Context, account: &Account, limits: Limits) {
+    warn_of_repairs(cx, account);
+    let left = ui::bytes(account.left());
+    if account.freed() > 0 {
+        cx.say(&format!("Trimmed the store by {}; it takes {left}", ui::bytes(account.freed())));
+    }
+    if let Some(limit) = limits.size.filter(|limit| account.left() > *limit) {
+        cx.warn(&format!(
+            "the store takes {left}, above its limit of {}, as it keeps downloads, current outputs \
+             and all that running builds use; raise `max-size`, or remove old downloads with `hbuild gc`",
+            ui::bytes(limit)
+        ));
+    }
+}
+
+fn warn_of_repairs(cx: &Context, account: &Account) {
+    if let Some(damage) = account.repairs.first() {
+        cx.warn(&format!("the store's index was damaged ({damage}) and has been replaced"));
+    }
 }
 
 fn table(account: &Account, is_dry_run: bool) -> Vec<String> {
@@ -85,8 +117,4 @@ fn table(account: &Account, is_dry_run: bool) -> Vec<String> {
         rows.insert(0, format!("{:20}{gone:>9} {:10} {:>9}", "", "", "kept"));
     }
     rows
-}
-
-fn total(tallies: &BTreeMap<Kind, Tally>) -> u64 {
-    tallies.values().map(|tally| tally.bytes).sum()
 }

@@ -99,8 +99,13 @@ impl Rows {
         let store = layers.store()?;
         let absolute = std::path::absolute(&store.value)?;
         self.add("store", Some(store.map(|_| text::encode(absolute))));
-        self.add_size("max-size", layers.max_size());
-        self.add_time("max-age", layers.max_age());
+        let size = layers.max_size_or_default()?;
+        self.add("max-size", Some(size.clone()));
+        self.show_as(Some(size.value.map_or_else(|| "off".to_owned(), ui::bytes)));
+        let age = layers.max_age();
+        self.add_time("max-age", age.clone());
+        let usual = age.filter(|age| age.origin == SettingOrigin::Default);
+        self.show_as(usual.map(|age| format!("{}, for `gc` only", values::spell_age(age.value))));
         Ok(())
     }
 

@@ -98,9 +98,9 @@ pub async fn run(
         Ok(if uses_workspace { settings.in_workspace(Workspace::find()) } else { settings })
     };
     let settings = Arc::new(blocking(resolve).await?);
-    let cx = &Context { settings, events: events.clone(), remote_executor };
+    let cx = &Context { settings, events: events.clone(), remote_executor, store: Arc::default() };
     let done = |()| Outcome::default();
-    match args.command.clone() {
+    let outcome = match args.command.clone() {
         Command::Build { labels } if is_dry_run => dry_run::run(cx, labels, false).await,
         Command::Test(args) if is_dry_run => dry_run::run(cx, args.labels, true).await,
         Command::Run(args) if is_dry_run => dry_run::run(cx, vec![args.label], false).await,
@@ -124,5 +124,9 @@ pub async fn run(
         Command::Doctor => cx.blocking(|cx| doctor::run(&cx.settings)).await.map(done),
         Command::Trust { revoke } => cx.blocking(move |cx| trust::run(cx, revoke)).await.map(done),
         Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
+    };
+    if args.builds() {
+        gc::trim(cx).await;
     }
+    outcome
 }

@@ -33,7 +33,8 @@ pub struct Layer {
     pub offline: Option<bool>,
     pub mirrors_only: Option<bool>,
     pub store: Option<PathBuf>,
-    pub max_size: Option<u64>,
+    /// The inner `None` is `off`.
+    pub max_size: Option<Option<u64>>,
     pub max_age: Option<Duration>,
 }
 
@@ -168,7 +169,7 @@ impl Layer {
             "keep-going" => self.keep_going = Some(values::truth(text)?),
             "offline" => self.offline = Some(values::truth(text)?),
             "mirrors-only" => self.mirrors_only = Some(values::truth(text)?),
-            "max-size" => self.max_size = Some(values::size_or_zero(text)?),
+            "max-size" => self.max_size = Some(values::size_or_off(text)?),
             "max-age" => self.max_age = Some(values::age(text)?),
             _ => return Err("this setting takes more than a word"),
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hbuild_core::gc::Limits;
 use hbuild_core::{Error, Result};
 
 use super::file::{Layer, Scope};
@@ -15,6 +16,7 @@ use crate::workspace::MARKER;
 /// The plain settings that the environment can make, each as `HBUILD_` and its name in capitals.
 const VARIABLES: [&str; 7] =
     ["jobs", "memory", "keep-going", "offline", "mirrors-only", "max-size", "max-age"];
+const USUAL_SIZE: u64 = 50 << 30;
 const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Where a setting was made.
@@ -211,14 +213,35 @@ impl Layers {
         })
     }
 
-    pub fn max_size(&self) -> Option<Chosen<u64>> {
+    /// The size that is set, if one is. Its value is `None` for `off`.
+    pub fn max_size(&self) -> Option<Chosen<Option<u64>>> {
         self.pick("max-size", |layer| layer.max_size)
     }
 
-    /// The default counts only if there is no limit of either kind.
+    /// The age for `hbuild gc`. The default counts only if no limit of either kind is set.
     pub fn max_age(&self) -> Option<Chosen<Duration>> {
-        let usual = || self.max_size().is_none().then(|| Chosen::by_default(USUAL_AGE));
+        let has_size = self.max_size().is_some_and(|size| size.value.is_some());
+        let usual = || (!has_size).then(|| Chosen::by_default(USUAL_AGE));
         self.pick("max-age", |layer| layer.max_age).or_else(usual)
+    }
+
+    /// The size that is set, or else the one that builds hold the store to.
+    pub fn max_size_or_default(&self) -> Result<Chosen<Option<u64>>> {
+        if let Some(size) = self.max_size() {
+            return Ok(size);
+        }
+        let disk = host::disk_size(&std::path::absolute(self.store()?.value)?);
+        Ok(Chosen::by_default(Some(disk.map_or(USUAL_SIZE, |disk| USUAL_SIZE.min(disk / 2)))))
+    }
+
+    /// What builds hold the store to. A zero tells `hbuild gc` to keep nothing, but tells ccache to keep
+    /// everything, so here it is no limit.
+    pub fn limits_after_builds(&self) -> Result<Limits> {
+        let age = self.pick("max-age", |layer| layer.max_age);
+        Ok(Limits {
+            size: self.max_size_or_default()?.value.filter(|size| *size > 0),
+            age: age.map(|age| age.value).filter(|age| !age.is_zero()),
+        })
     }
 }
 

@@ -26,6 +26,10 @@ pub fn size_or_zero(text: &str) -> Result<u64, &'static str> {
     if text.trim() == "0" { Ok(0) } else { size(text) }
 }
 
+pub fn size_or_off(text: &str) -> Result<Option<u64>, &'static str> {
+    if text.trim().eq_ignore_ascii_case("off") { Ok(None) } else { size_or_zero(text).map(Some) }
+}
+
 /// Each unit of an age, in seconds. A bare `m` is none: it could be minutes or months.
 const UNITS: [(&str, &str, u64); 5] = [
     ("w", "week", 7 * 86_400),

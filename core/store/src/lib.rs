@@ -12,6 +12,7 @@ mod error;
 pub mod files;
 pub mod gc;
 mod gitignore;
+mod growth;
 pub mod import;
 pub mod index;
 mod leases;

@@ -59,6 +59,12 @@ impl Stamp {
     }
 }
 
+/// A line that names this run of the kernel. A stamp from an earlier one says nothing of a file that
+/// was never flushed to disk.
+pub(crate) fn boot_id() -> Result<String> {
+    Ok(fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?)
+}
+
 /// The stamps of everything in a folder. A folder's own stamp covers its names, so none has to be listed again.
 #[derive(Deserialize, Serialize)]
 pub struct FolderStamps {

@@ -48,7 +48,8 @@ fn a_damaged_store_heals_with_or_without_a_check() {
     for round in rounds.clone() {
         let index = "index.sqlite* ! -name '*-shm'";
         let (files, count) =
-            [("blobs", 8), (index, 1), ("trees uses.1 outputs.1", 2)][round as usize % 3];
+            [("blobs", 8), (index, 1), ("trees pool.1 size.1 uses.1 outputs.1", 3)]
+                [round as usize % 3];
         // This empties the index's log, which would hide most harm to its file.
         if files == index && trial.random.below(2) == 0 {
             trial.ws.build("gc");

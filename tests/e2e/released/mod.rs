@@ -65,6 +65,17 @@ fn its_store_keeps_every_download_and_its_lock_every_pin() {
 }
 
 #[test]
+fn a_build_that_trims_its_store_takes_no_download() {
+    let ws = unpacked();
+    ws.write("note/BUILD", "folder(name = 'note')");
+    ws.write("note/large", vec![1; 2 << 20]);
+    let trimming = ws.start_under(&[], "//note", |command| command.env("HBUILD_MAX_SIZE", "1M"));
+    trimming.finish().exits(0, &["Trimmed the store"]);
+    ws.build(&format!("{DOWNLOADS} --offline"));
+    assert_has_downloads(&ws);
+}
+
+#[test]
 fn its_server_keeps_every_download() {
     let ws = unpacked().with_empty_store();
     let server = old_server(&ws);

@@ -7,7 +7,7 @@ const GIT: &str = "git() { command git -c user.name=T -c user.email=t@test \
     -c protocol.file.allow=always \"$@\"; }\n";
 
 /// Serves a tarball and `outer`, a repository with a submodule. Gives the hash and the commit.
-fn upstream(ws: &Workspace) -> (Server, String, String) {
+pub fn upstream(ws: &Workspace) -> (Server, String, String) {
     let commit = ws.shell(&format!(
         "{GIT}mkdir -p ../up/lib; cd ../up; echo 'int a{};' > lib/a.c; tar -czf lib.tar.gz lib
         git init -q inner; git init -q outer

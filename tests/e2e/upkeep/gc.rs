@@ -4,27 +4,8 @@ use std::fs::File;
 
 use rustix::process::{Signal, kill_process};
 
-use super::{listing, says};
+use super::{age, listing, mebibytes, says, three_large_targets};
 use crate::harness::{User, Workspace, processes_named};
-
-/// `//:a`, `//:b` and `//:c` each make 4 MiB of their own.
-fn three_large_targets() -> Workspace {
-    let ws = Workspace::new();
-    for name in ["a", "b", "c"] {
-        let fill = format!("(echo {name}; head -c 4194000 /dev/zero) > $OUT/large");
-        ws.genrule(name, &[], &fill);
-    }
-    ws
-}
-
-fn mebibytes(ws: &Workspace) -> u64 {
-    ws.shell("du -sm --apparent-size ../store | cut -f 1").parse().unwrap()
-}
-
-/// Makes all that the store holds look `age` old.
-fn age(ws: &Workspace, age: &str) {
-    ws.shell(&format!("find ../store -exec touch -h -d '{age} ago' {{}} +"));
-}
 
 #[test]
 fn what_was_used_longest_ago_goes_first() {

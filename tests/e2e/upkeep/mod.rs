@@ -4,6 +4,7 @@ mod fetch;
 mod fsck;
 mod gc;
 mod info;
+mod trim;
 
 use std::path::PathBuf;
 
@@ -28,4 +29,23 @@ fn blob_holding(ws: &Workspace, line: &str) -> PathBuf {
 /// Every blob, layout, log and record of the store, with its size.
 fn listing(ws: &Workspace) -> String {
     ws.shell("cd ../store/v1; find . -type f ! -name 'index*' -printf '%p %s\\n' | sort")
+}
+
+/// `//:a`, `//:b` and `//:c` each make 4 MiB of their own.
+fn three_large_targets() -> Workspace {
+    let ws = Workspace::new();
+    for name in ["a", "b", "c"] {
+        let fill = format!("(echo {name}; head -c 4194000 /dev/zero) > $OUT/large");
+        ws.genrule(name, &[], &fill);
+    }
+    ws
+}
+
+fn mebibytes(ws: &Workspace) -> u64 {
+    ws.shell("du -sm --apparent-size ../store | cut -f 1").parse().unwrap()
+}
+
+/// Makes all that the store holds look `age` old.
+fn age(ws: &Workspace, age: &str) {
+    ws.shell(&format!("find ../store -exec touch -h -d '{age} ago' {{}} +"));
 }

@@ -2,6 +2,7 @@
 
 mod mappings;
 mod removal;
+mod usage;
 
 use std::fs::{File, Metadata, Permissions};
 use std::io::ErrorKind;
@@ -13,6 +14,7 @@ pub use mappings::hides_writes;
 pub(crate) use mappings::protect_pages;
 pub(crate) use removal::remove;
 use rustix::fs::OFlags;
+pub(crate) use usage::{disk_usage, disk_usage_of, on_disk};
 
 use crate::Result;
 

@@ -4,21 +4,23 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::inventory::{Blobs, Item, Kind, disk_usage};
+use super::inventory::{Blobs, Item, Items, Kind};
 use super::lock::{GcLock, SLICE};
 use super::mark::{Marks, Thing};
-use super::{Mode, enter, open_index, rank};
-use crate::files::{self, entries, is_nearly_full, lock_folder};
+use super::{Mode, downloads, enter, open_index, rank};
+use crate::files::{self, disk_usage, entries, is_nearly_full, lock_folder};
 use crate::index::Index;
 use crate::leases::{self, LEASES, OutputRecord, Past, id_of_path, is_held};
+use crate::materialize::pool;
 use crate::scratch::{self, ProcessFolder, TMP};
 use crate::store::blob_path;
 use crate::{DigestFunction, Result, analyses};
 
-/// How many results go in one transaction.
+/// How many results go in one transaction, and how many files of the pool under one lock.
 const BATCH: usize = 500;
 
 /// What a store is held to.
@@ -54,16 +56,48 @@ pub struct Account {
     pub repairs: Vec<String>,
 }
 
+impl Account {
+    /// The bytes that went.
+    pub fn freed(&self) -> u64 {
+        self.removed.values().map(|tally| tally.bytes).sum()
+    }
+
+    /// The bytes that the store takes afterwards.
+    pub fn left(&self) -> u64 {
+        self.kept.values().map(|tally| tally.bytes).sum::<u64>() + self.overhead
+    }
+}
+
+/// What a collection does with downloads and git commits, of which the store may hold the last copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Downloads {
+    Keep,
+    TreatAsResults,
+}
+
 /// Removes from the store in `folder` what was used longest ago, until it is within `limits`. It
 /// keeps current outputs and all that running builds have used, whatever room those take.
 pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     let Some((root, _alone)) = enter(folder)? else { return Ok(Account::default()) };
+    collect_at(root, limits, mode, Downloads::TreatAsResults)
+}
+
+/// Does the same for the store at `root`, whose maintenance lock the caller must hold.
+pub(super) fn collect_at(
+    root: PathBuf,
+    limits: Limits,
+    mode: Mode,
+    downloads: Downloads,
+) -> Result<Account> {
     if mode == Mode::Act {
         scratch::sweep(&root)?;
         analyses::clear_at(&root);
     }
-    let past = Past::read(&root)?;
+    let mut past = Past::read(&root)?;
     let gc_lock = GcLock::new(&root, &past)?;
+    // The compiles inside a running build's hits are as young as those hits.
+    let now = leases::now();
+    past.times.extend(gc_lock.used.iter().map(|id| (*id, now)));
     let mut sweep = Sweep { gc_lock, mode, spared: 0, account: Account::default() };
     if mode == Mode::Act && is_nearly_full(&root) {
         sweep.make_room(&root)?;
@@ -72,7 +106,7 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     let index = open_index(&root, mode)?;
     let records = index.records()?;
     let exports = index.exports()?;
-    let mut marks = Marks::new(root.clone(), records, Blobs::list(&root)?, Item::list(&root)?);
+    let mut marks = Marks::new(root.clone(), records, Blobs::list(&root)?, Items::list(&root)?);
     let (outputs, former): (Vec<_>, Vec<_>) = exports.into_iter().partition(|(it, _)| it.is_dir());
     let (current, outdated) = OutputRecord::latest(
         &root,
@@ -81,6 +115,9 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     marks.bytes = marks.blobs.overhead + bookkeeping(&root);
     outputs.iter().try_for_each(|(_, tree)| marks.spare_tree(tree.hash))?;
     sweep.spare_what_is_in_use(&mut marks)?;
+    if downloads == Downloads::Keep {
+        downloads::spare(&mut marks, &index)?;
+    }
     rank::choose(&mut marks, &index, &past.times, &current, limits)?;
 
     let doomed: Vec<_> = marks.things().filter(|thing| !marks.stays(*thing)).collect();
@@ -88,6 +125,7 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
     let results = doomed.partition_point(|thing| matches!(thing, Thing::Result(_)));
     sweep.remove_results(&mut marks, &index, &doomed[..results])?;
     sweep.remove_files(&mut marks, &doomed[items..])?;
+    sweep.remove_pooled_files(&mut marks)?;
     sweep.remove_files(&mut marks, &doomed[results..items])?;
     if mode == Mode::Act {
         outdated.iter().for_each(|record| files::remove(record));
@@ -102,7 +140,8 @@ pub fn collect(folder: &Path, limits: Limits, mode: Mode) -> Result<Account> {
         ..sweep.account
     };
     let kept = marks.things().filter(|thing| marks.stays(*thing));
-    kept.for_each(|thing| count(&mut account.kept, &marks, thing));
+    let pooled = marks.pool.keys().copied().map(Thing::Pooled);
+    kept.chain(pooled).for_each(|thing| count(&mut account.kept, &marks, thing));
     Ok(account)
 }
 
@@ -117,12 +156,13 @@ struct Sweep {
 impl Sweep {
     /// Removes what is large and needs no index, so that the index has room to work.
     fn make_room(&mut self, root: &Path) -> Result<()> {
-        let mut items = Item::list(root)?;
-        items.retain(|item| matches!(item.kind, Kind::Failure | Kind::Toolchain));
+        let mut items = Items::list(root)?;
+        items.items.retain(|item| matches!(item.kind, Kind::Failure | Kind::Toolchain));
         let mut marks = Marks::new(root.to_owned(), Vec::new(), Blobs::default(), items);
         self.spare_what_is_in_use(&mut marks)?;
         let doomed: Vec<_> = marks.things().filter(|thing| !marks.stays(*thing)).collect();
-        self.remove_files(&mut marks, &doomed)
+        self.remove_files(&mut marks, &doomed)?;
+        self.remove_pooled_files(&mut marks)
     }
 
     fn spare_what_is_in_use(&mut self, marks: &mut Marks) -> Result<()> {
@@ -190,6 +230,36 @@ impl Sweep {
         }
         Ok(())
     }
+
+    /// Removes the files of the pool that no toolchain has any more. Those toolchains must be gone.
+    fn remove_pooled_files(&mut self, marks: &mut Marks) -> Result<()> {
+        let mut doomed: Vec<_> = marks.pool.keys().copied().collect();
+        doomed.retain(|inode| !marks.stays(Thing::Pooled(*inode)));
+        let is_real = self.mode == Mode::Act;
+        for batch in doomed.chunks(BATCH) {
+            // A build that is writing a toolchain may be about to link any of them.
+            let lock = fs_err::File::open(pool::files_folder(&marks.root))?.into_file();
+            if is_real && lock.try_lock().is_err() {
+                break;
+            }
+            for inode in batch {
+                let path = &marks.pool[inode].path;
+                if is_real {
+                    // It belongs to a toolchain that is newer than the lists.
+                    if path.symlink_metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1) {
+                        continue;
+                    }
+                    files::remove(path);
+                }
+                count(&mut self.account.removed, marks, Thing::Pooled(*inode));
+                marks.forget(Thing::Pooled(*inode));
+            }
+        }
+        if is_real && !doomed.is_empty() {
+            pool::forget_stamps(&marks.root);
+        }
+        Ok(())
+    }
 }
 
 /// Removes a blob or an item, unless it is in use. A folder may take minutes, so it is only put
@@ -200,7 +270,7 @@ fn remove(marks: &mut Marks, thing: Thing, aside: &mut Vec<PathBuf>) -> Result<b
             vec![blob_path(&marks.root, marks.blobs.by_hash[&hash].function, &hash)]
         }
         Thing::Item(position) => marks.items[position].paths.clone(),
-        Thing::Result(_) => Vec::new(),
+        Thing::Result(_) | Thing::Pooled(_) => Vec::new(),
     };
     let lockable =
         paths.iter().filter(|path| matches!(thing, Thing::Item(_)) && can_be_locked(path));
@@ -247,9 +317,17 @@ fn can_be_locked(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|about| about.is_dir() || about.is_file())
 }
 
+/// The bytes that the store at `root` takes, as a collection counts them.
+pub(super) fn measure(root: &Path) -> Result<u64> {
+    let blobs = Blobs::list(root)?;
+    let of_blobs: u64 = blobs.by_hash.values().map(|blob| files::on_disk(blob.size)).sum();
+    Ok(of_blobs + blobs.overhead + Items::list(root)?.bytes() + bookkeeping(root))
+}
+
 fn bookkeeping(root: &Path) -> u64 {
     let folders = [root.join(LEASES), OutputRecord::folder(root)];
-    Index::files(root).iter().chain(&folders).map(|path| disk_usage(path)).sum()
+    let whole: u64 = Index::files(root).iter().chain(&folders).map(|path| disk_usage(path)).sum();
+    whole + pool::overhead(root)
 }
 
 fn count(tallies: &mut BTreeMap<Kind, Tally>, marks: &Marks, thing: Thing) {
@@ -257,8 +335,9 @@ fn count(tallies: &mut BTreeMap<Kind, Tally>, marks: &Marks, thing: Thing) {
         Thing::Result(_) => Kind::Result,
         Thing::Blob(_) => Kind::Blob,
         Thing::Item(position) => marks.items[position].kind,
+        Thing::Pooled(_) => Kind::Toolchain,
     };
     let tally = tallies.entry(kind).or_default();
-    tally.count += 1;
+    tally.count += usize::from(!matches!(thing, Thing::Pooled(_)));
     tally.bytes += marks.bytes_of(thing);
 }

@@ -9,6 +9,7 @@ use super::inventory::{Blobs, Hash, hash_in};
 use super::{Mode, enter, open_index};
 use crate::files::{self, entries};
 use crate::index::Record;
+use crate::materialize::pool;
 use crate::store::blob_path;
 use crate::tree::MAX_DEPTH;
 use crate::{Digest, DigestFunction, Entry, ErrorKind, Result, analyses, parallel, scratch, text};
@@ -58,6 +59,8 @@ pub fn check(folder: &Path, jobs: usize, mode: Mode) -> Result<Findings> {
     if mode == Mode::Act {
         scratch::sweep(&root)?;
         analyses::clear_at(&root);
+        // A toolchain that is written again must not take over a file whose bytes the disk has changed.
+        pool::forget_stamps(&root);
     }
     // Results are listed first: by the time that a build records one, its blobs are there.
     let listed = open_index(&root, mode).and_then(|index| {

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::files::entries;
+use crate::files::{disk_usage_of, entries, on_disk};
 use crate::leases::{Id, Time, modified};
+use crate::materialize::pool;
 use crate::store::blob_path;
 use crate::{DigestFunction, Directory, Result};
 
-/// Sizes are rounded up to this, as most filesystems do.
-const BLOCK: u64 = 4096;
-
 pub type Hash = [u8; 32];
+pub type Inode = u64;
 
 /// A sort of thing in a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,18 +83,48 @@ impl Blobs {
     }
 }
 
+/// A file of the pool. It takes its room once, however many toolchains have it.
+pub struct PooledFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+/// All that lies in a store outside its blobs and its bookkeeping.
+pub struct Items {
+    pub items: Vec<Item>,
+    pub pool: BTreeMap<Inode, PooledFile>,
+}
+
+impl Items {
+    pub fn list(root: &Path) -> Result<Self> {
+        let pooled = |(path, about): (PathBuf, Metadata)| {
+            (about.ino(), PooledFile { path, bytes: on_disk(about.len()) })
+        };
+        let pool = entries(&pool::files_folder(root))?.into_iter().map(pooled).collect();
+        Ok(Self { items: Item::list(root, &pool)?, pool })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let own = self.items.iter().map(|item| item.bytes);
+        own.chain(self.pool.values().map(|file| file.bytes)).sum()
+    }
+}
+
 /// Something that is kept in files or folders of its own.
 pub struct Item {
     pub kind: Kind,
     pub paths: Vec<PathBuf>,
+    /// What it takes besides `pooled`.
     pub bytes: u64,
+    /// Its files that are in the pool too.
+    pub pooled: Vec<Inode>,
     pub modified: Time,
     /// What leases call it, if they know of it.
     pub id: Option<Id>,
 }
 
 impl Item {
-    pub fn list(root: &Path) -> Result<Vec<Self>> {
+    fn list(root: &Path, pool: &BTreeMap<Inode, PooledFile>) -> Result<Vec<Self>> {
         let mut folders =
             vec![(Kind::Failure, root.join("failed")), (Kind::Log, root.join("logs"))];
         folders.extend(
@@ -107,43 +137,27 @@ impl Item {
         for (kind, folder) in folders {
             for (path, about) in entries(&folder)? {
                 let id = id_in(&path).filter(|_| matches!(kind, Kind::Toolchain | Kind::Log));
-                let bytes = usage_below(&path, &about);
+                let mut pooled = Vec::new();
+                let bytes = disk_usage_of(&path, |file| {
+                    let is_pooled = kind == Kind::Toolchain && pool.contains_key(&file.ino());
+                    pooled.extend(is_pooled.then(|| file.ino()));
+                    !is_pooled
+                });
                 let modified = modified(&about);
                 match items.last_mut() {
                     // A toolchain's locks and old copies have its name too.
                     Some(last) if id.is_some() && (last.kind, last.id) == (kind, id) => {
                         last.paths.push(path);
-                        (last.bytes, last.modified) =
-                            (last.bytes + bytes, last.modified.max(modified));
+                        last.bytes += bytes;
+                        last.pooled.append(&mut pooled);
+                        last.modified = last.modified.max(modified);
                     }
-                    _ => items.push(Self { kind, paths: vec![path], bytes, modified, id }),
+                    _ => items.push(Self { kind, paths: vec![path], bytes, pooled, modified, id }),
                 }
             }
         }
         Ok(items)
     }
-}
-
-/// What a file of `size` bytes takes on disk.
-pub fn on_disk(size: u64) -> u64 {
-    size.next_multiple_of(BLOCK)
-}
-
-/// The bytes on disk of a file, or of a folder with all that can be read in it.
-pub fn disk_usage(path: &Path) -> u64 {
-    path.symlink_metadata().map_or(0, |about| usage_below(path, &about))
-}
-
-fn usage_below(path: &Path, about: &Metadata) -> u64 {
-    let mut total = 0;
-    let mut pending = vec![(path.to_owned(), about.clone())];
-    while let Some((path, about)) = pending.pop() {
-        if about.is_dir() {
-            pending.extend(entries(&path).unwrap_or_default());
-        }
-        total += if about.is_symlink() { 0 } else { on_disk(about.len()) };
-    }
-    total
 }
 
 /// The hash that is the name of `path`.

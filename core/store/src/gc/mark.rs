@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-use super::inventory::{Blobs, Hash, Item, Kind, on_disk};
+use super::inventory::{Blobs, Hash, Inode, Item, Items, Kind, PooledFile};
+use crate::files::on_disk;
 use crate::index::Record;
 use crate::leases::{Id, id};
 use crate::{Entry, Result, reapi};
@@ -28,6 +29,8 @@ pub enum Thing {
     Blob(Hash),
     /// By its position among the items.
     Item(usize),
+    /// A file of the pool. It stays only for a toolchain that does.
+    Pooled(Inode),
 }
 
 pub struct Marks {
@@ -35,6 +38,7 @@ pub struct Marks {
     pub results: BTreeMap<Hash, Record>,
     pub blobs: Blobs,
     pub items: Vec<Item>,
+    pub pool: BTreeMap<Inode, PooledFile>,
     /// The bytes of all that stays.
     pub bytes: u64,
     items_of: HashMap<Id, Vec<usize>>,
@@ -44,14 +48,15 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn new(root: PathBuf, records: Vec<Record>, blobs: Blobs, items: Vec<Item>) -> Self {
+    pub fn new(root: PathBuf, records: Vec<Record>, blobs: Blobs, items: Items) -> Self {
+        let Items { items, pool } = items;
         let results = records.into_iter().map(|record| (record.action, record)).collect();
         let mut items_of = HashMap::<_, Vec<_>>::new();
         for (position, item) in items.iter().enumerate() {
             item.id.into_iter().for_each(|id| items_of.entry(id).or_default().push(position));
         }
         let (marks, undo) = Default::default();
-        Self { root, results, blobs, items, bytes: 0, items_of, marks, undo }
+        Self { root, results, blobs, items, pool, bytes: 0, items_of, marks, undo }
     }
 
     pub fn stays(&self, thing: Thing) -> bool {
@@ -63,10 +68,11 @@ impl Marks {
             Thing::Result(_) => 0,
             Thing::Blob(hash) => self.blobs.by_hash.get(&hash).map_or(0, |blob| on_disk(blob.size)),
             Thing::Item(position) => self.items[position].bytes,
+            Thing::Pooled(inode) => self.pool.get(&inode).map_or(0, |file| file.bytes),
         }
     }
 
-    /// Everything, in the order in which it can go: no result outlives its files or its log.
+    /// Everything but the pool, in the order in which it can go: no result outlives its files or its log.
     pub fn things(&self) -> impl Iterator<Item = Thing> {
         let results = self.results.keys().copied().map(Thing::Result);
         let blobs = self.blobs.by_hash.keys().copied().map(Thing::Blob);
@@ -91,6 +97,7 @@ impl Marks {
         match thing {
             Thing::Result(action) => _ = self.results.remove(&action),
             Thing::Blob(hash) => _ = self.blobs.by_hash.remove(&hash),
+            Thing::Pooled(inode) => _ = self.pool.remove(&inode),
             Thing::Item(position) => {
                 if let Some(id) = self.items[position].id {
                     self.items_of.entry(id).or_default().retain(|other| *other != position);
@@ -133,6 +140,10 @@ impl Marks {
                 Thing::Blob(folder) if depth > Depth::Blob => {
                     let folder = self.blobs.directory(&self.root, &folder)?.unwrap_or_default();
                     pending.extend(folder.entries.values().filter_map(|entry| need(entry, depth)));
+                }
+                Thing::Item(position) => {
+                    let pooled = self.items[position].pooled.iter();
+                    pending.extend(pooled.map(|inode| (Thing::Pooled(*inode), Depth::Blob)));
                 }
                 _ => {}
             }

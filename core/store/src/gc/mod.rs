@@ -1,14 +1,16 @@
 //! `gc`, which trims the store, and `fsck`, which checks it. Both are safe beside running builds.
 //!
 //! Neither opens a [`Store`](crate::Store): what they read must not count as used, and they must
-//! work on a disk that has no room for a scratch folder.
+//! work on a disk that has no room for a scratch folder. [`trim`] is the collection that follows a build.
 
 mod collect;
+mod downloads;
 mod fsck;
 mod inventory;
 mod lock;
 mod mark;
 mod rank;
+mod trim;
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -17,6 +19,7 @@ use std::path::{Path, PathBuf};
 pub use collect::{Account, Limits, Tally, collect};
 pub use fsck::{Findings, Flaw, check};
 pub use inventory::Kind;
+pub use trim::trim;
 
 use crate::files::lock_folder;
 use crate::index::Index;

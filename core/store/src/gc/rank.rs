@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::Limits;
 use super::inventory::Kind;
 use super::mark::{Marks, Thing};
 use crate::index::Index;
-use crate::leases::{Id, Time, id};
+use crate::leases::{self, Id, Time, id};
 use crate::{Digest, Result};
 
 /// How many things of one rank may fail to fit before the rest are not tried.
@@ -41,7 +41,7 @@ pub fn choose(
     current: &BTreeSet<Id>,
     limits: Limits,
 ) -> Result<()> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = Duration::from_nanos(leases::now());
     let oldest = limits.age.map_or(0, |age| now.saturating_sub(age).as_nanos() as Time);
     let mut ranked: Vec<_> = ranks(marks, index, times, current)?.into_iter().collect();
     // With no age, a clock that was set back must not make anything too new to go.
@@ -85,6 +85,7 @@ fn ranks(
             }
             Thing::Result(action) => (Class::Ordinary, used(action), Kind::Result),
             Thing::Blob(hash) => (Class::Ordinary, used(hash), Kind::Blob),
+            Thing::Pooled(_) => return None,
             Thing::Item(position) => {
                 let item = &marks.items[position];
                 let class =
@@ -93,9 +94,9 @@ fn ranks(
                 (class, leased.unwrap_or(item.modified), item.kind)
             }
         };
-        (thing, Rank { class, used, kind: Reverse(kind), is_whole: true })
+        Some((thing, Rank { class, used, kind: Reverse(kind), is_whole: true }))
     };
-    let mut ranks: HashMap<_, _> = marks.things().map(rank).collect();
+    let mut ranks: HashMap<_, _> = marks.things().filter_map(rank).collect();
 
     // A hit never looks at the compiles and downloads inside it, which the next edit will need.
     for (action, record) in &marks.results {

@@ -20,6 +20,8 @@ pub struct Record {
     pub entries: Option<Vec<Entry>>,
     /// If not, it came from a remote cache, and its files are fetched only when they are needed.
     pub is_local: bool,
+    /// Whether its only output is `out`, as that of each task is.
+    pub is_shaped_like_a_task: bool,
 }
 
 impl Index {
@@ -37,6 +39,9 @@ impl Index {
             Ok(Record {
                 function: function(row, 0)?,
                 action,
+                is_shaped_like_a_task: result
+                    .as_ref()
+                    .is_some_and(|it| it.outputs.keys().eq(["/out"])),
                 entries: result.map(|result| result.entries().collect()),
                 is_local: found.origin.split(' ').any(|word| word == "local"),
             })

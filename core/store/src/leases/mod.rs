@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 pub use outputs::OutputRecord;
-pub use past::{Past, Time, is_held, merge, modified, words};
+pub use past::{Past, Time, is_held, merge, modified, now, words};
 
 use crate::scratch::{ProcessFolder, TMP};
 use crate::{Digest, DigestFunction, Result, lock};
@@ -101,6 +101,11 @@ impl Leases {
         let mut state = lock(&self.state);
         state.results.extend(&ids);
         state.note(ids);
+    }
+
+    /// Whether all leases could be written. If not, this process holds the gc lock until it ends.
+    pub fn are_complete(&self) -> bool {
+        lock(&self.state).is_complete
     }
 
     /// Says that `folder` is an output which this process's results lead to.

@@ -15,6 +15,10 @@ const MERGED: &str = "merged";
 /// Nanoseconds since 1970.
 pub type Time = u64;
 
+pub fn now() -> Time {
+    UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as Time)
+}
+
 pub fn modified(file: &Metadata) -> Time {
     let time = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     time.map_or(0, |time| time.as_nanos() as Time)

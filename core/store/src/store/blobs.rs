@@ -31,6 +31,7 @@ impl Store {
         if !self.has(digest) {
             let mut file = self.new_file()?;
             file.write_all(data)?;
+            self.growth.add(digest.size);
             publish(file, &self.blob_path(digest))?;
         }
         Ok(digest)
@@ -64,6 +65,7 @@ impl Store {
     /// Starts to store a blob that arrives in pieces from someone who may not send it right.
     pub fn incoming(&self, digest: Digest) -> Result<Incoming> {
         self.leases.take(digest);
+        self.growth.add(digest.size);
         Ok(Incoming {
             file: self.new_file()?,
             path: self.blob_path(digest),
@@ -158,6 +160,7 @@ impl Store {
         })?;
         let digest = hasher.finish();
         self.leases.take(digest);
+        self.growth.add(digest.size);
         publish(file, &self.blob_path(digest))?;
         Ok(digest)
     }

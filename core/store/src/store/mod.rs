@@ -19,6 +19,7 @@ pub use blobs::{Incoming, Reader};
 
 use crate::action::Command;
 use crate::files::lock_folder;
+use crate::growth::Growth;
 use crate::index::Index;
 use crate::leases::Leases;
 use crate::scratch::{self, ProcessFolder};
@@ -38,6 +39,7 @@ pub struct Store {
     /// It writes in `process` as it is dropped, so it comes first.
     pub(crate) leases: Leases,
     pub(crate) process: ProcessFolder,
+    pub(crate) growth: Growth,
     /// The locks that say which materialized toolchains this process mounts.
     pub(crate) mounted: Mutex<Vec<File>>,
     pub(crate) clock: Clock,
@@ -59,6 +61,7 @@ impl Store {
             drop(alone);
             Ok(Self {
                 leases: Leases::start(&root, &process)?,
+                growth: Growth::new(&root),
                 root,
                 function,
                 index,

@@ -2,4 +2,5 @@
 
 mod gitignore;
 mod modes;
+mod toolchains;
 mod trees;
