@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Cost, alternate, discard, expect, touch_memory, write
+from measure import Cost, alternate, discard, expect, run, touch_memory, write
 from rig import JOBS, Rig, edges_run, settle
 from rocm import (
     CCACHE,
@@ -13,6 +13,7 @@ from rocm import (
     TOOLCHAIN,
     Inside,
     copy_examples,
+    one_more_package,
     packages,
     shared_workspace,
 )
@@ -99,3 +100,26 @@ def unpack(rig: Rig) -> Iterator[Line]:
 
     hbuild, loop = alternate(rig.runs or 9, ours, theirs)
     yield Line("ROCm 5.7, from downloaded packages to ready", hbuild.wall, "dpkg-deb and tar", loop.wall)
+
+
+def variant(rig: Rig) -> Iterator[Line]:
+    """ROCm with one more small package, against the first toolchain's time, and its room on disk"""
+    workspace = copy_examples(rig.fresh("variant"))
+    store = workspace.parent / "store"
+
+    def megabytes() -> float:
+        return int(run(["du", "--summarize", "--block-size=1", store]).stdout.split()[0]) / 1e6
+
+    rig.command(workspace, "fetch", "//ready:size", "--offline", "--vendor", packages(rig))
+    touch_memory(4)
+    first, _ = rig.build(workspace, "//ready:size", "--offline")
+    before = megabytes()
+    with one_more_package(rig, workspace):
+        # The action has to run, or no toolchain would be unpacked for it.
+        recipe = workspace / "ready/BUILD"
+        recipe.write_text(recipe.read_text().replace("wc -c", "test -x /usr/bin/jq; wc -c"))
+        second, summary = rig.build(workspace, "//ready:size", "--offline")
+    expect(summary.ran_of("^genrule$") == 1, "an action ran in the second toolchain")
+    yield Line("A toolchain with one more small package", second.cpu, "The first toolchain", first.cpu, 0.1)
+    yield Line("The same, on disk", megabytes() - before, "The limit", 60, 1, "MB")
+    discard(store)

@@ -1,4 +1,4 @@
-"""The rows of RCCL. Each build is made at most once, whichever rows ask for it."""
+"""The rows of RCCL, for both commands. Each build is made at most once, whichever rows ask for it."""
 
 import json
 import shlex
@@ -8,8 +8,15 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from measure import Cost, Word, discard, expect, run, write
-from rig import CHECKOUT, JOBS, Rig, Summary, edges_run
-from rocm import CCACHE, Inside, copy_examples, packages, shared_workspace
+from rig import CHECKOUT, JOBS, Report, Rig, edges_run
+from rocm import (
+    CCACHE,
+    Inside,
+    copy_examples,
+    one_more_package,
+    packages,
+    shared_workspace,
+)
 from table import Line
 
 FIRST, SECOND = "gfx90a", "gfx1030"
@@ -70,11 +77,11 @@ class Ours:
     def __init__(self, rig: Rig) -> None:
         self.rig, self.workspace = rig, copy_examples(rig.fresh("rccl/hbuild"))
         rig.command(self.workspace, "//ready:size", "//rocm:rccl-src", "--vendor", packages(rig), *source_flags(rig))
-        self.cold, summary = self.build([FIRST])
-        expect(summary.ran_of("^device-compile") > 0, "hbuild compiled device code")
+        self.cold, self.cold_report = self.build([FIRST])
+        expect(bool(self.cold_report.steps("^device-compile")), "hbuild compiled device code")
 
-    def build(self, targets: list[str], patched: bool = False) -> tuple[Cost, Summary]:
-        built = self.rig.build(self.workspace, "//rocm:rccl", "--gfx", ",".join(targets), *source_flags(self.rig))
+    def build(self, targets: list[str], patched: bool = False) -> tuple[Cost, Report]:
+        built = self.rig.reported(self.workspace, "//rocm:rccl", "--gfx", ",".join(targets), *source_flags(self.rig))
         check_library(self.workspace / "hbuild-out/rocm/rccl", targets, patched)
         return built
 
@@ -84,19 +91,26 @@ class Ours:
 
     def dropped(self) -> Cost:
         # Going back to the first target would be one hit for the whole library.
-        cost, summary = self.build([SECOND])
-        expect(summary.ran_of("^build$") == 1, "hbuild built the library again")
+        cost, report = self.build([SECOND])
+        expect(len(report.steps("^build$")) == 1, "hbuild built the library again")
         return cost
 
-    def patched(self) -> Cost:
+    def with_one_more_package(self) -> Cost:
+        with one_more_package(self.rig, self.workspace):
+            cost, report = self.build([FIRST])
+        expect(bool(report.steps("^toolchain$")), "hbuild made another toolchain")
+        return cost
+
+    def patched(self) -> tuple[Cost, Report]:
         recipe = self.workspace / "rocm/BUILD"
         original = recipe.read_text()
         shutil.copy(PATCH, recipe.parent)
         rule = f'patch(name = "rccl-patched", src = ":rccl-src", patches = ["{PATCH.name}"])\n'
         recipe.write_text(original.replace('src = ":rccl-src"', 'src = ":rccl-patched"') + rule)
-        cost, _ = self.build([FIRST], patched=True)
-        recipe.write_text(original)
-        return cost
+        try:
+            return self.build([FIRST], patched=True)
+        finally:
+            recipe.write_text(original)
 
 
 @cache
@@ -131,15 +145,42 @@ def cold(rig: Rig) -> Iterator[Line]:
     yield Line(f"{name(rig)}, cold, one target", hbuild.wall, "cmake and ninja", ninja.wall, 1)
 
 
-def patch(rig: Rig) -> Iterator[Line]:
-    """RCCL with one host function patched, against ninja's incremental build"""
+def cold_cpu(rig: Rig) -> Iterator[Line]:
+    """RCCL from nothing, against cmake and ninja, and hbuild's own memory"""
+    ninja = plain(rig)[1]
+    hbuild = ours(rig)
+    yield Line(f"{name(rig)}, cold", hbuild.cold.cpu, "cmake and ninja", ninja.cpu, 1.02)
+    yield Line("The same, hbuild's memory", hbuild.cold_report.megabytes, "The limit", 300, 1, "MB")
+
+
+def ninja_after_patch(rig: Rig) -> Cost:
     peer, _, all_edges = plain(rig)
     run(["patch", "--strip=1", "--input", PATCH], peer.folder / "source")
     discard(peer.folder / "out")
     ninja, printed = peer.timed(f"export HCC_AMDGPU_TARGET={FIRST}; {BUILD}")
     check_library(peer.folder / "out", [FIRST], patched=True)
     expect(edges_run(printed) < all_edges, "ninja's build was incremental")
-    yield Line(f"{name(rig)}, patch one host function", ours(rig).patched().wall, "ninja, incremental", ninja.wall, 0.15)
+    return ninja
+
+
+def patch(rig: Rig) -> Iterator[Line]:
+    """RCCL with one host function patched, against ninja's incremental build"""
+    ninja = ninja_after_patch(rig)
+    hbuild, _ = ours(rig).patched()
+    yield Line(f"{name(rig)}, patch one host function", hbuild.wall, "ninja, incremental", ninja.wall, 0.15)
+
+
+def patch_cpu(rig: Rig) -> Iterator[Line]:
+    """RCCL with one host function patched, against the compiles and links that this needs"""
+    hbuild, report = ours(rig).patched()
+    needed = report.steps("^(device|host)-(compile|link)$|^link$")
+    kinds = [step.kind for step in needed]
+    is_least = kinds.count("host-compile") == 1 and kinds.count("device-compile") <= 1 and "device-link" not in kinds
+    expect(is_least, f"hbuild compiled one file and linked no device code, having run {kinds}")
+    work = f"{name(rig)} after a host patch"
+    yield Line(work, hbuild.cpu, "Its compiles and links", sum(step.cpu for step in needed), 2)
+    if not rig.targets_only:
+        yield Line("The same", hbuild.cpu, "ninja, incremental", ninja_after_patch(rig).cpu)
 
 
 def compiles(peer: Inside, targets: list[str]) -> set[tuple[str, str]]:
@@ -169,3 +210,21 @@ def drop(rig: Rig) -> Iterator[Line]:
     builds = ours(rig)
     _ = builds.added
     yield Line(f"{name(rig)}, drop a target", builds.dropped().wall, "hbuild, cold", builds.cold.wall, 0.05)
+
+
+def package_cpu(rig: Rig) -> Iterator[Line]:
+    """RCCL with an unused package added to the toolchain, against hbuild's cold build"""
+    hbuild = ours(rig).with_one_more_package()
+    yield Line(f"{name(rig)} after adding an unused package", hbuild.cpu, "hbuild, cold", ours(rig).cold.cpu, 0.03)
+    if rig.targets_only:
+        return
+    # A packager gets a new root and a new build folder. Neither peer looks at the root's other packages.
+    peer = checkout(rig, "ccache")
+    objects = sorted(output for output, _ in compiles(peer, [FIRST]))
+    peer.run(f"export HCC_AMDGPU_TARGET={FIRST}; ninja -C work -j {JOBS} {shlex.join(objects)}")
+    discard(peer.folder / "work")
+    peer.take_counters()
+    ccache, _ = peer.timed(f"{configure([FIRST], LAUNCHER)}; {BUILD}")
+    expect(peer.take_counters()["cache_miss"] == 0, "ccache had no misses")
+    check_library(peer.folder / "out", [FIRST])
+    yield Line("The same", hbuild.cpu, "cmake and ninja, with a warm ccache", ccache.cpu)

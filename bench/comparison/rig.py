@@ -1,5 +1,6 @@
 """What all rows share: the folder, the binaries, the scale, and how hbuild is run and checked."""
 
+import json
 import os
 import re
 import time
@@ -41,6 +42,31 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Step:
+    kind: str
+    gpu: str | None
+    cpu: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """What only hbuild can tell of a build: the CPU seconds of each step that ran, and its own peak."""
+
+    ran: list[Step]
+    megabytes: float
+
+    @staticmethod
+    def read(path: Path) -> "Report":
+        report = json.loads(path.read_text())
+        ran = [action for action in report["actions"] if action["status"] == "ran"]
+        steps = [Step(action["kind"], action["gpu"], action["cpu_ms"] / 1000) for action in ran]
+        return Report(steps, report["peak_rss_bytes"] / 1e6)
+
+    def steps(self, pattern: str) -> list[Step]:
+        return [step for step in self.ran if re.search(pattern, step.kind)]
+
+
+@dataclass(frozen=True)
 class Rig:
     folder: Path
     binary: Path
@@ -48,6 +74,7 @@ class Rig:
     scale: float
     runs: int | None
     stand_in: bool
+    targets_only: bool
     # Stops the servers that rows have started.
     ending: ExitStack
 
@@ -69,6 +96,12 @@ class Rig:
     def build(self, workspace: Path, *args: Word) -> tuple[Cost, Summary]:
         cost, printed = self.timed([self.binary, *args, "-j", JOBS, "--store", workspace.parent / "store"], workspace)
         return cost, Summary.read(printed)
+
+    def reported(self, workspace: Path, *args: Word) -> tuple[Cost, Report]:
+        """A build whose cost includes writing its report."""
+        report = workspace.parent / "report.json"
+        cost, _ = self.build(workspace, *args, "--report", report)
+        return cost, Report.read(report)
 
 
 @cache

@@ -1,10 +1,4 @@
-"""Runs hbuild beside its peers on the same work, and prints the ratios as a Markdown table.
-
-It exits with 1 if a target is missed, and with 2 if a row could not be measured. It needs GNU time,
-patch, dpkg-deb and user namespaces, and installs the peers with scripts/tool. HBUILD names the binary
-to measure, and HBUILD_CACHE the cache server, by default the one beside it. Without HBUILD, both are
-a release build of this checkout.
-"""
+"""The command line of `bench/peers` and `bench/reuse`: measures the chosen rows, and prints their table."""
 
 import argparse
 import os
@@ -16,40 +10,30 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-import actions
-import compilers
-import rccl
 from measure import Invalid, discard
 from rig import CHECKOUT, JOBS, Rig, tool
 from table import HEADING, Line
 
-ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
-    "rccl-cold": rccl.cold,
-    "rccl-patch": rccl.patch,
-    "rccl-add": rccl.add,
-    "rccl-drop": rccl.drop,
-    "hits": compilers.hits,
-    "cold": actions.cold,
-    "cold-bazel": actions.cold_bazel,
-    "remote": actions.remote,
-    "noop": actions.incremental,
-    "actions": actions.many_actions,
-    "files": actions.many_files,
-    "unpack": compilers.unpack,
-}
-GROUPS = {
-    "rccl": [row for row in ROWS if row.startswith("rccl-")],
-    "small": [row for row in ROWS if not row.startswith("rccl-")],
-}
+Row = Callable[[Rig], Iterator[Line]]
+
+USAGE = """\
+It exits with 1 if a target is missed, and with 2 if a row could not be measured. It needs GNU time,
+patch, dpkg-deb and user namespaces, and installs the peers with scripts/tool. HBUILD names the binary
+to measure, and HBUILD_CACHE the cache server, by default the one beside it. Without HBUILD, both are
+a release build of this checkout."""
 
 
-def arguments() -> argparse.Namespace:
-    rows = [f"  {name:12}{row.__doc__}" for name, row in ROWS.items()]
-    groups = [f"  {'rccl':12}the four rows of RCCL, which take hours", f"  {'small':12}all the others"]
+def arguments(program: str, purpose: str, rows: dict[str, Row]) -> argparse.Namespace:
+    groups = {
+        "rccl": [row for row in rows if row.startswith("rccl-")],
+        "small": [row for row in rows if not row.startswith("rccl-")],
+    }
+    meanings = {name: row.__doc__ for name, row in rows.items()}
+    meanings.update(rccl="the rows of RCCL, which take an hour or more", small="all the others")
     parser = argparse.ArgumentParser(
-        prog="bench/peers",
-        description=__doc__,
-        epilog="\n".join(["rows:", *rows, *groups]),
+        prog=program,
+        description=f"{purpose}\n\n{USAGE}",
+        epilog="\n".join(["rows:", *(f"  {name:14}{meaning}" for name, meaning in meanings.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all")
@@ -57,9 +41,10 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, metavar="N", help="take each median of N runs")
     parser.add_argument("--scale", type=float, default=1, help="multiply the counts of actions and files")
     parser.add_argument("--stand-in", action="store_true", help="build a tiny HIP library in place of RCCL")
+    parser.add_argument("--targets-only", action="store_true", help="in bench/reuse, run no peer that no target needs")
     args = parser.parse_intermixed_args()
-    chosen = [row for word in args.rows or ROWS for row in GROUPS.get(word, [word])]
-    if unknown := [row for row in chosen if row not in ROWS]:
+    chosen = [row for word in args.rows or rows for row in groups.get(word, [word])]
+    if unknown := [row for row in chosen if row not in rows]:
         parser.error(f"there is no row {unknown[0]}: see --help")
     if args.scale <= 0 or (args.runs is not None and args.runs < 1):
         parser.error("--scale and --runs must be above zero")
@@ -88,29 +73,26 @@ def isolate(folder: Path) -> None:
     os.environ.update(LC_ALL="C", NO_COLOR="1", XDG_CONFIG_HOME=str(folder / "no-settings"))
 
 
-def main() -> int:
-    args, status = arguments(), 0
+def main(program: str, purpose: str, rows: dict[str, Row]) -> int:
+    args = arguments(program, purpose, rows)
+    status = 0
     binary = hbuild()
     server = Path(os.environ.get("HBUILD_CACHE") or binary.with_name("hbuild-cache")).absolute()
     with ExitStack() as ending:
-        folder = (args.keep or Path(tempfile.mkdtemp(prefix="hbuild-peers-"))).resolve()
+        folder = (args.keep or Path(tempfile.mkdtemp(prefix="hbuild-bench-"))).resolve()
         if not args.keep:
             ending.callback(discard, folder)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "runs.log").touch()
         isolate(folder)
-        rig = Rig(folder, binary, server, args.scale, args.runs, args.stand_in, ending)
+        rig = Rig(folder, binary, server, args.scale, args.runs, args.stand_in, args.targets_only, ending)
         print(f"Load average at the start: {os.getloadavg()[0]:.1f}, on {JOBS} cores\n\n{HEADING}", flush=True)
         for name in args.rows:
             try:
-                for line in ROWS[name](rig):
+                for line in rows[name](rig):
                     print(line, flush=True)
                     status = max(status, int(not line.holds))
             except (Invalid, OSError) as error:
                 print(f"error: {name}: {error}", file=sys.stderr)
                 status = 2
     return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,1 @@
+const char *kernels_version() { return "the first version"; }
