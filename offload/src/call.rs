@@ -233,6 +233,13 @@ impl Call {
         self.titled(format!("uncached-{}", self.work()))
     }
 
+    /// The file that it links to, if it has no `-o`.
+    pub fn default_output(&self) -> Option<String> {
+        let has_inputs = self.has_link_inputs || !self.sources.is_empty();
+        (self.stage == Stage::Link && has_inputs && self.output.is_none())
+            .then(|| "a.out".to_owned())
+    }
+
     /// A step of `kind` on its source, or else on its output.
     pub fn titled(&self, kind: String) -> Title {
         let file = self.sources.first().or(self.output.as_ref()).map_or("", String::as_str);
@@ -261,7 +268,10 @@ impl Call {
     }
 
     fn work(&self) -> &'static str {
+        let names_no_output = self.output.as_deref().is_none_or(|output| output == "/dev/null");
         match (self.stage, self.sources.is_empty()) {
+            // So scripts ask whether the compiler takes an option, or the assembler an instruction.
+            _ if self.reads_input && names_no_output => "probe",
             (Stage::Preprocess, _) => "preprocess",
             (_, false) => "compile",
             (Stage::Link, true) if self.has_link_inputs => "link",

@@ -8,8 +8,8 @@ use crate::call::{Call, is_job_count};
 use crate::drivers::Driver;
 use crate::steps::refuse;
 use crate::{
-    clang, effective_options, environment, force_gpus, link_overflow, native, response_file,
-    targets, unit_ids,
+    clang, effective_options, environment, force_gpus, link_overflow, native, random_names,
+    response_file, targets, unit_ids,
 };
 
 /// One call, as the caller made it.
@@ -24,7 +24,7 @@ struct Request<'a> {
 /// Does what the call asks.
 pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let expanded = response_file::expand(caller).await?;
-    let aliases = environment::aliases(&caller.cwd, &expanded);
+    let aliases = random_names::aliases(caller, &expanded).await?;
     let mut args: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
     let request = Request { caller, driver, expanded, aliases };
     let mut call = request.read(&args);
@@ -96,7 +96,8 @@ impl Request<'_> {
 
     /// `call` as one job, with `args` in place of its own.
     async fn job(&self, call: &Call, args: &[String]) -> Result<Job> {
-        let outputs = call.output.iter().chain(&call.dependency_file);
+        let program = call.default_output();
+        let outputs = call.output.iter().chain(&program).chain(&call.dependency_file);
         let mut job = Job {
             title: call.title(),
             args: self.command(&self.caller.program, args),
@@ -142,7 +143,8 @@ impl Request<'_> {
     /// If not, they are checked once a job is seen to have read a configuration or specs file.
     async fn run_cached(&self, call: &Call, was_asked: bool) -> Result<Option<Handled>> {
         let caller = self.caller;
-        if call.reads_input {
+        let input = if call.reads_input { caller.input().await? } else { None };
+        if call.reads_input && input.is_none() {
             caller.give_up(Uncacheable::Input);
         }
         // A driver takes its mode from its name, and a job's name is always its program's.
@@ -157,7 +159,7 @@ impl Request<'_> {
             Ok(native::refusal(&self.options_in_effect(call).await?))
         };
 
-        if call.should_split() {
+        if call.should_split() && !call.reads_input {
             let whole = self.job(call, &call.args).await?;
             if let Some((plan, scan)) = clang::plan(caller, call, &whole).await? {
                 if let Some(message) = refusal(&scan).await? {
@@ -171,7 +173,8 @@ impl Request<'_> {
         }
         let mut results = Vec::new();
         for args in self.with_seeds(call).await? {
-            let Some(finished) = caller.run(self.job(call, &args).await?).await? else {
+            let Some(finished) = caller.run(Job { input, ..self.job(call, &args).await? }).await?
+            else {
                 return Ok(None);
             };
             if let Some(message) = refusal(&finished).await? {

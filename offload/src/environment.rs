@@ -1,21 +1,22 @@
-//! The variables of a job, and the fixed names for its caller's random ones.
+//! The variables of a job.
 //!
 //! A job sees every variable of its caller, and they are all in its key, but for those that are known
 //! to be harmless: they change between builds, and no compiler's result depends on them.
 
 use std::collections::BTreeMap;
 
-use hbuild_core::nested::{Aliases, Caller};
+use hbuild_core::nested::{Aliases, Caller, KeyedEnv};
 
 use crate::call::is_job_count;
 use crate::nvcc_call::NvccCall;
-use crate::targets;
+use crate::{target_variables, targets};
 
-const JOB_COUNTS: [&str; 5] = [
+const JOB_COUNTS: [&str; 6] = [
     "CARGO_BUILD_JOBS",
     "CARGO_MAKEFLAGS",
     "CMAKE_BUILD_PARALLEL_LEVEL",
     "CTEST_PARALLEL_LEVEL",
+    "HBUILD_JOBS",
     "MAX_JOBS",
 ];
 /// What make, the shell and fakeroot note for themselves.
@@ -81,22 +82,36 @@ fn without_targets_and_job_counts(flags: &str) -> String {
     kept.join(" ")
 }
 
-/// Fixed names for the random folder and program of a CMake trial compile.
-pub fn aliases(cwd: &str, args: &[String]) -> Aliases {
-    let mut aliases = Aliases::default();
-    if !cwd.contains("/CMakeFiles/CMakeScratch/") && !cwd.contains("/CMakeFiles/CMakeTmp") {
-        return aliases;
-    }
-    for (prefix, fixed) in [("TryCompile-", "TryCompile-hbuild"), ("cmTC_", "cmTC_trial")] {
-        let found = [cwd].into_iter().chain(args.iter().map(String::as_str)).find_map(|text| {
-            let name = text[text.find(prefix)?..].get(..fixed.len())?;
-            name[prefix.len()..].chars().all(|c| c.is_ascii_alphanumeric()).then_some(name)
-        });
-        if let Some(random) = found {
-            aliases.add(random, fixed);
+/// The environment of a generator's job, which may read any variable. It has no way to make's jobserver.
+pub fn for_generator(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut env = env.clone();
+    for name in ["MAKEFLAGS", "MFLAGS"] {
+        if let Some(flags) = env.get_mut(name) {
+            let is_about_jobs =
+                |word: &&str| word.starts_with("-j") || word.starts_with("--jobserver-");
+            *flags =
+                flags.split(' ').filter(|word| !is_about_jobs(word)).collect::<Vec<_>>().join(" ");
         }
     }
-    aliases
+    env
+}
+
+/// How the variables of an action or a generator count.
+pub fn keyed(env: &BTreeMap<String, String>) -> KeyedEnv {
+    let mut sorted = KeyedEnv::default();
+    // hbuild adds its own count to an action once that has its key. Any count that is here without it
+    // is the user's own setting.
+    let is_running = env.contains_key("HBUILD_JOBS");
+    for (name, value) in
+        env.iter().filter(|(name, _)| !(is_running && JOB_COUNTS.contains(&name.as_str())))
+    {
+        let is_watched = target_variables::WATCHED.contains(&name.as_str());
+        if is_watched {
+            sorted.watched += &format!("{name}={value}\n");
+        }
+        sorted.keyed.insert(name.clone(), if is_watched { String::new() } else { value.clone() });
+    }
+    sorted
 }
 
 #[cfg(test)]

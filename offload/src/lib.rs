@@ -20,14 +20,18 @@ mod file_times;
 mod force_gpus;
 #[cfg(test)]
 mod fuzz;
+mod generators;
 mod link_overflow;
 mod native;
 mod nvcc;
 mod nvcc_call;
 mod probes;
+mod random_names;
 mod remote_execution;
 mod response_file;
+mod stat_use;
 mod steps;
+mod target_variables;
 mod targets;
 mod unit_ids;
 mod unused_targets;
@@ -36,7 +40,9 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use futures_util::future::BoxFuture;
-use hbuild_core::nested::{Caller, Handled, Interceptor, ReadFile, TimeUse, Title, Tools};
+use hbuild_core::nested::{
+    Caller, Handled, Interceptor, KeyedEnv, PathAccess, ReadFile, TimeUse, Title, Tools,
+};
 use hbuild_core::{Digest, Result, Store};
 
 use crate::drivers::Driver;
@@ -62,11 +68,22 @@ impl Interceptor for Compilers {
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
         Box::pin(async {
+            if let Some(name) = &caller.generator {
+                return generators::handle(caller, name).await;
+            }
             match Driver::of(caller).await? {
                 Driver::Nvcc => nvcc::handle(caller).await,
                 driver => dispatch::handle(caller, driver).await,
             }
         })
+    }
+
+    fn generator(&self, named: &[String], paths: [&str; 2], args: &[String]) -> Option<String> {
+        generators::name(named, paths, args)
+    }
+
+    fn is_refusal(&self, status: u8, messages: &str) -> bool {
+        probes::is_refusal(status, messages)
     }
 
     fn trim_env(
@@ -98,6 +115,30 @@ impl Tools for Compilers {
 
     fn time_use(&self, args: &[String], content: &mut dyn Read) -> Result<TimeUse> {
         file_times::time_use(args, content)
+    }
+
+    fn stat_use(&self, program: &str, args: &dyn Fn() -> Vec<String>) -> PathAccess {
+        stat_use::of(program, args)
+    }
+
+    fn runs_scripts(&self, program: &str) -> bool {
+        stat_use::is_cmake(program)
+    }
+
+    fn script_uses_stat(&self, text: &[u8]) -> bool {
+        stat_use::is_used_by(text)
+    }
+
+    fn keyed_env(&self, env: &BTreeMap<String, String>) -> KeyedEnv {
+        environment::keyed(env)
+    }
+
+    fn names_watched(&self, path: &str, content: &mut dyn Read) -> Result<bool> {
+        target_variables::are_named(path, content)
+    }
+
+    fn shows_watched(&self, watched: &str, content: &mut dyn Read) -> Result<bool> {
+        target_variables::are_shown(watched, content)
     }
 
     fn is_seldom_read(&self, name: &str) -> bool {

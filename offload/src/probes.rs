@@ -15,6 +15,32 @@ const AUTOCONF_STEM: &str = "conftest";
 const CMAKE_FOLDERS: [&str; 3] =
     ["/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId"];
 
+/// A compiler that prints one of these has met trouble on this machine, and has given no answer.
+const TROUBLE: [&str; 16] = [
+    "Cannot allocate memory",
+    "Disk quota exceeded",
+    "File too large",
+    "Input/output error",
+    "Killed",
+    "No space left",
+    "Resource temporarily unavailable",
+    "Text file busy",
+    "Too many open files",
+    "bad_alloc",
+    "failed to map",
+    "internal compiler error",
+    "memory exhausted",
+    "of memory",
+    "signal",
+    "unable to execute command",
+];
+
+/// Whether a probe that has ended with `status` and `messages` has said no. A no that came of a full
+/// disk would, once cached, drop a feature from every later build.
+pub fn is_refusal(status: u8, messages: &str) -> bool {
+    status == 1 && !TROUBLE.iter().any(|sign| messages.contains(sign))
+}
+
 /// Whether the call `title`, made with the variables `env`, is a trial compile. Such a step has the
 /// kind `probe`, always runs locally, and is not reported as failed when the compiler says no.
 pub fn is_probe(env: &BTreeMap<String, String>, title: &Title) -> bool {
@@ -42,6 +68,14 @@ mod tests {
         assert!(is_probe(&configuring, &title("main.c")));
         assert!(is_probe(&BTreeMap::new(), &title("conftest.c")));
         assert!(!is_probe(&BTreeMap::new(), &title("main.c")));
+    }
+
+    #[test]
+    fn only_the_compilers_own_no_is_a_refusal() {
+        assert!(is_refusal(1, "<stdin>:1:1: error: invalid instruction"));
+        assert!(!is_refusal(1, "gcc: fatal error: Killed signal terminated program cc1"));
+        assert!(!is_refusal(1, "error: writing to /tmp/a.s: No space left on device"));
+        assert!(!is_refusal(139, "error: invalid instruction"));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use hbuild_core::{Entry, Result};
 use md5::{Digest, Md5};
 
 use crate::call::Call;
-use crate::targets;
+use crate::{steps, targets};
 
 /// Clang's driver takes only one id for a call. It plans with this one, which is then replaced in
 /// each command by the id of that command's source.
@@ -21,9 +21,8 @@ const PATHS_AS_GIVEN: u32 = 20;
 /// The argument that gives `source` its id, in `call` of this major `version` of Clang.
 ///
 /// A source counts by its real path and not by its content, or an edit to its host code would change
-/// its device code. The exception is a relative path in a temporary folder, such as one from
-/// `mktemp -d`. From Clang 20 on, the stock compiler's object does not depend on that folder's
-/// random name, so the source counts by its content.
+/// its device code. The exception is a source in a temporary folder, such as one from `mktemp -d`, whose
+/// name must not reach the object. Sources at one place in two such folders differ only by content.
 pub async fn cuid(
     caller: &Caller,
     aliases: &Aliases,
@@ -32,18 +31,37 @@ pub async fn cuid(
     version: u32,
 ) -> Result<String> {
     let place = match caller.find(&aliases.restore(source)).await? {
-        Some((real_path, Entry::File { digest, .. }))
-            if version >= PATHS_AS_GIVEN
-                && !source.starts_with('/')
-                && caller.is_temporary(&real_path) =>
+        Some((real_path, Entry::File { .. }))
+            if aliases.hides_a_folder_of(&real_path)
+                || version >= PATHS_AS_GIVEN
+                    && !source.starts_with('/')
+                    && caller.is_temporary(&real_path) =>
         {
-            digest.to_string()
+            with_own_headers(caller, real_path).await?.join(" ")
         }
         found => found.map(|(real_path, _)| aliases.fix(&real_path)).unwrap_or_default(),
     };
     let edits = caller.env.get("CCC_OVERRIDE_OPTIONS").map_or("", String::as_str);
     let options = call.options().filter(|arg| !targets::is_option(arg));
     Ok(format!("-cuid={}", &hash(caller, [source, &place, edits].into_iter().chain(options))[..16]))
+}
+
+/// The digests of the file at `real_path`, and of the headers that it includes from its own folder.
+async fn with_own_headers(caller: &Caller, real_path: String) -> Result<Vec<String>> {
+    let mut digests = Vec::new();
+    let mut pending = vec![real_path];
+    while let Some(file) = pending.pop() {
+        if let Some((at, Entry::File { digest, .. })) = caller.find(&file).await?
+            && !digests.contains(&digest.to_string())
+        {
+            digests.push(digest.to_string());
+            let text = steps::read_text(caller, digest).await?;
+            let included = text.lines().filter(|line| line.contains("include"));
+            let names = included.filter_map(|line| line.split('"').nth(1));
+            pending.extend(names.map(|name| path::join(path::split(&at).0, name)));
+        }
+    }
+    Ok(digests)
 }
 
 /// The argument that seeds GCC for `source`, unless that cannot be read. GCC names the sections of

@@ -5,6 +5,7 @@ use libc::{
 };
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
 
+use crate::restart;
 use crate::setup::INIT_FD;
 
 const NATIVE: u32 = if cfg!(target_arch = "x86_64") { 0xC000_003E } else { 0xC000_00B7 };
@@ -16,15 +17,25 @@ const FIRST_ARGUMENT: u32 = 16;
 
 /// A program that refuses to make sockets.
 pub fn no_sockets() -> Vec<sock_filter> {
-    let mut program = preamble();
+    let mut program = preamble(refuse(libc::ENOSYS));
     program.extend(when(libc::SYS_socket, refuse(libc::EACCES)));
     program.push(finish(SECCOMP_RET_ALLOW));
     program
 }
 
-/// A program that pauses at each of `calls`, and refuses the ways around that.
+/// A program that pauses at each of `calls`, at every call of another ABI, and where a handler of
+/// `SIGCHLD` is [installed](restart).
 pub fn pause_at(calls: impl Iterator<Item = c_long>) -> Vec<sock_filter> {
-    pausing(preamble(), calls)
+    let mut program = preamble(SECCOMP_RET_USER_NOTIF);
+    program.extend([jump(BPF_JEQ, restart::CALL as u32, 0, 4), load(FIRST_ARGUMENT)]);
+    program.extend(when(libc::SIGCHLD.into(), SECCOMP_RET_USER_NOTIF));
+    program.push(finish(SECCOMP_RET_ALLOW));
+    pausing(program, calls)
+}
+
+/// Whether a paused call is of another ABI, in which numbers and arguments mean other things.
+pub fn is_foreign(call: &libc::seccomp_notif) -> bool {
+    call.data.arch != NATIVE || call.data.nr as u32 >= X32_CALLS
 }
 
 /// A program that pauses at each of `calls` and refuses nothing, so 32-bit programs still run.
@@ -49,12 +60,12 @@ fn pausing(mut program: Vec<sock_filter>, calls: impl Iterator<Item = c_long>) -
     program
 }
 
-/// Closes the ways around a filter (other ABIs and io_uring), and loads the call's number.
-fn preamble() -> Vec<sock_filter> {
-    let unknown = refuse(libc::ENOSYS);
-    let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, NATIVE, 1, 0), finish(unknown)];
-    program.extend([load(NUMBER), jump(BPF_JGE, X32_CALLS, 0, 1), finish(unknown)]);
-    program.extend(when(libc::SYS_io_uring_setup, unknown));
+/// Closes the ways around a filter, and loads the call's number. Calls of other ABIs get the action
+/// `foreign`, and io_uring is refused.
+fn preamble(foreign: u32) -> Vec<sock_filter> {
+    let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, NATIVE, 1, 0), finish(foreign)];
+    program.extend([load(NUMBER), jump(BPF_JGE, X32_CALLS, 0, 1), finish(foreign)]);
+    program.extend(when(libc::SYS_io_uring_setup, refuse(libc::ENOSYS)));
     program
 }
 

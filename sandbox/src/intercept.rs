@@ -94,9 +94,8 @@ unsafe extern "C" {
     safe static START_SHIM: Code;
 }
 
-/// Whether `thread`, which is about to run the absolute `path`, is to get the shim instead. The
-/// shim itself gets the real program.
-pub fn applies(intercepted: &[PathBuf], thread: u32, path: &Path) -> bool {
+/// The absolute `path` without symlinks, as `thread` sees it.
+pub fn real_path(thread: u32, path: &Path) -> Option<PathBuf> {
     let real_path = || {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let root = rustix::fs::open(format!("/proc/{thread}/root"), flags, Mode::empty())?;
@@ -105,9 +104,12 @@ pub fn applies(intercepted: &[PathBuf], thread: u32, path: &Path) -> bool {
     };
     // The kernel asks for another try if anything was renamed or mounted while it followed `..`.
     let must_retry = |result: &io::Result<_>| matches!(result, Err(it) if it.kind() == io::ErrorKind::WouldBlock);
-    let found = std::iter::repeat_with(real_path).find(|result| !must_retry(result));
-    matches!(found, Some(Ok(program)) if intercepted.contains(&program))
-        && std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|it| it != Path::new(SHIM))
+    std::iter::repeat_with(real_path).find(|result| !must_retry(result))?.ok()
+}
+
+/// Whether `thread` may be intercepted. The shim itself gets the real program.
+pub fn applies_to(thread: u32) -> bool {
+    std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|it| it != Path::new(SHIM))
 }
 
 /// Attaches to `thread`, which waits in `execve`. Returns false if it is gone, or if a debugger in

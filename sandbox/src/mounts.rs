@@ -115,7 +115,7 @@ fn mount_points(spec: &Namespaces, grants: &Grants, ops: &mut Vec<Op>) -> io::Re
     for (path, target) in LINKS {
         ops.push(Op::Symlink { target: c_string(target)?, path: point(path.as_ref())? });
     }
-    if !spec.intercepted.is_empty() {
+    if spec.intercepts {
         ops.extend([
             Op::MakeFile(point(SHIM.as_ref())?, SHIM_PROGRAM),
             Op::Symlink { target: c_string(SHIM)?, path: point(SHIM_LINK.as_ref())? },

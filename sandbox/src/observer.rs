@@ -7,6 +7,17 @@ use std::path::Path;
 
 use crate::{Access, Group, Inherited};
 
+/// A program that a process is about to start.
+#[derive(Clone, Copy, Debug)]
+pub struct Start<'a> {
+    /// The absolute path that it is started by.
+    pub path: &'a Path,
+    /// That path without symlinks.
+    pub real_path: &'a Path,
+    /// Its first arguments, starting with its name.
+    pub args: &'a [OsString],
+}
+
 /// Receives the events of a running sandbox. An error from any method ends the sandbox.
 pub trait Observer {
     /// Called once the sandbox is set up.
@@ -20,10 +31,21 @@ pub trait Observer {
         self.output(data)
     }
 
-    /// Called with each absolute path that a traced command is about to use. It may hold
-    /// symlinks and `..`.
-    fn access(&mut self, _path: &Path, _access: Access) -> io::Result<()> {
+    /// Called with each absolute path that a `thread` of a traced command is about to use. It may
+    /// hold symlinks and `..`.
+    fn access(&mut self, _thread: u32, _path: &Path, _access: Access) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Called when a command is about to use paths that cannot be reported, as a 32-bit program
+    /// does. Unless it returns true, the system call fails.
+    fn allows_untraced(&mut self) -> bool {
+        false
+    }
+
+    /// Whether the shim is to be started in place of a program, in a sandbox that intercepts.
+    fn intercepts(&self, _start: Start<'_>) -> bool {
+        false
     }
 
     /// Called with the arguments of each program that a traced command has started.

@@ -37,7 +37,7 @@ pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
         (work.clone(), Confinement::Landlock { readable: Vec::new(), writable: vec![work] })
     } else {
         let writable = vec![Bind { source: work, target: "/work".into() }];
-        let root = Namespaces { staging, layers: vec![layer], writable, intercepted: Vec::new() };
+        let root = Namespaces { staging, layers: vec![layer], writable, intercepts: false };
         ("/work".into(), Confinement::Namespaces(root))
     };
     let spec = Spec {

@@ -15,8 +15,8 @@ use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
 use crate::{
-    Confinement, Error, Facility, Grants, INIT, Spec, filter, intercept, mounts, ruleset, trace,
-    variation,
+    Confinement, Error, Facility, Grants, INIT, Spec, Streams, filter, intercept, mounts, ruleset,
+    trace, variation,
 };
 
 /// Held for reading while a child has copies of the parent's descriptors.
@@ -102,13 +102,16 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
     if namespaces == 0 {
         ops.push(Op::Filter { program: filter::no_sockets(), listen: false });
     }
-    let starts = intercept::CALLS.into_iter().filter(|_| !spec.intercepted().is_empty());
+    let starts = intercept::CALLS.into_iter().filter(|_| spec.intercepts());
     if spec.trace || grants.variation.is_some() {
         let traced = trace::calls().filter(|_| spec.trace);
+        let watches_descriptors = spec.trace && matches!(spec.streams, Streams::Separate(_));
+        let traced =
+            traced.chain(trace::DUPLICATIONS.iter().copied().filter(|_| watches_descriptors));
         let answered = variation::CALLS.into_iter().filter(|_| grants.variation.is_some());
         let program = filter::pause_at(traced.chain(answered).chain(starts));
         ops.push(Op::Filter { program, listen: true });
-    } else if !spec.intercepted().is_empty() {
+    } else if spec.intercepts() {
         ops.push(Op::Filter { program: filter::pause_only_at(starts), listen: true });
     }
 

@@ -32,12 +32,9 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// The programs that the shim stands in for.
-    pub(crate) fn intercepted(&self) -> &[PathBuf] {
-        match &self.confinement {
-            Confinement::Namespaces(root) => &root.intercepted,
-            Confinement::Landlock { .. } => &[],
-        }
+    /// Whether the shim can stand in for programs.
+    pub(crate) fn intercepts(&self) -> bool {
+        matches!(&self.confinement, Confinement::Namespaces(root) if root.intercepts)
     }
 }
 
@@ -64,9 +61,9 @@ pub struct Namespaces {
     pub layers: Vec<PathBuf>,
     /// The only places that can be written.
     pub writable: Vec<Bind>,
-    /// Programs of the root, named without symlinks. Running one starts the shim instead, which
-    /// sends a [`Call`](crate::Call) to the listener that the observer was given.
-    pub intercepted: Vec<PathBuf>,
+    /// Whether the observer is [asked](crate::Observer::intercepts) about each program that starts.
+    /// If it says so, the shim starts instead, and sends a [`Call`](crate::Call) to the observer's listener.
+    pub intercepts: bool,
 }
 
 /// The shim, in each sandbox that intercepts any program. Its first argument is the path that the
@@ -89,9 +86,9 @@ pub struct Bind {
 pub enum Streams {
     /// No input. Output and errors both reach the observer as output, in order.
     Merged,
-    /// Output and errors reach the observer apart. The input is an empty line, and the observer
-    /// is told if the command [reads it](crate::Inherited::Input).
-    Separate,
+    /// Output and errors reach the observer apart, and the input is this file. Without one it is an
+    /// empty line, and the observer is told if the command [reads it](crate::Inherited::Input).
+    Separate(Option<OwnedFd>),
     /// These files, as input, output and errors.
     Given([OwnedFd; 3]),
 }

@@ -51,7 +51,7 @@ pub fn run_with(
 ) -> Result<Outcome, Error> {
     let Started { init, input, pipes } = start(spec, grants)?;
     observer.started(Group(init.pid));
-    let intercepts = !spec.intercepted().is_empty();
+    let intercepts = spec.intercepts();
     if intercepts {
         observer.listen(receive_fd(&init)?.into());
     }
@@ -120,7 +120,7 @@ fn start(spec: &Spec, grants: &Grants) -> Result<Started, Error> {
             return Ok(Started { init, input: None, pipes: Vec::new() });
         }
         Streams::Merged => 1,
-        Streams::Separate => 2,
+        Streams::Separate(_) => 2,
     };
     let mut pipes = Vec::new();
     for _ in 0..count {
@@ -130,12 +130,14 @@ fn start(spec: &Spec, grants: &Grants) -> Result<Started, Error> {
     }
     // A pipe, where the host's /dev/null would be a file of the host in the command's hands.
     let (input, feed) = pipe_with(PipeFlags::CLOEXEC)?;
-    let is_watched = matches!(spec.streams, Streams::Separate);
+    let is_watched = matches!(spec.streams, Streams::Separate(None));
     if is_watched {
         rustix::io::write(&feed, b"\n")?;
     }
     drop(feed);
-    let streams = [input.as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()];
+    let given = if let Streams::Separate(file) = &spec.streams { file.as_ref() } else { None };
+    let streams =
+        [given.unwrap_or(&input).as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()];
     let init = spawn(spec, grants, streams)?;
     Ok(Started { init, input: is_watched.then_some(input), pipes })
 }

@@ -10,13 +10,23 @@ use std::path::PathBuf;
 
 use libc::c_long;
 
-use crate::setup::check;
+use crate::memory;
 
 /// What a command is about to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Read, examine, change or remove whatever is there.
-    Inspect,
+    /// Learn whether something is there, and whether it may be used.
+    Exists,
+    /// Learn its kind, mode, size and times.
+    Stat,
+    /// Open it to read.
+    Read,
+    /// Change its mode, owner, times or length, or give it another name besides.
+    Change,
+    /// Remove it, or rename it.
+    Remove,
+    /// Make a folder there.
+    MakeFolder,
     /// Read where a symlink there leads.
     ReadLink,
     /// Run it.
@@ -63,7 +73,12 @@ const fn at(folder: usize, usage: Usage) -> Operand {
     Operand { folder: Some(folder), path: Some(folder + 1), usage }
 }
 
-const INSPECT: Usage = Usage::Always(Access::Inspect);
+const EXISTS: Usage = Usage::Always(Access::Exists);
+const STAT: Usage = Usage::Always(Access::Stat);
+const READ: Usage = Usage::Always(Access::Read);
+const CHANGE: Usage = Usage::Always(Access::Change);
+const REMOVE: Usage = Usage::Always(Access::Remove);
+const MAKE_FOLDER: Usage = Usage::Always(Access::MakeFolder);
 const READ_LINK: Usage = Usage::Always(Access::ReadLink);
 const EXECUTE: Usage = Usage::Always(Access::Execute);
 const CREATE: Usage = Usage::Always(Access::Create);
@@ -74,30 +89,31 @@ const SYS_FCHMODAT2: c_long = 452;
 
 const CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_openat, &[at(0, Usage::Flags(2))]),
-    (libc::SYS_newfstatat, &[at(0, INSPECT)]),
+    (libc::SYS_newfstatat, &[at(0, STAT)]),
     (libc::SYS_openat2, &[at(0, Usage::Always(Access::Update))]),
-    (libc::SYS_statx, &[at(0, INSPECT)]),
-    (libc::SYS_faccessat, &[at(0, INSPECT)]),
-    (libc::SYS_faccessat2, &[at(0, INSPECT)]),
+    (libc::SYS_statx, &[at(0, STAT)]),
+    (libc::SYS_faccessat, &[at(0, EXISTS)]),
+    (libc::SYS_faccessat2, &[at(0, EXISTS)]),
     (libc::SYS_readlinkat, &[at(0, READ_LINK)]),
-    (libc::SYS_unlinkat, &[at(0, INSPECT)]),
-    (libc::SYS_fchmodat, &[at(0, INSPECT)]),
-    (SYS_FCHMODAT2, &[at(0, INSPECT)]),
-    (libc::SYS_fchownat, &[at(0, INSPECT)]),
-    (libc::SYS_utimensat, &[at(0, INSPECT)]),
-    (libc::SYS_mkdirat, &[at(0, CREATE)]),
+    (libc::SYS_unlinkat, &[at(0, REMOVE)]),
+    (libc::SYS_fchmodat, &[at(0, CHANGE)]),
+    (SYS_FCHMODAT2, &[at(0, CHANGE)]),
+    (libc::SYS_fchownat, &[at(0, CHANGE)]),
+    (libc::SYS_utimensat, &[at(0, CHANGE)]),
+    (libc::SYS_mkdirat, &[at(0, MAKE_FOLDER)]),
     (libc::SYS_mknodat, &[at(0, CREATE)]),
     (libc::SYS_symlinkat, &[at(1, SYMLINK)]),
-    (libc::SYS_linkat, &[at(0, INSPECT), at(2, CREATE)]),
-    (libc::SYS_renameat, &[at(0, INSPECT), at(2, CREATE)]),
-    (libc::SYS_renameat2, &[at(0, INSPECT), at(2, CREATE)]),
-    (libc::SYS_chdir, &[plain(0, INSPECT)]),
-    (libc::SYS_statfs, &[plain(0, INSPECT)]),
-    (libc::SYS_truncate, &[plain(0, INSPECT)]),
-    (libc::SYS_getxattr, &[plain(0, INSPECT)]),
-    (libc::SYS_lgetxattr, &[plain(0, INSPECT)]),
-    (libc::SYS_listxattr, &[plain(0, INSPECT)]),
-    (libc::SYS_llistxattr, &[plain(0, INSPECT)]),
+    (libc::SYS_linkat, &[at(0, CHANGE), at(2, CREATE)]),
+    (libc::SYS_renameat, &[at(0, REMOVE), at(2, CREATE)]),
+    (libc::SYS_renameat2, &[at(0, REMOVE), at(2, CREATE)]),
+    (libc::SYS_chdir, &[plain(0, EXISTS)]),
+    (libc::SYS_statfs, &[plain(0, EXISTS)]),
+    (libc::SYS_truncate, &[plain(0, CHANGE)]),
+    (libc::SYS_getxattr, &[plain(0, EXISTS)]),
+    (libc::SYS_lgetxattr, &[plain(0, EXISTS)]),
+    (libc::SYS_listxattr, &[plain(0, EXISTS)]),
+    (libc::SYS_llistxattr, &[plain(0, EXISTS)]),
+    (libc::SYS_open_tree, &[at(0, READ)]),
     (libc::SYS_execve, &[plain(0, EXECUTE)]),
     (libc::SYS_execveat, &[at(0, EXECUTE)]),
     (libc::SYS_getdents64, &[LIST]),
@@ -107,22 +123,23 @@ const CALLS: &[(c_long, &[Operand])] = &[
 const OLDER_CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_open, &[plain(0, Usage::Flags(1))]),
     (libc::SYS_creat, &[plain(0, CREATE)]),
-    (libc::SYS_stat, &[plain(0, INSPECT)]),
-    (libc::SYS_lstat, &[plain(0, INSPECT)]),
-    (libc::SYS_access, &[plain(0, INSPECT)]),
+    (libc::SYS_stat, &[plain(0, STAT)]),
+    (libc::SYS_lstat, &[plain(0, STAT)]),
+    (libc::SYS_access, &[plain(0, EXISTS)]),
     (libc::SYS_readlink, &[plain(0, READ_LINK)]),
-    (libc::SYS_unlink, &[plain(0, INSPECT)]),
-    (libc::SYS_rmdir, &[plain(0, INSPECT)]),
-    (libc::SYS_chmod, &[plain(0, INSPECT)]),
-    (libc::SYS_chown, &[plain(0, INSPECT)]),
-    (libc::SYS_lchown, &[plain(0, INSPECT)]),
-    (libc::SYS_utime, &[plain(0, INSPECT)]),
-    (libc::SYS_utimes, &[plain(0, INSPECT)]),
-    (libc::SYS_mkdir, &[plain(0, CREATE)]),
+    (libc::SYS_unlink, &[plain(0, REMOVE)]),
+    (libc::SYS_rmdir, &[plain(0, REMOVE)]),
+    (libc::SYS_chmod, &[plain(0, CHANGE)]),
+    (libc::SYS_chown, &[plain(0, CHANGE)]),
+    (libc::SYS_lchown, &[plain(0, CHANGE)]),
+    (libc::SYS_utime, &[plain(0, CHANGE)]),
+    (libc::SYS_utimes, &[plain(0, CHANGE)]),
+    (libc::SYS_futimesat, &[at(0, CHANGE)]),
+    (libc::SYS_mkdir, &[plain(0, MAKE_FOLDER)]),
     (libc::SYS_mknod, &[plain(0, CREATE)]),
     (libc::SYS_symlink, &[plain(1, SYMLINK)]),
-    (libc::SYS_link, &[plain(0, INSPECT), plain(1, CREATE)]),
-    (libc::SYS_rename, &[plain(0, INSPECT), plain(1, CREATE)]),
+    (libc::SYS_link, &[plain(0, CHANGE), plain(1, CREATE)]),
+    (libc::SYS_rename, &[plain(0, REMOVE), plain(1, CREATE)]),
     (libc::SYS_getdents, &[LIST]),
 ];
 #[cfg(not(target_arch = "x86_64"))]
@@ -135,7 +152,32 @@ pub const DUPLICATIONS: &[c_long] = &[libc::SYS_dup, libc::SYS_dup3];
 
 /// The numbers of the system calls that are reported.
 pub fn calls() -> impl Iterator<Item = c_long> {
-    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| number).chain(DUPLICATIONS).copied()
+    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number).chain([libc::SYS_chroot])
+}
+
+/// Whether the paths that a process uses cannot all be told from `call` on: it is a call of another
+/// ABI, such as a 32-bit program's, it moves the root, or it runs a program that has no path.
+pub fn is_opaque(call: &libc::seccomp_notif) -> bool {
+    let number = c_long::from(call.data.nr);
+    let runs_a_descriptor =
+        number == libc::SYS_execveat && call.data.args[4] as i32 & libc::AT_EMPTY_PATH != 0;
+    crate::filter::is_foreign(call) || number == libc::SYS_chroot || runs_a_descriptor
+}
+
+/// The first arguments of the program that a paused `execve` starts, its name included.
+pub fn arguments_of(call: &libc::seccomp_notif) -> io::Result<Vec<OsString>> {
+    const MOST: usize = 256;
+    let list = call.data.args[if c_long::from(call.data.nr) == libc::SYS_execve { 1 } else { 2 }];
+    let mut args = Vec::new();
+    for address in (list as usize..).step_by(size_of::<usize>()).take(MOST) {
+        let mut pointer = [0; size_of::<usize>()];
+        if !memory::read(call.pid, address, &mut pointer)? || pointer == [0; size_of::<usize>()] {
+            break;
+        }
+        let arg = read_string(call.pid, usize::from_ne_bytes(pointer))?;
+        args.push(OsString::from_vec(arg.unwrap_or_default()));
+    }
+    Ok(args)
 }
 
 /// The absolute paths that a paused `call` uses.
@@ -160,7 +202,7 @@ impl Operand {
         } else if flags & (libc::O_CREAT | libc::O_ACCMODE) != 0 {
             Access::Update
         } else {
-            Access::Inspect
+            Access::Read
         }
     }
 
@@ -198,14 +240,9 @@ fn read_string(pid: u32, address: usize) -> io::Result<Option<Vec<u8>>> {
     while text.len() < libc::PATH_MAX as usize {
         let from = address.wrapping_add(text.len());
         let size = PIECE - from % PIECE;
-        let local = libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: size };
-        let remote = libc::iovec { iov_base: from as *mut _, iov_len: size };
-        // SAFETY: `local` lies within `piece`. The kernel checks `remote`.
-        let read = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
-        match check(read as c_long) {
-            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => break,
-            result => result?,
-        };
+        if !memory::read(pid, from, &mut piece[..size])? {
+            break;
+        }
         let end = piece[..size].iter().position(|&byte| byte == 0);
         text.extend_from_slice(&piece[..end.unwrap_or(size)]);
         if end.is_some() {

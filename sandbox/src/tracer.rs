@@ -13,8 +13,13 @@ use libc::c_long;
 use rustix::process::Pid;
 
 use crate::setup::check;
-use crate::trace::{DUPLICATIONS, paths_of};
-use crate::{Access, Error, Facility, HostVariation, Inherited, Observer, Spec, intercept};
+use crate::trace::{self, DUPLICATIONS, paths_of};
+use crate::{
+    Access, Error, Facility, HostVariation, Inherited, Observer, Spec, Start, filter, intercept,
+    restart,
+};
+
+const CONTINUE: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
 
 /// The listening end of a filter made by [`crate::filter::pause_at`].
 pub struct Tracer<'a> {
@@ -50,6 +55,17 @@ impl<'a> Tracer<'a> {
         let is_waiting = || {
             matches!(self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }), Ok(true))
         };
+        let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: CONTINUE };
+        if self.spec.trace && trace::is_opaque(&call) && !observer.allows_untraced() {
+            reply.error = -libc::ENOSYS;
+            reply.flags = 0;
+        }
+        if reply.error != 0 || filter::is_foreign(&call) {
+            return Ok(self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply).map(drop)?);
+        }
+        if c_long::from(call.data.nr) == restart::CALL && is_waiting() {
+            restart::ask_for_restarts(&call);
+        }
         let is_wanted = self.spec.trace || intercept::CALLS.contains(&call.data.nr.into());
         let paths = match if is_wanted { paths_of(&call) } else { Ok(Vec::new()) } {
             Ok(paths) => paths,
@@ -62,7 +78,7 @@ impl<'a> Tracer<'a> {
             self.report(&call, &paths, observer)?;
         }
         let is_attached = match &paths[..] {
-            [(path, Access::Execute)] if self.intercepts(call.pid, path) && is_waiting() => {
+            [(path, Access::Execute)] if self.intercepts(&call, path, observer) && is_waiting() => {
                 match intercept::attach(call.pid, self.init.as_raw_pid() as u32) {
                     Err(_) if !is_waiting() => return Ok(()),
                     attached => attached.map_err(|cause| refused("catch a compiler", cause))?,
@@ -70,14 +86,14 @@ impl<'a> Tracer<'a> {
             }
             _ => false,
         };
-        let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        reply.flags = 0;
         match self.variation.and_then(|variation| variation.answer(&call, is_waiting)) {
             Some(Ok(size)) => reply.val = size as i64,
             Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
                 return Err(refused("answer a system call of the sandbox", cause));
             }
             Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
-            None => reply.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            None => reply.flags = CONTINUE,
         }
         self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
         if is_attached {
@@ -86,9 +102,14 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    fn intercepts(&self, thread: u32, path: &Path) -> bool {
-        let programs = self.spec.intercepted();
-        !programs.is_empty() && intercept::applies(programs, thread, path)
+    fn intercepts(&self, call: &libc::seccomp_notif, path: &Path, observer: &dyn Observer) -> bool {
+        let real_path = self.spec.intercepts().then(|| intercept::real_path(call.pid, path));
+        real_path.flatten().is_some_and(|real_path| {
+            // If the arguments cannot be read, the call is about to fail.
+            let args = trace::arguments_of(call).unwrap_or_default();
+            observer.intercepts(Start { path, real_path: &real_path, args: &args })
+                && intercept::applies_to(call.pid)
+        })
     }
 
     fn report(
@@ -114,7 +135,7 @@ impl<'a> Tracer<'a> {
         {
             observer.inherited(Inherited::Descriptor);
         }
-        paths.iter().try_for_each(|(path, access)| observer.access(path, *access))
+        paths.iter().try_for_each(|(path, access)| observer.access(thread, path, *access))
     }
 
     /// Returns false if the call is no longer waiting.

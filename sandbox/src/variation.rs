@@ -10,6 +10,7 @@ use libc::{c_long, seccomp_notif};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::memory;
 use crate::proc_file::ProcFile;
 use crate::setup::check;
 
@@ -41,7 +42,7 @@ impl HostVariation {
             _ => return None,
         };
         Some(data.and_then(|data| match is_waiting() {
-            true => write(call.pid, address as usize, &data),
+            true => memory::write(call.pid, address as usize, &data),
             false => Ok(0),
         }))
     }
@@ -81,12 +82,4 @@ fn listing(thread: u32, fd: i32, size: u32) -> io::Result<Vec<u8>> {
     let reversed = entries.iter().rev().zip(&entries);
     let parts = reversed.flat_map(|(new, old)| [&new[..NEXT.start], &old[NEXT], &new[NEXT.end..]]);
     Ok(parts.flatten().copied().collect())
-}
-
-fn write(thread: u32, address: usize, data: &[u8]) -> io::Result<usize> {
-    let local = libc::iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: data.len() };
-    // SAFETY: `local` is `data`, which is only read. The kernel checks `remote`.
-    let written = unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) };
-    check(written as c_long).map(|size| size as usize)
 }

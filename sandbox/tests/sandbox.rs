@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use hbuild_sandbox::{
     Access, Bind, Call, Confinement, Ending, Error, Feature, Grants, HostVariation, Inherited,
-    Namespaces, Observer, Outcome, Reply, Spec, Streams,
+    Namespaces, Observer, Outcome, Reply, Spec, Start, Streams,
 };
 
 struct Root(tempfile::TempDir);
@@ -50,7 +50,7 @@ impl Root {
                 staging: self.path("staging"),
                 layers: vec![self.path("layer")],
                 writable: vec![Bind { source: self.path("work"), target: "/work".into() }],
-                intercepted: vec!["/bin/tool".into()],
+                intercepts: true,
             }),
             streams: Streams::Merged,
             timeout: None,
@@ -115,7 +115,7 @@ fn a_tracer_can_supply_a_file_just_in_time() {
         fn output(&mut self, data: &[u8]) -> io::Result<()> {
             self.2.output(data)
         }
-        fn access(&mut self, path: &Path, access: Access) -> io::Result<()> {
+        fn access(&mut self, _: u32, path: &Path, access: Access) -> io::Result<()> {
             self.1.push((path.to_owned(), access));
             if path == Path::new("/work/late") { fs::write(&self.0, "arrived\n") } else { Ok(()) }
         }
@@ -127,7 +127,7 @@ fn a_tracer_can_supply_a_file_just_in_time() {
     assert_eq!(supplier.2, b"arrived\n");
     let expected = [
         ("/bin/sh", Access::Execute),
-        ("/work/../absent", Access::Inspect),
+        ("/work/../absent", Access::Stat),
         ("/work/made", Access::Create),
         ("/bin", Access::List),
     ];
@@ -142,6 +142,10 @@ struct Server(Vec<u8>, fn(&Call) -> Reply);
 impl Observer for Server {
     fn output(&mut self, data: &[u8]) -> io::Result<()> {
         self.0.output(data)
+    }
+
+    fn intercepts(&self, start: Start<'_>) -> bool {
+        start.real_path == Path::new("/bin/tool")
     }
 
     fn listen(&mut self, listener: UnixListener) {
@@ -206,7 +210,7 @@ fn a_tracer_hears_what_a_command_expects_to_inherit() {
         ("echo word >&7", &[Inherited::Descriptor]),
     ] {
         let mut heard = Heard(Vec::new());
-        let spec = Spec { trace: true, streams: Streams::Separate, ..root.shell(script) };
+        let spec = Spec { trace: true, streams: Streams::Separate(None), ..root.shell(script) };
         run(&spec, &mut heard).unwrap();
         assert_eq!(heard.0, expected, "{script}");
     }
@@ -244,4 +248,28 @@ fn a_reversed_listing_loses_no_entry_to_signals() {
     let mut output = Vec::new();
     hbuild_sandbox::run_with(&root.shell("./lister"), &grants, stop.as_fd(), &mut output).unwrap();
     assert_eq!(String::from_utf8(output).unwrap(), (300 * 500).to_string());
+}
+
+/// As dash does, the program has a handler of `SIGCHLD` that lets calls fail with `EINTR`.
+#[test]
+fn the_end_of_a_child_fails_no_traced_call() {
+    const CHECKER: &str = r#"
+        #include <signal.h>
+        #include <stdio.h>
+        #include <sys/stat.h>
+        #include <unistd.h>
+        static void note(int signal) {}
+        int main(void) {
+            sigaction(SIGCHLD, &(struct sigaction){.sa_handler = note}, 0);
+            if (fork() == 0) for (;;) { kill(getppid(), SIGCHLD); usleep(20); }
+            int failures = 0;
+            for (int round = 0; round < 20000; round++) failures += stat(".", &(struct stat){0}) != 0;
+            printf("%d", failures);
+        }"#;
+    let root = Root::new();
+    fs::write(root.path("checker.c"), CHECKER).unwrap();
+    let mut compile = Command::new("cc");
+    compile.arg(root.path("checker.c")).arg("-o").arg(root.path("work/checker"));
+    assert!(compile.status().unwrap().success());
+    assert_eq!(printed(&Spec { trace: true, ..root.shell("./checker") }), "0");
 }

@@ -19,7 +19,7 @@ _CONFIGURE = """\
 command -v cmake >/dev/null || { echo 'the toolchain has no cmake: add it to its packages' >&2; exit 127; }
 command -v ninja >/dev/null && generator=Ninja || generator='Unix Makefiles'
 hook pre_configure "$before"
-{ cmake -S "$project" -B . -G "$generator" "$@" || echo $? >/tmp/hbuild-status; } 2>&1 | tee /tmp/hbuild-said
+{ cmake -S "$project" -B . -G "$generator" $HBUILD_CMAKE_TARGETS "$@" || echo $? >/tmp/hbuild-status; } 2>&1 | tee /tmp/hbuild-said
 [ ! -e /tmp/hbuild-status ] || exit "$(cat /tmp/hbuild-status)"
 hook post_configure "$after"
 cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeTmp CMakeFiles/*.log \\
@@ -27,11 +27,30 @@ cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeT
 warnings_in </tmp/hbuild-said >%s
 """ % WARNINGS
 
+# A project that has no use for `--gfx` must not be configured or built again for another list. So the
+# entries that CMake has called unused leave its cache, and the build puts them back from its own variable.
+_FORGET_TARGETS = """\
+forgotten=
+for define in $HBUILD_CMAKE_TARGETS; do
+    define=${define#-D}; name=${define%%=*}
+    [ -z "$(used_defines /tmp/hbuild-said "$name")" ] && grep -qsxF "$name:UNINITIALIZED=${define#*=}" CMakeCache.txt || { forgotten=; break; }
+    forgotten="$forgotten/^$name:UNINITIALIZED=/d;"
+done
+[ -z "$forgotten" ] || ! command -v sed >/dev/null || { sed -i "$forgotten" CMakeCache.txt; : >hbuild-no-targets; }
+"""
+
+_RESTORE_TARGETS = """\
+[ ! -e hbuild-no-targets ] || {
+    for define in $HBUILD_CMAKE_TARGETS; do define=${define#-D}; echo "${define%%=*}:UNINITIALIZED=${define#*=}"; done >>CMakeCache.txt
+    touch -r hbuild-no-targets CMakeCache.txt
+}
+"""
+
 _NOTE_UNUSED = """\
 warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >>{file}
 """
 
-_BUILD = """\
+_BUILD = _RESTORE_TARGETS + """\
 hook pre_build "$1"
 if [ -e CMakeFiles/rules.ninja ] && command -v sed >/dev/null; then sed -i %s CMakeFiles/rules.ninja; fi
 cmake --build . --parallel "$HBUILD_JOBS"
@@ -59,10 +78,7 @@ def _defines(ctx: Context) -> list[str]:
         "CMAKE_INSTALL_PREFIX": ctx.attr.prefix,
         "CMAKE_SUPPRESS_REGENERATION": "ON",
     }
-    gfx, sm = gfx_of(ctx), sm_of(ctx)
-    if gfx:
-        for name in ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]:
-            defines[name] = ";".join(gfx)
+    sm = sm_of(ctx)
     if sm:
         defines["CMAKE_CUDA_ARCHITECTURES"] = ";".join(sm)
 
@@ -72,13 +88,16 @@ def _defines(ctx: Context) -> list[str]:
 def _cmake(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     env = environment(ctx, trees) | {"SRC": _SOURCE}
+    if gfx_of(ctx):
+        names = ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]
+        env["HBUILD_CMAKE_TARGETS"] = " ".join(["-D{}={}".format(name, ";".join(gfx_of(ctx))) for name in names])
     inputs = [(_SOURCE, ctx.attr.src.output)] + ctx.attr.data
     script = HOOK + WARNING_FUNCTIONS + 'project="$1" before="$2" after="$3"; shift 3\n'
     if "HIPCXX" in env and "CXX" not in ctx.attr.env:
         script += _PREFER_HIPCC
-    script += _CONFIGURE
+    script += _CONFIGURE + DEFINE_FUNCTIONS + _FORGET_TARGETS
     if ctx.attr.defines:
-        script += DEFINE_FUNCTIONS + _NOTE_UNUSED.format(file = WARNINGS, names = define_names(ctx))
+        script += _NOTE_UNUSED.format(file = WARNINGS, names = define_names(ctx))
     configured = run(
         ctx,
         ["/bin/sh", "-ec", script, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),

@@ -23,6 +23,7 @@ _FOR_THE_SANDBOX = {
 }
 
 COMMAND_ATTRS = {
+    "cache_programs": attr.string_list(doc = "File names of generators, from the toolchain or the sources. Each call of one is a cached step."),
     "deps": attr.label_list(doc = "Targets to install for its actions, with their own `deps`."),
     "env": attr.string_dict(doc = "Variables. Nothing comes from the caller's environment."),
     "force_gpus": attr.bool(doc = "Each compiler call that builds a fat binary does so for `--gfx` and `--sm`, whatever targets it names."),
@@ -78,11 +79,12 @@ def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
             env[name] = ":".join(unique([root + folder for root in roots for folder in folders] + rest))
     return env | ctx.attr.env
 
-def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, system: Artifact | None = None, **more: typing.Any) -> Artifact:
+def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, system: Artifact | None = None, generators: list[str] = [], **more: typing.Any) -> Artifact:
     """Runs a command with the target's toolchain, or on `system`, and with `trees` installed. Its compiler calls are offloaded."""
     return ctx.actions.run(
         args,
         toolchain = system or (ctx.attr.toolchain.output if ctx.attr.toolchain else None),
+        cache_programs = sorted(unique(ctx.attr.cache_programs + generators)),
         force_gpus = ctx.attr.force_gpus,
         inputs = [("/", tree) for tree in trees] + inputs,
         namespace = ctx.attr.namespace or (ctx.package + ":" + ctx.name).removeprefix(":"),

@@ -134,6 +134,7 @@ def _makepkg(ctx: Context, system: Artifact, kind: str, script: str, trees: dict
         system,
         cwd = _RECIPE,
         env = env | _ENV | more_env,
+        generators = ["cmake"],
         kind = kind,
         wrappers = {"cmake": HELPERS + "/cmake"},
         writable = [_BUILDDIR],

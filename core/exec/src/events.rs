@@ -181,6 +181,8 @@ pub enum StepEvent<'a> {
         /// The toolchain in its input tree.
         toolchain: Option<Digest>,
     },
+    /// It is an action of the graph that has run, and this blob is its [list of paths](crate::observed::PathList).
+    Read(Digest),
     /// The ids of the steps whose outputs are among its inputs.
     Needs(&'a [u64]),
     /// What the hashes in its key stand for.

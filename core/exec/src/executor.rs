@@ -59,6 +59,8 @@ pub enum Work {
         view: Arc<View>,
         /// What it sees otherwise.
         overlay: Arc<Overlay>,
+        /// What answers its own compiler calls, if it is a generator.
+        calls: Option<Arc<dyn CallHandler>>,
     },
 }
 
@@ -80,6 +82,8 @@ pub struct Declared {
     pub has_jobserver: bool,
     /// What answers its compiler calls, if they are caught.
     pub calls: Option<Arc<dyn CallHandler>>,
+    /// What is known about its programs, if it is to be watched to learn which of its inputs it reads.
+    pub tools: Option<Arc<dyn Tools>>,
 }
 
 impl Declared {
@@ -94,6 +98,7 @@ impl Declared {
             jobs: 1,
             has_jobserver: false,
             calls: None,
+            tools: None,
         }
     }
 }
@@ -149,6 +154,13 @@ pub trait CallHandler: Send + Sync {
     /// The toolchain's programs to catch, by absolute paths without symlinks.
     async fn programs(&self) -> Result<Vec<String>>;
 
+    /// Whether it has been told of generators to catch, so that it catches calls even with no such program.
+    fn has_generators(&self) -> bool;
+
+    /// The name of the generator that a program is, if it is one to catch. It is started by `path`,
+    /// which leads to `real_path`.
+    fn generator(&self, path: &str, real_path: &str, args: &[String]) -> Option<String>;
+
     /// What is known about those programs.
     fn tools(&self) -> Arc<dyn Tools>;
 
@@ -169,6 +181,8 @@ pub struct Call {
     pub program: String,
     /// The arguments, starting with the program's name.
     pub args: Vec<String>,
+    /// Its name, if it is a generator and no compiler.
+    pub generator: Option<String>,
     /// The environment.
     pub env: BTreeMap<String, String>,
     /// The working directory.

@@ -5,13 +5,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hbuild_sandbox::Access;
-use object::read::elf::{FileHeader, ProgramHeader};
 use serde::{Deserialize, Serialize};
 
 use hbuild_store::action::ActionResult;
@@ -19,6 +18,8 @@ use hbuild_store::files::open;
 use hbuild_store::stamps::Stamp;
 use hbuild_store::tree::{self, path};
 use hbuild_store::{Digest, DigestFunction, Entry, Result, Store, text};
+
+use crate::interpreter::{MOST_INTERPRETERS, interpreter};
 
 /// What a Landlock sandbox can read of the host.
 pub(crate) const READABLE: [&str; 10] = [
@@ -37,10 +38,6 @@ pub(crate) const READABLE: [&str; 10] = [
 const KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// The output in which a result keeps its observations. No action can write there.
 pub const OBSERVATIONS: &str = "/.hbuild/host";
-/// How many scripts the kernel lets be each other's interpreter, and a program and its loader.
-const MOST_INTERPRETERS: usize = 6;
-/// How much of a script's first line the kernel reads.
-const FIRST_LINE: u64 = 256;
 
 /// Watches one action.
 pub(crate) struct HostReads {
@@ -96,7 +93,10 @@ impl HostReads {
                 let program = found.filter(|it| {
                     self.is_own(it) || self.is_readable(it) && self.programs.insert(it.clone())
                 });
-                let Some(next) = program.and_then(|program| interpreter(&host(&program))) else {
+                let Some(next) = program
+                    .and_then(|it| interpreter(open_regular(&host(&it))?))
+                    .filter(|it| it.is_absolute())
+                else {
                     break;
                 };
                 found = self.resolve(&text::encode(next))?;
@@ -214,22 +214,4 @@ fn listing(folder: &str) -> Option<Digest> {
     let mut lines = host(folder).read_dir().ok()?.map(line).collect::<Option<Vec<_>>>()?;
     lines.sort_unstable();
     Some(DigestFunction::Blake3.hash(&lines.concat()))
-}
-
-/// What the kernel runs `program` with: a script's interpreter, or an ELF program's loader.
-fn interpreter(program: &Path) -> Option<PathBuf> {
-    let file = open_regular(program)?;
-    let mut start = Vec::new();
-    (&file).take(FIRST_LINE).read_to_end(&mut start).ok()?;
-    let name = match start.strip_prefix(b"#!") {
-        Some(line) => line.trim_ascii_start().split(u8::is_ascii_whitespace).next()?.to_vec(),
-        None => {
-            let data = &object::ReadCache::new(file);
-            let header = object::elf::FileHeader64::<object::Endianness>::parse(data).ok()?;
-            let endian = header.endian().ok()?;
-            let segments = header.program_headers(endian, data).ok()?;
-            segments.iter().find_map(|it| it.interpreter(endian, data).ok()?)?.to_vec()
-        }
-    };
-    Some(PathBuf::from(std::ffi::OsString::from_vec(name))).filter(|path| path.is_absolute())
 }

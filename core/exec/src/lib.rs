@@ -8,6 +8,7 @@ pub mod events;
 mod executor;
 pub mod gpu;
 pub mod host;
+mod interpreter;
 mod launch;
 mod live_folder;
 mod local;

@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, Timespec
 use rustix::io::Errno;
 
 use hbuild_store::tree::path;
-use hbuild_store::{Entry, Result, Store, materialize, text};
+use hbuild_store::{Digest, Entry, Result, Store, materialize, text};
 
 /// Its paths are absolute as the sandbox sees them, and hold no symlink or `..`.
 pub struct LiveFolder(File);
@@ -25,6 +25,17 @@ impl LiveFolder {
     /// A handle on whatever is at `at`, good for its metadata.
     pub fn locate(&self, at: &str) -> Result<File, Errno> {
         self.open(at, OFlags::PATH)
+    }
+
+    /// What kind of thing is at `at`. A file or a folder has the digest `content`.
+    pub fn kind(&self, at: &str, content: Digest) -> Option<Entry> {
+        let handle = self.locate(at).ok()?;
+        let kind = handle.metadata().ok()?.file_type();
+        if kind.is_symlink() {
+            let target = rustix::fs::readlinkat(&handle, c"", Vec::new()).ok()?;
+            return Some(Entry::Symlink(text::from_bytes(target.as_bytes())));
+        }
+        Some(if kind.is_dir() { Entry::Dir(content) } else { Entry::file(content, false) })
     }
 
     /// Opens a file for reading.
@@ -63,21 +74,20 @@ impl LiveFolder {
     }
 
     /// Writes `entry` out of the sandbox's sight, then moves it to `at` in one step. It gets
-    /// `time`, in seconds since 1970, or else the present one. The inner error says why it could not be
+    /// `time`, or else the present one. The inner error says why it could not be
     /// put there.
     pub fn place(
         &self,
         store: &Store,
         at: &str,
         entry: &Entry,
-        time: Option<i64>,
+        time: Option<Timespec>,
         flags: RenameFlags,
     ) -> Result<Result<(), Errno>> {
         let staged = store.scratch_name();
         let (parent, name) = path::split(at);
         materialize::write(store, entry, staged.path(), None)?;
-        if let Some(tv_sec) = time {
-            let time = Timespec { tv_sec, tv_nsec: 0 };
+        if let Some(time) = time {
             let times = Timestamps { last_access: time, last_modification: time };
             rustix::fs::utimensat(CWD, staged.path(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
         }

@@ -28,3 +28,17 @@ fn status(id: u32, field: &str, radix: u32) -> Option<u32> {
     u32::from_str_radix(status.lines().find_map(|line| line.strip_prefix(field))?.trim(), radix)
         .ok()
 }
+
+/// The file name of the program that `thread` runs.
+pub fn program_name(thread: u32) -> Option<String> {
+    std::fs::read_link(format!("/proc/{thread}/exe"))
+        .ok()?
+        .file_name()
+        .map(hbuild_store::text::encode)
+}
+
+/// Its arguments, starting with its name.
+pub fn arguments(thread: u32) -> Vec<String> {
+    let line = std::fs::read(format!("/proc/{thread}/cmdline")).unwrap_or_default();
+    line.split(|byte| *byte == 0).map(hbuild_store::text::from_bytes).collect()
+}

@@ -1,6 +1,6 @@
 //! Execution roots: an action's input tree as files on disk, for the sandbox to mount.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Error, ErrorKind, Result, Scratch, Store, text};
 
 use crate::host::{HostReads, READABLE};
+use crate::live_folder::LiveFolder;
 
 /// Where actions do their work. Inputs outside it count as part of the system.
 pub const BUILD: &str = "/build";
@@ -178,6 +179,22 @@ impl ExecRoot {
         under(&self.root, inside)
     }
 
+    /// Whether `at` is in a folder that the action can write.
+    pub(crate) fn is_writable(&self, at: &str) -> bool {
+        self.writable.iter().any(|folder| path::below(folder, at).is_some())
+    }
+
+    /// Opens the regular file at `at`, which holds no symlink, for a step whose writable folders are `live`.
+    pub(crate) fn open(&self, live: &LiveFolder, at: &str) -> Option<File> {
+        if self.is_writable(at) {
+            // Opening a FIFO would wake its writer.
+            live.locate(at).ok()?.metadata().ok().filter(Metadata::is_file)?;
+            return live.read(at).ok();
+        }
+        let mut layers = [Some(&self.root), self.toolchain.as_ref()].into_iter().flatten();
+        layers.find_map(|layer| File::open(under(layer, at)).ok())
+    }
+
     /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
     pub(crate) fn spec(&self, command: &Command, private: &Path, streams: Streams) -> Spec {
         let confinement = match &self.toolchain {
@@ -191,7 +208,7 @@ impl ExecRoot {
                     staging: "/sys".into(),
                     layers: vec![self.host("/"), toolchain.clone()],
                     writable: self.writable.iter().map(bind).collect(),
-                    intercepted: Vec::new(),
+                    intercepts: false,
                 };
                 Confinement::Namespaces(root)
             }

@@ -20,9 +20,11 @@ pub enum Uncacheable {
     FileTime,
     /// It runs a program that is not the toolchain's.
     OwnProgram,
+    /// It is a generator, and has failed as a job of its own.
+    Failed,
     /// Nothing: the user wants no call cached.
     NoOffload,
-    /// Anything else, such as removing a file or making a symlink.
+    /// Anything else, such as removing a file of its caller's.
     Other,
 }
 
@@ -45,6 +47,7 @@ impl fmt::Display for Uncacheable {
             Self::SharedFile => "wrote to a shared file",
             Self::FileTime => "used the time of a file that the build made",
             Self::OwnProgram => "ran a program from outside the toolchain",
+            Self::Failed => "failed in a sandbox of its own",
             Self::NoOffload => "ran under `--no-offload`",
             Self::Other => "did what a cached step cannot",
         })

@@ -70,7 +70,7 @@ pub struct CachedResult {
     pub usage: Usage,
     /// Whether its files are known to be in the store.
     pub is_here: bool,
-    /// What its action read, if that is a nested step.
+    /// What its action read, if it has just run or was found by that.
     pub trace: Option<Trace>,
 }
 

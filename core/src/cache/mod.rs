@@ -25,7 +25,7 @@ use hbuild_store::{Digest, Result, Store, analyses};
 pub use keys::{PublicKey, SecretKey};
 pub use lookup::Verdict;
 pub(crate) use lookup::{CachedResult, Need, Query, Source};
-pub(crate) use manifest::{PATHS, find_observed};
+pub(crate) use manifest::Observed;
 pub(crate) use origin::{Lineage, Origin};
 pub use trust::Trust;
 pub(crate) use upload_queue::while_uploading;

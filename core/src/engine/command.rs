@@ -20,7 +20,7 @@ use super::{Engine, failure};
 use crate::cache::{CachedResult, Lineage, Need, Verdict};
 use crate::graph::{Run, Test};
 use crate::lifecycle::{Action, Done, Policy};
-use crate::nested::Outer;
+use crate::nested::{DEVICE_CALLS, Outer};
 
 /// An action is told to start this many jobs for each core if its compiler calls only wait for hbuild.
 /// The scheduler then has a choice, and cache hits pass slow compiles.
@@ -56,7 +56,7 @@ pub async fn build(visit: Visit, run: &Run) -> Result<Value> {
     let info = ActionInfo {
         toolchain: action.request.toolchain(),
         printed: made.result.stdout,
-        device_calls: made.result.stderr,
+        device_calls: made.result.outputs.get(DEVICE_CALLS).and_then(Entry::digest),
         ..ActionInfo::new(step, output, action.key)
     };
     Ok(Value::of_action(&made, info))
@@ -93,10 +93,15 @@ impl<'a> CommandAction<'a> {
                 offload,
                 env: command.env.clone(),
                 behind: OnceLock::new(),
+                is_generator: false,
                 calls: Default::default(),
             })
         });
         declared.calls = outer.clone().map(|outer| outer as _);
+        // A test is to try all that it is given, and the host's files are watched in another way.
+        if test.is_none() && declared.toolchain.is_some() {
+            declared.tools = Some(interceptor.clone());
+        }
         declared.jobs = life.options.jobs;
         if outer.as_ref().is_some_and(|outer| !outer.offload.in_place) {
             let per_core = if life.options.variation.is_some() { 1 } else { CALLS_PER_CORE };
@@ -157,6 +162,10 @@ impl Action for CommandAction<'_> {
         ))
     }
 
+    async fn fetch_input_folders(&self) -> Result<bool> {
+        self.visit.fetch_input_folders().await
+    }
+
     async fn get_ready(&self) -> Result<Duration> {
         let behind = self.visit.get_ready().await?;
         if self.test.is_some_and(|test| test.gpu.is_some()) {
@@ -170,7 +179,7 @@ impl Action for CommandAction<'_> {
     async fn can_run_remotely(&self) -> Result<bool> {
         Ok(match &self.outer {
             _ if self.test.is_some() || self.request.toolchain().is_none() => false,
-            Some(outer) => outer.programs().await?.is_empty(),
+            Some(outer) => !outer.has_generators() && outer.programs().await?.is_empty(),
             None => true,
         })
     }
@@ -193,7 +202,7 @@ impl Action for CommandAction<'_> {
         let Request { store, command, .. } = &self.request;
         let lineage = self.outer.as_ref().map(|outer| outer.complete(result)).transpose()?;
         if self.test.is_some() {
-            result.stderr = None;
+            result.outputs.remove(DEVICE_CALLS);
             result.outputs.extend(
                 command.outputs.iter().map(|at| (at.clone(), Entry::Dir(store.empty_tree()))),
             );

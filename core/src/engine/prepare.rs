@@ -76,6 +76,9 @@ pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared>
         (_, None) => _ = set("hbuild.host", "observed"),
         (Some(offload), _) => {
             set("hbuild.offload", &offload.namespace);
+            if !offload.cache_programs.is_empty() {
+                set("hbuild.cache-programs", &offload.cache_programs.join("\n"));
+            }
             if offload.force_gpus {
                 set("hbuild.force-gpus", if offload.in_place { "in place" } else { "cached" });
             }

@@ -58,9 +58,7 @@ impl Visit {
         };
         let mut done = attempt().await;
         if lacks_folders(&done) {
-            let trees =
-                absent.iter().filter_map(|input| Some(self.nodes.value(*input)?.entry.clone()));
-            cache.fetch_all(trees.collect(), Extent::Folders).await?;
+            self.fetch_input_folders().await?;
             done = attempt().await;
         }
         if lacks_folders(&done) {
@@ -68,6 +66,13 @@ impl Visit {
             done = attempt().await;
         }
         done
+    }
+
+    /// Downloads the folders of the inputs that are only digests, and says whether all are here.
+    pub async fn fetch_input_folders(&self) -> Result<bool> {
+        let absent = self.nodes.absent_inputs(self.id).into_iter();
+        let trees = absent.filter_map(|input| Some(self.nodes.value(input)?.entry.clone()));
+        self.engine().life.cache.fetch_all(trees.collect(), Extent::Folders).await
     }
 
     /// Brings the inputs' files into the store, and gives the critical path behind the node.

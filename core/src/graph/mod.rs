@@ -208,6 +208,8 @@ pub struct Offload {
     pub probes: bool,
     /// Whether each call that builds a fat binary does so for the requested GPUs, whatever it names.
     pub force_gpus: bool,
+    /// The names of the generators whose calls are cached steps too, besides the well-known ones.
+    pub cache_programs: Vec<String>,
     /// Whether its calls are caught only to be changed, and then run in place. The engine sets this.
     pub in_place: bool,
 }

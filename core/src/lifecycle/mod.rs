@@ -4,6 +4,7 @@
 //! between them is in their [`Action`].
 
 mod locks;
+mod observed;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -11,19 +12,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hbuild_exec::events::{Event, Listener, Running, Status, Step, StepEvent, Usage};
+use hbuild_exec::observed::NOTES;
 use hbuild_exec::threads::on_disk;
 use hbuild_exec::{
     Budget, Execution, Executor, Outcome, Priority, Request, Resources, StartOrder, Uncacheable,
-    Work, host,
+    Work,
 };
 use hbuild_sandbox::Ending;
-use hbuild_store::action::{ActionResult, Command, ManifestEntry, ResultId, UploadPolicy};
+use hbuild_store::action::{ActionResult, Command, ResultId, UploadPolicy};
 use hbuild_store::index::Cost;
+use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Error, Result, Store, lock};
 
 use self::locks::ActionLocks;
+pub use self::observed::STATUS;
 use crate::cache::{
-    self, ActionCache, CachedResult, Costs, Lineage, Need, Origin, Query, Source, Verdict,
+    ActionCache, CachedResult, Costs, Lineage, Need, Observed, Origin, Query, Source, Verdict,
 };
 use crate::options::Options;
 use crate::remote_exec::RemoteExecutor;
@@ -62,9 +66,20 @@ pub struct Policy {
 #[async_trait]
 pub trait Action: Sync {
     /// Judges a cached result. `is_foreign` says that it is another machine's, with its files here to be
-    /// checked. A nested step is not asked, since its own list of paths is the judge.
+    /// checked.
     fn check(&self, _result: &ActionResult, _is_foreign: bool) -> Result<Verdict> {
         Ok(Verdict::Plausible)
+    }
+
+    /// For a nested step, the content of the file that it works on. With it in the manifest's key, one
+    /// command can have any number of sources, as configure's `cc -c conftest.c` has.
+    fn main_input(&self) -> Option<Digest> {
+        None
+    }
+
+    /// Brings the folders of its declared inputs into the store, and says whether all are there.
+    async fn fetch_input_folders(&self) -> Result<bool> {
+        Ok(true)
     }
 
     /// After a miss, brings its inputs into the store. Gives the length of the critical path behind it.
@@ -90,6 +105,11 @@ pub trait Action: Sync {
         false
     }
 
+    /// Whether such an answer follows from its inputs alone, and so is cached with its [`STATUS`].
+    fn is_refusal(&self, _execution: &Execution) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Hears of a run that did not exit with 0, before the listener does.
     fn failed(&self) -> Result<()> {
         Ok(())
@@ -99,6 +119,20 @@ pub trait Action: Sync {
     fn complete(&self, _result: &mut ActionResult) -> Result<Lineage> {
         Ok(Lineage::default())
     }
+}
+
+/// The keys of an action.
+struct Keys {
+    /// That of its declared inputs. A nested step has none, so its manifest's key stands in.
+    key: Digest,
+    observed: Option<Observed>,
+}
+
+/// An action that has just run.
+struct Run<'a> {
+    running: Running,
+    execution: Box<Execution>,
+    ran_on: Option<&'a RemoteExecutor>,
 }
 
 /// How an action's life ended.
@@ -155,13 +189,15 @@ impl Lifecycle {
     ) -> Result<Done> {
         let Request { step, command, work, store, .. } = request;
 
-        // Key. A nested step has none until its inputs are known, so its manifest's key stands in.
+        // Key.
+        let observed = observed::of(request, action);
         let key = match work {
             Work::Declared(declared) => {
                 on_disk(|| store.put_action(command, declared.root)).await?
             }
-            Work::Observed { view, .. } => command.key(store.function(), view.toolchain),
+            Work::Observed { .. } => observed.as_ref().map_or(store.empty_tree(), |it| it.manifest),
         };
+        let keys = &Keys { key, observed };
         if let Work::Declared(_) = work {
             self.listener.step(step, StepEvent::Key { key, toolchain: request.toolchain() });
         }
@@ -170,8 +206,9 @@ impl Lifecycle {
         let _in_process = self.locks.in_process(key).await;
         let mut may_reuse = policy.may_reuse;
         if may_reuse
-            && let Some(hit) =
-                self.look_up(request, key, policy, action, &[Source::Index, Source::Remote]).await?
+            && let Some(hit) = self
+                .look_up(request, keys, policy, action, &[Source::Index, Source::Remote])
+                .await?
         {
             may_reuse = !lock(&self.reruns).remove(&hit.id.key);
             if may_reuse {
@@ -203,7 +240,7 @@ impl Lifecycle {
         };
         // The wait may have been long, and another process may have run the action meanwhile.
         if may_reuse
-            && let Some(hit) = self.look_up(request, key, policy, action, &[Source::Index]).await?
+            && let Some(hit) = self.look_up(request, keys, policy, action, &[Source::Index]).await?
         {
             return Ok(self.hit(request, policy, hit));
         }
@@ -220,8 +257,8 @@ impl Lifecycle {
         };
         match outcome {
             Outcome::Ran(running, execution) => {
-                let id = ResultId { key, upload: policy.upload, manifest: None };
-                on_disk(|| self.conclude(request, id, action, running, execution, ran_on)).await
+                let run = Run { running, execution, ran_on };
+                on_disk(|| self.conclude(request, keys, policy, action, run)).await
             }
             Outcome::Uncacheable(reason) => Ok(Done::Uncacheable(reason)),
             Outcome::Declined => Err(Error::host("a bug in hbuild: no executor took an action")),
@@ -247,30 +284,33 @@ impl Lifecycle {
     async fn look_up(
         &self,
         request: &Request,
-        key: Digest,
+        Keys { key, observed }: &Keys,
         Policy { upload, need, .. }: Policy,
         action: &dyn Action,
         sources: &[Source],
     ) -> Result<Option<CachedResult>> {
-        let command = &request.command;
+        let id = ResultId { key: *key, upload, manifest: None };
+        let cwd = &request.command.cwd;
         for &source in sources {
-            let found = match &request.work {
-                Work::Declared(_) => {
-                    let id = ResultId { key, upload, manifest: None };
-                    let check =
-                        &mut |result: &ActionResult, is_foreign| action.check(result, is_foreign);
-                    self.cache.find(Query { id, cwd: &command.cwd, need, check }, source).await?
-                }
-                Work::Observed { view, overlay } => {
-                    cache::find_observed(&self.cache, command, key, view, overlay, source).await?
-                }
-            };
-            if let Some(hit) = found {
-                if source == Source::Index {
-                    self.cache.offer(hit.id, &hit.origin).await?;
-                }
-                return Ok(Some(hit));
+            let mut found = None;
+            if let Work::Declared(_) = request.work {
+                let check =
+                    &mut |result: &ActionResult, is_foreign| action.check(result, is_foreign);
+                found = self.cache.find(Query { id, cwd, need, check }, source).await?;
             }
+            if let (None, Some(observed)) = (&found, observed) {
+                found = self.find_observed(request, observed, need, action, source).await?;
+            }
+            let Some(hit) = found else { continue };
+            if source == Source::Index {
+                self.cache.offer(hit.id, &hit.origin).await?;
+            }
+            return match &request.work {
+                Work::Declared(declared) if hit.trace.is_some() => {
+                    self.adopt(request, declared, id, hit, action).await
+                }
+                _ => Ok(Some(hit)),
+            };
         }
         Ok(None)
     }
@@ -289,13 +329,12 @@ impl Lifecycle {
     fn conclude(
         &self,
         request: &Request,
-        mut id: ResultId,
+        keys: &Keys,
+        policy: Policy,
         action: &dyn Action,
-        running: Running,
-        mut execution: Box<Execution>,
-        ran_on: Option<&RemoteExecutor>,
+        Run { running, mut execution, ran_on }: Run<'_>,
     ) -> Result<Done> {
-        let Request { step, command, store, .. } = request;
+        let Request { step, store, work, .. } = request;
         let Execution { ending, usage, .. } = *execution;
         let has_failed = ending != Ending::Exited(0);
         if let Some(trace) = &execution.trace {
@@ -303,8 +342,10 @@ impl Lifecycle {
             if has_failed && trace.hid_a_file {
                 return Ok(Done::Uncacheable(Uncacheable::SharedFile));
             }
-            id.manifest = Some(ManifestEntry { key: id.key, paths: trace.list });
-            id.key = store.put_action(command, trace.tree)?;
+            trace.tree.save(store)?;
+            if let Work::Declared(_) = work {
+                self.listener.step(step, StepEvent::Read(trace.list));
+            }
         }
         let status = match ran_on {
             _ if has_failed && !action.is_answer(ending) => Status::Failed,
@@ -318,19 +359,24 @@ impl Lifecycle {
                 Cost { wall: usage.wall, peak_rss: usage.peak_rss },
             );
         }
-        if has_failed {
+        if has_failed && action.is_refusal(&execution)? {
+            let status = store.put_bytes(execution.status().to_string().as_bytes())?;
+            execution.result.outputs.insert(STATUS.to_owned(), Entry::file(status, false));
+        } else if has_failed {
             action.failed()?;
             running.finish(status, usage);
-            if execution.trace.is_some() {
-                self.listener
-                    .step(step, StepEvent::Key { key: id.key, toolchain: request.toolchain() });
+            if let (Work::Observed { .. }, Some(observed), Some(trace)) =
+                (work, &keys.observed, &execution.trace)
+            {
+                let key = store.put_action(&observed.command, trace.tree.root)?;
+                self.listener.step(step, StepEvent::Key { key, toolchain: request.toolchain() });
             }
             return Ok(Done::Failed(execution));
         }
 
-        let result = &mut execution.result;
-        let origin = match self.record(id, &command.cwd, result, action, ran_on) {
-            Ok(origin) => origin,
+        let (id, origin) = match self.record(request, keys, policy, &mut execution, action, ran_on)
+        {
+            Ok(recorded) => recorded,
             Err(error) => return Err(running.fail(error, usage)),
         };
         let Execution { result, trace, .. } = *execution;
@@ -340,31 +386,37 @@ impl Lifecycle {
         Ok(Done::Succeeded(Box::new(made)))
     }
 
+    /// Records a result under each key that its action has.
     fn record(
         &self,
-        id: ResultId,
-        cwd: &str,
-        result: &mut ActionResult,
+        request: &Request,
+        keys: &Keys,
+        policy: Policy,
+        Execution { result, trace, .. }: &mut Execution,
         action: &dyn Action,
         ran_on: Option<&RemoteExecutor>,
-    ) -> Result<Origin> {
+    ) -> Result<(ResultId, Origin)> {
         let mut lineage = action.complete(result)?;
         if ran_on.is_some_and(|remote| !remote.settings.is_trusted) {
             lineage.origin = Origin::executor();
         }
-        let mut whole = result.clone();
-        whole
-            .outputs
-            .extend(id.manifest.map(|it| (cache::PATHS.to_owned(), Entry::file(it.paths, false))));
-        self.cache.record(id, cwd, &whole, &lineage)?;
-        Ok(lineage.origin)
+        if let Some((observed, trace)) = keys.observed.as_ref().zip(trace.as_ref()) {
+            let id = self.record_observed(request, observed, trace, result, &lineage)?;
+            if let Work::Observed { .. } = request.work {
+                return Ok((id, lineage.origin));
+            }
+            lineage.parts.push(id);
+        }
+        let id = ResultId { key: keys.key, upload: policy.upload, manifest: None };
+        self.cache.record(id, &request.command.cwd, result, &lineage)?;
+        Ok((id, lineage.origin))
     }
 
     /// Tells the listener what an action has made.
     fn announce(&self, request: &Request, CachedResult { id, result, status, .. }: &CachedResult) {
         let emit = |event| self.listener.step(&request.step, event);
         let mut outputs = result.outputs.clone();
-        outputs.remove(host::OBSERVATIONS);
+        outputs.retain(|at, _| path::split(at).0 != NOTES);
         let made = |is_nested| StepEvent::Outputs {
             key: id.key,
             status: *status,

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use hbuild_store::{Digest, Result, Store};
 
+/// The output in which a result keeps them. Like a log, they can differ between equal runs.
+pub const DEVICE_CALLS: &str = "/.hbuild/device-calls";
 /// The most characters that are kept of a command line.
 const LONGEST: usize = 2000;
 
@@ -17,8 +19,18 @@ impl DeviceCalls {
     pub fn add(&mut self, targets: &[String], args: &[String]) {
         let line = args.join(" ");
         let line = line.chars().take(LONGEST).map(|c| if c.is_control() { ' ' } else { c });
-        let line: String = line.collect();
-        let kept = self.0.entry(targets.join(",")).or_insert_with(|| line.clone());
+        self.keep(targets.join(","), line.collect());
+    }
+
+    /// Adds those that [`Self::save`] has stored as `text`.
+    pub fn add_saved(&mut self, text: &str) {
+        for (targets, call) in text.lines().filter_map(|line| line.split_once('\t')) {
+            self.keep(targets.to_owned(), call.to_owned());
+        }
+    }
+
+    fn keep(&mut self, targets: String, line: String) {
+        let kept = self.0.entry(targets).or_insert_with(|| line.clone());
         if line < *kept {
             *kept = line;
         }

@@ -5,17 +5,21 @@
 //! If a job does [what no key can describe](Uncacheable), it is given up, and the call runs in place.
 
 mod caller;
+mod delivery;
 mod device_calls;
+mod input;
+mod job;
 mod outer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use caller::Caller;
+pub(crate) use device_calls::DEVICE_CALLS;
 use futures_util::future::BoxFuture;
 pub use hbuild_exec::Uncacheable;
 use hbuild_exec::observed::PathList;
-pub use hbuild_exec::observed::{Aliases, ReadFile, TimeUse, Tools};
+pub use hbuild_exec::observed::{Aliases, KeyedEnv, PathAccess, ReadFile, TimeUse, Tools};
 use hbuild_store::{Digest, Entry, Result, Store};
 pub(crate) use outer::{FailedCall, Outer};
 
@@ -26,6 +30,18 @@ pub trait Interceptor: Tools {
 
     /// Does what a call asks. An error fails the outer action.
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
+
+    /// The name of the generator that a program is, if it is a well-known one or among `named`. It is
+    /// started by the first of `paths`, which leads to the second.
+    fn generator(&self, _named: &[String], _paths: [&str; 2], _args: &[String]) -> Option<String> {
+        None
+    }
+
+    /// Whether a probe that has ended with this status and these messages has given an answer that
+    /// follows from its inputs, and has not just run out of memory or disk.
+    fn is_refusal(&self, _status: u8, _messages: &str) -> bool {
+        false
+    }
 
     /// Variables that help the programs of an action whose calls are not caught.
     fn uncaught_env(&self) -> BTreeMap<String, String> {
@@ -111,6 +127,8 @@ pub struct Job {
     /// Random names of the caller's, which the job sees as fixed ones. `args`, `env` and `outputs`
     /// hold the fixed ones.
     pub aliases: Aliases,
+    /// Its standard input, from [`Caller::input`].
+    pub input: Option<Digest>,
 }
 
 /// A job that ran or was cached.
@@ -125,6 +143,10 @@ pub struct Finished {
     /// What it printed as errors.
     pub stderr: Option<Digest>,
     paths: Arc<PathList>,
+    /// How many bytes of its input it read.
+    input_read: u64,
+    /// Where it found something in its caller's writable folders.
+    present: BTreeSet<String>,
 }
 
 impl Finished {

@@ -12,7 +12,7 @@ use hbuild_exec::{Call, CallHandler, InPlaceCall, Reply, StartOrder};
 use hbuild_store::action::ActionResult;
 use hbuild_store::{Digest, Entry, Result, lock};
 
-use super::device_calls::DeviceCalls;
+use super::device_calls::{DEVICE_CALLS, DeviceCalls};
 use super::{Caller, Handled, Interceptor, Title};
 use crate::cache::{CachedResult, Lineage};
 use crate::graph::Offload;
@@ -33,6 +33,8 @@ pub struct Outer {
     pub env: BTreeMap<String, String>,
     /// The critical path behind the action, once that is about to run.
     pub behind: OnceLock<Duration>,
+    /// Whether these are the calls of one of the action's generators. Their steps count as the action's.
+    pub is_generator: bool,
     pub calls: Mutex<Calls>,
 }
 
@@ -59,6 +61,18 @@ impl CallHandler for Outer {
         let store = self.life.store().clone();
         let toolchain = self.toolchain;
         blocking(move || interceptor.programs(&store, toolchain)).await
+    }
+
+    fn has_generators(&self) -> bool {
+        !self.offload.cache_programs.is_empty()
+    }
+
+    fn generator(&self, path: &str, real_path: &str, args: &[String]) -> Option<String> {
+        // What a generator starts is a part of it.
+        if self.is_generator || self.offload.in_place {
+            return None;
+        }
+        self.interceptor.generator(&self.offload.cache_programs, [path, real_path], args)
     }
 
     fn tools(&self) -> Arc<dyn Tools> {
@@ -105,8 +119,38 @@ impl Outer {
     /// Adds the list of GPU compiler calls to the action's result, and gives the action's lineage.
     pub fn complete(&self, result: &mut ActionResult) -> Result<Lineage> {
         let mut calls = lock(&self.calls);
-        result.stderr = calls.device.save(self.life.store())?;
+        let device_calls = calls.device.save(self.life.store())?;
+        result
+            .outputs
+            .extend(device_calls.map(|it| (DEVICE_CALLS.to_owned(), Entry::file(it, false))));
         Ok(std::mem::take(&mut calls.lineage))
+    }
+
+    /// What answers the compiler calls of one of the action's generators.
+    pub(super) fn for_generator(&self) -> Arc<Self> {
+        Arc::new(Self {
+            life: self.life.clone(),
+            interceptor: self.interceptor.clone(),
+            step: self.step.clone(),
+            toolchain: self.toolchain,
+            offload: self.offload.clone(),
+            env: self.env.clone(),
+            behind: self.behind.clone(),
+            is_generator: true,
+            calls: Mutex::default(),
+        })
+    }
+
+    /// Notes the calls that were made inside a generator, which has given the action `step`. This blocks.
+    pub(super) fn note_generator(&self, step: &CachedResult) -> Result<()> {
+        let store = self.life.store();
+        let parts = store.index().parts(store.function(), step.id.key)?;
+        let saved = step.result.outputs.get(DEVICE_CALLS).and_then(Entry::digest);
+        let saved = saved.map(|saved| store.read(saved)).transpose()?.unwrap_or_default();
+        let mut calls = lock(&self.calls);
+        calls.lineage.parts.extend(parts);
+        calls.device.add_saved(&String::from_utf8_lossy(&saved));
+        Ok(())
     }
 
     pub fn take_failed_calls(&self) -> Vec<FailedCall> {

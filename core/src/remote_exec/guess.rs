@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use hbuild_exec::observed::{ObservedInputs, Overlay, Trace, View};
+use hbuild_exec::observed::{ObservedInputs, Overlay, Replay, Trace, View, keyed};
 use hbuild_exec::threads::on_disk;
 use hbuild_exec::{Outcome, Request};
 use hbuild_store::Result;
@@ -28,11 +28,12 @@ impl RemoteExecutor {
     ) -> Result<Outcome> {
         let Request { store, command, .. } = request;
         let begun = Instant::now();
-        let fresh = || ObservedInputs::new(view.clone(), overlay.clone(), &command.cwd);
+        let fresh = || ObservedInputs::new(view.clone(), overlay.clone(), command);
         // The first guess has the paths that the command names, and those that it used when it last ran.
         let first_guess = on_disk(|| -> Result<_> {
             let mut inputs = fresh()?;
-            let manifest = store.index().manifest(command.key(store.function(), view.toolchain))?;
+            let manifest = keyed(command, view.tools()).key(store.function(), store.empty_tree());
+            let manifest = store.index().manifest(manifest)?;
             manifest.first().map(|list| inputs.replay(*list)).transpose()?;
             inputs.look_at_arguments(command)?;
             Ok((view.read_only_root()?, inputs.into_known()))
@@ -72,5 +73,5 @@ impl RemoteExecutor {
 fn confirm(inputs: &mut ObservedInputs, ran: &WorkerResult) -> Result<Option<Trace>> {
     let Some((list, tree)) = ran.inputs else { return Ok(None) };
     let is_possible = ran.result.outputs.iter().all(|(at, entry)| inputs.view.can_hold(at, entry));
-    Ok(inputs.replay(list)?.filter(|trace| trace.tree == tree && is_possible))
+    Ok(inputs.replay(list)?.filter(|trace| trace.tree.root == tree && is_possible))
 }

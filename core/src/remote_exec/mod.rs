@@ -17,6 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use hbuild_exec::observed::{DeclaredInputs, Replay};
+use hbuild_exec::threads::on_disk;
 use hbuild_exec::{Budget, Declared, Executor, Outcome, Permit, Request, Resources, Work};
 use hbuild_sandbox::Ending;
 use hbuild_store::{Entry, Result};
@@ -93,7 +95,13 @@ impl RemoteExecutor {
         if ran.ending == Ending::Exited(0) && ran.result.outputs.is_empty() {
             return Ok(dispatch::fall_back(request, "its worker returned no output"));
         }
-        Ok(Outcome::Ran(running, ran.into_execution(None)))
+        let mut trace = None;
+        if let Some((tools, (list, _))) = declared.tools.as_ref().zip(ran.inputs) {
+            let Request { store, command, .. } = request;
+            let mut inputs = DeclaredInputs::new(store.clone(), &**tools, command, declared.root);
+            trace = on_disk(|| inputs.replay(list)).await?;
+        }
+        Ok(Outcome::Ran(running, ran.into_execution(trace)))
     }
 }
 
@@ -113,7 +121,7 @@ impl Executor for RemoteExecutor {
             Work::Declared(declared) => {
                 self.run_declared(request, declared, resources.memory).await
             }
-            Work::Observed { view, overlay } => {
+            Work::Observed { view, overlay, .. } => {
                 self.run_observed(request, view, overlay, resources.memory).await
             }
         }

@@ -93,7 +93,7 @@ pub struct WorkerResult {
     pub ending: Ending,
     pub usage: Usage,
     pub result: ActionResult,
-    /// For a nested job, its list of paths and the input tree that they gave.
+    /// Its list of paths and the input tree that they gave.
     pub inputs: Option<(Digest, Digest)>,
 }
 

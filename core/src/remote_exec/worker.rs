@@ -86,6 +86,7 @@ fn run(store: &Arc<Store>, tools: Arc<dyn Tools>) -> Result<WorkerOutcome> {
             toolchain: Some(toolchain),
             writable,
             jobs: cores,
+            tools: Some(tools),
             ..Declared::new(root, Some(output))
         }),
         WorkerWork::Observed(guess) => {
@@ -95,7 +96,7 @@ fn run(store: &Arc<Store>, tools: Arc<dyn Tools>) -> Result<WorkerOutcome> {
             let view = Arc::new(view.standing_in(corrected(store, &guess)?));
             let outputs = command.outputs.iter().cloned().collect();
             let overlay = Arc::new(Overlay { outputs, files: guess.files, ..Overlay::default() });
-            Work::Observed { view, overlay }
+            Work::Observed { view, overlay, calls: None }
         }
     };
     let step = Step::new("".into(), "step", "");
@@ -115,7 +116,7 @@ fn run(store: &Arc<Store>, tools: Arc<dyn Tools>) -> Result<WorkerOutcome> {
     match runtime.block_on(executor.execute(&request, resources, Permit::default())) {
         Ok(Outcome::Ran(_, execution)) => {
             let Execution { ending, usage, result, trace, .. } = *execution;
-            let inputs = trace.map(|trace| (trace.list, trace.tree));
+            let inputs = trace.map(|trace| (trace.list, trace.tree.root));
             Ok(WorkerOutcome::Ran(Box::new(WorkerResult { ending, usage, result, inputs })))
         }
         Err(error) if error.kind != ErrorKind::Failed => Err(error),

@@ -127,8 +127,7 @@ pub struct ActionResult {
     pub outputs: BTreeMap<String, Entry>,
     /// What it printed, if anything. Unless the action is nested, this holds its errors too.
     pub stdout: Option<Digest>,
-    /// What a nested action printed as errors. Any other keeps its list of GPU compiler
-    /// calls here, which like a log can differ between equal runs.
+    /// What a nested action printed as errors.
     pub stderr: Option<Digest>,
 }
 
@@ -226,7 +225,7 @@ pub struct ResultId {
 /// used, so that its inputs can be found without running it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ManifestEntry {
-    /// The manifest's key: that of the command on the bare toolchain.
+    /// The manifest's key: that of the command with no input tree.
     pub key: Digest,
     /// The blob that lists the paths.
     pub paths: Digest,

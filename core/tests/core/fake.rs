@@ -1,58 +1,84 @@
-//! An executor that needs no sandbox, and the three toy programs that it can run.
+//! An executor that needs no sandbox, and the four toy programs that it can run.
 //!
-//! `configure` copies the first line of `config` into a header. `make` puts that header in its writable
-//! folder and calls `cc` on two sources. `cc` expands these lines, and copies all others:
+//! `configure` writes a header from the first line of `config` and the names in the folder `globbed`.
+//! `make` puts that header in its writable folder, and calls `gen`, then `cc` on two sources. `gen`
+//! writes another header from a module, a listing and a variable. `cc` expands these lines, and copies
+//! all others:
 //!
 //! - `include NAME`: the first such file on the search path, or a failure if there is none.
 //! - `defined NAME`: whether there is such a file, as `__has_include` asks.
+//! - `size NAME`: its size, which it learns without opening the file.
 //! - `listing`: the names in a folder.
+//!
+//! `cc` is a script, and what it writes also depends on its interpreter, which it never opens.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use hbuild_core::action::ActionResult;
+use hbuild_core::action::{ActionResult, Command};
 use hbuild_core::nested::{Caller, Handled, Interceptor, Job, Title, Tools};
-use hbuild_core::{Digest, Directory, Entry, Result, Store};
+use hbuild_core::{Digest, Entry, Result, Store};
 use hbuild_exec::events::{Running, Usage};
-use hbuild_exec::observed::{ObservedInputs, Recorder, View};
+use hbuild_exec::observed::{ObservedInputs, Recorder, Trace, Tracker, View, Watcher};
 use hbuild_exec::root::{ExecRoot, Toolchain};
 use hbuild_exec::{
-    Call, Declared, Execution, Executor, Outcome, Permit, Reply, Request, Resources, Work,
+    Call, CallHandler, Declared, Execution, Executor, Outcome, Permit, Reply, Request, Resources,
+    Work,
 };
-use hbuild_sandbox::{Access, Ending, Observer};
+use hbuild_sandbox::{Access, Ending};
 
 pub const SOURCES: [&str; 2] = ["a.c", "b.c"];
-const SEARCH_PATH: [&str; 4] =
-    ["/build/src/first", "/build/work", "/build/src/second", "/usr/include"];
+pub const COMPILER: &str = "/usr/bin/cc";
+pub const INTERPRETER: &str = "/usr/lib/loader";
+const SEARCH_PATH: [&str; 5] =
+    ["/build/src/first", "/build/work", "/build/src/second", "/usr/local/include", "/usr/include"];
+const MODULE_PATH: [&str; 2] = ["/build/src", "/usr/lib"];
 
-/// The files that `cc` sees.
+/// The files that a program sees.
 pub trait Files {
-    fn read(&mut self, path: &str) -> Option<String>;
+    /// The content of a file, of which the program learns as much as `access` shows.
+    fn get(&mut self, path: &str, access: Access) -> Option<String>;
+    /// The same, where it makes no system call.
+    fn peek(&mut self, path: &str) -> Option<String>;
     fn list(&mut self, folder: &str) -> Vec<String>;
 }
 
-pub fn configure(config: Option<String>) -> String {
-    config.unwrap_or_default().lines().next().unwrap_or_default().to_owned()
+pub fn configure(files: &mut dyn Files) -> String {
+    let config = files.get("/build/src/config", Access::Read).unwrap_or_default();
+    let sources =
+        SOURCES.map(|it| files.get(&format!("/build/src/{it}"), Access::Exists).is_some());
+    let globbed = files.list("/build/src/globbed").join(",");
+    format!("{}\n{globbed} {sources:?}", config.lines().next().unwrap_or_default())
+}
+
+pub fn generate(files: &mut dyn Files, variable: &str) -> String {
+    let module = MODULE_PATH.iter().find_map(|it| files.get(&format!("{it}/module"), Access::Read));
+    format!("{module:?}/{}/{variable}", files.list("/build/src/first").join(","))
 }
 
 pub fn compile(files: &mut dyn Files, flag: &str, source: &str) -> Option<String> {
-    let text = files.read(source)?;
-    Some(format!("{flag}: {}", expand(files, &text, 3)?))
+    files.get(COMPILER, Access::Execute)?;
+    let interpreter = files.peek(INTERPRETER)?;
+    let text = files.get(source, Access::Read)?;
+    Some(format!("{flag} {interpreter}: {}", expand(files, &text, 3)?))
 }
 
 fn expand(files: &mut dyn Files, text: &str, depth: usize) -> Option<String> {
     let mut output = String::new();
     for line in text.lines() {
-        let mut find =
-            |name| SEARCH_PATH.iter().find_map(|folder| files.read(&format!("{folder}/{name}")));
+        let mut find = |name, access| {
+            SEARCH_PATH.iter().find_map(|folder| files.get(&format!("{folder}/{name}"), access))
+        };
         output += &match line.split_once(' ') {
             Some(("include", name)) if depth > 0 => {
-                find(name).and_then(|text| expand(files, &text, depth - 1))?
+                find(name, Access::Read).and_then(|text| expand(files, &text, depth - 1))?
             }
-            Some(("defined", name)) => find(name).is_some().to_string(),
+            Some(("defined", name)) => find(name, Access::Exists).is_some().to_string(),
+            Some(("size", name)) => format!("{:?}", find(name, Access::Stat).map(|it| it.len())),
             None if line == "listing" => files.list("/build/src/second").join(","),
             _ => line.to_owned(),
         };
@@ -60,34 +86,30 @@ fn expand(files: &mut dyn Files, text: &str, depth: usize) -> Option<String> {
     Some(output)
 }
 
-/// Makes one cached step of each call of `cc`.
+/// Makes one cached step of each call.
 pub struct Compilers;
 
 impl Tools for Compilers {}
 
 impl Interceptor for Compilers {
     fn programs(&self, _: &Store, _: Digest) -> Result<Vec<String>> {
-        Ok(vec!["/usr/bin/cc".to_owned()])
+        Ok(vec![COMPILER.to_owned()])
     }
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
         Box::pin(async move {
-            let title = Title { kind: "cc".to_owned(), gpu: None, subject: caller.args[1].clone() };
+            let [kind, subject] = [0, 1].map(|at| caller.args[at].clone());
+            let title = Title { kind, gpu: None, subject };
             let job = Job {
                 title: title.clone(),
                 args: caller.args.clone(),
                 env: caller.env.clone(),
-                outputs: vec![object(&caller.args[1])],
                 ..Job::default()
             };
             let finished = caller.run(job).await?.expect("every call can be cached");
             caller.deliver(&title, finished, &Default::default()).await.map(Handled::Exited)
         })
     }
-}
-
-fn object(source: &str) -> String {
-    format!("/build/out/{source}.o")
 }
 
 pub struct Fake;
@@ -99,101 +121,125 @@ impl Executor for Fake {
     }
 
     async fn execute(&self, request: &Request, _: Resources, _: Permit) -> Result<Outcome> {
-        let Request { store, command, .. } = request;
+        let command = &request.command;
         let running = Running::start(&request.listener, &request.step);
-        let (ending, result, trace) = match &request.work {
-            Work::Declared(declared) => {
-                let output = match command.args[0].as_str() {
-                    "configure" => {
-                        let header = configure(read(store, declared.root, "/build/src/config"));
-                        let header = Entry::file(store.put_bytes(header.as_bytes())?, false);
-                        let folder = Directory::new([("config.h".to_owned(), header)].into());
-                        Some(Entry::Dir(store.put_directory(&folder)?))
-                    }
-                    _ => make(request, declared).await?,
+        let (has_passed, result, trace) = match &request.work {
+            Work::Declared(declared) => run_declared(request, declared).await?,
+            Work::Observed { view, overlay, .. } => {
+                let inputs = ObservedInputs::new(view.clone(), overlay.clone(), command)?;
+                let recorder = Recorder::new(inputs, command)?;
+                let writable = recorder.private().to_owned();
+                let mut files =
+                    Traced { watcher: &*recorder, store: &view.store, root: view.root, writable };
+                let name = &command.args[1];
+                let made = match command.args[0].as_str() {
+                    "gen" => Some((
+                        format!("/build/work/{name}"),
+                        generate(&mut files, &command.env["VARIABLE"]),
+                    )),
+                    _ => compile(&mut files, &command.env["FLAG"], &format!("/build/src/{name}"))
+                        .map(|object| (format!("/build/out/{name}.o"), object)),
                 };
-                let ending = Ending::Exited(output.is_none().into());
-                let outputs = declared.output.clone().zip(output).into_iter().collect();
-                (ending, ActionResult { outputs, ..ActionResult::default() }, None)
-            }
-            Work::Observed { view, overlay } => {
-                let inputs = ObservedInputs::new(view.clone(), overlay.clone(), &command.cwd)?;
-                let mut files = Traced { recorder: Recorder::new(inputs, &command.cwd)?, view };
-                let source = &command.args[1];
-                let text =
-                    compile(&mut files, &command.env["FLAG"], &format!("/build/src/{source}"));
-                if let Some(text) = &text {
-                    files.recorder.access(object(source).as_ref(), Access::Create)?;
-                    std::fs::write(files.private(&object(source)), text)?;
-                }
-                let ending = Ending::Exited(text.is_none().into());
+                made.iter().for_each(|(path, text)| files.write(path, text));
                 let (result, trace) =
-                    files.recorder.finish(ending, command)?.expect("it can be cached");
-                (ending, result, Some(trace))
+                    recorder.finish(command, ActionResult::default())?.expect("it can be cached");
+                (made.is_some(), result, trace)
             }
         };
-        let execution = Execution { ending, usage: Usage::default(), result, trace, files: None };
+        let ending = Ending::Exited((!has_passed).into());
+        let execution =
+            Execution { ending, usage: Usage::default(), result, trace: Some(trace), files: None };
         Ok(Outcome::Ran(running, Box::new(execution)))
     }
 }
 
-async fn make(request: &Request, declared: &Declared) -> Result<Option<Entry>> {
-    let store = &request.store;
+async fn run_declared(
+    request: &Request,
+    declared: &Declared,
+) -> Result<(bool, ActionResult, Trace)> {
+    let Request { store, command, .. } = request;
     let tree = declared.toolchain.unwrap();
     let toolchain = Toolchain::materialize(store, tree, Duration::MAX)?;
     let root =
         Arc::new(ExecRoot::new(store, declared.root, Some(toolchain), declared.writable.clone())?);
-    std::fs::copy(root.host("/build/configured/config.h"), root.host("/build/work/config.h"))?;
-    let calls = declared.calls.clone().unwrap();
-    let view =
-        Arc::new(View::new(store.clone(), root.clone(), declared.root, tree, calls.tools())?);
-    for source in SOURCES {
-        let call = Call {
-            process: None,
-            program: "/usr/bin/cc".to_owned(),
-            args: vec!["cc".to_owned(), source.to_owned()],
-            env: request.command.env.clone(),
-            cwd: request.command.cwd.clone(),
-            umask: 0o022,
-            streams: Arc::new([(); 3].map(|()| std::fs::File::create("/dev/null").unwrap().into())),
-        };
-        if !matches!(calls.clone().handle(call, view.clone()).await?, Reply::Exit(0)) {
-            return Ok(None);
+    let tools = declared.tools.clone().unwrap();
+    let tracker = Tracker::new(store.clone(), tools.clone(), command, declared.root, root.clone())?;
+    let mut files =
+        Traced { watcher: &*tracker, store, root: declared.root, writable: root.host("/") };
+    let mut has_passed = true;
+    if let Some(calls) = &declared.calls {
+        let header = files.get("/build/configured/config.h", Access::Read).unwrap();
+        files.write("/build/work/config.h", &header);
+        let view = View::new(store.clone(), root.clone(), declared.root, tree, tools)?;
+        let view = Arc::new(view.watched_by(Some(tracker.clone())));
+        for args in [["gen", "gen.h"], ["cc", SOURCES[0]], ["cc", SOURCES[1]]] {
+            has_passed = has_passed && call(calls, &view, command, args).await?;
         }
+    } else {
+        let header = configure(&mut files);
+        files.write("/build/out/config.h", &header);
     }
-    root.import(store, "/build/out").map(Some)
+    let mut result = ActionResult::default();
+    result.outputs.insert("/build/out".to_owned(), root.import(store, "/build/out")?);
+    let trace = tracker.finish(&result)?;
+    Ok((has_passed, result, trace))
 }
 
-fn read(store: &Store, tree: Digest, path: &str) -> Option<String> {
-    let blob = store.entry_at(tree, path).unwrap()?.digest()?;
-    Some(String::from_utf8(store.read(blob).unwrap()).unwrap())
+async fn call(
+    calls: &Arc<dyn CallHandler>,
+    view: &Arc<View>,
+    command: &Command,
+    args: [&str; 2],
+) -> Result<bool> {
+    let variable = if args[0] == "gen" { "VARIABLE" } else { "FLAG" };
+    let call = Call {
+        process: None,
+        program: format!("/usr/bin/{}", args[0]),
+        args: args.map(str::to_owned).into(),
+        generator: (args[0] == "gen").then(|| "gen".to_owned()),
+        env: BTreeMap::from([(variable.to_owned(), command.env[variable].clone())]),
+        cwd: command.cwd.clone(),
+        umask: 0o022,
+        streams: Arc::new([(); 3].map(|()| std::fs::File::create("/dev/null").unwrap().into())),
+    };
+    Ok(matches!(calls.clone().handle(call, view.clone()).await?, Reply::Exit(0)))
 }
 
-/// What a traced sandbox shows: each use of a path is reported first, and writable folders are private.
+/// What a traced sandbox shows: each use of a path is reported first.
 struct Traced<'a> {
-    recorder: Recorder,
-    view: &'a View,
+    watcher: &'a dyn Watcher,
+    store: &'a Store,
+    root: Digest,
+    /// The host folder that holds the writable ones.
+    writable: PathBuf,
 }
 
 impl Traced<'_> {
-    fn private(&self, path: &str) -> PathBuf {
-        self.recorder.private().join(&path[1..])
+    fn write(&mut self, path: &str, text: &str) {
+        self.watcher.access(0, path, Access::Create).unwrap();
+        std::fs::write(self.writable.join(&path[1..]), text).unwrap();
     }
 }
 
 impl Files for Traced<'_> {
-    fn read(&mut self, path: &str) -> Option<String> {
-        self.recorder.access(Path::new(path), Access::Inspect).unwrap();
-        match path.starts_with("/build/work/") {
-            true => std::fs::read_to_string(self.private(path)).ok(),
-            false => read(&self.view.store, self.view.root, path),
+    fn get(&mut self, path: &str, access: Access) -> Option<String> {
+        self.watcher.access(0, path, access).unwrap();
+        self.peek(path)
+    }
+
+    fn peek(&mut self, path: &str) -> Option<String> {
+        if ["/build/work/", "/build/out/"].iter().any(|folder| path.starts_with(folder)) {
+            return std::fs::read_to_string(self.writable.join(&path[1..])).ok();
         }
+        let blob = self.store.entry_at(self.root, path).unwrap()?.digest()?;
+        Some(String::from_utf8(self.store.read(blob).unwrap()).unwrap())
     }
 
     fn list(&mut self, folder: &str) -> Vec<String> {
-        self.recorder.access(Path::new(folder), Access::List).unwrap();
-        let store = &self.view.store;
-        let tree = store.entry_at(self.view.root, folder).unwrap().and_then(|it| it.digest());
-        store.directory(tree.unwrap()).unwrap().entries.keys().cloned().collect()
+        self.watcher.access(0, folder, Access::List).unwrap();
+        let Some(Entry::Dir(tree)) = self.store.entry_at(self.root, folder).unwrap() else {
+            return Vec::new();
+        };
+        self.store.directory(tree).unwrap().entries.keys().cloned().collect()
     }
 }

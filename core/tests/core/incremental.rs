@@ -14,26 +14,49 @@ use hbuild_core::{
     ActionCache, CachedAnalysis, DigestFunction, Engine, EngineParts, ErrorKind, Goal, Graph,
     Offload, Op, Run, Source, Store, Trust,
 };
+use hbuild_sandbox::Access;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::fake::{self, Compilers, Fake, Files, SOURCES};
+use crate::fake::{self, COMPILER, Compilers, Fake, Files, INTERPRETER, SOURCES};
 use crate::runner::{Memory, Ran, parts};
 
 const SEQUENCES: u32 = 1000;
-const HEADERS: [&str; 6] =
-    ["first/x.h", "first/config.h", "second/x.h", "second/y.h", "second/sys.h", "config"];
-const TEXTS: [&str; 9] = [
+/// The other sources. `configure` passes `passed` on without reading it.
+const HEADERS: [&str; 10] = [
+    "first/x.h",
+    "first/config.h",
+    "second/x.h",
+    "second/y.h",
+    "second/sys.h",
+    "config",
+    "module",
+    "globbed/c.c",
+    "passed",
+    "README",
+];
+/// The files that a toolchain can have, besides its compiler and that one's interpreter.
+const INSTALLED: [&str; 5] = [
+    "/usr/include/sys.h",
+    "/usr/local/include/sys.h",
+    "/usr/include/y.h",
+    "/usr/lib/module",
+    "/usr/bin/unused",
+];
+const TEXTS: [&str; 12] = [
     "one",
     "two",
     "one\nunread by configure",
     "include x.h",
     "include config.h",
+    "include gen.h",
     "include sys.h",
     "defined y.h",
+    "size sys.h",
     "defined x.h\ninclude config.h",
+    "include gen.h\ninclude sys.h",
     "listing",
 ];
 
@@ -44,7 +67,9 @@ enum Edit {
     Write(&'static str, &'static str),
     Remove(&'static str),
     Flag(&'static str),
-    Toolchain(&'static str),
+    Variable(&'static str),
+    Install(&'static str, &'static str),
+    Uninstall(&'static str),
     /// Lets enough time pass for the sources' stamps to be trusted.
     Wait,
     SpoilOutput,
@@ -60,7 +85,11 @@ fn edit() -> impl Strategy<Value = Edit> {
         5 => write(&HEADERS).prop_map(|(file, text)| Edit::Write(file, text)),
         2 => select(&HEADERS[..]).prop_map(Edit::Remove),
         1 => select(&["-O1", "-O2"][..]).prop_map(Edit::Flag),
-        1 => select(&["old", "new"][..]).prop_map(Edit::Toolchain),
+        1 => select(&["on", "off"][..]).prop_map(Edit::Variable),
+        3 => (select(&INSTALLED[..]), select(&["old", "new", "longer"][..]))
+            .prop_map(|(file, text)| Edit::Install(file, text)),
+        1 => select(&["old", "new"][..]).prop_map(|text| Edit::Install(INTERPRETER, text)),
+        1 => select(&INSTALLED[..]).prop_map(Edit::Uninstall),
         2 => Just(Edit::Wait),
         1 => Just(Edit::SpoilOutput),
         2 => (0..3_usize).prop_map(Edit::Machine),
@@ -73,41 +102,50 @@ fn edit() -> impl Strategy<Value = Edit> {
 struct Project {
     files: BTreeMap<&'static str, &'static str>,
     flag: &'static str,
-    toolchain: &'static str,
+    variable: &'static str,
+    toolchain: BTreeMap<&'static str, &'static str>,
 }
 
 impl Files for Project {
-    fn read(&mut self, path: &str) -> Option<String> {
-        match path {
-            "/usr/include/sys.h" => Some(self.toolchain.to_owned()),
-            "/build/work/config.h" => Some(fake::configure(self.read("/build/src/config"))),
-            _ => self.files.get(path.strip_prefix("/build/src/")?).map(|text| (*text).to_owned()),
+    fn get(&mut self, path: &str, _: Access) -> Option<String> {
+        self.peek(path)
+    }
+
+    fn peek(&mut self, path: &str) -> Option<String> {
+        let variable = self.variable;
+        match (path, path.strip_prefix("/build/src/")) {
+            ("/build/work/config.h", _) => Some(fake::configure(self)),
+            ("/build/work/gen.h", _) => Some(fake::generate(self, variable)),
+            (_, Some(source)) => self.files.get(source).map(|text| (*text).to_owned()),
+            _ => self.toolchain.get(path).map(|text| (*text).to_owned()),
         }
     }
 
-    fn list(&mut self, _: &str) -> Vec<String> {
-        self.files
-            .keys()
-            .filter_map(|file| Some(file.strip_prefix("second/")?.to_owned()))
-            .collect()
+    fn list(&mut self, folder: &str) -> Vec<String> {
+        let folder = format!("{}/", folder.trim_start_matches("/build/src/"));
+        self.files.keys().filter_map(|file| Some(file.strip_prefix(&folder)?.to_owned())).collect()
     }
 }
 
 impl Project {
-    /// Its objects, worked out with no engine at all. Nothing if a compile fails.
-    fn objects(&mut self) -> Option<Vec<String>> {
+    /// Its objects, then the file that is passed on, worked out with no engine at all. Nothing if a
+    /// compile fails.
+    fn outputs(&mut self) -> Option<Vec<String>> {
         let flag = self.flag;
-        SOURCES
-            .iter()
-            .map(|source| fake::compile(self, flag, &format!("/build/src/{source}")))
-            .collect()
+        let passed = Some(self.peek("/build/src/passed").unwrap_or_default());
+        let objects =
+            SOURCES.map(|source| fake::compile(self, flag, &format!("/build/src/{source}")));
+        objects.into_iter().chain([passed]).collect()
     }
 
     fn analyse(&self, sources: PathBuf, export: PathBuf) -> CachedAnalysis {
         let mut graph = Graph::default();
         let mut add = |op| graph.add("//:app".into(), op);
-        let header = add(Op::Text { content: self.toolchain.to_owned(), executable: false });
-        let toolchain = add(Op::Merge(vec![("usr/include/sys.h".to_owned(), header)]));
+        let file = |(path, text): (&&str, &&str)| {
+            ((*path).to_owned(), add(Op::Text { content: (*text).to_owned(), executable: true }))
+        };
+        let files = self.toolchain.iter().map(file).collect();
+        let toolchain = add(Op::Merge(files));
         let sources = ("/build/src".to_owned(), add(Op::Source(Source::whole(sources, ""))));
         let run = |program: &str, inputs| Run {
             kind: program.to_owned(),
@@ -118,13 +156,17 @@ impl Project {
             inputs,
             ..Run::default()
         };
-        let configured = add(Op::Run(Box::new(run("configure", vec![sources.clone()]))));
-        let node = add(Op::Run(Box::new(Run {
-            env: [("FLAG".to_owned(), self.flag.to_owned())].into(),
+        // As autotools does, it configures in a copy of the sources, which is then its output.
+        let copy = ("/build/out/copy".to_owned(), sources.1);
+        let configured = add(Op::Run(Box::new(run("configure", vec![sources.clone(), copy]))));
+        let env = [("FLAG", self.flag), ("VARIABLE", self.variable)];
+        let made = add(Op::Run(Box::new(Run {
+            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
             writable: vec!["/build/work".to_owned()],
             offload: Some(Offload::default()),
             ..run("make", vec![sources, ("/build/configured".to_owned(), configured)])
         })));
+        let node = add(Op::Merge(vec![(String::new(), made), (String::new(), configured)]));
         CachedAnalysis::new(Arc::new(graph), vec![Goal { node, export: Some(export) }])
     }
 }
@@ -146,8 +188,15 @@ struct World {
 
 impl World {
     fn new(machine: usize) -> Self {
+        let toolchain =
+            [(COMPILER, "#!/usr/lib/loader\n"), (INTERPRETER, "old"), (INSTALLED[0], "old")];
         let mut world = Self {
-            project: Project { files: BTreeMap::new(), flag: "-O1", toolchain: "old" },
+            project: Project {
+                files: BTreeMap::new(),
+                flag: "-O1",
+                variable: "on",
+                toolchain: toolchain.into(),
+            },
             machine,
             stores: BTreeMap::new(),
             remote: Arc::default(),
@@ -158,10 +207,12 @@ impl World {
             checkout: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
             in_memory: tempfile::tempdir_in("/dev/shm").unwrap(),
         };
-        ["src/first", "src/second"]
+        ["src/first", "src/second", "src/globbed"]
             .iter()
             .for_each(|it| fs::create_dir_all(world.path(it)).unwrap());
-        for (file, text) in [("a.c", "one"), ("b.c", "include x.h"), ("second/x.h", "two")] {
+        for (file, text) in
+            [("a.c", "include gen.h\ninclude sys.h"), ("b.c", "include x.h"), ("second/x.h", "two")]
+        {
             world.apply(Edit::Write(file, text));
         }
         world
@@ -187,11 +238,10 @@ impl World {
                 fs::remove_file(self.path("src").join(file)).unwrap();
             }
             Edit::Remove(_) => {}
-            // Build files and options are no business of the analysis cache's: its caller checks them.
-            Edit::Flag(flag) => (self.project.flag, self.analysis) = (flag, None),
-            Edit::Toolchain(toolchain) => {
-                (self.project.toolchain, self.analysis) = (toolchain, None)
-            }
+            Edit::Flag(flag) => self.recipe().flag = flag,
+            Edit::Variable(value) => self.recipe().variable = value,
+            Edit::Install(file, text) => _ = self.recipe().toolchain.insert(file, text),
+            Edit::Uninstall(file) => _ = self.recipe().toolchain.remove(file),
             Edit::Wait => self.has_time_passed.store(true, Relaxed),
             Edit::SpoilOutput => {
                 _ = fs::write(
@@ -207,6 +257,12 @@ impl World {
                 }
             }
         }
+    }
+
+    /// Build files and options are no business of the analysis cache's: its caller checks them.
+    fn recipe(&mut self) -> &mut Project {
+        self.analysis = None;
+        &mut self.project
     }
 
     fn store(&mut self) -> Arc<Store> {
@@ -251,10 +307,11 @@ impl World {
             "{:?}",
             built.errors
         );
-        let read = |source| fs::read_to_string(self.path(&format!("out/{source}.o"))).unwrap();
-        let objects = built.errors.is_empty().then(|| SOURCES.iter().map(read).collect());
-        assert_eq!(objects, self.project.objects());
-        if objects.is_some() && !self.built.insert((self.machine, self.project.clone())) {
+        let read = |file| fs::read_to_string(self.path("out").join(file)).unwrap_or_default();
+        let outputs =
+            built.errors.is_empty().then(|| ["a.c.o", "b.c.o", "copy/passed"].map(read).into());
+        assert_eq!(outputs, self.project.outputs());
+        if outputs.is_some() && !self.built.insert((self.machine, self.project.clone())) {
             assert_eq!(ran.steps(), "", "this machine has built just this before");
         }
         ran.steps()
@@ -276,16 +333,29 @@ proptest! {
 }
 
 #[test]
-fn a_compile_runs_again_just_if_it_could_tell() {
+fn a_step_runs_again_just_if_it_could_tell() {
     for machine in [0, 1] {
         let mut world = World::new(machine);
-        assert_eq!(world.build(), "configure cc a.c cc b.c make");
+        assert_eq!(world.build(), "configure gen gen.h cc a.c cc b.c make");
         for (edit, ran) in [
-            (Edit::Write("second/y.h", "one"), "configure make"),
-            (Edit::Write("second/x.h", "one"), "configure cc b.c make"),
-            (Edit::Write("first/x.h", "one"), "configure cc b.c make"),
+            (Edit::Write("README", "one"), ""),
+            (Edit::Write("passed", "one"), ""),
+            (Edit::Write("second/y.h", "one"), ""),
+            (Edit::Write("second/x.h", "one"), "cc b.c make"),
+            (Edit::Write("b.c", "size sys.h"), "cc b.c make"),
+            (Edit::Write("first/x.h", "one"), "gen gen.h cc a.c make"),
+            (Edit::Write("first/x.h", "two"), ""),
             (Edit::Remove("first/x.h"), ""),
+            (Edit::Write("globbed/c.c", "one"), "configure make"),
+            (Edit::Write("globbed/c.c", "two"), ""),
             (Edit::Flag("-O2"), "cc a.c cc b.c make"),
+            (Edit::Variable("off"), "gen gen.h cc a.c make"),
+            (Edit::Install("/usr/bin/unused", "new"), ""),
+            (Edit::Install("/usr/include/sys.h", "new"), "cc a.c make"),
+            (Edit::Install("/usr/local/include/sys.h", "longer"), "cc a.c cc b.c make"),
+            (Edit::Install("/usr/include/sys.h", "old"), ""),
+            (Edit::Install("/usr/lib/module", "new"), "gen gen.h cc a.c make"),
+            (Edit::Install(INTERPRETER, "new"), "cc a.c cc b.c make"),
         ] {
             world.apply(edit.clone());
             assert_eq!(world.build(), ran, "{edit:?}");
@@ -294,12 +364,15 @@ fn a_compile_runs_again_just_if_it_could_tell() {
 }
 
 #[test]
-fn another_machine_finds_compiles_through_their_manifests() {
+fn another_machine_finds_steps_through_their_manifests() {
     let mut world = World::new(1);
     world.build();
     world.apply(Edit::Machine(2));
+    world.apply(Edit::Write("passed", "two"));
+    world.apply(Edit::Install("/usr/bin/unused", "new"));
+    assert_eq!(world.build(), "");
     world.apply(Edit::Write("a.c", "two"));
-    assert_eq!(world.build(), "configure cc a.c make");
+    assert_eq!(world.build(), "cc a.c make");
 }
 
 /// The first text asks about no header, so its list of paths leads to the key of the second text's
@@ -307,9 +380,10 @@ fn another_machine_finds_compiles_through_their_manifests() {
 #[test]
 fn a_result_that_another_list_of_paths_leads_to_is_checked_against_its_own() {
     let mut world = World::new(0);
-    world.build();
-    world.apply(Edit::Write("a.c", "defined y.h"));
-    world.build();
+    for text in ["one", "defined y.h"] {
+        world.apply(Edit::Write("a.c", text));
+        world.build();
+    }
     world.apply(Edit::Write("second/y.h", "one"));
-    assert_eq!(world.build(), "configure cc a.c make");
+    assert_eq!(world.build(), "cc a.c make");
 }

@@ -109,6 +109,7 @@ impl Split<'_> {
                 .collect(),
             env: self.driver.env.clone(),
             aliases: self.driver.aliases.clone(),
+            input: None,
         };
         if let Some(file) = tool.script() {
             let Some(script) = self.script(embedded.map(|file| names[file].as_str()), ids).await?

@@ -17,7 +17,9 @@ use hbuild_core::{Entry, Result};
 use self::plan::{Line, NvccPlan};
 use crate::nvcc_call::NvccCall;
 use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
-use crate::{environment, force_gpus, link_overflow, native, response_file, targets, unit_ids};
+use crate::{
+    environment, force_gpus, link_overflow, native, random_names, response_file, targets, unit_ids,
+};
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// Options files can name each other. Beyond this many, they are left to nvcc.
@@ -26,7 +28,7 @@ const MOST_OPTIONS_FILES: usize = 256;
 /// Does what the call asks.
 pub async fn handle(caller: &Caller) -> Result<Handled> {
     let mut given = caller.args.get(1..).unwrap_or_default().to_vec();
-    let aliases = environment::aliases(&caller.cwd, &given);
+    let aliases = random_names::aliases(caller, &given).await?;
     let mut variables = caller.env.clone();
     variables.retain(|name, _| FLAG_VARIABLES.contains(&name.as_str()));
     let mut all = with_other_options(caller, &given, &variables).await?;
@@ -190,6 +192,7 @@ impl Split<'_> {
             outputs: line.product().map(str::to_owned).into_iter().collect(),
             files,
             aliases: self.driver.aliases.clone(),
+            input: None,
         };
 
         let in_plan = |(name, entry): (String, Entry)| {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use allocative::Allocative;
 use either::Either;
+use hbuild_core::tree::path;
 use hbuild_core::{Error, NodeId, Offload, Op, Run};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{Methods, MethodsBuilder};
@@ -131,6 +132,7 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = NoneOr::None)] namespace: NoneOr<String>,
         #[starlark(require = named, default = false)] probes: bool,
         #[starlark(require = named, default = false)] force_gpus: bool,
+        #[starlark(require = named, default = List::default())] cache_programs: List<String>,
         #[starlark(require = named, default = false)] jobserver: bool,
         #[starlark(require = named, default = "run")] kind: &str,
         #[starlark(require = named, default = "")] subject: &str,
@@ -144,6 +146,11 @@ fn methods(builder: &mut MethodsBuilder) {
                 Error::input("`timeout` is negative").with_hint("give seconds, or 0 for no limit");
             Raised::InCall(error, Some("timeout".to_owned()))
         })?;
+        if let Some(name) = cache_programs.items.iter().find(|name| !path::is_name(name)) {
+            let error = Error::input(format!("{name:?} is not the name of a program"))
+                .with_hint("give its file name without a folder, such as \"gen.py\"");
+            return Err(Raised::InCall(error, Some("cache_programs".to_owned())).into());
+        }
         let toolchain =
             toolchain.into_option().map(|tree| Scope::of(eval)?.layer(tree)).transpose()?;
         Scope::of(eval)?.add(Op::Run(Box::new(Run {
@@ -162,6 +169,7 @@ fn methods(builder: &mut MethodsBuilder) {
                 namespace,
                 probes,
                 force_gpus,
+                cache_programs: cache_programs.items,
                 in_place: false,
             }),
             jobserver,

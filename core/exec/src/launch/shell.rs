@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hbuild_sandbox::Grants;
-use rustix::fs::RenameFlags;
+use rustix::fs::{RenameFlags, Timespec};
 
 use hbuild_store::action::{Command, StoredAction};
 use hbuild_store::materialize::MtimeClass;
@@ -16,6 +16,7 @@ use hbuild_store::{Digest, Entry, Error, Result, Store, text};
 
 use super::{Launch, own_streams};
 use crate::live_folder::LiveFolder;
+use crate::observed::is_placeholder;
 use crate::root::{ExecRoot, Toolchain};
 
 /// A step of an earlier build.
@@ -99,9 +100,10 @@ fn add_missing(store: &Store, live: &LiveFolder, root: Digest, writable: &[Strin
         store.walk(tree, &mut |inner, entry| {
             let at = path::join(folder, inner);
             // What is in the way is the build's own, and stays.
-            let place =
-                |flags| live.place(store, &at, entry, Some(MtimeClass::Work.seconds(entry)), flags);
+            let time = Timespec { tv_sec: MtimeClass::Work.seconds(entry), tv_nsec: 0 };
+            let place = |flags| live.place(store, &at, entry, Some(time), flags);
             match entry {
+                _ if is_placeholder(entry) => {}
                 Entry::Dir(_) => drop(live.make_folder(&at)),
                 _ if at.starts_with("/tmp/") => _ = place(RenameFlags::empty())?,
                 _ if live.locate(&at).is_err() => _ = place(RenameFlags::NOREPLACE)?,

@@ -1,24 +1,45 @@
 //! One run of an action in a sandbox.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use hbuild_sandbox::{Confinement, Ending, Grants, Observer, Spec, Streams};
-use hbuild_store::action::ActionResult;
-use hbuild_store::{Digest, ErrorKind, Result, lock, text};
+use hbuild_store::{Digest, Entry, ErrorKind, Result, Store, lock};
+use rustix::fs::MemfdFlags;
 use tokio::sync::{oneshot, watch};
 
 use super::LocalExecutor;
 use super::calls::CallServer;
+use super::caught::Caught;
 use super::jobserver::Jobserver;
 use crate::capture::Capture;
 use crate::events::Usage;
 use crate::monitor::Gauge;
-use crate::observed::{ObservedInputs, Overlay, Recorder, View};
+use crate::observed::{INPUT_READ, ObservedInputs, Overlay, Recorder, Tracker, View};
 use crate::root::{ExecRoot, Toolchain, stage_apart};
 use crate::threads::blocking;
-use crate::{Declared, Execution, Permit, Request, Uncacheable, Work};
+use crate::{CallHandler, Declared, Execution, Permit, Request, Uncacheable, Work};
+
+/// A sandbox that is ready to start.
+struct Sandbox {
+    spec: Spec,
+    grants: Grants,
+    capture: Capture,
+    /// Which of its programs are caught, and what their calls see.
+    calls: Option<(Caught, View)>,
+    /// Its jobserver, and how many jobs that lets run.
+    jobserver: Option<(Jobserver, usize)>,
+}
+
+/// A sandbox that has ended.
+struct Ended {
+    outcome: hbuild_sandbox::Outcome,
+    capture: Capture,
+    /// Its core, which it keeps until its outputs are stored.
+    _permit: Option<Permit>,
+}
 
 impl LocalExecutor {
     /// Runs the action once. It keeps `permit` until its outputs are stored.
@@ -32,8 +53,8 @@ impl LocalExecutor {
             Work::Declared(declared) => {
                 self.run_declared(request, declared, permit, gauge).await.map(Ok)
             }
-            Work::Observed { view, overlay } => {
-                self.run_observed(request, view, overlay, gauge).await
+            Work::Observed { view, overlay, calls } => {
+                self.run_observed(request, view, overlay, calls.as_ref(), permit, gauge).await
             }
         }
     }
@@ -45,77 +66,57 @@ impl LocalExecutor {
         permit: Permit,
         gauge: Gauge,
     ) -> Result<Execution> {
+        let Request { store, command, .. } = request;
         // The first time, each of these goes through the whole toolchain.
-        let (toolchain, programs) =
-            tokio::try_join!(self.toolchain(request, declared.toolchain), async {
-                let Some(calls) = &declared.calls else { return Ok(Vec::new()) };
-                calls.programs().await
-            })?;
-        let store = request.store.clone();
+        let (toolchain, caught) = tokio::try_join!(
+            self.toolchain(request, declared.toolchain),
+            Caught::of(declared.calls.as_ref())
+        )?;
+        let own_store = store.clone();
         let tree = declared.root;
         let writable = declared.writable.clone();
         let root =
-            Arc::new(blocking(move || ExecRoot::new(&store, tree, toolchain, writable)).await?);
+            Arc::new(blocking(move || ExecRoot::new(&own_store, tree, toolchain, writable)).await?);
+        let track = |tools| Tracker::new(store.clone(), tools, command, tree, root.clone());
+        let tracker = declared.tools.clone().map(track).transpose()?;
 
-        let mut log = Capture::new(&root.top);
-        log.gauge = Some(gauge);
-        log.host_reads = root.host_reads();
-        let mut spec = root.spec(&request.command, &root.host("/"), Streams::Merged);
-        spec.trace = log.host_reads.is_some();
+        let mut capture = Capture::new(&root.top, gauge);
+        capture.host_reads = root.host_reads();
+        capture.watcher = tracker.clone().map(|tracker| tracker as _);
+        let mut spec = root.spec(command, &root.host("/"), Streams::Merged);
+        spec.trace = capture.host_reads.is_some() || tracker.is_some();
         spec.env.push(("HBUILD_JOBS".into(), declared.jobs.to_string().into()));
-        let jobserver =
-            declared.has_jobserver.then(|| Jobserver::new(&request.store)).transpose()?;
+        let jobserver = declared.has_jobserver.then(|| Jobserver::new(store)).transpose()?;
         let mut grants = declared.grants.clone();
         grants.writable.extend(jobserver.as_ref().map(Jobserver::bind));
-
-        let (open_calls, counted_calls) = watch::channel(0);
-        let (send_socket, socket) = oneshot::channel();
-        let mut permit = Some(permit);
-        let mut server = None;
-        if let (Some(handler), Some(toolchain), Confinement::Namespaces(namespaces)) =
-            (declared.calls.clone(), declared.toolchain, &mut spec.confinement)
-        {
-            handler.reset();
-            namespaces.intercepted = programs.iter().map(|it| text::decode(it).into()).collect();
-            log.calls = Some(send_socket);
+        let mut calls = None;
+        if let Some((caught, toolchain)) = caught.zip(declared.toolchain) {
             let view =
-                View::new(request.store.clone(), root.clone(), tree, toolchain, handler.tools())?;
-            let cores = self.cores.clone();
-            let listener = request.listener.clone();
-            server =
-                Some(CallServer::new(handler, view, cores, listener, permit.take(), open_calls));
+                View::new(store.clone(), root.clone(), tree, toolchain, caught.handler.tools())?;
+            calls = Some((caught, view.watched_by(capture.watcher.clone())));
         }
-        let serve_calls = async { Some(server.as_ref()?.serve(socket).await) };
-        let serve_jobs = async {
-            Some(jobserver.as_ref()?.serve(&self.cores, declared.jobs, counted_calls).await)
-        };
-        let (outcome, mut log) = tokio::select! {
-            ended = self.sandboxed(spec, grants, log) => ended?,
-            Some(Err(error)) = serve_calls => return Err(error),
-            Some(Err(error)) = serve_jobs => return Err(error),
-        };
-        let permit = permit.or_else(|| server?.take_permit());
+        let jobserver = jobserver.map(|jobserver| (jobserver, declared.jobs));
+        let sandbox = Sandbox { spec, grants, capture, calls, jobserver };
+        let mut ended = self.serve(request, sandbox, permit).await?;
 
-        let store = request.store.clone();
+        let store = store.clone();
         let output = declared.output.clone();
         blocking(move || {
-            let _permit = permit;
+            let Ended { outcome, capture, _permit } = &mut ended;
             let has_passed = outcome.ending == Ending::Exited(0);
-            let mut result = ActionResult::default();
+            let mut result = capture.save(&store)?;
             if let Some(output) = output.filter(|_| has_passed) {
                 result.outputs.insert(output.clone(), root.import(&store, &output)?);
             }
-            if let Some(reads) = log.host_reads.take().filter(|_| has_passed) {
+            if let Some(reads) = capture.host_reads.take().filter(|_| has_passed) {
                 reads.attach(&store, &mut result)?;
             }
-            result.stdout = log.save(&store)?;
-            let files = (!has_passed).then_some(root);
             Ok(Execution {
                 ending: outcome.ending,
-                usage: usage(&outcome),
+                usage: usage(outcome),
+                trace: tracker.map(|tracker| tracker.finish(&result)).transpose()?,
                 result,
-                trace: None,
-                files,
+                files: (!has_passed).then_some(root),
             })
         })
         .await
@@ -126,31 +127,97 @@ impl LocalExecutor {
         request: &Request,
         view: &Arc<View>,
         overlay: &Arc<Overlay>,
+        handler: Option<&Arc<dyn CallHandler>>,
+        permit: Permit,
         gauge: Gauge,
     ) -> Result<Result<Execution, Uncacheable>> {
         let own_view = view.clone();
-        let overlay = overlay.clone();
-        let cwd = request.command.cwd.clone();
-        let start = move || Recorder::new(ObservedInputs::new(own_view, overlay, &cwd)?, &cwd);
-        let mut recorder = blocking(start).await?;
-        recorder.stdout.gauge = Some(gauge);
-        let mut spec = view.exec_root.spec(&request.command, recorder.private(), Streams::Separate);
-        spec.trace = true;
-        let (outcome, recorder) = match self.sandboxed(spec, Grants::default(), recorder).await {
+        let own_overlay = overlay.clone();
+        let command = request.command.clone();
+        let (recorder, input) = blocking(move || {
+            let input =
+                own_overlay.input.map(|input| in_memory(&own_view.store, input)).transpose()?;
+            let inputs = ObservedInputs::new(own_view, own_overlay, &command)?;
+            Ok((Recorder::new(inputs, &command)?, input))
+        })
+        .await?;
+        let mut capture = Capture::new(&view.exec_root.top, gauge);
+        capture.watcher = Some(recorder.clone());
+        let streams =
+            Streams::Separate(input.as_ref().map(File::try_clone).transpose()?.map(Into::into));
+        let spec = Spec {
+            trace: true,
+            ..view.exec_root.spec(&request.command, recorder.private(), streams)
+        };
+        let mut calls = None;
+        if let Some(caught) = Caught::of(handler).await? {
+            calls = Some((caught, view.inside(recorder.private(), recorder.clone())?));
+        }
+        let sandbox = Sandbox { spec, grants: Grants::default(), capture, calls, jobserver: None };
+        let mut ended = match self.serve(request, sandbox, permit).await {
             // The program could not be started. In place, the call fails as it would have uncaught.
-            Err(error) if error.kind == ErrorKind::Failed => return Ok(Err(Uncacheable::Other)),
+            Err(error) if error.kind == ErrorKind::Failed => {
+                return Ok(Err(Uncacheable::Other));
+            }
             ended => ended?,
         };
-        let ending = outcome.ending;
+
+        let store = request.store.clone();
         let command = request.command.clone();
-        let recorded = blocking(move || recorder.finish(ending, &command)).await?;
-        Ok(recorded.map(|(result, trace)| Execution {
-            ending,
-            usage: usage(&outcome),
-            result,
-            trace: Some(trace),
-            files: None,
-        }))
+        blocking(move || {
+            let Ended { outcome, capture, _permit } = &mut ended;
+            if let Ending::Killed(signal) = outcome.ending {
+                let program = &command.args[0];
+                capture.errors(
+                    format!("hbuild: {program} was killed by signal {signal}\n").as_bytes(),
+                )?;
+            }
+            let mut result = capture.save(&store)?;
+            if let Some(read @ 1..) = input.map(|mut input| input.stream_position()).transpose()? {
+                let count = store.put_bytes(read.to_string().as_bytes())?;
+                result.outputs.insert(INPUT_READ.to_owned(), Entry::file(count, false));
+            }
+            Ok(recorder.finish(&command, result)?.map(|(result, trace)| Execution {
+                ending: outcome.ending,
+                usage: usage(outcome),
+                result,
+                trace: Some(trace),
+                files: None,
+            }))
+        })
+        .await
+    }
+
+    /// Runs a sandbox, and meanwhile answers its calls and serves its jobs.
+    async fn serve(&self, request: &Request, sandbox: Sandbox, permit: Permit) -> Result<Ended> {
+        let Sandbox { mut spec, grants, mut capture, calls, jobserver } = sandbox;
+        let (open_calls, counted_calls) = watch::channel(0);
+        let (send_socket, socket) = oneshot::channel();
+        let mut permit = Some(permit);
+        let mut server = None;
+        if let (Some((caught, view)), Confinement::Namespaces(root)) =
+            (calls, &mut spec.confinement)
+        {
+            caught.handler.reset();
+            root.intercepts = true;
+            capture.calls = Some(send_socket);
+            capture.catches = Some(caught.catches());
+            let cores = self.cores.clone();
+            let listener = request.listener.clone();
+            server =
+                Some(CallServer::new(caught, view, cores, listener, permit.take(), open_calls));
+        }
+        let serve_calls = async { Some(server.as_ref()?.serve(socket).await) };
+        let serve_jobs = async {
+            let (jobserver, jobs) = jobserver.as_ref()?;
+            Some(jobserver.serve(&self.cores, *jobs, counted_calls).await)
+        };
+        let (outcome, capture) = tokio::select! {
+            ended = self.sandboxed(spec, grants, capture) => ended?,
+            Some(Err(error)) = serve_calls => return Err(error),
+            Some(Err(error)) = serve_jobs => return Err(error),
+        };
+        Ok(Ended { outcome, capture, _permit: permit.or_else(|| server?.take_permit()) })
     }
 
     /// The files of `tree`, which are written or checked once for all of this executor's actions.
@@ -182,6 +249,14 @@ impl LocalExecutor {
         })
         .await
     }
+}
+
+/// A file in memory that holds the blob `content`, open at its start.
+fn in_memory(store: &Store, content: Digest) -> Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(c"input", MemfdFlags::CLOEXEC)?);
+    store.copy_to(content, &mut file)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 fn usage(outcome: &hbuild_sandbox::Outcome) -> Usage {

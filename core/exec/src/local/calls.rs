@@ -1,4 +1,4 @@
-//! Takes the calls that the shim sends from a running action, and passes them to a [`CallHandler`].
+//! Takes the calls that the shim sends from a running action, and passes them to a [`CallHandler`](crate::CallHandler).
 //!
 //! The action holds a core of the budget only while none of its calls is open. Otherwise a build that
 //! merely waits for its compilers would keep them from running.
@@ -7,28 +7,30 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use hbuild_sandbox::SHIM_LINK;
-use hbuild_store::tree::path;
-use hbuild_store::{Result, lock, text};
+use hbuild_store::{Result, lock};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::Cores;
+use super::caught::Caught;
 use super::in_place::InPlace;
 use super::other_jobs::OtherJobs;
 use crate::events::{Listener, Running, Status, Usage};
 use crate::observed::View;
-use crate::threads::{blocking, joined};
-use crate::{Call, CallHandler, InPlaceCall, Permit, Priority, Reply, process};
+use crate::threads::{blocking, joined, on_disk};
+use crate::{Call, InPlaceCall, Permit, Priority, Reply};
 
 pub struct CallServer {
-    handler: Arc<dyn CallHandler>,
+    caught: Caught,
     view: Arc<View>,
     cores: Arc<Cores>,
     listener: Arc<dyn Listener>,
     other_jobs: OtherJobs,
+    /// The compilers that run in place, and the generators. Only the latter's compiler calls are cached.
     in_place: InPlace,
+    generators: InPlace,
     /// The action's own core, while no call is open. `open_calls` changes only under this lock.
     permit: Mutex<Option<Permit>>,
     open_calls: watch::Sender<usize>,
@@ -36,7 +38,7 @@ pub struct CallServer {
 
 impl CallServer {
     pub(super) fn new(
-        handler: Arc<dyn CallHandler>,
+        caught: Caught,
         view: View,
         cores: Arc<Cores>,
         listener: Arc<dyn Listener>,
@@ -44,12 +46,13 @@ impl CallServer {
         open_calls: watch::Sender<usize>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            handler,
+            caught,
             view: Arc::new(view),
             cores,
             listener,
             other_jobs: OtherJobs::default(),
             in_place: InPlace::default(),
+            generators: InPlace::default(),
             permit: Mutex::new(permit),
             open_calls,
         })
@@ -98,24 +101,35 @@ impl CallServer {
             return Ok(());
         }
 
-        let call = as_text(call, process);
+        let call = on_disk(|| self.caught.call(call, process, &self.view)).await?;
+        let is_generator = call.generator.is_some();
         if self.in_place.covers(process) {
             return self.answer_inner(call, process, connection).await;
+        } else if is_generator && self.generators.covers(process) {
+            self.generators.run(process, &mut connection, &call.program, &call.args).await;
+            return Ok(());
         }
         self.lend_core();
         let wait = self.other_jobs.wait_for(process);
         let program = call.program.clone();
         let reply = tokio::select! {
-            reply = self.handler.clone().handle(call, self.view.clone()) => Some(reply?),
+            reply = self.caught.handler.clone().handle(call, self.view.clone()) => Some(reply?),
             _caller_gone = connection.read_u8() => None,
         };
-        if let Some(Reply::InPlace(call)) = &reply {
-            self.run_in_place(call, &program, process, &mut connection).await;
+        if let Some(Reply::InPlace(call)) = reply.as_ref().filter(|_| !is_generator) {
+            self.run_in_place(&self.in_place, call, &program, process, &mut connection).await;
         }
         drop(wait);
         self.reclaim_core().await;
-        if let Some(Reply::Exit(status)) = reply {
-            exit(connection, status).await;
+        match reply {
+            Some(Reply::Exit(status)) => exit(connection, status).await,
+            // It is now one of the action's own jobs, whose compiler calls need cores of their own.
+            Some(Reply::InPlace(mut call)) if is_generator => {
+                call.resources = None;
+                self.run_in_place(&self.generators, &call, &program, process, &mut connection)
+                    .await;
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -127,7 +141,9 @@ impl CallServer {
         process: Option<u32>,
         mut connection: UnixStream,
     ) -> Result<()> {
-        if let Some(message) = self.view.tools.refusal(&call.args) {
+        if let Some(message) =
+            self.view.tools.refusal(&call.args).filter(|_| call.generator.is_none())
+        {
             call.say(message).await?;
             exit(connection, 1).await;
         } else {
@@ -138,6 +154,7 @@ impl CallServer {
 
     async fn run_in_place(
         &self,
+        place: &InPlace,
         call: &InPlaceCall,
         program: &str,
         process: Option<u32>,
@@ -150,7 +167,7 @@ impl CallServer {
             None => Permit::default(),
         };
         let running = Running::start(&self.listener, &call.step);
-        if let Some(exit) = self.in_place.run(process, connection, program, &call.args).await {
+        if let Some(exit) = place.run(process, connection, program, &call.args).await {
             let status = if exit == 0 || call.is_probe { Status::Ran } else { Status::Failed };
             running.finish(status, Usage::default());
         }
@@ -173,23 +190,6 @@ impl CallServer {
             let mut permit = lock(&self.permit);
             *permit = (*self.open_calls.borrow() == 0).then_some(core);
         }
-    }
-}
-
-fn as_text(call: hbuild_sandbox::Call, process: Option<u32>) -> Call {
-    let cwd = text::encode(&call.cwd);
-    Call {
-        program: path::join(&cwd, &text::encode(&call.program)),
-        args: call.args.iter().map(text::encode).collect(),
-        env: call
-            .env
-            .iter()
-            .map(|(name, value)| (text::encode(name), text::encode(value)))
-            .collect(),
-        cwd,
-        process,
-        umask: process.and_then(process::umask).unwrap_or(0o022),
-        streams: Arc::new(call.streams),
     }
 }
 

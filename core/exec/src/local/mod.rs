@@ -2,6 +2,7 @@
 
 mod attempt;
 mod calls;
+mod caught;
 mod in_place;
 mod jobserver;
 mod other_jobs;

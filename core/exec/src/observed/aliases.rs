@@ -20,6 +20,17 @@ impl Aliases {
         self.0.iter().fold(text.to_owned(), |text, (random, fixed)| text.replace(random, fixed))
     }
 
+    /// Whether a folder in the caller's `path` has a fixed name in its place.
+    pub fn hides_a_folder_of(&self, path: &str) -> bool {
+        self.0.iter().any(|(random, _)| path.contains(&format!("/{random}/")))
+    }
+
+    /// Whether the text file at `output` gets the caller's names. Assembly and preprocessed text keep
+    /// the fixed ones, as objects do, since they go on into other steps' keys and outputs.
+    pub fn are_restored_in(&self, output: &str) -> bool {
+        ![".s", ".ll", ".ptx", ".i", ".ii", ".hipi", ".cui"].iter().any(|it| output.ends_with(it))
+    }
+
     /// A step's `text`, as the caller sees it.
     pub fn restore(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, (random, fixed)| text.replace(fixed, random))

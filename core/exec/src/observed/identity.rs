@@ -10,12 +10,14 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 use hbuild_sandbox::EPOCH;
+use rustix::fs::Timespec;
 
 use hbuild_store::materialize::MtimeClass;
 use hbuild_store::{Digest, Entry, Result};
 
 use super::TimeUse;
-use super::inputs::{Found, ObservedInputs};
+use super::input_tree::{self, Found};
+use super::inputs::ObservedInputs;
 use super::paths::{PathAccess, PathList};
 use crate::Uncacheable;
 
@@ -28,6 +30,8 @@ pub struct Identity {
     /// Its device and inode, if it has more than one name.
     pub inode: Option<(u64, u64)>,
     pub time: Time,
+    /// That time in full.
+    pub written: Timespec,
 }
 
 /// When a file was last written, in seconds since 1970.
@@ -45,12 +49,14 @@ impl Identity {
         Self {
             inode: (file.nlink() > 1).then(|| (file.dev(), file.ino())),
             time: if is_fixed { Time::Fixed(file.mtime()) } else { Time::Made(file.mtime()) },
+            written: Timespec { tv_sec: file.mtime(), tv_nsec: file.mtime_nsec() as _ },
         }
     }
 
     /// That of an input in `class` that the action has not touched.
     pub fn of_input(class: MtimeClass, entry: &Entry) -> Self {
-        Self { inode: None, time: Time::Fixed(class.seconds(entry)) }
+        let tv_sec = class.seconds(entry);
+        Self { inode: None, time: Time::Fixed(tv_sec), written: Timespec { tv_sec, tv_nsec: 0 } }
     }
 }
 
@@ -81,8 +87,9 @@ pub fn relations(inputs: &mut ObservedInputs, paths: &PathList, found: &Found) -
         let _ = writeln!(text, "{word} {at} {other}");
     };
     let live = found.iter().filter(|(at, _)| inputs.is_live(at));
+    let live: Vec<_> = live.map(|(at, (_, entry))| (at, entry)).collect();
     let mut names = HashMap::new();
-    for at in twins(live).into_values().flatten() {
+    for at in twins(live.iter().copied()).into_values().flatten() {
         if let Some(inode) = inputs.identity(&at)?.and_then(|it| it.inode) {
             relate("link", &at, names.entry(inode).or_insert_with(|| at.clone()));
         }
@@ -90,7 +97,16 @@ pub fn relations(inputs: &mut ObservedInputs, paths: &PathList, found: &Found) -
     let mut names = HashMap::new();
     let about_times = paths.0.range((PathAccess::SameTime, String::new())..);
     for (access, at) in about_times {
-        let content = inputs.find(at)?.found.as_ref().and_then(|(_, entry)| entry.digest());
+        if *access == PathAccess::Order {
+            let own = inputs.identity(at)?.map(|it| it.written);
+            let mut newer = 0;
+            for (other, _) in &live {
+                newer += usize::from(inputs.identity(other)?.map(|it| it.written) > own);
+            }
+            relate("older-than", at, &newer);
+            continue;
+        }
+        let content = inputs.entry(at)?.and_then(|entry| entry.digest());
         match (access, inputs.identity(at)?.map(|it| it.time)) {
             (PathAccess::SameTime, time) => {
                 relate("same-time", at, names.entry((content, time)).or_insert(at));
@@ -112,13 +128,12 @@ pub fn time_accesses(
     paths: &PathList,
     outputs: &BTreeMap<String, Entry>,
 ) -> Result<Vec<(PathAccess, String)>> {
-    let mut files = Found::new();
-    for (_, target) in &paths.0 {
-        let found = inputs.find(target)?.found.clone();
-        files.extend(
-            found.filter(|(at, it)| matches!(it, Entry::File { .. }) && !inputs.is_private(at)),
-        );
-    }
+    let found = input_tree::look_at(inputs, paths)?;
+    let is_read = |(access, entry): &(PathAccess, Entry)| {
+        *access >= PathAccess::Content && matches!(entry, Entry::File { .. })
+    };
+    let files = found.into_iter().filter(|(at, seen)| is_read(seen) && !inputs.is_private(at));
+    let files: BTreeMap<_, _> = files.map(|(at, (_, entry))| (at, entry)).collect();
     if !files.keys().any(|at| inputs.is_live(at)) {
         return Ok(Vec::new());
     }
@@ -155,6 +170,20 @@ pub fn time_accesses(
         }
     }
     Ok(accesses)
+}
+
+/// The uses of file times that a generator has made of `paths`. One that leaves an output as it is,
+/// because that is newer than its input, has looked at the output without opening it.
+pub fn order_accesses(
+    inputs: &mut ObservedInputs,
+    paths: &PathList,
+) -> Result<Vec<(PathAccess, String)>> {
+    let found = input_tree::look_at(inputs, paths)?.into_iter();
+    let unopened = found.filter(|(at, (access, entry))| {
+        let has_time = matches!(access, PathAccess::Age | PathAccess::Size);
+        has_time && matches!(entry, Entry::File { .. }) && inputs.is_live(at)
+    });
+    Ok(unopened.map(|(at, _)| (PathAccess::Order, at)).collect())
 }
 
 /// The paths of the files whose content another one has too, by that content.

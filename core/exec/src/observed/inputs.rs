@@ -6,13 +6,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hbuild_store::action::Command;
-use hbuild_store::tree::{self, path};
-use hbuild_store::{Digest, Entry, Result, TreeEditor};
+use hbuild_store::tree::{self, Resolution, path};
+use hbuild_store::{Digest, Entry, Result, Store};
 
+use super::access_log::{is_the_kernels, leads_back};
 use super::identity::{self, Identity, RELATIONS};
+use super::input_tree::{self, Cursor, Files, Found, InputTree, VARIABLES};
 use super::paths::{PathAccess, PathList};
-use super::view::{Live, Observation, View};
-use super::{Overlay, Trace};
+use super::view::{Live, View};
+use super::{Overlay, Replay, Trace};
 use crate::Uncacheable;
 
 /// A larger response file is not searched for paths.
@@ -22,46 +24,44 @@ const LARGEST_RESPONSE_FILE: u64 = 16 << 20;
 pub struct ObservedInputs {
     /// What its caller sees.
     pub view: Arc<View>,
-    overlay: Arc<Overlay>,
+    pub(super) overlay: Arc<Overlay>,
     /// The step's known outputs, without symlinks. They count as missing.
     pub outputs: BTreeSet<String>,
-    /// Whether the caller has a file at one of them.
-    hides_a_file: bool,
+    /// Those of them at which the caller has a file.
+    hidden: Vec<String>,
+    /// A digest of its watched variables.
+    variables: Digest,
     /// The first thing that the step met and an input tree cannot describe.
     pub uncacheable: Option<Uncacheable>,
     live: HashMap<String, Option<Entry>>,
+    listings: HashMap<String, Vec<String>>,
     identities: HashMap<String, Option<Identity>>,
 }
 
-/// What a list of accesses found beyond the toolchain, by path.
-pub type Found = BTreeMap<String, Entry>;
-
 impl ObservedInputs {
-    /// Starts with nothing seen, for a step that runs in `cwd`.
-    pub fn new(view: Arc<View>, overlay: Arc<Overlay>, cwd: &str) -> Result<Self> {
+    /// Starts with nothing seen, for a step that runs `command`.
+    pub fn new(view: Arc<View>, overlay: Arc<Overlay>, command: &Command) -> Result<Self> {
+        let watched = view.tools.keyed_env(&command.env).watched;
         let mut inputs = Self {
+            variables: view.store.function().hash(watched.as_bytes()),
             view,
             overlay: overlay.clone(),
             outputs: BTreeSet::new(),
-            hides_a_file: false,
+            hidden: Vec::new(),
             uncacheable: None,
             live: HashMap::new(),
+            listings: HashMap::new(),
             identities: HashMap::new(),
         };
-        for output in overlay.outputs.iter().map(|output| path::join(cwd, output)) {
+        for output in overlay.outputs.iter().map(|output| path::join(&command.cwd, output)) {
             let (folder, name) = path::split(&output);
             let Some((folder, Entry::Dir(_))) = &inputs.find(folder)?.found else { continue };
             let output = path::join(folder, name);
             if path::is_name(name) && inputs.view.is_writable(&output) {
-                match inputs
-                    .view
-                    .live
-                    .locate(&overlay.aliases.restore(&output))
-                    .map(|old| old.metadata())
-                {
-                    Ok(Ok(old)) if old.is_file() => inputs.hides_a_file = true,
-                    Ok(_) => inputs.give_up(Uncacheable::SpecialFile),
-                    Err(_) => {}
+                match inputs.view.metadata(&overlay.aliases.restore(&output))? {
+                    Some(old) if old.is_file() => inputs.hidden.push(output.clone()),
+                    Some(_) => inputs.give_up(Uncacheable::SpecialFile),
+                    None => {}
                 }
                 inputs.outputs.insert(output);
             }
@@ -89,8 +89,8 @@ impl ObservedInputs {
         if let Some(known) = self.identities.get(at) {
             return Ok(*known);
         }
-        let identity = match &self.find(at)?.found {
-            Some((_, entry @ Entry::File { .. })) if !self.is_private(at) => {
+        let identity = match &self.entry(at)? {
+            Some(entry @ Entry::File { .. }) if !self.is_private(at) => {
                 self.view.identity(&self.overlay.aliases.restore(at), entry)
             }
             _ => None,
@@ -99,80 +99,20 @@ impl ObservedInputs {
         Ok(identity)
     }
 
+    /// What is at `at`, which holds no symlink.
+    pub(super) fn entry(&mut self, at: &str) -> Result<Option<Entry>> {
+        let reached = Cursor::default().go(self, at)?;
+        Ok(reached.filter(|(place, _)| *place == at).map(|(_, entry)| entry))
+    }
+
     /// Follows the absolute path `target`.
-    pub fn find(&mut self, target: &str) -> Result<Arc<Observation>> {
-        if let Some(observation) = self.view.recall(target) {
-            return Ok(observation);
-        }
-        let mut read_only = true;
-        let resolution = tree::resolve(Entry::Dir(self.view.root), target, |folder, at, name| {
-            if matches!(at, "/proc" | "/dev") {
-                read_only = false;
-                self.uncacheable = self.uncacheable.or(kernel_path(target));
-                Ok(None)
-            } else if self.view.is_writable(at) {
-                read_only = false;
-                self.look(at)
-            } else {
-                self.view.store.child(folder, name)
-            }
+    pub fn find(&mut self, target: &str) -> Result<Resolution> {
+        let resolution = tree::resolve(self.root(), target, |folder, at, name| match at {
+            "/proc" | "/dev" => Ok(None),
+            _ => self.child(folder, at, name),
         })?;
-        let observation = Arc::new(self.view.observation(resolution)?);
-        if read_only {
-            self.view.remember(target, observation.clone());
-        }
-        Ok(observation)
-    }
-
-    /// What one access adds to the inputs. A listing adds all that is directly in the folder.
-    pub(super) fn observe(
-        &mut self,
-        access: PathAccess,
-        target: &str,
-    ) -> Result<Vec<(String, Entry)>> {
-        let observation = self.find(target)?;
-        let mut inputs = observation.inputs.clone();
-        let (PathAccess::List, Some((folder, Entry::Dir(tree)))) = (access, &observation.found)
-        else {
-            return Ok(inputs);
-        };
-        if self.view.is_writable(folder) {
-            let names = match self.overlay.files.contains_key(folder) {
-                true => Ok(Vec::new()),
-                false => self.view.list(&self.overlay.aliases.restore(folder)),
-            };
-            if names.is_err() {
-                self.give_up(Uncacheable::SpecialFile);
-            }
-            let private =
-                self.overlay.files.keys().filter(|file| path::split(file).0 == folder).cloned();
-            let all: Vec<_> = names
-                .iter()
-                .flatten()
-                .map(|name| path::join(folder, &self.overlay.aliases.fix(name)))
-                .chain(private)
-                .collect();
-            for at in all {
-                inputs.extend(self.look(&at)?.map(|entry| (at, entry)));
-            }
-        } else {
-            for (name, entry) in &self.view.store.directory(*tree)?.entries {
-                let at = path::join(folder, name);
-                if !self.view.is_toolchain(&at, entry)? {
-                    inputs.push((at, entry.clone()));
-                }
-            }
-        }
-        Ok(inputs)
-    }
-
-    /// What a step would have read, had it asked about the stored `list` of paths here. Gives nothing
-    /// if that list cannot be read, or the step could not be cached.
-    pub fn replay(&mut self, list: Digest) -> Result<Option<Trace>> {
-        let Some(paths) = PathList::load(&self.view.store, list) else { return Ok(None) };
-        let found = self.found_for(&paths)?;
-        let trace = self.trace(paths, list, &found)?;
-        Ok(self.uncacheable.is_none().then_some(trace))
+        self.uncacheable = self.uncacheable.or(kernel_path(&resolution));
+        Ok(resolution)
     }
 
     /// Looks at the paths that `command` names, before it has run.
@@ -188,48 +128,31 @@ impl ObservedInputs {
         named.iter().try_for_each(|word| self.find(&path::join(&command.cwd, word)).map(drop))
     }
 
-    pub(super) fn trace(&mut self, paths: PathList, list: Digest, found: &Found) -> Result<Trace> {
-        Ok(Trace {
-            tree: self.tree_of(&paths, found)?,
-            paths: Arc::new(paths),
-            list,
-            read: found.values().filter_map(Entry::digest).collect(),
-            hid_a_file: self.hides_a_file,
-        })
-    }
-
-    /// What these accesses add to the inputs.
-    fn found_for(&mut self, paths: &PathList) -> Result<Found> {
-        let mut found = Found::new();
-        for (access, target) in &paths.0 {
-            found.extend(self.observe(*access, target)?);
+    /// What the step has read, if it asked about `paths`, which are stored as `list`.
+    pub(super) fn trace(&mut self, paths: PathList, list: Digest) -> Result<Trace> {
+        let found = input_tree::look_at(self, &paths)?;
+        let relations = identity::relations(self, &paths, &found)?;
+        let mut notes = Vec::new();
+        if !relations.is_empty() {
+            notes.push((RELATIONS, self.view.store.function().hash(relations.as_bytes())));
         }
-        Ok(found)
+        if paths.has(PathAccess::Variables, "/") {
+            notes.push((VARIABLES, self.variables));
+        }
+        let tree = InputTree::new(&self.view.store, &found, &notes)?;
+        let live: Found = found.into_iter().filter(|(at, _)| self.view.is_writable(at)).collect();
+        let read = live.values().filter(|(access, _)| *access >= PathAccess::Content);
+        Ok(Trace {
+            read: read.filter_map(|(_, entry)| entry.digest()).collect(),
+            hid_a_file: paths.0.iter().any(|(_, at)| self.hidden.contains(at)),
+            present: live.into_keys().collect(),
+            ..Trace::new(paths, list, tree)
+        })
     }
 
     /// All that has been seen in the caller's writable folders, and seen to be missing.
     pub fn into_known(self) -> BTreeMap<String, Option<Entry>> {
         self.live.into_iter().collect()
-    }
-
-    /// The toolchain, the writable folders, what `paths` have `found`, and how those files relate.
-    fn tree_of(&mut self, paths: &PathList, found: &Found) -> Result<Digest> {
-        let relations = identity::relations(self, paths, found)?;
-        let mut tree = TreeEditor::open(&self.view.store, self.view.toolchain);
-        if !relations.is_empty() {
-            let text = self.view.store.put_bytes(relations.as_bytes())?;
-            tree.insert(RELATIONS, Entry::file(text, false))?;
-        }
-        for folder in &self.view.exec_root.writable {
-            tree.insert(folder, Entry::Dir(self.view.store.empty_tree()))?;
-        }
-        for (at, entry) in found {
-            match entry {
-                Entry::Dir(_) => tree.make_folder(at)?,
-                _ => tree.insert(at, entry.clone())?,
-            }
-        }
-        tree.finish()
     }
 
     fn look(&mut self, at: &str) -> Result<Option<Entry>> {
@@ -240,6 +163,15 @@ impl ObservedInputs {
             self.overlay.files.get(at).cloned().map(Some).or_else(|| self.live.get(at).cloned())
         {
             return Ok(entry);
+        }
+        // A file that has appeared since its folder was listed must not be seen.
+        let (folder, name) = path::split(at);
+        if self
+            .listings
+            .get(folder)
+            .is_some_and(|names| names.binary_search_by(|it| it.as_str().cmp(name)).is_err())
+        {
+            return Ok(None);
         }
         let entry = match self.view.look(&self.overlay.aliases.restore(at))? {
             Live::Found(entry) => Some(entry),
@@ -254,20 +186,64 @@ impl ObservedInputs {
     }
 }
 
-/// Why a step cannot use a path that leads into `/proc` or `/dev`, unless that stays there and means
+impl Files for ObservedInputs {
+    fn store(&self) -> &Store {
+        &self.view.store
+    }
+
+    fn root(&self) -> Entry {
+        Entry::Dir(self.view.root)
+    }
+
+    fn child(&mut self, folder: &Entry, at: &str, name: &str) -> Result<Option<Entry>> {
+        match self.view.is_writable(at) {
+            true => self.look(at),
+            false => self.view.store.child(folder, name),
+        }
+    }
+
+    fn names(&mut self, folder: Digest, at: &str) -> Result<Vec<String>> {
+        if !self.view.is_writable(at) {
+            return Ok(self.view.store.directory(folder)?.entries.keys().cloned().collect());
+        } else if let Some(names) = self.listings.get(at) {
+            return Ok(names.clone());
+        }
+        let callers = match self.overlay.files.contains_key(at) {
+            true => Ok(Vec::new()),
+            false => self.view.list(&self.overlay.aliases.restore(at)),
+        };
+        if callers.is_err() {
+            self.give_up(Uncacheable::SpecialFile);
+        }
+        // What has been seen there stands, even if the outer build has removed it since.
+        let seen = self.live.iter().filter(|(_, entry)| entry.is_some()).map(|(file, _)| file);
+        let others = seen.chain(self.overlay.files.keys()).map(|file| path::split(file));
+        let others = others.filter(|(folder, _)| *folder == at).map(|(_, name)| name.to_owned());
+        let callers = callers.iter().flatten().map(|name| self.overlay.aliases.fix(name));
+        let names = Vec::from_iter(callers.chain(others).collect::<BTreeSet<_>>());
+        self.listings.insert(at.to_owned(), names.clone());
+        Ok(names)
+    }
+}
+
+impl Replay for ObservedInputs {
+    fn replay(&mut self, list: Digest) -> Result<Option<Trace>> {
+        let Some(paths) = PathList::load(&self.view.store, list) else { return Ok(None) };
+        let trace = self.trace(paths, list)?;
+        Ok(self.uncacheable.is_none().then_some(trace))
+    }
+}
+
+/// Why a step cannot use a path that has led into `/proc` or `/dev`, unless that stays there and means
 /// to the step what it means to its caller. `/dev/null` does, and `/proc/self/cwd/x` does not.
-fn kernel_path(target: &str) -> Option<Uncacheable> {
-    match path::components(target).collect::<Vec<_>>()[..] {
+pub(super) fn kernel_path(resolution: &Resolution) -> Option<Uncacheable> {
+    let at = resolution.missing.as_deref().filter(|at| is_the_kernels(at))?;
+    match path::components(at).collect::<Vec<_>>()[..] {
         ["dev", "stdin"] => Some(Uncacheable::Input),
         ["dev", "stdout" | "stderr" | "fd", ..] | ["proc", _, "fd", _, ..] => {
             Some(Uncacheable::Descriptor)
         }
         ["dev", "shm", ..] => Some(Uncacheable::KernelPath),
-        ["dev" | "proc", ref rest @ ..] => {
-            let leaves = rest.iter().any(|name| matches!(*name, ".." | "cwd" | "root"));
-            leaves.then_some(Uncacheable::KernelPath)
-        }
-        // A symlink has led there, perhaps to a descriptor.
-        _ => Some(Uncacheable::Descriptor),
+        _ => leads_back(at).then_some(Uncacheable::KernelPath),
     }
 }

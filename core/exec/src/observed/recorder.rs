@@ -1,295 +1,203 @@
-//! Watches a running step: records each path that it asks about, and puts the file there before it looks.
+//! Watches a nested step as it runs on its own copies of its caller's files, and says what came of it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
-use std::io;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use hbuild_sandbox::{Access, Ending, Group, Inherited, Observer};
-use rustix::fs::RenameFlags;
-
+use hbuild_sandbox::{Access, Inherited};
 use hbuild_store::action::{ActionResult, Command};
-use hbuild_store::files::hides_writes;
-use hbuild_store::materialize::MtimeClass;
-use hbuild_store::stamps::Stamp;
-use hbuild_store::tree::{MAX_DEPTH, path};
-use hbuild_store::{Entry, Result, Scratch, import, text};
+use hbuild_store::tree::{Resolution, path};
+use hbuild_store::{Entry, Result, lock};
 
-use super::Trace;
-use super::identity::{self, CopyTimes};
-use super::inputs::{Found, ObservedInputs};
+use super::access_log::{AccessLog, place_of};
+use super::copies::Copies;
+use super::input_tree::Cursor;
+use super::inputs::{ObservedInputs, kernel_path};
 use super::paths::{PathAccess, PathList};
+use super::variables::VariableWatch;
+use super::{Trace, Watcher, identity};
 use crate::Uncacheable;
-use crate::capture::Capture;
 use crate::live_folder::LiveFolder;
-use crate::root::{TMP, under};
 
-/// The [`Observer`] of a recorder sandbox.
+/// The [`Watcher`] of a nested step.
 pub struct Recorder {
-    inputs: ObservedInputs,
-    paths: PathList,
-    found: Found,
-    pub(crate) stdout: Capture,
-    stderr: Capture,
-    /// Holds the step's own copies of the writable folders, which start empty.
-    scratch: Scratch,
-    private: LiveFolder,
-    placed: BTreeMap<String, Stamp>,
-    times: CopyTimes,
-    /// The names under which each of the caller's hard-linked files has been placed.
-    links: HashMap<(u64, u64), Vec<String>>,
+    state: Mutex<State>,
+    private: PathBuf,
+    is_generator: bool,
+}
+
+struct State {
+    log: AccessLog<Copies>,
     /// The files that the step has opened to write, and whether it began by making or emptying each.
     written: HashMap<String, bool>,
 }
 
 impl Recorder {
-    /// Prepares the folders that a step in `cwd` needs before it starts.
-    pub fn new(inputs: ObservedInputs, cwd: &str) -> Result<Self> {
-        let exec_root = inputs.view.exec_root.clone();
-        let scratch = inputs.view.store.scratch()?;
-        for folder in &exec_root.writable {
-            fs_err::create_dir_all(under(scratch.path(), folder))?;
-        }
+    /// Prepares the folders that `command` needs before it starts.
+    pub fn new(inputs: ObservedInputs, command: &Command) -> Result<Arc<Self>> {
+        let view = inputs.view.clone();
+        let is_generator = inputs.overlay.is_generator;
         let folders: Vec<_> =
             inputs.outputs.iter().map(|output| path::split(output).0.to_owned()).collect();
-        let mut recorder = Self {
-            private: LiveFolder::new(scratch.path())?,
-            scratch,
-            inputs,
-            paths: PathList::default(),
-            found: Found::new(),
-            placed: BTreeMap::new(),
-            times: CopyTimes::default(),
-            links: HashMap::new(),
-            written: HashMap::new(),
-            stdout: Capture::new(&exec_root.top),
-            stderr: Capture::new(&exec_root.top),
-        };
-        for folder in folders.iter().map(String::as_str).chain([cwd]) {
-            recorder.observe(PathAccess::Find, folder)?;
+        let copies = Copies::new(inputs)?;
+        let private = copies.host_folder().to_owned();
+        let variables = VariableWatch::new(view.tools.clone(), command)?;
+        let live = LiveFolder::new(&private)?;
+        let mut log =
+            AccessLog::new(copies, view.tools.clone(), view.exec_root.clone(), live, variables);
+        for folder in folders.iter().chain([&command.cwd]) {
+            log.access(0, folder, Access::Exists)?;
         }
-        Ok(recorder)
+        let state = Mutex::new(State { log, written: HashMap::new() });
+        Ok(Arc::new(Self { state, private, is_generator }))
     }
 
     /// The host folder that holds the step's writable folders.
     pub fn private(&self) -> &Path {
-        self.scratch.path()
+        &self.private
     }
 
-    /// Once `command` has ended, stores all that came of it, unless it did what a key cannot describe.
+    /// Once `command` has ended, adds all that it made to `result`, which has what it printed. The inner
+    /// error is what it did that no key can describe.
     pub fn finish(
-        mut self,
-        ending: Ending,
+        &self,
         command: &Command,
+        mut result: ActionResult,
     ) -> Result<Result<(ActionResult, Trace), Uncacheable>> {
-        let store = self.inputs.view.store.clone();
-        let outputs = self.outputs()?;
-        let about_times =
-            identity::time_accesses(&mut self.inputs, &command.args, &self.paths, &outputs)?;
-        self.paths.0.extend(about_times);
-        let paths = std::mem::take(&mut self.paths);
-        let list = paths.save(&store)?;
-        let trace = self.inputs.trace(paths, list, &self.found)?;
-        if let Some(reason) = self.inputs.uncacheable {
+        let State { log, written } = &mut *lock(&self.state);
+        if let Some(reason) = log.files.inputs.uncacheable.or(log.gap) {
             return Ok(Err(reason));
         }
-        if let Ending::Killed(signal) = ending {
-            let program = &command.args[0];
-            self.errors(format!("hbuild: {program} was killed by signal {signal}\n").as_bytes())?;
-        }
-        let stdout = self.stdout.save(&store)?;
-        let stderr = self.stderr.save(&store)?;
-        Ok(Ok((ActionResult { outputs, stdout, stderr }, trace)))
-    }
-
-    /// Stores every file that the step made or changed.
-    fn outputs(&mut self) -> Result<BTreeMap<String, Entry>> {
-        let view = self.inputs.view.clone();
-        let mut outputs = BTreeMap::new();
-        // There, a write through `mmap` can leave a stamp as it was.
-        let is_in_memory = hides_writes(self.private());
-        let mut pending: Vec<(String, PathBuf)> = view
-            .exec_root
-            .writable
-            .iter()
-            .map(|at| (at.clone(), under(self.private(), at)))
-            .collect();
-        while let Some((at, host)) = pending.pop() {
-            let metadata = fs_err::symlink_metadata(&host)?;
-            if metadata.is_dir() && path::components(&at).count() < MAX_DEPTH {
-                let before = pending.len();
-                for child in fs_err::read_dir(&host)? {
-                    let name = child?.file_name();
-                    pending.push((path::join(&at, &text::encode(&name)), host.join(name)));
-                }
-                // A result holds no empty folder. Those that drivers leave in /tmp are not missed.
-                let is_new =
-                    !self.found.contains_key(&at) && !view.exec_root.writable.contains(&at);
-                if pending.len() == before
-                    && is_new
-                    && path::split(&at).0 != TMP
-                    && self.inputs.is_live(&at)
-                {
-                    self.inputs.give_up(Uncacheable::Other);
-                }
-            } else if !metadata.is_file() && !metadata.is_symlink() {
-                self.inputs.give_up(Uncacheable::SpecialFile);
-            } else if self.placed.remove(&at) != Some(Stamp::of(&metadata)) {
-                outputs.insert(at, import::output(&view.store, &host)?);
-            } else if let Some(input) = self.found.get(&at).filter(|_| is_in_memory) {
-                let entry = import::output(&view.store, &host)?;
-                if entry.digest() != input.digest() {
-                    outputs.insert(at, entry);
-                }
-            }
-        }
+        let store = log.files.inputs.view.store.clone();
+        let outputs = log.files.outputs()?;
         // What a step appends joins what others append meanwhile, and a result could only replace it.
-        if outputs.keys().any(|at| self.written.get(at) == Some(&false) && self.inputs.is_live(at))
-        {
-            self.inputs.give_up(Uncacheable::SharedFile);
-        }
-        // A result cannot say that a file was removed.
-        if !self.placed.is_empty() {
-            self.inputs.give_up(Uncacheable::Other);
-        }
-        Ok(outputs)
-    }
-
-    fn observe(&mut self, kind: PathAccess, target: &str) -> Result<()> {
-        if !self.paths.0.insert((kind, target.to_owned())) {
-            return Ok(());
-        }
-        for (at, entry) in self.inputs.observe(kind, target)? {
-            let is_new = self.inputs.view.is_writable(&at) && !self.found.contains_key(&at);
-            if is_new && !self.place(&at, &entry)? {
-                self.inputs.give_up(Uncacheable::Other);
-            }
-            self.found.insert(at, entry);
-        }
-        if self.leaves_own_folder(target)? {
-            self.inputs.give_up(Uncacheable::Other);
-        }
-        Ok(())
-    }
-
-    /// Whether `target` goes up out of a folder that the step made. The caller has no such folder,
-    /// so its view cannot say where the path leads.
-    fn leaves_own_folder(&mut self, target: &str) -> Result<bool> {
-        for (end, _) in target.match_indices("/..") {
-            let folder = &target[..end];
-            if self.inputs.find(folder)?.found.is_none() {
-                return Ok(self.private.locate(&path::normalize(folder)).is_ok());
-            }
-        }
-        Ok(false)
-    }
-
-    /// Returns false if the step has put something in the way.
-    fn place(&mut self, at: &str, entry: &Entry) -> Result<bool> {
-        if let Entry::Dir(_) = entry {
-            return Ok(self.private.make_folder(at).is_ok());
-        }
-        let identity = self.inputs.identity(at)?;
-        let inode = identity.and_then(|it| it.inode);
-        let mut names = inode.and_then(|it| self.links.remove(&it)).unwrap_or_default();
-        let placed = match names.first() {
-            Some(first) => self.private.link(first, at),
-            None => {
-                let time = match entry.digest().zip(identity) {
-                    Some((content, identity)) => self.times.time_for(content, identity.time),
-                    None => MtimeClass::Work.seconds(entry),
-                };
-                let store = &self.inputs.view.store;
-                self.private.place(store, at, entry, Some(time), RenameFlags::NOREPLACE)?
-            }
+        // Generators write many new files so, and their caller checks that nobody else has made those.
+        let is_shared = |at: &String| {
+            written.get(at) == Some(&false)
+                && log.files.inputs.is_live(at)
+                && (!self.is_generator || log.files.is_callers_file(at))
         };
-        // A new name changes the stamp under the others too.
-        names.push(at.to_owned());
-        for name in &names {
-            let Ok(file) = placed.and_then(|()| self.private.locate(name)) else {
-                return Ok(false);
-            };
-            self.placed.insert(name.clone(), Stamp::of(&file.metadata()?));
+        if outputs.keys().any(is_shared) {
+            return Ok(Err(Uncacheable::SharedFile));
         }
-        self.links.extend(inode.map(|inode| (inode, names)));
-        Ok(true)
+        let mut paths = log.take_paths()?;
+        let inputs = &mut log.files.inputs;
+        let about_times = match self.is_generator {
+            true => identity::order_accesses(inputs, &paths)?,
+            false => identity::time_accesses(inputs, &command.args, &paths, &outputs)?,
+        };
+        paths.0.extend(about_times);
+        result.outputs.extend(outputs);
+        if log.variables.conclude(&store, &result)? {
+            paths.add(PathAccess::Variables, "/");
+        }
+        let list = paths.save(&store)?;
+        let trace = inputs.trace(paths, list)?;
+        Ok(inputs.uncacheable.map_or(Ok((result, trace)), Err))
     }
 
-    /// Hears that the step opens `target` to write it.
-    fn writes(&mut self, target: &str, starts_anew: bool) -> Result<()> {
-        let (folder, name) = path::split(target.trim_end_matches('/'));
-        self.observe(PathAccess::Find, folder)?;
-        let at = match (&self.inputs.find(target)?.found, &self.inputs.find(folder)?.found) {
-            (Some((file, _)), _) => file.clone(),
-            (None, Some((folder, _))) => path::join(folder, name),
-            // The step has made the folder itself.
-            (None, None) => path::normalize(target),
-        };
-        self.written.entry(at).or_insert(starts_anew);
-        Ok(())
+    /// Why a step cannot be cached if it uses a path so, which has led to `resolution`.
+    fn objection(
+        &self,
+        copies: &Copies,
+        access: Access,
+        resolution: &Resolution,
+    ) -> Result<Option<Uncacheable>> {
+        let at = place_of(resolution).unwrap_or_default();
+        Ok(match (access, &resolution.found) {
+            // LLVM asks this for the real path of a file that it has opened itself.
+            (Access::ReadLink, _) if at.starts_with("/proc/self/fd/") => None,
+            // Python's `multiprocessing` keeps its semaphores there.
+            _ if self.is_generator && is_own_shared_memory(at) => None,
+            (_, None) => kernel_path(resolution),
+            // The step's copy of such a folder may lack files.
+            (Access::Remove | Access::Create, _) if copies.is_callers_folder(at) => {
+                Some(Uncacheable::Other)
+            }
+            // Such a program may read the variables that a compiler's job does not get.
+            (Access::Execute, Some((at, program))) if !self.is_generator => {
+                let is_known =
+                    copies.inputs.is_private(at) || copies.inputs.view.is_toolchain(at, program)?;
+                (!is_known).then_some(Uncacheable::OwnProgram)
+            }
+            _ => None,
+        })
+    }
+
+    fn give_up(&self, reason: Uncacheable) {
+        lock(&self.state).log.files.inputs.give_up(reason);
     }
 }
 
-impl Observer for Recorder {
-    fn started(&mut self, group: Group) {
-        self.stdout.started(group);
-    }
-
-    fn output(&mut self, data: &[u8]) -> io::Result<()> {
-        self.stdout.output(data)
-    }
-
-    fn errors(&mut self, data: &[u8]) -> io::Result<()> {
-        self.stderr.output(data)
-    }
-
-    fn access(&mut self, target: &Path, access: Access) -> io::Result<()> {
-        let target = text::encode(target);
-        match access {
-            Access::Inspect => {}
-            Access::List => self.observe(PathAccess::List, &target)?,
-            // LLVM asks this for the real path of a file that it has opened itself.
-            Access::ReadLink if is_own_descriptor(&target) => return Ok(()),
-            Access::ReadLink => {}
-            Access::Create | Access::Update => self.writes(&target, access == Access::Create)?,
-            // A path through it would lead somewhere else for the step than for its caller.
-            Access::Symlink => self.inputs.give_up(Uncacheable::Other),
-            // The kernel opens a program's interpreter unseen. For the toolchain's own programs
-            // that is the toolchain's too, and so in the key.
-            Access::Execute => {
-                let observation = self.inputs.find(&target)?;
-                if observation
-                    .found
-                    .as_ref()
-                    .is_some_and(|program| observation.inputs.contains(program))
-                {
-                    self.inputs.give_up(Uncacheable::OwnProgram);
-                }
+impl Watcher for Recorder {
+    fn access(&self, thread: u32, target: &str, access: Access) -> Result<()> {
+        let State { log, written } = &mut *lock(&self.state);
+        let resolution = log.access(thread, target, access)?;
+        if let Some(reason) = self.objection(&log.files, access, &resolution)? {
+            log.files.inputs.give_up(reason);
+        }
+        match (access, place_of(&resolution)) {
+            (Access::List, Some(at)) if log.files.is_callers_folder(at) => log.files.fill(at)?,
+            (Access::Create | Access::Update, Some(at)) => {
+                written.entry(at.to_owned()).or_insert(access == Access::Create);
             }
+            _ => {}
         }
-        Ok(self.observe(PathAccess::Find, &target)?)
+        Ok(())
     }
 
-    /// The command is caught and refused once the call runs in place.
-    fn command(&mut self, args: &[OsString]) {
-        let args: Vec<_> = args.iter().map(text::encode).collect();
-        if self.inputs.view.tools.refusal(&args).is_some() {
-            self.inputs.give_up(Uncacheable::Other);
+    fn lose_track(&self) {
+        self.give_up(Uncacheable::Other);
+    }
+
+    /// The command is caught and refused once the call runs in place. A generator's are caught at once.
+    fn command(&self, args: &[String]) {
+        let tools = lock(&self.state).log.files.inputs.view.tools.clone();
+        if !self.is_generator && tools.refusal(args).is_some() {
+            self.give_up(Uncacheable::Other);
         }
     }
 
-    fn inherited(&mut self, what: Inherited) {
-        self.inputs.give_up(match what {
+    fn inherited(&self, what: Inherited) {
+        self.give_up(match what {
             Inherited::Input => Uncacheable::Input,
             Inherited::Descriptor => Uncacheable::Descriptor,
         });
     }
 
     fn is_done(&self) -> bool {
-        self.inputs.uncacheable.is_some()
+        let log = &lock(&self.state).log;
+        log.files.inputs.uncacheable.or(log.gap).is_some()
+    }
+
+    fn prepare(&self, access: PathAccess, at: &str) -> Result<()> {
+        let copies = &mut lock(&self.state).log.files;
+        let reached = Cursor::default().go(copies, at)?;
+        match reached {
+            Some((folder, Entry::Dir(_))) if access == PathAccess::List => copies.fill(folder),
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&self, paths: &PathList) {
+        let log = &mut lock(&self.state).log;
+        for (access, at) in &paths.0 {
+            match access {
+                PathAccess::Variables => log.variables.note_use(),
+                _ => log.paths.add(*access, at),
+            }
+        }
+    }
+
+    fn written(&self, at: &str) -> Result<()> {
+        lock(&self.state).log.written(at)
     }
 }
 
-fn is_own_descriptor(target: &str) -> bool {
-    target.strip_prefix("/proc/self/fd/").is_some_and(|number| number.parse::<u32>().is_ok())
+/// Whether `at` is `/dev/shm`, or a named semaphore or a Python process's file in it.
+fn is_own_shared_memory(at: &str) -> bool {
+    let name = path::below("/dev/shm", at);
+    name.is_some_and(|name| {
+        name.is_empty() || ["sem.", "pym-", "psm_"].iter().any(|it| name.starts_with(it))
+    })
 }

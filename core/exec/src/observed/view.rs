@@ -1,25 +1,26 @@
 //! An outer action's filesystem as it is right now: its stored input tree, and its writable folders.
 
 use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustix::fs::RenameFlags;
+use rustix::fs::{RenameFlags, Timespec};
 use rustix::io::Errno;
 
 use hbuild_store::materialize::MtimeClass;
 use hbuild_store::stamps::Stamp;
-use hbuild_store::tree::{Resolution, path};
+use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Result, Store, TreeEditor, lock, text};
 
-use super::Tools;
 use super::identity::Identity;
+use super::paths::{PathAccess, PathList};
 use super::snapshot::Snapshot;
+use super::{Tools, Watcher};
 use crate::live_folder::LiveFolder;
 use crate::root::{BUILD, ExecRoot, TMP};
-
-/// How many observations about read-only paths are remembered.
-const REMEMBERED: usize = 200_000;
 
 /// What the calls of one running action can see.
 pub struct View {
@@ -38,17 +39,9 @@ pub struct View {
     /// On a remote worker, the tree that stands in for those.
     stand_in: Option<Digest>,
     read_only_root: OnceLock<Digest>,
-    observations: Mutex<HashMap<String, Arc<Observation>>>,
+    /// Watches the action, which has then read all that its calls read.
+    watcher: Option<Arc<dyn Watcher>>,
     digests: Mutex<HashMap<String, (Stamp, Digest)>>,
-}
-
-/// What a path led to, and what that adds to a step's inputs.
-#[derive(Debug, Default)]
-pub struct Observation {
-    /// The path without symlinks, and what is there.
-    pub found: Option<(String, Entry)>,
-    /// All that decided this and is not in the toolchain. A folder stands only for itself.
-    pub inputs: Vec<(String, Entry)>,
 }
 
 /// What is at a path in a writable folder.
@@ -79,9 +72,49 @@ impl View {
             snapshot: Default::default(),
             stand_in: None,
             read_only_root: OnceLock::new(),
-            observations: Mutex::default(),
+            watcher: None,
             digests: Mutex::default(),
         })
+    }
+
+    /// Tells `watcher` of all that the action's calls read and write.
+    pub fn watched_by(self, watcher: Option<Arc<dyn Watcher>>) -> Self {
+        Self { watcher, ..self }
+    }
+
+    /// The view of the calls inside a generator that runs in this one, and whose writable folders are
+    /// below the host folder `private`.
+    pub fn inside(&self, private: &Path, watcher: Arc<dyn Watcher>) -> Result<Self> {
+        let Self { store, exec_root, root, toolchain, tools, .. } = self;
+        let view = Self::new(store.clone(), exec_root.clone(), *root, *toolchain, tools.clone())?;
+        Ok(Self { live: LiveFolder::new(private)?, watcher: Some(watcher), ..view })
+    }
+
+    /// Notes that one of the action's calls has used `paths`.
+    pub fn note(&self, paths: &PathList) {
+        self.watcher.iter().for_each(|watcher| watcher.add(paths));
+    }
+
+    /// What is known about the action's programs.
+    pub fn tools(&self) -> &dyn Tools {
+        &*self.tools
+    }
+
+    /// Whether the file at `real_path` starts with `#!`.
+    pub(crate) fn is_script(&self, real_path: &str) -> bool {
+        let mut start = [0; 2];
+        let file = self.exec_root.open(&self.live, real_path);
+        file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"#!"
+    }
+
+    /// About what is at `at`, in a writable folder.
+    pub fn metadata(&self, at: &str) -> Result<Option<Metadata>> {
+        self.prepare(PathAccess::Exists, at)?;
+        Ok(self.live.locate(at).ok().map(|found| found.metadata()).transpose()?)
+    }
+
+    fn prepare(&self, access: PathAccess, at: &str) -> Result<()> {
+        self.watcher.iter().try_for_each(|watcher| watcher.prepare(access, at))
     }
 
     /// Makes `tree` stand in for the writable folders.
@@ -103,7 +136,8 @@ impl View {
 
     /// Whether a job could have left `entry` at `at`.
     pub fn can_hold(&self, at: &str, entry: &Entry) -> bool {
-        self.is_writable(at) && path::normalize(at) == at && !matches!(entry, Entry::Dir(_))
+        let is_plain = !matches!(entry, Entry::Dir(tree) if *tree != self.store.empty_tree());
+        self.is_writable(at) && path::normalize(at) == at && is_plain
     }
 
     /// Whether the file at `real_path` lies in a folder whose name may differ from run to run: one
@@ -123,13 +157,24 @@ impl View {
         self.live.would_show_replacing(at, umask)
     }
 
-    /// Gives the action `entry` at `at`. The inner error says why it could not be put there.
-    pub fn place(&self, at: &str, entry: &Entry) -> Result<Result<(), Errno>> {
-        self.live.place(&self.store, at, entry, None, RenameFlags::empty())
+    /// Gives the action `entry` at `at`, with the time `now`. The inner error says why it could not be
+    /// put there.
+    pub fn place(
+        &self,
+        at: &str,
+        entry: &Entry,
+        now: Option<Timespec>,
+    ) -> Result<Result<(), Errno>> {
+        self.watcher.iter().try_for_each(|watcher| watcher.written(at))?;
+        match entry {
+            Entry::Dir(_) => Ok(self.live.make_folder(at).map(drop)),
+            _ => self.live.place(&self.store, at, entry, now, RenameFlags::empty()),
+        }
     }
 
     /// The names in a writable folder.
     pub(super) fn list(&self, at: &str) -> Result<Vec<String>> {
+        self.prepare(PathAccess::List, at)?;
         let Some(tree) = self.stand_in else { return self.live.list(at) };
         let Some(Entry::Dir(folder)) = self.store.entry_at(tree, at)? else {
             return Ok(Vec::new());
@@ -137,8 +182,9 @@ impl View {
         Ok(self.store.directory(folder)?.entries.keys().cloned().collect())
     }
 
-    pub(super) fn is_writable(&self, at: &str) -> bool {
-        self.exec_root.writable.iter().any(|folder| path::below(folder, at).is_some())
+    /// Whether `at` is in a folder that the action can write.
+    pub fn is_writable(&self, at: &str) -> bool {
+        self.exec_root.is_writable(at)
     }
 
     /// Looks at a path in a writable folder. A file is stored; a folder is given as an empty one.
@@ -149,6 +195,7 @@ impl View {
                 other => other.map_or(Live::Missing, Live::Found),
             });
         }
+        self.prepare(PathAccess::Exists, at)?;
         let unusable = |error: Errno| match error {
             Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG => Ok(Live::Missing),
             Errno::ACCESS | Errno::LOOP => Ok(Live::Other),
@@ -178,7 +225,7 @@ impl View {
                 Err(error) => return unusable(error),
             },
         };
-        Ok(Live::Found(Entry::file(digest, metadata.mode() & 0o100 != 0)))
+        Ok(Live::Found(Entry::file_with_mode(digest, metadata.mode())))
     }
 
     /// The identity of the file `entry` at `at`, unless that has gone. A worker knows of no links, and
@@ -195,36 +242,12 @@ impl View {
         Some(Identity::of_input(class, entry))
     }
 
-    /// Drops from a resolution what the toolchain has anyway.
-    pub(super) fn observation(&self, resolution: Resolution) -> Result<Observation> {
-        let mut inputs = Vec::new();
-        for (at, entry) in resolution.passed.into_iter().chain(resolution.found.clone()) {
-            if !self.is_toolchain(&at, &entry)? {
-                inputs.push((at, entry));
-            }
-        }
-        Ok(Observation { found: resolution.found, inputs })
-    }
-
     pub(super) fn is_toolchain(&self, at: &str, entry: &Entry) -> Result<bool> {
         Ok(match (self.store.entry_at(self.toolchain, at)?, entry) {
             _ if self.is_writable(at) => false,
             (Some(Entry::Dir(_)), Entry::Dir(_)) => true,
             (own, _) => own.as_ref() == Some(entry),
         })
-    }
-
-    /// An earlier observation about a path that never enters a writable folder.
-    pub(super) fn recall(&self, target: &str) -> Option<Arc<Observation>> {
-        lock(&self.observations).get(target).cloned()
-    }
-
-    pub(super) fn remember(&self, target: &str, observation: Arc<Observation>) {
-        let mut observations = lock(&self.observations);
-        if observations.len() >= REMEMBERED {
-            observations.clear();
-        }
-        observations.insert(target.to_owned(), observation);
     }
 
     fn import(&self, at: &str, file: &std::fs::File) -> Result<Digest> {

@@ -15,6 +15,8 @@ pub struct Resolution {
     /// What else decided the outcome, by such paths: each symlink, each folder that was left
     /// through `..`, and a file that stood where a folder was needed.
     pub passed: Vec<(String, Entry)>,
+    /// If a name on the way is missing: the path without symlinks up to that name, then the rest as written.
+    pub missing: Option<String>,
 }
 
 /// Resolves `target` from the folder `root`.
@@ -35,7 +37,7 @@ pub fn resolve(
     while let (Some(name), Some(folder)) = (pending.pop(), stack.last()) {
         if !matches!(folder, Entry::Dir(_)) {
             passed.push((here, folder.clone()));
-            return Ok(Resolution { found: None, passed });
+            return Ok(Resolution { passed, ..Resolution::default() });
         }
         if name == ".." {
             if stack.len() > 1 {
@@ -57,12 +59,15 @@ pub fn resolve(
                     stack.truncate(1);
                 }
             }
-            None | Some(Entry::Symlink(_)) => return Ok(Resolution { found: None, passed }),
+            None | Some(Entry::Symlink(_)) => {
+                pending.iter().rev().for_each(|name| here.extend(["/", name]));
+                return Ok(Resolution { found: None, passed, missing: Some(here) });
+            }
             Some(entry) => stack.push(entry),
         }
     }
     if here.is_empty() {
         here.push('/');
     }
-    Ok(Resolution { found: stack.pop().map(|entry| (here, entry)), passed })
+    Ok(Resolution { found: stack.pop().map(|entry| (here, entry)), passed, missing: None })
 }
