@@ -32,6 +32,9 @@ pub struct Record {
     /// What the rules warn of, each after its target's label.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// How many compiler calls were not split by GPU target, by the flag or file that caused it.
+    #[serde(skip)]
+    pub whole_calls: BTreeMap<String, usize>,
     /// What `hbuild why --against` reads. Its form is hbuild's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,
@@ -71,6 +74,9 @@ impl Listener for Recorder {
             }
             Event::Step(step, StepEvent::Uncached(why)) => {
                 record.places.entry(step.id).or_default().uncached = Some(why.to_string());
+            }
+            Event::StayedWhole(cause) => {
+                *record.whole_calls.entry(cause.to_owned()).or_default() += 1;
             }
             Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
             Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
@@ -136,7 +142,7 @@ impl TestCase {
 pub struct Action {
     label: Arc<str>,
     pub kind: String,
-    subject: String,
+    pub subject: String,
     pub gpu: Option<String>,
     #[serde(serialize_with = "as_word")]
     pub status: Status,

@@ -4,6 +4,8 @@
 use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
+use crate::direct_target;
+
 /// Options whose value is the next argument.
 const SEPARATE: &str = "-A -B -D -F -I -J -L -MF -MJ -MQ -MT -T -U -e -l -o -u -x -z \
     --config --include --include-directory --language --output --param --serialize-diagnostics \
@@ -15,12 +17,11 @@ const SOURCES: &str = "C CPP F F03 F08 F90 F95 S bc c c++ cc cp cpp cppm cu cxx 
     h hip hpp hxx i ii ll s";
 /// With these the driver prints or writes something itself, or the whole command line enters the
 /// output. Each is a prefix.
-const UNSPLITTABLE: [&str; 17] = [
+const UNSPLITTABLE: [&str; 15] = [
     "-###",
     "--help",
     "--print-",
     "--save-temps",
-    "--verbose",
     "--version",
     "-MJ",
     "-ccc-print",
@@ -28,7 +29,6 @@ const UNSPLITTABLE: [&str; 17] = [
     "-fhip-dump-offload-linker-script",
     "-fproc-stat-report",
     "-frecord-",
-    "-ftime-trace",
     "-grecord-",
     "-print-",
     "-save-temps",
@@ -37,6 +37,9 @@ const UNSPLITTABLE: [&str; 17] = [
 
 /// With these the driver loads or runs a program that the call names. Each is a prefix.
 const OTHER_CODE: [&str; 6] = ["-fplugin", "-fpass-plugin", "-specs", "--specs", "-wrapper", "-B"];
+
+/// With one of these, `-fopenmp` also compiles target regions for a GPU. Each is a prefix.
+const OPENMP_TARGETS: [&str; 3] = ["--offload-arch=", "--offload-targets=", "-fopenmp-targets="];
 
 const HOST_ONLY: &str = "-host-only";
 const BOTH_SIDES: &str = "-host-device";
@@ -79,16 +82,16 @@ pub struct Call {
     sources: Vec<String>,
     has_link_inputs: bool,
     links_device_code: bool,
+    compiles_hip: bool,
     compiles_cuda: bool,
-    can_split: bool,
+    offloads_openmp: bool,
+    has_own_cuid: bool,
+    /// Whether it has `-v`.
+    pub is_verbose: bool,
     /// The value of `-o`.
     pub output: Option<String>,
     /// The value of `-MF`.
     pub dependency_file: Option<String>,
-    /// Whether any source is HIP.
-    pub compiles_hip: bool,
-    /// Whether it sets its own compilation unit id.
-    pub has_own_cuid: bool,
     /// Whether GCC would put a random number into its object, as it does for link-time optimisation.
     pub needs_seed: bool,
     /// Whether it reads standard input.
@@ -112,7 +115,8 @@ impl Call {
             has_link_inputs: false,
             links_device_code: has("--hip-link") && rdc.is_some_and(|flag| flag == "-fgpu-rdc"),
             compiles_cuda: false,
-            can_split: !has("-v") && !starts(&UNSPLITTABLE),
+            offloads_openmp: (has("-fopenmp") || starts(&["-fopenmp="])) && starts(&OPENMP_TARGETS),
+            is_verbose: false,
             output: None,
             dependency_file: None,
             compiles_hip: false,
@@ -148,6 +152,7 @@ impl Call {
                     role = Role::Language;
                 }
                 ("-l" | "-Wl," | "-Xlinker", _) => call.has_link_inputs = true,
+                ("-v" | "--verbose", _) => call.is_verbose = true,
                 ("-E" | "-M" | "-MM", _) => call.stage = Stage::Preprocess,
                 ("-c" | "-S" | "-fsyntax-only", _) => call.stage = call.stage.min(Stage::Compile),
                 _ if arg == "-" || !arg.starts_with('-') => role = call.add_input(arg, language),
@@ -193,7 +198,7 @@ impl Call {
     pub fn gpu_language(&self) -> Option<Language> {
         if self.side() == Some(HOST_ONLY) {
             None
-        } else if self.compiles_hip || self.has_device_work() {
+        } else if self.compiles_hip || self.is_link() && self.links_device_code {
             Some(Language::Hip)
         } else {
             self.compiles_cuda.then_some(Language::Cuda)
@@ -213,24 +218,63 @@ impl Call {
             && !self.args.iter().any(|arg| arg == "-S")
     }
 
-    /// Whether it has device work that can be done per target.
-    pub fn should_split(&self) -> bool {
-        self.has_device_work() && self.can_split && self.output.as_deref() != Some("-")
+    /// Whether it is known to compile or link code for a list of GPU targets.
+    pub fn has_device_work(&self) -> bool {
+        let compiles_openmp = self.offloads_openmp && !self.sources.is_empty();
+        let compiles = self.compiles_hip || self.compiles_cuda || compiles_openmp;
+        // hipcc names the targets in each link, so beside it `-fopenmp` is mostly for the host.
+        let links_openmp = self.offloads_openmp && !self.has("--hip-link");
+        let links = self.links_device_code || links_openmp || self.has("--offload-link");
+        self.stage != Stage::Preprocess && compiles || self.is_link() && links
+    }
+
+    /// Whether its plan is worth asking for. The new offload driver links whatever device code its
+    /// inputs hold, and from Clang 23 on no flag tells that it is in use.
+    pub fn may_have_device_work(&self) -> bool {
+        self.has_device_work()
+            || self.is_link() && (self.has("--hip-link") || self.has("--offload-new-driver"))
+    }
+
+    /// The flag or file that keeps it from being split.
+    pub fn obstacle(&self) -> Option<&str> {
+        let is_unsplittable = |arg: &&str| UNSPLITTABLE.iter().any(|it| arg.starts_with(it));
+        let flag = self.args.iter().map(String::as_str).find(is_unsplittable);
+        let prints = self.output.as_deref() == Some("-");
+        flag.or(prints.then_some("-o -")).or(self.reads_input.then_some("/dev/stdin"))
+    }
+
+    /// Whether it compiles a language that has unit ids, and does not set its own.
+    pub fn needs_cuid(&self) -> bool {
+        (self.compiles_hip || self.compiles_cuda) && !self.has_own_cuid
+    }
+
+    /// Whether Clang may name symbols after the inode of one of its sources. It does so for an OpenMP
+    /// target region even where that runs on the host.
+    pub fn uses_file_ids(&self) -> bool {
+        let has_openmp = self.args.iter().any(|arg| arg.starts_with("-fopenmp"));
+        self.work() == "compile" && (has_openmp || self.has_device_work())
+    }
+
+    /// Whether it runs the linker.
+    pub fn runs_linker(&self) -> bool {
+        self.stage == Stage::Link && self.work() != "probe"
     }
 
     /// Its title when it runs as one cached job.
     pub fn title(&self) -> Title {
+        let direct = direct_target::of(&self.args);
         let kind = match self.work() {
-            work if self.has_device_work() => format!("whole-{work}"),
+            work @ ("compile" | "link") if self.has_device_work() => format!("whole-{work}"),
+            work @ ("compile" | "link") if direct.is_some() => format!("device-{work}"),
             "compile" => "host-compile".to_owned(),
             work => work.to_owned(),
         };
-        self.titled(kind)
+        Title { gpu: direct.and_then(|it| it.processor), ..self.titled(kind) }
     }
 
     /// Its title when it runs outside the cache.
     pub fn uncached_title(&self) -> Title {
-        self.titled(format!("uncached-{}", self.work()))
+        Title { kind: format!("uncached-{}", self.work()), ..self.title() }
     }
 
     /// The file that it links to, if it has no `-o`.
@@ -259,12 +303,13 @@ impl Call {
         all.filter(move |(_, role)| is_wanted(**role)).map(|(arg, _)| arg.as_str())
     }
 
-    fn has_device_work(&self) -> bool {
-        match self.stage {
-            Stage::Preprocess => false,
-            Stage::Compile => self.compiles_hip,
-            Stage::Link => self.compiles_hip || self.links_device_code && self.has_link_inputs,
-        }
+    fn has(&self, flag: &str) -> bool {
+        self.args.iter().any(|arg| arg == flag)
+    }
+
+    /// Whether it links objects or libraries that it is given.
+    fn is_link(&self) -> bool {
+        self.stage == Stage::Link && self.has_link_inputs
     }
 
     fn work(&self) -> &'static str {
@@ -309,20 +354,29 @@ mod tests {
 
     #[test]
     fn names_each_kind_of_call() {
-        for (line, kind, split) in [
+        for (line, kind, is_planned) in [
             ("-c a.c -o a.o", "host-compile", false),
             ("-include a.hip -Xclang b.hip -c a.c", "host-compile", false),
             ("-c -xhip a.cpp", "whole-compile", true),
             ("a.hip b.hip -o app", "whole-compile", true),
             ("-c a.hip -grecord-command-line", "whole-compile", false),
             ("-E a.hip", "preprocess", false),
-            ("--hip-link a.o -o app", "link", false),
+            ("-c a.cu -v -ftime-trace", "whole-compile", true),
+            ("-fopenmp -c a.c", "host-compile", false),
+            ("-fopenmp --offload-arch=gfx90a -c a.c", "whole-compile", true),
+            ("-fopenmp -fopenmp-targets=nvptx64 a.o", "whole-link", true),
+            ("-x assembler -target amdgcn-amd-amdhsa -mcpu=gfx90a -c a.s", "device-compile", false),
+            ("--target=amdgcn-amd-amdhsa a.o", "device-link", false),
+            ("--target=aarch64-linux-gnu -mcpu=generic -c a.s", "host-compile", false),
+            ("a.o -o app", "link", false),
+            ("--hip-link a.o -o app", "link", true),
             ("--hip-link -fgpu-rdc -lfoo -o app", "whole-link", true),
-            ("--hip-link -fgpu-rdc -fno-gpu-rdc a.o", "link", false),
+            ("--hip-link -fgpu-rdc -fno-gpu-rdc a.o", "link", true),
             ("--version", "probe", false),
         ] {
             let call = read(line);
-            assert_eq!((call.title().kind.as_str(), call.should_split()), (kind, split), "{line}");
+            let asks = call.may_have_device_work() && call.obstacle().is_none();
+            assert_eq!((call.title().kind.as_str(), asks), (kind, is_planned), "{line}");
         }
     }
 

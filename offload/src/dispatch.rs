@@ -7,9 +7,10 @@ use hbuild_core::tree::path;
 use crate::call::{Call, is_job_count};
 use crate::drivers::Driver;
 use crate::steps::refuse;
+use crate::whole::Whole;
 use crate::{
-    clang, effective_options, environment, force_gpus, link_overflow, native, random_names,
-    response_file, targets, unit_ids,
+    clang, effective_options, environment, force_gpus, link_overflow, lto_link, native,
+    random_names, response_file, targets, unit_ids,
 };
 
 /// One call, as the caller made it.
@@ -110,6 +111,21 @@ impl Request<'_> {
         Ok(job)
     }
 
+    /// The job that does all the work of `call`, with `args` in place of its own.
+    async fn single_job(&self, call: &Call, mut args: Vec<String>) -> Result<Job> {
+        let may_link_lto = self.driver == Driver::Gcc && call.runs_linker();
+        if may_link_lto {
+            lto_link::without_jobserver(self.caller, &mut args);
+        }
+        let mut job = self.job(call, &args).await?;
+        if may_link_lto {
+            lto_link::keep_make_apart(self.caller, &mut job).await?;
+        } else if self.driver == Driver::Clang && call.uses_file_ids() {
+            unit_ids::fix_file_ids(self.caller, &mut job);
+        }
+        Ok(job)
+    }
+
     async fn options_in_effect(&self, call: &Call) -> Result<Vec<String>> {
         effective_options::in_effect(self.caller, self.driver, call, &self.job(call, &[]).await?)
             .await
@@ -159,28 +175,39 @@ impl Request<'_> {
             Ok(native::refusal(&self.options_in_effect(call).await?))
         };
 
-        if call.should_split() && !call.reads_input {
+        let mut cause = None;
+        if self.driver == Driver::Clang && call.may_have_device_work() {
             let whole = self.job(call, &call.args).await?;
-            if let Some((plan, scan)) = clang::plan(caller, call, &whole).await? {
-                if let Some(message) = refusal(&scan).await? {
-                    return refuse(caller, message).await.map(Some);
+            let planned = match call.obstacle() {
+                Some(flag) => Err(Whole::argument(flag)),
+                None => clang::plan(caller, call, &whole).await?,
+            };
+            match planned {
+                Ok((plan, scan)) if call.has_device_work() || plan.has_linker_wrapper() => {
+                    if let Some(message) = refusal(&scan).await? {
+                        return refuse(caller, message).await.map(Some);
+                    }
+                    match clang::run(caller, call, &whole, plan).await? {
+                        Ok(status) => return Ok(Some(Handled::Exited(status))),
+                        Err(found) => cause = Some(found),
+                    }
                 }
-                if let Some(status) = clang::run(caller, call, &whole, plan).await? {
-                    return Ok(Some(Handled::Exited(status)));
-                }
+                other => cause = other.err().filter(|_| call.has_device_work()),
             }
-            tracing::debug!(subject = whole.title.subject, "the call cannot be split");
         }
         let mut results = Vec::new();
         for args in self.with_seeds(call).await? {
-            let Some(finished) = caller.run(Job { input, ..self.job(call, &args).await? }).await?
-            else {
+            let job = Job { input, ..self.single_job(call, args).await? };
+            let Some(finished) = caller.run(job).await? else {
                 return Ok(None);
             };
             if let Some(message) = refusal(&finished).await? {
                 return refuse(caller, message).await.map(Some);
             }
             results.push(finished);
+        }
+        if let Some(cause) = cause {
+            cause.note(caller, &call.title());
         }
         let mut status = 0;
         for mut finished in results {

@@ -10,9 +10,8 @@ use rand::{Rng, SeedableRng};
 
 use crate::call::Call;
 use crate::clang::plan::ClangPlan;
-use crate::clang::tool::temporary;
 use crate::response_file::{quoted, words};
-use crate::steps::TEMPORARY;
+use crate::temporary::{TEMPORARY, temporary};
 
 const PIECES: [&str; 22] = [
     "\"", "'", "\\", " ", " \"", "\t", "\n", "\r\n", "\0", "\u{feff}", "\u{a0}", "é", "=", ",",
@@ -101,7 +100,7 @@ fn a_damaged_plan_of_clang_is_refused_or_can_be_replayed() {
     let sample = CLANG_PLAN.replace('@', TEMPORARY);
     assert_eq!(ClangPlan::parse(&sample).unwrap().tools.len(), 7);
     assert_mixed(trials(|random| {
-        let Some(plan) = ClangPlan::parse(&damage(&sample, random)) else { return false };
+        let Ok(plan) = ClangPlan::parse(&damage(&sample, random)) else { return false };
         let printed: String = plan.tools.iter().map(|tool| as_clang_prints(&tool.args)).collect();
         let again = ClangPlan::parse(&printed).unwrap();
         for (index, tool) in plan.tools.iter().enumerate() {
@@ -133,8 +132,8 @@ fn any_arguments_survive_a_response_file_and_a_plan() {
         let gap = *["\n", "\r\n", " ", "\t "].choose(random).unwrap();
         assert_eq!(words(&args.iter().map(|arg| quoted(arg) + gap).collect::<String>()), args);
         match ClangPlan::parse(&as_clang_prints(&args)) {
-            Some(plan) => assert_eq!(plan.tools[0].args, args),
-            None => assert!(args.concat().contains(TEMPORARY)),
+            Ok(plan) => assert_eq!(plan.tools[0].args, args),
+            Err(_) => assert!(args.concat().contains(TEMPORARY)),
         }
 
         // Reading any text only ever drops characters.
@@ -155,19 +154,23 @@ fn the_value_of_an_option_never_changes_the_kind_of_a_call() {
             Call::read(&args.iter().cloned().chain(more).collect::<Vec<_>>())
         };
         let call = with(&[]);
-        assert!(!call.should_split() || call.title().kind.starts_with("whole-"));
-        assert!(!with(&["-E"]).should_split() && !with(&["-o", "-"]).should_split());
+        assert!(
+            call.reads_input || call.has_device_work() == call.title().kind.starts_with("whole-")
+        );
+        assert!(!with(&["-E"]).may_have_device_work() && with(&["-o", "-"]).obstacle().is_some());
 
         let file = format!("x{}.hip", noise(random));
         let included = with(&["-include", &file]);
         assert_eq!(included.title().kind, call.title().kind);
         assert_eq!(
-            (included.should_split(), &included.output),
-            (call.should_split(), &call.output)
+            (included.has_device_work(), &included.output),
+            (call.has_device_work(), &call.output)
         );
         for named in [with(&["-o", &file]), with(&[&format!("-o{file}")])] {
-            assert_eq!((named.title().kind, named.output), (call.title().kind, Some(file.clone())));
+            // A call that reads standard input is a probe only while it names no output.
+            assert!(call.reads_input || named.title().kind == call.title().kind);
+            assert_eq!(named.output, Some(file.clone()));
         }
-        call.should_split()
+        call.has_device_work()
     }));
 }

@@ -2,7 +2,7 @@
 //!
 //! A call is handled by the first of three strategies that fits it:
 //!
-//! 1. A HIP or CUDA compile or device link is *split*. The driver is asked for its *plan*, the commands
+//! 1. A compile or link of GPU code is *split*. The driver is asked for its *plan*, the commands
 //!    that it would run (`clang -###`, `nvcc --dryrun`), and each becomes a cached job.
 //! 2. Any other call is one cached job.
 //! 3. A call that no key could describe runs in place, uncached.
@@ -12,6 +12,7 @@
 
 mod call;
 mod clang;
+mod direct_target;
 mod dispatch;
 mod drivers;
 mod effective_options;
@@ -22,6 +23,7 @@ mod force_gpus;
 mod fuzz;
 mod generators;
 mod link_overflow;
+mod lto_link;
 mod native;
 mod nvcc;
 mod nvcc_call;
@@ -33,8 +35,10 @@ mod stat_use;
 mod steps;
 mod target_variables;
 mod targets;
+mod temporary;
 mod unit_ids;
 mod unused_targets;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::io::Read;

@@ -11,7 +11,7 @@ use hbuild_core::tree::path;
 use crate::native;
 
 /// With these nvcc prints, keeps or runs something itself.
-const UNSPLITTABLE: [&str; 20] = [
+const UNSPLITTABLE: [&str; 18] = [
     "--clean-targets",
     "--dryrun",
     "--fdevice-time-trace",
@@ -20,7 +20,6 @@ const UNSPLITTABLE: [&str; 20] = [
     "--run",
     "--save-temps",
     "--time",
-    "--verbose",
     "-clean",
     "-dryrun",
     "-fdevice-time-trace",
@@ -29,7 +28,6 @@ const UNSPLITTABLE: [&str; 20] = [
     "-run",
     "-save-temps",
     "-time",
-    "-v",
     "-grecord-command-line",
     "-frecord-gcc-switches",
 ];
@@ -165,12 +163,22 @@ impl NvccCall {
         passed_on.find(|word| native::is_native_option(word)).map(str::to_owned)
     }
 
-    /// Whether to ask for its plan.
-    pub fn should_split(&self) -> bool {
-        let mut options = self.0.iter().map(|arg| arg.split('=').next().unwrap_or(arg));
+    /// Whether it compiles or links, so that its plan is worth asking for.
+    pub fn has_work(&self) -> bool {
         matches!(self.work(), "compile" | "link")
-            && self.output() != Some("-")
-            && !options.any(|option| UNSPLITTABLE.contains(&option))
+    }
+
+    /// The flag that keeps it from being split.
+    pub fn obstacle(&self) -> Option<&str> {
+        let mut options = self.0.iter().map(|arg| arg.split('=').next().unwrap_or(arg));
+        let flag = options.find(|option| UNSPLITTABLE.contains(option));
+        flag.or((self.output() == Some("-")).then_some("-o -"))
+    }
+
+    /// Whether nvcc itself has `-v`, and not just a tool that it runs.
+    pub fn is_verbose(&self) -> bool {
+        let quiet = self.clone().without(&[], |arg| matches!(arg, "-v" | "--verbose"));
+        quiet.0.len() < self.0.len()
     }
 
     /// Its title as one job. `prefix` is `whole` or `uncached`. Preprocessing and probes are never
@@ -284,7 +292,7 @@ mod tests {
         ] {
             let call = read(line);
             assert_eq!(
-                (call.title("whole").kind.as_str(), call.should_split()),
+                (call.title("whole").kind.as_str(), call.has_work() && call.obstacle().is_none()),
                 (kind, split),
                 "{line}"
             );

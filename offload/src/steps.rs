@@ -7,19 +7,20 @@ use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Title};
 use hbuild_core::{Digest, Entry, Result, text};
 
 use crate::link_overflow;
-
-/// The driver's temporary folder while it plans. It marks the files that pass between steps.
-pub const TEMPORARY: &str = "/tmp/hbuild-plan";
+use crate::temporary::TEMPORARY;
+use crate::whole::Whole;
 
 /// What became of one step.
 #[derive(Clone)]
 pub enum Outcome {
     /// It ended. Its temporary files are apart from the rest, under the plan's names for them.
     Ended(Title, Box<Finished>, Files),
+    /// It was split further, into these steps. None of them is `Several` itself.
+    Several(Vec<Outcome>),
     /// A step that it needs did not succeed.
     Skipped,
     /// It cannot be a cached job, so the whole call must run in another way.
-    Unsplittable,
+    Unsplittable(Whole),
 }
 
 pub type Files = BTreeMap<String, Entry>;
@@ -28,12 +29,18 @@ pub type Pending<'a> = Shared<BoxFuture<'a, Result<Outcome>>>;
 /// Runs `job`, in which the driver only prints its plan. Returns its standard error if it succeeds.
 pub async fn ask(caller: &Caller, mut job: Job) -> Result<Option<(String, Finished)>> {
     give_own_temp_folder(caller, &mut job).await?;
-    let Some(finished @ Finished { status: 0, stderr: Some(printed), .. }) =
-        caller.run(job).await?
-    else {
+    let Some(finished @ Finished { status: 0, .. }) = caller.run(job).await? else {
         return Ok(None);
     };
-    Ok(Some((read_text(caller, printed).await?, finished)))
+    Ok(Some((messages(caller, &finished).await?, finished)))
+}
+
+/// What a job printed to its standard error.
+async fn messages(caller: &Caller, finished: &Finished) -> Result<String> {
+    match finished.stderr {
+        Some(printed) => read_text(caller, printed).await,
+        None => Ok(String::new()),
+    }
 }
 
 /// Runs `job` as a step. `take` moves the step's temporary files out of its result.
@@ -43,7 +50,9 @@ pub async fn run(
     take: impl FnOnce(&mut Finished) -> Files,
 ) -> Result<Outcome> {
     let title = job.title.clone();
-    let Some(mut finished) = caller.run(job).await? else { return Ok(Outcome::Unsplittable) };
+    let Some(mut finished) = caller.run(job).await? else {
+        return Ok(Outcome::Unsplittable(Whole::Uncacheable));
+    };
     let files = take(&mut finished);
     Ok(Outcome::Ended(title, Box::new(finished), files))
 }
@@ -74,36 +83,45 @@ pub async fn give_own_temp_folder(caller: &Caller, job: &mut Job) -> Result<()> 
 
 /// The temporary files of `producers`, or else the outcome of the step that needs them.
 pub async fn files_of(producers: Vec<Pending<'_>>) -> Result<Result<Files, Outcome>> {
-    let mut made = Files::new();
-    for producer in try_join_all(producers).await? {
-        let files = match producer {
-            Outcome::Ended(_, finished, files) if finished.status == 0 => files,
-            _ => return Ok(Err(Outcome::Skipped)),
-        };
-        // Two steps wrote different content to one file. Run in order, the second would have seen
-        // the first one's, so they are not independent.
-        if files.iter().any(|(file, entry)| made.get(file).is_some_and(|other| other != entry)) {
-            return Ok(Err(Outcome::Unsplittable));
-        }
-        made.extend(files);
-    }
-    Ok(Ok(made))
+    Ok(gather(&try_join_all(producers).await?))
 }
 
-/// Runs `steps`, gives the caller what they made, and returns the call's exit status. If a step was
-/// unsplittable, it delivers nothing and returns `None`.
+/// As [`files_of`], for producers that have ended.
+pub fn gather(producers: &[Outcome]) -> Result<Files, Outcome> {
+    let mut made = Files::new();
+    for producer in producers.iter().flat_map(Outcome::parts) {
+        let files = match producer {
+            Outcome::Ended(_, finished, files) if finished.status == 0 => files,
+            _ => return Err(Outcome::Skipped),
+        };
+        for (file, entry) in files {
+            // Two steps wrote different content to one file. Run in order, the second would have seen
+            // the first one's, so they are not independent.
+            if made.insert(file.clone(), entry.clone()).is_some_and(|other| other != *entry) {
+                return Err(Outcome::Unsplittable(Whole::argument(file)));
+            }
+        }
+    }
+    Ok(made)
+}
+
+/// Runs `steps`, gives the caller the driver's `messages` and what the steps made, and returns the call's
+/// exit status. If a step was unsplittable, it delivers nothing and returns why.
 pub async fn deliver_all(
     caller: &Caller,
     aliases: &Aliases,
-    warnings: &str,
+    messages: &str,
     steps: Vec<Pending<'_>>,
-) -> Result<Option<u8>> {
+) -> Result<Result<u8, Whole>> {
     let outcomes = try_join_all(steps).await?;
-    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unsplittable)) {
-        return Ok(None);
+    let outcomes: Vec<_> = outcomes.iter().flat_map(Outcome::parts).cloned().collect();
+    for outcome in &outcomes {
+        if let Outcome::Unsplittable(cause) = outcome {
+            return Ok(Err(cause.clone()));
+        }
     }
-    if !warnings.is_empty() {
-        caller.say(aliases.restore(warnings)).await?;
+    if !messages.is_empty() {
+        caller.say(aliases.restore(messages)).await?;
     }
     let sizes: Vec<_> = outcomes.iter().filter_map(Outcome::device_code).collect();
     // In the driver's order, so that the last pass's dependency file stands, as it would have.
@@ -111,13 +129,38 @@ pub async fn deliver_all(
         let Outcome::Ended(title, mut finished, _) = outcome else { continue };
         link_overflow::explain(caller, &mut finished, sizes.clone()).await?;
         if let status @ 1.. = caller.deliver(&title, *finished, aliases).await? {
-            return Ok(Some(status));
+            return Ok(Ok(status));
         }
     }
-    Ok(Some(0))
+    Ok(Ok(0))
 }
 
 impl Outcome {
+    /// Puts `text` before its messages, as a driver does with each command under `-v`.
+    pub async fn announce(&mut self, caller: &Caller, text: &str) -> Result<()> {
+        let first = match self {
+            Self::Several(parts) => parts.first_mut(),
+            only => Some(only),
+        };
+        if let Some(Self::Ended(_, finished, _)) = first {
+            let all = text.to_owned() + &messages(caller, finished).await?;
+            finished.stderr = text_file(caller, &all).await?.digest();
+        }
+        Ok(())
+    }
+
+    /// Whether it wrote the temporary `file`.
+    pub fn has_made(&self, file: &str) -> bool {
+        matches!(self, Self::Ended(_, _, files) if files.contains_key(file))
+    }
+
+    fn parts(&self) -> &[Self] {
+        match self {
+            Self::Several(parts) => parts,
+            only => std::slice::from_ref(only),
+        }
+    }
+
     /// For a device link, its target and the size of the code that it made.
     fn device_code(&self) -> Option<(String, u64)> {
         let Self::Ended(title, _, files) = self else { return None };

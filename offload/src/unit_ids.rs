@@ -4,7 +4,7 @@
 //! change every other target's code. GCC's and nvcc's seeds are random. Ours hash the recipe's
 //! namespace, the source, and all arguments but those about targets and job counts.
 
-use hbuild_core::nested::{Aliases, Caller};
+use hbuild_core::nested::{Aliases, Caller, Job};
 use hbuild_core::tree::path;
 use hbuild_core::{Entry, Result};
 use md5::{Digest, Md5};
@@ -62,6 +62,12 @@ async fn with_own_headers(caller: &Caller, real_path: String) -> Result<Vec<Stri
         }
     }
     Ok(digests)
+}
+
+/// Has `job` see fixed device and inode numbers, after which Clang names OpenMP's kernels. They follow
+/// from the namespace and from each file's path and content.
+pub fn fix_file_ids(caller: &Caller, job: &mut Job) {
+    job.env.insert(hbuild_sandbox::FILE_IDS.to_owned(), caller.offload().namespace.clone());
 }
 
 /// The argument that seeds GCC for `source`, unless that cannot be read. GCC names the sections of

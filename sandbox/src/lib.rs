@@ -9,6 +9,7 @@
 mod call;
 mod error;
 mod file_calls;
+mod file_ids;
 mod filter;
 mod grants;
 mod intercept;
@@ -33,6 +34,7 @@ mod variation;
 pub use call::{Call, Reply};
 pub use error::{Error, Facility};
 pub use file_calls::{has_no_writer, is_sole_opening, lock_byte, write_back};
+pub use file_ids::FILE_IDS;
 pub use grants::{Grants, Group};
 pub use observer::{Observer, Start};
 pub use probe::{Feature, probe};

@@ -15,8 +15,8 @@ use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::setup::{INIT_FD, Op, c_string, check};
 use crate::{
-    Confinement, Error, Facility, Grants, INIT, Spec, Streams, filter, intercept, mounts, ruleset,
-    trace, variation,
+    Confinement, Error, Facility, Grants, INIT, Spec, Streams, file_ids, filter, intercept, mounts,
+    ruleset, trace, variation,
 };
 
 /// Held for reading while a child has copies of the parent's descriptors.
@@ -109,7 +109,9 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
         let traced =
             traced.chain(trace::DUPLICATIONS.iter().copied().filter(|_| watches_descriptors));
         let answered = variation::CALLS.into_iter().filter(|_| grants.variation.is_some());
-        let program = filter::pause_at(traced.chain(answered).chain(starts));
+        let fixed =
+            file_ids::FileIds::of(spec).map_or(&[][..], |_| file_ids::CALLS).iter().copied();
+        let program = filter::pause_at(traced.chain(answered).chain(fixed).chain(starts));
         ops.push(Op::Filter { program, listen: true });
     } else if spec.intercepts() {
         ops.push(Op::Filter { program: filter::pause_only_at(starts), listen: true });

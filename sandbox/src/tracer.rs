@@ -1,5 +1,5 @@
 //! Serves the system calls that a sandbox's filter pauses: reports them, has the shim started in
-//! place of a compiler, or answers them to vary the host.
+//! place of a compiler, or answers them to vary the host or to fix inode numbers.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use libc::c_long;
 use rustix::process::Pid;
 
+use crate::file_ids::FileIds;
 use crate::setup::check;
 use crate::trace::{self, DUPLICATIONS, paths_of};
 use crate::{
@@ -26,6 +27,7 @@ pub struct Tracer<'a> {
     listener: OwnedFd,
     spec: &'a Spec,
     variation: Option<HostVariation>,
+    file_ids: Option<FileIds<'a>>,
     init: Pid,
     /// The threads whose last call was to start a program. Its arguments are read at their next.
     starting: RefCell<HashSet<u32>>,
@@ -42,7 +44,8 @@ impl<'a> Tracer<'a> {
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
         unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self { listener, spec, variation, init, starting: RefCell::default() }
+        let file_ids = FileIds::of(spec);
+        Self { listener, spec, variation, file_ids, init, starting: RefCell::default() }
     }
 
     /// Reports one waiting call, and lets it go on or answers it.
@@ -86,6 +89,12 @@ impl<'a> Tracer<'a> {
             }
             _ => false,
         };
+        let path = paths.first().map(|(path, _)| path.as_path());
+        let is_answered = match self.file_ids.as_ref().map(|it| it.answer(&call, path, is_waiting))
+        {
+            Some(Err(cause)) if is_waiting() => return Err(refused("answer `stat`", cause)),
+            answer => matches!(answer, Some(Ok(true))),
+        };
         reply.flags = 0;
         match self.variation.and_then(|variation| variation.answer(&call, is_waiting)) {
             Some(Ok(size)) => reply.val = size as i64,
@@ -93,6 +102,7 @@ impl<'a> Tracer<'a> {
                 return Err(refused("answer a system call of the sandbox", cause));
             }
             Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
+            None if is_answered => {}
             None => reply.flags = CONTINUE,
         }
         self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
@@ -135,7 +145,12 @@ impl<'a> Tracer<'a> {
         {
             observer.inherited(Inherited::Descriptor);
         }
-        paths.iter().try_for_each(|(path, access)| observer.access(thread, path, *access))
+        // Fixed inode numbers follow from a file's content, so to ask for them is to read it.
+        let learnt = |access| match access {
+            Access::Stat if self.file_ids.is_some() => Access::Read,
+            other => other,
+        };
+        paths.iter().try_for_each(|(path, access)| observer.access(thread, path, learnt(*access)))
     }
 
     /// Returns false if the call is no longer waiting.

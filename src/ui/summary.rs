@@ -18,24 +18,16 @@ const COLUMNS: [(Status, &str); 5] = [
     (Status::Failed, "failed"),
 ];
 
+/// How many causes of whole calls are named. Each may be another file.
+const MOST_CAUSES: usize = 5;
+
 /// `is_build` is false for a command such as `verify`, whose verdict a last "Built" would drown out.
 pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration) -> String {
     let hits = count(record, Status::Cached) + count(record, Status::RemoteCached);
     let mut lines = if hits < record.actions.len() { table(record) } else { Vec::new() };
     let note = style().yellow().bold().apply_to("note:");
-    for (prefix, remark) in
-        [("whole-", "could not be split by GPU target"), ("uncached-", "ran whole and uncached")]
-    {
-        let mut by_reason = BTreeMap::<_, usize>::new();
-        for action in record.actions.iter().filter(|action| action.kind.starts_with(prefix)) {
-            *by_reason.entry(&action.place.uncached).or_default() += 1;
-        }
-        for (reason, calls) in by_reason {
-            let subject = if calls == 1 { "it" } else { "each" };
-            let why = reason.as_ref().map(|it| format!(": {subject} {it}")).unwrap_or_default();
-            lines.push(format!("{note} {} {remark}{why}", text::count(calls, "compiler call")));
-        }
-    }
+    let calls = whole_calls(record).into_iter().chain(uncached_calls(record));
+    lines.extend(calls.map(|remark| format!("{note} {}", text::line(&remark))));
     let fell_back = record.actions.iter().filter(|action| action.place.fell_back.is_some()).count();
     if fell_back > 0 {
         let steps = text::count(fell_back, "step");
@@ -48,6 +40,37 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
         lines.push(format!("{} {}", style().bold().apply_to("Tests:"), tally(&record.tests)));
     }
     lines.join("\n")
+}
+
+/// A remark for each flag or file that kept calls from being split, the most frequent first.
+fn whole_calls(record: &Record) -> Vec<String> {
+    let remark = |calls: usize, cause: &str| {
+        let calls = text::count(calls, "compiler call");
+        format!("{calls} could not be split by GPU target because of {cause}")
+    };
+    let mut causes: Vec<_> = record.whole_calls.iter().collect();
+    causes.sort_by_key(|(_, calls)| std::cmp::Reverse(**calls));
+    let (named, rest) = causes.split_at(causes.len().min(MOST_CAUSES));
+    let others: usize = rest.iter().map(|(_, calls)| **calls).sum();
+    let others = (others > 0).then(|| remark(others, "other flags or files"));
+    named.iter().map(|(cause, calls)| remark(**calls, cause)).chain(others).collect()
+}
+
+/// A remark for each reason why calls ran in place, with the file of one of them.
+fn uncached_calls(record: &Record) -> Vec<String> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for action in record.actions.iter().filter(|action| action.kind.starts_with("uncached-")) {
+        by_reason.entry(&action.place.uncached).or_default().push(action.subject.as_str());
+    }
+    let remark = |(reason, files): (&Option<String>, Vec<&str>)| {
+        let (who, lead) = if files.len() == 1 { ("it", "for") } else { ("each", "one for") };
+        let why = reason.as_ref().map(|it| format!(": {who} {it}")).unwrap_or_default();
+        let file = files.iter().filter(|file| !matches!(**file, "" | "-")).min();
+        let example = file.map(|file| format!(" ({lead} `{file}`)")).unwrap_or_default();
+        let calls = text::count(files.len(), "compiler call");
+        format!("{calls} ran whole and uncached{why}{example}")
+    };
+    by_reason.into_iter().map(remark).collect()
 }
 
 fn count(record: &Record, status: Status) -> usize {
@@ -161,13 +184,15 @@ mod tests {
             ("whole-compile", None, Status::Cached),
         ];
         let outputs = [("//:x".to_owned(), String::new())].into();
-        let record = Record { outputs, actions: actions.map(action).into(), ..Record::default() };
+        let whole_calls = [("`-save-temps`".to_owned(), 1)].into();
+        let actions = actions.map(action).into();
+        let record = Record { outputs, actions, whole_calls, ..Record::default() };
         let expected = "                             ran  cached
   device-compile gfx1030       1       0
   device-compile gfx90a        0       2
   uncached-link                1       0
   whole-compile                0       1
-note: 1 compiler call could not be split by GPU target
+note: 1 compiler call could not be split by GPU target because of `-save-temps`
 note: 1 compiler call ran whole and uncached
 Built 1 target in 1 min 05 s: 2 actions ran, 3 cached";
         assert_eq!(text::block(&summary(&record, true, 0, Duration::from_secs(65))), expected);

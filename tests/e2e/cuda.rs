@@ -35,6 +35,18 @@ pub fn device_steps(run: &Run, gpu: &str) -> [usize; 2] {
 }
 
 #[test]
+fn a_verbose_call_is_split_and_shows_the_commands_of_a_whole_one() {
+    let workspace = scripted(
+        r#"show() { nvcc -v -Xptxas -v -arch=sm_80 -frandom-seed=1 -c $S/kernel.cu "$@" 2>&1 | grep -v 'Compile time'; }
+        mkdir /tmp/kept; show --keep --keep-dir /tmp/kept | sed s,/tmp/kept,/tmp/hbuild-plan,g >whole
+        show >split; diff whole split"#,
+    );
+    let run = workspace.build("//:x");
+    assert_eq!((device_steps(&run, "sm_80"), unsplit(&run)), ([2, 0], vec!["whole-compile"]));
+    assert!(workspace.output("x/split").contains("ptxas info"));
+}
+
+#[test]
 fn split_output_is_what_nvcc_itself_writes() {
     // A call that keeps its temporary files runs whole, and so is the stock compiler.
     let workspace = scripted(
@@ -51,6 +63,7 @@ fn split_output_is_what_nvcc_itself_writes() {
     );
     let run = workspace.build("//:x");
     assert_eq!(unsplit(&run), ["whole-compile"; 2]);
+    assert!(run.stderr.contains("by GPU target because of `--keep`"), "{}", run.stderr);
     assert_eq!([device_steps(&run, "sm_80"), device_steps(&run, "sm_90")], [[4, 0], [4, 0]]);
     assert_eq!(run.count("device-link", Some("sm_80"), "ran"), 1);
     let code = workspace.output("x/code");

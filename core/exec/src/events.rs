@@ -152,6 +152,8 @@ pub enum Event<'a> {
     Warning(&'a str),
     /// A rule's warning about its output, which belongs where the user reads how the build went.
     RuleWarning(&'a str),
+    /// A compiler call was not split by GPU target, because of this flag or file.
+    StayedWhole(&'a str),
 }
 
 /// An event of one step. Those that only give facts about it can come before or after its end.

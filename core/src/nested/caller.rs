@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use hbuild_exec::Call;
-use hbuild_exec::events::Step;
+use hbuild_exec::events::{Event, Step};
 use hbuild_exec::observed::{ObservedInputs, PathAccess, PathList, View};
 use hbuild_exec::threads::{blocking, on_disk};
 use hbuild_store::action::Command;
@@ -138,6 +138,13 @@ impl Caller {
     pub fn note_targets(&self, title: &Title, targets: &[String]) {
         if !targets.is_empty() && !self.is_trial(title) {
             self.outer.note_targets(targets, &self.args);
+        }
+    }
+
+    /// Notes that the call, which has this title, was not split by GPU target because of `cause`.
+    pub fn note_whole(&self, title: &Title, cause: &str) {
+        if !self.is_trial(title) {
+            self.outer.life.listener.on(Event::StayedWhole(cause));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::{Digest, DigestFunction, Entry, reapi, text};
 
 /// The salt of every key but a download's. Raise it whenever the sandbox, the split or a built-in
 /// task can give other bytes for the same action.
-pub const BEHAVIOUR_VERSION: u32 = 2;
+pub const BEHAVIOUR_VERSION: u32 = 3;
 /// The salt of the keys of downloads and git commits. It must never change: upstream may be gone,
 /// and a store or a server may hold the only copy.
 const PINNED_SALT: u32 = 1;

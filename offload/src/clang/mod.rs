@@ -1,7 +1,10 @@
-//! Runs a HIP call as the steps of its driver's plan, each a job of its own.
+//! Runs a call of Clang that has device code as the steps of its driver's plan, each a job of its own.
 
+mod arch_list;
+mod linker_wrapper;
 pub mod plan;
 pub mod tool;
+mod wrapper_plan;
 
 use std::collections::BTreeMap;
 
@@ -10,9 +13,10 @@ use hbuild_core::nested::{Caller, Finished, Job};
 use hbuild_core::{Entry, Result};
 
 use self::plan::ClangPlan;
-use self::tool::{Tool, temporary};
+use self::tool::{FixedNames, Tool, with_fixed_name};
 use crate::call::Call;
-use crate::steps::{self, Outcome, Pending};
+use crate::steps::{self, Files, Outcome, Pending};
+use crate::whole::Whole;
 use crate::{response_file, unit_ids};
 
 /// One call being split. `driver` is that call as a single job.
@@ -22,24 +26,26 @@ struct Split<'a> {
     driver: &'a Job,
 }
 
-/// The driver's plan, if it is understood, and the job that gave it.
+/// The driver's plan, and the job that gave it.
 pub async fn plan(
     caller: &Caller,
     call: &Call,
     driver: &Job,
-) -> Result<Option<(ClangPlan, Finished)>> {
-    let asked = Split { caller, call, driver }.ask_driver(&["-###"]).await?;
-    Ok(asked.and_then(|(printed, scan)| Some((ClangPlan::parse(&printed)?, scan))))
+) -> Result<Result<(ClangPlan, Finished), Whole>> {
+    let Some((printed, scan)) = Split { caller, call, driver }.ask_driver(&["-###"]).await? else {
+        return Ok(Err(Whole::NoPlan));
+    };
+    Ok(ClangPlan::parse(&printed).map(|plan| (plan, scan)))
 }
 
-/// Returns the call's exit status, or `None` if it cannot be split. Nothing has then been written
-/// or printed for the caller.
+/// Returns the call's exit status, or why it cannot be split. Nothing has then been written or printed
+/// for the caller.
 pub async fn run(
     caller: &Caller,
     call: &Call,
     driver: &Job,
     mut plan: ClangPlan,
-) -> Result<Option<u8>> {
+) -> Result<Result<u8, Whole>> {
     let split = Split { caller, call, driver };
     let ids = split.assign_ids(&mut plan).await?;
 
@@ -47,17 +53,17 @@ pub async fn run(
     for (index, tool) in plan.tools.iter().enumerate() {
         let producers =
             plan.producers(index).into_iter().map(|producer| steps[producer].clone()).collect();
-        steps.push(split.step(tool, producers, &ids).boxed().shared());
+        steps.push(split.step(&plan, tool, producers, &ids).boxed().shared());
     }
-    steps::deliver_all(caller, &driver.aliases, &plan.warnings, steps).await
+    let messages = if call.is_verbose { &plan.verbose_messages } else { &plan.warnings };
+    steps::deliver_all(caller, &driver.aliases, messages, steps).await
 }
 
 impl Split<'_> {
     /// What the driver prints with `flags`, which must keep it from running anything.
     async fn ask_driver(&self, flags: &[&str]) -> Result<Option<(String, Finished)>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
-        let id =
-            (self.call.compiles_hip && !self.call.has_own_cuid).then_some(unit_ids::PLACEHOLDER);
+        let id = self.call.needs_cuid().then_some(unit_ids::PLACEHOLDER);
         // At the end, since `--driver-mode` and its kin must stay first.
         job.args.extend(flags.iter().copied().chain(id).map(str::to_owned));
         steps::ask(self.caller, job).await
@@ -66,67 +72,94 @@ impl Split<'_> {
     /// Gives each source its id, and returns the ids.
     async fn assign_ids(&self, plan: &mut ClangPlan) -> Result<Vec<String>> {
         let mut by_source = BTreeMap::new();
-        for tool in &mut plan.tools {
-            let Some(position) = tool.args.iter().position(|arg| arg == unit_ids::PLACEHOLDER)
-            else {
+        for index in 0..plan.tools.len() {
+            let args = &plan.tools[index].args;
+            let Some(position) = args.iter().position(|arg| arg == unit_ids::PLACEHOLDER) else {
                 continue;
             };
-            let source = tool.source().unwrap_or_default().to_owned();
+            let source = plan.source(index).unwrap_or_default().to_owned();
             if !by_source.contains_key(&source) {
                 let aliases = &self.driver.aliases;
                 let id =
                     unit_ids::cuid(self.caller, aliases, self.call, &source, plan.version).await?;
                 by_source.insert(source.clone(), id);
             }
-            tool.args[position].clone_from(&by_source[&source]);
+            plan.tools[index].args[position].clone_from(&by_source[&source]);
         }
         Ok(by_source.into_values().collect())
     }
 
     async fn step(
         &self,
+        plan: &ClangPlan,
         tool: &Tool,
         producers: Vec<Pending<'_>>,
         ids: &[String],
     ) -> Result<Outcome> {
-        let made = match steps::files_of(producers).await? {
+        let mut made = match steps::files_of(producers).await? {
             Ok(made) => made,
             Err(outcome) => return Ok(outcome),
         };
-        let mut files = made.keys().map(String::as_str);
+        let mut files = made.keys();
         let embedded = files.find(|file| file.ends_with(".hipfb") && tool.script().is_some());
-        let names = tool.fixed_names(embedded.into_iter());
-        let fix = |arg: &String| {
-            temporary(arg).map_or(arg.clone(), |file| arg.replace(file, &names[file]))
+        let embedded = embedded.cloned();
+        let names = tool.fixed_names(embedded.as_deref().into_iter());
+        if let Some(file) = tool.script() {
+            let embedded = embedded.as_deref().map(|file| names[file].as_str());
+            let Some(script) = self.script(embedded, ids).await? else {
+                return Ok(Outcome::Unsplittable(Whole::argument(file)));
+            };
+            made.insert(file.to_owned(), script);
+        }
+
+        let job = self.job(tool, &names, &made).await?;
+        let mut outcome = match tool.is_linker_wrapper() {
+            true => linker_wrapper::run(self, tool, &names, job, plan.version).await?,
+            false => self.run(tool, &names, job).await?,
         };
+        if self.call.is_verbose {
+            let args = tool.args.iter().map(|arg| with_fixed_name(arg, &names));
+            outcome.announce(self.caller, &plan::as_verbose(args)).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// `tool` as a job, which is given those of the temporary files in `made` that it names.
+    async fn job(&self, tool: &Tool, names: &FixedNames<'_>, made: &Files) -> Result<Job> {
+        let fix = |arg: &String| with_fixed_name(arg, names);
+        let given = |(file, name): (&&str, &String)| Some((name.clone(), made.get(*file)?.clone()));
         let mut job = Job {
             title: tool.title(&self.driver.title.subject),
             args: tool.args.iter().map(fix).collect(),
             outputs: tool.outputs.iter().map(fix).collect(),
-            files: names
-                .iter()
-                .filter_map(|(file, name)| Some((name.clone(), made.get(*file)?.clone())))
-                .collect(),
+            files: names.iter().filter_map(given).collect(),
             env: self.driver.env.clone(),
             aliases: self.driver.aliases.clone(),
             input: None,
         };
-        if let Some(file) = tool.script() {
-            let Some(script) = self.script(embedded.map(|file| names[file].as_str()), ids).await?
-            else {
-                return Ok(Outcome::Unsplittable);
-            };
-            job.files.insert(names[file].clone(), script);
+        if tool.uses_file_ids() {
+            unit_ids::fix_file_ids(self.caller, &mut job);
         }
+        arch_list::narrow(self.caller, &mut job).await?;
         response_file::shorten(self.caller, &mut job).await?;
+        Ok(job)
+    }
 
-        steps::run(self.caller, job, |finished| {
+    /// Runs the `job` of `tool`, and keeps its temporary files from the caller.
+    async fn run(&self, tool: &Tool, names: &FixedNames<'_>, job: Job) -> Result<Outcome> {
+        let take = |finished: &mut Finished| {
             let take = |(file, name): (&&str, &String)| {
                 Some(((*file).to_owned(), finished.outputs.remove(name)?))
             };
-            names.iter().filter_map(take).collect()
-        })
-        .await
+            let files = names.iter().filter_map(take).collect();
+            // Side files are named after temporary ones, as `a.out_dwo/0.dwo` is after `a.out`.
+            finished.outputs.retain(|at, _| !names.values().any(|name| at.starts_with(name)));
+            files
+        };
+        let outcome = steps::run(self.caller, job, take).await?;
+        // Later steps take a file from its producer, so they would miss a change made in place.
+        let changed = tool.temporary_inputs().find(|input| outcome.has_made(input));
+        Ok(changed.map_or(outcome, |file| Outcome::Unsplittable(Whole::argument(file))))
     }
 
     /// The assembly file that embeds the fat binary at `embedded`. No command of the plan makes it:

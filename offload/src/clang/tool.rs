@@ -6,7 +6,14 @@ use std::collections::{BTreeMap, HashMap};
 use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
-use crate::steps::TEMPORARY;
+use crate::direct_target;
+use crate::temporary::{TEMPORARY, temporary, without_random_parts};
+
+/// Options whose next argument is a file to write. The last two are those of ptxas and fatbinary.
+const OUTPUTS: [&str; 4] = ["-o", "-dependency-file", "--output-file", "--create"];
+/// Options that say where to put files that no later command reads, such as split debug information.
+const SIDE_FILES: [&str; 4] =
+    ["-split-dwarf-file", "-split-dwarf-output", "-ftime-trace=", "-plugin-opt=dwo_dir="];
 
 #[derive(Debug)]
 pub struct Tool {
@@ -15,21 +22,42 @@ pub struct Tool {
     pub outputs: Vec<String>,
 }
 
+/// The fixed path of each temporary file of a command.
+pub type FixedNames<'a> = BTreeMap<&'a str, String>;
+
 impl Tool {
-    pub fn new(args: Vec<String>) -> Option<Self> {
+    /// Each argument must name at most one temporary file. The error is one that names more.
+    pub fn new(args: Vec<String>) -> Result<Self, String> {
+        if let Some(arg) = args.iter().find(|arg| arg.matches(TEMPORARY).count() > 1) {
+            return Err(arg.clone());
+        }
         let mut outputs = Vec::new();
         for pair in args.windows(2) {
-            if matches!(pair[0].as_str(), "-o" | "-dependency-file") {
+            if OUTPUTS.contains(&pair[0].as_str()) {
                 outputs.push(pair[1].clone());
             }
             outputs.extend(pair[1].strip_prefix("-output=").map(str::to_owned));
         }
-        // Each argument must name at most one temporary file, at its end.
-        args.iter().all(|arg| arg.matches(TEMPORARY).count() < 2).then_some(Self { args, outputs })
+        Ok(Self { args, outputs })
+    }
+
+    /// The name of its program.
+    pub fn program(&self) -> &str {
+        self.args.first().map_or("", |program| path::split(program).1)
+    }
+
+    /// Whether it is the one command of the new offload driver that links for all targets.
+    pub fn is_linker_wrapper(&self) -> bool {
+        self.program().starts_with("clang-linker-wrapper")
     }
 
     pub fn temporary_inputs(&self) -> impl Iterator<Item = &str> {
-        self.temporaries().filter(|file| !self.outputs.iter().any(|output| output == file))
+        let is_side_file = |pair: &[String]| {
+            SIDE_FILES.iter().any(|option| pair[0] == *option || pair[1].starts_with(option))
+        };
+        let named = self.args.windows(2).filter(move |pair| !is_side_file(pair));
+        let files = named.filter_map(|pair| temporary(&pair[1]));
+        files.filter(|file| !self.outputs.iter().any(|output| output == file))
     }
 
     /// Its outputs that the caller keeps, but for a dependency file, which every pass writes.
@@ -44,17 +72,20 @@ impl Tool {
         self.temporaries().find(|file| file.ends_with(".mcin"))
     }
 
-    /// The source of a compile.
+    /// The input of a compile. It is a temporary file where an earlier command read the source.
     pub fn source(&self) -> Option<&str> {
         self.args.last().filter(|_| self.has("-cc1")).map(String::as_str)
     }
 
+    /// Whether it may name symbols after its source's inode. Clang does so for OpenMP's target regions,
+    /// and for a static kernel where it has no unit id.
+    pub fn uses_file_ids(&self) -> bool {
+        self.has("-cc1") && (self.has("-fopenmp") || self.after("-cuid=").is_none())
+    }
+
     /// Fixed paths for its temporary files and for `extra` ones. They depend on nothing outside
     /// this command, so its key is the same whatever other targets the call has.
-    pub fn fixed_names<'a>(
-        &'a self,
-        extra: impl Iterator<Item = &'a str>,
-    ) -> BTreeMap<&'a str, String> {
+    pub fn fixed_names<'a>(&'a self, extra: impl Iterator<Item = &'a str>) -> FixedNames<'a> {
         let mut names = BTreeMap::new();
         let mut uses = HashMap::new();
         for file in self.temporaries().chain(extra) {
@@ -70,27 +101,37 @@ impl Tool {
 
     /// Its title in progress and reports, where `subject` is that of the whole call.
     pub fn title(&self, subject: &str) -> Title {
-        let program = self.args.first().map_or("", |program| path::split(program).1);
-        let (kind, gpu) = if self.has("-fcuda-is-device") {
+        let program = self.program();
+        let is_for_gpu = self.has("-fcuda-is-device")
+            || self.value_of("-triple").is_some_and(direct_target::is_gpu);
+        let (kind, gpu) = if is_for_gpu && self.script().is_none() {
             let features = self.values_of("-target-feature");
             ("device-compile", self.value_of("-target-cpu").map(|it| target_id(it, features)))
+        } else if program == "ptxas" {
+            ("device-compile", self.value_of("--gpu-name").map(str::to_owned))
         } else if self.has("-cc1") || self.has("-cc1as") {
             ("host-compile", None)
         } else if self.has("elf64_amdgpu") {
             let features =
                 self.after("-plugin-opt=-mattr=").into_iter().flat_map(|list| list.split(','));
             ("device-link", self.after("-plugin-opt=mcpu=").map(|it| target_id(it, features)))
+        } else if let Some(gpu) = direct_target::of(&self.args) {
+            ("device-link", gpu.processor)
         } else if self.has("-unbundle") {
             ("unbundle", None)
-        } else if program.starts_with("clang-offload-") || self.script().is_some() {
+        } else if program.contains("-offload-") || program == "fatbinary" || self.script().is_some()
+        {
             ("bundle", None)
-        } else if program == "clang-linker-wrapper" {
-            ("whole-link", None)
         } else {
             ("link", None)
         };
-        let file = self.source().or(self.after("-input=").filter(|_| kind == "unbundle"));
-        let subject = file.map_or(subject, |file| path::split(file).1).to_owned();
+        let source = self.value_of("-main-file-name").or(self.source());
+        let file = source.or(self.after("-input=").filter(|_| kind == "unbundle"));
+        let subject = match file {
+            Some(file) => path::split(file).1.to_owned(),
+            None if program == "ptxas" => format!("{subject} (ptxas)"),
+            None => subject.to_owned(),
+        };
         Title { kind: kind.to_owned(), gpu, subject }
     }
 
@@ -98,7 +139,7 @@ impl Tool {
         self.args.iter().filter_map(|arg| temporary(arg))
     }
 
-    fn has(&self, flag: &str) -> bool {
+    pub fn has(&self, flag: &str) -> bool {
         self.args.iter().any(|arg| arg == flag)
     }
 
@@ -106,7 +147,7 @@ impl Tool {
         self.values_of(option).next()
     }
 
-    fn values_of(&self, option: &'static str) -> impl Iterator<Item = &str> + Clone {
+    pub fn values_of(&self, option: &'static str) -> impl Iterator<Item = &str> + Clone {
         self.args.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1].as_str())
     }
 
@@ -115,21 +156,9 @@ impl Tool {
     }
 }
 
-/// The temporary file that an argument ends with.
-pub fn temporary(arg: &str) -> Option<&str> {
-    arg.find(TEMPORARY).map(|start| &arg[start..])
-}
-
-/// `a-gfx90a-3ff722-5fc2a9.o` becomes `a-gfx90a.o`.
-fn without_random_parts(name: &str) -> String {
-    let (mut stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
-    while let Some((rest, part)) = stem.rsplit_once('-')
-        && part.len() == 6
-        && part.chars().all(|c| c.is_ascii_hexdigit())
-    {
-        stem = rest;
-    }
-    format!("{stem}{extension}")
+/// `arg` with the fixed name of its temporary file, which must be among `names`.
+pub fn with_fixed_name(arg: &str, names: &FixedNames<'_>) -> String {
+    temporary(arg).map_or(arg.to_owned(), |file| arg.replace(file, &names[file]))
 }
 
 /// The target as users write it, such as `gfx90a:sramecc+:xnack-`.

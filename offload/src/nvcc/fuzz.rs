@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::plan::NvccPlan;
 use crate::fuzz::{arguments, assert_mixed, damage, trials};
 use crate::nvcc_call::NvccCall;
-use crate::steps::TEMPORARY;
+use crate::temporary::TEMPORARY;
 
 const PLAN: &str = r#"nvcc warning : an old target
 #$ CICC_PATH=/opt/cuda/nvvm/bin
@@ -29,7 +29,7 @@ fn a_damaged_plan_of_nvcc_is_refused_or_can_be_replayed() {
     let sample = PLAN.replace('@', TEMPORARY);
     assert_eq!(NvccPlan::parse(&sample).unwrap().lines.len(), 8);
     assert_mixed(trials(|random| {
-        let Some(plan) = NvccPlan::parse(&damage(&sample, random)) else { return false };
+        let Ok(plan) = NvccPlan::parse(&damage(&sample, random)) else { return false };
         let mut products = BTreeSet::new();
         for (index, line) in plan.lines.iter().enumerate() {
             assert!(plan.producers(index).iter().all(|&producer| producer < index));
@@ -64,9 +64,9 @@ fn a_thread_count_never_changes_a_call_of_nvcc() {
             assert_eq!(longer.0, [passed_on, call.0.clone()].concat());
         }
 
-        assert!(!call.should_split() || call.title("whole").kind.starts_with("whole-"));
+        assert_eq!(call.has_work(), call.title("whole").kind.starts_with("whole-"));
         assert!(call.native().is_none() || args.concat().contains("native"));
         assert!(call.for_dependencies("x.d").is_none_or(|alone| alone.output() == Some("x.d")));
-        call.should_split()
+        call.has_work()
     }));
 }

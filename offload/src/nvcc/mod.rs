@@ -16,7 +16,9 @@ use hbuild_core::{Entry, Result};
 
 use self::plan::{Line, NvccPlan};
 use crate::nvcc_call::NvccCall;
-use crate::steps::{self, Files, Outcome, Pending, TEMPORARY};
+use crate::steps::{self, Files, Outcome, Pending};
+use crate::temporary::TEMPORARY;
+use crate::whole::Whole;
 use crate::{
     environment, force_gpus, link_overflow, native, random_names, response_file, targets, unit_ids,
 };
@@ -68,8 +70,9 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
     driver.env.extend(variables);
     // nvcc lists its temporary folder, which would put all that is there into a key.
     steps::give_own_temp_folder(caller, &mut driver).await?;
-    if all.should_split() {
-        let split = Split { caller, call: &call, driver: &driver };
+    let mut cause = all.obstacle().filter(|_| all.has_work()).map(Whole::argument);
+    if all.has_work() && cause.is_none() {
+        let split = Split { caller, call: &call, driver: &driver, is_verbose: all.is_verbose() };
         let mut seed = None;
         if !all.has_own_seed() {
             let args = all.clone().without_targets().0;
@@ -78,19 +81,24 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         }
         let (plan, seed) = match split.plan(seed.as_deref()).await? {
             // Before CUDA 12.9 nvcc has no such option.
-            None if seed.is_some() => (split.plan(None).await?, None),
+            Err(Whole::NoPlan) if seed.is_some() => (split.plan(None).await?, None),
             plan => (plan, seed),
         };
-        if let Some(plan) = plan
-            && let Some(status) = split.run(&plan).await?
-        {
-            return Ok(Handled::Exited(status));
+        let status = match plan {
+            Ok(plan) => split.run(&plan).await?,
+            Err(cause) => Err(cause),
+        };
+        match status {
+            Ok(status) => return Ok(Handled::Exited(status)),
+            Err(found) => cause = Some(found),
         }
-        tracing::debug!(subject = driver.title.subject, "the call of nvcc cannot be split");
         driver.args.extend(seed);
     }
     let title = driver.title.clone();
     if let Some(mut finished) = caller.run(driver).await? {
+        if let Some(cause) = cause {
+            cause.note(caller, &title);
+        }
         link_overflow::explain(caller, &mut finished, Vec::new()).await?;
         return caller.deliver(&title, finished, &aliases).await.map(Handled::Exited);
     }
@@ -137,19 +145,21 @@ struct Split<'a> {
     caller: &'a Caller,
     call: &'a NvccCall,
     driver: &'a Job,
+    is_verbose: bool,
 }
 
 impl Split<'_> {
-    async fn plan(&self, seed: Option<&str>) -> Result<Option<NvccPlan>> {
+    async fn plan(&self, seed: Option<&str>) -> Result<Result<NvccPlan, Whole>> {
         let mut job = Job { title: self.call.titled("scan".to_owned()), ..self.driver.clone() };
         let flags = ["--dryrun", "--keep", "--keep-dir", TEMPORARY];
         job.args.extend(flags.into_iter().chain(seed).map(str::to_owned));
-        Ok(steps::ask(self.caller, job).await?.and_then(|(printed, _)| NvccPlan::parse(&printed)))
+        let asked = steps::ask(self.caller, job).await?;
+        Ok(asked.ok_or(Whole::NoPlan).and_then(|(printed, _)| NvccPlan::parse(&printed)))
     }
 
-    /// Returns the call's exit status, or `None` if it cannot be split. Nothing has then been written
+    /// Returns the call's exit status, or why it cannot be split. Nothing has then been written
     /// or printed for the caller.
-    async fn run(&self, plan: &NvccPlan) -> Result<Option<u8>> {
+    async fn run(&self, plan: &NvccPlan) -> Result<Result<u8, Whole>> {
         let mut steps: Vec<Pending<'_>> = Vec::new();
         for (index, line) in plan.lines.iter().enumerate() {
             let producers =
@@ -201,16 +211,20 @@ impl Split<'_> {
             (file.unwrap_or(name), entry)
         };
         let is_temporary = |name: &String, _: &mut Entry| path::below(TEMPORARY, name).is_some();
-        steps::run(self.caller, job, |it| {
+        let mut outcome = steps::run(self.caller, job, |it| {
             it.outputs.extract_if(.., is_temporary).map(in_plan).collect()
         })
-        .await
+        .await?;
+        if self.is_verbose {
+            outcome.announce(self.caller, &line.announcement).await?;
+        }
+        Ok(outcome)
     }
 
     /// nvcc gathers dependencies itself, in no command of the plan.
     async fn dependencies(&self, file: &str) -> Result<Outcome> {
         let Some(alone) = self.call.for_dependencies(file) else {
-            return Ok(Outcome::Unsplittable);
+            return Ok(Outcome::Unsplittable(Whole::argument(file)));
         };
         let job = Job {
             title: self.call.titled("preprocess".to_owned()),

@@ -8,7 +8,8 @@ use hbuild_core::nested::Title;
 use hbuild_core::tree::path;
 
 use crate::response_file::words;
-use crate::steps::TEMPORARY;
+use crate::temporary::TEMPORARY;
+use crate::whole::Whole;
 
 const FILTER: &str = "-- Filter Dependencies -- > ";
 
@@ -26,6 +27,8 @@ pub struct NvccPlan {
 /// One command.
 #[derive(Debug)]
 pub struct Line {
+    /// What nvcc prints under `-v` from the end of the command before to the start of this one.
+    pub announcement: String,
     text: String,
     words: Vec<String>,
     tool: Tool,
@@ -47,31 +50,39 @@ enum Tool {
 }
 
 impl NvccPlan {
-    /// Reads what nvcc printed. Gives nothing for a plan that is not understood.
-    pub fn parse(printed: &str) -> Option<Self> {
+    /// Reads what nvcc printed.
+    pub fn parse(printed: &str) -> Result<Self, Whole> {
         let mut plan = Self::default();
-        for line in printed.lines() {
-            let Some(line) = line.strip_prefix("#$ ") else {
-                // Anything else is the rest of a command that holds a line break.
-                plan.warnings.extend([Some(line).filter(|line| line.starts_with("nvcc "))?, "\n"]);
+        let mut announcement = String::new();
+        for printed in printed.lines() {
+            let unknown = || Whole::message(printed);
+            let Some(line) = printed.strip_prefix("#$ ") else {
+                // Anything but a warning is the rest of a command that holds a line break.
+                let warning = Some(printed).filter(|line| line.starts_with("nvcc "));
+                plan.warnings.extend([warning.ok_or_else(unknown)?, "\n"]);
                 continue;
             };
+            announcement.extend([printed, "\n"]);
             let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             if let Some((name, value)) = line.split_once('=').filter(|(name, _)| is_name(name)) {
                 plan.env.insert(name.to_owned(), value.to_owned());
             } else if let Some(file) = line.strip_prefix(FILTER) {
                 if plan.dependency_file.replace(without_capture(file).to_owned()).is_some() {
-                    return None;
+                    return Err(Whole::argument(without_capture(file)));
                 }
             } else if !line.strip_prefix("rm ").is_some_and(|file| file.starts_with(TEMPORARY)) {
-                plan.lines.push(Line::new(without_capture(line))?);
+                let line = Line::new(without_capture(line), std::mem::take(&mut announcement));
+                plan.lines.push(line.ok_or_else(unknown)?);
             }
         }
         // Two sources with one name would share their temporary files.
         let mut outputs = BTreeSet::new();
-        let is_distinct =
-            plan.lines.iter().filter_map(Line::output).all(|output| outputs.insert(output));
-        (is_distinct && !plan.lines.is_empty() && plan.can_run_apart()).then_some(plan)
+        let shared = plan.lines.iter().filter_map(Line::output).find(|it| !outputs.insert(*it));
+        match shared.or_else(|| plan.product_read_by_a_step()) {
+            Some(file) => Err(Whole::argument(file)),
+            None if plan.lines.is_empty() => Err(Whole::NoPlan),
+            None => Ok(plan),
+        }
     }
 
     /// The positions of the steps whose files the step at `index` may read.
@@ -89,12 +100,12 @@ impl NvccPlan {
             .collect()
     }
 
-    /// Whether no step reads what another leaves for the caller, whose own files are only written
-    /// once every step has ended.
-    fn can_run_apart(&self) -> bool {
-        self.lines.iter().enumerate().all(|(index, line)| {
+    /// A file that one step leaves for the caller and another reads. The caller's own files are only
+    /// written once every step has ended.
+    fn product_read_by_a_step(&self) -> Option<&str> {
+        self.lines.iter().enumerate().find_map(|(index, line)| {
             let mut products = self.lines[..index].iter().filter_map(Line::product);
-            !products.any(|product| {
+            products.find(|product| {
                 line.words.iter().any(|word| word.rsplit('=').next() == Some(product))
             })
         })
@@ -102,7 +113,7 @@ impl NvccPlan {
 }
 
 impl Line {
-    fn new(text: &str) -> Option<Self> {
+    fn new(text: &str, announcement: String) -> Option<Self> {
         let words = words(text);
         let tool = match path::split(words.first()?).1 {
             "cudafe++" => Tool::Cudafe,
@@ -116,7 +127,7 @@ impl Line {
         };
         let files = text.match_indices(TEMPORARY).map(|(start, _)| temporary(&text[start..]));
         let temporaries = files.map(|file| file.map(str::to_owned)).collect::<Option<_>>()?;
-        Some(Self { text: text.to_owned(), words, tool, temporaries })
+        Some(Self { announcement, text: text.to_owned(), words, tool, temporaries })
     }
 
     /// The file that it leaves for the caller, if it is told of one.
@@ -216,7 +227,7 @@ fn without_capture(line: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn parse(lines: &[&str]) -> Option<NvccPlan> {
+    fn parse(lines: &[&str]) -> Result<NvccPlan, Whole> {
         NvccPlan::parse(
             &lines
                 .iter()
@@ -251,11 +262,11 @@ mod tests {
     #[test]
     fn refuses_what_it_cannot_replay() {
         assert!(
-            parse(&[r#"gcc -E "a.cu" -o "@/a.ii""#, r#"gcc -E "b/a.cu" -o "@/a.ii""#]).is_none()
+            parse(&[r#"gcc -E "a.cu" -o "@/a.ii""#, r#"gcc -E "b/a.cu" -o "@/a.ii""#]).is_err()
         );
-        assert!(parse(&[r#"gcc -c "a.c" -o "a.o""#, r#"gcc "a.o""#]).is_none());
-        assert!(parse(&[r#"gcc -E "a.cu" -o "@/\$a.ii""#]).is_none());
-        assert!(parse(&["-- Something New --"]).is_none());
-        assert!(parse(&["gcc -D \"A=x\ny\""]).is_none());
+        assert!(parse(&[r#"gcc -c "a.c" -o "a.o""#, r#"gcc "a.o""#]).is_err());
+        assert!(parse(&[r#"gcc -E "a.cu" -o "@/\$a.ii""#]).is_err());
+        assert!(parse(&["-- Something New --"]).is_err());
+        assert!(parse(&["gcc -D \"A=x\ny\""]).is_err());
     }
 }

@@ -12,8 +12,13 @@ use super::{Packed, Quota, Region, bundle, processor};
 type Header32 = elf::FileHeader32<Endianness>;
 type Header64 = elf::FileHeader64<Endianness>;
 
-const FAT_SECTIONS: [&[u8]; 4] =
-    [b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin", b".llvm.offloading"];
+const FAT_SECTIONS: [&[u8]; 5] = [
+    b".hip_fatbin",
+    b".nv_fatbin",
+    b"__nv_relfatbin",
+    b".llvm.offloading",
+    b".llvm.offloading.relocatable",
+];
 /// Marks a CUDA kernel, in a symbol's `st_other`.
 const CUDA_ENTRY: u8 = 0x10;
 

@@ -24,6 +24,14 @@ pub struct StepOutputs {
     pub(super) is_nested: bool,
 }
 
+impl StepOutputs {
+    /// Whether another run must give the same. What a trial compile writes is thrown away, and a driver
+    /// that is asked for its plan gives its files random names.
+    pub(super) fn must_repeat(&self) -> bool {
+        !matches!(self.step.kind.as_str(), "probe" | "scan")
+    }
+}
+
 /// The reader of events that keeps the outputs of each step.
 #[derive(Default)]
 pub struct OutputRecorder(Mutex<Vec<StepOutputs>>);
@@ -55,8 +63,7 @@ pub fn not_reproducible<'a>(
 ) -> Vec<[&'a StepOutputs; 2]> {
     let second: HashMap<_, _> = second.iter().map(|run| (run.key, run)).collect();
     let pairs = first.iter().filter_map(|run| Some([run, *second.get(&run.key)?]));
-    // What a trial compile writes is thrown away.
-    pairs.filter(|[a, b]| a.outputs != b.outputs && a.step.kind != "probe").collect()
+    pairs.filter(|[a, b]| a.outputs != b.outputs && a.must_repeat()).collect()
 }
 
 /// Shows how the outputs of two runs of one step differ. The files of each must be in its store.

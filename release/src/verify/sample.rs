@@ -46,8 +46,8 @@ impl Sample {
             2 => true,
             _ => return false,
         };
-        // A download is always checked against its pin, and what a trial compile writes is thrown away.
-        let is_telling = |hit: &StepOutputs| !["fetch", "probe"].contains(&hit.step.kind.as_str());
+        // A download is always checked against its pin.
+        let is_telling = |hit: &StepOutputs| hit.step.kind != "fetch" && hit.must_repeat();
         build.retain(|it| {
             it.status != Status::Ran && it.is_nested == wants_nested && is_telling(it)
         });

@@ -1,6 +1,6 @@
 //! Unusual compiler calls, and calls that fail.
 
-use super::{compiles, scripted, set_script, unsplit};
+use super::{KERNEL, compiles, scripted, set_script, unsplit};
 
 const PROGRAM: &str = "#include \"token.h\"\nint main() { return !token[0]; }\n";
 
@@ -42,10 +42,60 @@ fn a_job_count_is_dropped_and_an_unsplittable_call_is_counted() {
     };
     let workspace = scripted("7.2", &script(2));
     workspace.write("src/a.hip", PROGRAM);
-    let first = workspace.build("//:x").exits(0, &["whole"]);
+    let first =
+        workspace.build("//:x").exits(0, &["by GPU target because of `-grecord-command-line`"]);
     assert_eq!((first.ran("device-compile"), unsplit(&first)), (1, vec!["whole-compile"]));
     set_script(&workspace, "7.2", &script(64));
     assert_eq!(compiles(&workspace.build("//:x")), 0);
+}
+
+#[test]
+fn split_debug_information_is_the_same_in_each_run_and_for_each_list_of_targets() {
+    let script = "F=\"-nogpuinc -nogpulib -fPIC -g -gsplit-dwarf $S/k.hip\"
+        clang++ $F -c; clang++ $F -fgpu-rdc -shared -o k.so";
+    let workspace = scripted("5.7", script);
+    workspace.write("src/k.hip", KERNEL);
+    workspace.build("//:x --gfx gfx90a");
+    let more = workspace.build("//:x --gfx gfx90a,gfx1030");
+    assert_eq!(
+        (more.ran("device-compile"), more.ran("device-link"), unsplit(&more).len()),
+        (2, 2, 0)
+    );
+    let cold = workspace.with_empty_store().build("//:x --gfx gfx90a,gfx1030");
+    assert_eq!((cold.ran("device-link"), cold.digest("//:x")), (4, more.digest("//:x")));
+}
+
+#[test]
+fn gpu_assembly_is_reported_under_its_target() {
+    let script = "F='-target amdgcn-amd-amdhsa -mcpu=gfx90a:xnack-'
+        clang $F -x assembler -c $S/k.txt -o k.o; clang $F k.o -o k.co";
+    let workspace = scripted("5.7", script);
+    workspace.write("src/k.txt", format!("s_endpgm\n.ascii \"{}\"\n", workspace.token));
+    let run = workspace.build("//:x");
+    for kind in ["device-compile", "device-link"] {
+        assert_eq!(run.count(kind, Some("gfx90a:xnack-"), "ran"), 1, "{kind}");
+    }
+}
+
+/// GCC runs a `make` of its own to generate the code, beside the jobserver's FIFO in `/tmp`.
+#[test]
+fn a_link_with_lto_is_cached_under_a_jobserver() {
+    let script = "make -j2 -f $S/Makefile S=$S 2>said; ./auto; ./served; rm a.o";
+    let workspace = scripted("5.7", script);
+    workspace.write("src/a.c", format!("{PROGRAM}int other(void) {{ return 1; }}\n"));
+    let makefile = "all: auto served
+a.o: ; gcc -flto=auto -c $S/a.c
+auto: a.o; gcc -flto-partition=max a.o -o $@
+served: a.o; +gcc -flto=jobserver -flto-partition=max a.o -o $@\n";
+    workspace.write("src/Makefile", makefile);
+    let first = workspace.build("//:x");
+    assert_eq!((first.ran("link"), unsplit(&first).len()), (2, 0));
+    assert_eq!(workspace.output("x/said"), "");
+
+    set_script(&workspace, "5.7", &format!("touch /tmp/other other; {script}; rm other"));
+    let second = workspace.build("//:x");
+    assert_eq!((second.ran("genrule"), second.ran("link")), (1, 0));
+    assert_eq!(workspace.build("//:x --no-offload").digest("//:x"), second.digest("//:x"));
 }
 
 #[test]

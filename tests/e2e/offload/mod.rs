@@ -1,6 +1,7 @@
 //! Compiler calls inside a build, with the real compilers of both ROCm versions.
 
 mod calls;
+mod clang_cuda;
 mod differential;
 mod edits;
 mod faithful;
@@ -8,6 +9,8 @@ mod forced;
 mod golden;
 mod ids;
 mod inputs;
+mod new_driver;
+mod openmp;
 mod stock;
 mod targets;
 mod variables;
@@ -31,6 +34,15 @@ macro_rules! on_both_versions {
     )*};
 }
 use on_both_versions;
+
+/// A HIP source for [`scripted`] that needs none of the runtime's headers.
+const KERNEL: &str = r#"#include "token.h"
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+static __attribute__((device)) int own;
+void *address() { return &own; }
+__attribute__((global)) void kernel(int *p) { *p = token[*p] + ++own; }
+"#;
 
 /// A workspace whose target `//:x` runs `script` in its output folder, with `src` at `$S`.
 fn scripted(version: &str, script: &str) -> Workspace {

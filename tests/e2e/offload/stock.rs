@@ -2,14 +2,19 @@
 
 use std::fs;
 
-use super::{on_both_versions, scripted, unsplit};
+use super::{KERNEL, on_both_versions, scripted, unsplit};
 use crate::harness::{Run, Workspace};
 
-on_both_versions!(whole_programs_match, relocatable_code_matches, each_source_gets_its_own_id);
+on_both_versions!(
+    whole_programs_match,
+    relocatable_code_matches,
+    side_files_and_verbose_messages_match,
+    each_source_gets_its_own_id
+);
 
-const TARGETS: &str = "--offload-arch=gfx90a:xnack+ --offload-arch=gfx1030";
+pub const TARGETS: &str = "--offload-arch=gfx90a:xnack+ --offload-arch=gfx1030";
 
-fn with_sources(version: &str, script: &str) -> Workspace {
+pub fn with_sources(version: &str, script: &str) -> Workspace {
     let workspace = scripted(version, script);
     let header = "#include <hip/hip_runtime.h>\n#include \"token.h\"\n";
     let main = "static __device__ int count;
@@ -25,7 +30,7 @@ fn with_sources(version: &str, script: &str) -> Workspace {
 }
 
 #[track_caller]
-fn build_both_ways(workspace: &Workspace) -> Run {
+pub fn build_both_ways(workspace: &Workspace) -> Run {
     let files = || {
         let entries = fs::read_dir(workspace.path("hbuild-out/x")).unwrap().map(Result::unwrap);
         let mut files: Vec<_> =
@@ -41,6 +46,7 @@ fn build_both_ways(workspace: &Workspace) -> Run {
         assert!(ours == theirs, "{:?} differs from the stock compiler's {:?}", ours.0, theirs.0);
     }
     assert_eq!(split.digest("//:x"), stock.digest("//:x"));
+    assert!(!split.stderr.contains("could not be split"), "{}", split.stderr);
     assert_eq!(unsplit(&split), [""; 0]);
     split
 }
@@ -79,6 +85,22 @@ fn relocatable_code_matches(version: &str) {
         (4, 2, 2)
     );
     assert_eq!(split.count("device-link", Some("gfx1030"), "ran"), 2);
+}
+
+/// Under `-fgpu-rdc` the stock compiler links no device code in a compile, and so puts the name of no
+/// temporary file into the split debug information.
+fn side_files_and_verbose_messages_match(version: &str) {
+    let script = format!(
+        "C=\"clang++ -nogpuinc -nogpulib {TARGETS} -cuid=a -c $S/k.hip\"
+        $C -fgpu-rdc -g -gsplit-dwarf -o split.o; test -s split.dwo
+        $C -ftime-trace -o traced.o; grep -q traceEvents traced.json; truncate -s 0 *.json
+        $C -v '-DTEXT=a $b' -o verbose.o 2>said; sed -i -E 's,/tmp/[^ ]*,TEMPORARY,g' said"
+    );
+    let workspace = scripted(version, &script);
+    workspace.write("src/k.hip", KERNEL);
+    let split = build_both_ways(&workspace);
+    assert_eq!((split.ran("device-compile"), split.ran("host-compile")), (6, 3));
+    assert_eq!(workspace.output("x/said").matches(" -cc1 -triple ").count(), 3);
 }
 
 /// With one id, the two sources' static kernels would clash.
