@@ -72,8 +72,10 @@ impl Listener for Recorder {
             Event::Step(step, StepEvent::FellBack(why)) => {
                 record.places.entry(step.id).or_default().fell_back = Some(why.to_owned());
             }
-            Event::Step(step, StepEvent::Uncached(why)) => {
-                record.places.entry(step.id).or_default().uncached = Some(why.to_string());
+            Event::Step(step, StepEvent::Uncached(why, culprit)) => {
+                let place = record.places.entry(step.id).or_default();
+                place.uncached = Some(why.to_string());
+                place.culprit = culprit.map(str::to_owned);
             }
             Event::StayedWhole(cause) => {
                 *record.whole_calls.entry(cause.to_owned()).or_default() += 1;
@@ -142,7 +144,7 @@ impl TestCase {
 pub struct Action {
     label: Arc<str>,
     pub kind: String,
-    pub subject: String,
+    subject: String,
     pub gpu: Option<String>,
     #[serde(serialize_with = "as_word")]
     pub status: Status,
@@ -164,6 +166,9 @@ pub struct Place {
     /// Why a compiler call ran inside its outer action, uncached.
     #[serde(skip)]
     pub uncached: Option<String>,
+    /// The file that caused that.
+    #[serde(skip)]
+    pub culprit: Option<String>,
 }
 
 impl Action {

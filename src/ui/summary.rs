@@ -56,19 +56,19 @@ fn whole_calls(record: &Record) -> Vec<String> {
     named.iter().map(|(cause, calls)| remark(**calls, cause)).chain(others).collect()
 }
 
-/// A remark for each reason why calls ran in place, with the file of one of them.
+/// A remark for each reason why calls ran in place, with a file that caused it.
 fn uncached_calls(record: &Record) -> Vec<String> {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for action in record.actions.iter().filter(|action| action.kind.starts_with("uncached-")) {
-        by_reason.entry(&action.place.uncached).or_default().push(action.subject.as_str());
+        by_reason.entry(&action.place.uncached).or_default().push(&action.place.culprit);
     }
-    let remark = |(reason, files): (&Option<String>, Vec<&str>)| {
-        let (who, lead) = if files.len() == 1 { ("it", "for") } else { ("each", "one for") };
+    let remark = |(reason, culprits): (&Option<String>, Vec<&Option<String>>)| {
+        let (who, lead) = if culprits.len() == 1 { ("it", "") } else { ("each", "such as ") };
         let why = reason.as_ref().map(|it| format!(": {who} {it}")).unwrap_or_default();
-        let file = files.iter().filter(|file| !matches!(**file, "" | "-")).min();
-        let example = file.map(|file| format!(" ({lead} `{file}`)")).unwrap_or_default();
-        let calls = text::count(files.len(), "compiler call");
-        format!("{calls} ran whole and uncached{why}{example}")
+        let file = culprits.iter().copied().flatten().min();
+        let file = file.map(|file| format!(" ({lead}`{file}`)")).unwrap_or_default();
+        let calls = text::count(culprits.len(), "compiler call");
+        format!("{calls} ran whole and uncached{why}{file}")
     };
     by_reason.into_iter().map(remark).collect()
 }

@@ -213,8 +213,9 @@ pub enum StepEvent<'a> {
     Worker(Option<&'a str>),
     /// It was meant for a remote executor, and runs here for this reason. This comes before its end.
     FellBack(&'a str),
-    /// It is a compiler call that runs uncached, for this reason. This comes before its end.
-    Uncached(Uncacheable),
+    /// It is a compiler call that runs uncached, for this reason and perhaps because of this file. This
+    /// comes before its end.
+    Uncached(Uncacheable, Option<&'a str>),
 }
 
 /// Reads a build's events, which come from many threads.

@@ -24,6 +24,8 @@ pub struct Caller {
     pub(super) outer: Arc<Outer>,
     /// Why the first of its jobs was given up. Any other way to run the call would meet the same.
     uncacheable: OnceLock<Uncacheable>,
+    /// The first file for which one of its jobs was given up, after the reason.
+    pub(super) culprit: OnceLock<(Uncacheable, String)>,
 }
 
 impl Deref for Caller {
@@ -40,7 +42,7 @@ impl Caller {
             true => OnceLock::from(Uncacheable::NoOffload),
             false => OnceLock::new(),
         };
-        Self { call, view, outer, uncacheable }
+        Self { call, view, outer, uncacheable, culprit: OnceLock::new() }
     }
 
     /// The outer action's settings.
@@ -113,8 +115,14 @@ impl Caller {
                 && self.view.would_show_replacing(&aliases.restore(at), self.umask)
         };
         match self.perform(job).await? {
-            Ok(finished) if !finished.outputs.iter().any(is_shared) => return Ok(Some(finished)),
-            Ok(_) => self.give_up(Uncacheable::SharedFile),
+            Ok(finished) => {
+                let Some((at, _)) = finished.outputs.iter().find(|output| is_shared(*output))
+                else {
+                    return Ok(Some(finished));
+                };
+                self.culprit.get_or_init(|| (Uncacheable::SharedFile, aliases.restore(at)));
+                self.give_up(Uncacheable::SharedFile);
+            }
             Err(reason) => self.give_up(reason),
         }
         Ok(None)

@@ -43,7 +43,20 @@ impl Caller {
         let mut command =
             Command { args, env, cwd, properties: self.properties(input), ..Command::default() };
         let is_generator = generator.is_some();
-        let overlay = Arc::new(Overlay { outputs, files, aliases, input, is_generator });
+        let overlay = Arc::new(Overlay {
+            outputs,
+            files,
+            aliases,
+            input,
+            is_generator,
+            ..Overlay::default()
+        });
+        let blame = |reason| {
+            if let Some(culprit) = overlay.culprit.get().filter(|(cause, _)| *cause == reason) {
+                self.culprit.get_or_init(|| culprit.clone());
+            }
+            reason
+        };
         let (inputs, main_input) = on_disk(|| -> Result<_> {
             let mut inputs = ObservedInputs::new(view.clone(), overlay.clone(), &command)?;
             let named = command.args.iter().rfind(|arg| path::split(arg).1 == title.subject);
@@ -53,14 +66,14 @@ impl Caller {
         })
         .await?;
         if let Some(reason) = inputs.uncacheable {
-            return Ok(Err(reason));
+            return Ok(Err(blame(reason)));
         }
         command.outputs = inputs.outputs;
         let calls = generator.clone().map(|calls| calls as _);
         let request = outer.life.request(
             step,
             command,
-            Work::Observed { view: view.clone(), overlay, calls },
+            Work::Observed { view: view.clone(), overlay: overlay.clone(), calls },
         );
         let action = JobAction { caller: self, generator, main_input, is_probe, can_run_remotely };
 
@@ -77,7 +90,7 @@ impl Caller {
                 Done::Failed(execution) => {
                     (Some(execution.status()), true, execution.result, execution.trace)
                 }
-                Done::Uncacheable(reason) => return Ok(Err(reason)),
+                Done::Uncacheable(reason) => return Ok(Err(blame(reason))),
             };
         let ActionResult { mut outputs, stdout, stderr } = result;
         let mut finished = Finished { stdout, stderr, ..Finished::default() };

@@ -98,7 +98,8 @@ impl CallHandler for Outer {
         let step = caller.step(&title);
         let reason = caller.uncacheable();
         listener.on(Event::Expected(1));
-        listener.step(&step, StepEvent::Uncached(reason));
+        let culprit = caller.culprit.get().filter(|(cause, _)| *cause == reason);
+        listener.step(&step, StepEvent::Uncached(reason, culprit.map(|(_, file)| file.as_str())));
         let start_order = Some(StartOrder::of(caller.process));
         let resources = self.life.resources(&step, self.behind(), start_order).await?;
         let resources = (!reason.may_wait()).then_some(resources);

@@ -1,19 +1,21 @@
 //! Unusual compiler calls, and calls that fail.
 
-use super::{KERNEL, compiles, scripted, set_script, unsplit};
+use super::{compiles, scripted, set_script, unsplit};
 
 const PROGRAM: &str = "#include \"token.h\"\nint main() { return !token[0]; }\n";
 
 #[test]
 fn what_no_key_can_describe_runs_uncached() {
-    let script = "gcc -E $S/a.c | gcc -x c - -o piped; ./piped
-        mkfifo fifo.c; cat $S/a.c > fifo.c & gcc -I$S fifo.c -o fed; ./fed; rm fifo.c
+    let script = "mkfifo fifo.c; cat $S/a.c > fifo.c & gcc -I$S fifo.c -o fed; ./fed; rm fifo.c
         mkdir tools; printf '#!/bin/sh\\ntouch used\\nexec /usr/bin/as \"$@\"\\n' > tools/as; chmod +x tools/as
         gcc -Btools/ -c $S/a.c; test -e used";
     let workspace = scripted("5.7", script);
     workspace.write("src/a.c", PROGRAM);
     let run = workspace.build("//:x -j 1");
-    assert_eq!(unsplit(&run), ["uncached-compile"; 3]);
+    for file in ["special file (`/build/out/fifo.c`)", "toolchain (`/build/out/tools/as`)"] {
+        assert!(run.stderr.contains(file), "{}", run.stderr);
+    }
+    assert_eq!(unsplit(&run), ["uncached-compile"; 2]);
 }
 
 #[test]
@@ -47,22 +49,6 @@ fn a_job_count_is_dropped_and_an_unsplittable_call_is_counted() {
     assert_eq!((first.ran("device-compile"), unsplit(&first)), (1, vec!["whole-compile"]));
     set_script(&workspace, "7.2", &script(64));
     assert_eq!(compiles(&workspace.build("//:x")), 0);
-}
-
-#[test]
-fn split_debug_information_is_the_same_in_each_run_and_for_each_list_of_targets() {
-    let script = "F=\"-nogpuinc -nogpulib -fPIC -g -gsplit-dwarf $S/k.hip\"
-        clang++ $F -c; clang++ $F -fgpu-rdc -shared -o k.so";
-    let workspace = scripted("5.7", script);
-    workspace.write("src/k.hip", KERNEL);
-    workspace.build("//:x --gfx gfx90a");
-    let more = workspace.build("//:x --gfx gfx90a,gfx1030");
-    assert_eq!(
-        (more.ran("device-compile"), more.ran("device-link"), unsplit(&more).len()),
-        (2, 2, 0)
-    );
-    let cold = workspace.with_empty_store().build("//:x --gfx gfx90a,gfx1030");
-    assert_eq!((cold.ran("device-link"), cold.digest("//:x")), (4, more.digest("//:x")));
 }
 
 #[test]

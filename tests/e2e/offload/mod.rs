@@ -12,6 +12,7 @@ mod inputs;
 mod new_driver;
 mod openmp;
 mod stock;
+mod stores;
 mod targets;
 mod variables;
 

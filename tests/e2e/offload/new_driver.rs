@@ -46,7 +46,7 @@ fn relocatable_code_matches_the_stock_compilers() {
 }
 
 #[test]
-fn a_second_target_runs_only_its_own_device_steps_and_two_stores_agree() {
+fn a_second_target_runs_only_its_own_device_steps() {
     let script = format!(
         "{CLANG} -g -gsplit-dwarf -c $S/k.hip -o plain.o
         {CLANG} -fgpu-rdc -DRDC -c $S/k.hip -o rdc.o
@@ -61,9 +61,6 @@ fn a_second_target_runs_only_its_own_device_steps_and_two_stores_agree() {
         assert_eq!((more.count(kind, Some("gfx1100"), "ran"), more.ran(kind)), (2, 2), "{kind}");
     }
     assert_eq!(unsplit(&more), [""; 0]);
-
-    let cold = workspace.with_empty_store().build("//:x --gfx gfx90a,gfx1100");
-    assert_eq!((cold.ran("device-link"), cold.digest("//:x")), (4, more.digest("//:x")));
 }
 
 #[test]

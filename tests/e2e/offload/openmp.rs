@@ -57,9 +57,6 @@ fn each_entry_has_its_kernel_in_each_target(version: &str) {
     }
     let found = workspace.build("inspect hbuild-out/x/lib.so").stdout;
     assert!(found.contains("gfx90a") && found.contains("gfx1030"), "{found}");
-
-    let cold = workspace.with_empty_store().build("//:x --gfx gfx90a,gfx1030");
-    assert_eq!((cold.ran("device-compile"), cold.digest("//:x")), (4, more.digest("//:x")));
 }
 
 /// After `#line`, Clang takes the numbers of the file that is named there, which it never opens.

@@ -1,11 +1,11 @@
-//! What is reused in an unmodified CMake project, and that reuse changes no byte.
+//! What is reused in an unmodified CMake project.
 
 use rustix::process::Signal;
 
 use super::{compiles, library, on_both_versions, scripted, unsplit, write_host};
-use crate::harness::{User, processes_named};
+use crate::harness::processes_named;
 
-on_both_versions!(only_what_changed_is_built, stores_and_users_agree, a_killed_build_resumes);
+on_both_versions!(only_what_changed_is_built, a_killed_build_resumes);
 
 fn only_what_changed_is_built(version: &str) {
     let workspace = library(version);
@@ -35,16 +35,6 @@ fn only_what_changed_is_built(version: &str) {
     assert_ne!(patched.digest("//:lib"), more.digest("//:lib"));
     // Configure ran again, in folders with new random names, and found its trials cached.
     assert_eq!((patched.ran("configure"), patched.ran("probe")), (1, 0));
-}
-
-fn stores_and_users_agree(version: &str) {
-    let workspace = library(version);
-    workspace.build("//:lib --gfx gfx90a");
-    let by_steps = workspace.build("//:lib --gfx gfx90a,gfx1030 -j 1");
-    let other_user = if rustix::process::geteuid().is_root() { User::Ordinary } else { User::Root };
-    let cold = workspace.with_empty_store().run_by(other_user).build("//:lib --gfx gfx90a,gfx1030");
-    assert_eq!(cold.ran("device-compile"), 4);
-    assert_eq!(cold.digest("//:lib"), by_steps.digest("//:lib"));
 }
 
 fn a_killed_build_resumes(version: &str) {

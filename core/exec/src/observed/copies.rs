@@ -104,7 +104,7 @@ impl Copies {
                 }
                 outputs.extend(is_empty.then(|| (at, Entry::Dir(view.store.empty_tree()))));
             } else if !metadata.is_file() && !metadata.is_symlink() {
-                self.inputs.give_up(Uncacheable::SpecialFile);
+                self.inputs.give_up_for(Uncacheable::SpecialFile, &at);
             } else {
                 let placed = self.files.get(&at);
                 kept += usize::from(placed.is_some());
@@ -114,7 +114,7 @@ impl Copies {
                     if intact.is_none_or(|(input, _)| input.digest() != entry.digest()) {
                         // Each output becomes a file of its own.
                         if metadata.nlink() > 1 && is_generator {
-                            self.inputs.give_up(Uncacheable::SharedFile);
+                            self.inputs.give_up_for(Uncacheable::SharedFile, &at);
                         }
                         outputs.insert(at, entry);
                     }

@@ -112,7 +112,7 @@ pub fn relations(inputs: &mut ObservedInputs, paths: &PathList, found: &Found) -
                 relate("same-time", at, names.entry((content, time)).or_insert(at));
             }
             (_, Some(Time::Fixed(second))) => relate("time", at, &second),
-            (_, Some(Time::Made(_))) => inputs.give_up(Uncacheable::FileTime),
+            (_, Some(Time::Made(_))) => inputs.give_up_for(Uncacheable::FileTime, at),
             (_, None) => {}
         }
     }

@@ -60,7 +60,7 @@ impl ObservedInputs {
             if path::is_name(name) && inputs.view.is_writable(&output) {
                 match inputs.view.metadata(&overlay.aliases.restore(&output))? {
                     Some(old) if old.is_file() => inputs.hidden.push(output.clone()),
-                    Some(_) => inputs.give_up(Uncacheable::SpecialFile),
+                    Some(_) => inputs.give_up_for(Uncacheable::SpecialFile, &output),
                     None => {}
                 }
                 inputs.outputs.insert(output);
@@ -72,6 +72,12 @@ impl ObservedInputs {
     /// Notes that the step cannot be cached.
     pub(super) fn give_up(&mut self, reason: Uncacheable) {
         self.uncacheable.get_or_insert(reason);
+    }
+
+    /// Notes that the step cannot be cached because of the file `at`.
+    pub(super) fn give_up_for(&mut self, reason: Uncacheable, at: &str) {
+        self.overlay.culprit.get_or_init(|| (reason, self.overlay.aliases.restore(at)));
+        self.give_up(reason);
     }
 
     /// Whether `at` is among the step's own files, which its caller does not see.
@@ -177,7 +183,7 @@ impl ObservedInputs {
             Live::Found(entry) => Some(entry),
             Live::Missing => None,
             Live::Other => {
-                self.give_up(Uncacheable::SpecialFile);
+                self.give_up_for(Uncacheable::SpecialFile, at);
                 None
             }
         };
@@ -213,7 +219,7 @@ impl Files for ObservedInputs {
             false => self.view.list(&self.overlay.aliases.restore(at)),
         };
         if callers.is_err() {
-            self.give_up(Uncacheable::SpecialFile);
+            self.give_up_for(Uncacheable::SpecialFile, at);
         }
         // What has been seen there stands, even if the outer build has removed it since.
         let seen = self.live.iter().filter(|(_, entry)| entry.is_some()).map(|(file, _)| file);

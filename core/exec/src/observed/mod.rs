@@ -8,7 +8,7 @@
 //!
 //! An action of the graph has all its files from the start, and a [`Tracker`] watches it. A nested step
 //! has a [`Recorder`], which copies each file that the outer build can change in from the store at the
-//! moment when the step first asks for it. If it does [what no tree can describe](crate::Uncacheable), it is
+//! moment when the step first asks for it. If it does [what no tree can describe](Uncacheable), it is
 //! given up.
 
 mod access_log;
@@ -27,7 +27,7 @@ mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use aliases::Aliases;
 use hbuild_sandbox::{Access, Inherited};
@@ -41,6 +41,8 @@ pub use tracker::{DeclaredInputs, Tracker};
 pub use untouched::Untouched;
 pub use variables::KeyedEnv;
 pub use view::View;
+
+use crate::Uncacheable;
 
 /// The folder of what hbuild adds to results and input trees. No step sees it, or can write there.
 pub const NOTES: &str = "/.hbuild";
@@ -179,6 +181,8 @@ pub struct Overlay {
     pub input: Option<Digest>,
     /// Whether it is a generator: any program, which may run others and make folders and symlinks.
     pub is_generator: bool,
+    /// Set when the step is given up because of one file: the reason, and that file's path.
+    pub culprit: OnceLock<(Uncacheable, String)>,
 }
 
 /// What a step was seen to read.

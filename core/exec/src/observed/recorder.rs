@@ -77,7 +77,8 @@ impl Recorder {
                 && log.files.inputs.is_live(at)
                 && (!self.is_generator || log.files.is_callers_file(at))
         };
-        if outputs.keys().any(is_shared) {
+        if let Some(at) = outputs.keys().find(|at| is_shared(at)) {
+            log.files.inputs.give_up_for(Uncacheable::SharedFile, at);
             return Ok(Err(Uncacheable::SharedFile));
         }
         let mut paths = log.take_paths()?;
@@ -134,7 +135,7 @@ impl Watcher for Recorder {
         let State { log, written } = &mut *lock(&self.state);
         let resolution = log.access(thread, target, access)?;
         if let Some(reason) = self.objection(&log.files, access, &resolution)? {
-            log.files.inputs.give_up(reason);
+            log.files.inputs.give_up_for(reason, target);
         }
         match (access, place_of(&resolution)) {
             (Access::List, Some(at)) if log.files.is_callers_folder(at) => log.files.fill(at)?,
