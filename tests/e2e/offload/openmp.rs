@@ -22,6 +22,8 @@ fn with_sources(version: &str, script: &str) -> Workspace {
         let uses = format!("void {name}(int *v) {{ own(v); in_header(v); *v += token[*v]; }}");
         let headers = "#include <token.h>\n#include <shared.h>\n#include \"../src/shared.h\"";
         let source = format!("{}{}\n{uses}\n", region("own", value), headers);
+        // The token renames the kernels, so that no earlier run has linked them.
+        let source = format!("{source}// {}\n", workspace.token);
         workspace.write(format!("src/{name}.c"), source);
     }
     workspace

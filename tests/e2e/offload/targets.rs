@@ -33,8 +33,7 @@ fn only_what_changed_is_built(version: &str) {
         (1, 0, 1)
     );
     assert_ne!(patched.digest("//:lib"), more.digest("//:lib"));
-    // Configure ran again, in folders with new random names, and found its trials cached.
-    assert_eq!((patched.ran("configure"), patched.ran("probe")), (1, 0));
+    assert_eq!((patched.ran("configure"), patched.ran("probe")), (0, 0));
 }
 
 fn a_killed_build_resumes(version: &str) {
