@@ -26,7 +26,7 @@ pub use hbuild_exec::events::{
     Event, Listener, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
 pub use hbuild_exec::gpu::Vendor;
-pub use hbuild_exec::{Launch, PastStep};
+pub use hbuild_exec::{Launch, PastStep, observed};
 pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,

@@ -29,6 +29,7 @@ mod recipes;
 mod released;
 mod remote;
 mod report;
+mod reuse;
 mod sandbox;
 mod scheduling;
 mod signals;

@@ -70,6 +70,9 @@ pub struct LoggedStep {
     pub(crate) worker: Option<String>,
     pub(crate) key: Option<LoggedDigest>,
     pub(crate) toolchain: Option<LoggedDigest>,
+    /// For an action of the graph that ran, the blob that lists the paths which it asked about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) read: Option<LoggedDigest>,
     /// The ids of the steps whose outputs it read. A nested step lists only those that ran.
     pub(crate) needs: Vec<u64>,
     pub(crate) outputs: Vec<LoggedDigest>,

@@ -119,6 +119,7 @@ impl Recording {
                 logged.key = Some(LoggedDigest(key));
                 logged.toolchain = toolchain.map(LoggedDigest);
             }
+            StepEvent::Read(list) => logged.read = Some(LoggedDigest(list)),
             StepEvent::Needs(ids) => logged.needs = ids.to_vec(),
             StepEvent::Pins(materials) => {
                 let pin = |Material { name, version, hash, .. }| Pin { name, version, hash };

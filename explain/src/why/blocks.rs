@@ -27,7 +27,7 @@ pub struct Block {
 /// Steps that the causes reached in one way.
 #[derive(Default, Serialize)]
 pub(crate) struct Part {
-    /// What changed for these nested steps as a result.
+    /// What changed for these steps as a result.
     pub(crate) through: Vec<String>,
     /// How many there are of each kind and GPU target.
     pub(crate) steps: BTreeMap<String, usize>,

@@ -40,6 +40,9 @@ pub(super) fn compare(old: &StoredAction, new: &StoredAction, pins: [&[Pin]; 2])
             "hbuild.host" => "`--sandbox` changed",
             "hbuild.force-gpus" => "the target's `force_gpus`, or `--no-offload`, changed",
             "hbuild.offload" => "the target's `namespace`, or `--no-offload`, changed",
+            "hbuild.cache-programs" => "the target's `cache_programs` changed",
+            "hbuild.generator" => "a variable of hbuild's changed",
+            "hbuild.input" => "its standard input changed",
             "hbuild.test" => "the GPU or its driver changed",
             _ => "the folders that can be written changed",
         };

@@ -9,6 +9,7 @@ mod command;
 mod inputs;
 mod nested;
 mod outer;
+mod reads;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -39,7 +40,7 @@ type Causes = BTreeSet<Cause>;
 #[derive(Clone, Default)]
 struct Reason {
     causes: Rc<Causes>,
-    /// For a nested step, what those led to in its own inputs, such as a generated header.
+    /// What those led to in its own inputs, such as a generated header or a file of the toolchain.
     through: Rc<Causes>,
 }
 
@@ -90,7 +91,8 @@ pub fn explain(
         if let Baseline::Earlier(earlier) = baseline {
             reasons.extend(nested::explain(step, &children, &finding, earlier, messages));
         }
-        reasons.insert(step.id, Reason { causes: finding.causes, ..Reason::default() });
+        let through = Rc::new(finding.installed.values().cloned().collect());
+        reasons.insert(step.id, Reason { causes: finding.causes, through });
     }
     blocks::blocks(log, &reasons)
 }

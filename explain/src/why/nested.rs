@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use hbuild_core::Digest;
 use hbuild_core::action::{Command, StoredAction};
+use hbuild_core::observed::{NOTES, is_placeholder};
 use hbuild_core::tree::path;
 
 use super::outer::Finding;
@@ -31,11 +32,8 @@ pub(super) fn explain(
         steps.extend(inner.clone().copied());
         pending.extend(inner);
     }
-    // Nested steps are compared only within one toolchain: in another, all of them differ. A built-in
-    // task has no toolchain, and its steps have the causes of the task.
-    let counterpart = finding
-        .counterpart
-        .filter(|old| old.toolchain.is_some() && old.toolchain == outer.toolchain);
+    // A built-in task has no toolchain, and its steps have the causes of the task.
+    let counterpart = finding.counterpart.filter(|old| old.toolchain.is_some());
     let last = counterpart.filter(|_| !steps.is_empty()).and_then(|old| last_run(old, earlier));
     let mut before = HashMap::<_, Vec<_>>::new();
     last.into_iter().flatten().for_each(|step| before.entry(step.title()).or_default().push(step));
@@ -57,12 +55,16 @@ pub(super) fn explain(
     steps.iter().filter(counts).map(|step| (step.id, reason(step))).collect()
 }
 
-/// The steps inside the action `old`, when it last ran.
+/// The steps inside the action `old`, when it last ran. If it was found by what it read, that was
+/// under another key.
 fn last_run<'a>(old: &LoggedStep, earlier: &'a [StoredLog]) -> Option<Vec<&'a LoggedStep>> {
-    earlier.iter().filter_map(StoredLog::get).find_map(|log| {
-        let run = log.steps.iter().find(|it| it.key == old.key && it.status.is_miss())?;
-        Some(log.steps.iter().filter(|it| it.parent == Some(run.id)).collect())
-    })
+    let search = |is_it: &dyn Fn(&LoggedStep) -> bool| {
+        earlier.iter().filter_map(StoredLog::get).find_map(|log| {
+            let run = log.steps.iter().find(|it| it.status.is_miss() && is_it(it))?;
+            Some(log.steps.iter().filter(|it| it.parent == Some(run.id)).collect())
+        })
+    };
+    search(&|it| it.key == old.key).or_else(|| search(&|it| it.title() == old.title()))
 }
 
 struct Comparison<'a> {
@@ -126,11 +128,17 @@ impl<'a> Comparison<'a> {
         let ending = change.describe(&format!("/{}", path::split(&change.path).1));
         let mut counterparts =
             self.finding.causes.iter().filter(|cause| cause.1.ends_with(&ending));
-        self.finding.sources.get(&change.path).or_else(|| counterparts.next())
+        let Finding { sources, installed, .. } = self.finding;
+        sources.get(&change.path).or(installed.get(&change.path)).or_else(|| counterparts.next())
     }
 
     fn differences(&self, old: &StoredAction, new: &StoredAction) -> (Causes, Vec<inputs::Change>) {
-        let files = inputs::compare(self.messages, inputs::roots(old.root, new.root), |_| true);
+        // A file that only one of them opened may be as it was.
+        let counts = |change: &inputs::Change| {
+            let is_unread = [&change.old, &change.new].map(|it| it.as_ref().map(is_placeholder));
+            change.path != NOTES && !matches!(is_unread, [Some(old), Some(new)] if old != new)
+        };
+        let files = inputs::compare(self.messages, inputs::roots(old.root, new.root), counts);
         (command::compare(old, new, [&[], &[]]), files)
     }
 }

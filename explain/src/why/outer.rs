@@ -11,6 +11,7 @@ use hbuild_core::action::StoredAction;
 use hbuild_core::tree::path;
 
 use super::inputs::{self, Change};
+use super::reads::Reads;
 use super::{Baseline, Cause, Causes, Messages, Rank, cause, command};
 use crate::build_log::{BuildLog, LoggedStep, StepStatus, StoredLog};
 
@@ -23,7 +24,20 @@ pub(super) struct Finding<'a> {
     pub causes: Rc<Causes>,
     /// The causes that are files of the workspace, by their paths in the sandbox.
     pub sources: Rc<BTreeMap<String, Cause>>,
+    /// The files of the toolchain and of dependencies that it read, and that those causes changed.
+    pub installed: Rc<BTreeMap<String, Cause>>,
     pub counterpart: Option<&'a LoggedStep>,
+}
+
+/// How the input trees of two actions differ.
+#[derive(Default)]
+struct Differences {
+    /// The files of the workspace, by their paths in the sandbox.
+    sources: Vec<(String, Cause)>,
+    /// Whether the output of another step is among them.
+    has_outputs: bool,
+    /// The changes that no source or step accounts for.
+    others: Vec<Change>,
 }
 
 impl<'a> Finding<'a> {
@@ -148,27 +162,12 @@ impl<'a> Comparison<'a> {
             };
         }
 
-        let mut causes = Causes::new();
-        for need in self.now.log.needs(step) {
-            let Some(finding) = self.findings.get(&(at, need.id)) else { continue };
-            if finding.counterpart.is_none_or(|old| old.outputs != need.outputs) {
-                causes.extend(finding.causes.iter().cloned());
-                let fault = || cause(Rank::Other, not_reproducible(need));
-                causes.extend(finding.causes.is_empty().then(fault));
-            }
-        }
-        let mut sources = Vec::new();
-        let is_inherited = !causes.is_empty();
-        if let (Some(before), Some(after)) = (self.messages.action(old), self.messages.action(step))
-        {
-            causes.extend(command::compare(&before, &after, [&old.pins, &step.pins]));
-            let others = self.compare_inputs(then, [old, step], [&before, &after], &mut sources);
-            causes.extend(sources.iter().map(|(_, cause)| cause.clone()));
-            // Outside /build, the outputs of other steps are merged into shared folders such as
-            // /usr, so a change there most likely repeats an inherited cause.
-            let others = others.iter().filter(|it| !is_inherited || it.path.starts_with("/build/"));
-            causes.extend(others.map(|it| cause(Rank::Other, it.describe(&input_name(&it.path)))));
-        }
+        let reads = step.read.and_then(|list| Reads::decode(&(self.messages.read)(list.0)?));
+        // If nothing that it read has changed, its result was lost, and all changes are given.
+        let by_reads = reads.map(|reads| self.differences(at, then, [old, step], Some(&reads)));
+        let finding = by_reads.filter(|finding| !finding.causes.is_empty());
+        let finding = finding.unwrap_or_else(|| self.differences(at, then, [old, step], None));
+        let mut causes = Causes::clone(&finding.causes);
         if causes.is_empty() {
             let gone =
                 then.log.needs(old).filter(|need| self.now.counterpart(then, need).is_none());
@@ -180,33 +179,80 @@ impl<'a> Comparison<'a> {
                 format!("the key of {} changed, and what it was made of is not here", step.title());
             causes.insert(cause(Rank::Other, text));
         }
-        let sources = Rc::new(sources.into_iter().collect());
-        Finding { causes: Rc::new(causes), sources, counterpart }
+        Finding { causes: Rc::new(causes), ..finding }
     }
 
-    /// Puts the changed sources into `sources`, and returns the changes that no source or step
-    /// accounts for.
+    /// What differs between two steps with other keys. With `reads`, only what the new one could see.
+    fn differences(
+        &self,
+        at: usize,
+        then: &Index<'a>,
+        [old, step]: [&'a LoggedStep; 2],
+        reads: Option<&Reads>,
+    ) -> Finding<'a> {
+        let mut inherited = Causes::new();
+        for need in self.now.log.needs(step) {
+            let Some(finding) = self.findings.get(&(at, need.id)) else { continue };
+            if finding.counterpart.is_none_or(|old| old.outputs != need.outputs) {
+                inherited.extend(finding.causes.iter().cloned());
+                let fault = || cause(Rank::Other, not_reproducible(need));
+                inherited.extend(finding.causes.is_empty().then(fault));
+            }
+        }
+        let mut finding = Finding { counterpart: Some(old), ..Finding::default() };
+        let (Some(before), Some(after)) = (self.messages.action(old), self.messages.action(step))
+        else {
+            return Finding { causes: Rc::new(inherited), ..finding };
+        };
+        let Differences { sources, has_outputs, others } =
+            self.compare_inputs(then, [old, step], [&before, &after], reads);
+        let mut causes = command::compare(&before, &after, [&old.pins, &step.pins]);
+        causes.extend(sources.iter().map(|(_, cause)| cause.clone()));
+        // Outside /build, the outputs of other steps are merged into shared folders such as /usr, so a
+        // change there most likely comes of an inherited cause.
+        let has_others = !others.is_empty();
+        let (installed, own): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|it| !inherited.is_empty() && !it.path.starts_with("/build/"));
+        causes.extend(own.iter().map(|it| cause(Rank::Other, it.describe(&input_name(&it.path)))));
+        if reads.is_none() || has_outputs || has_others {
+            causes.extend(inherited);
+        }
+        if reads.is_some() {
+            let named = |it: Change| (it.path.clone(), cause(Rank::Source, it.describe(&it.path)));
+            finding.installed = Rc::new(installed.into_iter().map(named).collect());
+        }
+        Finding {
+            causes: Rc::new(causes),
+            sources: Rc::new(sources.into_iter().collect()),
+            ..finding
+        }
+    }
+
     fn compare_inputs(
         &self,
         then: &Index,
         [old, new]: [&LoggedStep; 2],
         [before, after]: [&StoredAction; 2],
-        sources: &mut Vec<(String, Cause)>,
-    ) -> Vec<Change> {
+        reads: Option<&Reads>,
+    ) -> Differences {
         let needs = then.log.needs(old).chain(self.now.log.needs(new));
         let made: BTreeSet<_> = needs.flat_map(|need| &need.outputs).map(|name| name.0).collect();
         let is_task = after.command.args.first().is_some_and(|name| name == "hbuild-builtin");
         let tops = is_task.then(|| self.by_content(then, before.root, after.root)).flatten();
-        let mut others = Vec::new();
+        let mut differences = Differences::default();
         for top in tops.unwrap_or_else(|| vec![inputs::roots(before.root, after.root)]) {
             let mut mounts = BTreeMap::<String, &str>::new();
             let changes = inputs::compare(self.messages, top, |change| {
                 let [was, is] = change.digests();
-                if mounted(&mounts, &change.path).is_some() {
+                if reads.is_some_and(|reads| !reads.shows(change)) {
+                    return false;
+                } else if mounted(&mounts, &change.path).is_some() {
                     return true;
                 }
                 // A patch that changes nothing has its source's digest, so the step comes first.
                 if is.or(was).is_some_and(|digest| made.contains(&digest)) {
+                    differences.has_outputs = true;
                     return false;
                 }
                 let source =
@@ -218,13 +264,13 @@ impl<'a> Comparison<'a> {
                 match mounted(&mounts, &change.path) {
                     Some(name) => {
                         let cause = cause(Rank::Source, change.describe(&name));
-                        sources.push((change.path, cause));
+                        differences.sources.push((change.path, cause));
                     }
-                    None => others.push(change),
+                    None => differences.others.push(change),
                 }
             }
         }
-        others
+        differences
     }
 
     /// The inputs of a built-in task are numbered, so one new patch would shift all after it. This

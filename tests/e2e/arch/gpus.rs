@@ -73,6 +73,7 @@ fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
         (second.ran("build"), second.ran("host-compile"), second.ran("device-compile")),
         (1, 0, 0)
     );
+    assert_eq!((first.ran("generate"), second.count("generate", None, "cached")), (1, 1));
 
     edit(
         &ws,

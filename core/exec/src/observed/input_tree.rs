@@ -37,6 +37,18 @@ pub fn is_placeholder(entry: &Entry) -> bool {
     matches!(entry, Entry::File { digest, .. } if digest.hash == UNREAD)
 }
 
+/// As much of a file as `access` shows. Anything else stays as it is.
+pub fn as_seen(access: PathAccess, entry: &Entry) -> Entry {
+    let &Entry::File { digest, executable, mode, generation } = entry else { return entry.clone() };
+    let (size, generation) = match access {
+        PathAccess::Exists => (0, 0),
+        PathAccess::Age => (digest.size.min(1), generation),
+        PathAccess::Size => (digest.size, generation),
+        _ => return entry.clone(),
+    };
+    Entry::File { digest: Digest { hash: UNREAD, size }, executable, mode, generation }
+}
+
 /// Looks at each of `paths` in `files`.
 pub fn look_at(files: &mut dyn Files, paths: &PathList) -> Result<Found> {
     let mut found = Found::new();
@@ -128,23 +140,12 @@ impl InputTree {
 impl<'a> Node<'a> {
     /// As much of `entry` as `access` shows.
     fn seen(store: &Store, access: PathAccess, entry: &Entry) -> Result<Self> {
-        Ok(Self::Leaf(match *entry {
+        Ok(match *entry {
             Entry::Dir(folder) if access != PathAccess::Whole => {
-                return Ok(Self::Folder(store.directory(folder)?.mode, BTreeMap::new()));
+                Self::Folder(store.directory(folder)?.mode, BTreeMap::new())
             }
-            Entry::File { digest, executable, mode, generation }
-                if access < PathAccess::Content =>
-            {
-                let size = match access {
-                    PathAccess::Exists => 0,
-                    PathAccess::Age => digest.size.min(1),
-                    _ => digest.size,
-                };
-                let generation = if access == PathAccess::Exists { 0 } else { generation };
-                Entry::File { digest: Digest { hash: UNREAD, size }, executable, mode, generation }
-            }
-            _ => entry.clone(),
-        }))
+            _ => Self::Leaf(as_seen(access, entry)),
+        })
     }
 
     /// Does nothing below a folder that is there whole.

@@ -33,7 +33,7 @@ pub use aliases::Aliases;
 use hbuild_sandbox::{Access, Inherited};
 use hbuild_store::action::Command;
 use hbuild_store::{Digest, Entry, Result};
-pub use input_tree::{InputTree, is_placeholder};
+pub use input_tree::{InputTree, as_seen, is_placeholder};
 pub use inputs::ObservedInputs;
 pub use paths::{PathAccess, PathList};
 pub use recorder::Recorder;
