@@ -22,6 +22,8 @@ use crate::lifecycle::{Action, Done, Policy, STATUS};
 
 const POLICY: Policy =
     Policy { upload: UploadPolicy::Whole, need: Need::Files, may_reuse: true, is_revisit: false };
+/// The kind of step that asks a driver what it would do.
+const SCAN: &str = "scan";
 /// A probe that prints more is not cached when it fails.
 const LONGEST_REFUSAL: u64 = 1 << 20;
 
@@ -31,7 +33,8 @@ impl Caller {
         let Job { title, args, env, outputs, files, aliases, input } = job;
         let Self { outer, view, .. } = self;
         let step = self.step(&title);
-        let is_probe = step.kind == PROBE;
+        // If a driver will not give its plan, the call itself says why.
+        let is_probe = step.kind == PROBE || step.kind == SCAN;
         let generator = self.generator.as_ref().map(|_| outer.for_generator());
         // Trial compiles are quick, and each waits for the one before.
         let can_run_remotely = outer.interceptor.is_heavy(&title)

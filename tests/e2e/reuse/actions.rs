@@ -114,7 +114,12 @@ fn cmake_sees_a_size_and_a_list_of_targets_if_it_asks() {
 
 #[test]
 fn a_command_sees_a_new_list_of_targets_however_it_reads_it() {
-    for script in ["echo $HBUILD_GFX | wc -c", "env | sort", "eval echo \\$HBUILD_$(echo GFX)"] {
+    for script in [
+        "echo $HBUILD_GFX | wc -c",
+        "cat /proc/self/cwd/go.sh; echo $HBUILD_GFX",
+        "env | sort",
+        "eval echo \\$HBUILD_$(echo GFX)",
+    ] {
         let ws = with_script(&format!("({script}) >$OUT/seen"), "");
         ws.build(":p --gfx gfx90a");
         let before = ws.output("p/seen");

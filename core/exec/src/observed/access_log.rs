@@ -4,7 +4,7 @@
 //! included. What goes on the list has no symlinks, so it can be looked up in the files that the step
 //! started with.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
@@ -45,6 +45,8 @@ pub struct AccessLog<F> {
     changed: HashSet<String>,
     /// Those of them at which a folder need not be the one that was there at the start.
     replaced: HashSet<String>,
+    /// The file on which each thread last called `stat`.
+    last_stats: HashMap<u32, String>,
     /// The programs whose interpreters are on the list, by content.
     programs: HashSet<Digest>,
     /// The scripts that do not use `stat`, by content. Nothing once one does.
@@ -69,6 +71,7 @@ impl<F: Files> AccessLog<F> {
             live,
             changed: HashSet::new(),
             replaced: HashSet::new(),
+            last_stats: HashMap::new(),
             programs: HashSet::new(),
             plain_scripts: Some(HashSet::new()),
         }
@@ -101,7 +104,7 @@ impl<F: Files> AccessLog<F> {
             _ => None,
         };
         let learnt = match (access, file) {
-            (Access::Stat, Some((at, digest))) if digest != OWN => self.stat_use(thread, at),
+            (Access::Stat, Some((at, _))) => self.stat_use(thread, at),
             (Access::Change, Some(_)) | (Access::Read | Access::Update | Access::Execute, _) => {
                 PathAccess::Content
             }
@@ -205,8 +208,14 @@ impl<F: Files> AccessLog<F> {
     }
 
     /// How much `thread` learns of the file at `at` from `stat`.
-    fn stat_use(&self, thread: u32, at: &str) -> PathAccess {
-        if self.paths.has(PathAccess::Content, at) {
+    fn stat_use(&mut self, thread: u32, at: &str) -> PathAccess {
+        // To see whether a copy is up to date, a program compares two namesakes, as `file(COPY)` does.
+        let before = self.last_stats.insert(thread, at.to_owned());
+        if let Some(other) = before.filter(|it| it != at && path::split(it).1 == path::split(at).1)
+        {
+            self.paths.add(PathAccess::Size, &other);
+            return PathAccess::Size;
+        } else if self.paths.has(PathAccess::Content, at) {
             return PathAccess::Content;
         }
         let program = process::program_name(thread).unwrap_or_default();

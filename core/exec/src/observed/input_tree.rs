@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use hbuild_store::tree::{Mode, path};
-use hbuild_store::{Digest, Directory, Entry, Result, Store};
+use hbuild_store::{Digest, Directory, Entry, Result, Store, TreeEditor};
 
 use super::paths::{PathAccess, PathList};
 
@@ -123,12 +123,22 @@ impl InputTree {
         for (at, (access, entry)) in found {
             top.insert(at, Node::seen(store, *access, entry)?);
         }
+        // The notes must go in even where the step has read everything.
+        if let Node::Leaf(Entry::Dir(whole)) = top {
+            return Self::beside(store, whole, notes);
+        }
         for (at, content) in notes {
             top.insert(at, Node::Leaf(Entry::file(*content, false)));
         }
         let mut folders = Vec::new();
         let root = top.encode(store, &mut folders).digest().unwrap_or(store.empty_tree());
         Ok(Self { root, folders })
+    }
+
+    fn beside(store: &Store, whole: Digest, notes: &[(&'static str, Digest)]) -> Result<Self> {
+        let mut tree = TreeEditor::open(store, whole);
+        notes.iter().try_for_each(|(at, content)| tree.insert(at, Entry::file(*content, false)))?;
+        Ok(Self { root: tree.finish()?, folders: Vec::new() })
     }
 
     /// Stores its folders.
