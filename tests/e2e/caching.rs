@@ -52,10 +52,12 @@ fn a_moved_workspace_keeps_its_hits() {
 }
 
 #[test]
-fn a_changed_toolchain_rebuilds() {
+fn a_toolchain_rebuilds_what_has_read_its_changed_file() {
     let ws = chain();
     ws.build(":size");
     ws.write("tools/root/etc/new", "");
+    assert_eq!(ws.build(":size").ran("genrule"), 0);
+    ws.shell("echo >>tools/root/usr/bin/busybox");
     assert_eq!(ws.build(":size").ran("genrule"), 1);
 }
 

@@ -195,6 +195,6 @@ fn a_cmake_project_is_built_per_target() {
     assert_eq!([device_steps(&more, "sm_80"), device_steps(&more, "sm_90")], [[0, 2], [2, 0]]);
     workspace.write("src/README", "");
     let again = workspace.build("//:app --sm 80,90");
-    assert_eq!((again.ran("build"), compiles(&again)), (1, 0));
+    assert_eq!((again.ran("configure"), again.ran("build"), compiles(&again)), (0, 0, 0));
     assert_eq!(again.digest("//:app"), more.digest("//:app"));
 }

@@ -109,7 +109,7 @@ fn a_moved_pin_is_named_by_its_package() {
             format!(
                 r#"apt_packages(name = "packages", packages = [{packages}])
 toolchain(name = "sh", layers = [":packages", "links"])
-genrule(name = "x", toolchain = ":sh", cmd = "echo {token}")"#
+genrule(name = "x", toolchain = ":sh", cmd = "echo {token}; [ ! -e /etc/services ] || echo found")"#
             ),
         );
         ws.build("lock");
@@ -122,6 +122,7 @@ genrule(name = "x", toolchain = ":sh", cmd = "echo {token}")"#
         lines[0].starts_with("the package netbase ") && lines[0].ends_with(" was added"),
         "{lines:?}"
     );
+    assert_eq!(lines.last().unwrap(), "  so /etc/services was added: 1 genrule in //:x");
 }
 
 #[test]

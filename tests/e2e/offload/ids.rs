@@ -45,7 +45,7 @@ fn ids_repeat_in_random_folders(version: &str) {
     workspace.write("src/k.hip", SOURCE);
     for build in ["//:x --no-offload", "//:x"] {
         workspace.build(build);
-        let expected = if version == "5.7" { "1 1 2 2" } else { "1 1 1 1" };
+        let expected = if version == "5.7" && build != "//:x" { "1 1 2 2" } else { "1 1 1 1" };
         assert_eq!(workspace.shell("xargs <hbuild-out/x/distinct"), expected, "{build}");
     }
 }

@@ -18,7 +18,7 @@ fn notices(
         let workspace = scripted(
             "5.7",
             &format!(
-                "{place}\ngcc -c $S/main.c {flags}; gcc main.o {flags} -o main; ./main > said"
+                "ls $S; {place}\ngcc -c $S/main.c {flags}; gcc main.o {flags} -o main; ./main > said"
             ),
         );
         let (main, others) = files.split_first().unwrap();
