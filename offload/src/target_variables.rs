@@ -9,8 +9,8 @@ use memchr::memmem;
 /// The variables in which the rules give the list. Only the `cmake` rule's own scripts name the last.
 pub const WATCHED: [&str; 5] =
     ["AMDGPU_TARGETS", "GPU_TARGETS", "HBUILD_GFX", "HCC_AMDGPU_TARGET", "HBUILD_CMAKE_TARGETS"];
-/// One of these is in each of their names but the last.
-const NAMES: [&str; 2] = ["GPU_TARGET", "HBUILD_GFX"];
+/// One of these is in each of their names but the last, and in each of CMake's definitions in that one.
+const NAMES: [&str; 3] = ["GPU_TARGET", "HBUILD_GFX", "HIP_ARCHITECTURES"];
 /// Every action has this variable, so it is in any list of them all, such as `env` prints.
 const ANY_VARIABLE: &str = "PERL_HASH_SEED";
 const PIECE: u64 = 1 << 16;

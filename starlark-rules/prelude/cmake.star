@@ -29,11 +29,12 @@ warnings_in </tmp/hbuild-said >%s
 
 # A project that has no use for `--gfx` must not be configured or built again for another list. So the
 # entries that CMake has called unused leave its cache, and the build puts them back from its own variable.
+# CMake never says so of CMAKE_HIP_ARCHITECTURES, but gives that a type once HIP is enabled.
 _FORGET_TARGETS = """\
 forgotten=
 for define in $HBUILD_CMAKE_TARGETS; do
     define=${define#-D}; name=${define%%=*}
-    [ -z "$(used_defines /tmp/hbuild-said "$name")" ] && grep -qsxF "$name:UNINITIALIZED=${define#*=}" CMakeCache.txt || { forgotten=; break; }
+    [ -z "$(used_defines /tmp/hbuild-said "$name" | grep -v CMAKE_)" ] && grep -qsxF "$name:UNINITIALIZED=${define#*=}" CMakeCache.txt || { forgotten=; break; }
     forgotten="$forgotten/^$name:UNINITIALIZED=/d;"
 done
 [ -z "$forgotten" ] || ! command -v sed >/dev/null || { sed -i "$forgotten" CMakeCache.txt; : >hbuild-no-targets; }

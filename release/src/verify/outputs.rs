@@ -25,10 +25,12 @@ pub struct StepOutputs {
 }
 
 impl StepOutputs {
-    /// Whether another run must give the same. What a trial compile writes is thrown away, and a driver
-    /// that is asked for its plan gives its files random names.
+    /// Whether another run must give the same. What a trial compile writes is thrown away, a driver
+    /// that is asked for its plan gives its files random names, and cmake logs those of its trials.
     pub(super) fn must_repeat(&self) -> bool {
-        !matches!(self.step.kind.as_str(), "probe" | "scan")
+        let Step { kind, subject, .. } = &self.step;
+        let is_configure = kind == "generate" && subject.split(' ').next() == Some("cmake");
+        !is_configure && !matches!(kind.as_str(), "probe" | "scan")
     }
 }
 
