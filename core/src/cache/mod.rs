@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub(crate) use costs::Costs;
 use hbuild_store::action::{ActionResult, Command, ResultId, UploadPolicy};
 use hbuild_store::index::ResultRow;
-use hbuild_store::{Digest, Result, Store, analyses};
+use hbuild_store::{Digest, Entry, Result, Store, analyses};
 pub use keys::{PublicKey, SecretKey};
 pub use lookup::Verdict;
 pub(crate) use lookup::{CachedResult, Need, Query, Source};
@@ -111,7 +111,8 @@ impl ActionCache {
         id.manifest.map_or(Ok(()), |entry| index.add_to_manifest(entry))?;
         self.note_use(&lineage.origin);
         if let Some(remote) = self.writable_remote(id) {
-            remote.queue.push(id, true);
+            let is_tree = |entry: &Entry| matches!(entry, Entry::Dir(tree) if tree.size > 0);
+            remote.queue.push(id, true, result.outputs.values().any(is_tree));
         }
         Ok(())
     }

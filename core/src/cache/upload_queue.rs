@@ -55,14 +55,14 @@ struct Lane {
 }
 
 impl UploadQueue {
-    pub fn push(&self, id: ResultId, is_new: bool) {
+    /// `has_trees` says that the result may be a whole action's, whatever its key.
+    pub fn push(&self, id: ResultId, is_new: bool, has_trees: bool) {
         if !lock(&self.seen).insert(id.key) && !is_new {
             return;
         }
-        let lane = &self.lanes[match id.manifest {
-            Some(entry) => usize::from(entry.key.hash[0]) % LANES,
-            None => usize::from(id.key.hash[0]) % LANES + LANES,
-        }];
+        let number = usize::from(id.manifest.map_or(id.key, |entry| entry.key).hash[0]) % LANES;
+        let is_nested = id.manifest.is_some() && !has_trees;
+        let lane = &self.lanes[if is_nested { number } else { number + LANES }];
         self.waiting.fetch_add(1, Ordering::Relaxed);
         lock(&lane.results).push_back(Queued { id, is_new, attempts: 0 });
         lane.filled.notify_one();
@@ -85,7 +85,7 @@ impl ActionCache {
         on_disk(|| {
             if !index.was_sent(&remote.name, id.key, KEPT)? {
                 let parts = index.parts(self.store.function(), id.key)?;
-                parts.into_iter().chain([id]).for_each(|id| remote.queue.push(id, false));
+                parts.into_iter().chain([id]).for_each(|id| remote.queue.push(id, false, false));
             }
             Ok(())
         })

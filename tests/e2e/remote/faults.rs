@@ -136,7 +136,7 @@ fn a_wait_for_uploads_is_shown_and_can_be_interrupted() {
     let link = Link::to(fleet.cache.port(), Faults { stall_at: Some(MIB), ..Faults::default() });
     let args = format!(":big --remote {} --remote-timeout 3600", link.url());
     let mut running = fleet.start("a", &args, &[]);
-    running.wait_for(|running| running.stderr().contains("Waiting to upload 1 result"));
+    running.wait_for(|running| running.stderr().contains("Waiting to upload 2 results"));
     running.signal(Signal::INT);
     running.finish().exits(130, &["interrupted"]);
     assert_eq!(fleet.build("a", ":big").ran("genrule"), 0);

@@ -24,8 +24,9 @@ fn each_kind_of_damage_is_named_and_repaired() {
         lost.display(),
         altered.display()
     ));
+    // Each action has a result under its declared inputs, and one under those that it read.
     let found =
-        ["has other content", "stray is no blob", "lacks the blob", "/word is not as", "5 flaws"];
+        ["has other content", "stray is no blob", "lacks the blob", "/word is not as", "7 flaws"];
     let before = listing(&ws);
     says(ws.run("fsck --dry-run").exits(1, &[]), &found);
     assert_eq!(listing(&ws), before);
