@@ -36,7 +36,7 @@ publish extra owner hip-runtime-amd
 const RECIPE: &str = r#"pkgname=app pkgver=1.0 pkgrel=1 arch=(x86_64 aarch64) options=(!lto !buildflags)
 depends=(hip-runtime-amd) source=(app.hip) sha256sums=(SKIP)
 build() { amdclang++ -x hip app.hip -L$ROCM_PATH/lib -lamdhip64 -fno-rtlib-add-rpath -o app; }
-check() { ./app > said; echo $FROM_PROFILE >> said; }
+check() { ./app > said; echo $FROM_PROFILE >> said; readlink -f /var/cache/hbuild/libraries/libamdhip64.so.5 >> said; }
 package() { install -D app said -t "$pkgdir/usr/bin"; }
 "#;
 
@@ -73,7 +73,10 @@ genrule(name = 'repo', toolchain = ':tools', srcs = [':hip'], cmd = {:?})",
     assert_eq!(run.count("device-compile", Some("gfx1030"), "ran"), 1);
     assert!(!run.stderr.contains("Debian"), "{}", run.stderr);
     let file = package("app", "app-1.0-1");
-    assert_eq!(member(&ws, &file, "usr/bin/said"), "hipSuccess\nyes");
+    assert_eq!(
+        member(&ws, &file, "usr/bin/said"),
+        "hipSuccess\nyes\n/opt/rocm/lib/libamdhip64.so.5"
+    );
     let installed = "installed = base-devel-1-2-any\ninstalled = filesystem-2026.1-1-any\n\
         installed = hip-runtime-amd-5.7.1-3-any";
     assert!(member(&ws, &file, ".BUILDINFO").ends_with(installed));

@@ -60,6 +60,20 @@ fn a_command_runs_again_just_for_what_it_could_see() {
     }
 }
 
+#[test]
+fn the_loaders_cache_counts_by_the_libraries_that_were_looked_up() {
+    let ws = Workspace::new().with_c_compiler();
+    ws.genrule("loads", &[], "cc -v >$OUT/version");
+    ws.genrule("copies", &[], "cp /etc/ld.so.cache $OUT");
+    let install = |library: &str| {
+        ws.write("tools/root/etc/ld.so.cache", library);
+        ws.symlink(format!("tools/root/var/cache/hbuild/libraries/{library}"), "/opt/lib/any");
+        let run = ws.build(":loads :copies");
+        (run.ran("genrule"), run.ran("probe"))
+    };
+    assert_eq!(["libfirst.so", "libunused.so", "libc.so.6"].map(install), [(2, 1), (1, 0), (2, 1)]);
+}
+
 fn cmake_project(more: &str) -> Workspace {
     let ws = with_target("cmake", r#"src = "src""#);
     ws.write(

@@ -5,6 +5,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use hbuild_core::observed::LIBRARY_INDEX;
 use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Result, Store, TreeEditor, text};
 
@@ -24,6 +25,9 @@ pub fn run(store: &Store, root: Digest) -> Result<Digest> {
         editor.insert("etc/os-release", Entry::Symlink("../usr/lib/os-release".to_owned()))?;
     }
     let libraries = libraries(store, root)?;
+    for (name, library) in &libraries {
+        editor.insert(&path::join(LIBRARY_INDEX, name), Entry::Symlink(library.path.clone()))?;
+    }
     if !libraries.is_empty() {
         editor
             .insert("etc/ld.so.cache", Entry::file(store.put_bytes(&cache(libraries))?, false))?;

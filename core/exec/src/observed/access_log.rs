@@ -15,6 +15,7 @@ use hbuild_store::{Digest, Entry, Result, text};
 
 use super::Tools;
 use super::input_tree::{Cursor, Files};
+use super::loader_cache::{self, LIBRARY_INDEX, LOADER_CACHE};
 use super::paths::{PathAccess, PathList};
 use super::variables::VariableWatch;
 use crate::Uncacheable;
@@ -105,6 +106,9 @@ impl<F: Files> AccessLog<F> {
         };
         let learnt = match (access, file) {
             (Access::Stat, Some((at, _))) => self.stat_use(thread, at),
+            (Access::Read, Some((LOADER_CACHE, _))) if self.has_library_index(thread)? => {
+                PathAccess::Exists
+            }
             (Access::Change, Some(_)) | (Access::Read | Access::Update | Access::Execute, _) => {
                 PathAccess::Content
             }
@@ -131,10 +135,8 @@ impl<F: Files> AccessLog<F> {
             if self.follow(&at[..end])?.found.is_none() {
                 self.access(0, &at[..end], Access::MakeFolder)?;
             }
-            // The folder is about to be made, so nothing below it can be followed yet.
-            self.changed.insert(at[..end].to_owned());
         }
-        let resolution = self.name(at, Access::MakeFolder)?;
+        let resolution = self.name(at, Access::Update)?;
         self.paths.add_resolved(PathAccess::Content, &resolution);
         Ok(())
     }
@@ -143,6 +145,9 @@ impl<F: Files> AccessLog<F> {
     /// that the step has made, and often have random names.
     pub fn take_paths(&mut self) -> Result<PathList> {
         let mut paths = std::mem::take(&mut self.paths);
+        if paths.has(PathAccess::Exists, LIBRARY_INDEX) {
+            loader_cache::add_lookups(&mut paths);
+        }
         let mut cursor = Cursor::default();
         let mut missing = HashSet::new();
         for (_, at) in paths.0.iter().filter(|(_, at)| self.changed.contains(at)) {
@@ -203,8 +208,21 @@ impl<F: Files> AccessLog<F> {
         }
         // Even where the step's files are no longer those of the start, the list must name the place.
         self.paths.add(PathAccess::Exists, &at);
-        self.changed.insert(at);
+        // `mkdir -p` tries each folder on its way, and changes none that is there.
+        if access != Access::MakeFolder || resolution.found.is_none() {
+            self.changed.insert(at);
+        }
         Ok(resolution)
+    }
+
+    /// Whether the library index says all that `thread` learns from the loader's cache.
+    fn has_library_index(&mut self, thread: u32) -> Result<bool> {
+        let index = self.follow(LIBRARY_INDEX)?.found;
+        let is_there = matches!(index, Some((at, Entry::Dir(_))) if at == LIBRARY_INDEX);
+        if is_there {
+            self.paths.add(PathAccess::Exists, LIBRARY_INDEX);
+        }
+        Ok(is_there && !loader_cache::is_read_whole_by(thread))
     }
 
     /// How much `thread` learns of the file at `at` from `stat`.

@@ -70,13 +70,20 @@ pub fn look_at(files: &mut dyn Files, paths: &PathList) -> Result<Found> {
         }
         found.insert(at.clone(), (*access, entry));
     }
+    for (at, folder) in cursor.with_modes {
+        found.entry(at.to_owned()).or_insert((PathAccess::Exists, folder));
+    }
     Ok(found)
 }
 
 /// Looks paths up without following symlinks. It keeps the folders of the last one, since sorted
 /// paths share most of theirs.
 #[derive(Default)]
-pub struct Cursor<'a>(Vec<(&'a str, Option<Entry>)>);
+pub struct Cursor<'a> {
+    way: Vec<(&'a str, Option<Entry>)>,
+    /// The folders with unusual modes that it has gone through.
+    with_modes: Vec<(&'a str, Entry)>,
+}
 
 impl<'a> Cursor<'a> {
     /// What is at `at`, or else the file or symlink that is in its way, with the path of either.
@@ -88,14 +95,19 @@ impl<'a> Cursor<'a> {
                 break;
             }
             let part = &at[..end];
-            if self.0.get(depth).is_none_or(|(known, _)| *known != part) {
+            if self.way.get(depth).is_none_or(|(known, _)| *known != part) {
                 let name = path::split(part).1;
                 let entry =
                     if path::is_name(name) { files.child(&here.1, part, name)? } else { None };
-                self.0.truncate(depth);
-                self.0.push((part, entry));
+                if let Some(Entry::Dir(folder)) = entry
+                    && files.store().directory(folder)?.mode.is_some()
+                {
+                    self.with_modes.push((part, Entry::Dir(folder)));
+                }
+                self.way.truncate(depth);
+                self.way.push((part, entry));
             }
-            let Some(entry) = self.0[depth].1.clone() else { return Ok(None) };
+            let Some(entry) = self.way[depth].1.clone() else { return Ok(None) };
             here = (part, entry);
         }
         Ok(Some(here))
