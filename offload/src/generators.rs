@@ -8,6 +8,8 @@ use crate::environment;
 
 /// Those that need no naming.
 const WELL_KNOWN: [&str; 3] = ["TensileCreateLibrary", "hipify-clang", "hipify-perl"];
+/// The script that `hipcc` starts up to ROCm 6. It is caught as they are, though only its command is cached.
+pub const HIPCC: &str = "hipcc.pl";
 const INTERPRETERS: [&str; 7] = ["bash", "dash", "lua", "perl", "python", "ruby", "sh"];
 /// With one of these, cmake does not configure a project. Each is a prefix.
 const OTHER_WORK: [&str; 14] = [
@@ -32,7 +34,11 @@ const OTHER_WORK: [&str; 14] = [
 pub fn name(named: &[String], paths: [&str; 2], args: &[String]) -> Option<String> {
     let args = args.get(1..).unwrap_or_default();
     let programs = paths.map(|it| path::split(it).1);
-    let is_generator = |name: &&str| WELL_KNOWN.contains(name) || named.iter().any(|it| it == name);
+    let is_generator = |name: &&str| {
+        WELL_KNOWN.contains(name)
+            || named.iter().any(|it| it == name)
+            || *name == HIPCC && only_compiles(args)
+    };
     // A rule's wrapper has taken the place of the real cmake, and starts that by its new name.
     if matches!(programs[1], "cmake" | ".cmake-wrapped") {
         let is_other_work = |arg: &String| {
@@ -50,6 +56,11 @@ pub fn name(named: &[String], paths: [&str; 2], args: &[String]) -> Option<Strin
         INTERPRETERS.contains(&programs[1].trim_end_matches(|c: char| !c.is_alphabetic()));
     let mut names = programs.into_iter().chain(script(args).filter(|_| is_interpreter));
     names.find(is_generator).map(str::to_owned)
+}
+
+/// Whether a call of `hipcc` or a compiler links nothing. For a link, `hipcc` unpacks archives.
+pub fn only_compiles(args: &[String]) -> bool {
+    args.iter().any(|arg| arg == "-c")
 }
 
 /// The name of the script or module that an interpreter with these arguments runs.
@@ -73,24 +84,25 @@ pub async fn handle(caller: &Caller, name: &str) -> Result<Handled> {
     Ok(Handled::InPlace { title, args: caller.args.clone() })
 }
 
-/// Returns false if the call must run in place.
-async fn run(caller: &Caller, title: &Title) -> Result<bool> {
+/// The call as a job with no input, unless a job could not be started as its caller has been.
+pub fn job(caller: &Caller, title: Title) -> Option<Job> {
     // A job has the usual umask, its program's own name, and no way to fakeroot's daemon.
-    let program = path::split(&caller.program).1;
-    let has_own_name = caller.args.first().is_some_and(|name| path::split(name).1 == program);
+    let (name, args) = caller.args.split_first()?;
+    let has_own_name = path::split(name).1 == path::split(&caller.program).1;
     if caller.umask != 0o022 || !has_own_name || caller.env.contains_key("FAKEROOTKEY") {
-        return Ok(false);
+        return None;
     }
     // A script may use the very path that it was started by.
-    let first = caller.args.first().filter(|name| path::join(&caller.cwd, name) == caller.program);
-    let first = first.filter(|name| name.contains('/')).unwrap_or(&caller.program);
-    let job = Job {
-        title: title.clone(),
-        args: [first].into_iter().chain(&caller.args[1..]).cloned().collect(),
-        env: environment::for_generator(&caller.env),
-        input: caller.input().await?,
-        ..Job::default()
-    };
+    let is_path = name.contains('/') && path::join(&caller.cwd, name) == caller.program;
+    let program = if is_path { name } else { &caller.program };
+    let args = [program].into_iter().chain(args).cloned().collect();
+    Some(Job { title, args, env: environment::for_generator(&caller.env), ..Job::default() })
+}
+
+/// Returns false if the call must run in place.
+async fn run(caller: &Caller, title: &Title) -> Result<bool> {
+    let Some(mut job) = job(caller, title.clone()) else { return Ok(false) };
+    job.input = caller.input().await?;
     let Some(finished) = caller.run(job).await? else { return Ok(false) };
     // It may have failed for lack of something that only its caller has, such as a server on a socket.
     if finished.status != 0 {

@@ -22,6 +22,7 @@ mod force_gpus;
 #[cfg(test)]
 mod fuzz;
 mod generators;
+mod hipcc;
 mod link_overflow;
 mod lto_link;
 mod native;
@@ -72,8 +73,11 @@ impl Interceptor for Compilers {
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
         Box::pin(async {
-            if let Some(name) = &caller.generator {
-                return generators::handle(caller, name).await;
+            match caller.generator.as_deref() {
+                Some(generators::HIPCC) => return hipcc::handle(caller).await,
+                Some(name) => return generators::handle(caller, name).await,
+                None if hipcc::is_expanded(caller) => return hipcc::print(caller).await,
+                None => {}
             }
             match Driver::of(caller).await? {
                 Driver::Nvcc => nvcc::handle(caller).await,

@@ -218,6 +218,13 @@ impl Call {
 pub enum Reply {
     /// Exit with this status. It has its files and messages.
     Exit(u8),
+    /// Run this program in place of a wrapper. That is no step, and its compiler calls are caught.
+    Run {
+        /// Its path.
+        program: String,
+        /// The arguments, starting with its name.
+        args: Vec<String>,
+    },
     /// Run the real program, since the call cannot be cached.
     InPlace(Box<InPlaceCall>),
 }

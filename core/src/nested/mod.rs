@@ -89,6 +89,13 @@ impl Interceptor for () {
 pub enum Handled {
     /// The caller has its files and messages, and is to get this exit status.
     Exited(u8),
+    /// It is a wrapper, for which this program is to run in place. That is no step, and its calls are caught.
+    Runs {
+        /// The program's path.
+        program: String,
+        /// The arguments, starting with the program's name.
+        args: Vec<String>,
+    },
     /// It cannot be cached, so the real program is to run in place.
     InPlace {
         /// The call's name.

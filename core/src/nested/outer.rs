@@ -13,7 +13,7 @@ use hbuild_store::action::ActionResult;
 use hbuild_store::{Digest, Entry, Result, lock};
 
 use super::device_calls::{DEVICE_CALLS, DeviceCalls};
-use super::{Caller, Handled, Interceptor, Title};
+use super::{Caller, Handled, Interceptor, Title, Uncacheable};
 use crate::cache::{CachedResult, Lineage};
 use crate::graph::Offload;
 use crate::lifecycle::Lifecycle;
@@ -85,7 +85,8 @@ impl CallHandler for Outer {
 
     async fn handle(self: Arc<Self>, call: Call, view: Arc<View>) -> Result<Reply> {
         let listener = &self.life.listener;
-        if self.life.options.repeat.contains(&*self.step.label) && !self.offload.probes {
+        let is_repeat = self.life.options.repeat.contains(&*self.step.label);
+        if is_repeat && !self.offload.probes && !self.is_generator && call.generator.is_none() {
             let args =
                 [std::slice::from_ref(&call.program), call.args.get(1..).unwrap_or_default()];
             listener.step(&self.step, StepEvent::Call { args: &args.concat(), cwd: &call.cwd });
@@ -93,10 +94,15 @@ impl CallHandler for Outer {
         let caller = Caller::new(self.clone(), call, view);
         let (title, args) = match self.interceptor.handle(&caller).await? {
             Handled::Exited(status) => return Ok(Reply::Exit(status)),
+            Handled::Runs { program, args } => return Ok(Reply::Run { program, args }),
             Handled::InPlace { title, args } => (title, args),
         };
         let step = caller.step(&title);
         let reason = caller.uncacheable();
+        // The generator's key would not hold the times that this call depends on.
+        if self.is_generator && reason == Uncacheable::FileTime {
+            caller.view.lose_track();
+        }
         listener.on(Event::Expected(1));
         let culprit = caller.culprit.get().filter(|(cause, _)| *cause == reason);
         listener.step(&step, StepEvent::Uncached(reason, culprit.map(|(_, file)| file.as_str())));

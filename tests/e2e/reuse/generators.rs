@@ -125,6 +125,30 @@ subprocess.run(['cc', '-c', 'a.c', '-o', os.environ['OUT'] + '/a.o'], check=True
 }
 
 #[test]
+fn hipccs_cached_command_is_the_one_that_it_would_run() {
+    let ws = with_script(
+        "cat notes >/dev/null; export HIPCC_VERBOSE=1 HIPCC_COMPILE_FLAGS_APPEND=-D$(cat word)
+        hipcc --hipcc-func-supp --cuda-host-only -E -P -c a.hip >$OUT/said
+        hipcc -c missing.hip >/dev/null 2>$OUT/errors || echo $? >$OUT/status",
+        "",
+    );
+    ws.write("src/a.hip", "WORD\n");
+    ws.write("src/notes", "");
+    for word in ["WORD=one", "WORD=two"] {
+        ws.write("src/word", word);
+        let stock = ws.build(":p --gfx gfx90a --no-offload").digest("//:p").to_owned();
+        assert_eq!(ws.build(":p --gfx gfx90a").digest("//:p"), stock);
+    }
+    ws.shell("echo >>src/notes");
+    // The script would have asked Clang for its version.
+    let second = ws.build(":p --gfx gfx90a");
+    assert_eq!(
+        (second.ran("genrule"), second.ran("scan"), second.count("probe", None, "cached")),
+        (1, 0, 0)
+    );
+}
+
+#[test]
 fn a_path_is_no_name_of_a_program() {
     let ws = Workspace::new();
     ws.declare(r#"genrule(name = "t", toolchain = "//tools:sh", cmd = "true", cache_programs = ["src/gen.py"])"#);

@@ -123,6 +123,9 @@ impl CallServer {
         self.reclaim_core().await;
         match reply {
             Some(Reply::Exit(status)) => exit(connection, status).await,
+            Some(Reply::Run { program, args }) => {
+                self.generators.run(process, &mut connection, &program, &args).await;
+            }
             // It is now one of the action's own jobs, whose compiler calls need cores of their own.
             Some(Reply::InPlace(mut call)) if is_generator => {
                 call.resources = None;

@@ -95,6 +95,11 @@ impl View {
         self.watcher.iter().for_each(|watcher| watcher.add(paths));
     }
 
+    /// Notes that one of them depends on what no list of paths says.
+    pub fn lose_track(&self) {
+        self.watcher.iter().for_each(|watcher| watcher.lose_track());
+    }
+
     /// What is known about the action's programs.
     pub fn tools(&self) -> &dyn Tools {
         &*self.tools
