@@ -8,8 +8,6 @@ use crate::environment;
 
 /// Those that need no naming.
 const WELL_KNOWN: [&str; 3] = ["TensileCreateLibrary", "hipify-clang", "hipify-perl"];
-/// The script that `hipcc` starts up to ROCm 6. It is caught as they are, though only its command is cached.
-pub const HIPCC: &str = "hipcc.pl";
 const INTERPRETERS: [&str; 7] = ["bash", "dash", "lua", "perl", "python", "ruby", "sh"];
 /// With one of these, cmake does not configure a project. Each is a prefix.
 const OTHER_WORK: [&str; 14] = [
@@ -34,11 +32,7 @@ const OTHER_WORK: [&str; 14] = [
 pub fn name(named: &[String], paths: [&str; 2], args: &[String]) -> Option<String> {
     let args = args.get(1..).unwrap_or_default();
     let programs = paths.map(|it| path::split(it).1);
-    let is_generator = |name: &&str| {
-        WELL_KNOWN.contains(name)
-            || named.iter().any(|it| it == name)
-            || *name == HIPCC && only_compiles(args)
-    };
+    let is_generator = |name: &&str| WELL_KNOWN.contains(name) || named.iter().any(|it| it == name);
     // A rule's wrapper has taken the place of the real cmake, and starts that by its new name.
     if matches!(programs[1], "cmake" | ".cmake-wrapped") {
         let is_other_work = |arg: &String| {
@@ -56,11 +50,6 @@ pub fn name(named: &[String], paths: [&str; 2], args: &[String]) -> Option<Strin
         INTERPRETERS.contains(&programs[1].trim_end_matches(|c: char| !c.is_alphabetic()));
     let mut names = programs.into_iter().chain(script(args).filter(|_| is_interpreter));
     names.find(is_generator).map(str::to_owned)
-}
-
-/// Whether a call of `hipcc` or a compiler links nothing. For a link, `hipcc` unpacks archives.
-pub fn only_compiles(args: &[String]) -> bool {
-    args.iter().any(|arg| arg == "-c")
 }
 
 /// The name of the script or module that an interpreter with these arguments runs.

@@ -8,17 +8,32 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use hbuild_core::nested::{Caller, Finished, Handled};
+use hbuild_core::tree::path;
 use hbuild_core::{Result, text};
 
 use crate::call::Call;
 use crate::{environment, generators, random_names, steps};
 
+/// The name under which it is caught, as generators are.
+pub const NAME: &str = "hipcc";
 /// The variable by which the compiler's call knows that it is in such a job.
 const EXPANDING: &str = "HBUILD_EXPANDING";
 
+/// Whether to catch the program at `real_path`. Up to ROCm 6, it starts the script beside it.
+pub fn is_caught(real_path: &str, args: &[String], is_installed: &dyn Fn(&str) -> bool) -> bool {
+    path::split(real_path).1 == NAME
+        && only_compiles(args)
+        && is_installed(&format!("{real_path}.pl"))
+}
+
+/// Whether a call links nothing. For a link, the script unpacks archives.
+fn only_compiles(args: &[String]) -> bool {
+    args.iter().any(|arg| arg == "-c")
+}
+
 /// Whether this call of a compiler is to be [printed](print).
 pub fn is_expanded(caller: &Caller) -> bool {
-    caller.env.contains_key(EXPANDING) && generators::only_compiles(&caller.args)
+    caller.env.contains_key(EXPANDING) && only_compiles(&caller.args)
 }
 
 /// Prints the call's variables, then its folder, program and arguments. A NUL ends each.
@@ -53,13 +68,14 @@ async fn expand(caller: &Caller) -> Result<Option<String>> {
     let Some(mut job) = generators::job(caller, title) else { return Ok(None) };
     job.env.insert(EXPANDING.to_owned(), String::new());
     let given = environment::keyed(&job.env).keyed;
-    let Some(Finished { status: 0, stdout: Some(printed), stderr, outputs, .. }) =
-        caller.run(job).await?
-    else {
+    let Some(finished) = caller.run(job).await? else { return Ok(None) };
+    // The `hipcc` that is written in C++ adds a message of its own to a failure.
+    let is_perl = finished.paths().any(|at| at.ends_with("/hipcc.pl"));
+    let Finished { status: 0, stdout: Some(printed), stderr, outputs, .. } = finished else {
         return Ok(None);
     };
     let printed = steps::read_text(caller, printed).await?;
-    let command = command(&printed, &caller.cwd, &given).filter(|_| outputs.is_empty());
+    let command = command(&printed, &caller.cwd, &given).filter(|_| is_perl && outputs.is_empty());
     if let Some(warnings) = stderr.filter(|_| command.is_some()) {
         caller.say(steps::read_text(caller, warnings).await?).await?;
     }

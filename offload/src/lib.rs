@@ -74,7 +74,7 @@ impl Interceptor for Compilers {
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {
         Box::pin(async {
             match caller.generator.as_deref() {
-                Some(generators::HIPCC) => return hipcc::handle(caller).await,
+                Some(hipcc::NAME) => return hipcc::handle(caller).await,
                 Some(name) => return generators::handle(caller, name).await,
                 None if hipcc::is_expanded(caller) => return hipcc::print(caller).await,
                 None => {}
@@ -86,8 +86,18 @@ impl Interceptor for Compilers {
         })
     }
 
-    fn generator(&self, named: &[String], paths: [&str; 2], args: &[String]) -> Option<String> {
-        generators::name(named, paths, args)
+    fn generator(
+        &self,
+        named: &[String],
+        paths: [&str; 2],
+        args: &[String],
+        is_installed: &dyn Fn(&str) -> bool,
+    ) -> Option<String> {
+        match hipcc::is_caught(paths[1], args, is_installed) {
+            true => Some(hipcc::NAME.to_owned()),
+            // Its compiles are cached anyway.
+            false => generators::name(named, paths, args).filter(|name| name != hipcc::NAME),
+        }
     }
 
     fn is_refusal(&self, status: u8, messages: &str) -> bool {

@@ -32,8 +32,14 @@ pub trait Interceptor: Tools {
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
 
     /// The name of the generator that a program is, if it is a well-known one or among `named`. It is
-    /// started by the first of `paths`, which leads to the second.
-    fn generator(&self, _named: &[String], _paths: [&str; 2], _args: &[String]) -> Option<String> {
+    /// started by the first of `paths`, which leads to the second. `is_installed` says whether the toolchain has a file.
+    fn generator(
+        &self,
+        _named: &[String],
+        _paths: [&str; 2],
+        _args: &[String],
+        _is_installed: &dyn Fn(&str) -> bool,
+    ) -> Option<String> {
         None
     }
 

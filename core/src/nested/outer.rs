@@ -72,7 +72,14 @@ impl CallHandler for Outer {
         if self.is_generator || self.offload.in_place {
             return None;
         }
-        self.interceptor.generator(&self.offload.cache_programs, [path, real_path], args)
+        let is_installed =
+            |at: &str| matches!(self.life.store().entry_at(self.toolchain, at), Ok(Some(_)));
+        self.interceptor.generator(
+            &self.offload.cache_programs,
+            [path, real_path],
+            args,
+            &is_installed,
+        )
     }
 
     fn tools(&self) -> Arc<dyn Tools> {
