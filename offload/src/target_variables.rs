@@ -17,9 +17,13 @@ const PIECE: u64 = 1 << 16;
 
 /// Whether a step that opens the file at `at` may read the variables because of it.
 pub fn are_named(at: &str, content: &mut dyn Read) -> Result<bool> {
-    // The `cmake` rule passes the list to every project, so CMake's cache and messages always have
+    // The `cmake` rule passes the list to every project, so CMake's cache, log and messages always have
     // the names. It takes them out of the cache unless the project has used them.
-    if path::split(at).1 == "CMakeCache.txt" || at == "/tmp/hbuild-said" {
+    let name = path::split(at).1;
+    if name.starts_with("CMakeCache.txt")
+        || name == "CMakeConfigureLog.yaml"
+        || at == "/tmp/hbuild-said"
+    {
         return Ok(false);
     }
     let mut start = Vec::new();

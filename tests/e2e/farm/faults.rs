@@ -98,11 +98,17 @@ fn a_killed_step_and_inputs_that_the_farm_has_lost_are_sent_again() {
             .unwrap();
         wait_until(|| !processes_named(&gate.0).contains(&sleeper));
     }
-    let run = gate.pass(running, || {
-        let (store, blobs) = (farm.worker_store(), farm.folder.join("cas"));
-        ws.shell(&format!("find {blobs:?} -type f -path '*/objects/*' -size +100k -delete"));
-        ws.shell(&format!("find {store:?}/v1/blobs -type f -size -2 -exec shred -xf {{}} +"));
+    running.wait_for(|_| gate.is_reached());
+    let store = farm.worker_store();
+    let blobs = farm.folder.join("cas");
+    ws.shell(&format!("find {blobs:?} -type f -path '*/objects/*' -size +100k -delete"));
+    ws.shell(&format!("find {store:?}/v1/blobs -type f -size -2 -exec shred -xf {{}} +"));
+    // A worker that meets the damage while it runs a step begins that step anew.
+    running.wait_for(|running| {
+        processes_named(&gate.0).into_iter().for_each(|it| _ = kill_process(it, Signal::TERM));
+        running.stderr().contains("Built")
     });
+    let run = running.finish().succeeds();
     assert_eq!(run.count("genrule", None, AWAY), 2);
     assert!(run.stderr.contains("killed on a worker"), "{}", run.stderr);
 }

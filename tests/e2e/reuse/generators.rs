@@ -45,7 +45,8 @@ fn a_generator_sees_its_modules_listings_variables_and_input() {
 fn a_generators_compiles_are_split_and_cached_on_one_core() {
     let ws = with_generator(
         "./gen.py",
-        "import tempfile
+        "import multiprocessing, tempfile
+multiprocessing.Lock()
 with tempfile.TemporaryDirectory() as folder:
     open(folder + '/k.hip', 'w').write(open('k.in').read())
     subprocess.run(['hipcc', '-I' + os.getcwd(), '-c', 'k.hip', '-o', os.environ['OUT'] + '/k.o'], cwd=folder, check=True)

@@ -9,7 +9,7 @@ use hbuild_store::action::{ActionResult, Command};
 use hbuild_store::tree::{Resolution, path};
 use hbuild_store::{Entry, Result, lock};
 
-use super::access_log::{AccessLog, place_of};
+use super::access_log::{AccessLog, leads_back, place_of};
 use super::copies::Copies;
 use super::input_tree::Cursor;
 use super::inputs::{ObservedInputs, kernel_path};
@@ -108,7 +108,6 @@ impl Recorder {
         Ok(match (access, &resolution.found) {
             // LLVM asks this for the real path of a file that it has opened itself.
             (Access::ReadLink, _) if at.starts_with("/proc/self/fd/") => None,
-            // Python's `multiprocessing` keeps its semaphores there.
             _ if self.is_generator && is_own_shared_memory(at) => None,
             (_, None) => kernel_path(resolution),
             // The step's copy of such a folder may lack files.
@@ -195,10 +194,10 @@ impl Watcher for Recorder {
     }
 }
 
-/// Whether `at` is `/dev/shm`, or a named semaphore or a Python process's file in it.
+/// Whether `at` is `/dev/shm`, or something in it that one process makes for its own children under a
+/// random name: a semaphore, or the shared memory of Python's `multiprocessing` and joblib.
 fn is_own_shared_memory(at: &str) -> bool {
-    let name = path::below("/dev/shm", at);
-    name.is_some_and(|name| {
-        name.is_empty() || ["sem.", "pym-", "psm_"].iter().any(|it| name.starts_with(it))
-    })
+    const PREFIXES: [&str; 4] = ["sem.", "pym-", "psm_", "joblib_memmapping_folder_"];
+    let name = path::below("/dev/shm", at).filter(|_| !leads_back(at));
+    name.is_some_and(|name| name.is_empty() || PREFIXES.iter().any(|it| name.starts_with(it)))
 }

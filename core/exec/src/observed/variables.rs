@@ -67,6 +67,12 @@ impl VariableWatch {
         let stamp = Stamp::of(&file.metadata()?);
         if content.is_some() || self.searched_own.insert(at.to_owned(), stamp) != Some(stamp) {
             self.may_be_read = self.tools.names_watched(at, &mut file)?;
+            if self.may_be_read {
+                tracing::debug!(
+                    file = at,
+                    "the GPU targets count, since a file names their variable"
+                );
+            }
         }
         Ok(())
     }
