@@ -11,6 +11,7 @@ fn a_command_sees_each_edit_by_whatever_way_it_reads() {
         "ls -l src/deep",
         "ln -s $PWD/src /tmp/link; cat /tmp/link/deep/a",
         "mkdir -p /tmp/x/y; ln -s $PWD/src /tmp/x/link; mv /tmp/x /tmp/z; cat /tmp/z/y/../link/deep/a",
+        "mkdir -p /tmp/x/y; ls /tmp/x/y; mv /tmp/x /tmp/z; mkdir /tmp/x; ln -s $PWD/src /tmp/x/y; cat /tmp/x/y/deep/a",
         "ln -s $PWD/src /dev/shm/link; cat /dev/shm/link/deep/a",
         "cd src; cat /proc/self/cwd/deep/a",
         "exec 3<src; cat /dev/fd/3/deep/a",

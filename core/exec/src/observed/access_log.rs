@@ -4,7 +4,7 @@
 //! included. What goes on the list has no symlinks, so it can be looked up in the files that the step
 //! started with.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
@@ -46,6 +46,8 @@ pub struct AccessLog<F> {
     changed: HashSet<String>,
     /// Those of them at which a folder need not be the one that was there at the start.
     replaced: HashSet<String>,
+    /// The changed places that were last seen to be folders, which spares a look at each on every path.
+    folders: BTreeSet<String>,
     /// The file on which each thread last called `stat`.
     last_stats: HashMap<u32, String>,
     /// The programs whose interpreters are on the list, by content.
@@ -72,6 +74,7 @@ impl<F: Files> AccessLog<F> {
             live,
             changed: HashSet::new(),
             replaced: HashSet::new(),
+            folders: BTreeSet::new(),
             last_stats: HashMap::new(),
             programs: HashSet::new(),
             plain_scripts: Some(HashSet::new()),
@@ -89,8 +92,10 @@ impl<F: Files> AccessLog<F> {
             Access::Remove | Access::MakeFolder | Access::Symlink => self.name(target, access)?,
             Access::Create | Access::Update => {
                 // `rename` replaces a symlink, where `open` follows it.
-                self.name(target, access)?;
-                let resolution = self.follow(target)?;
+                let mut resolution = self.name(target, access)?;
+                if matches!(resolution.found, Some((_, Entry::Symlink(_)))) {
+                    resolution = self.follow(target)?;
+                }
                 self.changed.extend(place_of(&resolution).map(str::to_owned));
                 resolution
             }
@@ -176,7 +181,13 @@ impl<F: Files> AccessLog<F> {
         if !is_in_own_folder && !may_be_changed {
             return Ok(first);
         }
-        Ok(match (self.live.kind(at, OWN), first) {
+        let now = match self.folders.contains(at) {
+            true => Some(Entry::Dir(OWN)),
+            false => self.live.kind(at, OWN).inspect(|now| {
+                self.folders.extend(matches!(now, Entry::Dir(_)).then(|| at.to_owned()));
+            }),
+        };
+        Ok(match (now, first) {
             (Some(Entry::Dir(_)), first @ Some(Entry::Dir(_))) if !self.replaced.contains(at) => {
                 first
             }
@@ -205,6 +216,11 @@ impl<F: Files> AccessLog<F> {
         resolution.missing = resolution.found.is_none().then(|| at.clone());
         if matches!(access, Access::Remove | Access::Create) {
             self.replaced.insert(at.clone());
+        }
+        if access != Access::MakeFolder {
+            // `0` follows `/`, so this range is all that is below it.
+            self.folders.extract_if(format!("{at}/")..format!("{at}0"), |_| true).for_each(drop);
+            self.folders.remove(&at);
         }
         // Even where the step's files are no longer those of the start, the list must name the place.
         self.paths.add(PathAccess::Exists, &at);
