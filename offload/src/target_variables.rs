@@ -28,9 +28,9 @@ pub fn are_named(at: &str, content: &mut dyn Read) -> Result<bool> {
     }
     let mut start = Vec::new();
     content.take(4).read_to_end(&mut start)?;
-    // Installed programs use the list only to call a compiler, which is seen. They are too large to search.
-    let is_installed = ["/usr", "/opt"].iter().any(|folder| path::below(folder, at).is_some());
-    Ok(!(is_installed && start == b"\x7fELF") && holds(&mut start.chain(content), &NAMES)?)
+    // CMake's own program has the names of all its definitions, whatever a project does with them.
+    let names: &[_] = if start == b"\x7fELF" { &WATCHED } else { &NAMES };
+    holds(&mut start.chain(content), names)
 }
 
 /// Whether `content`, which a step has written, has a target from the variables `watched`, or all variables.
@@ -69,7 +69,8 @@ mod tests {
             ("/build/src/Makefile", "A = $(TARGETS)", false),
             ("/build/src/go.sh", &far, true),
             ("/build/work/tool", "\x7fELF HBUILD_GFX", true),
-            ("/usr/bin/hipcc", "\x7fELF HCC_AMDGPU_TARGET", false),
+            ("/usr/bin/tool", "\x7fELF HCC_AMDGPU_TARGET", true),
+            ("/usr/bin/cmake", "\x7fELF CMAKE_HIP_ARCHITECTURES", false),
         ] {
             assert_eq!(are_named(at, &mut content.as_bytes()).unwrap(), expected, "{at}");
         }

@@ -44,9 +44,8 @@ fn cmake_configures_then_builds_with_its_dependencies() {
     assert_eq!(inputs, ["/", "/", "/build/source", "/build/work"]);
     assert!(configure.env["CMAKE_PREFIX_PATH"].starts_with("/opt/a:"));
     assert!(configure.offload.as_ref().unwrap().probes);
-    for define in ["-DGPU_TARGETS=gfx1030;gfx90a", "-DX=it's $HOME"] {
-        assert!(configure.args.iter().any(|arg| arg == define), "{:?}", configure.args);
-    }
+    assert!(configure.env["HBUILD_CMAKE_TARGETS"].contains("-DGPU_TARGETS=gfx1030;gfx90a"));
+    assert!(configure.args.contains(&"-DX=it's $HOME".into()), "{:?}", configure.args);
     assert!(build.args.contains(&"last".into()) && !configure.args.contains(&"last".into()));
 }
 

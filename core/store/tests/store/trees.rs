@@ -197,7 +197,7 @@ fn both_functions_give_one_blake3_digest() {
 }
 
 /// If these change, every stored result is lost, so that must be meant. They are those of behaviour
-/// version 2.
+/// version 3.
 #[test]
 fn the_key_format_is_fixed() {
     let keys = [DigestFunction::Blake3, DigestFunction::Sha256].map(|function| {
@@ -217,8 +217,8 @@ fn the_key_format_is_fixed() {
     assert_eq!(
         keys,
         [
-            "9955fdc95346949cfa5e003f3cc2bc6b64a9dd29a08669b126d8a5f8fc2cba7b",
-            "c306b8df7ff84e4614272f924bc930202112afb5e5eaaf58c304dae97279d189"
+            "c2b4be203b91341848e2f0ad9bdfa74a002c993f851bb4c47b0686201b8cbc47",
+            "de911d0bf1c4aeba5636de26abf4a85e711771701bd28cd939f426cd7b58e03c"
         ]
     );
 }
