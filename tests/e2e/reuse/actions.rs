@@ -68,7 +68,7 @@ fn the_loaders_cache_counts_by_the_libraries_that_were_looked_up() {
     ws.genrule("copies", &[], "cp /etc/ld.so.cache $OUT");
     let install = |library: &str| {
         ws.write("tools/root/etc/ld.so.cache", library);
-        ws.symlink(format!("tools/root/var/cache/hbuild/libraries/{library}"), "/opt/lib/any");
+        ws.write(format!("tools/root/var/cache/hbuild/libraries/{library}"), "");
         let run = ws.build(":loads :copies");
         (run.ran("genrule"), run.ran("probe"))
     };
