@@ -53,7 +53,7 @@ fn the_custom_commands_of_a_recipe_each_take_a_core() {
 fn gpu_targets_reach_a_recipe_that_leaves_them_open() {
     let ws = with_gpu_tools();
     let kernel = format!("__global__ void k{}(int *x) {{ *x = 1; }}\n", ws.token);
-    ws.write("demo/CMakeLists.txt", PROJECT);
+    ws.write("demo/CMakeLists.txt", format!("{PROJECT}# {}\n", ws.token));
     ws.write("demo/demo.cpp", format!("#include <hip/hip_runtime.h>\n{kernel}"));
     ws.write("demo/demo.cu", kernel);
     recipe(&ws, "demo", BODY, "defines = {'WORD': 'rule'}");
