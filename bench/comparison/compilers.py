@@ -27,7 +27,7 @@ HITS_RULE = f"""\
 genrule(
     name = "objects",
     srcs = ["src", "stamp"],
-    cmd = "ninja -j $HBUILD_JOBS -C $OUT -f $PWD/src/build.ninja",
+    cmd = "read -r _ <stamp; exec ninja -j $HBUILD_JOBS -C $OUT -f $PWD/src/build.ninja",
     toolchain = "{TOOLCHAIN}",
 )
 """
@@ -55,8 +55,8 @@ def hits(rig: Rig) -> Iterator[Line]:
     settle()
 
     def ours(warm: bool = True) -> Cost:
-        # The outer action must run, or there would be no calls to look up.
-        write(workspace / "hits/stamp", str(time.time_ns()))
+        # The outer action reads this, and so must run. Otherwise there would be no calls to look up.
+        write(workspace / "hits/stamp", f"{time.time_ns()}\n")
         cost, summary = rig.build(workspace, "//hits:objects")
         expect(len(list(workspace.glob("hbuild-out/hits/objects/*.o"))) == size, "hbuild made every object")
         if warm:
