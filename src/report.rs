@@ -24,6 +24,9 @@ pub struct Record {
     pub outputs: BTreeMap<String, String>,
     pub bytes_downloaded: u64,
     pub bytes_uploaded: u64,
+    /// What confined the actions. It is not known if all were cached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<&'static str>,
     /// In the order in which they ended.
     pub actions: Vec<Action>,
     /// The tests that were asked for, by label.
@@ -80,6 +83,7 @@ impl Listener for Recorder {
             Event::StayedWhole(cause) => {
                 *record.whole_calls.entry(cause.to_owned()).or_default() += 1;
             }
+            Event::Sandbox { mechanism, .. } => record.sandbox = Some(mechanism.name()),
             Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
             Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
             Event::RuleWarning(text) if !record.warnings.iter().any(|it| it == text) => {

@@ -26,12 +26,12 @@ pub use hbuild_exec::events::{
     Event, Listener, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
 pub use hbuild_exec::gpu::Vendor;
-pub use hbuild_exec::{Launch, PastStep, observed};
+pub use hbuild_exec::{Launch, PastStep, SandboxChoice, observed};
 pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,
     IgnoreFiles, Incoming, Material, MaterialKind, Result, Scratch, Source, Store, TreeEditor,
     action, analyses, gc, import, lfs, lock, materialize, suggest, text, tree,
 };
-pub use options::{Isolation, Options};
+pub use options::Options;
 pub use task::{Task, TaskContext, TaskCost};

@@ -2,20 +2,10 @@
 
 use std::collections::HashSet;
 
-use hbuild_sandbox::HostVariation;
+use hbuild_sandbox::{HostVariation, Mode as SandboxMode};
 use hbuild_store::Digest;
 
-/// Which sandbox actions run in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Isolation {
-    /// Namespaces and Landlock, over a pinned toolchain.
-    #[default]
-    Namespaces,
-    /// Landlock alone, over the host's own tools. Its results have keys of their own.
-    Landlock,
-}
-
-/// How to build. Only `isolation` and `offload` can change a key.
+/// How to build. Only `offload` can change a key.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// How many actions run at once, nested ones included.
@@ -25,7 +15,9 @@ pub struct Options {
     /// Whether to build what can be built after a failure.
     pub keep_going: bool,
     /// Which sandbox to use.
-    pub isolation: Isolation,
+    pub sandbox: SandboxMode,
+    /// Whether a rule without a toolchain may use the host's own tools. Its results have keys of their own.
+    pub host_tools: bool,
     /// Whether compiler calls become cached steps. If not, only an action with `force_gpus` has any caught.
     pub offload: bool,
     /// Whether each miss ends with [`StepEvent::Missed`](hbuild_exec::events::StepEvent::Missed), so that
@@ -50,7 +42,8 @@ impl Options {
             jobs,
             memory,
             keep_going: false,
-            isolation: Isolation::default(),
+            sandbox: SandboxMode::default(),
+            host_tools: false,
             offload: true,
             dry_run: false,
             rerun_tests: false,

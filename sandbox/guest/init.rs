@@ -10,7 +10,7 @@
 mod protocol;
 mod sys;
 
-use protocol::{CHILDREN_FD, EXEC_FAILED, FINISHED, STATUS_FD, Status};
+use protocol::{CHILDREN_FD, EXEC_FAILED, FILTERED, FINISHED, STATUS_FD, Status};
 use sys::{Start, call};
 
 const SIGKILL: usize = 9;
@@ -18,14 +18,20 @@ const SIGCHLD: usize = 17;
 const ANY: usize = usize::MAX;
 const WNOHANG: usize = 1;
 const WALL: usize = 0x4000_0000;
+/// The kernel takes no longer seccomp program.
+const MOST_INSTRUCTIONS: usize = 4096;
 
-fn main(start: &Start) -> u8 {
+unsafe fn main(stack: *const usize) -> u8 {
     const PR_SET_DUMPABLE: usize = 4;
     const PR_SET_CHILD_SUBREAPER: usize = 36;
     const F_SETFD: usize = 2;
+    // SAFETY: this is the kernel's stack.
+    let start = &unsafe { Start::at(stack) };
     if start.args.len() < 2 {
         return 0;
     }
+    let mut space = [0; 1 + MOST_INSTRUCTIONS];
+    let filter = receive_filter(&mut space);
     // SAFETY: none of these calls takes a pointer.
     let command = unsafe {
         call(sys::PRCTL, [PR_SET_DUMPABLE, 0, 0, 0, 0]);
@@ -35,7 +41,7 @@ fn main(start: &Start) -> u8 {
         call(sys::CLONE, [SIGCHLD, 0, 0, 0, 0])
     };
     if command <= 0 {
-        let error = if command == 0 { execute(start) } else { command };
+        let error = if command == 0 { execute(start, filter) } else { command };
         report([EXEC_FAILED, -error as i64, 0, 0]);
         return 127;
     }
@@ -49,14 +55,44 @@ fn main(start: &Start) -> u8 {
     0
 }
 
+/// The message that waits on the status socket, if there is one.
+fn receive_filter(space: &mut [u64]) -> &[u64] {
+    const MSG_DONTWAIT: usize = 0x40;
+    let args = [STATUS_FD as usize, space.as_mut_ptr() as usize, size_of_val(space), MSG_DONTWAIT];
+    // SAFETY: the pointer and the length are those of `space`.
+    let size = unsafe { call(sys::RECVFROM, args) };
+    &space[..size.max(0) as usize / size_of::<u64>()]
+}
+
+/// Puts this process under a seccomp filter, and sends its listener to the library. Init itself
+/// stays outside, so that it can still kill when nobody listens.
+fn install(flags: u64, program: &[u64]) {
+    const SET_MODE_FILTER: usize = 1;
+    let filter = [program.len(), program.as_ptr() as usize];
+    // SAFETY: `filter` has the layout of `sock_fprog`.
+    let listener =
+        unsafe { call(sys::SECCOMP, [SET_MODE_FILTER, flags as usize, filter.as_ptr() as usize]) };
+    let status: Status = [FILTERED, -listener.min(0) as i64, 0, 0];
+    let message = status.map(i64::to_ne_bytes);
+    if listener < 0
+        || !sys::send_with(STATUS_FD as usize, message.as_flattened(), [listener as i32])
+    {
+        report(status);
+        sys::exit(127);
+    }
+}
+
 /// Returns only on failure, with the most telling error.
-fn execute(start: &Start) -> isize {
+fn execute(start: &Start, filter: &[u64]) -> isize {
     const SIG_SETMASK: usize = 2;
     const ENOENT: isize = -2;
     let (mut error, no_signals) = (ENOENT, 0u64);
     // SAFETY: the strings and both lists come from the kernel, and end as execve requires.
     unsafe {
         call(sys::PRCTL, [4, 1, 0, 0, 0]); // Dumpable again, so that a tracer can read the path.
+        if let Some((flags, program)) = filter.split_first() {
+            install(*flags, program);
+        }
         call(sys::SIGPROCMASK, [SIG_SETMASK, &raw const no_signals as usize, 0, 8, 0]);
         let paths = start.args[1..].iter().take_while(|path| ***path != 0).count();
         let (args, env) = (start.args[paths + 2..].as_ptr(), start.env.as_ptr());

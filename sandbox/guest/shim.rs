@@ -13,8 +13,9 @@ const AF_UNIX: u16 = 1;
 /// The value of both `O_CLOEXEC` and `SOCK_CLOEXEC`.
 const CLOEXEC: usize = 0x8_0000;
 
-fn main(start: &Start) -> u8 {
-    forward(start).unwrap_or_else(|| {
+unsafe fn main(stack: *const usize) -> u8 {
+    // SAFETY: this is the kernel's stack.
+    forward(&unsafe { Start::at(stack) }).unwrap_or_else(|| {
         sys::write(2, b"hbuild: this compiler call could not reach hbuild\n");
         125
     })
@@ -33,7 +34,8 @@ fn forward(start: &Start) -> Option<u8> {
     let (path, args) = start.args.split_first()?;
     let strings =
         || [bytes(path), directory].into_iter().chain(args.iter().chain(start.env).map(bytes));
-    send_header(socket, [args.len() as u64, strings().map(|text| text.len() as u64).sum()])?;
+    let header: CallHeader = [args.len() as u64, strings().map(|text| text.len() as u64).sum()];
+    sys::send_with(socket, header.map(u64::to_ne_bytes).as_flattened(), [0, 1, 2]).then_some(())?;
     strings().all(|text| sys::write(socket, text)).then_some(())?;
 
     let mut status = [0];
@@ -117,17 +119,4 @@ fn connect() -> Option<usize> {
         let args = [socket, &raw const address as usize, 2 + SHIM_SOCKET.len(), 0, 0];
         (call(sys::CONNECT, args) == 0).then_some(socket)
     }
-}
-
-fn send_header(socket: usize, header: CallHeader) -> Option<()> {
-    /// A `cmsghdr` of SOL_SOCKET and SCM_RIGHTS, with three descriptors.
-    #[repr(C)]
-    struct Rights(usize, i32, i32, [i32; 3]);
-    let rights = Rights(28, 1, 1, [0, 1, 2]);
-    let data = [header.as_ptr() as usize, size_of::<CallHeader>()];
-    let message =
-        [0, 0, data.as_ptr() as usize, 1, &raw const rights as usize, size_of::<Rights>(), 0];
-    // SAFETY: `message` has the layout of `msghdr`, and points to locals.
-    let sent = unsafe { call(sys::SENDMSG, [socket, message.as_ptr() as usize, 0, 0, 0]) };
-    (sent == size_of::<CallHeader>() as isize).then_some(())
 }

@@ -13,6 +13,7 @@ macro_rules! numbers {
 numbers! {
     BRK = 12, 214;
     CLONE = 56, 220;
+    CLOSE = 3, 57;
     CONNECT = 42, 203;
     EXECVE = 59, 221;
     EXIT_GROUP = 231, 94;
@@ -21,11 +22,15 @@ numbers! {
     GETPID = 39, 172;
     GETRUSAGE = 98, 165;
     KILL = 62, 129;
+    MMAP = 9, 222;
+    MPROTECT = 10, 226;
     OPENAT = 257, 56;
     PPOLL = 271, 73;
     PRCTL = 157, 167;
     PREAD = 17, 67;
     READ = 0, 63;
+    RECVFROM = 45, 207;
+    SECCOMP = 317, 277;
     SENDMSG = 46, 211;
     SIGACTION = 13, 134;
     SIGNALFD = 289, 74;
@@ -51,31 +56,40 @@ pub struct Start {
     pub env: &'static [Text],
 }
 
+impl Start {
+    /// # Safety
+    /// `stack` must point to the number of arguments, as it does when a program starts.
+    pub unsafe fn at(stack: *const usize) -> Self {
+        // SAFETY: the ABI lays out argc, argv and envp in this order.
+        unsafe {
+            let args = core::slice::from_raw_parts(stack.add(1).cast::<Text>(), *stack);
+            let first = args.as_ptr().add(args.len() + 1);
+            let count = (0..).take_while(|&i| !(*first.add(i)).is_null()).count();
+            Self { args, env: core::slice::from_raw_parts(first, count) }
+        }
+    }
+}
+
 extern "C" fn start(stack: *const usize) -> ! {
-    // SAFETY: the ABI lays out argc, argv and envp in this order.
-    let start = unsafe {
-        let args = core::slice::from_raw_parts(stack.add(1).cast::<Text>(), *stack);
-        let first = args.as_ptr().add(args.len() + 1);
-        let count = (0..).take_while(|&i| !(*first.add(i)).is_null()).count();
-        Start { args, env: core::slice::from_raw_parts(first, count) }
-    };
-    exit(crate::main(&start))
+    // SAFETY: this is the stack pointer that the program was started with.
+    exit(unsafe { crate::main(stack) })
 }
 
 /// Makes a system call. A negative result is an `errno`.
 ///
 /// # Safety
 /// The arguments must be valid for that call.
-pub unsafe fn call(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+pub unsafe fn call<const N: usize>(number: usize, args: [usize; N]) -> isize {
+    let [a, b, c, d, e, f] = core::array::from_fn(|at| args.get(at).copied().unwrap_or(0));
     let result;
     // SAFETY: the caller's contract.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
-            in("r10") d, in("r8") e, out("rcx") _, out("r11") _, options(nostack));
+            in("r10") d, in("r8") e, in("r9") f, out("rcx") _, out("r11") _, options(nostack));
         #[cfg(target_arch = "aarch64")]
         asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c,
-            in("x3") d, in("x4") e, options(nostack));
+            in("x3") d, in("x4") e, in("x5") f, options(nostack));
     }
     result
 }
@@ -111,6 +125,19 @@ pub fn read(fd: usize, mut buffer: &mut [u8]) -> bool {
         }
     }
     true
+}
+
+/// Sends `data` with the descriptors `fds` attached, or returns false.
+pub fn send_with<const N: usize>(socket: usize, data: &[u8], fds: [i32; N]) -> bool {
+    /// A `cmsghdr` of SOL_SOCKET and SCM_RIGHTS.
+    #[repr(C)]
+    struct Rights<const N: usize>(usize, i32, i32, [i32; N]);
+    let rights = Rights(16 + size_of_val(&fds), 1, 1, fds);
+    let piece = [data.as_ptr() as usize, data.len()];
+    let message =
+        [0, 0, piece.as_ptr() as usize, 1, &raw const rights as usize, size_of_val(&rights), 0];
+    // SAFETY: `message` has the layout of `msghdr`, and points to locals and to `data`.
+    unsafe { call(SENDMSG, [socket, message.as_ptr() as usize]) == data.len() as isize }
 }
 
 /// Room for `count` values that is never freed.

@@ -32,6 +32,8 @@ pub struct Call {
     pub env: Vec<(OsString, OsString)>,
     /// The caller's input, output and errors.
     pub streams: [OwnedFd; 3],
+    /// The shim's id on the host. Whoever made the connection may be the supervisor, acting for it.
+    pub process: Option<u32>,
 }
 
 impl Call {
@@ -41,16 +43,25 @@ impl Call {
             || io::Error::new(io::ErrorKind::InvalidData, "a malformed call from the sandbox");
         connection.set_read_timeout(Some(READ_TIMEOUT))?;
         let mut words = [[0; 8]; 2];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut space =
+            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(3))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let data = &mut [IoSliceMut::new(words.as_flattened_mut())];
         let header = rustix::io::retry_on_intr(|| {
             rustix::net::recvmsg(connection, data, &mut control, RecvFlags::CMSG_CLOEXEC)
         })?;
-        let Some(RecvAncillaryMessage::ScmRights(fds)) = control.drain().next() else {
-            return Err(malformed());
-        };
-        let streams = fds.collect::<Vec<_>>().try_into().map_err(|_| malformed())?;
+        let mut streams = Vec::new();
+        let mut process = None;
+        for message in control.drain() {
+            match message {
+                RecvAncillaryMessage::ScmRights(fds) => streams.extend(fds),
+                RecvAncillaryMessage::ScmCredentials(sender) => {
+                    process = Some(sender.pid.as_raw_pid().unsigned_abs());
+                }
+                _ => {}
+            }
+        }
+        let streams = streams.try_into().map_err(|_| malformed())?;
 
         let [count, size]: CallHeader = words.map(u64::from_ne_bytes);
         if header.bytes != size_of::<CallHeader>() || size > MAX_BYTES {
@@ -71,7 +82,8 @@ impl Call {
             let equals = text.iter().position(|&byte| byte == b'=')?;
             Some((owned(&text[..equals]), owned(&text[equals + 1..])))
         };
-        Ok(Self { program, cwd, args, env: strings.filter_map(variable).collect(), streams })
+        let env = strings.filter_map(variable).collect();
+        Ok(Self { program, cwd, args, env, streams, process })
     }
 }
 

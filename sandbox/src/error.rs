@@ -38,14 +38,32 @@ pub enum Error {
         /// The kernel's answer.
         cause: io::Error,
     },
+    /// The command did something, such as to "run a 32-bit program", that works only in namespaces.
+    /// Had the call merely failed, the command could have given another result than it does there.
+    NeedsNamespaces(&'static str),
+    /// Neither namespaces nor translation can be had, for these two reasons.
+    NoSandbox(Box<[Error; 2]>),
     /// Anything else.
     Io(io::Error),
 }
 
 impl Error {
+    /// The host has refused a `step` of the supervisor's.
+    pub(crate) fn seccomp(step: &str, cause: io::Error) -> Self {
+        Self::Refused { facility: Facility::Seccomp, step: step.to_owned(), cause }
+    }
+
     /// What would make this host accept the sandbox.
     pub fn fix(&self) -> Option<String> {
-        let Self::Refused { facility, .. } = self else { return None };
+        let facility = match self {
+            Self::Refused { facility, .. } => facility,
+            Self::NeedsNamespaces(_) => &Facility::Namespaces,
+            Self::NoSandbox(causes) => {
+                let fixes: Vec<_> = causes.iter().filter_map(Self::fix).collect();
+                return Some(fixes.join(". Or else "));
+            }
+            Self::Exec { .. } | Self::Io(_) => return None,
+        };
         let setting = |name: &str| {
             let value = fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));
             value.ok().and_then(|value| value.trim().parse().ok())
@@ -60,7 +78,6 @@ const CONTAINER: &str = "start the container with `--security-opt seccomp=unconf
     --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 
 fn fix(facility: Facility, setting: &dyn Fn(&str) -> Option<u64>, contained: bool) -> String {
-    const FALLBACK: &str = "Rules that use the host's own tools can run with `--sandbox=landlock`";
     const SWITCHES: [(&str, u64, u64); 3] = [
         ("user.max_user_namespaces", 0, 15000),
         ("kernel.unprivileged_userns_clone", 0, 1),
@@ -71,18 +88,17 @@ fn fix(facility: Facility, setting: &dyn Fn(&str) -> Option<u64>, contained: boo
             let switch = SWITCHES.iter().find(|(name, blocks, _)| setting(name) == Some(*blocks));
             let sysctl =
                 switch.map(|(name, _, allows)| format!("run `sudo sysctl -w {name}={allows}`"));
-            let remedy = match (sysctl, contained) {
+            match (sysctl, contained) {
                 (Some(sysctl), true) => format!("{sysctl} on the host, and {CONTAINER}"),
                 (Some(sysctl), false) => sysctl,
                 (None, true) => CONTAINER.to_owned(),
                 (None, false) => {
                     format!("allow unprivileged user namespaces; under Docker, {CONTAINER}")
                 }
-            };
-            format!("{remedy}. {FALLBACK}")
+            }
         }
         Facility::Overlay => {
-            "use Linux 5.19 or later with overlayfs (`sudo modprobe overlay`), and \
+            "use Linux 5.12 or later with overlayfs (`sudo modprobe overlay`), and \
             put the store on a local disk or a volume (`--store DIR`)"
                 .to_owned()
         }
@@ -94,8 +110,7 @@ fn fix(facility: Facility, setting: &dyn Fn(&str) -> Option<u64>, contained: boo
         ),
         Facility::Seccomp => {
             "use a kernel with seccomp filters, outside any debugger or container \
-            that intercepts system calls, and set `kernel.yama.ptrace_scope` below 3. Or pass \
-            `--no-offload`, which runs compilers inside their outer action, uncached"
+            that intercepts system calls, and set `kernel.yama.ptrace_scope` below 2"
                 .to_owned()
         }
     }
@@ -109,6 +124,19 @@ impl fmt::Display for Error {
             }
             Self::Exec { program, cause } => {
                 write!(f, "cannot run `{}`: {cause}", program.display())
+            }
+            Self::NeedsNamespaces(what) => {
+                write!(
+                    f,
+                    "the command tried to {what}, which works only in a sandbox with namespaces"
+                )
+            }
+            Self::NoSandbox(causes) => {
+                let [first, second] = causes.each_ref().map(|cause| match cause {
+                    Self::Refused { step, cause, .. } => format!("cannot {step}: {cause}"),
+                    other => other.to_string(),
+                });
+                write!(f, "this host allows no sandbox: {first}; and without namespaces, {second}")
             }
             Self::Io(cause) => cause.fmt(f),
         }

@@ -12,12 +12,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libc::{c_long, seccomp_notif};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::proc_file::own_link;
 use crate::setup::check;
 use crate::{Spec, USER_ID, memory};
 
@@ -83,28 +84,40 @@ impl<'a> FileIds<'a> {
             Err(Errno::ACCESS | Errno::NAMETOOLONG) => return Ok(false),
             opened => opened?,
         };
-        // SAFETY: all zeros is a valid `stat`.
-        let mut status: libc::stat = unsafe { std::mem::zeroed() };
-        // SAFETY: `status` is the struct that `fstat` fills.
-        check(unsafe { libc::fstat(file.as_raw_fd(), &mut status) }.into())?;
-        let Some(id) = self.id(&file, &status)?.filter(|_| is_waiting()) else { return Ok(false) };
-
-        // Clang keeps 32 bits of each number.
-        status.st_dev = id >> 32;
-        status.st_ino = id & u64::from(u32::MAX);
-        status.st_uid = USER_ID;
-        status.st_gid = USER_ID;
-        // SAFETY: the slice covers `status`, all of whose bytes were zeroed.
-        let bytes = unsafe {
-            std::slice::from_raw_parts((&raw const status).cast::<u8>(), size_of::<libc::stat>())
-        };
+        let mut status = status_of(&file)?;
+        if !self.fix(&mut status, &file, || std::fs::read_link(own_link(&file)))? || !is_waiting() {
+            return Ok(false);
+        }
+        // SAFETY: `status_of` has zeroed all of it.
+        let bytes = unsafe { memory::bytes_of(&status) };
         match memory::write(call.pid, address as usize, bytes) {
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(false),
             written => Ok(written? == bytes.len()),
         }
     }
 
-    fn id(&self, file: &OwnedFd, status: &libc::stat) -> io::Result<Option<u64>> {
+    /// Puts the fixed numbers into the `status` of `file`, unless that is no source.
+    pub fn fix(
+        &self,
+        status: &mut libc::stat,
+        file: &OwnedFd,
+        real_path: impl FnOnce() -> io::Result<PathBuf>,
+    ) -> io::Result<bool> {
+        let Some(id) = self.id(file, status, real_path)? else { return Ok(false) };
+        // Clang keeps 32 bits of each number.
+        status.st_dev = id >> 32;
+        status.st_ino = id & u64::from(u32::MAX);
+        status.st_uid = USER_ID;
+        status.st_gid = USER_ID;
+        Ok(true)
+    }
+
+    fn id(
+        &self,
+        file: &OwnedFd,
+        status: &libc::stat,
+        real_path: impl FnOnce() -> io::Result<PathBuf>,
+    ) -> io::Result<Option<u64>> {
         if status.st_mode & libc::S_IFMT != libc::S_IFREG || status.st_size == 0 {
             return Ok(None);
         }
@@ -117,16 +130,15 @@ impl<'a> FileIds<'a> {
         if let Some(id) = self.known.borrow().get(&real) {
             return Ok(*id);
         }
-        let id = self.hash(file)?;
+        let id = self.hash(file, &real_path()?)?;
         self.known.borrow_mut().insert(real, id);
         Ok(id)
     }
 
     /// Gives nothing for a file that cannot be read, or for an ELF file: the compiler's own libraries
     /// would take longer to hash than a small source takes to compile.
-    fn hash(&self, file: &OwnedFd) -> io::Result<Option<u64>> {
-        let link = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let content = match File::open(&link) {
+    fn hash(&self, file: &OwnedFd, real_path: &Path) -> io::Result<Option<u64>> {
+        let content = match File::open(own_link(file)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(None),
             opened => opened?,
         };
@@ -136,13 +148,22 @@ impl<'a> FileIds<'a> {
             return Ok(None);
         }
         let mut hasher = blake3::Hasher::new();
-        for text in [self.salt, std::fs::read_link(link)?.as_os_str()] {
+        for text in [self.salt, real_path.as_os_str()] {
             hasher.update(text.as_encoded_bytes()).update(b"\0");
         }
         let mut id = [0; 8];
         hasher.update_reader(content)?.finalize_xof().fill(&mut id);
         Ok(Some(u64::from_le_bytes(id)))
     }
+}
+
+/// What `fstat` tells, as a process gets it.
+pub fn status_of(file: &OwnedFd) -> io::Result<libc::stat> {
+    // SAFETY: all zeros is a valid `stat`.
+    let mut status: libc::stat = unsafe { std::mem::zeroed() };
+    // SAFETY: `status` is the struct that `fstat` fills.
+    check(unsafe { libc::fstat(file.as_raw_fd(), &mut status) }.into())?;
+    Ok(status)
 }
 
 fn locate(path: &str) -> Result<OwnedFd, Errno> {

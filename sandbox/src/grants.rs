@@ -1,4 +1,4 @@
-//! What a namespace sandbox is given of the host beyond its spec, such as a GPU.
+//! What a private root is given of the host beyond its spec, such as a GPU.
 //!
 //! With the default, which grants nothing, a sandbox is exactly what its spec describes.
 
@@ -8,8 +8,7 @@ use rustix::process::{Pid, Signal};
 
 use crate::{Bind, HostVariation};
 
-/// Parts of the host to show. No source may lie below the spec's staging folder. A target below a
-/// writable folder must exist there.
+/// Parts of the host to show. A target below a writable folder must exist there.
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     /// Device nodes that can be read, written and controlled, at their own paths.

@@ -1,4 +1,4 @@
-//! Turns each run of an intercepted program into a run of the shim.
+//! Turns each run of an intercepted program into a run of the shim, in a namespace sandbox.
 //!
 //! The program's file stays as it is, so a build can copy it, hash it or run `ldd` on it. A seccomp
 //! filter pauses every `execve`. If its path leads to an intercepted program, the supervisor
@@ -7,14 +7,13 @@
 
 use std::arch::global_asm;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use libc::c_long;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use crate::proc_file::ProcFile;
-use crate::setup::check;
+use crate::proc_file::{own_link, program_of};
+use crate::ptrace;
 use crate::spec::SHIM;
 
 /// The system calls that start a program.
@@ -100,7 +99,7 @@ pub fn real_path(thread: u32, path: &Path) -> Option<PathBuf> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let root = rustix::fs::open(format!("/proc/{thread}/root"), flags, Mode::empty())?;
         let file = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
-        std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        std::fs::read_link(own_link(&file))
     };
     // The kernel asks for another try if anything was renamed or mounted while it followed `..`.
     let must_retry = |result: &io::Result<_>| matches!(result, Err(it) if it.kind() == io::ErrorKind::WouldBlock);
@@ -109,33 +108,14 @@ pub fn real_path(thread: u32, path: &Path) -> Option<PathBuf> {
 
 /// Whether `thread` may be intercepted. The shim itself gets the real program.
 pub fn applies_to(thread: u32) -> bool {
-    std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|it| it != Path::new(SHIM))
-}
-
-/// Attaches to `thread`, which waits in `execve`. Returns false if it is gone, or if a debugger in
-/// the sandbox has it already: that one is there to see the real program.
-pub fn attach(thread: u32, init: u32) -> io::Result<bool> {
-    let options = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL;
-    match ptrace(libc::PTRACE_SEIZE, thread, 0, options as usize) {
-        Err(_) if is_traced(thread) && !is_traced(init) => Ok(false),
-        attached => attached,
-    }
+    program_of(thread).is_some_and(|it| it != Path::new(SHIM))
 }
 
 /// Waits for the end of the `execve` of an attached `thread`, and makes it start the shim.
 pub fn start_shim(thread: u32) -> io::Result<()> {
     // A call that fails would not stop by itself.
-    ptrace(libc::PTRACE_INTERRUPT, thread, 0, 0)?;
-    // `execve` gives a thread the id of its process, so the id that stops may be another one.
-    let mut status = 0;
-    let process = loop {
-        // SAFETY: writes only `status`.
-        let stopped = unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD) };
-        match check(stopped.into()) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            stopped => break stopped? as u32,
-        }
-    };
+    ptrace::request(libc::PTRACE_INTERRUPT, thread, 0, 0)?;
+    let (process, status) = ptrace::wait()?;
     if !libc::WIFSTOPPED(status) {
         return Ok(());
     }
@@ -145,38 +125,20 @@ pub fn start_shim(thread: u32) -> io::Result<()> {
     }
     // A stop without an event is for a signal, which must still be delivered.
     let signal = if event == 0 { libc::WSTOPSIG(status) } else { 0 };
-    if !ptrace(libc::PTRACE_DETACH, process, 0, signal as usize)? {
-        // It was killed while stopped. Its parent can reap it only after the tracer has.
-        // SAFETY: takes no pointer but a null one.
-        unsafe { libc::waitpid(process as i32, std::ptr::null_mut(), libc::__WALL) };
-    }
-    Ok(())
+    ptrace::detach(process, signal)
 }
 
 fn overwrite_entry(process: u32) -> io::Result<()> {
     // The start of a `ptrace_syscall_info`, whose second word is the instruction pointer.
     let mut info = [0usize; 2];
-    ptrace(libc::PTRACE_GET_SYSCALL_INFO, process, size_of_val(&info), &raw mut info as usize)?;
+    ptrace::request(
+        libc::PTRACE_GET_SYSCALL_INFO,
+        process,
+        size_of_val(&info),
+        &raw mut info as usize,
+    )?;
     for (address, word) in (info[1]..).step_by(size_of::<usize>()).zip(START_SHIM) {
-        ptrace(libc::PTRACE_POKETEXT, process, address, word)?;
+        ptrace::request(libc::PTRACE_POKETEXT, process, address, word)?;
     }
     Ok(())
-}
-
-/// Returns false if the thread is gone.
-fn ptrace(
-    request: impl Into<c_long>,
-    thread: u32,
-    address: usize,
-    data: usize,
-) -> io::Result<bool> {
-    // SAFETY: the one request here that writes to our memory is given a buffer with its size.
-    match check(unsafe { libc::syscall(libc::SYS_ptrace, request.into(), thread, address, data) }) {
-        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(false),
-        result => result.map(|_| true),
-    }
-}
-
-fn is_traced(thread: u32) -> bool {
-    ProcFile::read(thread, "status").number::<u32>("TracerPid").is_some_and(|id| id != 0)
 }

@@ -7,12 +7,14 @@
 #![allow(unsafe_code, reason = "this crate holds all of the project's unsafe code")]
 
 mod call;
+mod embedded;
 mod error;
 mod file_calls;
 mod file_ids;
 mod filter;
 mod grants;
 mod intercept;
+mod listener;
 mod memory;
 mod mounts;
 mod observer;
@@ -20,6 +22,7 @@ mod probe;
 mod proc_file;
 #[path = "../guest/protocol.rs"]
 mod protocol;
+mod ptrace;
 mod restart;
 mod ruleset;
 mod setup;
@@ -27,8 +30,10 @@ mod spawn;
 mod spec;
 mod stats;
 mod supervise;
+mod top_layer;
 mod trace;
 mod tracer;
+mod translate;
 mod variation;
 
 pub use call::{Call, Reply};
@@ -37,14 +42,12 @@ pub use file_calls::{has_no_writer, is_sole_opening, lock_byte, write_back};
 pub use file_ids::FILE_IDS;
 pub use grants::{Grants, Group};
 pub use observer::{Observer, Start};
-pub use probe::{Feature, probe};
+pub use probe::{Feature, Mode, choose, probe};
+pub use proc_file::program_of;
 pub use ruleset::landlock_abi;
 pub use spawn::wait_for_spawns;
-pub use spec::{Bind, Confinement, EPOCH, Namespaces, SHIM_LINK, Spec, Streams, USER_ID};
+pub use spec::{Bind, Confinement, EPOCH, Mechanism, Root, SHIM_LINK, Spec, Streams, USER_ID};
 pub use stats::ProcessStats;
 pub use supervise::{Ending, Outcome, run_with};
 pub use trace::{Access, Inherited};
 pub use variation::HostVariation;
-
-const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-const SHIM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

@@ -1,8 +1,11 @@
 //! Reads and writes the memory of a paused process.
 
+use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 
 use libc::c_long;
+use rustix::io::Errno;
 
 use crate::setup::check;
 
@@ -16,6 +19,36 @@ pub fn read(thread: u32, address: usize, data: &mut [u8]) -> io::Result<bool> {
         Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(false),
         read => read.map(|size| size as usize == data.len()),
     }
+}
+
+/// Reads a C string that is no longer than a path. The inner error says why there is none.
+pub fn read_string(thread: u32, address: usize) -> io::Result<Result<OsString, Errno>> {
+    // An aligned piece of this size never crosses into a page that may be unmapped.
+    const PIECE: usize = 512;
+    let mut text = Vec::new();
+    let mut piece = [0u8; PIECE];
+    while text.len() < libc::PATH_MAX as usize {
+        let from = address.wrapping_add(text.len());
+        let size = PIECE - from % PIECE;
+        if !read(thread, from, &mut piece[..size])? {
+            return Ok(Err(Errno::FAULT));
+        }
+        let end = piece[..size].iter().position(|&byte| byte == 0);
+        text.extend_from_slice(&piece[..end.unwrap_or(size)]);
+        if end.is_some() {
+            return Ok(Ok(OsString::from_vec(text)));
+        }
+    }
+    Ok(Err(Errno::NAMETOOLONG))
+}
+
+/// The bytes of one of the kernel's structs.
+///
+/// # Safety
+/// All of its bytes, padding included, must have been written.
+pub unsafe fn bytes_of<T>(value: &T) -> &[u8] {
+    // SAFETY: the caller's contract.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
 }
 
 /// Writes `data` to `address` in `thread`, and gives the number of bytes that it took.

@@ -12,21 +12,14 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use rustix::process::{getegid, geteuid};
 
 use crate::setup::{Op, c_string};
-use crate::spec::SHIM;
-use crate::{Grants, Namespaces, SHIM_LINK, SHIM_PROGRAM, USER_ID};
-
-/// The devices that every sandbox has.
-pub const DEVICES: [&str; 5] =
-    ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
-const LINKS: [(&str, &str); 4] = [
-    ("/dev/fd", "/proc/self/fd"),
-    ("/dev/stdin", "/proc/self/fd/0"),
-    ("/dev/stdout", "/proc/self/fd/1"),
-    ("/dev/stderr", "/proc/self/fd/2"),
-];
+use crate::top_layer::{self, Node, devices};
+use crate::{Grants, Root, USER_ID};
 
 /// The steps from a fresh `clone` to standing in the new root.
-pub fn steps(spec: &Namespaces, grants: &Grants) -> io::Result<Vec<Op>> {
+pub fn steps(spec: &Root, grants: &Grants) -> io::Result<Vec<Op>> {
+    // The tmpfs can go on any folder that no mount comes from, and every host has these two.
+    let shows_sys = grants.readable.iter().any(|bind| bind.source.starts_with("/sys"));
+    let staging = if shows_sys { "/sys/fs" } else { "/sys" };
     let mut ops = vec![
         Op::Write(c"/proc/self/setgroups", b"deny".to_vec()),
         Op::Write(c"/proc/self/uid_map", format!("{USER_ID} {} 1", geteuid().as_raw()).into()),
@@ -34,11 +27,12 @@ pub fn steps(spec: &Namespaces, grants: &Grants) -> io::Result<Vec<Op>> {
         Op::NameHost,
         mount("none", "/", c"", MS_REC | MS_PRIVATE, "")?,
         Op::RaiseLoopback,
-        mount("tmpfs", &spec.staging, c"tmpfs", MS_NOSUID, "mode=755")?,
-        Op::Enter(c_string(&spec.staging)?),
+        mount("tmpfs", staging, c"tmpfs", MS_NOSUID, "mode=755")?,
+        Op::Enter(c_string(staging)?),
         Op::MakeFolder(c"root".into()),
     ];
-    mount_points(spec, grants, &mut ops)?;
+    make_top_layer(spec, grants, &mut ops)?;
+    ops.extend(spec.intercepts.then_some(Op::Listen));
 
     let mut layers = String::from("lowerdir=points");
     for (index, layer) in spec.layers.iter().enumerate() {
@@ -69,10 +63,6 @@ pub fn steps(spec: &Namespaces, grants: &Grants) -> io::Result<Vec<Op>> {
     Ok(ops)
 }
 
-fn devices(grants: &Grants) -> impl Iterator<Item = &Path> {
-    DEVICES.iter().map(Path::new).chain(grants.devices.iter().map(PathBuf::as_path))
-}
-
 /// Mounts `source` read-only.
 fn show(source: &Path, target: &Path) -> io::Result<[Op; 2]> {
     Ok([mount(source, target, c"", MS_BIND | MS_REC, "")?, Op::MakeReadOnly(c_string(target)?)])
@@ -95,36 +85,18 @@ fn protect_kernel_files(ops: &mut Vec<Op>) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the top layer, which holds a place for each mount.
-fn mount_points(spec: &Namespaces, grants: &Grants, ops: &mut Vec<Op>) -> io::Result<()> {
-    let (shown, files): (Vec<_>, Vec<_>) =
-        grants.readable.iter().partition(|bind| bind.source.is_dir());
-    let files: Vec<_> = devices(grants).chain(files.iter().map(|bind| &*bind.target)).collect();
-    let binds = spec.writable.iter().chain(&grants.writable).chain(shown);
-    let targets = (binds.map(|bind| bind.target.as_path()))
-        .chain(files.iter().filter_map(|file| file.parent()))
-        .chain(["/proc", "/dev/shm"].map(Path::new));
-    let folders: BTreeSet<&Path> = targets.flat_map(Path::ancestors).collect();
-    let point = |path: &Path| c_string(under("points", path));
-    for folder in &folders {
-        ops.push(Op::MakeFolder(point(folder)?));
+fn make_top_layer(spec: &Root, grants: &Grants, ops: &mut Vec<Op>) -> io::Result<()> {
+    let mut times = Vec::new();
+    for (path, node) in top_layer::nodes(spec, grants) {
+        let path = c_string(under("points", path))?;
+        times.push(Op::FixTime(path.clone()));
+        ops.push(match node {
+            Node::Folder => Op::MakeFolder(path),
+            Node::File(content) => Op::MakeFile(path, content),
+            Node::Symlink(target) => Op::Symlink { target: c_string(target)?, path },
+        });
     }
-    for file in files {
-        ops.push(Op::MakeFile(point(file)?, b""));
-    }
-    for (path, target) in LINKS {
-        ops.push(Op::Symlink { target: c_string(target)?, path: point(path.as_ref())? });
-    }
-    if spec.intercepts {
-        ops.extend([
-            Op::MakeFile(point(SHIM.as_ref())?, SHIM_PROGRAM),
-            Op::Symlink { target: c_string(SHIM)?, path: point(SHIM_LINK.as_ref())? },
-            Op::Listen,
-        ]);
-    }
-    for folder in &folders {
-        ops.push(Op::FixTime(point(folder)?));
-    }
+    ops.extend(times);
     Ok(())
 }
 

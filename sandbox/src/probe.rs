@@ -6,39 +6,77 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use crate::embedded::INIT;
 use crate::{
-    Bind, Confinement, Ending, Error, Grants, INIT, Namespaces, Spec, Streams, run_with,
-    wait_for_spawns,
+    Bind, Confinement, Ending, Error, Grants, Mechanism, Root, Spec, Streams, landlock_abi,
+    run_with, wait_for_spawns,
 };
 
-/// A way of using the sandbox.
+/// Which sandbox the user has asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// The first that works, of namespaces and translation.
+    #[default]
+    Auto,
+    /// Namespaces, with Landlock if the kernel has it.
+    Namespaces,
+    /// Translation.
+    Landlock,
+}
+
+/// A way of using the sandbox, always with [`Spec::trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
-    /// [`Confinement::Namespaces`].
-    Namespaces,
-    /// [`Spec::trace`], inside namespaces.
-    Tracing,
-    /// [`Confinement::Landlock`], with [`Spec::trace`].
-    Landlock,
+    /// [`Confinement::Root`].
+    Root(Mechanism),
+    /// [`Confinement::Host`].
+    Host,
+}
+
+/// The mechanism that `mode` means on this host. It is tried in `scratch`.
+pub fn choose(mode: Mode, scratch: &Path) -> Result<Mechanism, Error> {
+    let attempt = |mechanism| probe(Feature::Root(mechanism), scratch).map(|()| mechanism);
+    let namespaces = landlock_abi().map_or(Mechanism::NamespacesAlone, |_| Mechanism::Namespaces);
+    match mode {
+        Mode::Namespaces => attempt(namespaces),
+        Mode::Landlock => attempt(Mechanism::Translation),
+        Mode::Auto => match attempt(namespaces) {
+            Err(first @ Error::Refused { .. }) => {
+                attempt(Mechanism::Translation).map_err(|second| match second {
+                    Error::Refused { .. } => Error::NoSandbox(Box::new([first, second])),
+                    other => other,
+                })
+            }
+            other => other,
+        },
+    }
 }
 
 /// Runs a small program with `feature`, from a temporary folder made in `scratch`.
 pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
     let folder = tempfile::tempdir_in(scratch)?;
-    let [staging, layer, work] = ["staging", "layer", "work"].map(|name| folder.path().join(name));
-    for path in [&staging, &layer, &work] {
+    let [layer, work] = ["layer", "work"].map(|name| folder.path().join(name));
+    for path in [&layer, &work] {
         fs::create_dir(path)?;
     }
     fs::write(work.join("true"), INIT)?;
     fs::set_permissions(work.join("true"), Permissions::from_mode(0o755))?;
     wait_for_spawns();
 
-    let (cwd, confinement) = if feature == Feature::Landlock {
-        (work.clone(), Confinement::Landlock { readable: Vec::new(), writable: vec![work] })
-    } else {
-        let writable = vec![Bind { source: work, target: "/work".into() }];
-        let root = Namespaces { staging, layers: vec![layer], writable, intercepts: false };
-        ("/work".into(), Confinement::Namespaces(root))
+    let (cwd, confinement) = match feature {
+        Feature::Host => {
+            (work.clone(), Confinement::Host { readable: Vec::new(), writable: vec![work] })
+        }
+        Feature::Root(mechanism) => {
+            let root = Root {
+                mechanism,
+                scratch: folder.path().to_owned(),
+                layers: vec![layer],
+                writable: vec![Bind { source: work, target: "/work".into() }],
+                intercepts: false,
+            };
+            ("/work".into(), Confinement::Root(root))
+        }
     };
     let spec = Spec {
         program: "./true".into(),
@@ -48,7 +86,7 @@ pub fn probe(feature: Feature, scratch: &Path) -> Result<(), Error> {
         confinement,
         streams: Streams::Merged,
         timeout: None,
-        trace: feature != Feature::Namespaces,
+        trace: true,
     };
     let (stop, _keep_running) = io::pipe()?;
     match run_with(&spec, &Grants::default(), stop.as_fd(), &mut Vec::new()) {

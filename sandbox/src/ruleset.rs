@@ -2,15 +2,15 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope,
 };
 
-use crate::mounts::DEVICES;
 use crate::setup::{Op, c_string, check};
-use crate::{Confinement, Error, Facility, Grants};
+use crate::top_layer::devices;
+use crate::{Confinement, Error, Facility, Grants, Mechanism};
 
 /// Earlier versions forbid every rename across folders.
 const OLDEST: i32 = 2;
@@ -30,8 +30,13 @@ pub fn landlock_abi() -> Result<i32, Error> {
     }
 }
 
-/// An empty ruleset, and the steps that fill and apply it once the sandbox's paths exist.
-pub fn prepare(confinement: &Confinement, grants: &Grants) -> Result<(OwnedFd, Vec<Op>), Error> {
+/// An empty ruleset, and the steps that fill it once the sandbox's paths exist.
+/// `scratch` holds the files that a translating sandbox has made for itself.
+pub fn prepare<'a>(
+    confinement: &'a Confinement,
+    grants: &'a Grants,
+    scratch: Option<&'a Path>,
+) -> Result<(OwnedFd, Vec<Op>), Error> {
     let abi = ABI::from(landlock_abi()?.min(NEWEST));
     let read = AccessFs::from_read(abi);
     let all = AccessFs::from_all(abi);
@@ -50,19 +55,27 @@ pub fn prepare(confinement: &Confinement, grants: &Grants) -> Result<(OwnedFd, V
 
     let for_files = AccessFs::from_file(abi);
     let mut rules: Vec<(&Path, BitFlags<AccessFs>)> =
-        DEVICES.iter().map(|path| (Path::new(path), for_files)).collect();
+        devices(grants).map(|path| (path, for_files)).collect();
+    let to_read =
+        |path: &'a PathBuf| (path.as_path(), if path.is_dir() { read } else { read & for_files });
     match confinement {
-        Confinement::Namespaces(spec) => {
+        // The kernel runs only the loader, which lies in memory. That maps the programs that it can read.
+        Confinement::Root(spec) if spec.mechanism == Mechanism::Translation => {
+            let shown = grants.readable.iter().map(|bind| &bind.source);
+            rules.extend(spec.layers.iter().chain(shown).map(to_read));
+            let writable = spec.writable.iter().chain(&grants.writable);
+            let writable = writable.map(|bind| bind.source.as_path()).chain(scratch);
+            rules.extend(writable.map(|path| (path, all)));
+            rules.iter_mut().for_each(|(_, access)| access.remove(AccessFs::Execute));
+        }
+        Confinement::Root(spec) => {
             rules.extend([(Path::new("/"), read), (Path::new("/dev/shm"), all)]);
             let writable = spec.writable.iter().chain(&grants.writable);
             rules.extend(writable.map(|bind| (bind.target.as_path(), all)));
-            rules.extend(grants.devices.iter().map(|path| (path.as_path(), for_files)));
             rules.extend(grants.process_files.then_some((Path::new("/proc"), for_files)));
         }
-        Confinement::Landlock { readable, writable } => {
-            for path in readable.iter().filter(|path| path.exists()) {
-                rules.push((path, if path.is_dir() { read } else { read & for_files }));
-            }
+        Confinement::Host { readable, writable } => {
+            rules.extend(readable.iter().filter(|path| path.exists()).map(to_read));
             rules.extend(writable.iter().map(|path| (path.as_path(), all)));
         }
     }
@@ -77,7 +90,6 @@ pub fn prepare(confinement: &Confinement, grants: &Grants) -> Result<(OwnedFd, V
             (0..).zip(rights).map(|(fd, access)| Op::AllowStream { fd, access: access.bits() }),
         );
     }
-    ops.push(Op::Restrict);
     Ok((ruleset, ops))
 }
 

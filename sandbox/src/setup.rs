@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 
 use libc::{c_long, c_ulong};
@@ -15,9 +15,11 @@ use rustix::net::{
     self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketType,
 };
 use rustix::process::{self, Resource};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::protocol::{CHILDREN_FD, SHIM_SOCKET, STATUS_FD};
-use crate::{EPOCH, Error, Facility};
+use crate::spec::{DOMAIN_NAME, HOST_NAME};
+use crate::{EPOCH, Error, Facility, filter};
 
 /// Where the child keeps init's program until it runs it.
 pub const INIT_FD: RawFd = 5;
@@ -67,12 +69,11 @@ pub enum Op {
         fd: RawFd,
         access: u64,
     },
+    /// Gives up all capabilities, and lets no program gain any.
+    DropPrivileges,
     Restrict,
-    /// Installs a seccomp filter. With `listen`, sends its listener to the parent.
-    Filter {
-        program: Vec<libc::sock_filter>,
-        listen: bool,
-    },
+    /// Installs a seccomp filter.
+    Filter(Vec<libc::sock_filter>),
 }
 
 pub fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
@@ -91,8 +92,8 @@ impl Op {
                 rustix::io::write(fs::open(*path, OFlags::WRONLY, Mode::empty())?, data)?;
             }
             Self::NameHost => {
-                rustix::system::sethostname(b"hbuild")?;
-                rustix::system::setdomainname(b"(none)")?;
+                rustix::system::sethostname(HOST_NAME.as_bytes())?;
+                rustix::system::setdomainname(DOMAIN_NAME.as_bytes())?;
             }
             Self::RaiseLoopback => raise_loopback()?,
             Self::MakeFolder(path) => fs::mkdir(path.as_c_str(), 0o755.into())?,
@@ -137,6 +138,7 @@ impl Op {
             Self::Listen => {
                 let socket = net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
                 net::bind(&socket, &net::SocketAddrUnix::new_abstract_name(&SHIM_SOCKET[1..])?)?;
+                net::sockopt::set_socket_passcred(&socket, true)?;
                 net::listen(&socket, 4096)?;
                 send_to_parent(&socket)?;
             }
@@ -157,36 +159,18 @@ impl Op {
                     let _ = allow(*fd, *access);
                 }
             }
-            Self::Restrict => {
-                rustix::thread::set_no_new_privs(true)?;
-                // SAFETY: takes no pointer.
-                check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, RULESET_FD, 0) })?;
-            }
-            Self::Filter { program, listen } => {
+            Self::DropPrivileges => drop_privileges()?,
+            Self::Restrict => restrict(RULESET_FD)?,
+            Self::Filter(program) => {
                 let filter = libc::sock_fprog {
                     len: program.len() as u16,
                     filter: program.as_ptr().cast_mut(),
                 };
-                // A signal must not restart a call that the supervisor is working on: the entries
-                // that it has read from a folder on the caller's behalf would be lost.
-                let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
-                    | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-                // Without SPEC_ALLOW, some kernels slow every filtered process down.
-                let flags =
-                    libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW | if *listen { listening } else { 0 };
+                let mode = libc::SECCOMP_SET_MODE_FILTER;
                 // SAFETY: `filter` points to `program`, which the kernel only reads.
-                let listener = check(unsafe {
-                    libc::syscall(
-                        libc::SYS_seccomp,
-                        libc::SECCOMP_SET_MODE_FILTER,
-                        flags,
-                        &raw const filter,
-                    )
+                check(unsafe {
+                    libc::syscall(libc::SYS_seccomp, mode, filter::FLAGS, &raw const filter)
                 })?;
-                if *listen {
-                    // SAFETY: with NEW_LISTENER the result is a fresh descriptor.
-                    send_to_parent(&unsafe { OwnedFd::from_raw_fd(listener as RawFd) })?;
-                }
             }
         }
         Ok(())
@@ -215,10 +199,12 @@ impl Op {
                 format!("add a Landlock rule for {}", path.to_string_lossy())
             }
             Self::AllowStream { .. } | Self::Restrict => "apply Landlock".to_owned(),
-            Self::Filter { .. } => "install a seccomp filter".to_owned(),
+            Self::Filter(_) => "install a seccomp filter".to_owned(),
             Self::Listen => "open the shim's socket".to_owned(),
             Self::WatchChildren => "open /proc/thread-self/children".to_owned(),
-            Self::Descriptors(_) | Self::Reset => "reset the process".to_owned(),
+            Self::Descriptors(_) | Self::Reset | Self::DropPrivileges => {
+                "reset the process".to_owned()
+            }
         };
         let denied =
             matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS));
@@ -226,10 +212,8 @@ impl Op {
             Self::Mount { kind, .. } if *kind == c"overlay" => Facility::Overlay,
             Self::Mount { kind, .. } if *kind == c"proc" => Facility::Proc,
             Self::Restrict => Facility::Landlock,
-            Self::Filter { .. } => Facility::Seccomp,
-            _ if denied && !matches!(self, Self::Enter(_) | Self::Allow { .. }) => {
-                Facility::Namespaces
-            }
+            Self::Filter(_) => Facility::Seccomp,
+            _ if denied && self.needs_namespaces() => Facility::Namespaces,
             _ => {
                 return Error::Io(io::Error::new(
                     cause.kind(),
@@ -239,10 +223,42 @@ impl Op {
         };
         Error::Refused { facility, step, cause }
     }
+
+    fn needs_namespaces(&self) -> bool {
+        use Op::{Allow, Descriptors, DropPrivileges, Enter, Reset, WatchChildren};
+        !matches!(
+            self,
+            Allow { .. } | Descriptors(_) | DropPrivileges | Enter(_) | Reset | WatchChildren
+        )
+    }
 }
 
 pub fn check(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Blocks exactly the signals in `mask` on this thread, and returns the mask before. libc's own
+/// function would leave out the signals that it uses itself.
+pub fn block_signals(mask: u64) -> u64 {
+    let mut before = 0u64;
+    let call = libc::SYS_rt_sigprocmask;
+    // SAFETY: both pointers are to a kernel signal set, which has 8 bytes.
+    unsafe { libc::syscall(call, libc::SIG_SETMASK, &raw const mask, &raw mut before, 8usize) };
+    before
+}
+
+/// Takes all capabilities from this thread, for good.
+pub fn drop_privileges() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    rustix::thread::set_no_new_privs(true)?;
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}
+
+/// Puts this thread under a Landlock ruleset.
+pub fn restrict(ruleset: RawFd) -> io::Result<()> {
+    // SAFETY: takes no pointer.
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0) }).map(drop)
 }
 
 fn allow(place: RawFd, access: u64) -> io::Result<()> {

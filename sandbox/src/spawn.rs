@@ -7,17 +7,15 @@ use std::ffi::{CString, OsString, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock};
 
-use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
-use crate::setup::{INIT_FD, Op, c_string, check};
-use crate::{
-    Confinement, Error, Facility, Grants, INIT, Spec, Streams, file_ids, filter, intercept, mounts,
-    ruleset, trace, variation,
-};
+use crate::filter::{self, Filter, NAMESPACES};
+use crate::setup::{INIT_FD, Op, block_signals, c_string, check};
+use crate::translate::Files;
+use crate::{Confinement, Error, Facility, Grants, Mechanism, Spec, embedded, mounts, ruleset};
 
 /// Held for reading while a child has copies of the parent's descriptors.
 static SPAWNING: RwLock<()> = RwLock::new(());
@@ -35,6 +33,8 @@ pub struct Init {
     pub pid: Pid,
     /// Our end of the status socket.
     pub status: OwnedFd,
+    /// The Landlock ruleset that it runs under.
+    pub ruleset: Option<OwnedFd>,
 }
 
 impl Init {
@@ -62,59 +62,58 @@ struct Job<'a> {
     failure: Option<(usize, io::Error)>,
 }
 
-pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Result<Init, Error> {
+/// Starts init. `files` are those of a sandbox whose paths are translated. If there is a
+/// `filter`, init installs it for the command, and sends its listener.
+pub fn spawn(
+    spec: &Spec,
+    grants: &Grants,
+    streams: [BorrowedFd<'_>; 3],
+    files: Option<&Files>,
+    filter: Option<&Filter>,
+) -> Result<Init, Error> {
     let (status, inner) = rustix::net::socketpair(
         AddressFamily::UNIX,
         SocketType::SEQPACKET,
         SocketFlags::CLOEXEC,
         None,
     )?;
-    let (ruleset, restrict) = ruleset::prepare(&spec.confinement, grants)?;
+    if let Some(filter) = filter {
+        rustix::io::write(&status, &filter.for_init())?;
+    }
+    let landlock = match &spec.confinement {
+        Confinement::Root(root) if root.mechanism == Mechanism::NamespacesAlone => None,
+        confinement => Some(ruleset::prepare(confinement, grants, files.map(Files::scratch))?),
+    };
+    let (ruleset, rules) = landlock.unzip();
     let [input, output, errors] = streams.map(|fd| fd.as_raw_fd());
-    // `input` also holds the place of the list of children, which the child must open itself.
+    // `input` also holds the place of the list of children, which the child must open itself, and
+    // of a ruleset that is missing.
     let fds = [
         input,
         output,
         errors,
         inner.as_raw_fd(),
         input,
-        init_program()?.as_raw_fd(),
-        ruleset.as_raw_fd(),
+        embedded::init()?.as_raw_fd(),
+        ruleset.as_ref().map_or(input, AsRawFd::as_raw_fd),
     ];
 
     let mut ops = vec![Op::Descriptors(fds), Op::Reset];
     let mut namespaces = 0;
     match &spec.confinement {
-        Confinement::Namespaces(root) => {
-            namespaces = libc::CLONE_NEWUSER
-                | libc::CLONE_NEWNS
-                | libc::CLONE_NEWPID
-                | libc::CLONE_NEWNET
-                | libc::CLONE_NEWIPC
-                | libc::CLONE_NEWUTS
-                | libc::CLONE_NEWCGROUP;
+        Confinement::Root(root) if files.is_none() => {
+            namespaces = NAMESPACES;
             ops.extend(mounts::steps(root, grants)?);
         }
-        Confinement::Landlock { .. } => ops.push(Op::WatchChildren),
+        _ => ops.push(Op::WatchChildren),
     }
-    ops.push(Op::Enter(c_string(&spec.cwd)?));
-    ops.extend(restrict);
-    if namespaces == 0 {
-        ops.push(Op::Filter { program: filter::no_sockets(), listen: false });
-    }
-    let starts = intercept::CALLS.into_iter().filter(|_| spec.intercepts());
-    if spec.trace || grants.variation.is_some() {
-        let traced = trace::calls().filter(|_| spec.trace);
-        let watches_descriptors = spec.trace && matches!(spec.streams, Streams::Separate(_));
-        let traced =
-            traced.chain(trace::DUPLICATIONS.iter().copied().filter(|_| watches_descriptors));
-        let answered = variation::CALLS.into_iter().filter(|_| grants.variation.is_some());
-        let fixed =
-            file_ids::FileIds::of(spec).map_or(&[][..], |_| file_ids::CALLS).iter().copied();
-        let program = filter::pause_at(traced.chain(answered).chain(fixed).chain(starts));
-        ops.push(Op::Filter { program, listen: true });
-    } else if spec.intercepts() {
-        ops.push(Op::Filter { program: filter::pause_only_at(starts), listen: true });
+    let cwd = files.map_or_else(|| Ok(spec.cwd.clone()), |files| files.host_folder(&spec.cwd))?;
+    ops.push(Op::Enter(c_string(cwd)?));
+    ops.extend(rules.into_iter().flatten());
+    ops.push(Op::DropPrivileges);
+    ops.extend(ruleset.is_some().then_some(Op::Restrict));
+    if let Confinement::Host { .. } = spec.confinement {
+        ops.push(Op::Filter(filter::no_sockets()));
     }
 
     let args = init_args(spec)?;
@@ -135,7 +134,7 @@ pub fn spawn(spec: &Spec, grants: &Grants, streams: [BorrowedFd<'_>; 3]) -> Resu
             cause,
         },
     })?;
-    let init = Init { pid, status };
+    let init = Init { pid, status, ruleset };
     match job.failure {
         None => Ok(init),
         Some((position, cause)) => Err(match ops.get(position) {
@@ -159,23 +158,6 @@ fn init_args(spec: &Spec) -> io::Result<Vec<CString>> {
     args.into_iter().map(Ok).chain(spec.args.iter().map(c_string)).collect()
 }
 
-/// Init's program, in a sealed file in memory.
-fn init_program() -> io::Result<&'static OwnedFd> {
-    static PROGRAM: OnceLock<OwnedFd> = OnceLock::new();
-    if let Some(program) = PROGRAM.get() {
-        return Ok(program);
-    }
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    // Kernels before 6.3 do not know the EXEC flag, and need none.
-    let file = rustix::fs::memfd_create(c"init", flags | MemfdFlags::EXEC)
-        .or_else(|_| rustix::fs::memfd_create(c"init", flags))?;
-    let mut file = std::fs::File::from(file);
-    io::Write::write_all(&mut file, INIT)?;
-    let seals = SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE;
-    rustix::fs::fcntl_add_seals(&file, seals)?;
-    Ok(PROGRAM.get_or_init(|| file.into()))
-}
-
 /// Runs `job` in a new process, and returns once that has started init or failed.
 fn clone(job: &mut Job<'_>, namespaces: i32) -> io::Result<Pid> {
     let mut stack = Vec::<u128>::with_capacity(16 * 1024);
@@ -191,16 +173,6 @@ fn clone(job: &mut Job<'_>, namespaces: i32) -> io::Result<Pid> {
         pid?
     };
     Pid::from_raw(pid as i32).ok_or_else(|| io::Error::other("clone returned no process"))
-}
-
-/// Blocks exactly the signals in `mask` on this thread, and returns the mask before. libc's own
-/// function would leave out the signals that it uses itself.
-fn block_signals(mask: u64) -> u64 {
-    let mut before = 0u64;
-    let call = libc::SYS_rt_sigprocmask;
-    // SAFETY: both pointers are to a kernel signal set, which has 8 bytes.
-    unsafe { libc::syscall(call, libc::SIG_SETMASK, &raw const mask, &raw mut before, 8usize) };
-    before
 }
 
 extern "C" fn child(job: *mut c_void) -> i32 {

@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The user and group id of every process in a namespace sandbox.
+/// The user and group id of every process in a private root.
 pub const USER_ID: u32 = 1000;
+pub(crate) const HOST_NAME: &str = "hbuild";
+pub(crate) const DOMAIN_NAME: &str = "(none)";
 /// The time, in seconds since 1970, of the files that the sandbox itself makes: 2000-01-01.
 pub const EPOCH: i64 = 946_684_800;
 
@@ -32,19 +34,27 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Its root, if the supervisor is to translate its paths.
+    pub(crate) fn translated_root(&self) -> Option<&Root> {
+        match &self.confinement {
+            Confinement::Root(root) if root.mechanism == Mechanism::Translation => Some(root),
+            _ => None,
+        }
+    }
+
     /// Whether the shim can stand in for programs.
     pub(crate) fn intercepts(&self) -> bool {
-        matches!(&self.confinement, Confinement::Namespaces(root) if root.intercepts)
+        matches!(&self.confinement, Confinement::Root(root) if root.intercepts)
     }
 }
 
 /// The two kinds of sandbox.
 #[derive(Clone, Debug)]
 pub enum Confinement {
-    /// A private root, process table and network, with Landlock inside.
-    Namespaces(Namespaces),
+    /// A private root, processes and network.
+    Root(Root),
     /// The host's own filesystem, restricted by Landlock, and no sockets at all.
-    Landlock {
+    Host {
         /// Paths that can be read and run. Those that do not exist are left out.
         readable: Vec<PathBuf>,
         /// Folders that can also be written.
@@ -52,11 +62,35 @@ pub enum Confinement {
     },
 }
 
-/// The filesystem of a namespace sandbox. `/proc` and `/dev` are added to it.
+/// How a private root is made. A command sees the same files, paths and user in each way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// Namespaces, with Landlock inside.
+    Namespaces,
+    /// Namespaces, on a kernel without Landlock.
+    NamespacesAlone,
+    /// Landlock and seccomp. The supervisor answers each system call that names a path or a user.
+    Translation,
+}
+
+impl Mechanism {
+    /// What reports call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces+landlock",
+            Self::NamespacesAlone => "namespaces",
+            Self::Translation => "landlock",
+        }
+    }
+}
+
+/// A private root. `/proc` and `/dev` are added to it.
 #[derive(Clone, Debug)]
-pub struct Namespaces {
-    /// An empty host folder to assemble the root on. Sandboxes can share one.
-    pub staging: PathBuf,
+pub struct Root {
+    /// What makes it.
+    pub mechanism: Mechanism,
+    /// A host folder in which the sandbox may keep files while it runs. Sandboxes can share one.
+    pub scratch: PathBuf,
     /// Host folders that together make the read-only root. Earlier ones hide later ones.
     pub layers: Vec<PathBuf>,
     /// The only places that can be written.

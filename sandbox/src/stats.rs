@@ -1,6 +1,7 @@
 //! Measures a running sandbox from outside, through `/proc`. It needs no cgroup and no root.
 
 use std::fs;
+use std::path::PathBuf;
 
 use crate::Group;
 use crate::proc_file::ProcFile;
@@ -23,7 +24,7 @@ impl Group {
             false => ("status", ["RssAnon", "RssShmem"]),
         };
         let mut stats = ProcessStats::default();
-        let mut pending = vec![self.0.as_raw_pid()];
+        let mut pending = vec![self.0.as_raw_pid().unsigned_abs()];
         while let Some(process) = pending.pop() {
             stats.processes += 1;
             if stats.processes + pending.len() > most {
@@ -34,17 +35,22 @@ impl Group {
             let figures = ProcFile::read(process, file);
             let kilobytes = fields.iter().filter_map(|field| figures.number::<u64>(field));
             stats.memory += kilobytes.sum::<u64>() * 1024;
-            let threads = match figures.number::<u64>("Threads") {
-                Some(1) => vec![format!("/proc/{process}/task/{process}").into()],
-                _ => (fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten())
-                    .filter_map(|thread| Some(thread.ok()?.path()))
-                    .collect(),
-            };
-            for thread in threads {
-                let children = fs::read_to_string(thread.join("children")).unwrap_or_default();
-                pending.extend(children.split_whitespace().filter_map(|id| id.parse::<i32>().ok()));
-            }
+            pending.extend(match figures.number::<u64>("Threads") {
+                Some(1) => children_of_thread(format!("/proc/{process}/task/{process}").into()),
+                _ => children(process),
+            });
         }
         stats
     }
+}
+
+/// The children of all threads of `process`.
+pub fn children(process: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    threads.flat_map(|thread| children_of_thread(thread.path())).collect()
+}
+
+fn children_of_thread(folder: PathBuf) -> Vec<u32> {
+    let children = fs::read_to_string(folder.join("children")).unwrap_or_default();
+    children.split_whitespace().filter_map(|id| id.parse().ok()).collect()
 }

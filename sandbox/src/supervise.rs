@@ -10,9 +10,10 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::protocol::{EXEC_FAILED, FINISHED, Status};
+use crate::protocol::{EXEC_FAILED, FILTERED, FINISHED, Status};
 use crate::spawn::{Init, spawn};
-use crate::tracer::Tracer;
+use crate::tracer::{self, Tracer};
+use crate::translate::{Files, Translator};
 use crate::{Error, Grants, Group, Inherited, Observer, Spec, Streams};
 
 /// How a command ended.
@@ -49,15 +50,22 @@ pub fn run_with(
     stop: BorrowedFd<'_>,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
-    let Started { init, input, pipes } = start(spec, grants)?;
+    let root = spec.translated_root();
+    let files = root.map(|root| Files::new(root, grants)).transpose()?;
+    let filter = tracer::filter(spec, grants, files.as_ref())?;
+    let spawn = |streams: [BorrowedFd<'_>; 3]| {
+        spawn(spec, grants, streams, files.as_ref(), filter.as_ref())
+    };
+    let Started { init, input, pipes } = start(spec, spawn)?;
     observer.started(Group(init.pid));
-    let intercepts = spec.intercepts();
-    if intercepts {
-        observer.listen(receive_fd(&init)?.into());
+    if spec.intercepts() {
+        let socket = files.as_ref().map_or_else(|| receive_fd(&init), Files::listen_to_shim);
+        observer.listen(socket?.into());
     }
-    let listener =
-        (spec.trace || grants.variation.is_some() || intercepts).then(|| receive_fd(&init));
-    let tracer = listener.transpose()?.map(|fd| Tracer::new(fd, spec, grants.variation, init.pid));
+    let translator = files.as_ref().map(|files| Translator::new(files, spec, grants, &init));
+    let translator = translator.transpose()?;
+    let listener = filter.map(|_| receive_fd(&init)).transpose()?;
+    let tracer = listener.map(|fd| Tracer::new(fd, spec, grants.variation, init.pid, translator));
     let deadline = spec.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut buffer = vec![0; 64 * 1024];
 
@@ -84,8 +92,13 @@ pub fn run_with(
         for index in (0..pipes.len()).filter(|index| ready(2 + index)) {
             forward(&pipes, index, &mut buffer, observer)?;
         }
-        if let Some(tracer) = tracer.as_ref().filter(|_| ready(2 + pipes.len())) {
-            tracer.serve(observer)?;
+        match (&tracer, polls.get(2 + pipes.len()).map(PollFd::revents)) {
+            (Some(tracer), Some(events)) if events.contains(PollFlags::IN) => {
+                tracer.serve(observer)?;
+            }
+            // No process is left under the filter, and init is about to report.
+            (_, Some(events)) if events.contains(PollFlags::HUP) => _ = polls.pop(),
+            _ => {}
         }
     };
 
@@ -113,10 +126,13 @@ struct Started {
     pipes: Vec<Pipe>,
 }
 
-fn start(spec: &Spec, grants: &Grants) -> Result<Started, Error> {
+fn start(
+    spec: &Spec,
+    spawn: impl FnOnce([BorrowedFd<'_>; 3]) -> Result<Init, Error>,
+) -> Result<Started, Error> {
     let count = match &spec.streams {
         Streams::Given(streams) => {
-            let init = spawn(spec, grants, streams.each_ref().map(AsFd::as_fd))?;
+            let init = spawn(streams.each_ref().map(AsFd::as_fd))?;
             return Ok(Started { init, input: None, pipes: Vec::new() });
         }
         Streams::Merged => 1,
@@ -138,7 +154,7 @@ fn start(spec: &Spec, grants: &Grants) -> Result<Started, Error> {
     let given = if let Streams::Separate(file) = &spec.streams { file.as_ref() } else { None };
     let streams =
         [given.unwrap_or(&input).as_fd(), pipes[0].write.as_fd(), pipes[count - 1].write.as_fd()];
-    let init = spawn(spec, grants, streams)?;
+    let init = spawn(streams)?;
     Ok(Started { init, input: is_watched.then_some(input), pipes })
 }
 
@@ -157,17 +173,25 @@ fn forward(
     Ok(true)
 }
 
-fn receive_fd(init: &Init) -> io::Result<OwnedFd> {
+/// Takes the shim's socket, or the listener of the filter.
+fn receive_fd(init: &Init) -> Result<OwnedFd, Error> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let mut byte = [0];
-    let data = &mut [IoSliceMut::new(&mut byte)];
-    rustix::net::recvmsg(&init.status, data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let mut words = [[0; 8]; 4];
+    let data = &mut [IoSliceMut::new(words.as_flattened_mut())];
+    rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(&init.status, data, &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
     let fd = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
     });
-    fd.ok_or_else(|| io::Error::other("the sandbox sent no descriptor; too many files may be open"))
+    let cause = |errno| io::Error::from_raw_os_error(errno as i32);
+    fd.ok_or_else(|| match words.map(i64::from_ne_bytes) {
+        [FILTERED, errno @ (1..), ..] => Error::seccomp("install a seccomp filter", cause(errno)),
+        [EXEC_FAILED, errno, ..] => cause(errno).into(),
+        _ => io::Error::other("the sandbox sent no descriptor; too many files may be open").into(),
+    })
 }
 
 fn read_outcome(init: &Init, spec: &Spec) -> Result<Outcome, Error> {

@@ -5,12 +5,13 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use libc::c_long;
+use rustix::io::Errno;
 
 use crate::memory;
+use crate::proc_file::descriptor_link;
 
 /// What a command is about to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +51,22 @@ pub enum Inherited {
     Descriptor,
 }
 
+/// What one operand of a system call names.
+pub enum Target {
+    /// An absolute path, which may hold symlinks and `..`.
+    Path(PathBuf),
+    /// The path is empty or null. Some calls are then about this descriptor, which may be `AT_FDCWD`.
+    Descriptor(i32),
+    /// The call is bound to fail so.
+    Invalid(Errno),
+}
+
+impl Target {
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::Path(path) = self { Some(path) } else { None }
+    }
+}
+
 /// One path of a system call, given by argument positions.
 #[derive(Clone, Copy)]
 struct Operand {
@@ -85,7 +102,7 @@ const CREATE: Usage = Usage::Always(Access::Create);
 const SYMLINK: Usage = Usage::Always(Access::Symlink);
 const LIST: Operand = Operand { folder: Some(0), path: None, usage: Usage::Always(Access::List) };
 /// The same on every architecture, and not yet in `libc` for all of them.
-const SYS_FCHMODAT2: c_long = 452;
+pub const SYS_FCHMODAT2: c_long = 452;
 
 const CALLS: &[(c_long, &[Operand])] = &[
     (libc::SYS_openat, &[at(0, Usage::Flags(2))]),
@@ -174,21 +191,21 @@ pub fn arguments_of(call: &libc::seccomp_notif) -> io::Result<Vec<OsString>> {
         if !memory::read(call.pid, address, &mut pointer)? || pointer == [0; size_of::<usize>()] {
             break;
         }
-        let arg = read_string(call.pid, usize::from_ne_bytes(pointer))?;
-        args.push(OsString::from_vec(arg.unwrap_or_default()));
+        let arg = memory::read_string(call.pid, usize::from_ne_bytes(pointer))?;
+        args.push(arg.unwrap_or_default());
     }
     Ok(args)
 }
 
-/// The absolute paths that a paused `call` uses.
-pub fn paths_of(call: &libc::seccomp_notif) -> io::Result<Vec<(PathBuf, Access)>> {
+/// What a paused `call` is about. `inside` tells what the sandbox calls a folder that the kernel has named.
+pub fn targets_of(
+    call: &libc::seccomp_notif,
+    inside: impl Fn(PathBuf) -> Option<PathBuf>,
+) -> io::Result<Vec<(Target, Access)>> {
     let number = c_long::from(call.data.nr);
     let known = CALLS.iter().chain(OLDER_CALLS).find(|(it, _)| *it == number);
-    let mut paths = Vec::new();
-    for operand in known.map_or(&[][..], |(_, operands)| operands) {
-        paths.extend(operand.locate(call)?.map(|path| (path, operand.access(call))));
-    }
-    Ok(paths)
+    let operands = known.map_or(&[][..], |(_, operands)| operands).iter();
+    operands.map(|it| Ok((it.target(call, &inside)?, it.access(call)))).collect()
 }
 
 impl Operand {
@@ -206,48 +223,29 @@ impl Operand {
         }
     }
 
-    /// The absolute path, or nothing if the call names no path or is bound to fail.
-    fn locate(&self, call: &libc::seccomp_notif) -> io::Result<Option<PathBuf>> {
-        let path = match self.path {
-            Some(position) => match read_string(call.pid, call.data.args[position] as usize)? {
-                Some(path) if !path.is_empty() => PathBuf::from(OsString::from_vec(path)),
-                _ => return Ok(None),
+    fn target(
+        &self,
+        call: &libc::seccomp_notif,
+        inside: impl Fn(PathBuf) -> Option<PathBuf>,
+    ) -> io::Result<Target> {
+        let fd = self.folder.map_or(libc::AT_FDCWD, |position| call.data.args[position] as i32);
+        let path = match self.path.map(|position| call.data.args[position] as usize) {
+            Some(0) => return Ok(Target::Descriptor(fd)),
+            Some(address) => match memory::read_string(call.pid, address)? {
+                Ok(path) if path.is_empty() => return Ok(Target::Descriptor(fd)),
+                Ok(path) => PathBuf::from(path),
+                Err(cause) => return Ok(Target::Invalid(cause)),
             },
             None => PathBuf::new(),
         };
         if path.is_absolute() {
-            return Ok(Some(path));
+            return Ok(Target::Path(path));
         }
-        let link =
-            match self.folder.map_or(libc::AT_FDCWD, |position| call.data.args[position] as i32) {
-                libc::AT_FDCWD => format!("/proc/{}/cwd", call.pid),
-                fd => format!("/proc/{}/fd/{fd}", call.pid),
-            };
-        match std::fs::read_link(link) {
-            Ok(folder) => Ok(folder.is_absolute().then(|| folder.join(path))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(match std::fs::read_link(descriptor_link(call.pid, fd)).map(inside) {
+            Ok(Some(folder)) if folder.is_absolute() => Target::Path(folder.join(path)),
+            Ok(_) => Target::Invalid(Errno::NOTDIR),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Target::Invalid(Errno::BADF),
+            Err(error) => return Err(error),
+        })
     }
-}
-
-/// Reads a C string from another process. A bad address or an overlong string gives nothing.
-fn read_string(pid: u32, address: usize) -> io::Result<Option<Vec<u8>>> {
-    // An aligned piece of this size never crosses into a page that may be unmapped.
-    const PIECE: usize = 512;
-    let mut text = Vec::new();
-    let mut piece = [0u8; PIECE];
-    while text.len() < libc::PATH_MAX as usize {
-        let from = address.wrapping_add(text.len());
-        let size = PIECE - from % PIECE;
-        if !memory::read(pid, from, &mut piece[..size])? {
-            break;
-        }
-        let end = piece[..size].iter().position(|&byte| byte == 0);
-        text.extend_from_slice(&piece[..end.unwrap_or(size)]);
-        if end.is_some() {
-            return Ok(Some(text));
-        }
-    }
-    Ok(None)
 }

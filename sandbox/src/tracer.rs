@@ -1,34 +1,67 @@
-//! Serves the system calls that a sandbox's filter pauses: reports them, has the shim started in
-//! place of a compiler, or answers them to vary the host or to fix inode numbers.
+//! Serves the system calls that a sandbox's filter pauses. It reports them, and then leaves them to
+//! the [`Translator`] if there is one. Otherwise it has the shim started in place of a compiler, or
+//! answers them to vary the host or to fix inode numbers.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use libc::c_long;
+use rustix::io::Errno;
 use rustix::process::Pid;
 
-use crate::file_ids::FileIds;
-use crate::setup::check;
-use crate::trace::{self, DUPLICATIONS, paths_of};
+use crate::file_ids::{self, FileIds};
+use crate::filter::{self, Filter};
+use crate::listener::{Listener, Paused, errno};
+use crate::proc_file::{descriptor_link, program_of};
+use crate::trace::{self, DUPLICATIONS, Target};
+use crate::translate::{Files, Translator};
 use crate::{
-    Access, Error, Facility, HostVariation, Inherited, Observer, Spec, Start, filter, intercept,
-    restart,
+    Access, Error, Grants, HostVariation, Inherited, Observer, Spec, Start, Streams, intercept,
+    ptrace, restart, variation,
 };
 
-const CONTINUE: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+/// The filter that pauses all that must be served for `spec`, if anything must. `files` are those of
+/// a sandbox whose paths are translated.
+pub fn filter(
+    spec: &Spec,
+    grants: &Grants,
+    files: Option<&Files>,
+) -> Result<Option<Filter>, Error> {
+    let is_varied = grants.variation.is_some();
+    if (is_varied || files.is_some()) && !filter::outlasts_signals() {
+        let cause = io::Error::other("that needs Linux 5.19");
+        return Err(Error::seccomp("answer system calls in the kernel's place", cause));
+    }
+    let mut calls = Vec::new();
+    if spec.trace || files.is_some() {
+        calls.extend(trace::calls());
+    }
+    if spec.trace && matches!(spec.streams, Streams::Separate(_)) {
+        calls.extend(DUPLICATIONS);
+    }
+    calls.extend(variation::CALLS.iter().filter(|_| is_varied));
+    calls.extend(FileIds::of(spec).map_or(&[][..], |_| file_ids::CALLS));
+    let starts = intercept::CALLS.into_iter().filter(|_| spec.intercepts());
+    Ok(if calls.is_empty() {
+        spec.intercepts().then(|| Filter::pausing_only_at(starts))
+    } else {
+        let rules = files.map(Files::rules).unwrap_or_default();
+        Some(Filter::pausing_at(rules, calls.into_iter().chain(starts)))
+    })
+}
 
-/// The listening end of a filter made by [`crate::filter::pause_at`].
+/// The listening end of that filter.
 pub struct Tracer<'a> {
-    listener: OwnedFd,
+    listener: Listener,
     spec: &'a Spec,
     variation: Option<HostVariation>,
     file_ids: Option<FileIds<'a>>,
     init: Pid,
+    translator: Option<Translator<'a>>,
     /// The threads whose last call was to start a program. Its arguments are read at their next.
     starting: RefCell<HashSet<u32>>,
 }
@@ -39,109 +72,126 @@ impl<'a> Tracer<'a> {
         spec: &'a Spec,
         variation: Option<HostVariation>,
         init: Pid,
+        translator: Option<Translator<'a>>,
     ) -> Self {
-        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
-        const SYNC_WAKE_UP: u64 = 1;
-        // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
-        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        let file_ids = FileIds::of(spec);
-        Self { listener, spec, variation, file_ids, init, starting: RefCell::default() }
+        Self {
+            listener: Listener::new(listener),
+            spec,
+            variation,
+            file_ids: FileIds::of(spec),
+            init,
+            translator,
+            starting: RefCell::default(),
+        }
     }
 
     /// Reports one waiting call, and lets it go on or answers it.
     pub fn serve(&self, observer: &mut dyn Observer) -> Result<(), Error> {
-        // SAFETY: all zeros is what the request demands.
-        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        if !self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)? {
+        let Some(paused) = self.listener.receive()? else { return Ok(()) };
+        let call = &paused.call;
+        if self.spec.trace && trace::is_opaque(call) && !observer.allows_untraced() {
+            paused.answer(Err(Errno::NOSYS));
+            return Ok(());
+        } else if filter::is_foreign(call) {
+            match &self.translator {
+                Some(translator) => translator.refuse_foreign(&paused)?,
+                None => paused.resume(),
+            }
             return Ok(());
         }
-        let is_waiting = || {
-            matches!(self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }), Ok(true))
+        if paused.number() == restart::CALL && paused.is_waiting() {
+            restart::ask_for_restarts(call);
+        }
+        let targets = match &self.translator {
+            Some(translator) => trace::targets_of(call, |host| translator.inside(&host)),
+            None => trace::targets_of(call, Some),
         };
-        let mut reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: CONTINUE };
-        if self.spec.trace && trace::is_opaque(&call) && !observer.allows_untraced() {
-            reply.error = -libc::ENOSYS;
-            reply.flags = 0;
-        }
-        if reply.error != 0 || filter::is_foreign(&call) {
-            return Ok(self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply).map(drop)?);
-        }
-        if c_long::from(call.data.nr) == restart::CALL && is_waiting() {
-            restart::ask_for_restarts(&call);
-        }
-        let is_wanted = self.spec.trace || intercept::CALLS.contains(&call.data.nr.into());
-        let paths = match if is_wanted { paths_of(&call) } else { Ok(Vec::new()) } {
-            Ok(paths) => paths,
-            Err(cause) if is_waiting() => {
-                return Err(refused("read a path from a traced process", cause));
-            }
-            Err(_) => return Ok(()),
+        let targets = match targets {
+            Ok(targets) => targets,
+            Err(_) if !paused.is_waiting() => return Ok(()),
+            Err(cause) => return Err(Error::seccomp("read a path from a traced process", cause)),
         };
-        if self.spec.trace {
-            self.report(&call, &paths, observer)?;
+        // The loader starts a script's interpreter by a call of its own, where the kernel needs none.
+        let is_loaders = self.translator.is_some()
+            && intercept::CALLS.contains(&paused.number())
+            && program_of(paused.thread()).is_none();
+        if self.spec.trace && !is_loaders {
+            self.report(&paused, &targets, observer)?;
         }
-        let is_attached = match &paths[..] {
-            [(path, Access::Execute)] if self.intercepts(&call, path, observer) && is_waiting() => {
-                match intercept::attach(call.pid, self.init.as_raw_pid() as u32) {
-                    Err(_) if !is_waiting() => return Ok(()),
-                    attached => attached.map_err(|cause| refused("catch a compiler", cause))?,
-                }
-            }
+        let is_caught = match &targets[..] {
+            [(Target::Path(path), Access::Execute)] => self.intercepts(&paused, path, observer),
             _ => false,
         };
-        let path = paths.first().map(|(path, _)| path.as_path());
-        let is_answered = match self.file_ids.as_ref().map(|it| it.answer(&call, path, is_waiting))
-        {
-            Some(Err(cause)) if is_waiting() => return Err(refused("answer `stat`", cause)),
+        match &self.translator {
+            Some(translator) => translator.serve(&paused, &targets, is_caught),
+            None if is_caught => self.start_shim(&paused),
+            None => self.answer(&paused, targets.first().and_then(|(it, _)| it.path())),
+        }
+    }
+
+    /// A debugger in the sandbox is there to see the real program, so its child is left alone.
+    fn start_shim(&self, paused: &Paused) -> Result<(), Error> {
+        let init = self.init.as_raw_pid() as u32;
+        let is_attached = paused.is_waiting()
+            && match ptrace::attach(paused.thread(), init, libc::PTRACE_O_TRACEEXEC) {
+                Err(_) if !paused.is_waiting() => false,
+                attached => attached.map_err(|cause| Error::seccomp("catch a compiler", cause))?,
+            };
+        paused.resume();
+        let started = if is_attached { intercept::start_shim(paused.thread()) } else { Ok(()) };
+        started.map_err(|cause| Error::seccomp("catch a compiler", cause))
+    }
+
+    /// Answers a call about `path` if it is to see other numbers or another host.
+    fn answer(&self, paused: &Paused, path: Option<&Path>) -> Result<(), Error> {
+        let is_waiting = || paused.is_waiting();
+        let fixed = self.file_ids.as_ref().map(|it| it.answer(&paused.call, path, is_waiting));
+        let is_answered = match fixed {
+            Some(Err(cause)) if is_waiting() => return Err(Error::seccomp("answer `stat`", cause)),
             answer => matches!(answer, Some(Ok(true))),
         };
-        reply.flags = 0;
-        match self.variation.and_then(|variation| variation.answer(&call, is_waiting)) {
-            Some(Ok(size)) => reply.val = size as i64,
+        match self.variation.and_then(|variation| variation.answer(&paused.call, is_waiting)) {
             Some(Err(cause)) if cause.raw_os_error() == Some(libc::EPERM) => {
-                return Err(refused("answer a system call of the sandbox", cause));
+                return Err(Error::seccomp("answer a system call of the sandbox", cause));
             }
-            Some(Err(cause)) => reply.error = -cause.raw_os_error().unwrap_or(libc::EIO),
-            None if is_answered => {}
-            None => reply.flags = CONTINUE,
-        }
-        self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply)?;
-        if is_attached {
-            intercept::start_shim(call.pid).map_err(|cause| refused("catch a compiler", cause))?;
+            Some(result) => paused.answer(result.map_err(errno)),
+            None if is_answered => paused.answer(Ok(0)),
+            None => paused.resume(),
         }
         Ok(())
     }
 
-    fn intercepts(&self, call: &libc::seccomp_notif, path: &Path, observer: &dyn Observer) -> bool {
-        let real_path = self.spec.intercepts().then(|| intercept::real_path(call.pid, path));
+    fn intercepts(&self, paused: &Paused, path: &Path, observer: &dyn Observer) -> bool {
+        let real_path = self.spec.intercepts().then(|| match &self.translator {
+            Some(translator) => translator.real_path(paused.thread(), path),
+            None => intercept::real_path(paused.thread(), path),
+        });
         real_path.flatten().is_some_and(|real_path| {
             // If the arguments cannot be read, the call is about to fail.
-            let args = trace::arguments_of(call).unwrap_or_default();
+            let args = trace::arguments_of(&paused.call).unwrap_or_default();
             observer.intercepts(Start { path, real_path: &real_path, args: &args })
-                && intercept::applies_to(call.pid)
+                && intercept::applies_to(paused.thread())
         })
     }
 
     fn report(
         &self,
-        call: &libc::seccomp_notif,
-        paths: &[(PathBuf, Access)],
+        paused: &Paused,
+        targets: &[(Target, Access)],
         observer: &mut dyn Observer,
     ) -> io::Result<()> {
-        let thread = call.pid;
-        let number = c_long::from(call.data.nr);
+        let thread = paused.thread();
         if self.starting.borrow_mut().remove(&thread)
             && let Ok(line) = std::fs::read(format!("/proc/{thread}/cmdline"))
         {
             let args = line.split(|byte| *byte == 0).map(|arg| OsString::from_vec(arg.to_vec()));
             observer.command(&args.collect::<Vec<_>>());
         }
-        if intercept::CALLS.contains(&number) {
+        if intercept::CALLS.contains(&paused.number()) {
             self.starting.borrow_mut().insert(thread);
         }
-        if DUPLICATIONS.contains(&number)
-            && std::fs::read_link(format!("/proc/{thread}/fd/{}", call.data.args[0] as i32))
-                .is_err()
+        if DUPLICATIONS.contains(&paused.number())
+            && std::fs::read_link(descriptor_link(thread, paused.int(0))).is_err()
         {
             observer.inherited(Inherited::Descriptor);
         }
@@ -150,28 +200,9 @@ impl<'a> Tracer<'a> {
             Access::Stat if self.file_ids.is_some() => Access::Read,
             other => other,
         };
-        paths.iter().try_for_each(|(path, access)| observer.access(thread, path, learnt(*access)))
+        let mut paths = targets.iter().filter_map(|(it, access)| Some((it.path()?, *access)));
+        paths.try_for_each(|(path, access)| observer.access(thread, path, learnt(access)))
     }
-
-    /// Returns false if the call is no longer waiting.
-    fn request<T>(&self, request: libc::Ioctl, data: &mut T) -> io::Result<bool> {
-        loop {
-            // SAFETY: each caller passes the struct that its request is defined on.
-            let result = unsafe {
-                libc::ioctl(self.listener.as_raw_fd(), request, std::ptr::from_mut(data))
-            };
-            match check(result.into()) {
-                Ok(_) => return Ok(true),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-}
-
-fn refused(step: &str, cause: io::Error) -> Error {
-    Error::Refused { facility: Facility::Seccomp, step: step.to_owned(), cause }
 }
 
 impl AsFd for Tracer<'_> {

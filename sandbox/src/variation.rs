@@ -4,7 +4,7 @@
 //! could do itself, on the command's own descriptors.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use libc::{c_long, seccomp_notif};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -48,7 +48,7 @@ impl HostVariation {
     }
 
     /// Real processors come first, so that a program can still pin itself to one.
-    fn mask(self, size: u32) -> io::Result<Vec<u8>> {
+    pub(crate) fn mask(self, size: u32) -> io::Result<Vec<u8>> {
         let real = sched_getaffinity(None)?;
         let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU).collect();
         cpus.sort_by_key(|cpu| !real.is_set(*cpu));
@@ -66,12 +66,22 @@ fn listing(thread: u32, fd: i32, size: u32) -> io::Result<Vec<u8>> {
     let process = process.and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
     let folder =
         pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, fd, PidfdGetfdFlags::empty())?;
+    Ok(reversed(&next_entries(&folder, size)?))
+}
+
+/// What `getdents64` gives for `folder`.
+pub fn next_entries(folder: &OwnedFd, size: u32) -> io::Result<Vec<u8>> {
     let mut buffer = vec![0u8; size.min(1 << 20) as usize];
     // SAFETY: the kernel writes at most the buffer's length.
     let filled = check(unsafe {
         libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), buffer.as_mut_ptr(), buffer.len())
     })?;
-    let mut rest = &buffer[..filled as usize];
+    buffer.truncate(filled as usize);
+    Ok(buffer)
+}
+
+/// An answer of `getdents64`, in reverse.
+pub fn reversed(mut rest: &[u8]) -> Vec<u8> {
     let mut entries = Vec::new();
     while let Some(&[low, high]) = rest.get(LENGTH..LENGTH + 2) {
         let (entry, after) = rest.split_at(u16::from_ne_bytes([low, high]).into());
@@ -81,5 +91,5 @@ fn listing(thread: u32, fd: i32, size: u32) -> io::Result<Vec<u8>> {
     // Positions stay where they were, so that the last entry still says where to go on.
     let reversed = entries.iter().rev().zip(&entries);
     let parts = reversed.flat_map(|(new, old)| [&new[..NEXT.start], &old[NEXT], &new[NEXT.end..]]);
-    Ok(parts.flatten().copied().collect())
+    parts.flatten().copied().collect()
 }

@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use hbuild_sandbox::{
     Access, Bind, Call, Confinement, Ending, Error, Feature, Grants, HostVariation, Inherited,
-    Namespaces, Observer, Outcome, Reply, Spec, Start, Streams,
+    Mechanism, Observer, Outcome, Reply, Spec, Start, Streams,
 };
 
 struct Root(tempfile::TempDir);
@@ -46,8 +46,9 @@ impl Root {
             args: ["sh", "-c", script].map(Into::into).into(),
             env: vec![("PATH".into(), "/missing:/bin".into())],
             cwd: "/work".into(),
-            confinement: Confinement::Namespaces(Namespaces {
-                staging: self.path("staging"),
+            confinement: Confinement::Root(hbuild_sandbox::Root {
+                mechanism: Mechanism::Translation,
+                scratch: self.path("staging"),
                 layers: vec![self.path("layer")],
                 writable: vec![Bind { source: self.path("work"), target: "/work".into() }],
                 intercepts: true,
@@ -72,7 +73,7 @@ fn printed(spec: &Spec) -> String {
 
 #[test]
 fn this_host_offers_every_feature() {
-    for feature in [Feature::Namespaces, Feature::Tracing, Feature::Landlock] {
+    for feature in [Feature::Root(Mechanism::Translation), Feature::Host] {
         hbuild_sandbox::probe(feature, &std::env::temp_dir()).unwrap();
     }
 }
@@ -155,7 +156,7 @@ impl Observer for Server {
                 let mut connection = connection.unwrap();
                 let call = Call::receive(&connection).unwrap();
                 let reply = reply(&call).encode();
-                let Call { program, cwd, args, env, streams: [_, output, _] } = call;
+                let Call { program, cwd, args, env, streams: [_, output, _], .. } = call;
                 let value = env.iter().find(|(name, _)| name == "A").map(|(_, value)| value);
                 writeln!(fs::File::from(output), "{program:?} {cwd:?} {args:?} {value:?}").unwrap();
                 connection.write_all(&reply).unwrap();

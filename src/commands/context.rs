@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use hbuild_core::remote_exec::RemoteExecutor;
 use hbuild_core::{
-    ActionCache, Digest, DigestFunction, Engine, EngineParts, Error, Isolation, Listener, Options,
-    Result, Scratch, Store, Trust,
+    ActionCache, Digest, DigestFunction, Engine, EngineParts, Error, Listener, Options, Result,
+    Scratch, Store, Trust,
 };
 use hbuild_remote::Client;
 
@@ -14,9 +14,6 @@ use crate::events::Readers;
 use crate::settings::cache::{Access, CacheSettings};
 use crate::settings::{Executor, Settings};
 use crate::ui;
-
-const LANDLOCK_WARNING: &str = "`--sandbox=landlock` is weaker: actions run the host's own \
-    tools, can tell which host files exist, and can change the modes and times of yours";
 
 #[derive(Clone)]
 pub struct Context {
@@ -134,9 +131,6 @@ impl Context {
         listener: Arc<dyn Listener>,
     ) -> Arc<Engine> {
         tracing::debug!(?options, store = ?cache.store().folder(), "starting a build");
-        if options.isolation == Isolation::Landlock {
-            listener.warn(LANDLOCK_WARNING);
-        }
         let cache = cache.clone();
         let interceptor = Arc::new(hbuild_offload::Compilers);
         let remote_executor = self.remote_executor.get().cloned();

@@ -1,16 +1,10 @@
 //! `hbuild doctor`: runs a program in each kind of sandbox, on the disk where builds would.
 
-use hbuild_core::{Error, Result};
-use hbuild_sandbox::{Feature, landlock_abi, probe};
+use hbuild_core::{Error, Result, SandboxChoice};
+use hbuild_sandbox::{Feature, Mechanism, landlock_abi, probe};
 
-use crate::settings::{Flags, Sandbox, Settings};
+use crate::settings::Settings;
 use crate::ui;
-
-const FEATURES: [(Feature, &str, &str); 3] = [
-    (Feature::Namespaces, "namespaces", "the default sandbox"),
-    (Feature::Tracing, "tracing", "caching of compiler calls"),
-    (Feature::Landlock, "landlock", "`--sandbox=landlock`"),
-];
 
 pub fn run(settings: &Settings) -> Result<()> {
     let row = |name: &str, value: &str| ui::data(&format!("{name:<11} {value}"));
@@ -28,30 +22,26 @@ pub fn run(settings: &Settings) -> Result<()> {
     row("store", &format!("{} ({free} free)", store.folder().display()));
 
     let scratch = store.scratch()?;
-    let mut verdict = Ok(());
-    for (feature, name, purpose) in FEATURES {
-        let Err(cause) = probe(feature, scratch.path()) else {
-            row(name, &format!("ok: {purpose} works"));
-            continue;
-        };
-        let error = Error::from(cause);
-        row(name, &format!("unusable: {error}"));
-        if is_needed(feature, &settings.flags) {
-            let fix =
-                error.hint.as_deref().unwrap_or("try a store on another disk, with `--store DIR`");
-            let error = Error::host(format!("{purpose} does not work here")).with_hint(fix);
-            verdict = verdict.and(Err(error));
-        } else if let Some(fix) = &error.hint {
-            row("", &format!("for {purpose}: {fix}"));
+    let namespaces = landlock_abi().map_or(Mechanism::NamespacesAlone, |_| Mechanism::Namespaces);
+    for (name, feature) in [
+        ("namespaces", Feature::Root(namespaces)),
+        ("landlock", Feature::Root(Mechanism::Translation)),
+        ("host tools", Feature::Host),
+    ] {
+        match probe(feature, scratch.path()).map_err(Error::from) {
+            Ok(()) => row(name, "ok: a program ran in it"),
+            Err(error) => {
+                row(name, &format!("unusable: {error}"));
+                error.hint.iter().for_each(|fix| row("", &format!("to allow it: {fix}")));
+            }
         }
     }
-    verdict
-}
-
-fn is_needed(feature: Feature, flags: &Flags) -> bool {
-    match feature {
-        Feature::Namespaces => flags.sandbox == Sandbox::Namespaces,
-        Feature::Tracing => flags.sandbox == Sandbox::Namespaces && !flags.no_offload,
-        Feature::Landlock => flags.sandbox == Sandbox::Landlock,
+    match SandboxChoice::new(settings.engine.sandbox).mechanism(&store, &()) {
+        Ok(mechanism) => row("sandbox", mechanism.name()),
+        Err(error) if error.hint.is_some() => return Err(error),
+        Err(error) => {
+            return Err(error.with_hint("try a store on another disk, with `--store DIR`"));
+        }
     }
+    Ok(())
 }

@@ -85,9 +85,13 @@ impl Rows {
         }
         let origin = flag("arch", flags.arch.is_some());
         self.add("arch", Some(Chosen { value: architecture, origin }));
-        let is_weak = flags.sandbox == Sandbox::Landlock;
-        let value = if is_weak { "landlock" } else { "namespaces" };
-        self.add("sandbox", Some(Chosen { value, origin: flag("sandbox", is_weak) }));
+        let value = match flags.sandbox {
+            Sandbox::Auto => "auto",
+            Sandbox::Namespaces => "namespaces",
+            Sandbox::Landlock => "landlock",
+        };
+        let origin = flag("sandbox", flags.sandbox != Sandbox::Auto);
+        self.add("sandbox", Some(Chosen { value, origin }));
         let origin = flag("no-offload", flags.no_offload);
         self.add("offload", Some(Chosen { value: !flags.no_offload, origin }));
         self.add("jobs", Some(layers.jobs()));

@@ -52,8 +52,8 @@ pub struct Flags {
     /// The local store [env: HBUILD_STORE] [default: hbuild in the XDG cache folder]
     #[arg(long, value_name = "DIR", help_heading = "How to build")]
     pub store: Option<PathBuf>,
-    /// What confines actions; landlock is weaker, and runs the host's own tools
-    #[arg(long, value_name = "KIND", default_value = "namespaces", help_heading = "How to build")]
+    /// What confines actions; landlock also lets a rule with no toolchain run the host's own tools
+    #[arg(long, value_name = "KIND", default_value = "auto", help_heading = "How to build")]
     pub sandbox: Sandbox,
     /// Run compilers inside their outer action, neither split nor cached
     #[arg(long, help_heading = "How to build")]
@@ -112,6 +112,7 @@ pub struct Flags {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Sandbox {
+    Auto,
     Namespaces,
     Landlock,
 }

@@ -18,7 +18,7 @@ pub mod values;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use hbuild_core::{DigestFunction, Error, Isolation, Options, Result, Store};
+use hbuild_core::{DigestFunction, Error, Options, Result, Store};
 use hbuild_starlark_rules::{BuildOptions, Label};
 use hbuild_toolchains::{LocalCopies, Vendor};
 
@@ -123,10 +123,12 @@ impl Settings {
 fn engine_options(flags: &Flags, layers: &Layers) -> Options {
     Options {
         keep_going: layers.keep_going().value,
-        isolation: match flags.sandbox {
-            Sandbox::Namespaces => Isolation::Namespaces,
-            Sandbox::Landlock => Isolation::Landlock,
+        sandbox: match flags.sandbox {
+            Sandbox::Auto => hbuild_sandbox::Mode::Auto,
+            Sandbox::Namespaces => hbuild_sandbox::Mode::Namespaces,
+            Sandbox::Landlock => hbuild_sandbox::Mode::Landlock,
         },
+        host_tools: flags.sandbox == Sandbox::Landlock,
         offload: !flags.no_offload,
         ..Options::new(layers.jobs().value, layers.memory().value)
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use console::Term;
 use hbuild_core::{Error, ErrorKind, Event, Listener, Status, Step, StepEvent, Usage, lock};
 use hbuild_explain::Estimate;
+use hbuild_sandbox::Mechanism;
 
 use super::screen::{Screen, describe};
 use super::{data, note, style, text};
@@ -14,6 +15,10 @@ use super::{data, note, style, text};
 /// Kinds that come by the hundred, and get a plain line only when they are slow.
 const MINOR: [&str; 6] = ["bundle", "fetch", "probe", "scan", "unbundle", "unpack"];
 const SLOW: Duration = Duration::from_secs(5);
+const NO_LANDLOCK: &str =
+    "this kernel has no Landlock, or too old a one, so actions run in namespaces alone";
+const NO_NAMESPACES: &str =
+    "this host refuses namespaces, so actions run under Landlock and seccomp";
 
 pub struct Terminal {
     screen: Mutex<Screen>,
@@ -125,6 +130,16 @@ impl Listener for Terminal {
             Event::Warning(message) if screen.warnings.insert(message.to_owned()) => {
                 let warning = style().yellow().bold().apply_to("warning:");
                 screen.write(note, &format!("{warning} {}", text::block(message)));
+            }
+            Event::Sandbox { mechanism, was_asked_for: false } => {
+                let message = match mechanism {
+                    Mechanism::Namespaces => return,
+                    Mechanism::NamespacesAlone => NO_LANDLOCK,
+                    Mechanism::Translation => NO_NAMESPACES,
+                };
+                if screen.warnings.insert(message.to_owned()) {
+                    screen.write(note, &format!("{} {message}", style().bold().apply_to("note:")));
+                }
             }
             _ => {}
         }

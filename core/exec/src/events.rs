@@ -148,6 +148,13 @@ pub enum Event<'a> {
     Uploaded(u64),
     /// The build has ended, and waits for this many results to reach a remote cache.
     UploadsPending(usize),
+    /// The host has been tried, and actions run in this sandbox.
+    Sandbox {
+        /// What confines them.
+        mechanism: hbuild_sandbox::Mechanism,
+        /// Whether the user has named it.
+        was_asked_for: bool,
+    },
     /// Something that the user should know, though the build goes on.
     Warning(&'a str),
     /// A rule's warning about its output, which belongs where the user reads how the build went.

@@ -21,6 +21,11 @@ use crate::{Permit, Resources, Uncacheable};
 /// Runs actions: in sandboxes here, on remote workers, or as fakes in a test.
 #[async_trait]
 pub trait Executor: Send + Sync {
+    /// Fails if it could run no command with the store of `request`.
+    async fn check_host(&self, _request: &Request) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits until it has room for an action that needs `resources`.
     async fn admit(&self, resources: Resources) -> Permit;
 

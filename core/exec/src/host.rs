@@ -21,7 +21,7 @@ use hbuild_store::{Digest, DigestFunction, Entry, Result, Store, text};
 
 use crate::interpreter::{MOST_INTERPRETERS, interpreter};
 
-/// What a Landlock sandbox can read of the host.
+/// What a sandbox without a toolchain can read of the host.
 pub(crate) const READABLE: [&str; 10] = [
     "/bin",
     "/etc/alternatives",

@@ -16,6 +16,7 @@ mod monitor;
 pub mod observed;
 mod process;
 pub mod root;
+mod sandbox_choice;
 mod start_order;
 pub mod threads;
 mod uncacheable;
@@ -26,5 +27,6 @@ pub use executor::{
 };
 pub use launch::{Launch, PastStep};
 pub use local::{LocalExecutor, LocalLimits};
+pub use sandbox_choice::SandboxChoice;
 pub use start_order::StartOrder;
 pub use uncacheable::Uncacheable;

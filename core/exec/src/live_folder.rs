@@ -8,11 +8,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fd::AsRawFd;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Result, Store, materialize, text};
+
+/// What becomes of a file that is in the way.
+#[derive(Clone, Copy)]
+pub enum Existing {
+    Replace,
+    Keep,
+}
 
 /// Its paths are absolute as the sandbox sees them, and hold no symlink or `..`.
 pub struct LiveFolder(File);
@@ -74,15 +81,14 @@ impl LiveFolder {
     }
 
     /// Writes `entry` out of the sandbox's sight, then moves it to `at` in one step. It gets
-    /// `time`, or else the present one. The inner error says why it could not be
-    /// put there.
+    /// `time`, or else the present one. The inner error says why it could not be put there.
     pub fn place(
         &self,
         store: &Store,
         at: &str,
         entry: &Entry,
         time: Option<Timespec>,
-        flags: RenameFlags,
+        existing: Existing,
     ) -> Result<Result<(), Errno>> {
         let staged = store.scratch_name();
         let (parent, name) = path::split(at);
@@ -91,8 +97,13 @@ impl LiveFolder {
             let times = Timestamps { last_access: time, last_modification: time };
             rustix::fs::utimensat(CWD, staged.path(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
         }
-        Ok(self.make_folder(parent).and_then(|parent| {
-            rustix::fs::renameat_with(CWD, staged.path(), parent, text::decode(name), flags)
+        let name = text::decode(name);
+        Ok(self.make_folder(parent).and_then(|parent| match existing {
+            Existing::Replace => rustix::fs::renameat(CWD, staged.path(), parent, name),
+            // Many filesystems lack `RENAME_NOREPLACE`. The staged name goes as this function returns.
+            Existing::Keep => {
+                rustix::fs::linkat(CWD, staged.path(), parent, name, AtFlags::empty())
+            }
         }))
     }
 

@@ -31,10 +31,7 @@ fn status(id: u32, field: &str, radix: u32) -> Option<u32> {
 
 /// The file name of the program that `thread` runs.
 pub fn program_name(thread: u32) -> Option<String> {
-    std::fs::read_link(format!("/proc/{thread}/exe"))
-        .ok()?
-        .file_name()
-        .map(hbuild_store::text::encode)
+    hbuild_sandbox::program_of(thread)?.file_name().map(hbuild_store::text::encode)
 }
 
 /// Its arguments, starting with its name.

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hbuild_sandbox::{Bind, Confinement, Grants, Namespaces, Spec, Streams};
+use hbuild_sandbox::{Bind, Confinement, Mechanism, Root, Spec, Streams};
 
 use hbuild_store::action::Command;
 use hbuild_store::files::{make_folder, make_private_folder};
@@ -196,26 +196,32 @@ impl ExecRoot {
     }
 
     /// The sandbox for `command`. Its writable folders are those below the host folder `private`.
-    pub(crate) fn spec(&self, command: &Command, private: &Path, streams: Streams) -> Spec {
+    pub(crate) fn spec(
+        &self,
+        mechanism: Mechanism,
+        command: &Command,
+        private: &Path,
+        streams: Streams,
+    ) -> Spec {
         let confinement = match &self.toolchain {
             Some(toolchain) => {
                 let bind = |folder: &String| Bind {
                     source: under(private, folder),
                     target: text::decode(folder).into(),
                 };
-                let root = Namespaces {
-                    // Any folder that no mount comes from will do, and every host has this one.
-                    staging: "/sys".into(),
+                let root = Root {
+                    mechanism,
+                    scratch: self.top.clone(),
                     layers: vec![self.host("/"), toolchain.clone()],
                     writable: self.writable.iter().map(bind).collect(),
                     intercepts: false,
                 };
-                Confinement::Namespaces(root)
+                Confinement::Root(root)
             }
             None => {
                 let readable = READABLE.iter().map(PathBuf::from).chain([self.host("/")]).collect();
                 let writable = self.writable.iter().map(|folder| self.host(folder)).collect();
-                Confinement::Landlock { readable, writable }
+                Confinement::Host { readable, writable }
             }
         };
         let translate = |word: &str| self.translate(word);
@@ -236,8 +242,8 @@ impl ExecRoot {
         }
     }
 
-    /// A word of a command, as the sandbox gets it. Without namespaces, `/build` and `/tmp` cannot
-    /// be mounted, so words that start with them are pointed at the real folders.
+    /// A word of a command, as the sandbox gets it. Over the host's files there is no `/build` or
+    /// private `/tmp`, so words that start with them are pointed at the real folders.
     pub(crate) fn translate(&self, words: &str) -> std::ffi::OsString {
         if self.toolchain.is_some() {
             return text::decode(words);
@@ -273,13 +279,4 @@ pub fn discard_kept(store: &Store, folder: &Path) {
 /// The place of the absolute path `inside` below the host folder `root`.
 pub(crate) fn under(root: &Path, inside: &str) -> PathBuf {
     path::components(inside).fold(root.to_owned(), |host, name| host.join(text::decode(name)))
-}
-
-/// Moves the staging folder off `/sys`, if `grants` show parts of that.
-pub(crate) fn stage_apart(spec: &mut Spec, grants: &Grants) {
-    if let Confinement::Namespaces(root) = &mut spec.confinement
-        && grants.readable.iter().any(|bind| bind.source.starts_with(&root.staging))
-    {
-        root.staging = "/sys/fs".into();
-    }
 }

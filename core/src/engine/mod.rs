@@ -18,7 +18,7 @@ use std::time::Duration;
 use hbuild_exec::events::Listener;
 use hbuild_exec::gpu::{Gpu, Vendor};
 use hbuild_exec::threads::{blocking, on_disk};
-use hbuild_exec::{Executor, Launch, LocalExecutor, LocalLimits};
+use hbuild_exec::{Executor, Launch, LocalExecutor, LocalLimits, SandboxChoice};
 use hbuild_store::stamps::FolderStamps;
 use hbuild_store::{Digest, Entry, Error, ErrorKind, IgnoreFiles, Result};
 pub(crate) use nodes::Value;
@@ -79,26 +79,37 @@ pub struct Engine {
     life: Arc<Lifecycle>,
     interceptor: Arc<dyn Interceptor>,
     ignores: IgnoreFiles,
+    sandbox: Arc<SandboxChoice>,
 }
 
 impl Engine {
     /// An engine that runs actions in sandboxes.
     pub fn new(parts: EngineParts) -> Arc<Self> {
-        let executor = LocalExecutor::new(LocalLimits {
+        let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
+        let limits = LocalLimits {
             cores: parts.options.jobs,
             memory: parts.options.memory,
             remote_jobs: parts.remote_executor.as_ref().map_or(0, |remote| remote.settings.jobs),
             variation: parts.options.variation,
             check_toolchains_every: Duration::ZERO,
-        });
-        Self::with_executor(parts, Arc::new(executor))
+        };
+        Self::assemble(parts, Arc::new(LocalExecutor::new(limits, sandbox.clone())), sandbox)
     }
 
     /// An engine that has `local` run its actions, such as a fake in a test.
     pub fn with_executor(parts: EngineParts, local: Arc<dyn Executor>) -> Arc<Self> {
+        let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
+        Self::assemble(parts, local, sandbox)
+    }
+
+    fn assemble(
+        parts: EngineParts,
+        local: Arc<dyn Executor>,
+        sandbox: Arc<SandboxChoice>,
+    ) -> Arc<Self> {
         let EngineParts { cache, options, listener, interceptor, remote_executor } = parts;
         let life = Arc::new(Lifecycle::new(cache, options, listener, local, remote_executor));
-        Arc::new(Self { life, interceptor, ignores: IgnoreFiles::default() })
+        Arc::new(Self { life, interceptor, ignores: IgnoreFiles::default(), sandbox })
     }
 
     /// Builds `goals`, and waits for their results to reach the remote cache. Dropping the future
@@ -169,7 +180,8 @@ impl Engine {
                 let mut gpus = [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(Gpu::find);
                 gpus.try_for_each(|gpu| action.add_gpu(store, &gpu))?;
             }
-            Launch::new(store.clone(), &action.command, action.declared, more, folder)
+            let mechanism = self.sandbox.mechanism(store, &*self.life.listener)?;
+            Launch::new(store.clone(), mechanism, &action.command, action.declared, more, folder)
         })
         .await
     }

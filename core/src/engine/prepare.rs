@@ -13,7 +13,9 @@ use hbuild_store::{Entry, Error, Result, Store, TreeEditor};
 
 use super::Engine;
 use crate::graph::Run;
-use crate::options::Isolation;
+
+const HOST_TOOLS_WARNING: &str = "the sandbox of a rule with no toolchain is weaker: it runs the host's \
+    own tools, can tell which host files exist, and can change the modes and times of yours";
 
 /// An action whose inputs are known.
 pub struct Prepared {
@@ -31,28 +33,26 @@ impl Prepared {
 /// This reads the folders of `inputs`, but none of their files.
 pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared> {
     let store = engine.life.store();
-    let isolation = engine.life.options.isolation;
     let mut inputs = inputs.iter().cloned();
-    let toolchain = match (run.toolchain.and_then(|_| inputs.next()), isolation) {
-        (Some(Entry::Dir(tree)), Isolation::Namespaces) => Some(tree),
-        (None, Isolation::Landlock) => None,
-        (Some(other), Isolation::Namespaces) => {
+    let toolchain = match run.toolchain.and_then(|_| inputs.next()) {
+        Some(Entry::Dir(tree)) => Some(tree),
+        Some(other) => {
             return Err(Error::input(format!(
                 "a toolchain must be a folder, not a {}",
                 other.noun()
             )));
         }
-        (None, Isolation::Namespaces) => {
+        None if engine.life.options.host_tools => {
+            engine.life.listener.warn(HOST_TOOLS_WARNING);
+            None
+        }
+        None => {
             return Err(Error::input(
                 "this rule has no toolchain, so its sandbox holds no programs",
             )
             .with_hint(
                 "give it a `toolchain`, or use the host's own tools with `--sandbox=landlock`",
             ));
-        }
-        (Some(_), Isolation::Landlock) => {
-            return Err(Error::host("this rule has a pinned toolchain, which `--sandbox=landlock` cannot mount")
-                .with_hint("`hbuild doctor` says how to allow the full sandbox; a rule with no `toolchain` uses the host's tools"));
         }
     };
 

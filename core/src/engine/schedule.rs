@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::nodes::{Nodes, Value};
 use super::{Built, Engine, Goal};
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, NodeId, Op};
 
 /// Evaluates the nodes that `goals` need and `known` lacks.
 pub async fn build(
@@ -26,6 +26,9 @@ pub async fn build(
     let needed = graph.needed_by(roots.iter().copied());
     life.listener
         .on(Event::Expected(needed.iter().filter(|id| graph.op(**id).is_action()).count()));
+    if needed.iter().any(|id| matches!(graph.op(*id), Op::Run(_) | Op::Test(_))) {
+        life.expect_commands();
+    }
     let nodes = Nodes::new(engine.clone(), graph.clone(), roots);
     let mut queue = ReadyQueue::default();
     for id in needed {

@@ -18,16 +18,15 @@ use super::visit::Visit;
 use crate::cache::Need;
 use crate::graph::Test;
 use crate::lifecycle::Action;
-use crate::options::Isolation;
 
 /// How many bytes of each end of a test's output a [`TestResult`] holds.
 const KEPT: u64 = 32 * 1024;
 
 pub async fn run(visit: Visit, test: &Test) -> Result<Value> {
     let life = &visit.engine().life;
-    let gpu = match (test.gpu, life.options.isolation) {
+    let gpu = match (test.gpu, test.run.toolchain) {
         (None, _) => Ok(None),
-        (Some(_), Isolation::Landlock) => Err("`--sandbox=landlock` passes on no GPU".to_owned()),
+        (Some(_), None) => Err("a rule with no toolchain gets no GPU".to_owned()),
         (Some(vendor), _) => blocking(move || Ok(Gpu::find(vendor))).await?.map(Some),
     };
     let result = match gpu {

@@ -7,6 +7,7 @@ mod locks;
 mod observed;
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ pub struct Lifecycle {
     locks: ActionLocks,
     /// Those of [`Options::rerun`] that have not run yet.
     reruns: Mutex<HashSet<Digest>>,
+    needs_sandbox: AtomicBool,
 }
 
 /// How an action uses the cache.
@@ -158,12 +160,19 @@ impl Lifecycle {
             costs: Costs::default(),
             locks: ActionLocks::new(cache.store()),
             reruns: Mutex::new(options.rerun.clone()),
+            needs_sandbox: AtomicBool::new(false),
             cache,
             options,
             listener,
             local,
             remote,
         }
+    }
+
+    /// Notes that the build has commands. Unless a remote executor can take those, its first miss then
+    /// fails on a host that has no sandbox, before anything is downloaded.
+    pub fn expect_commands(&self) {
+        self.needs_sandbox.store(self.remote.is_none(), Ordering::Relaxed);
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -219,6 +228,10 @@ impl Lifecycle {
         if self.options.dry_run {
             self.listener.step(step, StepEvent::Missed);
             return Err(Error::stopped());
+        }
+
+        if self.needs_sandbox.load(Ordering::Relaxed) {
+            self.local.check_host(request).await?;
         }
 
         // Admit. Neither a permit nor the lock across processes is held while the other is waited for.

@@ -15,8 +15,9 @@ use hbuild_exec::observed::{Overlay, Tools, View};
 use hbuild_exec::root::{ExecRoot, Toolchain};
 use hbuild_exec::{
     Declared, Execution, Executor, LocalExecutor, LocalLimits, Outcome, Permit, Priority, Request,
-    Resources, Work,
+    Resources, SandboxChoice, Work,
 };
+use hbuild_sandbox::Mode as SandboxMode;
 use hbuild_store::gc::{self, Limits, Mode};
 use hbuild_store::{
     Digest, DigestFunction, Entry, Error, ErrorKind, Result, Store, TreeEditor, parallel,
@@ -101,13 +102,14 @@ fn run(store: &Arc<Store>, tools: Arc<dyn Tools>) -> Result<WorkerOutcome> {
     };
     let step = Step::new("".into(), "step", "");
     let request = Request { store: store.clone(), listener: Arc::new(()), step, command, work };
-    let executor = LocalExecutor::new(LocalLimits {
+    let limits = LocalLimits {
         cores,
         memory: u64::MAX,
         remote_jobs: 0,
         variation: None,
         check_toolchains_every: BETWEEN_CHECKS,
-    });
+    };
+    let executor = LocalExecutor::new(limits, Arc::new(SandboxChoice::new(SandboxMode::Auto)));
     let resources = Resources { priority: Priority::Job, memory: 0 };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_stack_size(8 << 20)

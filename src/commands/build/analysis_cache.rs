@@ -9,8 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::{
-    CachedAnalysis, Digest, DigestFunction, Error, Isolation, NodeId, Options, Result, Store, Task,
-    analyses,
+    CachedAnalysis, Digest, DigestFunction, Error, NodeId, Options, Result, Store, Task, analyses,
 };
 use hbuild_release::package::GpuCheck;
 use hbuild_starlark_rules::{AnalysisInputs, Label};
@@ -42,9 +41,9 @@ pub struct Header {
 }
 
 impl AnalysisKey {
-    /// Gives nothing under Landlock, where each result must be checked against the host's files.
+    /// Gives nothing where the host's tools may be used, since such a result must be checked against them.
     pub fn of(request: &BuildRequest, engine: &Options) -> Option<Self> {
-        if engine.isolation != Isolation::Namespaces {
+        if engine.host_tools {
             return None;
         }
         let BuildRequest { workspace, options, downloads, patterns, lock, .. } = request;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use hbuild_core::{Error, PastStep, Result};
+use hbuild_core::{Error, PastStep, Result, SandboxChoice};
 use hbuild_explain::build_log::PortableLog;
 use hbuild_explain::{PastBuild, why};
 
@@ -97,7 +97,9 @@ pub fn shell(cx: &Context, args: ShellArgs) -> Result<Outcome> {
         env.extend(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));
         env.push(("PS1".to_owned(), "hbuild:$PWD$ ".to_owned()));
     }
-    let (launch, is_kept) = visited.enter(past.store.clone(), args.command, &env)?;
+    let sandbox = SandboxChoice::new(cx.settings.engine.sandbox);
+    let mechanism = sandbox.mechanism(&past.store, &*cx.events)?;
+    let (launch, is_kept) = visited.enter(past.store.clone(), mechanism, args.command, &env)?;
     if is_interactive {
         let files = if is_kept { "as the failure left them" } else { "fresh copies of its inputs" };
         ui::note(&ui::heading(&format!("{} ({})", step.title(), step.status.word())));

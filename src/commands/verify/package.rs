@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hbuild_core::{Error, Isolation, Options, PublicKey, Result, SecretKey, Store, materialize};
+use hbuild_core::{Error, Options, PublicKey, Result, SecretKey, Store, materialize};
 use hbuild_release::provenance::{self, Attestation, Provenance};
 use hbuild_release::verify::{PackageCheck, beside, checkout_recipe, trusted_signer};
 use hbuild_toolchains::{Fetcher, LocalCopies, Vendor};
@@ -52,8 +52,7 @@ pub async fn run(cx: &Context, args: Args, path: PathBuf) -> Result<Outcome> {
     let check = cx.blocking(prepare).await?;
 
     let offload = check.provenance.recipe.offload;
-    let options =
-        Options { offload, isolation: Isolation::Namespaces, ..cx.settings.engine.clone() };
+    let options = Options { offload, host_tools: false, ..cx.settings.engine.clone() };
     let replayed = match check.build(cx.engine_with(&empty.cache, options, cx.events.clone())).await
     {
         Ok(replayed) => replayed,

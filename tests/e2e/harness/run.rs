@@ -81,6 +81,7 @@ pub struct Report {
     pub bytes_downloaded: u64,
     pub bytes_uploaded: u64,
     pub outputs: BTreeMap<String, String>,
+    pub sandbox: Option<String>,
     pub actions: Vec<Action>,
     #[serde(default)]
     pub warnings: Vec<String>,

@@ -11,7 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_sandbox::{Bind, Confinement, Ending, Grants, Group, Observer, Spec, Streams};
+use hbuild_sandbox::{
+    Bind, Confinement, Ending, Grants, Group, Mechanism, Observer, Spec, Streams,
+};
 
 use hbuild_store::action::Command;
 use hbuild_store::tree::path;
@@ -19,7 +21,7 @@ use hbuild_store::{Digest, Entry, Error, Result, Store, text};
 pub use shell::PastStep;
 
 use crate::Declared;
-use crate::root::{ExecRoot, Toolchain, stage_apart};
+use crate::root::{ExecRoot, Toolchain};
 
 /// Where the user's folder appears if at its own path it would hide a part of the runtime.
 const ELSEWHERE: &str = "/build/cwd";
@@ -56,6 +58,7 @@ impl Launch {
     /// Sets `command` up in the host's `folder`, with `more` arguments.
     pub fn new(
         store: Arc<Store>,
+        mechanism: Mechanism,
         command: &Command,
         declared: Declared,
         more: Vec<OsString>,
@@ -64,16 +67,15 @@ impl Launch {
         let toolchain =
             declared.toolchain.map(|tree| Toolchain::materialize(&store, tree, Duration::ZERO));
         let root = ExecRoot::new(&store, declared.root, toolchain.transpose()?, declared.writable)?;
-        let mut spec = root.spec(command, &root.host("/"), own_streams()?);
+        let mut spec = root.spec(mechanism, command, &root.host("/"), own_streams()?);
         spec.args.extend(more);
         let mut grants = Grants { streams: true, ..declared.grants };
-        if let Confinement::Landlock { writable, .. } = &mut spec.confinement {
+        if let Confinement::Host { writable, .. } = &mut spec.confinement {
             writable.push(folder.clone());
             spec.cwd = folder;
         } else {
             let place = place_of(&store, declared.root, &folder)?;
             fs_err::create_dir_all(root.host(&place))?;
-            stage_apart(&mut spec, &grants);
             spec.cwd = text::decode(&place).into();
             grants.writable.push(Bind { source: folder, target: spec.cwd.clone() });
         }

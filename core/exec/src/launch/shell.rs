@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_sandbox::Grants;
-use rustix::fs::{RenameFlags, Timespec};
+use hbuild_sandbox::{Grants, Mechanism};
+use rustix::fs::Timespec;
 
 use hbuild_store::action::{Command, StoredAction};
 use hbuild_store::materialize::MtimeClass;
@@ -15,7 +15,7 @@ use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Error, Result, Store, text};
 
 use super::{Launch, own_streams};
-use crate::live_folder::LiveFolder;
+use crate::live_folder::{Existing, LiveFolder};
 use crate::observed::is_placeholder;
 use crate::root::{ExecRoot, Toolchain};
 
@@ -41,6 +41,7 @@ impl PastStep {
     pub fn enter(
         &self,
         store: Arc<Store>,
+        mechanism: Mechanism,
         args: Vec<OsString>,
         env: &[(String, String)],
     ) -> Result<(Launch, bool)> {
@@ -75,7 +76,7 @@ impl PastStep {
         }
         let script = script(&step.command, |word| root.translate(word));
         let script = Entry::file(store.put_bytes(script.as_encoded_bytes())?, true);
-        live.place(&store, Self::SCRIPT, &script, None, RenameFlags::empty())??;
+        live.place(&store, Self::SCRIPT, &script, None, Existing::Replace)??;
 
         let has_bash = store.resolve(outer.root, "/bin/bash")?.found.is_some();
         let shell = if has_bash { ["/bin/bash", "--norc"].as_slice() } else { &["/bin/sh"] };
@@ -85,7 +86,7 @@ impl PastStep {
             true => shell.iter().map(|word| (*word).to_owned()).collect(),
             false => args.iter().map(text::encode).collect(),
         };
-        let spec = root.spec(&command, &root.host("/"), own_streams()?);
+        let spec = root.spec(mechanism, &command, &root.host("/"), own_streams()?);
         let grants = Grants { streams: true, ..Grants::default() };
         let is_kept = lock.is_some();
         Ok((Launch { spec, grants, _held: (root, store, lock) }, is_kept))
@@ -101,12 +102,12 @@ fn add_missing(store: &Store, live: &LiveFolder, root: Digest, writable: &[Strin
             let at = path::join(folder, inner);
             // What is in the way is the build's own, and stays.
             let time = Timespec { tv_sec: MtimeClass::Work.seconds(entry), tv_nsec: 0 };
-            let place = |flags| live.place(store, &at, entry, Some(time), flags);
+            let place = |existing| live.place(store, &at, entry, Some(time), existing);
             match entry {
                 _ if is_placeholder(entry) => {}
                 Entry::Dir(_) => drop(live.make_folder(&at)),
-                _ if at.starts_with("/tmp/") => _ = place(RenameFlags::empty())?,
-                _ if live.locate(&at).is_err() => _ = place(RenameFlags::NOREPLACE)?,
+                _ if at.starts_with("/tmp/") => _ = place(Existing::Replace)?,
+                _ if live.locate(&at).is_err() => _ = place(Existing::Keep)?,
                 _ => {}
             }
             Ok(())

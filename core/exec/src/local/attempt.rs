@@ -18,7 +18,7 @@ use crate::capture::Capture;
 use crate::events::Usage;
 use crate::monitor::Gauge;
 use crate::observed::{INPUT_READ, ObservedInputs, Overlay, Recorder, Tracker, View};
-use crate::root::{ExecRoot, Toolchain, stage_apart};
+use crate::root::{ExecRoot, Toolchain};
 use crate::threads::blocking;
 use crate::{CallHandler, Declared, Execution, Permit, Request, Uncacheable, Work};
 
@@ -83,7 +83,8 @@ impl LocalExecutor {
         let mut capture = Capture::new(&root.top, gauge);
         capture.host_reads = root.host_reads();
         capture.watcher = tracker.clone().map(|tracker| tracker as _);
-        let mut spec = root.spec(command, &root.host("/"), Streams::Merged);
+        let mut spec =
+            root.spec(self.mechanism(request).await?, command, &root.host("/"), Streams::Merged);
         spec.trace = capture.host_reads.is_some() || tracker.is_some();
         spec.env.push(("HBUILD_JOBS".into(), declared.jobs.to_string().into()));
         let jobserver = declared.has_jobserver.then(|| Jobserver::new(store)).transpose()?;
@@ -145,9 +146,10 @@ impl LocalExecutor {
         capture.watcher = Some(recorder.clone());
         let streams =
             Streams::Separate(input.as_ref().map(File::try_clone).transpose()?.map(Into::into));
+        let mechanism = self.mechanism(request).await?;
         let spec = Spec {
             trace: true,
-            ..view.exec_root.spec(&request.command, recorder.private(), streams)
+            ..view.exec_root.spec(mechanism, &request.command, recorder.private(), streams)
         };
         let mut calls = None;
         if let Some(caught) = Caught::of(handler).await? {
@@ -195,9 +197,7 @@ impl LocalExecutor {
         let (send_socket, socket) = oneshot::channel();
         let mut permit = Some(permit);
         let mut server = None;
-        if let (Some((caught, view)), Confinement::Namespaces(root)) =
-            (calls, &mut spec.confinement)
-        {
+        if let (Some((caught, view)), Confinement::Root(root)) = (calls, &mut spec.confinement) {
             caught.handler.reset();
             root.intercepts = true;
             capture.calls = Some(send_socket);
@@ -237,13 +237,12 @@ impl LocalExecutor {
     /// Runs a sandbox on a thread of its own. Dropping the future kills it.
     async fn sandboxed<O: Observer + Send + 'static>(
         &self,
-        mut spec: Spec,
+        spec: Spec,
         grants: Grants,
         mut observer: O,
     ) -> Result<(hbuild_sandbox::Outcome, O)> {
         let grants = Grants { variation: self.limits.variation, ..grants };
         let (stop, _keep_running) = io::pipe()?;
-        stage_apart(&mut spec, &grants);
         blocking(move || {
             Ok((hbuild_sandbox::run_with(&spec, &grants, stop.as_fd(), &mut observer)?, observer))
         })

@@ -85,13 +85,13 @@ impl CallServer {
     }
 
     async fn answer(self: Arc<Self>, connection: UnixStream) -> Result<()> {
-        let process = connection.peer_cred()?.pid().map(i32::unsigned_abs);
         let connection = connection.into_std()?;
         connection.set_nonblocking(false)?;
         let (call, connection) =
             blocking(move || Ok((hbuild_sandbox::Call::receive(&connection), connection))).await?;
         // The caller was killed, or was not the shim. It sees the connection close.
         let Ok(call) = call else { return Ok(()) };
+        let process = call.process;
         connection.set_nonblocking(true)?;
         let mut connection = UnixStream::from_std(connection)?;
         if call.args.is_empty() || call.program.as_os_str() == SHIM_LINK {
@@ -101,7 +101,7 @@ impl CallServer {
             return Ok(());
         }
 
-        let call = on_disk(|| self.caught.call(call, process, &self.view)).await?;
+        let call = on_disk(|| self.caught.call(call, &self.view)).await?;
         let is_generator = call.generator.is_some();
         if self.in_place.covers(process) {
             return self.answer_inner(call, process, connection).await;

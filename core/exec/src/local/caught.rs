@@ -36,13 +36,8 @@ impl Caught {
         })
     }
 
-    /// The call that the shim `process` has sent, as its caller made it. This blocks.
-    pub fn call(
-        &self,
-        sent: hbuild_sandbox::Call,
-        process: Option<u32>,
-        view: &Arc<View>,
-    ) -> Result<Call> {
+    /// The call that the shim has sent, as its caller made it. This blocks.
+    pub fn call(&self, sent: hbuild_sandbox::Call, view: &Arc<View>) -> Result<Call> {
         let cwd = text::encode(&sent.cwd);
         let started_by = text::encode(&sent.program);
         let program = path::join(&cwd, &started_by);
@@ -66,8 +61,8 @@ impl Caught {
             generator,
             env: sent.env.iter().map(variable).collect(),
             cwd,
-            process,
-            umask: process.and_then(process::umask).unwrap_or(0o022),
+            process: sent.process,
+            umask: sent.process.and_then(process::umask).unwrap_or(0o022),
             streams: Arc::new(sent.streams),
         })
     }

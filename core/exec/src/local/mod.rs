@@ -12,14 +12,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hbuild_sandbox::{Ending, HostVariation};
+use hbuild_sandbox::{Ending, HostVariation, Mechanism};
 use hbuild_store::{Digest, Error, ErrorKind, Result, text};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::events::{Running, Step, Usage};
 use crate::monitor::{Monitor, Stop};
 use crate::root::Toolchain;
-use crate::{Budget, Executor, Outcome, Permit, Priority, Request, Resources, Work};
+use crate::threads::blocking;
+use crate::{Budget, Executor, Outcome, Permit, Priority, Request, Resources, SandboxChoice, Work};
 
 /// A step that was stopped this often for others' memory then runs alone.
 const MOST_RESTARTS: u32 = 2;
@@ -44,6 +45,7 @@ pub struct LocalLimits {
 /// The executor of this machine.
 pub struct LocalExecutor {
     limits: LocalLimits,
+    sandbox: Arc<SandboxChoice>,
     cores: Arc<Cores>,
     monitor: Arc<Monitor>,
     toolchains: Mutex<HashMap<Digest, Arc<OnceCell<Toolchain>>>>,
@@ -66,7 +68,7 @@ impl Cores {
 
 impl LocalExecutor {
     /// An executor with nothing running.
-    pub fn new(limits: LocalLimits) -> Self {
+    pub fn new(limits: LocalLimits, sandbox: Arc<SandboxChoice>) -> Self {
         let cores = limits.cores.max(1);
         let budget = Budget::new(cores, limits.memory);
         // Without a second core, make could not start a job beside one that waits for a remote worker.
@@ -75,15 +77,30 @@ impl LocalExecutor {
         let processes = PROCESSES + 64 * cores + 4 * limits.remote_jobs;
         Self {
             limits,
+            sandbox,
             monitor: Monitor::new(budget.clone(), processes),
             cores: Arc::new(Cores { budget, for_jobs: Semaphore::new(for_jobs) }),
             toolchains: Mutex::default(),
         }
     }
+
+    async fn mechanism(&self, request: &Request) -> Result<Mechanism> {
+        if let Some(known) = self.sandbox.known() {
+            return known;
+        }
+        let sandbox = self.sandbox.clone();
+        let store = request.store.clone();
+        let listener = request.listener.clone();
+        blocking(move || sandbox.mechanism(&store, &*listener)).await
+    }
 }
 
 #[async_trait]
 impl Executor for LocalExecutor {
+    async fn check_host(&self, request: &Request) -> Result<()> {
+        self.mechanism(request).await.map(drop)
+    }
+
     async fn admit(&self, resources: Resources) -> Permit {
         self.cores.budget.acquire(resources.priority, resources.memory).await
     }

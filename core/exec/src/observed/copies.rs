@@ -10,13 +10,13 @@ use hbuild_store::materialize::MtimeClass;
 use hbuild_store::stamps::Stamp;
 use hbuild_store::tree::{MAX_DEPTH, Mode, path};
 use hbuild_store::{Digest, Entry, Result, Scratch, Store, import, text};
-use rustix::fs::{RenameFlags, Timespec};
+use rustix::fs::Timespec;
 
 use super::identity::CopyTimes;
 use super::input_tree::Files;
 use super::inputs::ObservedInputs;
 use crate::Uncacheable;
-use crate::live_folder::LiveFolder;
+use crate::live_folder::{Existing, LiveFolder};
 use crate::root::{TMP, under};
 
 pub struct Copies {
@@ -150,7 +150,7 @@ impl Copies {
                     None => at_second(MtimeClass::Work.seconds(entry)),
                 };
                 let store = &self.inputs.view.store;
-                self.private.place(store, at, entry, Some(time), RenameFlags::NOREPLACE)?
+                self.private.place(store, at, entry, Some(time), Existing::Keep)?
             }
         };
         // A new name changes the stamp under the others too.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustix::fs::{RenameFlags, Timespec};
+use rustix::fs::Timespec;
 use rustix::io::Errno;
 
 use hbuild_store::materialize::MtimeClass;
@@ -19,7 +19,7 @@ use super::identity::Identity;
 use super::paths::{PathAccess, PathList};
 use super::snapshot::Snapshot;
 use super::{Tools, Watcher};
-use crate::live_folder::LiveFolder;
+use crate::live_folder::{Existing, LiveFolder};
 use crate::root::{BUILD, ExecRoot, TMP};
 
 /// What the calls of one running action can see.
@@ -173,7 +173,7 @@ impl View {
         self.watcher.iter().try_for_each(|watcher| watcher.written(at))?;
         match entry {
             Entry::Dir(_) => Ok(self.live.make_folder(at).map(drop)),
-            _ => self.live.place(&self.store, at, entry, now, RenameFlags::empty()),
+            _ => self.live.place(&self.store, at, entry, now, Existing::Replace),
         }
     }
 

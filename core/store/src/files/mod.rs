@@ -1,6 +1,7 @@
 //! Small operations on the host's files, which the rest of the crate and the executors share.
 
 mod mappings;
+mod network;
 mod removal;
 mod usage;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::OpenOptionsExt;
 pub use mappings::hides_writes;
 pub(crate) use mappings::protect_pages;
+pub use network::refuse_network_disk;
 pub(crate) use removal::remove;
 use rustix::fs::OFlags;
 pub(crate) use usage::{disk_usage, disk_usage_of, on_disk};
