@@ -1,8 +1,10 @@
 //! Reads and writes the memory of a paused process.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 
 use libc::c_long;
 use rustix::io::Errno;
@@ -17,6 +19,9 @@ pub fn read(thread: u32, address: usize, data: &mut [u8]) -> io::Result<bool> {
     let read = unsafe { libc::process_vm_readv(thread as i32, &local, 1, &remote, 1, 0) };
     match check(read as c_long) {
         Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(false),
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+            Ok(file(thread)?.read_exact_at(data, address as u64).is_ok())
+        }
         read => read.map(|size| size as usize == data.len()),
     }
 }
@@ -57,5 +62,15 @@ pub fn write(thread: u32, address: usize, data: &[u8]) -> io::Result<usize> {
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: data.len() };
     // SAFETY: `local` is `data`, which is only read. The kernel checks `remote`.
     let written = unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) };
-    check(written as c_long).map(|size| size as usize)
+    match check(written as c_long) {
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+            file(thread)?.write_at(data, address as u64).map_err(|_| Errno::FAULT.into())
+        }
+        written => written.map(|size| size as usize),
+    }
+}
+
+/// The slower way to a process's memory. Docker before version 23 allows no other.
+fn file(thread: u32) -> io::Result<File> {
+    File::options().read(true).write(true).open(format!("/proc/{thread}/mem"))
 }

@@ -1,9 +1,7 @@
 //! Hosts that are unfit: they refuse a part of the sandbox, or their disk is full. Each is
 //! simulated for one hbuild process alone.
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
-use crate::harness::{Run, User, Workspace};
+use crate::harness::{Host, Run, Server, User, Workspace, with_failing_calls};
 
 const NO_NAMESPACES: [&str; 6] = [
     "unshare",
@@ -14,23 +12,9 @@ const NO_NAMESPACES: [&str; 6] = [
     r#"echo 0 > /proc/sys/user/max_user_namespaces; exec "$0" "$@""#,
 ];
 
+/// Runs hbuild where a `sysctl` forbids namespaces, and not a seccomp filter.
 fn without_namespaces(ws: &Workspace, args: &str) -> Run {
     ws.start_under(&NO_NAMESPACES, args, |command| command).finish()
-}
-
-/// Runs `work` on a thread whose children see a kernel without Landlock.
-fn without_landlock(work: impl FnOnce() + Send) {
-    let calls = [(libc::SYS_landlock_create_ruleset, Vec::new())].into();
-    let (absent, machine) = (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH);
-    let filter =
-        SeccompFilter::new(calls, SeccompAction::Allow, absent, machine.try_into().unwrap());
-    let program: BpfProgram = filter.unwrap().try_into().unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            seccompiler::apply_filter(&program).unwrap();
-            work();
-        });
-    });
 }
 
 fn pinned_and_unpinned() -> Workspace {
@@ -51,28 +35,74 @@ fn doctor_passes_a_fit_host_even_outside_a_workspace() {
 }
 
 #[test]
-fn a_host_without_namespaces_is_told_the_fix_and_the_fallback() {
-    let ws = pinned_and_unpinned();
-    let advice = ["sysctl -w user.max_user_namespaces=", "--sandbox=landlock"];
-    without_namespaces(&ws, "doctor").exits(3, &advice);
-    without_namespaces(&ws, ":pinned").exits(3, &advice);
-    assert!(!ws.path("hbuild-out/pinned").exists());
-    without_namespaces(&ws, "doctor --sandbox=landlock").succeeds();
-    assert_eq!(
-        without_namespaces(&ws, ":unpinned --sandbox=landlock").succeeds().ran("genrule"),
-        1
-    );
+fn each_host_gets_its_sandbox_by_itself_and_all_share_their_results() {
+    let mut digests = Vec::new();
+    for (host, name, note) in [
+        (Host::Ordinary, "namespaces+landlock", None),
+        (Host::NoLandlock, "namespaces", Some("namespaces alone")),
+        (Host::NoNamespaces, "landlock", Some("refuses namespaces")),
+    ] {
+        let ws = pinned_and_unpinned().on(host);
+        let run = ws.build(":pinned");
+        assert_eq!(run.report().sandbox.as_deref(), Some(name));
+        let notes: Vec<_> = run.stderr.lines().filter(|line| line.starts_with("note:")).collect();
+        assert_eq!(notes.len(), note.iter().len(), "{}", run.stderr);
+        assert!(note.is_none_or(|note| notes[0].contains(note)), "{}", run.stderr);
+        assert!(ws.build("doctor").stdout.ends_with(&format!("sandbox     {name}\n")));
+        ws.run(":unpinned").exits(2, &["no toolchain", "--sandbox=landlock"]);
+        digests.push(run.digest("//:pinned").to_owned());
+
+        ws.declare("# Another BUILD file, so that the result is looked up by its key.");
+        assert_eq!(ws.on(Host::Ordinary).build(":pinned").count("genrule", None, "cached"), 1);
+    }
+    assert!(digests.iter().all(|digest| *digest == digests[0]));
 }
 
 #[test]
-fn a_host_without_landlock_gets_no_sandbox_at_all() {
+fn a_sandbox_that_is_asked_for_is_never_swapped_for_another() {
     let ws = pinned_and_unpinned();
-    without_landlock(|| {
-        ws.run(":pinned").exits(3, &["Landlock", "lsm="]);
-        for args in ["doctor", "doctor --sandbox=landlock", ":unpinned --sandbox=landlock"] {
-            without_namespaces(&ws, args).exits(3, &["lsm="]);
-        }
-    });
+    let advice = ["sysctl -w user.max_user_namespaces="];
+    without_namespaces(&ws, "doctor --sandbox=namespaces").exits(3, &advice);
+    without_namespaces(&ws, ":pinned --sandbox=namespaces").exits(3, &advice);
+    assert!(!ws.path("hbuild-out/pinned").exists());
+    let run = without_namespaces(&ws, ":pinned :unpinned --sandbox=landlock").succeeds();
+    assert_eq!((run.ran("genrule"), run.stderr.contains("note:")), (2, false));
+    ws.with_empty_store()
+        .on(Host::NoLandlock)
+        .run(":pinned --sandbox=landlock")
+        .exits(3, &["lsm="]);
+}
+
+#[test]
+fn a_host_with_no_sandbox_stops_before_it_downloads_anything() {
+    let ws = Workspace::new().on(Host::NoLandlock);
+    ws.write(ws.outside("served/data"), "served");
+    let server = Server::start(ws.outside("served"));
+    let sum = ws.shell("sha256sum ../served/data");
+    ws.declare(&format!(
+        "fetch(name = 'data', urls = ['{}/data'], sha256 = '{}', extract = False)",
+        server.url(),
+        &sum[..64]
+    ));
+    ws.genrule("x", &[":data"], "true");
+    for args in [":x", "doctor"] {
+        without_namespaces(&ws, args)
+            .exits(3, &["allows no sandbox", "max_user_namespaces=", "lsm="]);
+    }
+    assert_eq!(server.connections(), 0);
+    without_namespaces(&ws, "fetch :x").succeeds();
+    assert_eq!(server.connections(), 1);
+}
+
+/// ZFS before 2.2 and many FUSE filesystems take no flag in `renameat2`.
+#[test]
+fn compiles_are_cached_on_a_disk_that_cannot_rename_without_replacing() {
+    let ws = Workspace::new().with_c_compiler();
+    ws.genrule("x", &[], "cd $OUT; echo 'int x;' > a.c; cc -c a.c");
+    let run = with_failing_calls(&[libc::SYS_renameat2], libc::EINVAL, || ws.build(":x"));
+    let kinds: Vec<_> = run.report().actions.iter().map(|action| action.kind.as_str()).collect();
+    assert!(kinds.iter().any(|kind| kind.ends_with("compile")), "{kinds:?}");
+    assert!(!kinds.iter().any(|kind| kind.starts_with("uncached")), "{kinds:?}");
 }
 
 /// Runs `script` with the store on a small disk of its own, and hbuild's command line in `$@`.

@@ -1,10 +1,10 @@
-//! What an action can and cannot do, in both sandboxes, as root and as an ordinary user.
+//! What an action can and cannot do, in each sandbox, as root and as an ordinary user.
 
 use std::fs::File;
 
 use rustix::process::Signal;
 
-use crate::harness::{Run, Running, Server, User, Workspace, processes_named, wait_until};
+use crate::harness::{Host, Run, Running, Server, User, Workspace, processes_named, wait_until};
 
 /// Defines `try`, which records whether its argument, a piece of shell, worked.
 const TRY: &str = r#"try() {
@@ -14,16 +14,18 @@ const TRY: &str = r#"try() {
 
 struct Trial {
     ws: Workspace,
-    landlock: bool,
+    /// Whether its rule has no toolchain, and uses the host's tools.
+    host_tools: bool,
 }
 
 /// Runs `test` for each user in each sandbox.
 #[expect(clippy::print_stdout, reason = "a failing test then shows which case failed")]
 fn everywhere(test: impl Fn(&Trial)) {
     for user in [User::Root, User::Ordinary] {
-        for landlock in [false, true] {
-            println!("as {user:?}, with Landlock alone: {landlock}");
-            test(&Trial { ws: Workspace::new().run_by(user), landlock });
+        let hosts = Host::SIMULATED.map(|host| (host, false));
+        for (host, host_tools) in hosts.into_iter().chain([(Host::Ordinary, true)]) {
+            println!("as {user:?} on {host:?}, with the host's tools: {host_tools}");
+            test(&Trial { ws: Workspace::new().run_by(user).on(host), host_tools });
         }
     }
 }
@@ -34,7 +36,7 @@ impl Trial {
     fn declare(&self, data: &str, script: &str, attributes: &str) {
         self.ws.write("data", data);
         self.ws.shell("cp tools/root/usr/bin/busybox .");
-        let toolchain = if self.landlock { "" } else { r#"toolchain = "//tools:sh", "# };
+        let toolchain = if self.host_tools { "" } else { r#"toolchain = "//tools:sh", "# };
         let cmd = format!("{TRY}\nset -- $SRCS; input=$1 busybox=$2 data=$(cat $1)\n{script}");
         let srcs = r#"srcs = ["data", "busybox"]"#;
         self.ws.write(
@@ -44,7 +46,7 @@ impl Trial {
     }
 
     fn args(&self) -> &'static str {
-        if self.landlock { "//:x --sandbox=landlock" } else { "//:x" }
+        if self.host_tools { "//:x --sandbox=landlock" } else { "//:x" }
     }
 
     fn build(&self) -> Run {
@@ -114,7 +116,7 @@ fn undeclared_files_are_out_of_reach() {
                 ("touch $data/new", false),
                 ("cat ${input%/*}/undeclared", false),
                 ("cat /proc/1/root$data/undeclared", false),
-                ("test -e $data/undeclared", trial.landlock),
+                ("test -e $data/undeclared", trial.host_tools),
             ],
         );
     });
@@ -143,7 +145,8 @@ fn the_only_network_is_the_actions_own_loopback() {
         let server = Server::start(trial.ws.outside("served"));
         let get = "$busybox wget -q -O - http://127.0.0.1:$data/data";
         let serve_and_get = format!("$busybox httpd -p 127.0.0.1:$data -h ${{input%/*}} && {get}");
-        trial.expect(&server.port.to_string(), &[(get, false), (&serve_and_get, !trial.landlock)]);
+        trial
+            .expect(&server.port.to_string(), &[(get, false), (&serve_and_get, !trial.host_tools)]);
         assert_eq!(server.connections(), 0);
         assert_eq!(
             trial.ws.shell(&format!("./busybox wget -Y off -q -O - {}/data", server.url())),
@@ -173,17 +176,21 @@ fn nothing_is_inherited_from_the_caller() {
 }
 
 #[test]
-fn every_user_and_store_gives_an_action_the_same_world() {
-    let [first, second] = [User::Root, User::Ordinary].map(|user| {
-        let ws = Workspace::new().run_by(user);
+fn every_user_host_and_store_gives_an_action_the_same_world() {
+    let world = |user, host| {
+        let ws = Workspace::new().run_by(user).on(host);
         ws.write("a", "");
         let look =
             "id -u; id -g; hostname; pwd; env | sort; stat -c '%n %u %a %Y' $SRCS /bin/sh / /build";
         ws.genrule("x", &["a"], &format!("({look}) > $OUT/world"));
         let run = ws.build("//:x -j 2");
         (ws.output("x/world"), run.digest("//:x").to_owned())
-    });
-    assert_eq!(first, second);
+    };
+    let first = world(User::Root, Host::Ordinary);
+    for host in Host::SIMULATED {
+        assert_eq!(world(User::Root, host), first, "{host:?}");
+        assert_eq!(world(User::Ordinary, host), first, "{host:?}");
+    }
 }
 
 #[test]
@@ -233,30 +240,32 @@ fn no_process_outlives_a_killed_hbuild_and_the_next_one_cleans_up() {
 }
 
 #[test]
-fn landlock_is_announced_once_and_never_stands_in_for_namespaces() {
+fn the_hosts_tools_are_announced_once_and_used_only_when_asked_for() {
     let ws = Workspace::new();
     ws.declare("[genrule(name = n, cmd = 'echo %s > $OUT/x' % n) for n in ['a', 'b']]");
     ws.genrule("pinned", &[], "true");
     assert_eq!(ws.build("--sandbox=landlock :a :b").stderr.matches("weaker").count(), 1);
     assert_eq!(ws.build("--sandbox=landlock :a :b").ran("genrule"), 0);
     ws.run(":a").exits(2, &["no toolchain", "--sandbox=landlock"]);
-    ws.build(":pinned");
-    ws.run("--sandbox=landlock :pinned").exits(3, &["pinned toolchain", "hbuild doctor"]);
+    assert!(!ws.build("--sandbox=landlock :pinned").stderr.contains("weaker"));
+    assert_eq!(ws.build(":pinned").ran("genrule"), 0);
 }
 
 #[test]
 fn the_toolchain_is_read_only_even_to_root() {
-    let trial = Trial { ws: Workspace::new().run_by(User::Root), landlock: false };
-    trial.expect(
-        "",
-        &[
-            ("touch /usr/bin/new", false),
-            ("chmod 700 /usr/bin/busybox", false),
-            ("rm /usr/bin/cat", false),
-            ("mount -o remount,rw /", false),
-            ("/usr/bin/cat /dev/null", true),
-        ],
-    );
+    for host in Host::SIMULATED {
+        let trial = Trial { ws: Workspace::new().run_by(User::Root).on(host), host_tools: false };
+        trial.expect(
+            "",
+            &[
+                ("touch /usr/bin/new", false),
+                ("chmod 700 /usr/bin/busybox", false),
+                ("rm /usr/bin/cat", false),
+                ("mount -o remount,rw /", false),
+                ("/usr/bin/cat /dev/null", true),
+            ],
+        );
+    }
 }
 
 #[test]

@@ -51,27 +51,25 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn at(request: &Request<'_>, path: &Path) -> Result<Self, Errno> {
+    pub fn at(request: &Request<'_>, path: &Path) -> Result<Self, Errno> {
         let path = path.as_os_str().as_bytes();
-        let end = path.iter().rposition(|byte| *byte != b'/').ok_or(Errno::BUSY)?;
+        let Some(end) = path.iter().rposition(|byte| *byte != b'/') else {
+            return Ok(Self { folder: request.find("/".as_ref(), true)?, name: ".".into() });
+        };
         let start = path[..end].iter().rposition(|byte| *byte == b'/').map_or(0, |at| at + 1);
         let folder = request.find(OsStr::from_bytes(&path[..start]).as_ref(), true)?.existing()?;
         Ok(Self { folder, name: OsStr::from_bytes(&path[start..]).to_owned() })
     }
 
-    /// The place for something new at `path`.
-    pub fn vacant(request: &Request<'_>, path: &Path) -> Result<Self, Errno> {
-        let entry = match Self::at(request, path) {
-            Err(Errno::BUSY) => Err(Errno::EXIST),
-            entry => entry,
-        }?;
-        match entry.folder.clone().writable() {
-            Ok(_) => Ok(entry),
-            Err(cause) => match request.find(&entry.path(), false) {
-                Ok(place) if place.kind != Kind::Missing => Err(Errno::EXIST),
-                _ => Err(cause),
-            },
+    /// The place for something new at `path`, which `is_folder` or not.
+    pub fn vacant(request: &Request<'_>, path: &Path, is_folder: bool) -> Result<Self, Errno> {
+        let entry = Self::at(request, path)?;
+        if request.find(&entry.path(), false)?.kind != Kind::Missing {
+            return Err(Errno::EXIST);
+        } else if !is_folder && entry.name != entry.bare_name() {
+            return Err(Errno::NOENT);
         }
+        Ok(Self { folder: entry.folder.writable()?, ..entry })
     }
 
     /// Fails unless it may be removed or replaced.
@@ -80,8 +78,18 @@ impl Entry {
         if request.view.is_mount_point(&entry.path()) { Err(Errno::BUSY) } else { Ok(entry) }
     }
 
+    fn bare_name(&self) -> &OsStr {
+        OsStr::from_bytes(
+            self.name.as_bytes().split(|byte| *byte == b'/').next().unwrap_or_default(),
+        )
+    }
+
+    pub fn is_dots(&self) -> bool {
+        self.bare_name() == "." || self.bare_name() == ".."
+    }
+
     fn path(&self) -> PathBuf {
-        self.folder.path.join(&self.name).components().collect()
+        self.folder.path.join(self.bare_name())
     }
 
     pub fn folder(&self) -> Result<Arc<OwnedFd>, Errno> {
@@ -94,14 +102,16 @@ impl Entry {
 
     /// Sets the mode of what has just been made, unless the command has put a symlink there since.
     fn chmod(&self, mode: Mode) -> Result<(), Errno> {
-        let name: PathBuf = Path::new(&self.name).components().collect();
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        fs::chmod(own_link(&fs::openat(self.folder()?, name, flags, Mode::empty())?), mode)
+        fs::chmod(
+            own_link(&fs::openat(self.folder()?, self.bare_name(), flags, Mode::empty())?),
+            mode,
+        )
     }
 }
 
 pub fn make_folder(request: &Request<'_>, mode: i32) -> Served {
-    let entry = Entry::vacant(request, request.path(0)?)?;
+    let entry = Entry::vacant(request, request.path(0)?, true)?;
     let mode = NewMode::of(request.paused, mode & 0o1777);
     request.proxy.answer(request.paused, move || {
         fs::mkdirat(entry.folder()?, &entry.name, mode.bits())?;
@@ -110,7 +120,7 @@ pub fn make_folder(request: &Request<'_>, mode: i32) -> Served {
 }
 
 pub fn make_node(request: &Request<'_>, mode: i32) -> Served {
-    let entry = Entry::vacant(request, request.path(0)?)?;
+    let entry = Entry::vacant(request, request.path(0)?, false)?;
     let kind = match FileType::from_raw_mode(mode as u32) {
         FileType::CharacterDevice | FileType::BlockDevice => return Err(Errno::PERM.into()),
         FileType::Unknown => FileType::RegularFile,
@@ -126,16 +136,18 @@ pub fn make_node(request: &Request<'_>, mode: i32) -> Served {
 pub fn symlink(request: &Request<'_>) -> Served {
     let paused = request.paused;
     let target = memory::read_string(paused.thread(), paused.word(0))??;
-    let entry = Entry::vacant(request, request.path(0)?)?;
+    let entry = Entry::vacant(request, request.path(0)?, false)?;
     request.proxy.answer(paused, move || fs::symlinkat(target, entry.folder()?, &entry.name))
 }
 
 pub fn link(request: &Request<'_>, flags: i32) -> Served {
     let stays = if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
     let file = request.file(flags & libc::AT_EMPTY_PATH | stays)?;
-    let entry = Entry::vacant(request, request.path(1)?)?;
+    let entry = Entry::vacant(request, request.path(1)?, false)?;
     if !file.shares_mount(&entry.folder) {
         return Err(Errno::XDEV.into());
+    } else if file.is(FileType::Directory) {
+        return Err(Errno::PERM.into());
     }
     request.proxy.answer(request.paused, move || {
         let handle = file.handle()?;
@@ -144,7 +156,12 @@ pub fn link(request: &Request<'_>, flags: i32) -> Served {
 }
 
 pub fn remove(request: &Request<'_>, flags: i32) -> Served {
-    let entry = Entry::at(request, request.path(0)?)?.loose(request)?;
+    let entry = Entry::at(request, request.path(0)?)?;
+    let entry = match entry.is_dots() {
+        false => entry.loose(request),
+        true if flags & libc::AT_REMOVEDIR == 0 => Err(Errno::ISDIR),
+        true => Err(if entry.bare_name() == "." { Errno::INVAL } else { Errno::NOTEMPTY }),
+    }?;
     let flags = AtFlags::from_bits_retain(flags as u32);
     request.proxy.answer(request.paused, move || fs::unlinkat(entry.folder()?, &entry.name, flags))
 }
@@ -154,6 +171,8 @@ pub fn rename(request: &Request<'_>, flags: i32) -> Served {
     let new = Entry::at(request, request.path(1)?)?;
     if !old.folder.shares_mount(&new.folder) {
         return Err(Errno::XDEV.into());
+    } else if old.is_dots() || new.is_dots() {
+        return Err(Errno::BUSY.into());
     }
     let old = old.loose(request)?;
     let new = new.loose(request)?;

@@ -104,14 +104,13 @@ pub fn access(request: &Request<'_>, file: Place, wanted: i32) -> Served {
     let handle = file.handle()?;
     let status = fs::fstat(&handle)?;
     let is_special = file.is(FileType::CharacterDevice) || file.is(FileType::Fifo);
-    if status.st_uid != geteuid().as_raw() {
-        request.proxy.ask(move || fs::access(own_link(&*handle), wanted))?;
-    } else if status.st_mode >> 6 & wanted.bits() != wanted.bits() {
-        return Err(Errno::ACCESS.into());
-    }
     let is_read_only = matches!(file.rights(), Some(Rights::Read | Rights::Proc));
     if wanted.contains(Access::WRITE_OK) && is_read_only && !is_special {
         return Err(Errno::ROFS.into());
+    } else if status.st_uid != geteuid().as_raw() {
+        request.proxy.ask(move || fs::access(own_link(&*handle), wanted))?;
+    } else if status.st_mode >> 6 & wanted.bits() != wanted.bits() {
+        return Err(Errno::ACCESS.into());
     }
     DONE
 }
@@ -181,6 +180,9 @@ pub fn set_times(request: &Request<'_>, file: Place, address: usize, form: Times
 }
 
 pub fn truncate(request: &Request<'_>, file: Place, length: usize) -> Served {
+    if file.is(FileType::Directory) {
+        return Err(Errno::ISDIR.into());
+    }
     let file = file.writable()?;
     request.proxy.answer(request.paused, move || {
         fs::ftruncate(file.open(OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())?, length as u64)

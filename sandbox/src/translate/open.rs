@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::entries::NewMode;
+use super::entries::{Entry, NewMode};
 use super::view::{Kind, Place, Rights};
 use super::{Answer, Request, Served};
 use crate::Grants;
@@ -46,6 +46,10 @@ impl<'a> Opener<'a> {
         let passed = given & if is_handle { libc::O_DIRECTORY } else { PASSED };
         let flags = OFlags::from_bits_retain(passed as u32) | OFlags::NOCTTY;
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
+        if flags.contains(OFlags::CREATE) && path.as_os_str().as_bytes().ends_with(b"/") {
+            let is_dots = Entry::at(request, path)?.is_dots();
+            return Err(if is_dots && is_exclusive { Errno::EXIST } else { Errno::ISDIR }.into());
+        }
         let place = request.find(path, given & libc::O_NOFOLLOW == 0 && !is_exclusive)?;
         let makes_file = flags.contains(OFlags::TMPFILE)
             || flags.contains(OFlags::CREATE) && place.kind == Kind::Missing;
@@ -56,7 +60,6 @@ impl<'a> Opener<'a> {
                 && place.path.ends_with("comm"));
         let refusal = match &place.kind {
             Kind::Missing if !makes_file => Some(Errno::NOENT),
-            Kind::Missing if path.as_os_str().as_bytes().ends_with(b"/") => Some(Errno::ISDIR),
             _ if makes_file => is_read_only.then_some(Errno::ROFS),
             _ if is_exclusive => Some(Errno::EXIST),
             _ if flags.contains(OFlags::DIRECTORY) && !place.is(FileType::Directory) => {

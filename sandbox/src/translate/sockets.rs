@@ -178,7 +178,7 @@ impl Sockets {
             }
             Address::Abstract(name) => net::bind(&file, &self.private(&name)?)?,
             Address::Path(path) => {
-                let entry = Entry::vacant(request, &path).map_err(in_use)?;
+                let entry = Entry::vacant(request, &path, false).map_err(in_use)?;
                 request.proxy.ask(move || {
                     let folder = entry.folder()?;
                     let path = Path::new(&own_link(&*folder)).join(entry.name());

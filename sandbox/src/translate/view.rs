@@ -237,7 +237,6 @@ impl View {
         let mut links = 0;
         while let Some(name) = pending.pop() {
             match &here.kind {
-                Kind::Missing if name.is_empty() && pending.is_empty() => break,
                 Kind::Missing => return Err(Errno::NOENT),
                 kind if *kind != FOLDER => return Err(Errno::NOTDIR),
                 _ if name.is_empty() || name == "." => continue,

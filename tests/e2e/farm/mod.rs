@@ -30,7 +30,7 @@ impl RemoteExecutor {
         let folder = ws.outside("farm");
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/farm"));
         command.args(flags.split(' ')).arg(&folder).stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut farm = Self { script: command.spawn().unwrap(), folder, url: String::new() };
+        let mut farm = Self { script: ws.host.spawn(&mut command), folder, url: String::new() };
         let printed = BufReader::new(farm.script.stdout.take().unwrap());
         farm.url = printed.lines().next().expect("the farm did not start").unwrap();
         farm

@@ -3,6 +3,7 @@
 //! A workspace starts with an empty store of its own and the shell toolchain `//tools:sh`, so most
 //! tests use no network and see no other test. [`Workspace::with_rocm`] moves it to a shared store.
 
+mod hosts;
 mod processes;
 mod run;
 mod server;
@@ -17,6 +18,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use hosts::{Host, with_failing_calls};
 pub use processes::{processes_named, wait_until};
 pub use run::{Run, Running};
 pub use server::Server;
@@ -28,7 +30,7 @@ const INHERITED: [&str; 6] =
     ["HBUILD_MIRRORS_ONLY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "PATH", "SSL_CERT_FILE"];
 
 /// Who runs hbuild. Root plays the ordinary user as uid 65534. An ordinary user cannot be the real
-/// root, and plays the root of a user namespace, as in a rootless container.
+/// root, and plays the root of a user namespace, as in a rootless container, where the host has those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {
     Root,
@@ -50,6 +52,7 @@ pub struct Workspace {
     /// them into each source whose step must really run.
     pub token: String,
     user: User,
+    pub host: Host,
     binary: PathBuf,
     runs: AtomicU32,
 }
@@ -75,6 +78,7 @@ impl Workspace {
             store: top.join("store"),
             token: format!("{seconds}{:07}{count:05}", std::process::id()),
             user: User::current(),
+            host: Host::of_test_run(),
             binary: env!("CARGO_BIN_EXE_hbuild").into(),
             runs: AtomicU32::new(0),
         };
@@ -128,6 +132,11 @@ impl Workspace {
             self.binary = reachable;
         }
         self
+    }
+
+    /// Runs hbuild on such a host from now on.
+    pub fn on(self, host: Host) -> Self {
+        Self { host, ..self }
     }
 
     /// A path in the workspace.
@@ -209,7 +218,16 @@ impl Workspace {
         let files = self.outside(&format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed)));
         let [report, stdout, stderr] = ["json", "out", "err"].map(|end| files.with_extension(end));
         let mut command = Command::new("env");
-        if (User::current(), self.user) == (User::Ordinary, User::Root) {
+        if self.host == Host::Container {
+            command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/container"));
+            if self.drops_root() {
+                self.give_away(self.folder.path());
+                command.args(["--user", &NOBODY.to_string()]);
+            }
+            command.arg("--share").arg(self.outside("")).arg("--share").arg(&self.binary).arg("--");
+        } else if (User::current(), self.user) == (User::Ordinary, User::Root)
+            && self.host != Host::NoNamespaces
+        {
             command.args(["unshare", "--user", "--map-root-user"]);
         } else if self.drops_root() {
             self.give_away(self.folder.path());
@@ -223,7 +241,7 @@ impl Workspace {
         command.env("HOME", self.outside("home")).env("HBUILD_STORE", &self.store);
         let create = |path| fs::File::create(path).unwrap();
         command.stdin(Stdio::null()).stdout(create(&stdout)).stderr(create(&stderr));
-        Running { child: adjust(&mut command).spawn().unwrap(), report, stdout, stderr }
+        Running { child: self.host.spawn(adjust(&mut command)), report, stdout, stderr }
     }
 
     fn drops_root(&self) -> bool {

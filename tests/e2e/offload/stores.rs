@@ -1,9 +1,9 @@
-//! Two stores give the same bytes, whoever builds and in whatever order the targets came.
+//! Two stores give the same bytes, whoever builds, on whichever host, and in whatever order the targets came.
 
-use super::{KERNEL, library, on_both_versions, unsplit};
-use crate::harness::User;
+use super::{KERNEL, library, unsplit};
+use crate::harness::{Host, Run, User, Workspace};
 
-on_both_versions!(stores_and_users_agree);
+const BOTH: &str = "//:lib //:x --gfx gfx90a,gfx1030";
 
 /// Calls in which the stock compiler records an inode number, or the random name of a temporary file.
 /// They share one test with the library, since each empty store has a toolchain to unpack.
@@ -14,7 +14,9 @@ const CALLS: &str = "S=$(realpath $SRCS); cd $OUT
 const REGION: &str =
     "#include <token.h>\nvoid run(int *v) {\n#pragma omp target map(v[0:1])\n*v = token[*v];\n}\n";
 
-fn stores_and_users_agree(version: &str) {
+/// Builds in the shared store, one GPU target after the other. The workspace then gets an empty store,
+/// and another user.
+fn built_by_steps(version: &str) -> (Workspace, Run) {
     let workspace = library(version);
     workspace.write("calls/token.h", format!("static const char token[] = {:?};", workspace.token));
     workspace.write("calls/k.hip", KERNEL);
@@ -24,15 +26,34 @@ fn stores_and_users_agree(version: &str) {
         "genrule(name = 'x', toolchain = '//rocm:{version}', srcs = ['calls'], cmd = {CALLS:?}, env = {{'DRIVER': '{driver}'}})"
     ));
     workspace.build("//:lib //:x --gfx gfx90a");
-    let by_steps = workspace.build("//:lib //:x --gfx gfx90a,gfx1030 -j 1");
+    let by_steps = workspace.build(&format!("{BOTH} -j 1"));
     let ran = ["device-compile", "device-link"].map(|kind| by_steps.ran(kind));
     assert_eq!((ran, unsplit(&by_steps).len()), ([5, 3], 0));
 
     let other_user = if rustix::process::geteuid().is_root() { User::Ordinary } else { User::Root };
-    let workspace = workspace.with_empty_store().run_by(other_user);
-    let cold = workspace.build("//:lib //:x --gfx gfx90a,gfx1030");
+    (workspace.with_empty_store().run_by(other_user), by_steps)
+}
+
+#[test]
+fn stores_and_users_agree() {
+    let (workspace, by_steps) = built_by_steps("7.2");
+    let cold = workspace.build(BOTH);
     assert_eq!(cold.ran("device-compile"), 10);
-    for label in ["//:lib", "//:x"] {
-        assert_eq!(cold.digest(label), by_steps.digest(label), "{label}");
-    }
+    assert_eq!(cold.report().outputs, by_steps.report().outputs);
+}
+
+#[test]
+fn a_default_container_builds_the_same_bytes_and_a_second_one_compiles_nothing() {
+    let (workspace, by_steps) = built_by_steps("5.7");
+    let workspace = workspace.on(Host::Container);
+    std::fs::create_dir(workspace.outside("cache")).unwrap();
+    let args = format!("{BOTH} --remote file://{}", workspace.outside("cache").display());
+    let first = workspace.build(&args);
+    assert_eq!(first.report().sandbox.as_deref(), Some("landlock"));
+    assert_eq!((first.ran("device-compile"), unsplit(&first).len()), (10, 0));
+    assert_eq!(first.report().outputs, by_steps.report().outputs);
+
+    let second = workspace.with_empty_store().build(&args);
+    assert_eq!(second.labels("ran"), [""; 0]);
+    assert_eq!(second.report().outputs, by_steps.report().outputs);
 }
