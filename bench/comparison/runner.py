@@ -1,4 +1,4 @@
-"""The command line of `bench/peers` and `bench/reuse`: measures the chosen rows, and prints their table."""
+"""The command line of the benchmarks in this folder: measures the chosen rows, and prints their table."""
 
 import argparse
 import os
