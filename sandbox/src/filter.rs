@@ -122,6 +122,11 @@ pub fn argument_top(position: u32) -> sock_filter {
     load(ARGUMENTS + 8 * position + 4)
 }
 
+/// Clears all other bits of what was loaded.
+pub fn keep_bits(mask: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_ALU | libc::BPF_AND | BPF_K) as u16, jt: 0, jf: 0, k: mask }
+}
+
 /// Compares what was loaded with `value`, and skips that many instructions.
 pub fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
     sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt: if_true, jf: if_false, k: value }

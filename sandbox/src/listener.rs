@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use libc::{c_long, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use rustix::io::Errno;
@@ -11,7 +11,10 @@ use crate::memory;
 use crate::setup::check;
 
 #[derive(Clone)]
-pub struct Listener(Arc<OwnedFd>);
+pub struct Listener {
+    fd: Arc<OwnedFd>,
+    shortage: Arc<OnceLock<Errno>>,
+}
 
 /// A system call that waits for its answer. Any thread of ours can give that.
 #[derive(Clone)]
@@ -26,7 +29,13 @@ impl Listener {
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: takes no pointer. Kernels before 6.6 refuse it, and just switch more slowly.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self(Arc::new(fd))
+        Self { fd: Arc::new(fd), shortage: Arc::default() }
+    }
+
+    /// Fails if a call has failed because we ran out of descriptors or memory. Its caller may have taken
+    /// that for a missing file, and gone on.
+    pub fn check_shortage(&self) -> io::Result<()> {
+        self.shortage.get().map_or(Ok(()), |cause| Err((*cause).into()))
     }
 
     /// The next call, unless its thread has just been interrupted or killed.
@@ -44,7 +53,7 @@ impl Listener {
         rustix::io::retry_on_intr(|| {
             // SAFETY: each caller passes the struct that its request is defined on.
             let result =
-                unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(data)) };
+                unsafe { libc::ioctl(self.fd.as_raw_fd(), request, std::ptr::from_mut(data)) };
             check(result.into()).map(|_| result).map_err(errno)
         })
     }
@@ -52,7 +61,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
@@ -107,6 +116,9 @@ impl Paused {
 
     /// Ends the call with `result`.
     pub fn answer(&self, result: Result<usize, Errno>) {
+        if let Err(cause @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) = result {
+            self.listener.shortage.get_or_init(|| cause);
+        }
         match result {
             Ok(value) => self.send(value as i64, 0, 0),
             Err(cause) => self.send(0, -cause.raw_os_error(), 0),
@@ -114,8 +126,11 @@ impl Paused {
     }
 
     /// Ends the call with a new descriptor of `file`.
-    pub fn answer_with(&self, file: impl AsFd, closes_on_exec: bool) -> Result<(), Errno> {
-        self.add(file.as_fd(), libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0, closes_on_exec).map(drop)
+    pub fn answer_with(&self, file: impl AsFd, closes_on_exec: bool) {
+        let sends = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
+        if let Err(cause) = self.add(file.as_fd(), sends, 0, closes_on_exec) {
+            self.send(0, -cause.raw_os_error(), 0);
+        }
     }
 
     /// Gives the caller a new descriptor of `file`.

@@ -104,6 +104,8 @@ pub fn run_with(
 
     init.stop();
     let outcome = read_outcome(&init, spec)?;
+    drop(polls);
+    tracer.map(Tracer::finish).transpose()?;
     for index in 0..pipes.len() {
         while forward(&pipes, index, &mut buffer, observer)? {}
     }

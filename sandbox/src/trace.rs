@@ -59,6 +59,8 @@ pub enum Target {
     Descriptor(i32),
     /// The call is bound to fail so.
     Invalid(Errno),
+    /// It lies in a folder whose own path is longer than `/proc` can tell.
+    TooDeep,
 }
 
 impl Target {
@@ -172,13 +174,13 @@ pub fn calls() -> impl Iterator<Item = c_long> {
     CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number).chain([libc::SYS_chroot])
 }
 
-/// Whether the paths that a process uses cannot all be told from `call` on: it is a call of another
-/// ABI, such as a 32-bit program's, it moves the root, or it runs a program that has no path.
+/// Whether the paths that a process uses cannot all be told from `call` on: it moves the root, or
+/// it runs a program that has no path.
 pub fn is_opaque(call: &libc::seccomp_notif) -> bool {
     let number = c_long::from(call.data.nr);
     let runs_a_descriptor =
         number == libc::SYS_execveat && call.data.args[4] as i32 & libc::AT_EMPTY_PATH != 0;
-    crate::filter::is_foreign(call) || number == libc::SYS_chroot || runs_a_descriptor
+    number == libc::SYS_chroot || runs_a_descriptor
 }
 
 /// The first arguments of the program that a paused `execve` starts, its name included.
@@ -245,6 +247,7 @@ impl Operand {
             Ok(Some(folder)) if folder.is_absolute() => Target::Path(folder.join(path)),
             Ok(_) => Target::Invalid(Errno::NOTDIR),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Target::Invalid(Errno::BADF),
+            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => Target::TooDeep,
             Err(error) => return Err(error),
         })
     }

@@ -85,18 +85,23 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    /// Fails if not all calls have had their true answers.
+    pub fn finish(self) -> io::Result<()> {
+        drop(self.translator);
+        self.listener.check_shortage()
+    }
+
     /// Reports one waiting call, and lets it go on or answers it.
     pub fn serve(&self, observer: &mut dyn Observer) -> Result<(), Error> {
         let Some(paused) = self.listener.receive()? else { return Ok(()) };
         let call = &paused.call;
-        if self.spec.trace && trace::is_opaque(call) && !observer.allows_untraced() {
+        if filter::is_foreign(call) {
+            return match &self.translator {
+                Some(translator) => translator.refuse_foreign(&paused),
+                None => self.lose_track(&paused, observer),
+            };
+        } else if self.spec.trace && trace::is_opaque(call) && !observer.allows_untraced() {
             paused.answer(Err(Errno::NOSYS));
-            return Ok(());
-        } else if filter::is_foreign(call) {
-            match &self.translator {
-                Some(translator) => translator.refuse_foreign(&paused)?,
-                None => paused.resume(),
-            }
             return Ok(());
         }
         if paused.number() == restart::CALL && paused.is_waiting() {
@@ -111,6 +116,10 @@ impl<'a> Tracer<'a> {
             Err(_) if !paused.is_waiting() => return Ok(()),
             Err(cause) => return Err(Error::seccomp("read a path from a traced process", cause)),
         };
+        if self.translator.is_none() && targets.iter().any(|(it, _)| matches!(it, Target::TooDeep))
+        {
+            return self.lose_track(&paused, observer);
+        }
         // The loader starts a script's interpreter by a call of its own, where the kernel needs none.
         let is_loaders = self.translator.is_some()
             && intercept::CALLS.contains(&paused.number())
@@ -127,6 +136,15 @@ impl<'a> Tracer<'a> {
             None if is_caught => self.start_shim(&paused),
             None => self.answer(&paused, targets.first().and_then(|(it, _)| it.path())),
         }
+    }
+
+    /// Lets a call go on whose paths cannot be told, if the observer can do without them.
+    fn lose_track(&self, paused: &Paused, observer: &mut dyn Observer) -> Result<(), Error> {
+        match self.spec.trace && !observer.allows_untraced() {
+            true => paused.answer(Err(Errno::NOSYS)),
+            false => paused.resume(),
+        }
+        Ok(())
     }
 
     /// A debugger in the sandbox is there to see the real program, so its child is left alone.

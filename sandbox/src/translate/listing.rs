@@ -28,7 +28,7 @@ fn is_made_up(folder: &Place) -> bool {
     folder.is_merged() || folder.rights() == Some(Rights::Proc)
 }
 
-/// Answers `getdents64`.
+/// Answers `getdents64`, or `getdents`, which glibc used until 2.28.
 pub fn list(request: &Request<'_>, is_reversed: bool) -> Served {
     let paused = request.paused;
     let folder = request.opened()?;
@@ -42,7 +42,8 @@ pub fn list(request: &Request<'_>, is_reversed: bool) -> Served {
 
     let moved = folder.open(OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?;
     let entries = if is_made_up(&folder) {
-        let (entries, next) = encode(&names(request, &folder)?, position, size as usize)?;
+        let is_old = paused.number() != libc::SYS_getdents64;
+        let (entries, next) = encode(&names(request, &folder)?, position, size as usize, is_old)?;
         fs::seek(&moved, SeekFrom::Start(next))?;
         entries
     } else {
@@ -53,15 +54,6 @@ pub fn list(request: &Request<'_>, is_reversed: bool) -> Served {
     let answer = request.fill(paused.word(1), &entries)?;
     paused.replace(paused.int(0), moved, closes)?;
     Ok(answer)
-}
-
-/// Answers `getdents`, which glibc used until 2.28.
-#[cfg(target_arch = "x86_64")]
-pub fn list_in_old_form(request: &Request<'_>) -> Served {
-    match is_made_up(&request.opened()?) {
-        true => Err(super::Fault::NeedsNamespaces("list a system folder as glibc did before 2.28")),
-        false => Ok(Answer::Resume),
-    }
 }
 
 /// As overlayfs has them: the lowest layer's names first.
@@ -102,7 +94,13 @@ fn read(folder: &Path) -> Result<Vec<Name>, Errno> {
 }
 
 /// The `linux_dirent64` records that fit in `size`, from the name at `position` on, and the next position.
-fn encode(names: &[Name], mut position: u64, size: usize) -> Result<(Vec<u8>, u64), Errno> {
+/// The old form has the kind in its last byte, and not before the name.
+fn encode(
+    names: &[Name],
+    mut position: u64,
+    size: usize,
+    is_old: bool,
+) -> Result<(Vec<u8>, u64), Errno> {
     const HEADER: usize = 19;
     let mut entries = Vec::new();
     for name in names.iter().skip(position as usize) {
@@ -120,6 +118,9 @@ fn encode(names: &[Name], mut position: u64, size: usize) -> Result<(Vec<u8>, u6
         entries.push(if is_known { (name.kind.as_raw_mode() >> 12) as u8 } else { 0 });
         entries.extend(text);
         entries.resize(end, 0);
+        if is_old {
+            entries[end - length + HEADER - 1..].rotate_left(1);
+        }
     }
     Ok((entries, position))
 }

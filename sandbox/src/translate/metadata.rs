@@ -119,9 +119,10 @@ pub fn read_link(request: &Request<'_>, address: usize, size: i32) -> Served {
     let size = usize::try_from(size).ok().filter(|size| *size > 0).ok_or(Errno::INVAL)?;
     let target = match request.file(libc::AT_SYMLINK_NOFOLLOW)?.kind {
         Kind::Symlink(target) => target,
-        Kind::Descriptor(thread, fd) => {
-            request.view.descriptor(thread, fd).map_err(|_| Errno::NOENT)?.path.into()
-        }
+        Kind::Descriptor(thread, fd) => match request.view.descriptor(thread, fd) {
+            Err(Errno::BADF) => return Err(Errno::NOENT.into()),
+            file => file?.path.into(),
+        },
         _ => return Err(Errno::INVAL.into()),
     };
     request.fill(address, &target.as_bytes()[..size.min(target.len())])

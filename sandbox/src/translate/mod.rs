@@ -148,6 +148,14 @@ impl<'a> Translator<'a> {
         targets: &[(Target, Access)],
         is_caught: bool,
     ) -> Result<(), Error> {
+        let is_too_deep = |target: &Target| match target {
+            Target::Path(path) => path.as_os_str().len() >= libc::PATH_MAX as usize,
+            other => matches!(other, Target::TooDeep),
+        };
+        if targets.iter().any(|(target, _)| is_too_deep(target)) {
+            let fault = Fault::NeedsNamespaces("use a path of more than 4,095 bytes");
+            return self.conclude(paused, Err(fault));
+        }
         let Self { files, family, proxy, .. } = self;
         let request = Request { paused, targets, view: &files.view, family, proxy };
         self.conclude(paused, self.dispatch(&request, is_caught))
@@ -237,7 +245,7 @@ impl<'a> Translator<'a> {
             libc::SYS_creat => {
                 self.opener.open(request, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, int(1))
             }
-            libc::SYS_getdents => listing::list_in_old_form(request),
+            libc::SYS_getdents => listing::list(request, false),
             libc::SYS_stat => metadata::stat(request, request.file(0)?, word(1), file_ids),
             libc::SYS_lstat => metadata::stat(request, link_itself()?, word(1), file_ids),
             libc::SYS_access => metadata::access(request, request.file(0)?, int(1)),

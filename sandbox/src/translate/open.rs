@@ -79,15 +79,15 @@ impl<'a> Opener<'a> {
         if let Kind::Text(text) = &place.kind {
             let file = fs::memfd_create(c"proc", MemfdFlags::CLOEXEC)?;
             rustix::io::pwrite(&file, text, 0)?;
-            paused.answer_with(file, closes)?;
+            paused.answer_with(file, closes);
         } else if place.rights() == Some(Rights::Proc) {
             // Landlock would keep the proxy from the files of the command's processes.
-            paused.answer_with(place.open(flags, Mode::empty())?, closes)?;
+            paused.answer_with(place.open(flags, Mode::empty())?, closes);
         } else if is_handle {
             request.proxy.run(move || hand_over(&paused, stand_in_for_handle(&place), closes));
         } else if self.is_own_device(request) {
             return Ok(Answer::Resume);
-        } else if place.is(FileType::Fifo) && place.rights().is_some() {
+        } else if place.is(FileType::Fifo) && place.path.is_absolute() {
             let fifo = place.handle()?;
             let wait = move || hand_over(&paused, place.open(flags, Mode::empty()), closes);
             let mut waiting = self.waiting.borrow_mut();
@@ -109,26 +109,27 @@ impl<'a> Opener<'a> {
 
 impl Drop for Opener<'_> {
     fn drop(&mut self) {
-        for (fifo, thread) in self.waiting.take() {
+        for (fifo, thread) in self.waiting.take().into_iter().filter(|(_, it)| !it.is_finished()) {
             // This is both ends at once, and so ends any wait.
             let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let _ = fs::chmod(own_link(&*fifo), Mode::RUSR | Mode::WUSR)
-                .and_then(|()| fs::open(own_link(&*fifo), flags, Mode::empty()))
-                .map(|_both_ends| thread.join());
+            let _ = fs::open(own_link(&*fifo), flags, Mode::empty()).map(|_ends| thread.join());
         }
     }
 }
 
 fn hand_over(paused: &Paused, file: Result<OwnedFd, Errno>, closes_on_exec: bool) {
-    if let Err(cause) = file.and_then(|file| paused.answer_with(file, closes_on_exec)) {
-        paused.answer(Err(cause));
+    match file {
+        Ok(file) => paused.answer_with(file, closes_on_exec),
+        Err(cause) => paused.answer(Err(cause)),
     }
 }
 
 /// `mode` is that of the file, if this makes one.
 fn open_file(place: &Place, flags: OFlags, mode: Option<NewMode>) -> Result<OwnedFd, Errno> {
     let Some(mode) = mode else { return place.open(flags, Mode::empty()) };
-    let file = place.open(flags, mode.bits())?;
+    // A FIFO that has just been put there must not hold the proxy up.
+    let file = place.open(flags | OFlags::NONBLOCK, mode.bits())?;
+    fs::fcntl_setfl(&file, flags)?;
     mode.correct(|bits| fs::fchmod(&file, bits))?;
     Ok(file)
 }

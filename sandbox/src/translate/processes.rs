@@ -30,14 +30,16 @@ pub const ON_ANY_PROCESS: [c_long; 14] = [
     libc::SYS_sched_setscheduler,
 ];
 /// The calls that are always judged.
-pub const CALLS: [c_long; 8] = [
+pub const CALLS: [c_long; 10] = [
     libc::SYS_kill,
     libc::SYS_tkill,
     libc::SYS_tgkill,
     libc::SYS_rt_sigqueueinfo,
     libc::SYS_rt_tgsigqueueinfo,
     libc::SYS_pidfd_open,
+    libc::SYS_getpriority,
     libc::SYS_setpriority,
+    libc::SYS_ioprio_get,
     libc::SYS_ioprio_set,
 ];
 
@@ -84,11 +86,14 @@ impl Family {
     pub fn serve(&self, paused: &Paused) -> Served {
         const IOPRIO_WHO_PROCESS: i32 = 1;
         let [first, second, third] = [0, 1, 2].map(|position| paused.int(position));
+        // These calls can also name a whole group, or all of a user's processes.
+        let one_process = |kind| (first == kind).then_some(second).ok_or(Errno::PERM);
         let id = match paused.number() {
             libc::SYS_kill if first <= 0 => return self.signal_group(paused, first, second),
-            libc::SYS_setpriority if first == libc::PRIO_PROCESS as i32 => second,
-            libc::SYS_ioprio_set if first == IOPRIO_WHO_PROCESS => second,
-            libc::SYS_setpriority | libc::SYS_ioprio_set => return Err(Errno::PERM.into()),
+            libc::SYS_getpriority | libc::SYS_setpriority => {
+                one_process(libc::PRIO_PROCESS as i32)?
+            }
+            libc::SYS_ioprio_get | libc::SYS_ioprio_set => one_process(IOPRIO_WHO_PROCESS)?,
             // This is `F_SETOWN`, which names who is signalled when a file is ready.
             libc::SYS_fcntl => third,
             _ => first,

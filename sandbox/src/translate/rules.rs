@@ -5,7 +5,7 @@ use libc::{BPF_JEQ, BPF_JGE, BPF_JSET, ENOSYS, EOPNOTSUPP, EPERM, c_long, sock_f
 
 use super::{identity, ipc, processes, sockets};
 use crate::filter::{
-    ALLOW, NAMESPACES, PAUSE, argument, argument_top, for_call, jump, refuse, when,
+    ALLOW, NAMESPACES, PAUSE, argument, argument_top, for_call, jump, keep_bits, refuse, when,
 };
 use crate::trace::SYS_FCHMODAT2;
 
@@ -152,23 +152,15 @@ fn by_arguments() -> Vec<sock_filter> {
     rules
 }
 
-/// Refuses the `ioctl` requests that list the host's network devices, or that change a file which is
-/// only open for reading.
+/// Refuses whole kinds of `ioctl` request. Those of sockets list the host's network devices, and those
+/// of filesystems can change a file or a folder that is only open for reading.
 fn controls() -> Vec<sock_filter> {
-    const NETWORK: std::ops::Range<u32> = 0x8900..0x8A00;
-    const CHANGE_FILE: [u32; 6] = [
-        0x4008_6602, // FS_IOC_SETFLAGS
-        0x4008_7602, // FS_IOC_SETVERSION
-        0x4008_6604, // EXT4_IOC_SETVERSION
-        0x401C_5820, // FS_IOC_FSSETXATTR
-        0x4080_6685, // FS_IOC_ENABLE_VERITY
-        0x800C_6613, // FS_IOC_SET_ENCRYPTION_POLICY
-    ];
-    let mut rules = vec![
-        jump(BPF_JGE, NETWORK.start, 0, 2),
-        jump(BPF_JGE, NETWORK.end, 1, 0),
-        refuse(libc::ENODEV),
-    ];
-    rules.extend(CHANGE_FILE.into_iter().flat_map(|request| when(request, refuse(libc::ENOTTY))));
+    const KIND: u32 = 0xff00;
+    const OF_SOCKETS: u32 = 0x8900;
+    // Any filesystem's and ext4's, inode versions, XFS, Btrfs, F2FS, bcachefs and FAT.
+    const OF_FILESYSTEMS: [u32; 7] = [0x6600, 0x7600, 0x5800, 0x9400, 0xf500, 0xbc00, 0x7200];
+    let mut rules = vec![keep_bits(KIND)];
+    rules.extend(when(OF_SOCKETS, refuse(libc::ENODEV)));
+    rules.extend(OF_FILESYSTEMS.into_iter().flat_map(|kind| when(kind, refuse(libc::ENOTTY))));
     rules
 }

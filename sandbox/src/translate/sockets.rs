@@ -8,7 +8,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,9 +22,10 @@ use rustix::net::{
 use super::address::{self, Address};
 use super::entries::Entry;
 use super::{Answer, DONE, Fault, Request, Served};
-use crate::listener::Paused;
+use crate::listener::{Paused, errno};
 use crate::proc_file::{ProcFile, descriptor_link, own_link};
 use crate::protocol::SHIM_SOCKET;
+use crate::setup::check;
 
 pub const CALLS: [c_long; 6] = [
     libc::SYS_socket,
@@ -139,19 +140,27 @@ impl Sockets {
             }
             kind => net::socket_with(socket.family, kind, flags, None),
         }?;
+        if socket.kind == SocketType::STREAM && socket.family != AddressFamily::UNIX {
+            keep_to_loopback(&file)?;
+        }
         let inode = rustix::fs::fstat(&file)?.st_ino;
         self.known.borrow_mut().insert(inode, socket.clone());
         Ok((inode, file))
     }
 
-    /// Our copy of the call's socket. If there is none, the command gets a new socket in its place.
+    /// Our copy of the call's socket, ready for the sandbox's address, and its inode.
     fn take(&self, paused: &Paused, inode: u64, socket: &Socket) -> Result<(u64, OwnedFd), Errno> {
         let mut copies = self.copies.borrow_mut();
-        if let Some(copy) =
-            copies.iter().position(|(it, _)| *it == inode).and_then(|at| copies.remove(at))
-        {
-            return Ok(copy);
+        let copy = copies.iter().position(|(it, _)| *it == inode).and_then(|at| copies.remove(at));
+        let (inode, file) = copy.map_or_else(|| self.replace(paused, socket), Ok)?;
+        if socket.family == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&file, false)?;
         }
+        Ok((inode, file))
+    }
+
+    /// Gives the command a new socket in place of one that we have no copy of.
+    fn replace(&self, paused: &Paused, socket: &Socket) -> Result<(u64, OwnedFd), Errno> {
         let state = ProcFile::read(paused.thread(), &format!("fdinfo/{}", paused.int(0)));
         let flags = state.octal("flags").ok_or(Errno::BADF)? as i32;
         let (inode, file) = self.make(socket, flags & libc::O_NONBLOCK != 0)?;
@@ -170,7 +179,7 @@ impl Sockets {
             Address::Port(1..1024) => return Err(Errno::ACCESS.into()),
             Address::Port(port) => {
                 let real = self.ports.borrow().get(&port).copied().unwrap_or(0);
-                net::bind(&file, &self.on_loopback(&file, socket.family, real)?)?;
+                net::bind(&file, &self.on_loopback(socket.family, real))?;
                 let real = SocketAddr::try_from(net::getsockname(&file)?)?.port();
                 let port = if port == 0 { real } else { port };
                 self.ports.borrow_mut().insert(port, real);
@@ -192,33 +201,28 @@ impl Sockets {
 
     fn connect(&self, request: &Request<'_>, inode: u64, socket: Socket) -> Served {
         let paused = request.paused.clone();
-        let address = Address::parse(request, socket.family, &address::read(&paused)?)?;
+        // The address of a socket's file holds only while this is open.
         let mut handle = None;
-        let unix: Option<SocketAddrAny> = match &address {
-            Address::Foreign => return Err(Errno::NETUNREACH.into()),
-            Address::Port(_) => None,
-            Address::Abstract(name) if *name == SHIM_SOCKET[1..] => {
-                Some(SocketAddrUnix::new(&self.shim)?.into())
-            }
-            Address::Abstract(name) => Some(self.private(name)?.into()),
-            Address::Path(path) => {
-                let file = handle.insert(request.find(path, true)?.existing()?.handle()?);
-                Some(SocketAddrUnix::new(own_link(&**file))?.into())
-            }
-        };
-        let port = if let Address::Port(port) = address {
-            self.ports.borrow().get(&port).copied()
-        } else {
-            None
-        };
-        if socket.kind == SocketType::DGRAM || unix.is_none() && port.is_none() {
+        let real: SocketAddrAny =
+            match Address::parse(request, socket.family, &address::read(&paused)?)? {
+                Address::Foreign => return Err(Errno::NETUNREACH.into()),
+                Address::Port(port) => {
+                    let real = self.ports.borrow().get(&port).copied().ok_or(Errno::CONNREFUSED)?;
+                    self.on_loopback(socket.family, real).into()
+                }
+                Address::Abstract(name) if name == SHIM_SOCKET[1..] => {
+                    SocketAddrUnix::new(&self.shim)?.into()
+                }
+                Address::Abstract(name) => self.private(&name)?.into(),
+                Address::Path(path) => {
+                    let file = handle.insert(request.find(&path, true)?.existing()?.handle()?);
+                    SocketAddrUnix::new(own_link(&**file))?.into()
+                }
+            };
+        if socket.kind == SocketType::DGRAM {
             return Err(Errno::CONNREFUSED.into());
         }
         let (_, file) = self.take(&paused, inode, &socket)?;
-        let real = match unix {
-            Some(address) => address,
-            None => self.on_loopback(&file, socket.family, port.unwrap_or(0))?.into(),
-        };
         // It waits if the listener's queue is full.
         request.proxy.start_apart(move || {
             let result = net::connect(file, &real);
@@ -231,24 +235,35 @@ impl Sockets {
         Ok(Answer::Elsewhere)
     }
 
-    /// The sandbox's own address, in a form that `file` takes. IPv6 has only one loopback address.
-    fn on_loopback(
-        &self,
-        file: &OwnedFd,
-        family: AddressFamily,
-        port: u16,
-    ) -> Result<SocketAddr, Errno> {
-        if family == AddressFamily::INET {
-            return Ok((self.loopback, port).into());
+    /// The sandbox's own address. IPv6 has only one loopback address, so it uses IPv4's.
+    fn on_loopback(&self, family: AddressFamily, port: u16) -> SocketAddr {
+        match family {
+            AddressFamily::INET => (self.loopback, port).into(),
+            _ => (self.loopback.to_ipv6_mapped(), port).into(),
         }
-        sockopt::set_ipv6_v6only(file, false)?;
-        Ok((self.loopback.to_ipv6_mapped(), port).into())
     }
 
     fn private(&self, abstract_name: &[u8]) -> Result<SocketAddrUnix, Errno> {
         let name = blake3::keyed_hash(self.salt.as_bytes(), abstract_name);
         SocketAddrUnix::new_abstract_name(name.to_hex().as_bytes())
     }
+}
+
+/// `listen` is left to the kernel, and another thread could slip it an unbound socket. This keeps even
+/// that one off the network, and only a capability undoes it.
+fn keep_to_loopback(socket: &OwnedFd) -> Result<(), Errno> {
+    let name = c"lo";
+    // SAFETY: the value is a C string of this size.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_BINDTODEVICE,
+            name.as_ptr().cast(),
+            3,
+        )
+    };
+    check(result.into()).map(drop).map_err(errno)
 }
 
 fn in_use(cause: Errno) -> Errno {

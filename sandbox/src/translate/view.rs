@@ -254,7 +254,9 @@ impl View {
             let target = match next.kind {
                 Kind::Symlink(target) if is_followed => target,
                 Kind::Descriptor(thread, fd) if is_followed => match self.descriptor(thread, fd) {
-                    Err(_) => return Err(Errno::NOENT),
+                    Err(cause) => {
+                        return Err(if cause == Errno::BADF { Errno::NOENT } else { cause });
+                    }
                     Ok(file) if pending.is_empty() && file.kind != FOLDER => return Ok(file),
                     Ok(Place { mount: None, .. }) => return Err(Errno::NOTDIR),
                     Ok(folder) => folder.path.into(),

@@ -52,7 +52,7 @@ fn files_processes_sockets_and_queues_of_the_host_are_out_of_reach() {
         let script = format!("reach {file:?} {} {port} {socket:?} @{name} {queue}", process.id());
         let output = printed(&root.shell(&script));
         root.prepare(&format!("ipcrm -q {queue}"));
-        assert!(output.lines().count() == 46 && !output.contains(": ok"), "{output}");
+        assert!(output.lines().count() == 47 && !output.contains(": ok"), "{output}");
         assert_eq!(stamp(), before);
         udp.set_nonblocking(true).unwrap();
         assert_eq!(udp.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hbuild_sandbox::{
-    Access, Call, Ending, Error, Feature, Grants, HostVariation, Inherited, Observer, Reply, Spec,
-    Start, Streams,
+    Access, Call, Ending, Error, Feature, Grants, HostVariation, Inherited, Mechanism, Observer,
+    Reply, Spec, Start, Streams,
 };
 
 use crate::fixture::{MECHANISMS, Root, in_each_root, printed, run};
@@ -185,5 +185,29 @@ fn a_caught_script_reaches_the_shim_as_the_kernel_would_start_it() {
             printed,
             "\"/bin/link\" \"/work\" [\"/bin/sh\", \"-e\", \"/bin/link\", \"x\"] None\n"
         );
+    });
+}
+
+/// gnulib's configure does this to try `getcwd`.
+#[test]
+fn a_folder_too_deep_to_name_ends_the_trace_or_the_command() {
+    struct Untraced(bool);
+    impl Observer for Untraced {
+        fn output(&mut self, _: &[u8]) -> io::Result<()> {
+            Ok(())
+        }
+        fn allows_untraced(&mut self) -> bool {
+            self.0 = true;
+            true
+        }
+    }
+    in_each_root(|root| {
+        root.compile("dig", "dig", "");
+        let mut untraced = Untraced(false);
+        let outcome = run(&Spec { trace: true, ..root.shell("dig") }, &mut untraced);
+        match root.mechanism {
+            Mechanism::Translation => assert!(matches!(outcome, Err(Error::NeedsNamespaces(_)))),
+            _ => assert_eq!((outcome.unwrap().ending, untraced.0), (Ending::Exited(0), true)),
+        }
     });
 }

@@ -77,6 +77,13 @@ static void descriptors(void) {
     while (fgets(text, sizeof text, maps) && !strstr(text, "calls")) {}
     SAY("%s", strchr(text, '/'));
 
+#ifdef SYS_getdents
+    for (int size = syscall(SYS_getdents, open("/dev", O_RDONLY), text, sizeof text), at = 0; at < size;) {
+        int length = *(short *)(text + at + 16);
+        if (!strcmp(text + at + 18, "shm")) SAY("shm has kind %d\n", text[at + length - 1]);
+        at += length;
+    }
+#endif
     DIR *many = opendir("/many");
     for (int round = 0, entries = 0; round < 2; round++, rewinddir(many)) {
         while (readdir(many)) entries++;

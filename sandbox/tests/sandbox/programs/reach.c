@@ -1,6 +1,7 @@
 /* Tries what the test has set up outside the sandbox: a file, a process, a port, a socket's path, an
    abstract socket and a message queue. */
 #include "show.h"
+#include <linux/fs.h>
 
 static int call(int family, int kind, struct sockaddr *address, int size) {
     int own = socket(family, kind, 0);
@@ -25,6 +26,7 @@ int main(int count, char **words) {
     SHOW(call(AF_INET, SOCK_STREAM, INTERNET("127.0.0.1", port)));
     SHOW(call(AF_UNIX, SOCK_STREAM, LOCAL(path))), SHOW(call(AF_UNIX, SOCK_STREAM, LOCAL(name)));
     SHOW(msgsnd(queue, &(long[]){1, 0}, 1, IPC_NOWAIT));
+    SHOW(ioctl(open("/bin/sh", O_RDONLY), FS_IOC_SETFLAGS, &(int){FS_NODUMP_FL}));
     /* In namespaces this is sent, to nobody. */
     call(AF_INET, SOCK_DGRAM, INTERNET("127.0.0.1", port));
 }
