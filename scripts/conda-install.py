@@ -1,6 +1,6 @@
-"""Installs one conda-forge package and its dependencies, for `tool` on a machine without micromamba.
+"""Installs conda-forge packages and their dependencies, for `tool` on a machine without micromamba.
 
-Usage: conda-install.py PREFIX SPEC
+Usage: conda-install.py PREFIX SPEC...
 """
 
 import asyncio
@@ -9,9 +9,9 @@ import sys
 import rattler
 
 
-async def install(prefix: str, spec: str) -> None:
+async def install(prefix: str, *specs: str) -> None:
     host = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=host)
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=host)
     await rattler.install(records, prefix, show_progress=False)
 
 

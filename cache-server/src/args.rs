@@ -11,7 +11,14 @@ use clap::{Args, Parser, value_parser};
 #[command(name = "hbuild-cache", version)]
 pub enum Command {
     /// Serve a cache over gRPC and HTTP, on one port
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Print a script that completes hbuild-cache's commands and flags
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page; read it with `hbuild-cache man | man -l -`
+    Man,
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ mod failure;
 mod grpc;
 mod listener;
 mod log;
+mod manual;
 mod metrics;
 mod middleware;
 mod permits;
@@ -39,8 +40,12 @@ use crate::middleware::Middleware;
 use crate::store::{Store, s3};
 
 fn main() -> ExitCode {
-    let Command::Serve(args) = Command::parse();
-    match serve(args) {
+    let outcome = match Command::parse() {
+        Command::Serve(args) => serve(*args),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Man => manual::print_page(),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             log::line(failure.message);

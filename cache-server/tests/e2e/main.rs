@@ -7,6 +7,7 @@ mod harness;
 mod http;
 mod lifecycle;
 mod limits;
+mod manual;
 mod protocol;
 mod quota;
 mod results;
