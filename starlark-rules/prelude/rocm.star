@@ -9,16 +9,30 @@ _ROCM_SOURCES = ["aqlprofile", "composable-kernel", "hip*", "miopen", "pkg-rocm-
     for name in "alution blas dbgapi fft m m-* prim profiler* r-runtime rand solver sparse thrust tracer wmma".split()
 ]
 
+# The packages that make a toolchain one version of ROCm. Their run-time libraries follow from them, and
+# other programs may bring older ones beside those.
+_HIP = ["hipcc", "libamdhip64-dev"]
+_LIBRARIES = ["hipify-perl"] + [
+    "lib{}-dev".format(name)
+    for name in """
+        amd-comgr composable-kernel hipblas hipblas-common hipblaslt hipcub hipfft hiprand hipsolver hipsparse
+        hipsparselt hsa-runtime miopen oam rccl rocalution rocblas rocfft rocm-core rocm-smi rocprim rocrand
+        rocsolver rocsparse rocthrust roctx rocwmma
+    """.split()
+]
+
+# `bounded` names the packages that must have the version of the toolchain. trixie's other libraries have
+# versions of their own, which a stable suite keeps.
 # `implied` names what a package's CMake files need but the package does not depend on.
 _VERSIONS = {
     "5.7": struct(
-        release = "5.7.1",
+        bounded = _HIP,
         llvm = "17",
         sources = [apt_source("trixie")],
         implied = {"librocm-smi-dev": ["liboam-dev"]},
     ),
     "7.2": struct(
-        release = "7.2.4",
+        bounded = _HIP + _LIBRARIES,
         llvm = "22",
         sources = [
             apt_source("sid", check_valid_until = False),
@@ -69,12 +83,25 @@ def _links(llvm_version: str) -> dict[str, str]:
         links["/opt/" + name] = "/usr/" + name
     return links
 
+def _series(ctx: Context, bounded: list[str]) -> dict[str, str]:
+    """The version that each package must have, unless `packages` gives it a version or a suite."""
+    chosen = [it.split(mark)[0].strip() for it in ctx.attr.packages for mark in ["=", "/", "("] if mark in it]
+    return {name: ctx.attr.version for name in bounded if name not in chosen}
+
+def _release(ctx: Context, packages: Artifact) -> str:
+    """ROCm's full version, such as 7.2.4, by the HIP that is pinned."""
+    for package in ctx.actions.installed(packages):
+        if package.name == "libamdhip64-dev":
+            return package.version.split(":")[-1].replace("+", "-").replace("~", "-").split("-")[0]
+    return ctx.attr.version
+
 def _rocm_toolchain(ctx: Context) -> list:
     version = _VERSIONS[ctx.attr.version]
     implied = [extra for name in ctx.attr.packages for extra in version.implied.get(name, [])]
-    packages = ctx.actions.apt(version.sources, sorted(unique(_PACKAGES + ctx.attr.packages + implied)))
+    wanted = sorted(unique(_PACKAGES + ctx.attr.packages + implied))
+    packages = ctx.actions.apt(version.sources, wanted, series = _series(ctx, version.bounded))
     layout = [(path, ctx.actions.symlink(target)) for path, target in _links(version.llvm).items()]
-    layout.append(("/opt/rocm/.info/version", ctx.actions.write(version.release + "\n")))
+    layout.append(("/opt/rocm/.info/version", ctx.actions.write(_release(ctx, packages) + "\n")))
 
     compilers = "/usr/lib/llvm-{}/bin".format(version.llvm)
     env = {

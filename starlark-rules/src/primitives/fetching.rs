@@ -20,8 +20,8 @@ use starlark::values::none::NoneOr;
 use starlark::values::structs::AllocStruct;
 use starlark::values::{UnpackValue, Value};
 
-use super::List;
 use super::actions::Actions;
+use super::{Dict, List};
 use crate::diagnostic::raise;
 use crate::session::Scope;
 use crate::values::{Artifact, Target};
@@ -145,6 +145,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         sources: List<Value<'v>>,
         packages: List<String>,
         #[starlark(require = named, default = List::default())] exclude: List<String>,
+        #[starlark(require = named, default = Dict::default())] series: Dict<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
@@ -156,6 +157,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             sources: sources.collect::<Result<_>>().map_err(raise)?,
             packages: packages.items,
             exclude: exclude.items,
+            series: series.entries.into_iter().collect(),
         };
         let task = toolchains::apt_packages(&session.fetcher, &session.lock, &label, &request)
             .map_err(raise)?;

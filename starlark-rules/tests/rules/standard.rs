@@ -104,3 +104,13 @@ fn apt_sources_reach_the_request() {
         ("sid", 7, Some(&b"key"[..]))
     );
 }
+
+#[test]
+fn rocm_toolchain_bounds_the_packages_that_it_is_given_no_version_for() {
+    let build = "rocm_toolchain(name = 'x', version = '7.2', packages = ['librccl-dev/sid', 'librocfft-dev (<< 7)'])";
+    let analysis = Workspace::new(&[("BUILD", build)]).analyze("//:x");
+    let Request::Apt(request) = &analysis.requests[0].1 else { panic!("apt is expected") };
+    let names = ["hipcc", "libamdhip64-dev", "librocblas-dev", "librccl-dev", "librocfft-dev"];
+    let series = names.map(|name| request.series.get(name).map(String::as_str));
+    assert_eq!(series, [Some("7.2"), Some("7.2"), Some("7.2"), None, None]);
+}

@@ -1,5 +1,8 @@
 //! What a recipe asks of apt repositories.
 
+use std::collections::BTreeMap;
+
+use debversion::Version;
 use hbuild_core::{Error, Result};
 
 use super::relation::Relation;
@@ -18,6 +21,9 @@ pub struct AptRequest {
     pub packages: Vec<String>,
     /// Names, with `*` wildcards, on which dependencies are ignored.
     pub exclude: Vec<String>,
+    /// For some names, the series of versions that may be chosen: `7.2` allows `7.2.4-1`, and not
+    /// `7.20` or `7.3`. It is not in the fingerprint, so it leaves existing pins alone.
+    pub series: BTreeMap<String, String>,
 }
 
 /// One suite of one repository.
@@ -103,6 +109,13 @@ impl AptRequest {
             Ok(Wanted { relation, suite })
         };
         sorted(&self.packages).into_iter().map(parse).collect()
+    }
+
+    /// The series that this version of the package `name` should be in, if it is not.
+    pub(crate) fn missed_series(&self, name: &str, version: &Version) -> Option<&str> {
+        let series = self.series.get(name)?;
+        let rest = version.upstream_version.strip_prefix(series);
+        rest.is_none_or(|rest| rest.starts_with(|c: char| c.is_ascii_digit())).then_some(series)
     }
 
     /// Finds the mistakes that need no index to be seen.

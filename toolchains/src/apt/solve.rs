@@ -16,6 +16,8 @@ use super::request::fits;
 
 /// The problem is NP-complete, so a search must be able to give up.
 const MAX_STEPS: usize = 200_000;
+const MOVED: &str = "the suite no longer has that version. Keep the pins that hbuild.lock has; or name \
+    an earlier snapshot of the repository under [mirrors] and lock again; or ask for another version";
 
 /// Something that one of its candidates must be chosen for.
 struct Need {
@@ -49,7 +51,7 @@ struct Choice {
 
 struct Search<'a, 'b> {
     catalog: &'a mut Catalog<'b>,
-    exclude: &'a [String],
+    request: &'a AptRequest,
     named: BTreeSet<String>,
     queues: [Queue; 2],
     choices: Vec<(Choice, Rc<Package>)>,
@@ -63,7 +65,7 @@ pub fn solve(catalog: &mut Catalog<'_>, request: &AptRequest) -> Result<Vec<Rc<P
     let wanted = request.wanted()?;
     let mut search = Search {
         catalog,
-        exclude: &request.exclude,
+        request,
         named: wanted.iter().map(|wanted| wanted.relation.name.clone()).collect(),
         queues: Default::default(),
         choices: Vec::new(),
@@ -92,7 +94,8 @@ impl Search<'_, '_> {
         owner: Option<usize>,
     ) -> Result<()> {
         let excluded = |name: &str| {
-            !self.named.contains(name) && self.exclude.iter().any(|pattern| fits(pattern, name))
+            !self.named.contains(name)
+                && self.request.exclude.iter().any(|pattern| fits(pattern, name))
         };
         let mut candidates = Vec::new();
         let mut waived = false;
@@ -110,6 +113,8 @@ impl Search<'_, '_> {
                 let home = &self.catalog.suites[package.suite];
                 let is_allowed =
                     suite.as_ref().map_or(home.source.priority >= 0, |it| home.is_named(it));
+                let is_allowed = is_allowed
+                    && self.request.missed_series(&package.pin.name, &package.version).is_none();
                 if excluded(&package.pin.name) {
                     waived = owner.is_some();
                 } else if is_allowed {
@@ -237,15 +242,19 @@ impl Search<'_, '_> {
         let asked =
             asked + &need.suite.as_ref().map(|suite| format!("/{suite}")).unwrap_or_default();
         let mut reasons = Vec::new();
+        let mut has_moved = false;
         for relation in &need.alternatives {
             for package in self.catalog.offers(&relation.name)?.iter() {
                 let candidate =
                     need.candidates.iter().any(|candidate| Rc::ptr_eq(candidate, package));
+                let missed = self.request.missed_series(&package.pin.name, &package.version);
+                has_moved |= missed.is_some() && need.candidates.is_empty();
                 let why = match self.obstacle(package).filter(|_| candidate) {
                     Some(level) if self.choices[level].1.pin.name == package.pin.name => {
                         format!("cannot be installed beside {}", self.chain(level))
                     }
                     Some(level) => format!("conflicts with {}", self.chain(level)),
+                    None if let Some(series) = missed => format!("is not of version {series}"),
                     None if package.satisfies(relation) => {
                         "is ruled out by its suite or by `exclude`".to_owned()
                     }
@@ -261,7 +270,7 @@ impl Search<'_, '_> {
             reasons.push(format!("\n  and {more} more"));
         }
         let reasons = reasons.concat();
-        Ok(match need.owner {
+        let error = match need.owner {
             None if unknown => {
                 let name = &need.alternatives[0].name;
                 let hint = match self.catalog.suggest(name) {
@@ -280,6 +289,7 @@ impl Search<'_, '_> {
                 Error::input(format!("{} depends on `{asked}`, {but}", self.chain(owner)))
                     .with_hint("change the packages, add a source, or ignore this dependency with `exclude`")
             }
-        })
+        };
+        Ok(if has_moved { error.with_hint(MOVED) } else { error })
     }
 }

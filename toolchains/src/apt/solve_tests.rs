@@ -26,7 +26,7 @@ fn index(packages: &[&str]) -> Arc<Index> {
     Arc::new(Index::new(packages.iter().map(paragraph).collect()))
 }
 
-/// In `asked`, a name after `!` is excluded.
+/// In `asked`, a name after `!` is excluded. `hipcc` must be of version 7.2.
 fn choose_from(suites: &[(AptSource, &[&str])], asked: &[&str]) -> Result<String> {
     let request = AptRequest {
         architecture: "x86_64".to_owned(),
@@ -41,6 +41,7 @@ fn choose_from(suites: &[(AptSource, &[&str])], asked: &[&str]) -> Result<String
             .filter_map(|name| name.strip_prefix('!'))
             .map(str::to_owned)
             .collect(),
+        series: [("hipcc".to_owned(), "7.2".to_owned())].into(),
     };
     let suites = suites.iter().map(|(source, packages)| Suite {
         source,
@@ -68,6 +69,20 @@ fn versions_are_ordered_and_bounded_as_by_dpkg() {
     let packages = ["a 1.9", "a 1.10~rc1", "a 1.10", "b 1:0.1", "b 2"];
     assert_eq!(choose(&packages, &["a", "b"]), "a 1.10, b 1:0.1");
     assert_eq!(choose(&packages, &["a (<< 1.10)", "b=2"]), "a 1.10~rc1, b 2");
+}
+
+#[test]
+fn a_package_stays_in_its_series_wherever_that_is() {
+    let moved: &[&str] = &["hipcc 7.3.0-1", "hipcc 7.20-1", "hipcc 7.1.1-1", "a 1; Depends: hipcc"];
+    for kept in ["hipcc 7.2-1", "hipcc 1:7.2.4+dfsg-1~exp1", "hipcc 7.2~rc1-1"] {
+        let suites = [(suite("experimental", 900), moved), (suite("sid", 500), &[kept])];
+        assert_eq!(choose_from(&suites, &["hipcc"]).unwrap(), kept);
+    }
+    for asked in ["hipcc", "a"] {
+        let said = choose(moved, &[asked]);
+        assert!(said.contains("hipcc 7.3.0-1 in s is not of version 7.2"), "{said}");
+        assert!(said.contains("[the suite no longer has that version"), "{said}");
+    }
 }
 
 #[test]

@@ -47,6 +47,7 @@ impl ArchKeys {
             sources: vec![sid.clone()],
             packages: vec![PACKAGE.to_owned()],
             exclude: vec!["*".to_owned()],
+            ..AptRequest::default()
         };
         let locked = apt::Resolver::new(fetcher, listener).resolve(&request, [].into())?;
         let pin = &locked[0].packages[0];

@@ -24,7 +24,7 @@ fn check(sources: Vec<AptSource>, hipcc: &str, clang: &str) {
         architecture: "x86_64".to_owned(),
         sources,
         packages: strings(&PACKAGES),
-        exclude: Vec::new(),
+        ..AptRequest::default()
     };
     bench.lock(&fetcher, &[("//:rocm", &request)], LockOptions::default()).unwrap();
     let pins = bench.pins();
@@ -75,7 +75,7 @@ fn arm_packages_resolve_too() {
         architecture: "aarch64".to_owned(),
         sources,
         packages: strings(&PACKAGES),
-        exclude: Vec::new(),
+        ..AptRequest::default()
     };
     bench.lock(&fetcher, &[("//:rocm", &request)], LockOptions::default()).unwrap();
     assert!(bench.lock_text().contains("_arm64.deb") && !bench.lock_text().contains("_amd64.deb"));

@@ -139,6 +139,25 @@ fn a_pin_that_left_the_mirror_comes_from_the_snapshot_archive() {
 }
 
 #[test]
+fn a_series_leaves_pins_alone_until_they_are_updated() {
+    let bench = Bench::new();
+    let fetcher = Fetcher::new(local());
+    let repository = Repository::with(&[("a 2", &["a=A"])]);
+    let free = repository.request(&["a"]);
+    bench.lock(&fetcher, &[("//:a", &free)], LockOptions::default()).unwrap();
+    let before = bench.lock_text();
+
+    let bounded = AptRequest { series: [("a".to_owned(), "1".to_owned())].into(), ..free };
+    let lock = |update| {
+        bench.lock(&fetcher, &[("//:a", &bounded)], LockOptions { update, ..Default::default() })
+    };
+    assert_eq!(bench.list(&bench.install(&fetcher, "//:a", &bounded).unwrap())[0], "a=A");
+    assert!(lock(false).unwrap().is_empty());
+    fails(lock(true), Input, &["a 2 in stable is not of version 1"]);
+    assert_eq!(bench.lock_text(), before);
+}
+
+#[test]
 fn bad_requests_are_refused_at_once() {
     let good = Repository::new().request(&["a"]);
     let refused = |edit: fn(&mut AptRequest), said| {

@@ -40,7 +40,7 @@ fn the_format_is_frozen() {
         architecture: "x86_64".to_owned(),
         sources,
         packages: strings(&["a"]),
-        exclude: vec![],
+        ..AptRequest::default()
     };
     let newer = format!("{RELEASED}later_key = 1\n\n[[later]]\nlabel = \"//:c\"\n");
     for text in [&newer, RELEASED, &format!("\u{feff}{}", RELEASED.replace('\n', "\r\n"))] {

@@ -172,7 +172,7 @@ impl Repository {
             architecture: "x86_64".to_owned(),
             sources: vec![source],
             packages: strings(packages),
-            exclude: vec![],
+            ..AptRequest::default()
         }
     }
 }
