@@ -44,10 +44,11 @@ fn answer(mut stream: &TcpStream, folder: &Path) -> io::Result<()> {
     if path.contains("stall") {
         return io::copy(&mut stream, &mut io::sink()).map(drop);
     }
-    let (status, body) = match std::fs::read(folder.join(path.trim_start_matches('/'))) {
-        Ok(body) => ("200 OK", body),
-        Err(_) => ("404 Not Found", Vec::new()),
-    };
+    let (status, body) =
+        match std::fs::read(folder.join(path.trim_start_matches('/').replace("%2B", "+"))) {
+            Ok(body) => ("200 OK", body),
+            Err(_) => ("404 Not Found", Vec::new()),
+        };
     write!(
         stream,
         "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",

@@ -21,7 +21,7 @@ pub use repository::{Repository, Settings};
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};
-use crate::net::{FetchError, FetchErrors, Monitor, Url};
+use crate::net::{FetchErrors, Monitor, Place, Url};
 
 const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "file", "mirror"];
 pub const MAX_NESTING: usize = 16;
@@ -40,20 +40,13 @@ fn fetch_from<'a>(
     attempts: &[&[&str]],
     wanted: &[&str],
 ) -> Result<Result<Repository<'a>, FetchErrors>> {
-    let mut failures = FetchErrors::default();
-    for place in fetcher.places(urls, None)? {
-        let place = if wanted.is_empty() { place.without_pin() } else { place };
-        if let Some(flag) = place.forbidden {
-            failures.add(&place, FetchError::Forbidden(flag));
-            continue;
-        }
+    let restrict = |place: Place| if wanted.is_empty() { place.without_pin() } else { place };
+    let places = fetcher.places(urls, None)?.into_iter().map(restrict).collect();
+    fetcher.try_places(places, monitor, |place| {
         let repository = Repository::create(store, monitor, wanted.first().unwrap_or(&""))?;
-        match repository.fetch(&place, attempts, wanted, fetcher.idle_timeout())? {
-            Ok(()) => return Ok(Ok(repository)),
-            Err(failure) => failures.add(&place, failure),
-        }
-    }
-    Ok(Err(failures))
+        let fetched = repository.fetch(place, attempts, wanted, fetcher.idle_timeout())?;
+        Ok(fetched.map(|()| repository))
+    })
 }
 
 /// A commit of the repository at `url`, as an entry of the provenance.

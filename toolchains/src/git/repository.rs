@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use hbuild_core::{Error, Result, Scratch, Store};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::net::{FetchError, Monitor, Place};
+use crate::net::{Busy, FetchError, Monitor, Place, is_busy};
 
 /// The starts of those variables of git's that only say how to reach a server, or git's own parts.
 const KEPT: [&str; 4] = ["GIT_SSL_", "GIT_SSH", "GIT_PROXY_SSL_", "GIT_EXEC_PATH"];
@@ -68,11 +68,15 @@ impl<'a> Repository<'a> {
             let mut arguments = Vec::from_iter(settings.into_iter().flat_map(|it| ["-c", it]));
             arguments.extend(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
             arguments.extend(["--", &url].iter().chain(*attempt));
+            let mut command = self.command(&arguments);
+            if place.url.scheme == "https" {
+                // This also keeps git from following a redirect to plain HTTP.
+                command.env("GIT_ALLOW_PROTOCOL", "https");
+            }
             // A server may think for long before it sends its first object.
-            outcome = match self.run_until_idle(&arguments, idle * 4)? {
-                Err(FetchError::Refused(message)) => {
-                    Err(FetchError::Refused(place.url.scrub(&message)))
-                }
+            outcome = match self.run_until_idle(command, idle * 4)? {
+                // Even a 500 leads to the next attempt: some servers refuse a commit's hash so.
+                Err(FetchError::Refused(message)) => Err(failure_of(place.url.scrub(&message))),
                 Err(silence) => return Ok(Err(silence)),
                 Ok(()) if self.has_commits(wanted)? => return Ok(Ok(())),
                 Ok(()) => Err(FetchError::Absent("the repository has no such commit".to_owned())),
@@ -174,8 +178,12 @@ impl<'a> Repository<'a> {
     }
 
     /// Runs a command for as long as it reports progress.
-    fn run_until_idle(&self, arguments: &[&str], idle: Duration) -> Result<Result<(), FetchError>> {
-        let child = self.command(arguments).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    fn run_until_idle(
+        &self,
+        mut command: Command,
+        idle: Duration,
+    ) -> Result<Result<(), FetchError>> {
+        let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
         let mut git = Process(child.map_err(not_started)?);
         let (sender, pieces) = mpsc::channel();
         let pipe = git.0.stderr.take();
@@ -243,6 +251,21 @@ impl<'a> Repository<'a> {
         command.args(arguments).current_dir(self.folder.path());
         command.stdin(Stdio::null()).process_group(0);
         command
+    }
+}
+
+/// Tells from git's message whether asking again may help. git does not pass `Retry-After` on.
+fn failure_of(why: String) -> FetchError {
+    let status = why.split_once("returned error: ").and_then(|(_, it)| it.get(..3)?.parse().ok());
+    let says = |signs: &[&str]| signs.iter().any(|sign| why.contains(sign));
+    if status.map_or_else(|| says(&["early EOF", "RPC failed; curl"]), is_busy) {
+        FetchError::Busy(Busy { why, retry_after: None })
+    } else if says(&["Could not resolve host", "Failed to connect", "Connection reset"]) {
+        FetchError::Transient(why)
+    } else if says(&["Protocol \"http\""]) {
+        FetchError::Refused("it redirects to a URL that is not encrypted".to_owned())
+    } else {
+        FetchError::Refused(why)
     }
 }
 

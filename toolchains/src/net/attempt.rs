@@ -1,141 +1,11 @@
-//! Tries each place in turn, retries transient failures, and reports why each place failed.
+//! Reads the content of a place, and checks it.
 
-use std::fmt;
 use std::io::{self, Read};
-use std::time::Duration;
 
-use hbuild_core::{Error, Listener, Result, TaskContext, lock};
+use hbuild_core::{Listener, Result, TaskContext};
 use sha2::{Digest, Sha256};
 
-use super::{FOREIGN, Fetcher, Place, Role, UNPINNED, Url, WORKSPACE_MIRROR};
-
-/// The pauses before the second and later rounds, in which transient failures are tried again.
-const PAUSES: [Duration; 3] =
-    [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
-
-/// Why one place did not give the file.
-pub enum FetchError {
-    /// The place does not have it.
-    Absent(String),
-    /// Asking again may help.
-    Transient(String),
-    /// Asking again will not help.
-    Refused(String),
-    /// It was not contacted, because of this flag or rule.
-    Forbidden(&'static str),
-    /// It gave other content.
-    Mismatch { expected: [u8; 32], actual: [u8; 32] },
-    /// A private file of the host has other content. Its hash is not shown: whoever reads a CI log
-    /// could pin the file with that.
-    PrivateMismatch,
-    /// It gave something that the caller turned down.
-    Rejected(Error),
-}
-
-impl FetchError {
-    fn is_mismatch(&self) -> bool {
-        matches!(self, Self::Mismatch { .. } | Self::PrivateMismatch)
-    }
-}
-
-impl fmt::Display for FetchError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Absent(why) | Self::Transient(why) | Self::Refused(why) => f.write_str(why),
-            Self::Forbidden(flag) => write!(f, "not contacted, because of {flag}"),
-            Self::Mismatch { expected, actual } => {
-                write!(f, "wrong content\n    expected sha256 {}", const_hex::encode(expected))?;
-                write!(f, "\n    received sha256 {}", const_hex::encode(actual))
-            }
-            Self::PrivateMismatch => f.write_str("wrong content; `sha256sum` shows its hash"),
-            Self::Rejected(error) => error.fmt(f),
-        }
-    }
-}
-
-/// Why no place gave the file.
-#[derive(Default)]
-pub struct FetchErrors(Vec<Attempt>);
-
-struct Attempt {
-    url: Url,
-    role: Role,
-    failure: FetchError,
-}
-
-impl Attempt {
-    fn hint(&self) -> Option<&'static str> {
-        Some(match self.failure {
-            FetchError::Forbidden("--offline") => {
-                "run this once without --offline, to fill the store"
-            }
-            FetchError::Forbidden(FOREIGN) => {
-                "ask for the folder that `hbuild vendor` makes, and pass it as --vendor"
-            }
-            FetchError::Forbidden(UNPINNED) => {
-                "give its sha256 or commit in the recipe; or, if any recipe may read that \
-                 folder, name it under [mirrors] in ~/.config/hbuild/config.toml"
-            }
-            FetchError::Forbidden(WORKSPACE_MIRROR) => {
-                "if you accept that mirror, name it under [mirrors] in \
-                 ~/.config/hbuild/config.toml"
-            }
-            FetchError::Forbidden(_) if self.role == Role::Upstream => {
-                "add a mirror:// URL for it, or drop --mirrors-only"
-            }
-            FetchError::Transient(_) => "check the network and the proxy variables, then try again",
-            _ => return None,
-        })
-    }
-}
-
-impl FetchErrors {
-    pub fn add(&mut self, place: &Place, failure: FetchError) {
-        self.0.push(Attempt { url: place.url.clone(), role: place.role, failure });
-    }
-
-    /// Whether the file is known not to exist: some place said so, and every other place agreed or
-    /// was not asked. A fallback archive that could not be reached does not count.
-    pub fn is_gone(&self) -> bool {
-        let in_doubt = |attempt: &Attempt| match attempt.failure {
-            FetchError::Absent(_) | FetchError::Forbidden(_) => false,
-            FetchError::Transient(_) | FetchError::Refused(_) => attempt.role != Role::Fallback,
-            FetchError::Mismatch { .. } | FetchError::PrivateMismatch | FetchError::Rejected(_) => {
-                true
-            }
-        };
-        self.0.iter().any(|it| matches!(it.failure, FetchError::Absent(_)))
-            && !self.0.iter().any(in_doubt)
-    }
-
-    /// Whether a private file of the host was skipped because the recipe gives no hash for it.
-    pub fn needs_hash(&self) -> bool {
-        self.0.iter().any(|it| matches!(it.failure, FetchError::Forbidden(UNPINNED)))
-    }
-
-    pub fn has_mismatch(&self) -> bool {
-        self.0.iter().any(|it| it.failure.is_mismatch())
-    }
-
-    /// `headline`, then a line for each place.
-    pub fn into_error(self, headline: impl fmt::Display) -> Error {
-        let lines: String =
-            self.0.iter().map(|it| format!("\n  {}: {}", it.url, it.failure)).collect();
-        let of_caller = self.0.iter().find_map(|attempt| match &attempt.failure {
-            FetchError::Rejected(error) => error.hint.as_deref(),
-            _ => None,
-        });
-        let general = match self.0.iter().all(|it| it.role == Role::Fallback) {
-            true => {
-                "name a Debian mirror as `debian`, or one of Arch as `arch`, under [mirrors] in \
-                 hbuild's configuration"
-            }
-            false => "check the URL, or add another that serves the same content",
-        };
-        let hint = of_caller.or_else(|| self.0.iter().find_map(Attempt::hint)).unwrap_or(general);
-        Error::host(format!("{headline}{lines}")).with_hint(hint)
-    }
-}
+use super::{Busy, FetchError, FetchErrors, Fetcher, Place, Url};
 
 /// Takes the progress of a transfer, and tells it when the build is cancelled.
 #[derive(Clone, Copy)]
@@ -183,46 +53,17 @@ impl Fetcher {
     /// hash. That may come from any file of the host.
     pub(crate) fn fetch_pinned<T>(
         &self,
-        mut places: Vec<Place>,
+        places: Vec<Place>,
         monitor: Monitor<'_>,
         mut take: impl FnMut(&Url, &mut dyn Read) -> Result<Result<T, FetchError>>,
     ) -> Result<Result<T, FetchErrors>> {
-        let failing_hosts = || lock(&self.failing_hosts);
-        places.sort_by_cached_key(|place| {
-            (place.role == Role::Fallback, failing_hosts().contains(&place.url.authority))
-        });
-        let mut failures = FetchErrors::default();
-        let mut pauses = PAUSES.into_iter();
-        while !places.is_empty() {
-            let pause = pauses.next();
-            let mut again = Vec::new();
-            for place in places {
-                monitor.check_stopped()?;
-                let outcome = self.attempt(&place, monitor, &mut take)?;
-                if let Err(why) = &outcome {
-                    tracing::debug!(url = %place.url, %why, "a download failed");
-                }
-                match outcome {
-                    Ok(taken) => {
-                        failing_hosts().remove(&place.url.authority);
-                        let mismatches = failures.0.iter().filter(|it| it.failure.is_mismatch());
-                        for Attempt { url, failure, .. } in mismatches {
-                            let warning = format!("used {}, as {url} has the {failure}", place.url);
-                            monitor.listener.warn(&warning);
-                        }
-                        return Ok(Ok(taken));
-                    }
-                    Err(FetchError::Transient(_)) if pause.is_some() => {
-                        failing_hosts().insert(place.url.authority.clone());
-                        again.push(place);
-                    }
-                    Err(failure) => failures.add(&place, failure),
-                }
-            }
-            std::thread::sleep(pause.filter(|_| !again.is_empty()).unwrap_or_default());
-            places = again;
-        }
-        Ok(Err(failures))
+        let spellings = |place: Place| {
+            let escaped = place.url.with_plus_escaped().filter(|_| place.forbidden.is_none());
+            let escaped = escaped.map(|url| Place { url, ..place.clone() });
+            std::iter::once(place).chain(escaped)
+        };
+        let places = places.into_iter().flat_map(spellings).collect();
+        self.try_places(places, monitor, |place| self.attempt(place, monitor, &mut take))
     }
 
     fn attempt<T>(
@@ -237,8 +78,8 @@ impl Fetcher {
             Err(failure) => return Ok(Err(failure)),
         };
         match (take(&place.url, &mut body), body.failure) {
-            (_, Some(why)) if remote => Ok(Err(FetchError::Transient(why))),
-            (_, Some(why)) => Ok(Err(FetchError::Refused(why))),
+            (_, Some(cut)) if remote => Ok(Err(FetchError::Busy(cut))),
+            (_, Some(cut)) => Ok(Err(FetchError::Refused(cut.why))),
             (Ok(Err(FetchError::Mismatch { .. })), None) if self.is_secret(place) => {
                 Ok(Err(FetchError::PrivateMismatch))
             }
@@ -247,10 +88,9 @@ impl Fetcher {
     }
 
     fn open(&self, place: &Place) -> Result<Box<dyn Read + '_>, FetchError> {
-        match (place.forbidden, place.url.scheme.as_str()) {
-            (Some(flag), _) => Err(FetchError::Forbidden(flag)),
-            (None, "http" | "https") => Ok(Box::new(self.client.get(place)?)),
-            (None, "file") => {
+        match place.url.scheme.as_str() {
+            "http" | "https" => Ok(Box::new(self.client.get(place)?)),
+            "file" => {
                 let failure = |cause: io::Error| match cause.kind() {
                     io::ErrorKind::NotFound => FetchError::Absent("no such file".to_owned()),
                     _ => FetchError::Refused(cause.to_string()),
@@ -262,7 +102,7 @@ impl Fetcher {
                     false => Err(FetchError::Refused("not a regular file".to_owned())),
                 }
             }
-            (None, scheme) => Err(FetchError::Refused(format!("only git can use {scheme}://"))),
+            scheme => Err(FetchError::Refused(format!("only git can use {scheme}://"))),
         }
     }
 }
@@ -272,14 +112,16 @@ struct Body<'a> {
     source: Box<dyn Read + 'a>,
     remote: bool,
     monitor: Monitor<'a>,
-    failure: Option<String>,
+    failure: Option<Busy>,
 }
 
 impl Read for Body<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.monitor.check_stopped()?;
-        let size =
-            self.source.read(buffer).inspect_err(|cause| self.failure = Some(cause.to_string()))?;
+        let size = self.source.read(buffer).inspect_err(|cause| {
+            let busy = cause.get_ref().and_then(|inner| inner.downcast_ref()).cloned();
+            self.failure = busy.or(Some(Busy { why: cause.to_string(), retry_after: None }));
+        })?;
         if self.remote {
             self.monitor.listener.downloaded(size as u64);
         }

@@ -6,23 +6,27 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::io::{self, Read};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hbuild_core::lfs::Pointer;
 use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::{Method, Proxy, StatusCode};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, Proxy};
 
+use super::failure::NO_CERTIFICATES;
 use super::lfs::{self, Link};
 use super::proxy::proxy_for;
 use super::registry::MANIFESTS;
-use super::{FetchError, Place, Url};
+use super::{Busy, FetchError, Place, Url};
 use crate::archive::head;
 
 const MAX_REDIRECTS: usize = 10;
 /// How often one transfer is resumed. Each time, it must have made progress.
 const MAX_RESUMES: usize = 20;
+/// A longer `Retry-After` is cut to this, so that it can be added to the present time.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(365 * 86_400);
 const MAX_LFS_ANSWER: u64 = 1 << 20;
 
 type Headers = BTreeMap<String, String>;
@@ -108,7 +112,7 @@ impl Client {
                     return Ok((Place { url, lfs: None, ..place.clone() }, headers));
                 }
                 (301 | 302 | 307 | 308, Some(location)) => url = follow(place, &url, location)?,
-                _ => return Err(failure_of(response.status())),
+                _ => return Err(failure_of(&response)),
             }
         }
         Err(too_many_redirects())
@@ -160,7 +164,7 @@ impl Client {
                 (200, _) if from == 0 => return Ok(response),
                 (206, _) if resumed => return Ok(response),
                 (301..=303 | 307 | 308, Some(location)) => url = follow(place, &url, &location)?,
-                _ => return Err(failure_of(response.status())),
+                _ => return Err(failure_of(&response)),
             }
         }
         Err(too_many_redirects())
@@ -196,6 +200,8 @@ impl Client {
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if error.is_timeout() {
             FetchError::Transient(format!("no data for {:?}", self.idle))
+        } else if cause.contains("No CA certificates") {
+            FetchError::Refused(NO_CERTIFICATES.to_owned())
         } else if cause.contains("certificate") {
             FetchError::Refused(format!(
                 "{cause} (SSL_CERT_FILE and SSL_CERT_DIR choose the trusted authorities)"
@@ -226,6 +232,9 @@ fn follow(place: &Place, url: &Url, location: &str) -> Result<Url, FetchError> {
     let next = url
         .redirect(location)
         .map_err(|error| FetchError::Refused(format!("a bad redirect: {error}")))?;
+    if url.scheme == "https" && next.scheme != "https" {
+        return Err(FetchError::Refused(format!("it redirects to {next}, which is not encrypted")));
+    }
     if place.stay_local && !next.is_loopback() {
         let message = format!("it redirects to {next}, which --mirrors-only forbids");
         return Err(FetchError::Refused(message));
@@ -233,13 +242,35 @@ fn follow(place: &Place, url: &Url, location: &str) -> Result<Url, FetchError> {
     Ok(next)
 }
 
-fn failure_of(status: StatusCode) -> FetchError {
-    let text = format!("HTTP {status}");
-    match status.as_u16() {
-        404 | 410 => FetchError::Absent(text),
-        408 | 425 | 429 | 500..=599 => FetchError::Transient(text),
-        _ => FetchError::Refused(text),
+/// Whether an HTTP status says that the server may do better later.
+pub fn is_busy(status: u16) -> bool {
+    matches!(status, 408 | 425 | 429 | 500 | 502..=504 | 506..=599)
+}
+
+fn failure_of(response: &Response) -> FetchError {
+    let why = format!("HTTP {}", response.status());
+    let retry_after = retry_after(response.headers());
+    match response.status().as_u16() {
+        404 | 410 => FetchError::Absent(why),
+        // Some forges answer 403 when their limit on requests is reached.
+        403 if retry_after.is_some() => FetchError::Busy(Busy { why, retry_after }),
+        status if is_busy(status) => FetchError::Busy(Busy { why, retry_after }),
+        _ => FetchError::Refused(why),
     }
+}
+
+/// The pause that a server asks for, in seconds or as a date. A date counts from the server's own
+/// `Date`, as this machine's clock may be wrong.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    let pause = match text("Retry-After")?.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => date("Retry-After")?
+            .duration_since(date("Date").unwrap_or_else(SystemTime::now))
+            .ok()?,
+    };
+    Some(pause.min(MAX_RETRY_AFTER))
 }
 
 fn too_many_redirects() -> FetchError {
@@ -272,8 +303,11 @@ impl Read for Transfer<'_> {
             if self.position == self.start || self.resumes == MAX_RESUMES {
                 return Err(cut);
             }
-            self.body =
-                self.client.request(&self.place, &self.headers, self.position).map_err(|_| cut)?;
+            self.body = match self.client.request(&self.place, &self.headers, self.position) {
+                Ok(body) => body,
+                Err(FetchError::Busy(busy)) => return Err(io::Error::other(busy)),
+                Err(_) => return Err(cut),
+            };
             self.start = self.position;
             self.resumes += 1;
         }

@@ -7,31 +7,40 @@ mod apt_settings;
 mod attempt;
 mod channel;
 mod credentials;
+mod failure;
+mod health;
 mod http;
 mod lfs;
 mod local_copies;
 mod pacman_settings;
 mod proxy;
 mod registry;
+mod retry;
+mod timing;
 mod url;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Component, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub use attempt::{FetchError, FetchErrors, Monitor, VerifyingReader};
+pub use attempt::{Monitor, VerifyingReader};
 pub use channel::Channel;
+pub use failure::{Busy, FetchError, FetchErrors};
 use hbuild_core::{Error, Result, suggest};
+pub use http::is_busy;
 pub use lfs::LfsRemote;
 pub use local_copies::{LocalCopies, Vendor};
 pub use registry::Repository;
+pub use timing::{Clock, Timing};
 pub use url::{SCHEMES, Url, without_secrets};
 
 use crate::date::{DAY, Date};
 
 /// The mirror that is known without configuration.
 const DEBIAN: &str = "debian";
+/// Debian's own mirror, for a machine that knows of none. It is far faster than the snapshot archive.
+const PUBLIC_DEBIAN: &str = "https://ftp.debian.org/debian";
 /// The mirror name under which configuration can replace [`SNAPSHOT_ARCHIVE`].
 const SNAPSHOT: &str = "debian-snapshot";
 const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
@@ -42,14 +51,13 @@ const PUBLIC_ARCH_ARCHIVE: &str = "https://archive.archlinux.org";
 const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
 const UNPINNED: &str = "the rule that a recipe reads a file of the host only by its hash";
 const WORKSPACE_MIRROR: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
-const IDLE: Duration = Duration::from_secs(30);
 
 /// Where files may come from. None of it is part of any key.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Contact nothing. Only `file:` URLs work.
     pub offline: bool,
-    /// Contact only mirrors and this machine: no upstream, and no archive fallback.
+    /// Contact only mirrors and this machine: no upstream, and no public fallback.
     pub mirrors_only: bool,
     /// Whether it is the user who asks for `mirrors_only`. A checkout can call any host a mirror, so
     /// its mirrors then count as upstreams.
@@ -82,9 +90,9 @@ pub struct Fetcher {
     condarcs: OnceLock<Result<Vec<channel::Condarc>>>,
     /// By the URL of a repository in a registry.
     logins: Mutex<BTreeMap<String, Arc<registry::Login>>>,
-    /// Servers whose last request had a transient failure. They are asked last, so that a dead
-    /// mirror costs one time-out and not one per package.
-    failing_hosts: Mutex<BTreeSet<String>>,
+    /// By host and port.
+    servers: Mutex<BTreeMap<String, health::Health>>,
+    clock: Arc<dyn Clock>,
 }
 
 /// One URL that a file may come from, with the rules for contacting it.
@@ -129,23 +137,20 @@ impl Fetcher {
 
     /// A fetcher that looks at `local_copies` first.
     pub fn with_local_copies(settings: Settings, local_copies: LocalCopies) -> Arc<Self> {
-        Self::with_idle_timeout(settings, local_copies, IDLE)
+        Self::with_timing(settings, local_copies, Timing::default())
     }
 
-    /// A fetcher that gives up on a connection that stays silent for `idle`.
-    pub fn with_idle_timeout(
-        settings: Settings,
-        local_copies: LocalCopies,
-        idle: Duration,
-    ) -> Arc<Self> {
+    /// A fetcher with another time-out or clock.
+    pub fn with_timing(settings: Settings, local_copies: LocalCopies, timing: Timing) -> Arc<Self> {
         Arc::new(Self {
             settings,
             local_copies,
-            client: http::Client { idle },
+            client: http::Client { idle: timing.idle },
             apt_mirrors: OnceLock::new(),
             condarcs: OnceLock::new(),
             logins: Mutex::default(),
-            failing_hosts: Mutex::default(),
+            servers: Mutex::default(),
+            clock: timing.clock,
         })
     }
 
@@ -175,9 +180,11 @@ impl Fetcher {
                     || self.settings.apt_config.as_deref().map(apt_settings::debian_mirrors);
                 let of_machine = self.apt_mirrors.get_or_init(|| from_apt().unwrap_or_default());
                 bases.extend(of_machine.iter().map(|base| (base.clone(), Role::Mirror)));
-                for base in self.snapshots(published)? {
-                    places.push(self.place(base.join(&url.path), Role::Fallback));
+                if bases.is_empty() {
+                    bases.push((Url::parse(PUBLIC_DEBIAN, &SCHEMES)?, Role::Fallback));
                 }
+                let snapshots = self.snapshots(published)?.into_iter();
+                bases.extend(snapshots.map(|base| (base, Role::Fallback)));
             } else if name == ARCH_ARCHIVE && bases.is_empty() {
                 bases.push((Url::parse(PUBLIC_ARCH_ARCHIVE, &SCHEMES)?, Role::Fallback));
             } else if bases.is_empty() {
@@ -281,5 +288,30 @@ impl Fetcher {
             .iter()
             .flat_map(|archive| moments.iter().map(|moment| archive.join(&moment.compact())))
             .collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debian_s_own_mirror_stands_in_only_where_no_other_is_known() {
+        let urls = |settings| {
+            let file = Url::parse("mirror://debian/a", &SCHEMES).unwrap();
+            let places = Fetcher::new(settings).places(&[file], Some(Date(0))).unwrap();
+            let allowed = places.into_iter().filter(|place| place.forbidden.is_none());
+            Vec::from_iter(allowed.map(|place| place.url.to_string()))
+        };
+        let [first, second] =
+            [1, 2].map(|day| format!("{SNAPSHOT_ARCHIVE}/1970010{day}T000000Z/a"));
+        assert_eq!(
+            urls(Settings::default()),
+            [&format!("{PUBLIC_DEBIAN}/a"), &first, &second].map(String::as_str)
+        );
+        assert!(urls(Settings { mirrors_only: true, ..Settings::default() }).is_empty());
+        let mirrors = [(DEBIAN.to_owned(), vec!["https://own.test".to_owned()])].into();
+        let own = Settings { mirrors, ..Settings::default() };
+        assert_eq!(urls(own), ["https://own.test/a", &first, &second]);
     }
 }

@@ -14,7 +14,7 @@ use hbuild_core::{Error, Result, lock};
 use serde::Deserialize;
 
 use super::http::Client;
-use super::{FetchError, Fetcher, Place, Role, Url, credentials};
+use super::{Busy, FetchError, Fetcher, Place, Role, Url, credentials};
 use crate::archive::head;
 
 /// A registry serves a manifest only to those who name its type.
@@ -139,6 +139,10 @@ impl Login {
         let realm = realm
             .ok_or_else(|| FetchError::Refused("it names no valid token service".to_owned()))?;
         realm.check_encrypted()?;
+        if place.url.scheme == "https" && realm.scheme != "https" {
+            let message = format!("its tokens come from {realm}, which is not encrypted");
+            return Err(FetchError::Refused(message));
+        }
         if place.stay_local && !realm.is_loopback() {
             let message = format!("its tokens come from {realm}, which --mirrors-only forbids");
             return Err(FetchError::Refused(message));
@@ -160,6 +164,9 @@ impl Login {
                 return Ok(None);
             }
             Err(FetchError::Transient(why)) => return Err(FetchError::Transient(message(why))),
+            Err(FetchError::Busy(busy)) => {
+                return Err(FetchError::Busy(Busy { why: message(busy.why), ..busy }));
+            }
             Err(other) => return Err(FetchError::Refused(message(other.to_string()))),
         };
         let answer = head(body, MAX_TOKEN_ANSWER)

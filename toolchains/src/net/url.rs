@@ -21,6 +21,7 @@ use super::FetchError;
 const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^')
     .add(b'`').add(b'{').add(b'|').add(b'}');
 const IN_FILE_NAME: &AsciiSet = &UNSAFE.add(b'%').add(b'?').add(b'#');
+const AND_PLUS: &AsciiSet = &UNSAFE.add(b'+');
 const IN_LOGIN: &AsciiSet = &UNSAFE.add(b'%').add(b'@');
 const IN_PARAMETER: &AsciiSet = &IN_FILE_NAME.add(b'&').add(b'+').add(b'=');
 
@@ -39,6 +40,9 @@ pub struct Url {
     hides_token: bool,
     /// Set for `user@host:path`, whose path starts in the user's home folder.
     is_scp_like: bool,
+    /// Set if hbuild has put its path together, as for a package. A `+` is then known to be part of
+    /// a name, and is sent as `%2B`, since S3 would read it as a space.
+    is_joined: bool,
 }
 
 impl Url {
@@ -77,6 +81,7 @@ impl Url {
             query,
             hides_token: false,
             is_scp_like: false,
+            is_joined: false,
         };
         let port = authority.rsplit(']').next().and_then(|rest| rest.split_once(':'));
         if text.contains(char::is_control) {
@@ -181,7 +186,14 @@ impl Url {
     pub fn join(&self, rest: &str) -> Self {
         let rest: Vec<_> = path::components(rest).collect();
         let path = format!("{}/{}", self.path.trim_end_matches('/'), rest.join("/"));
-        Self { path, ..self.clone() }
+        Self { path, is_joined: true, ..self.clone() }
+    }
+
+    /// The other way to ask for a URL that a recipe wrote with a `+`. Only the server knows whether
+    /// that stands for itself or for a space.
+    pub fn with_plus_escaped(&self) -> Option<Self> {
+        (self.scheme.starts_with("http") && !self.is_joined && self.path.contains('+'))
+            .then(|| Self { path: self.path.replace('+', "%2B"), ..self.clone() })
     }
 
     /// `file`, a path in which no character is special, below this URL.
@@ -240,7 +252,7 @@ impl Url {
 
     /// What to ask the server for: all but the credentials. Never for a message.
     pub fn request(&self) -> Result<url::Url, url::ParseError> {
-        let path = utf8_percent_encode(&self.path, UNSAFE);
+        let path = utf8_percent_encode(&self.path, if self.is_joined { AND_PLUS } else { UNSAFE });
         let mut url = url::Url::parse(&format!("{}://{}{path}", self.scheme, self.authority))?;
         let query = self.query.as_ref().map(|it| utf8_percent_encode(it, UNSAFE).to_string());
         url.set_query(query.as_deref());

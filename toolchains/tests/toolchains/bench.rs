@@ -73,6 +73,16 @@ impl Bench {
     }
 
     pub fn run(&self, task: Arc<dyn Task>, inputs: &[Entry]) -> Result<Entry> {
+        self.run_until(task, inputs, std::future::pending())
+    }
+
+    /// Cancels the build once `stop` is ready, and waits for the task to end.
+    pub fn run_until(
+        &self,
+        task: Arc<dyn Task>,
+        inputs: &[Entry],
+        stop: impl Future<Output = ()>,
+    ) -> Result<Entry> {
         let mut graph = Graph::default();
         let mut add = |op| graph.add("//:test".into(), op);
         let inputs = inputs
@@ -88,8 +98,12 @@ impl Bench {
             interceptor: Arc::new(()),
             remote_executor: None,
         });
-        let built =
-            tokio::runtime::Runtime::new().unwrap().block_on(engine.build(Arc::new(graph), &goals));
+        let built = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            tokio::select! {
+                built = engine.build(Arc::new(graph), &goals) => Ok(built),
+                () = stop => Err(Error::stopped()),
+            }
+        })?;
         match built.errors.into_iter().next() {
             Some(error) => Err(error),
             None => Ok(self.store.entry_at(built.trees[0].unwrap(), "out")?.unwrap()),

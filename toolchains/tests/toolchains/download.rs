@@ -1,9 +1,7 @@
-//! Downloads: what is accepted, what is tried again, and who may be contacted.
+//! Downloads: what is accepted, and who may be contacted.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::Write;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,25 +10,26 @@ use hbuild_core::Result;
 use hbuild_toolchains::{Fetcher, Settings, download};
 
 use crate::bench::{Bench, fails, local, strings};
+use crate::clock::FakeClock;
 use crate::repository::sha256;
 use crate::server::Server;
 
-const TEXT: &str = "0123456789";
+pub const TEXT: &str = "0123456789";
 
 fn get_in(bench: &Bench, settings: Settings, urls: &[&str]) -> Result<String> {
-    let fetcher = Fetcher::with_idle_timeout(settings, Default::default(), Duration::from_secs(2));
+    let fetcher = FakeClock::new().fetcher(settings, Duration::from_secs(2));
     bench.run(download(&fetcher, strings(urls), &sha256(TEXT))?, &[]).map(|file| bench.text(&file))
 }
 
-fn get(settings: Settings, urls: &[&str]) -> Result<String> {
+pub fn get(settings: Settings, urls: &[&str]) -> Result<String> {
     get_in(&Bench::new(), settings, urls)
 }
 
-fn good() -> Server {
+pub fn good() -> Server {
     Server::new(|request| request.reply("200 OK", TEXT.as_bytes()))
 }
 
-fn mirrors(named: &[(&str, &str)]) -> Settings {
+pub fn mirrors(named: &[(&str, &str)]) -> Settings {
     Settings {
         mirrors: named.iter().map(|&(name, url)| (name.to_owned(), strings(&[url]))).collect(),
         ..local()
@@ -67,15 +66,22 @@ fn other_content_is_never_accepted() {
 }
 
 #[test]
-fn only_passing_failures_are_tried_again_and_not_for_ever() {
-    let recovers = Server::new(|request| {
-        request.reply(if request.number < 2 { "503 Busy" } else { "200 OK" }, TEXT.as_bytes())
-    });
-    assert_eq!(get(local(), &[&recovers.url]).unwrap(), TEXT);
-    let [busy, absent] = ["503 Busy", "404 Not Found"]
-        .map(|status| Server::new(move |request| request.reply(status, b"")));
-    fails(get(local(), &[&busy.url, &absent.url]), Host, &["HTTP 503", "HTTP 404"]);
-    assert_eq!((busy.requests().len(), absent.requests().len()), (4, 1));
+fn a_plus_reaches_a_server_that_reads_it_as_a_space() {
+    let has_only = |path: &'static str| {
+        Server::new(move |request| {
+            request.reply(if request.path == path { "200 OK" } else { "403 No" }, TEXT.as_bytes());
+        })
+    };
+    let server = has_only("/g%2B%2B");
+    assert_eq!(get(mirrors(&[("m", &server.url)]), &["mirror://m/g++"]).unwrap(), TEXT);
+    assert_eq!(get(local(), &[&format!("{}/g++", server.url)]).unwrap(), TEXT);
+    assert_eq!(server.requests(), ["/g%2B%2B", "/g++", "/g%2B%2B"]);
+
+    // A redirect may lead to a URL that is signed as it is spelt.
+    let signed = has_only("/a+b");
+    let away = format!("302 Found\r\nLocation: {}/a+b", signed.url);
+    let redirects = Server::new(move |request| request.reply(&away, b""));
+    assert_eq!(get(mirrors(&[("m", &redirects.url)]), &["mirror://m/a+b"]).unwrap(), TEXT);
 }
 
 #[test]
@@ -267,57 +273,6 @@ fn proxies_are_used_and_mirrors_only_keeps_upstreams_out() {
     let mut requests = proxy.requests();
     requests.dedup();
     assert_eq!(requests, ["http://mirror.invalid:81/c", "mirror.invalid:443"]);
-}
-
-/// Serves [`TEXT`] over TLS. Returns its URL and its self-signed certificate.
-fn good_with_tls() -> (String, String) {
-    #[expect(deprecated, reason = "ring is the only provider that is built")]
-    let provider = rustls::crypto::ring::default_provider();
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = made.signing_key.serialize_der().try_into().unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap());
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("https://{}/a", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            let session = rustls::ServerConnection::new(config.clone()).unwrap();
-            let mut stream = rustls::StreamOwned::new(session, socket);
-            if BufReader::new(&mut stream).lines().map_while(Result::ok).any(|it| it.is_empty()) {
-                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n{TEXT}").unwrap();
-            }
-        }
-    });
-    (url, made.cert.pem())
-}
-
-/// Runs itself again with each set of trusted authorities.
-#[test]
-fn https_needs_a_trusted_certificate_and_http_needs_none() {
-    if let Ok(url) = std::env::var("TLS_TEST_URL") {
-        match std::env::var("TLS_TEST_TRUSTS").unwrap().as_str() {
-            "server" => assert_eq!(get(local(), &[&url]).unwrap(), TEXT),
-            _ => _ = fails(get(local(), &[&url]), Host, &["certificate", "SSL_CERT_FILE"]),
-        }
-        assert_eq!(get(local(), &[&good().url]).unwrap(), TEXT);
-        return;
-    }
-    let (url, certificate) = good_with_tls();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    for (trusts, pem) in
-        [("server", certificate), ("other", good_with_tls().1), ("none", String::new())]
-    {
-        std::fs::write(&file, pem).unwrap();
-        let output = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "download::https_needs_a_trusted_certificate_and_http_needs_none"])
-            .envs([("TLS_TEST_URL", &*url), ("TLS_TEST_TRUSTS", trusts)])
-            .env("SSL_CERT_FILE", file.path())
-            .env_remove("SSL_CERT_DIR")
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{trusts}: {}", String::from_utf8_lossy(&output.stdout));
-    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ use hbuild_toolchains::{Fetcher, Settings, git};
 use tempfile::TempDir;
 
 use crate::bench::{Bench, fails, local, strings};
+use crate::clock::FakeClock;
 use crate::server::Server;
 
 pub fn run_git(folder: &Path, arguments: &str) -> String {
@@ -146,7 +147,7 @@ fn git_never_prompts_hangs_or_shows_credentials() {
     }
     let silent = Server::new(|_| std::thread::sleep(Duration::from_secs(600)));
     let task = git(
-        &Fetcher::with_idle_timeout(local(), Default::default(), Duration::from_millis(100)),
+        &FakeClock::new().fetcher(local(), Duration::from_millis(100)),
         vec![silent.url],
         &hash,
         false,

@@ -2,6 +2,7 @@
 
 mod archives;
 mod bench;
+mod clock;
 mod repository;
 mod server;
 
@@ -13,6 +14,8 @@ mod lfs;
 mod lock;
 mod oci;
 mod patch;
+mod retries;
 mod signatures;
+mod tls;
 mod toolchain;
 mod unpack;

@@ -80,7 +80,9 @@ impl Server {
     pub fn of_folder(folder: &Path) -> Self {
         let folder = folder.to_owned();
         Self::new(move |request| {
-            match std::fs::read(folder.join(request.path[1..].split('?').next().unwrap())) {
+            // As S3 does.
+            let path = request.path[1..].split('?').next().unwrap().replace('+', " ");
+            match std::fs::read(folder.join(path.replace("%2B", "+"))) {
                 Ok(content) => request.reply("200 OK", &content),
                 Err(_) => request.reply("404 Not Found", b""),
             }

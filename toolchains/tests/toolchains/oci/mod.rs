@@ -3,4 +3,4 @@
 mod images;
 mod layouts;
 mod mock_registries;
-mod pull;
+pub mod pull;
