@@ -114,3 +114,25 @@ fn rocm_toolchain_bounds_the_packages_that_it_is_given_no_version_for() {
     let series = names.map(|name| request.series.get(name).map(String::as_str));
     assert_eq!(series, [Some("7.2"), Some("7.2"), Some("7.2"), None, None]);
 }
+
+#[test]
+fn rocm_s_version_file_names_the_pinned_release() {
+    let build = "rocm_toolchain(name = 'rocm-5.7', version = '5.7', packages = ['librocm-smi-dev'])\n\
+                 rocm_toolchain(name = 'rocm-7.2', version = '7.2')";
+    for (version, release) in [("5.7", "5.7.1\n"), ("7.2", "7.2.4\n")] {
+        let workspace = Workspace::new(&[
+            ("hbuild.lock", include_str!("../../../examples/hbuild.lock")),
+            ("rocm/BUILD", build),
+        ]);
+        let analysis = workspace.analyze_locked(&format!("//rocm:rocm-{version}"));
+        let mut pending = vec![analysis.targets[0].1];
+        let mut texts = Vec::new();
+        while let Some(node) = pending.pop() {
+            pending.extend(analysis.graph.op(node).inputs());
+            if let Op::Text { content, .. } = analysis.graph.op(node) {
+                texts.push(content.as_str());
+            }
+        }
+        assert_eq!(texts, [release]);
+    }
+}

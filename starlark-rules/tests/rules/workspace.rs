@@ -5,6 +5,7 @@ use std::path::Path;
 
 use hbuild_core::{Error, ErrorKind, Op, Result, Run};
 use hbuild_starlark_rules::{Analysis, BuildOptions, Pattern, Services, analyze};
+use hbuild_toolchains::Lock;
 use tempfile::TempDir;
 
 pub struct Workspace {
@@ -46,6 +47,14 @@ impl Workspace {
     #[track_caller]
     pub fn analyze(&self, pattern: &str) -> Analysis {
         self.try_analyze(pattern).map_err(|error| render(&error)).unwrap()
+    }
+
+    /// Analyzes with the pins of its `hbuild.lock`.
+    pub fn analyze_locked(&self, pattern: &str) -> Analysis {
+        let lock = Lock::load(&self.root().join("hbuild.lock")).unwrap().into();
+        let services = Services { lock, ..Services::for_reading() };
+        let patterns = [Pattern::parse(pattern, "").unwrap()];
+        analyze(self.root(), &patterns, &self.options, services).unwrap()
     }
 
     pub fn labels(&self, pattern: &str) -> Vec<String> {
