@@ -6,8 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hbuild_store::{Digest, DigestFunction, Result, Store};
 
-/// A cache on another machine, in the terms of the Remote Execution API. Digests are of the
-/// store's function.
+/// A cache that machines share, in the terms of the Remote Execution API.
 ///
 /// Nothing that the cache or the network does is an error here: the implementation warns the user,
 /// and answers as a cache that holds nothing and takes nothing. Thousands of calls may come at once.
@@ -15,6 +14,9 @@ use hbuild_store::{Digest, DigestFunction, Result, Store};
 pub trait RemoteCache: Send + Sync {
     /// Names the cache and its instance, and holds no secret.
     fn name(&self) -> &str;
+
+    /// The digest function that the store must use.
+    fn function(&self) -> DigestFunction;
 
     /// Whether it is worth sending anything. This can turn false, as when a token is refused.
     fn is_writable(&self) -> bool;

@@ -1,4 +1,4 @@
-//! The remote cache client, and its calls for action results.
+//! The client of a cache that speaks gRPC, and its calls for action results.
 
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use hbuild_core::remote_api::RemoteCache;
 use hbuild_core::{Digest, DigestFunction, Listener, Result, Store};
 use tonic::Code;
 
-use crate::blobs::{Blobs, Job};
+use crate::blobs::Blobs;
 use crate::connection::{Connection, Lane, Purpose, Request, SLACK};
+use crate::limit::Job;
 use crate::messages::{self, LARGEST_MESSAGE, UpdateResult, method};
 use crate::settings::{Role, Settings};
 use crate::tasks::spawn;
@@ -36,17 +37,16 @@ impl Client {
         connection.open(fallback).await;
         Ok(Self { name, blobs: Blobs::new(connection) })
     }
-
-    /// The digest function that the store must use.
-    pub fn function(&self) -> DigestFunction {
-        self.blobs.connection.function()
-    }
 }
 
 #[async_trait]
 impl RemoteCache for Client {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn function(&self) -> DigestFunction {
+        self.blobs.connection.function()
     }
 
     fn is_writable(&self) -> bool {

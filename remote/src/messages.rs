@@ -3,6 +3,8 @@
 //! Calls carry encoded messages, not generated types. So a result keeps the bytes that were signed,
 //! a retry copies nothing, and a list of a million empty items is never held decoded.
 
+use std::time::Duration;
+
 use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 use bytes::{Buf, BufMut, Bytes};
 use hbuild_core::{Digest, DigestFunction};
@@ -64,6 +66,39 @@ pub struct ItemStatus {
 /// The failure in an item's status, if there is one.
 pub fn failure(status: Option<ItemStatus>) -> Option<Status> {
     status.filter(|status| status.code != 0).map(|it| Status::new(it.code.into(), it.message))
+}
+
+/// `google.protobuf.Any`.
+#[derive(Message)]
+struct Detail {
+    #[prost(string, tag = "1")]
+    type_url: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
+}
+
+/// `google.rpc.RetryInfo`.
+#[derive(Message)]
+struct RetryInfo {
+    #[prost(message, optional, tag = "1")]
+    delay: Option<Delay>,
+}
+
+/// `google.protobuf.Duration`.
+#[derive(Message)]
+struct Delay {
+    #[prost(uint32, tag = "1")]
+    seconds: u32,
+    #[prost(uint32, tag = "2")]
+    nanos: u32,
+}
+
+/// The pause that the details of `status` ask for before a retry.
+pub fn retry_delay(status: &Status) -> Option<Duration> {
+    let mut details = items::<Detail>(Bytes::copy_from_slice(status.details()), 3).flatten();
+    let detail = details.find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
+    let delay = RetryInfo::decode(detail.value).ok()?.delay?;
+    Some(Duration::new(delay.seconds.into(), delay.nanos))
 }
 
 /// `BatchReadBlobsResponse.Response`.

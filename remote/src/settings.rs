@@ -3,38 +3,51 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Address, Token};
+use hbuild_core::Result;
+
+use crate::{Address, Credentials};
 
 /// The default for [`Settings::idle_timeout`].
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Gives the URL, with its login, of the proxy that an `http[s]://` URL must go through.
+pub type ProxyFor = fn(&str) -> Result<Option<String>>;
+
 /// Which server to use, and how.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The server and its instance.
+    /// Where it is.
     pub address: Address,
     /// Sent with every call.
-    pub token: Option<Token>,
+    pub credentials: Credentials,
     /// Never upload.
     pub read_only: bool,
     /// The PEM file of the authorities to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
-    /// How long no byte may move before the server counts as stalled.
+    /// How long no byte may move before the server counts as stalled. A request also waits this long
+    /// for a server that is out of resources.
     pub idle_timeout: Duration,
+    /// Chooses the proxy.
+    pub proxy_for: ProxyFor,
 }
 
 /// What a build uses a server for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
+    /// The remote cache.
     Cache,
+    /// Remote execution.
     Executor,
 }
 
 impl Role {
-    pub fn token_variable(self) -> &'static str {
+    /// The environment variables that hold its token, its login and its headers.
+    pub fn variables(self) -> [&'static str; 3] {
         match self {
-            Self::Cache => "HBUILD_TOKEN",
-            Self::Executor => "HBUILD_EXECUTOR_TOKEN",
+            Self::Cache => ["HBUILD_TOKEN", "HBUILD_REMOTE_LOGIN", "HBUILD_REMOTE_HEADERS"],
+            Self::Executor => {
+                ["HBUILD_EXECUTOR_TOKEN", "HBUILD_EXECUTOR_LOGIN", "HBUILD_EXECUTOR_HEADERS"]
+            }
         }
     }
 }

@@ -13,6 +13,12 @@ pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static
     Task(tokio::spawn(future))
 }
 
+/// Runs `work` on a thread of its own. It goes on to its end even if nobody waits for it any more, so
+/// a disk that hangs holds up only that thread.
+pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+    Task(tokio::task::spawn_blocking(work))
+}
+
 /// A task that is aborted when this is dropped. Awaiting it passes on its panic.
 pub struct Task<T>(JoinHandle<T>);
 

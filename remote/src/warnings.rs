@@ -1,11 +1,12 @@
 //! What the user hears about a server: each kind of trouble once, and none of its text unfiltered.
 
+use std::error::Error;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use hbuild_core::{Listener, lock};
+use hbuild_core::{Digest, Listener, lock};
 
-use crate::Token;
+use crate::Credentials;
 use crate::settings::{Role, Settings};
 
 /// How many characters of a server's text are shown.
@@ -17,6 +18,7 @@ pub enum Topic {
     Damaged,
     Failed,
     Outage,
+    Proxy,
     ReadOnly,
     TooLarge,
     Unencrypted,
@@ -28,7 +30,7 @@ pub struct Warnings {
     role: Role,
     /// What an executor last did wrong. It is no warning, but the error if a step then fails.
     latest: Mutex<String>,
-    token: Option<Token>,
+    credentials: Credentials,
     listener: Arc<dyn Listener>,
     /// A bit for each topic.
     given: AtomicU32,
@@ -37,9 +39,9 @@ pub struct Warnings {
 impl Warnings {
     pub fn new(settings: &Settings, role: Role, listener: Arc<dyn Listener>) -> Self {
         let name = settings.address.to_string();
-        let token = settings.token.clone();
+        let credentials = settings.credentials.clone();
         let latest = Mutex::new("does not take what it is sent".to_owned());
-        Self { name, role, latest, token, listener, given: AtomicU32::new(0) }
+        Self { name, role, latest, credentials, listener, given: AtomicU32::new(0) }
     }
 
     pub fn latest(&self) -> String {
@@ -53,7 +55,7 @@ impl Warnings {
             (Role::Cache, Topic::Outage) => ("remote cache", "; building without it for now"),
             (Role::Cache, Topic::Unusable) => ("remote cache", "; building without it"),
             (Role::Cache, _) => ("remote cache", ""),
-            (Role::Executor, Topic::Unencrypted) => ("executor", ""),
+            (Role::Executor, Topic::Proxy | Topic::Unencrypted) => ("executor", ""),
             (Role::Executor, _) => return predicate.clone_into(&mut lock(&self.latest)),
         };
         let bit = 1 << topic as u32;
@@ -62,16 +64,36 @@ impl Warnings {
         }
     }
 
+    /// `what` is a blob or a result.
+    pub fn of_damage(&self, what: &str, digest: Digest) {
+        self.once(
+            Topic::Damaged,
+            &format!("served a damaged {what} ({digest:?}), which is not used"),
+        );
+    }
+
+    /// hbuild does not speak every proxy's protocol, and a server in the local network needs none.
+    pub fn of_unusable_proxy(&self, cause: &str) {
+        let predicate = format!(
+            "is contacted directly, as the proxy cannot be used ({cause}); if that is right, name \
+             its host in no_proxy"
+        );
+        self.once(Topic::Proxy, &predicate);
+    }
+
     /// A server's text, fit for a terminal and a log.
     pub fn quote(&self, text: &str) -> String {
-        // Filtering comes first and shortening last, as either could hide the token from a search.
-        let mut text: String = text.chars().filter(|c| matches!(c, ' '..='~')).collect();
-        if let Some(token) = &self.token {
-            text = token.redact(&text);
-        }
+        // Shortening comes last, as it could hide a secret from the search.
+        let mut text = self.credentials.redact(text);
         if text.len() > QUOTED {
             text.replace_range(QUOTED.., "...");
         }
         text
     }
+}
+
+/// The innermost cause. The outer ones say only that there was an error, or quote a whole URL.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
 }

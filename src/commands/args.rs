@@ -84,7 +84,7 @@ pub enum Command {
         #[arg(value_name = "LABEL", required = true)]
         labels: Vec<String>,
     },
-    /// Hold the store to a size or an age, and keep current outputs
+    /// Hold the store to a size or an age, and keep current outputs; with --remote file://DIR, trim that cache
     Gc(gc::Args),
     /// Read the whole store, and repair what is damaged
     Fsck,

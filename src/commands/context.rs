@@ -8,7 +8,6 @@ use hbuild_core::{
     ActionCache, Digest, DigestFunction, Engine, EngineParts, Error, Listener, Options, Result,
     Scratch, Store, Trust,
 };
-use hbuild_remote::Client;
 
 use crate::events::Readers;
 use crate::settings::cache::{Access, CacheSettings};
@@ -91,9 +90,9 @@ impl Context {
         tracing::debug!(address = %remote.address, remote.read_only, "connecting to the remote cache");
         let last_spoken =
             store.index().function_of(&remote.address.to_string())?.unwrap_or_default();
-        let client = Client::connect(remote, last_spoken, self.events.clone()).await?;
+        let client = hbuild_remote::connect(remote, last_spoken, self.events.clone()).await?;
         let store = self.share(store.with_function(client.function()));
-        ActionCache::new(store, trust).with_remote(Arc::new(client), settings.signer).map(Arc::new)
+        ActionCache::new(store, trust).with_remote(client, settings.signer).map(Arc::new)
     }
 
     fn share(&self, store: Store) -> Arc<Store> {

@@ -1,13 +1,17 @@
 //! `hbuild gc`, and the trim that follows a build: hold the store to its limits, and say what went.
+//!
+//! With `--remote file://`, `hbuild gc` trims that cache's folder instead.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
-use hbuild_core::Result;
 use hbuild_core::gc::{self, Account, Kind, Limits, Mode, Tally};
+use hbuild_core::{Error, Result};
+use hbuild_remote::Address;
 
 use super::{Context, Outcome};
-use crate::settings::values;
+use crate::settings::{SettingOrigin, remote, values};
 use crate::ui;
 
 const KINDS: [(Kind, &str); 6] = [
@@ -32,6 +36,19 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
     let flags = &cx.settings.flags;
+    // Only the flag counts: in CI, HBUILD_REMOTE is set for every command.
+    let url = flags.remote.as_deref().unwrap_or_default();
+    match remote::parse(url, SettingOrigin::Flag("remote"))?.map(|chosen| chosen.value) {
+        Some(Address::Folder(folder)) => return trim_cache(&folder, args, flags.dry_run),
+        Some(Address::Http(_) | Address::Bucket(_)) => {
+            return Err(Error::input("`gc --remote` trims only a cache that is a folder").with_hint(
+                "write file:///FOLDER, or leave `--remote` out to trim the store; a server or a \
+                 bucket has limits of its own",
+            ));
+        }
+        // A script may give every command the same gRPC server, which trims itself.
+        Some(Address::Grpc(_)) | None => {}
+    }
     let mut layers = cx.settings.user_layers()?.clone();
     layers.flags.max_size = args.max_size.map(Some);
     layers.flags.max_age = args.max_age;
@@ -63,6 +80,23 @@ pub fn run(cx: &Context, args: &Args) -> Result<Outcome> {
              workspace's hbuild-out{builds}"
         ));
     }
+    Ok(Outcome::default())
+}
+
+fn trim_cache(folder: &Path, args: &Args, is_dry_run: bool) -> Result<Outcome> {
+    let (Some(max_size), None) = (args.max_size, args.max_age) else {
+        return Err(Error::input("a cache's folder is trimmed to a size, and not to an age")
+            .with_hint("pass only `--max-size`, as in `--max-size 5G`"));
+    };
+    let trimmed = hbuild_remote::trim_folder(folder, max_size, is_dry_run)?;
+    let (free, take) = if is_dry_run { ("Would free", "would take") } else { ("Freed", "takes") };
+    ui::data(&format!("{}, held to {}", folder.display(), ui::bytes(max_size)));
+    ui::data(&format!(
+        "{free} {} in {}; the cache {take} {}",
+        ui::bytes(trimmed.freed),
+        ui::count(trimmed.removed, "file"),
+        ui::bytes(trimmed.left)
+    ));
     Ok(Outcome::default())
 }
 

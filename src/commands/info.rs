@@ -2,12 +2,13 @@
 //! opens the store nor uses the network.
 
 use hbuild_core::{Result, text};
+use hbuild_remote::{Address, Credentials, Role};
 use serde_json::{Map, Value, json};
 
 use super::{Context, Outcome};
 use crate::settings::remote::Remote;
 use crate::settings::{
-    self, Chosen, Executor, Flags, Layers, Sandbox, SettingOrigin, Warn, cache, values,
+    self, Chosen, Executor, Flags, Layers, Sandbox, SettingOrigin, Warn, cache, credentials, values,
 };
 use crate::ui;
 
@@ -142,10 +143,9 @@ impl Rows {
     fn of_the_cache(&mut self, flags: &Flags, layers: &Layers, warn: Warn) -> Result<()> {
         match Remote::resolve(flags, layers, warn)? {
             None => self.add::<&str>("remote", None),
-            Some(Remote { address, token, read_only, ca, timeout }) => {
-                self.add("remote", Some(address.map(|address| address.to_string())));
-                let origin = SettingOrigin::Variable("token");
-                self.add("token", token.map(|_| Chosen { value: "set", origin }));
+            Some(Remote { address, credentials, read_only, ca, timeout }) => {
+                self.add("remote", Some(address.clone().map(|address| address.to_string())));
+                self.of_credentials(&address.value, &credentials, flags, layers);
                 self.add("remote-read-only", Some(read_only));
                 self.add("remote-ca", ca.map(|ca| ca.map(text::encode)));
                 self.add_time("remote-timeout", Some(timeout));
@@ -164,6 +164,32 @@ impl Rows {
         self.add("trusted-keys", trusted.map(|keys| keys.map(spelt)));
         self.show_as(is_open.then(|| "any result of the cache counts".to_owned()));
         Ok(())
+    }
+
+    /// Says which credentials the cache gets, and nothing of what they hold.
+    fn of_credentials(
+        &mut self,
+        address: &Address,
+        sent: &Credentials,
+        flags: &Flags,
+        layers: &Layers,
+    ) {
+        let set = credentials::set_variables(Role::Cache);
+        let gets_headers = !sent.is_empty() && !matches!(address, Address::Bucket(_));
+        let names = ["token", "remote-login", "remote-headers"];
+        for (name, variable) in names.into_iter().zip(Role::Cache.variables()) {
+            let chosen = Chosen { value: "set", origin: SettingOrigin::Variable(name) };
+            self.add(name, (gets_headers && set.contains(&variable)).then_some(chosen));
+        }
+        let certificate = credentials::certificate_setting(flags, layers);
+        let certificate = certificate.filter(|_| sent.certificate.is_some());
+        self.add("remote-cert", certificate.map(|chosen| chosen.map(|_| "set")));
+        if let Address::Bucket(_) = address {
+            self.add(
+                "aws-login",
+                sent.aws.as_ref().map(|login| Chosen::by_default(login.source())),
+            );
+        }
     }
 
     fn add<T: Into<Value>>(&mut self, name: &str, chosen: Option<Chosen<T>>) {

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use hbuild_core::remote_exec::{self, RemoteExecutor};
 use hbuild_core::{Error, Listener, Result};
-use hbuild_remote::{Address, ExecutionClient, Token};
+use hbuild_remote::{Address, Credentials, ExecutionClient, Role};
 
 use super::{
-    Chosen, Flags, Layers, SettingOrigin, parsed, path_variable, values, variable, variable_of,
+    Chosen, Flags, Layers, SettingOrigin, credentials, parsed, path_variable, values, variable,
+    variable_of,
 };
 
 const JOBS: usize = 64;
@@ -27,7 +28,7 @@ pub struct Executor {
     pub falls_back: Chosen<bool>,
     properties: BTreeMap<String, String>,
     worker_store: Option<String>,
-    token: Option<Token>,
+    credentials: Credentials,
     ca: Option<PathBuf>,
     timeout: Duration,
 }
@@ -40,7 +41,8 @@ impl Executor {
         else {
             return Ok(None);
         };
-        let address = url.value.parse::<Address>().map_err(|error| error.context(&url.origin))?;
+        let address =
+            Address::of_executor(&url.value).map_err(|error| error.context(&url.origin))?;
         let switch = |name, is_given: bool| -> Result<_> {
             let variable = variable_of(name, values::truth)?;
             Ok(either(name, is_given.then_some(true), variable).unwrap_or_default())
@@ -57,9 +59,7 @@ impl Executor {
             falls_back: switch("local-fallback", flags.local_fallback)?,
             properties: properties(flags)?,
             worker_store: flags.worker_store.clone().or(worker_store).filter(|it| !it.is_empty()),
-            token: parsed("HBUILD_EXECUTOR_TOKEN", |text| {
-                Token::new(text).map_err(|error| error.with_hint("set it to the token alone"))
-            })?,
+            credentials: credentials::read(Role::Executor, flags, layers)?,
             ca: ca.or(layers.user.remote.ca.clone()),
             timeout: flags.remote_timeout.or(timeout).unwrap_or(TIMEOUT),
         }))
@@ -79,10 +79,11 @@ impl Executor {
         }
         let server = hbuild_remote::Settings {
             address: self.address.value,
-            token: self.token,
+            credentials: self.credentials,
             read_only: false,
             ca_file: self.ca,
             idle_timeout: self.timeout,
+            proxy_for: hbuild_toolchains::proxy_url,
         };
         let client = ExecutionClient::new(server, self.jobs.value, listener)?;
         let settings = remote_exec::Settings {

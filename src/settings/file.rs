@@ -44,6 +44,9 @@ pub struct RemoteTable {
     pub url: Option<String>,
     pub read_only: Option<bool>,
     pub ca: Option<PathBuf>,
+    /// This and `key` are only in the user's file.
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub trusted_keys: Option<Vec<String>>,
 }
@@ -65,7 +68,7 @@ const KEYS: [&str; 14] = [
     "mirrors",
     "remote",
 ];
-const REMOTE_KEYS: [&str; 5] = ["url", "read-only", "ca", "timeout", "trusted-keys"];
+const REMOTE_KEYS: [&str; 7] = ["url", "read-only", "ca", "cert", "key", "timeout", "trusted-keys"];
 
 impl Layer {
     /// `extra_gfx` are the processors that another file has declared.
@@ -75,7 +78,8 @@ impl Layer {
         })?;
         let mut layer = Self::parse(&text, &path.display().to_string(), scope, extra_gfx)?;
         let folder = path.parent().unwrap_or(path);
-        for path in [&mut layer.store, &mut layer.remote.ca].into_iter().flatten() {
+        let RemoteTable { ca, cert, key, .. } = &mut layer.remote;
+        for path in [&mut layer.store, ca, cert, key].into_iter().flatten() {
             *path = folder.join(&*path);
         }
         Ok(layer)
@@ -93,7 +97,8 @@ impl Layer {
             let (line, excerpt) = line_at(offset);
             let error = error.context(format!("{name}:{}", line + 1));
             // Such a line may hold a secret that was put here by mistake.
-            if ["token", "signing", "@"].iter().any(|sign| excerpt.contains(sign)) {
+            let signs = ["token", "signing", "@", "login", "password", "header", "secret", "-----"];
+            if signs.iter().any(|sign| excerpt.to_lowercase().contains(sign)) {
                 return error;
             }
             error.with_output(format!("{} | {excerpt:.200}", line + 1))
@@ -138,7 +143,7 @@ impl Layer {
             }
             ("sm", _) => self.sm = Some(gpu::sm_list(&list(key, value)?)?),
             ("defines", _) => self.defines = table(key, value, word)?,
-            ("remote", _) => self.remote = remote(value)?,
+            ("remote", _) => self.remote = remote(value, scope)?,
             ("mirrors", _) => self.mirrors = table(key, value, urls)?,
             ("store", _) => match word(key, value)? {
                 path if path.trim().is_empty() => {
@@ -181,7 +186,7 @@ fn about(key: &str) -> impl Fn(&str) -> Error {
     move |why| Error::input(format!("`{key}`: {why}"))
 }
 
-fn remote(value: &Value) -> Result<RemoteTable> {
+fn remote(value: &Value, scope: Scope) -> Result<RemoteTable> {
     let mut remote = RemoteTable::default();
     for (key, value) in &table("remote", value, |_, value| Ok(value.clone()))? {
         let text = || word(key, value);
@@ -189,13 +194,24 @@ fn remote(value: &Value) -> Result<RemoteTable> {
             "url" => remote.url = Some(text()?),
             "read-only" => remote.read_only = Some(values::truth(&text()?).map_err(about(key))?),
             "ca" => remote.ca = Some(in_home(&text()?)),
+            "cert" | "key" if scope == Scope::Workspace => {
+                return Err(Error::input(format!("a workspace cannot set `{key}`")).with_hint(
+                    format!(
+                        "a checkout has no say over your credentials; use `--remote-{key}`, the \
+                     environment or ~/.config/hbuild/config.toml"
+                    ),
+                ));
+            }
+            "cert" => remote.cert = Some(in_home(&text()?)),
+            "key" => remote.key = Some(in_home(&text()?)),
             "timeout" => remote.timeout = Some(values::seconds(&text()?).map_err(about(key))?),
             "trusted-keys" => remote.trusted_keys = Some(list(key, value)?),
             _ => {
                 let hint = match suggest(key, REMOTE_KEYS) {
                     Some(known) => format!("did you mean `{known}`?"),
                     None => format!(
-                        "the keys are {}; secrets go in HBUILD_TOKEN and HBUILD_SIGNING_KEY",
+                        "the keys are {}; secrets go in HBUILD_TOKEN, HBUILD_REMOTE_LOGIN, \
+                         HBUILD_REMOTE_HEADERS and HBUILD_SIGNING_KEY",
                         REMOTE_KEYS.join(", ")
                     ),
                 };
@@ -289,6 +305,7 @@ mod tests {
             ("[mirrors]\ndebian = \"/srv\"", "needs a URL", "file://"),
             ("[remote]\ntrusted_keys = []", "unknown key `trusted_keys`", "`trusted-keys`"),
             ("[remote]\ntoken = 'x'", "unknown key `token` in `[remote]`", "HBUILD_TOKEN"),
+            ("[remote]\ncert = 'me.pem'", "a workspace cannot set `cert`", "--remote-cert"),
             ("remote = 'grpc://cache'", "takes a table", "[remote]"),
             ("keep_going = true", "unknown key `keep_going`", "`keep-going`"),
             ("url = 'grpc://cache'", "unknown key `url`", "below `[remote]`"),

@@ -70,7 +70,7 @@ pub struct Flags {
     pub mirrors_only: bool,
 
     // These are parsed later, since clap would quote a misplaced secret in its error.
-    /// The cache, as grpc[s]://HOST[:PORT][/INSTANCE]; its token is HBUILD_TOKEN [env: HBUILD_REMOTE]
+    /// The cache: grpc[s]://HOST, http[s]://HOST, file:///FOLDER or s3://BUCKET; its token is HBUILD_TOKEN [env: HBUILD_REMOTE]
     #[arg(long, value_name = "URL", help_heading = "Remote cache")]
     pub remote: Option<String>,
     /// Upload nothing [env: HBUILD_REMOTE_READ_ONLY]
@@ -79,6 +79,12 @@ pub struct Flags {
     /// The authority that signed the cache's or executor's certificate, as PEM [env: HBUILD_REMOTE_CA]
     #[arg(long, value_name = "FILE", help_heading = "Remote cache")]
     pub remote_ca: Option<PathBuf>,
+    /// The client certificate to show the cache or executor, as PEM [env: HBUILD_REMOTE_CERT]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true, help_heading = "Remote cache")]
+    pub remote_cert: Option<PathBuf>,
+    /// That certificate's key, unless its own file holds it [env: HBUILD_REMOTE_KEY]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true, help_heading = "Remote cache")]
+    pub remote_key: Option<PathBuf>,
     /// Give up on a cache or executor that is silent for this long [env: HBUILD_REMOTE_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Remote cache")]
     pub remote_timeout: Option<Duration>,

@@ -4,7 +4,9 @@
 //! tighten the user's.
 
 pub mod allowed;
+mod aws;
 pub mod cache;
+pub mod credentials;
 mod downloads;
 mod executor;
 mod file;

@@ -1,16 +1,16 @@
 //! Resolves which remote cache a build uses, and how it is reached.
 //!
 //! Anyone who can open a pull request can edit `hbuild.toml`. So the address and the authority in
-//! that file count only once `hbuild trust` has allowed them, and never decide where the token goes.
+//! that file count only once `hbuild trust` has allowed them, and never decide where credentials go.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hbuild_core::Result;
-use hbuild_remote::{Address, IDLE_TIMEOUT, Token};
+use hbuild_remote::{Address, Credentials, IDLE_TIMEOUT, Role};
 
 use super::{
-    Chosen, Flags, Layers, SettingOrigin, Warn, parsed, path_variable, values, variable,
+    Chosen, Flags, Layers, SettingOrigin, Warn, aws, credentials, path_variable, values, variable,
     variable_of,
 };
 use crate::workspace::MARKER;
@@ -18,7 +18,7 @@ use crate::workspace::MARKER;
 /// The cache in force.
 pub struct Remote {
     pub address: Chosen<Address>,
-    pub token: Option<Token>,
+    pub credentials: Credentials,
     pub read_only: Chosen<bool>,
     pub ca: Option<Chosen<PathBuf>>,
     pub timeout: Chosen<Duration>,
@@ -35,25 +35,28 @@ impl Remote {
         let user = &layers.user.remote;
         let is_the_workspaces = address.origin == SettingOrigin::Workspace;
 
-        let mut token = parsed("HBUILD_TOKEN", Token::new)?;
-        if is_the_workspaces && token.take().is_some() {
+        let mut credentials = credentials_for(&address.value, flags, layers)?;
+        let mut secret = first_source(&credentials, &address.value);
+        if let Some(secret) = secret.take_if(|_| is_the_workspaces) {
+            credentials = Credentials::default();
             warn(&format!(
-                "HBUILD_TOKEN is not sent to a cache that only {MARKER} names; \
+                "{secret} is not sent to a cache that only {MARKER} names; \
                  if {} is yours, name it in HBUILD_REMOTE too",
                 address.value
             ));
         }
         // Whoever chooses the authority can pose as the server.
-        let may_choose_ca =
-            layers.is_remote_allowed && token.is_none() && (is_the_workspaces || user.ca.is_none());
+        let may_choose_ca = layers.is_remote_allowed
+            && secret.is_none()
+            && (is_the_workspaces || user.ca.is_none());
         let own_ca = workspace.ca.clone().filter(|_| may_choose_ca);
         let cas =
             [flags.remote_ca.clone(), path_variable("HBUILD_REMOTE_CA"), own_ca, user.ca.clone()];
         let ca = Chosen::first(SettingOrigin::label("remote-ca", cas));
         if ca.is_none() && workspace.ca.is_some() {
-            warn(&match token {
-                Some(_) => format!(
-                    "the `ca` of {MARKER} is not used with HBUILD_TOKEN; name it in HBUILD_REMOTE_CA"
+            warn(&match secret {
+                Some(secret) => format!(
+                    "the `ca` of {MARKER} is not used with {secret}; name it in HBUILD_REMOTE_CA"
                 ),
                 None => format!("the `ca` of {MARKER} is not used until `hbuild trust` allows it"),
             });
@@ -66,18 +69,45 @@ impl Remote {
         let read_only = Chosen::ban(SettingOrigin::label("remote-read-only", read_only));
         let timeout = Chosen::limit(SettingOrigin::label("remote-timeout", timeouts));
         let timeout = timeout.unwrap_or(Chosen::by_default(IDLE_TIMEOUT));
-        Ok(Some(Self { address, token, read_only, ca, timeout }))
+        Ok(Some(Self { address, credentials, read_only, ca, timeout }))
     }
 
     pub(super) fn into_settings(self) -> hbuild_remote::Settings {
+        let is_bucket = matches!(self.address.value, Address::Bucket(_));
         hbuild_remote::Settings {
             address: self.address.value,
-            token: self.token,
+            credentials: self.credentials,
             read_only: self.read_only.value,
-            ca_file: self.ca.map(|ca| ca.value),
+            ca_file: self.ca.map(|ca| ca.value).or(aws::ca_bundle().filter(|_| is_bucket)),
             idle_timeout: self.timeout.value,
+            proxy_for: hbuild_toolchains::proxy_url,
         }
     }
+}
+
+/// Those of the user's credentials that this kind of cache takes.
+fn credentials_for(address: &Address, flags: &Flags, layers: &Layers) -> Result<Credentials> {
+    let mut credentials = Credentials::default();
+    match address {
+        Address::Grpc(_) | Address::Http(_) => {
+            credentials = credentials::read(Role::Cache, flags, layers)?;
+        }
+        Address::Bucket(_) => {
+            credentials.certificate = credentials::certificate(flags, layers)?;
+            credentials.aws = aws::login()?;
+        }
+        Address::Folder(_) => {}
+    }
+    Ok(credentials)
+}
+
+/// Names one of `credentials` for a warning, unless there are none.
+fn first_source(credentials: &Credentials, address: &Address) -> Option<&'static str> {
+    let variable = match address {
+        Address::Bucket(_) => credentials.aws.as_ref().map(|_| "your AWS login"),
+        _ => credentials::set_variables(Role::Cache).first().copied(),
+    };
+    (!credentials.is_empty()).then(|| variable.unwrap_or("your client certificate"))
 }
 
 /// The address of the cache, whether or not the build is offline.
@@ -109,6 +139,9 @@ pub fn parse(url: &str, origin: SettingOrigin) -> Result<Option<Chosen<Address>>
     if url.trim().is_empty() {
         return Ok(None);
     }
-    let value = url.parse::<Address>().map_err(|error| error.context(&origin))?;
+    let mut value = url.parse::<Address>().map_err(|error| error.context(&origin))?;
+    if let Address::Bucket(bucket) = &mut value {
+        aws::locate(bucket)?;
+    }
     Ok(Some(Chosen { value, origin }))
 }

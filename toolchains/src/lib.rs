@@ -29,7 +29,7 @@ pub use checkout::git;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};
 pub use download::download;
 pub use lock::Lock;
-pub use net::{Clock, Fetcher, LocalCopies, Settings, Timing, Vendor, without_secrets};
+pub use net::{Clock, Fetcher, LocalCopies, Settings, Timing, Vendor, proxy_url, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};
 #[doc(hidden)]
 pub use pacman::ArchKeys;

@@ -3,70 +3,22 @@
 #[allow(dead_code, unused_imports, reason = "it is shared with the quick tests")]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
-
-use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+mod weed;
 
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use reqwest::Method;
-use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use crate::harness::*;
+use crate::weed::{SECRET, Weed};
 
-const SECRET: &str = "a-secret-for-the-test";
-
-struct Weed {
-    process: Child,
-    address: String,
-    _folder: TempDir,
-}
-
-impl Weed {
-    fn start() -> Self {
-        let tool = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/tool"))
-            .arg("weed")
-            .stderr(Stdio::inherit())
-            .output()
-            .unwrap();
-        assert!(tool.status.success(), "cannot install SeaweedFS");
-        let folder = TempDir::new().unwrap();
-        let mut command = Command::new(String::from_utf8(tool.stdout).unwrap().trim());
-        command.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]);
-        command.args(["-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]);
-        command.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
-        command.args(["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32"]);
-        // It cannot pick ports itself. These are below the range that the kernel hands out.
-        let first = 20_000 + (std::process::id() % 1000) as u16 * 10;
-        let mut free = (first..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
-        let mut address = String::new();
-        for service in ["master", "volume", "filer", "s3"] {
-            let port = free.next().unwrap();
-            let grpc = free.next().unwrap();
-            command
-                .args([format!("-{service}.port={port}"), format!("-{service}.port.grpc={grpc}")]);
-            address = format!("127.0.0.1:{port}");
-        }
-        command.env_clear().env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", SECRET);
-        command.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
-        Self { process: command.spawn().unwrap(), address, _folder: folder }
-    }
-
-    fn bucket(&self) -> AmazonS3 {
-        let builder = AmazonS3Builder::new().with_endpoint(format!("http://{}", self.address));
-        let builder = builder.with_access_key_id("test").with_secret_access_key(SECRET);
-        builder.with_allow_http(true).with_bucket_name("bucket").build().unwrap()
-    }
-}
-
-impl Drop for Weed {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
+fn bucket_of(weed: &Weed) -> AmazonS3 {
+    let builder = AmazonS3Builder::new().with_endpoint(format!("http://{}", weed.address));
+    let builder = builder.with_access_key_id("test").with_secret_access_key(SECRET);
+    builder.with_allow_http(true).with_bucket_name("bucket").build().unwrap()
 }
 
 /// Relays connections to `target` until it is aborted.
@@ -82,11 +34,11 @@ fn relay(listener: tokio::net::TcpListener, target: String) -> tokio::task::Join
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn blobs_live_in_s3_through_eviction_loss_and_an_outage() {
-    let weed = Weed::start();
+    let weed = Weed::start(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/tool"));
     let mut server = Server::stopped("--s3 s3://bucket/some/prefix --max-size 8MiB");
     // Installs the TLS provider, which the S3 client wants even for plain HTTP.
     _ = server.request(Method::GET, "/");
-    let bucket = weed.bucket();
+    let bucket = bucket_of(&weed);
     // For its administrator, SeaweedFS makes a bucket on the first write.
     let ready =
         async || bucket.put(&Path::from("neighbour"), vec![1; 100 * KIB].into()).await.is_ok();

@@ -48,6 +48,10 @@ impl RemoteCache for Memory {
         "memory"
     }
 
+    fn function(&self) -> DigestFunction {
+        DigestFunction::Blake3
+    }
+
     fn is_writable(&self) -> bool {
         true
     }

@@ -7,9 +7,13 @@ use bytes::Bytes;
 use hbuild_core::Digest;
 use tonic::Code;
 
-use super::{Blobs, Job, ZSTD_LEVEL};
+use super::{Blobs, ZSTD_LEVEL};
+use crate::backoff::Backoff;
 use crate::connection::{Capabilities, Failure, Lane, Purpose, Request, SLACK};
-use crate::messages::{self, DIGEST_SIZE, IDENTITY, ReadItem, UpdateItem, ZSTD, method};
+use crate::limit::Job;
+use crate::messages::{
+    self, DIGEST_SIZE, IDENTITY, ItemStatus, ReadItem, UpdateItem, ZSTD, method,
+};
 
 /// More than the digest, status and framing of an item take.
 const ITEM_OVERHEAD: u64 = 128;
@@ -59,6 +63,17 @@ pub fn group<T>(
     })
 }
 
+/// Those of `asked` that the server, in its `answer` to a read, had no resources for.
+fn put_off_in(answer: &Bytes, asked: &[Digest]) -> Vec<Digest> {
+    let is_exhausted = |status: &ItemStatus| status.code == Code::ResourceExhausted as i32;
+    let items = messages::items::<ReadItem>(answer.clone(), 1).flatten();
+    let put_off: HashSet<_> = items
+        .filter(|item| item.status.as_ref().is_some_and(is_exhausted))
+        .filter_map(|item| messages::digest(item.digest))
+        .collect();
+    asked.iter().copied().filter(|blob| put_off.contains(blob)).collect()
+}
+
 impl Blobs {
     /// Those of `blobs` that the server lacks, or has served damaged.
     pub(super) async fn find_wanted(&self, blobs: &[Digest]) -> Result<HashSet<Digest>, Failure> {
@@ -92,21 +107,50 @@ impl Blobs {
         if blobs.is_empty() || !connection.is_writable() {
             return HashSet::new();
         }
-        let mut sent: HashSet<_> = blobs.iter().map(|blob| blob.digest).collect();
-        let (request, size) = self.outgoing.blocking(|| self.encode(blobs)).await;
-        let Ok(answer) = connection.ask(request).await else { return HashSet::new() };
-        connection.listener.uploaded(size);
-        let taken = messages::items::<UpdateItem>(answer, 1).flatten().filter_map(|item| {
-            let digest = sent.take(&messages::digest(item.digest)?)?;
-            let Some(status) = messages::failure(item.status) else { return Some(digest) };
-            connection.refused(&status, Purpose::Write);
-            None
-        });
-        taken.inspect(|&digest| self.note_sent(digest)).collect()
+        let mut message = self.outgoing.blocking(|| self.compress(blobs)).await;
+        let mut taken = HashSet::new();
+        let mut backoff = Backoff::default();
+        loop {
+            let request = Request {
+                purpose: Purpose::Write,
+                limit: message.requests.len() * ITEM_SLACK + SLACK,
+                ..connection.request(method::BATCH_UPDATE, &message)
+            };
+            let Ok(answer) = connection.ask(request).await else { return taken };
+            let items = message.requests.iter();
+            connection.listener.uploaded(items.clone().map(|item| item.data.len() as u64).sum());
+            let mut sent: HashSet<_> =
+                items.filter_map(|item| messages::digest(item.digest.clone())).collect();
+            let mut put_off = HashMap::new();
+            for item in messages::items::<UpdateItem>(answer, 1).flatten() {
+                let Some(digest) = messages::digest(item.digest).and_then(|it| sent.take(&it))
+                else {
+                    continue;
+                };
+                match messages::failure(item.status) {
+                    None => {
+                        self.note_sent(digest);
+                        taken.insert(digest);
+                    }
+                    Some(status) if status.code() == Code::ResourceExhausted => {
+                        put_off.insert(digest, status);
+                    }
+                    Some(status) => connection.refused(&status, Purpose::Write),
+                }
+            }
+            message.requests.retain(|item| {
+                messages::digest(item.digest.clone()).is_some_and(|it| put_off.contains_key(&it))
+            });
+            let Some(status) = put_off.into_values().next() else { return taken };
+            if !backoff.wait(&connection.patience, None).await {
+                connection.refused(&status, Purpose::Write);
+                return taken;
+            }
+        }
     }
 
-    /// The request for a batch, and the size of its payload.
-    fn encode(&self, blobs: Vec<Blob>) -> (Request, u64) {
+    /// The request for a batch.
+    fn compress(&self, blobs: Vec<Blob>) -> reapi::BatchUpdateBlobsRequest {
         let connection = &self.connection;
         let compress = connection.capabilities().zstd_batches;
         let mut zstd = compress.then(|| zstd::bulk::Compressor::new(ZSTD_LEVEL).ok()).flatten();
@@ -118,21 +162,29 @@ impl Blobs {
             let digest = Some(messages::from_digest(digest));
             reapi::batch_update_blobs_request::Request { digest, data, compressor }
         };
-        let message = reapi::BatchUpdateBlobsRequest {
+        reapi::BatchUpdateBlobsRequest {
             instance_name: connection.instance(),
             requests: blobs.into_iter().map(item).collect(),
             digest_function: messages::from_function(connection.function()),
-        };
-        let request = Request {
-            purpose: Purpose::Write,
-            limit: message.requests.len() * ITEM_SLACK + SLACK,
-            ..connection.request(method::BATCH_UPDATE, &message)
-        };
-        (request, message.requests.iter().map(|item| item.data.len() as u64).sum())
+        }
     }
 
-    /// Asks for one batch. [`Self::unpack`] takes the answer, which is empty after a failure.
+    /// Asks for one batch, and again for the items that the server had no resources for.
+    /// [`Self::unpack`] takes the answer, which is empty after a failure.
     pub(super) async fn read_batch(&self, blobs: &[Digest]) -> Bytes {
+        let mut answer = self.read_batch_once(blobs).await;
+        let mut put_off = put_off_in(&answer, blobs);
+        let mut backoff = Backoff::default();
+        while !put_off.is_empty() && backoff.wait(&self.connection.patience, None).await {
+            let later = self.read_batch_once(&put_off).await;
+            put_off = put_off_in(&later, &put_off);
+            // Two encoded lists in a row are one list, and the first item for a blob counts.
+            answer = [later, answer].concat().into();
+        }
+        answer
+    }
+
+    async fn read_batch_once(&self, blobs: &[Digest]) -> Bytes {
         if blobs.is_empty() {
             return Bytes::new();
         }

@@ -13,9 +13,10 @@ use fastcdc::v2020::{Normalization, StreamCDC};
 use futures_util::{StreamExt, future, stream};
 use hbuild_core::{Digest, Result, Store};
 
+use super::Blobs;
 use super::batch::{self, Blob};
-use super::{Blobs, distinct};
 use crate::connection::{Chunking, Failure, Purpose, Request, SLACK};
+use crate::dedup::distinct;
 use crate::messages::{self, DIGEST_SIZE, LARGEST_MESSAGE, method};
 
 /// The list of a blob's chunks must fit one message.

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use hbuild_core::{Digest, Result, Store};
 
-use super::dedup::{self, Outcome, Transfer};
-use super::{Blobs, batch, distinct, limit};
+use super::{Blobs, batch};
+use crate::dedup::{self, Outcome, Transfer, distinct};
+use crate::limit::{self, has_space};
 
 impl Blobs {
     /// Gives the blobs that the store still lacks.
@@ -124,13 +125,4 @@ fn keep(
         transfer.finish(file.finish()?);
     }
     Ok(())
-}
-
-/// A blob's size comes from an action result, which may lie. A blob that would fill the disk counts
-/// as missing. If the size is true, the action that then runs reports the full disk.
-fn has_space(store: &Store, digest: Digest) -> bool {
-    rustix::fs::statvfs(store.folder())
-        .ok()
-        .filter(|disk| disk.f_blocks > 0)
-        .is_none_or(|disk| digest.size <= disk.f_bavail.saturating_mul(disk.f_frsize))
 }

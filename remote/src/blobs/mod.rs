@@ -5,9 +5,7 @@
 
 mod batch;
 mod chunks;
-mod dedup;
 mod download;
-mod limit;
 mod read;
 mod storeless;
 mod upload;
@@ -19,10 +17,9 @@ use std::sync::{Arc, Mutex};
 
 use hbuild_core::{Digest, DigestFunction, lock};
 
-use self::limit::InFlightLimit;
-pub use self::limit::Job;
 use crate::connection::Connection;
-use crate::warnings::Topic;
+use crate::dedup;
+use crate::limit::InFlightLimit;
 
 /// Fast enough to keep up with a fast network.
 const ZSTD_LEVEL: i32 = 1;
@@ -61,8 +58,7 @@ impl Blobs {
 
     fn note_damaged(&self, digest: Digest) {
         lock(&self.damaged).insert(digest);
-        let predicate = format!("served a damaged blob ({digest:?}), which is not used");
-        self.connection.warnings.once(Topic::Damaged, &predicate);
+        self.connection.warnings.of_damage("blob", digest);
     }
 
     fn is_damaged(&self, digest: Digest) -> bool {
@@ -84,10 +80,4 @@ impl Blobs {
         };
         format!("{instance}{slash}{upload}{kind}/{function}{digest}/{}", digest.size)
     }
-}
-
-/// `blobs` in order, without repeats or the empty blob.
-fn distinct(blobs: &[Digest], function: DigestFunction) -> Vec<Digest> {
-    let mut seen = HashSet::from([function.hash(&[])]);
-    blobs.iter().copied().filter(|&digest| seen.insert(digest)).collect()
 }

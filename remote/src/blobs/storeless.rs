@@ -8,8 +8,9 @@ use futures_util::{TryStreamExt, stream};
 use hbuild_core::remote_api::Opener;
 use hbuild_core::{Digest, Result};
 
+use super::Blobs;
 use super::batch::{self, Blob};
-use super::{Blobs, distinct};
+use crate::dedup::distinct;
 use crate::tasks::spawn;
 
 impl Blobs {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use hbuild_core::{Digest, Store};
 
+use super::Blobs;
 use super::batch::{self, Blob};
-use super::dedup::{self, Transfer};
-use super::{Blobs, distinct, limit};
+use crate::dedup::{self, Transfer, distinct};
+use crate::limit;
 use crate::warnings::Topic;
 
 impl Blobs {

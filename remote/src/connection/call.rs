@@ -1,29 +1,28 @@
-//! One attempt at one call, and the watch for its stalling.
+//! One attempt at one call.
 //!
 //! Only the bodies of calls count as movement, so HTTP/2 pings cannot keep a stalled call alive.
 
 use std::error::Error;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
-use http::HeaderValue;
+use http::HeaderMap;
+use http::header::RETRY_AFTER;
 use http::uri::PathAndQuery;
 use http_body::Frame;
 use tonic::body::Body;
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
 use tower::ServiceExt;
 
 use crate::messages::Encoded;
-
-/// If other calls move this much, the network is busy, and a silent call may be queued behind them.
-const BUSY: u64 = 16 << 10;
-const LONGEST_TICK: Duration = Duration::from_millis(100);
+use crate::stall::{Stall, Traffic, Watch};
+use crate::warnings::root_cause;
 
 /// Why a call gave nothing.
 pub enum Failure {
@@ -60,45 +59,25 @@ impl From<Status> for Failure {
     }
 }
 
-/// What all calls to a server share.
-#[derive(Default)]
-pub struct Traffic {
-    moved: AtomicU64,
-    /// Bytes of requests that no socket has taken yet.
-    queued: AtomicU64,
-    /// How often the server has stalled. Each time ends all calls.
-    stalls: AtomicU64,
-}
-
-impl Traffic {
-    /// A socket took `size` bytes. Any beyond those of requests answer pings and the like.
-    pub fn wrote(&self, size: u64) {
-        let queued = self.queued.update(Relaxed, Relaxed, |queued| queued.saturating_sub(size));
-        self.moved.fetch_add(size.min(queued), Relaxed);
-    }
-
-    pub fn end_all_calls(&self) {
-        self.stalls.fetch_add(1, Relaxed);
+impl From<Stall> for Failure {
+    fn from(stall: Stall) -> Self {
+        match stall {
+            Stall::Own => Self::Stalled,
+            Stall::Anothers => Self::Off,
+        }
     }
 }
 
 #[derive(Clone)]
 pub struct Call {
     channel: Channel,
-    authorization: Option<HeaderValue>,
-    traffic: Arc<Traffic>,
-    received: Arc<AtomicU64>,
-    earlier_stalls: u64,
+    headers: HeaderMap,
+    watch: Watch,
 }
 
 impl Call {
-    pub fn new(
-        channel: Channel,
-        authorization: Option<HeaderValue>,
-        traffic: Arc<Traffic>,
-    ) -> Self {
-        let earlier_stalls = traffic.stalls.load(Relaxed);
-        Self { channel, authorization, traffic, received: Arc::default(), earlier_stalls }
+    pub fn new(channel: Channel, headers: HeaderMap, traffic: Arc<Traffic>) -> Self {
+        Self { channel, headers, watch: Watch::new(traffic) }
     }
 
     /// Sends `requests`, and gives the answers, none of which may be larger than `limit`.
@@ -135,56 +114,47 @@ impl Call {
         timeout: Duration,
         step: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let counts = || (self.received.load(Relaxed), self.traffic.moved.load(Relaxed));
-        let mut step = pin!(step);
-        let tick = LONGEST_TICK.min(timeout / 10);
-        // Ticks are counted, not the clock, so that time spent suspended is not the server's fault.
-        let mut before = counts();
-        let mut quiet = Duration::ZERO;
-        loop {
-            if let Ok(outcome) = tokio::time::timeout(tick, &mut step).await {
-                return outcome;
-            }
-            let now = counts();
-            quiet += tick;
-            if self.traffic.stalls.load(Relaxed) != self.earlier_stalls {
-                return Err(Failure::Off);
-            } else if now.0 != before.0 || now.1 - before.1 >= BUSY {
-                (before, quiet) = (now, Duration::ZERO);
-            } else if quiet >= timeout {
-                return Err(Failure::Stalled);
-            }
-        }
+        self.watch.over(timeout, step).await
     }
 
     async fn exchange(
         self,
         mut request: http::Request<Body>,
     ) -> Result<http::Response<Body>, Status> {
-        let Self { channel, authorization, traffic, received, .. } = self;
-        request.headers_mut().extend(authorization.map(|it| (http::header::AUTHORIZATION, it)));
-        let sending = traffic.clone();
-        let request = request
-            .map(|body| counted(body, move |size| _ = sending.queued.fetch_add(size, Relaxed)));
+        let Self { channel, headers, watch } = self;
+        request.headers_mut().extend(headers);
+        let traffic = watch.traffic.clone();
+        let request = request.map(|body| counted(body, move |size| traffic.queued(size)));
         let response = channel.oneshot(request).await.map_err(|cause| cut(&cause))?;
-        Ok(response.map(|body| {
-            counted(body, move |size| {
-                received.fetch_add(size, Relaxed);
-                traffic.moved.fetch_add(size, Relaxed);
-            })
-        }))
+        match of_gateway(&response) {
+            Some(status) => Err(status),
+            None => Ok(response.map(|body| counted(body, move |size| watch.moved(size)))),
+        }
     }
+}
+
+/// The failure that a gateway has answered with, in the server's place. The library would try to read
+/// its web page as a message, and would take a limit on the rate of requests for an outage.
+fn of_gateway(response: &http::Response<Body>) -> Option<Status> {
+    let headers = response.headers();
+    let code = match response.status().as_u16() {
+        _ if headers.contains_key("grpc-status") => return None,
+        200 => return None,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 => Code::ResourceExhausted,
+        503 if headers.contains_key(RETRY_AFTER) => Code::ResourceExhausted,
+        502..=504 => Code::Unavailable,
+        _ => Code::Unknown,
+    };
+    let message = format!("HTTP {}", response.status());
+    Some(Status::with_metadata(code, message, MetadataMap::from_headers(headers.clone())))
 }
 
 /// Gives every failure of the transport one code, to tell it from the server's answers.
 fn cut(cause: &(dyn Error + 'static)) -> Status {
     Status::unavailable(root_cause(cause))
-}
-
-/// The innermost cause. The outer ones say only that there was an error.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
 }
 
 fn counted(body: Body, count: impl Fn(u64) + Send + Unpin + 'static) -> Body {

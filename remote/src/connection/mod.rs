@@ -15,22 +15,24 @@ use std::time::Duration;
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as reapi;
 use bytes::Bytes;
-use hbuild_core::{DigestFunction, Listener, Result, lock};
+use hbuild_core::{DigestFunction, Error, Listener, Result, lock};
 use prost::Message;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
 pub use call::{Call, Failure};
 pub use capabilities::{Capabilities, Chunking};
 pub use retry::{Retry, is_denial};
 
+use crate::address::{Address, Server};
+use crate::backoff::Patience;
+use crate::limit::SMALL;
 use crate::messages::method;
 use crate::settings::{Role, Settings};
+use crate::stall::Traffic;
 use crate::warnings::{Topic, Warnings};
 
 /// What any answer may spend on what is not its payload.
 pub const SLACK: usize = 128 << 10;
-/// A call that moves no more than this is a lookup.
-pub const SMALL: u64 = 32 << 10;
 /// The slowest that a server is expected to verify a blob, in bytes a second.
 const VERIFYING: f64 = 20e6;
 /// How much of a request can sit unseen in the buffers of a proxy.
@@ -82,10 +84,12 @@ pub struct Connection {
     pub settings: Settings,
     pub listener: Arc<dyn Listener>,
     pub warnings: Warnings,
+    pub patience: Patience,
     role: Role,
-    endpoint: Endpoint,
+    server: Server,
+    dialer: socket::Dialer,
     channels: Mutex<BTreeMap<Lane, Channel>>,
-    traffic: Arc<call::Traffic>,
+    traffic: Arc<Traffic>,
     health: outage::Health,
     capabilities: Mutex<Capabilities>,
     /// Fixed by the first handshake, even if that gets no answer.
@@ -96,9 +100,15 @@ pub struct Connection {
 impl Connection {
     /// Dials nothing and needs no runtime. Errs for mistakes such as an unreadable CA file.
     pub fn new(settings: Settings, role: Role, listener: Arc<dyn Listener>) -> Result<Arc<Self>> {
+        let Address::Grpc(server) = settings.address.clone() else {
+            return Err(Error::input(format!("{} is not a gRPC server", settings.address)));
+        };
+        let warnings = Warnings::new(&settings, role, listener.clone());
         Ok(Arc::new(Self {
-            endpoint: socket::endpoint(&settings)?,
-            warnings: Warnings::new(&settings, role, listener.clone()),
+            dialer: socket::Dialer::new(&server, &settings, &warnings)?,
+            patience: Patience::new(settings.idle_timeout),
+            server,
+            warnings,
             role,
             settings,
             listener,
@@ -113,9 +123,9 @@ impl Connection {
 
     /// Dials and asks for the capabilities. A server that does not answer begins an outage.
     pub async fn open(self: &Arc<Self>, fallback: DigestFunction) {
-        let Settings { address, token, .. } = &self.settings;
-        if token.is_some() && !address.tls && !address.is_loopback() {
-            self.warnings.once(Topic::Unencrypted, "gets the token unencrypted: use grpcs://");
+        if self.server.is_exposed() && !self.settings.credentials.headers().is_empty() {
+            self.warnings
+                .once(Topic::Unencrypted, "gets its credentials unencrypted: use grpcs://");
         }
         if let Ok(answer) = self.ask(self.handshake()).await {
             self.learn(answer, fallback);
@@ -128,7 +138,7 @@ impl Connection {
     }
 
     pub fn instance(&self) -> String {
-        self.settings.address.instance.clone()
+        self.server.path.clone()
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -175,10 +185,9 @@ impl Connection {
     }
 
     fn call_anyway(&self, lane: Lane) -> Call {
-        let dial = || socket::channel(&self.endpoint, &self.traffic);
+        let dial = || self.dialer.channel(&self.traffic);
         let channel = lock(&self.channels).entry(lane).or_insert_with(dial).clone();
-        let authorization = self.settings.token.as_ref().map(crate::Token::header);
-        Call::new(channel, authorization, self.traffic.clone())
+        Call::new(channel, self.settings.credentials.headers().clone(), self.traffic.clone())
     }
 
     fn handshake(&self) -> Request {
@@ -208,8 +217,8 @@ impl Connection {
 
     fn refuse_writes(&self) {
         self.writes_refused.store(true, Relaxed);
-        let predicate = "is read-only here, so nothing is uploaded; writing takes a token in \
-                         HBUILD_TOKEN that allows it";
+        let predicate = "is read-only here, so nothing is uploaded; writing takes credentials that \
+                         allow it, such as a token in HBUILD_TOKEN";
         self.warnings.once(Topic::ReadOnly, predicate);
     }
 }

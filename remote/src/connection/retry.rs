@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use tonic::{Code, Status};
 
 use super::{Connection, Failure, Purpose, Request};
+use crate::backoff::{Backoff, retry_after};
+use crate::messages;
 use crate::settings::Role;
 use crate::warnings::Topic;
 
@@ -26,6 +28,7 @@ pub struct Retry<'a> {
     request: Option<&'a Request>,
     failures: usize,
     first_failure: Option<Instant>,
+    backoff: Backoff,
 }
 
 impl<'a> Retry<'a> {
@@ -34,17 +37,28 @@ impl<'a> Retry<'a> {
         purpose: Purpose,
         request: Option<&'a Request>,
     ) -> Self {
-        Self { connection, purpose, request, failures: 0, first_failure: None }
+        let backoff = Backoff::default();
+        Self { connection, purpose, request, failures: 0, first_failure: None, backoff }
     }
 
     pub fn progressed(&mut self) {
         self.failures = 0;
         self.first_failure = None;
+        self.backoff = Backoff::default();
     }
 
     /// Returns when it is time to try again, or gives the failure back as final.
     pub async fn after(&mut self, failure: Failure) -> Result<(), Failure> {
         let connection = self.connection;
+        if let Failure::Refused(status) = &failure
+            && status.code() == Code::ResourceExhausted
+            && self.purpose != Purpose::Optional
+        {
+            tracing::debug!(cause = connection.describe(&failure), "a call is put off");
+            if self.backoff.wait(&connection.patience, asked_pause(status)).await {
+                return Ok(());
+            }
+        }
         let retries = match &failure {
             Failure::Cut(_) if connection.health.has_answered() => PAUSES.len(),
             Failure::Cut(_) => FIRST_PAUSES,
@@ -96,11 +110,7 @@ impl Connection {
                 self.refuse_writes()
             }
             (code, _) if is_denial(code) => {
-                let variable = self.role.token_variable();
-                self.abandon(&match self.settings.token {
-                    Some(_) => format!("refused the token in {variable}"),
-                    None => format!("wants a token, and {variable} is not set"),
-                })
+                self.abandon(&self.settings.credentials.refusal(self.role))
             }
             // Eviction explains the first two, and the caller deals with the others.
             (Code::NotFound | Code::FailedPrecondition | Code::DataLoss | Code::OutOfRange, _) => {}
@@ -115,6 +125,12 @@ impl Connection {
 
 pub fn is_denial(code: Code) -> bool {
     matches!(code, Code::Unauthenticated | Code::PermissionDenied)
+}
+
+/// How long a server that is out of resources wants to be left alone, if it says.
+fn asked_pause(status: &Status) -> Option<Duration> {
+    let header = status.metadata().get("retry-after").and_then(|value| value.to_str().ok());
+    header.and_then(retry_after).or_else(|| messages::retry_delay(status))
 }
 
 fn may_pass(code: Code) -> bool {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hbuild_core::remote_api::RemoteCache;
 use hbuild_core::{Digest, DigestFunction, Event, Listener, Store};
-use hbuild_remote::{Client, IDLE_TIMEOUT, Settings};
+use hbuild_remote::{Credentials, IDLE_TIMEOUT, Settings};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -37,12 +37,18 @@ impl Listener for Heard {
 }
 
 pub fn settings(url: &str) -> Settings {
-    let address = url.parse().unwrap();
-    Settings { address, token: None, read_only: false, ca_file: None, idle_timeout: IDLE_TIMEOUT }
+    Settings {
+        address: url.parse().unwrap(),
+        credentials: Credentials::default(),
+        read_only: false,
+        ca_file: None,
+        idle_timeout: IDLE_TIMEOUT,
+        proxy_for: |_| Ok(None),
+    }
 }
 
 pub struct Runner {
-    pub client: Client,
+    pub client: Arc<dyn RemoteCache>,
     pub store: Arc<Store>,
     heard: Arc<Heard>,
     _folder: TempDir,
@@ -60,7 +66,7 @@ impl Runner {
     pub fn with(settings: Settings) -> Self {
         let heard = Arc::new(Heard::default());
         let folder = TempDir::new().unwrap();
-        let connecting = Client::connect(settings, DigestFunction::Blake3, heard.clone());
+        let connecting = hbuild_remote::connect(settings, DigestFunction::Blake3, heard.clone());
         let client = RUNTIME.block_on(connecting).unwrap();
         let store = Arc::new(Store::open(folder.path(), client.function()).unwrap());
         Self { client, store, heard, _folder: folder }

@@ -1,16 +1,16 @@
 //! Servers that lie or refuse.
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::ActionCacheUpdateCapabilities;
-use hbuild_core::remote_api::RemoteCache;
 use hbuild_core::{Digest, DigestFunction};
-use hbuild_remote::{Settings, Token};
+use hbuild_remote::{Credentials, Settings};
 use tonic::{Code, Status};
 
 use crate::common::runner::{MIB, Runner, noise, result, settings, sorted};
 use crate::fake::{Fake, Lie};
 
 fn with_token(url: &str) -> Runner {
-    Runner::with(Settings { token: Some(Token::new(" hunter2\n").unwrap()), ..settings(url) })
+    let credentials = Credentials::default().with_token(" hunter2\n").unwrap();
+    Runner::with(Settings { credentials, ..settings(url) })
 }
 
 #[test]
@@ -89,9 +89,23 @@ fn a_servers_text_is_made_safe() {
     fake.state().refusals.insert("get", Status::invalid_argument(text));
     let runner = with_token(&fake.url);
     assert_eq!(runner.result(runner.put(b"key")), None);
-    assert_eq!(fake.state().authorization.as_deref(), Some("Bearer hunter2"));
+    assert_eq!(fake.state().headers["authorization"], "Bearer hunter2");
     runner.assert_one_warning("(InvalidArgument: [2JBearer *** *** long long");
     assert!(runner.warnings()[0].len() < 320);
+}
+
+#[test]
+fn a_login_and_named_headers_are_sent_and_never_shown() {
+    let fake = Fake::start();
+    let text = "me:hunter2 bWU6aHVudGVyMg== key-123";
+    fake.state().refusals.insert("get", Status::invalid_argument(text));
+    let credentials = Credentials::default().with_login("me:hunter2").unwrap();
+    let credentials = credentials.with_headers("X-BuildBuddy-API-Key=key-123\n").unwrap();
+    let runner = Runner::with(Settings { credentials, ..settings(&fake.url) });
+    assert_eq!(runner.result(runner.put(b"key")), None);
+    assert_eq!(fake.state().headers["authorization"], "Basic bWU6aHVudGVyMg==");
+    assert_eq!(fake.state().headers["x-buildbuddy-api-key"], "key-123");
+    runner.assert_one_warning("(InvalidArgument: me:*** *** ***)");
 }
 
 #[test]
@@ -146,7 +160,7 @@ fn failed_items_are_no_outage() {
         ("write", Status::resource_exhausted("no room")),
         ("get", Status::internal("oops")),
     ]);
-    let runner = Runner::new(&fake.url);
+    let runner = Runner::impatient(&fake.url);
     let digests = sorted([10, 3 * MIB].map(|size| runner.put(&noise(0, size))).to_vec());
     assert_eq!(runner.upload(&digests), digests);
     assert_eq!(runner.put_results(&[(digests[0], result(1))]), [false]);

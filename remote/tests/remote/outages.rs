@@ -10,7 +10,7 @@ use crate::common::runner::{MIB, Runner, SHORT, eventually, noise, result};
 use crate::fake::{Fake, SHA256};
 
 /// Makes each kind of call many times, none of which may get anywhere.
-fn assert_all_fail(runner: &Runner) {
+pub fn assert_all_fail(runner: &Runner) {
     let here = [runner.put(b"here")];
     let absent = [5, 3 * MIB].map(|size| runner.store.function().hash(&noise(9, size)));
     for _ in 0..100 {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt, stream};
-use hbuild_core::remote_api::RemoteCache;
 
 use crate::common::proxy::Proxy;
 use crate::common::runner::{MIB, RUNTIME, Runner, eventually, noise};

@@ -5,8 +5,10 @@ mod compilers;
 mod costs;
 mod crowd;
 mod faults;
+mod gateway;
 mod keys;
 mod link;
+mod objects;
 mod passes;
 mod peers;
 mod secrets;
@@ -14,6 +16,8 @@ mod settings;
 mod sharing;
 mod stranger;
 mod trust;
+#[path = "../../../cache-server/tests/real/weed.rs"]
+mod weed;
 
 use std::io::Read;
 

@@ -8,7 +8,7 @@ use super::{Cache, Fleet, HIT, check_noise, declare_noise};
 use crate::harness::Workspace;
 
 /// A pinned third-party program, which is installed if need be.
-fn tool(name: &str) -> PathBuf {
+pub fn tool(name: &str) -> PathBuf {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/tool");
     let ended = Command::new(script).arg(name).output().unwrap();
     assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));

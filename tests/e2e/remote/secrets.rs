@@ -1,4 +1,4 @@
-//! The token and the signing key appear in nothing that hbuild writes or starts.
+//! Credentials and the signing key appear in nothing that hbuild writes or starts.
 
 use std::process::Command;
 
@@ -28,10 +28,18 @@ fn no_output_report_store_or_child_holds_a_secret() {
     ws.chmod("../bin/git", 0o755);
 
     let path = format!("{}:{}", ws.outside("bin").display(), std::env::var("PATH").unwrap());
-    let env = [("HBUILD_TOKEN", WRITER), ("HBUILD_SIGNING_KEY", &pem), ("PATH", &path)];
+    let header = format!("x-api-key={WRITER}");
+    let env = [
+        ("HBUILD_TOKEN", WRITER),
+        ("HBUILD_REMOTE_HEADERS", &header),
+        ("HBUILD_LOG", "trace"),
+        ("HBUILD_SIGNING_KEY", &pem),
+        ("PATH", &path),
+    ];
     for (args, status) in [
         ("--help", 0),
         ("doctor", 0),
+        ("info", 0),
         (":failing", 1),
         (":src", 3),
         (":host --sandbox=landlock", 0),
@@ -64,6 +72,12 @@ fn a_misplaced_or_broken_secret_is_not_quoted() {
     for (name, value) in [
         ("HBUILD_TOKEN", &*format!("{WRITER}\nsecond line")),
         ("HBUILD_REMOTE", &with_password),
+        ("HBUILD_REMOTE", &with_password.replace("grpc", "http")),
+        ("HBUILD_REMOTE_LOGIN", WRITER),
+        ("HBUILD_REMOTE_HEADERS", WRITER),
+        ("HBUILD_REMOTE_CERT", &pem),
+        ("HBUILD_REMOTE_CERT", body),
+        ("HBUILD_REMOTE_KEY", &pem),
         ("HBUILD_SIGNING_KEY", body),
         ("HBUILD_SIGNING_KEY", &pem.replace("END", "EDN")),
         ("HBUILD_TRUSTED_KEYS", &pem),
@@ -71,7 +85,7 @@ fn a_misplaced_or_broken_secret_is_not_quoted() {
     ] {
         refused(&|command| command.env(name, value));
     }
-    for flag in ["--signing-key", "--trusted-key"] {
+    for flag in ["--signing-key", "--trusted-key", "--remote-cert", "--remote-key"] {
         refused(&|command| command.args([flag, &pem]));
     }
     ws.write("hbuild.toml", format!("remote.token = '{WRITER}'"));

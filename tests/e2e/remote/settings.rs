@@ -58,6 +58,12 @@ fn mistakes_in_the_settings_are_bad_input() {
     let tls = format!(":x --remote grpcs://127.0.0.1:{} --remote-ca", fleet.cache.port());
     for (args, variable, phrase) in [
         (":x --remote ftp://127.0.0.1", None, "grpc://"),
+        (":x --remote file://cache", None, "$PWD"),
+        (":x --remote s3://bucket", Some(("AWS_ENDPOINT_URL", "localhost")), "AWS_ENDPOINT_URL"),
+        (":x --executor http://127.0.0.1", None, "not gRPC"),
+        (":x --remote-cert BUILD", None, "not a certificate"),
+        ("gc --remote http://127.0.0.1 --max-size 1G", None, "file:///"),
+        ("gc --remote file:///cache", None, "--max-size"),
         (":x --remote-timeout 0", None, "seconds"),
         (&format!("{tls} missing.pem"), None, "missing.pem"),
         (&format!("{tls} BUILD"), None, "BUILD"),

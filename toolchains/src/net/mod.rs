@@ -31,6 +31,7 @@ use hbuild_core::{Error, Result, suggest};
 pub use http::is_busy;
 pub use lfs::LfsRemote;
 pub use local_copies::{LocalCopies, Vendor};
+pub use proxy::proxy_url;
 pub use registry::Repository;
 pub use timing::{Clock, Timing};
 pub use url::{SCHEMES, Url, without_secrets};

@@ -55,7 +55,10 @@ pub struct State {
     /// The status of each item in a batch of uploads.
     pub item_refusal: Option<tonic::Code>,
     pub calls: Vec<&'static str>,
-    pub authorization: Option<String>,
+    /// Those of the latest call.
+    pub headers: http::HeaderMap,
+    /// How often each of these calls, or an `item` of a batch, still finds the server out of resources.
+    pub busy: HashMap<&'static str, usize>,
     /// By hash.
     pub blobs: HashMap<String, Vec<u8>>,
     chunks: HashMap<String, Vec<reapi::Digest>>,
@@ -138,9 +141,9 @@ impl Service {
     async fn admit<T>(&self, call: &'static str, request: Request<T>) -> Result<T, Status> {
         let stalls = {
             let mut state = self.state();
-            let header = request.metadata().get("authorization");
-            state.authorization = header.map(|value| value.to_str().unwrap().to_owned());
+            state.headers = request.metadata().clone().into_headers();
             state.calls.push(call);
+            state.check_resources(call)?;
             state.refusals.get(call).cloned().map_or(Ok(state.stalls.contains(&call)), Err)?
         };
         if stalls {
@@ -161,6 +164,12 @@ impl State {
     fn check(&self, instance: &str, function: i32) -> Result<(), Status> {
         require(instance == self.instance, "instance")?;
         require((function == BLAKE3) == (self.function() == DigestFunction::Blake3), "function")
+    }
+
+    fn check_resources(&mut self, call: &str) -> Result<(), Status> {
+        let Some(left @ 1..) = self.busy.get_mut(call) else { return Ok(()) };
+        *left -= 1;
+        Err(Status::resource_exhausted("slow down"))
     }
 
     fn check_batch(&self, size: i64) -> Result<(), Status> {

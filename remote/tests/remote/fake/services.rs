@@ -97,7 +97,8 @@ impl content_addressable_storage_server::ContentAddressableStorage for Service {
             }
             let outcome = match state.item_refusal {
                 Some(code) => Err(Status::new(code, "no room")),
-                None => state.store(&digest.as_ref().unwrap().hash, data),
+                None => (state.check_resources("item"))
+                    .and_then(|()| state.store(&digest.as_ref().unwrap().hash, data)),
             };
             responses
                 .push(batch_update_blobs_response::Response { digest, status: status(outcome) });
@@ -110,7 +111,7 @@ impl content_addressable_storage_server::ContentAddressableStorage for Service {
         request: Request<BatchReadBlobsRequest>,
     ) -> Answer<BatchReadBlobsResponse> {
         let request = self.admit("batch read", request).await?;
-        let state = self.state();
+        let mut state = self.state();
         state.check(&request.instance_name, request.digest_function)?;
         state.check_batch(request.digests.iter().map(|digest| digest.size_bytes).sum())?;
         let compressed = request.acceptable_compressors.contains(&ZSTD);
@@ -120,7 +121,9 @@ impl content_addressable_storage_server::ContentAddressableStorage for Service {
             ..Default::default()
         });
         let asked = request.digests.into_iter().map(|digest| {
-            let served = state.serve(&digest.hash, 0, compressed);
+            let served = state
+                .check_resources("item")
+                .and_then(|()| state.serve(&digest.hash, 0, compressed));
             batch_read_blobs_response::Response {
                 digest: Some(digest),
                 data: served.clone().unwrap_or_default(),

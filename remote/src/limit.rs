@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
+use hbuild_core::{Digest, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::connection::SMALL;
 use crate::tasks::spawn;
 
+/// A call that moves no more than this is a lookup.
+pub const SMALL: u64 = 32 << 10;
 /// How many lookups are in flight, and also how many batches.
 const CALLS: usize = 64;
 /// The bytes of all batches. Each is in memory up to three times: plain, compressed and framed.
@@ -116,6 +118,15 @@ impl InFlightLimit {
         });
         tasks.buffered(DEPTH).boxed()
     }
+}
+
+/// A blob's size comes from an action result, which may lie. A blob that would fill the disk counts
+/// as missing. If the size is true, the action that then runs reports the full disk.
+pub fn has_space(store: &Store, digest: Digest) -> bool {
+    rustix::fs::statvfs(store.folder())
+        .ok()
+        .filter(|disk| disk.f_blocks > 0)
+        .is_none_or(|disk| digest.size <= disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 /// Does `work` for as many large blobs at once as may move, each in a task of its own.

@@ -3,10 +3,10 @@
 //! A caller waits for others only after its own transfers have ended, so two never wait for each
 //! other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use hbuild_core::{Digest, lock};
+use hbuild_core::{Digest, DigestFunction, Result, lock};
 use tokio::sync::watch;
 
 /// The transfers that are under way in one direction.
@@ -44,6 +44,26 @@ impl Transfers {
         }
         (transfers, outcomes)
     }
+
+    /// Moves `blob` by `work`, or waits for whoever is moving it. Tells whether it was moved.
+    pub async fn once(
+        &self,
+        blob: Digest,
+        work: impl Future<Output = Result<bool>>,
+    ) -> Result<bool> {
+        loop {
+            let (mut transfers, outcomes) = self.begin(vec![blob]);
+            if let Some(transfer) = transfers.pop() {
+                let moved = work.await?;
+                transfer.finish(moved);
+                return Ok(moved);
+            }
+            let mut failed = Vec::new();
+            if wait(outcomes, &mut failed).await.is_empty() {
+                return Ok(failed.is_empty());
+            }
+        }
+    }
 }
 
 impl Transfer {
@@ -56,6 +76,12 @@ impl Drop for Transfer {
     fn drop(&mut self) {
         lock(&self.all.0).remove(&self.digest);
     }
+}
+
+/// `blobs` in order, without repeats or the empty blob.
+pub fn distinct(blobs: &[Digest], function: DigestFunction) -> Vec<Digest> {
+    let mut seen = HashSet::from([function.hash(&[])]);
+    blobs.iter().copied().filter(|&digest| seen.insert(digest)).collect()
 }
 
 pub fn digests(transfers: &[Transfer]) -> Vec<Digest> {
