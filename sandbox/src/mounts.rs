@@ -15,11 +15,9 @@ use crate::setup::{Op, c_string};
 use crate::top_layer::{self, Node, devices};
 use crate::{Grants, Root, USER_ID};
 
-/// The steps from a fresh `clone` to standing in the new root.
-pub fn steps(spec: &Root, grants: &Grants) -> io::Result<Vec<Op>> {
-    // The tmpfs can go on any folder that no mount comes from, and every host has these two.
-    let shows_sys = grants.readable.iter().any(|bind| bind.source.starts_with("/sys"));
-    let staging = if shows_sys { "/sys/fs" } else { "/sys" };
+/// The steps from a fresh `clone` to standing in the new root, which is assembled on the empty host
+/// folder `staging`.
+pub fn steps(spec: &Root, grants: &Grants, staging: &Path) -> io::Result<Vec<Op>> {
     let mut ops = vec![
         Op::Write(c"/proc/self/setgroups", b"deny".to_vec()),
         Op::Write(c"/proc/self/uid_map", format!("{USER_ID} {} 1", geteuid().as_raw()).into()),

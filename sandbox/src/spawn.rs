@@ -100,10 +100,13 @@ pub fn spawn(
 
     let mut ops = vec![Op::Descriptors(fds), Op::Reset];
     let mut namespaces = 0;
+    // The child has left it by the time that `clone` returns.
+    let staging;
     match &spec.confinement {
         Confinement::Root(root) if files.is_none() => {
             namespaces = NAMESPACES;
-            ops.extend(mounts::steps(root, grants)?);
+            staging = tempfile::tempdir_in(&root.scratch)?;
+            ops.extend(mounts::steps(root, grants, staging.path())?);
         }
         _ => ops.push(Op::WatchChildren),
     }
