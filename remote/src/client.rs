@@ -13,7 +13,8 @@ use crate::blobs::Blobs;
 use crate::connection::{Connection, Lane, Purpose, Request, SLACK};
 use crate::limit::Job;
 use crate::messages::{self, LARGEST_MESSAGE, UpdateResult, method};
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 use crate::tasks::spawn;
 
 /// A cache that speaks the Remote Execution API.

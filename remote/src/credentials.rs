@@ -11,7 +11,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::aws::AwsLogin;
-use crate::settings::Role;
+use crate::role::Role;
 use crate::tls::ClientCertificate;
 
 /// Servers limit all of a request's headers to 16 KiB or so.

@@ -20,6 +20,7 @@ mod execution;
 mod limit;
 mod messages;
 mod objects;
+mod role;
 mod settings;
 mod stall;
 mod tasks;
@@ -35,7 +36,8 @@ pub use execution::ExecutionClient;
 use hbuild_core::remote_api::RemoteCache;
 use hbuild_core::{DigestFunction, Listener, Result};
 pub use objects::{Trimmed, trim_folder};
-pub use settings::{IDLE_TIMEOUT, ProxyFor, Role, Settings};
+pub use role::Role;
+pub use settings::{IDLE_TIMEOUT, ProxyFor, Settings};
 pub use tls::ClientCertificate;
 
 /// The cache that `settings` name. Errs only for mistakes that need no server to be seen, such as an

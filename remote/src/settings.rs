@@ -1,4 +1,4 @@
-//! Which server to use, how, and for what.
+//! Which server to use, and how.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,25 +29,4 @@ pub struct Settings {
     pub idle_timeout: Duration,
     /// Chooses the proxy.
     pub proxy_for: ProxyFor,
-}
-
-/// What a build uses a server for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    /// The remote cache.
-    Cache,
-    /// Remote execution.
-    Executor,
-}
-
-impl Role {
-    /// The environment variables that hold its token, its login and its headers.
-    pub fn variables(self) -> [&'static str; 3] {
-        match self {
-            Self::Cache => ["HBUILD_TOKEN", "HBUILD_REMOTE_LOGIN", "HBUILD_REMOTE_HEADERS"],
-            Self::Executor => {
-                ["HBUILD_EXECUTOR_TOKEN", "HBUILD_EXECUTOR_LOGIN", "HBUILD_EXECUTOR_HEADERS"]
-            }
-        }
-    }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use hbuild_core::{Digest, Listener, lock};
 
 use crate::Credentials;
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 
 /// How many characters of a server's text are shown.
 const QUOTED: usize = 200;

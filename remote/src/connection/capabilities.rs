@@ -4,7 +4,7 @@ use bazel_remote_apis::build::bazel::remote::execution::v2::ServerCapabilities;
 use hbuild_core::DigestFunction;
 
 use crate::messages::{self, ZSTD};
-use crate::settings::Role;
+use crate::role::Role;
 
 /// Well under gRPC's limit, and enough for the largest chunk of the recommended average size.
 const LARGEST_BATCH: u64 = (2 << 20) + 4096;

@@ -27,7 +27,8 @@ use crate::address::{Address, Server};
 use crate::backoff::Patience;
 use crate::limit::SMALL;
 use crate::messages::method;
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 use crate::stall::Traffic;
 use crate::warnings::{Topic, Warnings};
 

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::retry::is_denial;
 use super::{Connection, Failure, Purpose, Request, attempt};
-use crate::settings::Role;
+use crate::role::Role;
 use crate::warnings::Topic;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

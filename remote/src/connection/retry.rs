@@ -8,7 +8,7 @@ use tonic::{Code, Status};
 use super::{Connection, Failure, Purpose, Request};
 use crate::backoff::{Backoff, retry_after};
 use crate::messages;
-use crate::settings::Role;
+use crate::role::Role;
 use crate::warnings::Topic;
 
 /// The pauses before retries, in milliseconds. Together they outlast the restart of a server.

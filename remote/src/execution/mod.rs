@@ -18,7 +18,8 @@ use tokio::sync::mpsc;
 use self::operation::Progress;
 use self::session::Session;
 use crate::connection::Connection;
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 use crate::tasks::spawn;
 
 /// How often a transfer is begun. Each attempt has the connection's own retries.

@@ -14,7 +14,8 @@ use reqwest::{Body, Certificate, Identity, Proxy, Request, Response, Url};
 
 use super::storage::{self, Content, Download, Failure, Key, Storage};
 use crate::backoff::retry_after;
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 use crate::warnings::{Topic, Warnings, root_cause};
 use crate::{Credentials, Server, tls};
 

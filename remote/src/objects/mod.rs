@@ -28,7 +28,8 @@ use self::storage::{Key, Storage};
 use crate::Address;
 use crate::limit::Job;
 use crate::messages::LARGEST_MESSAGE;
-use crate::settings::{Role, Settings};
+use crate::role::Role;
+use crate::settings::Settings;
 use crate::tasks::spawn;
 use crate::warnings::Warnings;
 
