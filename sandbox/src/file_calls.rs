@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use crate::setup::check;
+use crate::errno::check;
 
 /// Takes or gives up the lock on one byte, which need not exist. Returns false if another opening
 /// of the file holds it. It never waits, and closing the file gives all its locks up.

@@ -18,8 +18,8 @@ use libc::{c_long, seccomp_notif};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::errno::check;
 use crate::proc_file::own_link;
-use crate::setup::check;
 use crate::{Spec, USER_ID, memory};
 
 /// A traced command that starts with this variable sees fixed numbers. Its value enters their hash.

@@ -8,6 +8,7 @@
 
 mod call;
 mod embedded;
+mod errno;
 mod error;
 mod file_calls;
 mod file_ids;

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use libc::{c_long, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use rustix::io::Errno;
 
+use crate::errno::{check, errno};
 use crate::memory;
-use crate::setup::check;
 
 #[derive(Clone)]
 pub struct Listener {
@@ -63,11 +63,6 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-/// The number of a system call's error.
-pub fn errno(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 impl Paused {

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use libc::c_long;
 use rustix::io::Errno;
 
-use crate::setup::check;
+use crate::errno::check;
 
 /// Fills `data` from `address` in `thread`. Returns false if that is a bad address.
 pub fn read(thread: u32, address: usize, data: &mut [u8]) -> io::Result<bool> {

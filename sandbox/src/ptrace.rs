@@ -4,8 +4,8 @@ use std::io;
 
 use libc::c_long;
 
+use crate::errno::check;
 use crate::proc_file::ProcFile;
-use crate::setup::check;
 
 /// Attaches to `thread`. Returns false if it is gone, or if a debugger in the sandbox has it already.
 pub fn attach(thread: u32, init: u32, options: i32) -> io::Result<bool> {

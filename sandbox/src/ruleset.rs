@@ -8,7 +8,8 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope,
 };
 
-use crate::setup::{Op, c_string, check};
+use crate::errno::check;
+use crate::setup::{Op, c_string};
 use crate::top_layer::devices;
 use crate::{Confinement, Error, Facility, Grants, Mechanism};
 

@@ -17,6 +17,7 @@ use rustix::net::{
 use rustix::process::{self, Resource};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use crate::errno::check;
 use crate::protocol::{CHILDREN_FD, SHIM_SOCKET, STATUS_FD};
 use crate::spec::{DOMAIN_NAME, HOST_NAME};
 use crate::{EPOCH, Error, Facility, filter};
@@ -231,10 +232,6 @@ impl Op {
             Allow { .. } | Descriptors(_) | DropPrivileges | Enter(_) | Reset | WatchChildren
         )
     }
-}
-
-pub fn check(result: c_long) -> io::Result<c_long> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Blocks exactly the signals in `mask` on this thread, and returns the mask before. libc's own

@@ -12,8 +12,9 @@ use std::sync::{PoisonError, RwLock};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
+use crate::errno::check;
 use crate::filter::{self, Filter, NAMESPACES};
-use crate::setup::{INIT_FD, Op, block_signals, c_string, check};
+use crate::setup::{INIT_FD, Op, block_signals, c_string};
 use crate::translate::Files;
 use crate::{Confinement, Error, Facility, Grants, Mechanism, Spec, embedded, mounts, ruleset};
 

@@ -62,7 +62,8 @@ pub fn run_with(
         let socket = files.as_ref().map_or_else(|| receive_fd(&init), Files::listen_to_shim);
         observer.listen(socket?.into());
     }
-    let translator = files.as_ref().map(|files| Translator::new(files, spec, grants, &init));
+    let translator = (files.as_ref().zip(init.ruleset.as_ref()))
+        .map(|(files, ruleset)| Translator::new(files, spec, grants, init.pid, ruleset));
     let translator = translator.transpose()?;
     let listener = filter.map(|_| receive_fd(&init)).transpose()?;
     let tracer = listener.map(|fd| Tracer::new(fd, spec, grants.variation, init.pid, translator));

@@ -13,9 +13,10 @@ use std::path::Path;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use crate::errno::errno;
 use crate::file_ids::{self, FileIds};
 use crate::filter::{self, Filter};
-use crate::listener::{Listener, Paused, errno};
+use crate::listener::{Listener, Paused};
 use crate::proc_file::{descriptor_link, program_of};
 use crate::trace::{self, DUPLICATIONS, Target};
 use crate::translate::{Files, Translator};

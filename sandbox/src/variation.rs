@@ -10,9 +10,9 @@ use libc::{c_long, seccomp_notif};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::errno::check;
 use crate::memory;
 use crate::proc_file::ProcFile;
-use crate::setup::check;
 
 /// The calls that are answered.
 pub const CALLS: [c_long; 2] = [libc::SYS_getdents64, libc::SYS_sched_getaffinity];

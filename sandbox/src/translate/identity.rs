@@ -4,8 +4,8 @@ use libc::c_long;
 use rustix::io::Errno;
 
 use super::{Answer, DONE, Served};
+use crate::errno::check;
 use crate::listener::Paused;
-use crate::setup::check;
 use crate::spec::{DOMAIN_NAME, HOST_NAME};
 use crate::{USER_ID, memory};
 

@@ -9,8 +9,8 @@ use libc::{IPC_CREAT, IPC_EXCL, IPC_PRIVATE, IPC_RMID, c_long};
 use rustix::io::Errno;
 
 use super::{Answer, Served};
+use crate::errno::check;
 use crate::listener::Paused;
-use crate::setup::check;
 
 pub const CALLS: [c_long; 11] = [
     libc::SYS_msgget,

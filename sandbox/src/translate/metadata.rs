@@ -10,9 +10,9 @@ use rustix::process::geteuid;
 use super::identity::check_ids;
 use super::view::{Kind, Place, Rights};
 use super::{DONE, Request, Served};
+use crate::errno::check;
 use crate::file_ids::{FileIds, status_of};
 use crate::proc_file::own_link;
-use crate::setup::check;
 use crate::{USER_ID, memory};
 
 /// The owner that a user namespace shows for the files of other users.

@@ -26,10 +26,12 @@ mod sockets;
 mod view;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 pub use self::files::Files;
 use self::ipc::Ipc;
@@ -39,9 +41,9 @@ use self::processes::Family;
 use self::proxy::Proxy;
 use self::sockets::Sockets;
 use self::view::{Place, View};
+use crate::errno::errno;
 use crate::file_ids::FileIds;
-use crate::listener::{Paused, errno};
-use crate::spawn::Init;
+use crate::listener::Paused;
 use crate::trace::{SYS_FCHMODAT2, Target};
 use crate::{Access, Error, Grants, HostVariation, Spec};
 
@@ -105,16 +107,17 @@ struct Request<'a> {
 }
 
 impl<'a> Translator<'a> {
+    /// `ruleset` is the Landlock ruleset that `init` runs under.
     pub fn new(
         files: &'a Files,
         spec: &'a Spec,
         grants: &'a Grants,
-        init: &Init,
+        init: Pid,
+        ruleset: &OwnedFd,
     ) -> io::Result<Self> {
-        let ruleset = init.ruleset.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         Ok(Self {
             files,
-            family: Family { init: init.pid.as_raw_pid() as u32 },
+            family: Family { init: init.as_raw_pid() as u32 },
             proxy: Proxy::start(ruleset.try_clone()?)?,
             opener: Opener::new(grants),
             sockets: Sockets::new(files.secret, files.shim_socket()),

@@ -22,10 +22,10 @@ use rustix::net::{
 use super::address::{self, Address};
 use super::entries::Entry;
 use super::{Answer, DONE, Fault, Request, Served};
-use crate::listener::{Paused, errno};
+use crate::errno::{check, errno};
+use crate::listener::Paused;
 use crate::proc_file::{ProcFile, descriptor_link, own_link};
 use crate::protocol::SHIM_SOCKET;
-use crate::setup::check;
 
 pub const CALLS: [c_long; 6] = [
     libc::SYS_socket,
