@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Run, Workspace};
+use crate::harness::{Host, Run, Workspace};
 
 const AWAY: &str = "remote-ran";
 
@@ -30,7 +30,9 @@ impl RemoteExecutor {
         let folder = ws.outside("farm");
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/farm"));
         command.args(flags.split(' ')).arg(&folder).stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut farm = Self { script: ws.host.spawn(&mut command), folder, url: String::new() };
+        // BuildGrid's database needs a user namespace.
+        let host = if flags.contains("--casd") { ws.host } else { Host::Ordinary };
+        let mut farm = Self { script: host.spawn(&mut command), folder, url: String::new() };
         let printed = BufReader::new(farm.script.stdout.take().unwrap());
         farm.url = printed.lines().next().expect("the farm did not start").unwrap();
         farm

@@ -30,7 +30,7 @@ const INHERITED: [&str; 6] =
     ["HBUILD_MIRRORS_ONLY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "PATH", "SSL_CERT_FILE"];
 
 /// Who runs hbuild. Root plays the ordinary user as uid 65534. An ordinary user cannot be the real
-/// root, and plays the root of a user namespace, as in a rootless container, where the host has those.
+/// root, and plays the root of a user namespace, as in a rootless container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {
     Root,
@@ -218,6 +218,7 @@ impl Workspace {
         let files = self.outside(&format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed)));
         let [report, stdout, stderr] = ["json", "out", "err"].map(|end| files.with_extension(end));
         let mut command = Command::new("env");
+        let plays_root = (User::current(), self.user) == (User::Ordinary, User::Root);
         if self.host == Host::Container {
             command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/container"));
             if self.drops_root() {
@@ -225,15 +226,19 @@ impl Workspace {
                 command.args(["--user", &NOBODY.to_string()]);
             }
             command.arg("--share").arg(self.outside("")).arg("--share").arg(&self.binary).arg("--");
-        } else if (User::current(), self.user) == (User::Ordinary, User::Root)
-            && self.host != Host::NoNamespaces
-        {
+        } else if plays_root {
             command.args(["unshare", "--user", "--map-root-user"]);
         } else if self.drops_root() {
             self.give_away(self.folder.path());
             command.uid(NOBODY).gid(NOBODY);
         }
         command.args(wrapper).arg(&self.binary).arg("--report").arg(&report);
+        let mut host = self.host;
+        // A test that needs namespaces for itself can only ask hbuild to do without.
+        if host == Host::NoNamespaces && (plays_root || wrapper.contains(&"unshare")) {
+            command.arg("--sandbox=landlock");
+            host = Host::Ordinary;
+        }
         command.args(args.split_whitespace()).current_dir(&self.root);
         let inherited = |name: &str| INHERITED.contains(&name.to_uppercase().as_str());
         command.env_clear().env("HBUILD_MIRRORS_ONLY", "1");
@@ -241,7 +246,7 @@ impl Workspace {
         command.env("HOME", self.outside("home")).env("HBUILD_STORE", &self.store);
         let create = |path| fs::File::create(path).unwrap();
         command.stdin(Stdio::null()).stdout(create(&stdout)).stderr(create(&stderr));
-        Running { child: self.host.spawn(adjust(&mut command)), report, stdout, stderr }
+        Running { child: host.spawn(adjust(&mut command)), report, stdout, stderr }
     }
 
     fn drops_root(&self) -> bool {

@@ -48,7 +48,7 @@ fn a_test_gets_what_its_gpu_needs_and_no_more() {
         grep "the host's" /usr/lib/libcuda.so.1; refused /usr/lib/libcuda.so.1
         grep 0x2330 /sys/bus/pci/devices/*/device; refused /sys/module/nvidia/version
         echo named >/proc/self/comm
-        grep ' /proc/sys proc ro,' /proc/mounts
+        grep -e ' /proc/sys proc ro,' -e ' /proc proc ro ' /proc/mounts
         [ "$CUDA_VISIBLE_DEVICES" = 0 ]; [ -z "$LD_LIBRARY_PATH" ]"#;
     let amd = r#"
         controls /dev/kfd; controls /dev/dri/renderD128; [ "$(list /dev/dri)" = renderD128 ]
