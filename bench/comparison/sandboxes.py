@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import rccl
@@ -68,20 +69,24 @@ def rccl_cold(rig: Rig) -> Iterator[Line]:
     yield Line("The same in a second container, from a folder", cost.cpu, "The first", contained.cpu)
 
 
-def configure(rig: Rig, work: str, rules: str, command: Callable[[str], str], attributes: str) -> Line:
-    """Times a `genrule`. `command` gets a compiler flag that is new each time, so that no probe is cached."""
+def configure(rig: Rig, work: str, rules: str, command: Callable[[str], str], attributes: str) -> Iterator[Line]:
+    """Times a `genrule`, whose `command` gets a compiler flag. With a new flag, its trial compiles run."""
     workspace = shared_workspace(rig)
 
-    def once(sandbox: str) -> Cost:
-        cmd = json.dumps(command(f"-DRUN={time.time_ns()}"))
+    def once(sandbox: str, is_cold: bool) -> Cost:
+        now = time.time_ns()
+        cmd = json.dumps(f": {now}; {command(f'-DRUN={now if is_cold else 0}')}")
         write(workspace / "timed/BUILD", f'{rules}\ngenrule(name = "configure", cmd = {cmd}, {attributes})\n')
         cost, summary = rig.build(workspace, "//timed:configure", f"--sandbox={sandbox}")
-        expect(summary.ran_of("^probe") > 0, "configure's trial compiles ran")
+        expect(summary.ran_of("^genrule") > 0, "configure ran")
+        expect(not is_cold or summary.ran_of("^probe|-compile") > 0, "its trial compiles ran")
         return cost
 
-    once("namespaces")
-    translated, usual = alternate(rig.runs or 3, lambda: once("landlock"), lambda: once("namespaces"))
-    return Line(work, translated.cpu, "Namespaces", usual.cpu, 2)
+    once("namespaces", is_cold=False)
+    for name, is_cold in [(work, True), ("The same, with its trial compiles cached", False)]:
+        contenders = [partial(once, sandbox, is_cold) for sandbox in ("landlock", "namespaces")]
+        translated, usual = alternate(rig.runs or 3, *contenders)
+        yield Line(name, translated.cpu, "Namespaces", usual.cpu, 2)
 
 
 def cmake(rig: Rig) -> Iterator[Line]:
@@ -91,7 +96,7 @@ def cmake(rig: Rig) -> Iterator[Line]:
         return f"cp -r $SRCS /tmp/source; cd /tmp; {rccl.configure([rccl.FIRST], f'-DCMAKE_CXX_FLAGS={flag}')}"
 
     attributes = f'srcs = ["//rocm:rccl-src"], toolchain = "{TOOLCHAIN}"'
-    yield configure(rig, "RCCL's configure, by CMake", "", command, attributes)
+    yield from configure(rig, "RCCL's configure, by CMake", "", command, attributes)
 
 
 def autoconf(rig: Rig) -> Iterator[Line]:
@@ -104,7 +109,7 @@ def autoconf(rig: Rig) -> Iterator[Line]:
         flags = shlex.quote(f"CFLAGS=-O2 -Wno-error {flag}")
         return f"S=$(realpath $SRCS); cd /tmp; $S/configure CC=gcc CXX=g++ {flags} --with-rocm=/opt/rocm --without-go --without-java"
 
-    yield configure(rig, "UCX's configure script", rules, command, f'srcs = [":source"], {tools}')
+    yield from configure(rig, "UCX's configure script", rules, command, f'srcs = [":source"], {tools}')
 
 
 ROWS: dict[str, Row] = {"cmake": cmake, "autoconf": autoconf, "rccl-cold": rccl_cold}
