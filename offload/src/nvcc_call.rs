@@ -11,8 +11,9 @@ use hbuild_core::tree::path;
 use crate::native;
 
 /// With these nvcc prints, keeps or runs something itself.
-const UNSPLITTABLE: [&str; 18] = [
+const UNSPLITTABLE: [&str; 20] = [
     "--clean-targets",
+    "--cuda",
     "--dryrun",
     "--fdevice-time-trace",
     "--keep",
@@ -21,6 +22,7 @@ const UNSPLITTABLE: [&str; 18] = [
     "--save-temps",
     "--time",
     "-clean",
+    "-cuda",
     "-dryrun",
     "-fdevice-time-trace",
     "-keep",

@@ -40,15 +40,10 @@ pub fn choose(mode: Mode, scratch: &Path) -> Result<Mechanism, Error> {
     match mode {
         Mode::Namespaces => attempt(namespaces),
         Mode::Landlock => attempt(Mechanism::Translation),
-        Mode::Auto => match attempt(namespaces) {
-            Err(first @ Error::Refused { .. }) => {
-                attempt(Mechanism::Translation).map_err(|second| match second {
-                    Error::Refused { .. } => Error::NoSandbox(Box::new([first, second])),
-                    other => other,
-                })
-            }
+        Mode::Auto => attempt(namespaces).or_else(|first| match attempt(Mechanism::Translation) {
+            Err(second @ Error::Refused { .. }) => Err(Error::NoSandbox(Box::new([first, second]))),
             other => other,
-        },
+        }),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Calls of the real nvcc, and the rules that make them.
 
-use crate::harness::{Run, Workspace};
+use crate::harness::{Host, Run, Workspace};
 use crate::offload::{compiles, unsplit};
 
 /// A workspace with `kernel.cu`, which defines no external symbol, and `main.cu`.
@@ -44,6 +44,28 @@ fn a_verbose_call_is_split_and_shows_the_commands_of_a_whole_one() {
     let run = workspace.build("//:x");
     assert_eq!((device_steps(&run, "sm_80"), unsplit(&run)), ([2, 0], vec!["whole-compile"]));
     assert!(workspace.output("x/split").contains("ptxas info"));
+}
+
+/// The names hold nvcc's process id. The first call runs whole, and the second in place.
+#[test]
+fn an_unsplit_call_leaves_the_same_temporary_names_without_namespaces() {
+    let [usual, translated] = [Host::Ordinary, Host::NoNamespaces].map(|host| {
+        let workspace = scripted(
+            r"nvcc -time /tmp/times -c $S/main.cu -o whole.o; nvcc -x cu -c - -o piped.o <$S/main.cu
+            strings whole.o piped.o | grep tmpxft_ >names",
+        );
+        let workspace = workspace.on(host);
+        assert_eq!(unsplit(&workspace.build("//:x")), ["whole-compile", "uncached-compile"]);
+        workspace.output("x/names")
+    });
+    assert_eq!(usual, translated);
+}
+
+#[test]
+fn a_call_can_stop_at_the_hosts_source() {
+    let workspace = scripted("nvcc -cuda $S/main.cu -o main.ii");
+    workspace.build("//:x");
+    assert!(workspace.output("x/main.ii").contains("__cudaRegisterFatBinary"));
 }
 
 #[test]

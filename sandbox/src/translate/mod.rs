@@ -17,6 +17,7 @@ mod ipc;
 mod listing;
 mod metadata;
 mod open;
+mod process_ids;
 mod processes;
 mod procfs;
 mod programs;
@@ -37,6 +38,7 @@ pub use self::files::Files;
 use self::ipc::Ipc;
 use self::metadata::Times;
 use self::open::Opener;
+use self::process_ids::ProcessIds;
 use self::processes::Family;
 use self::proxy::Proxy;
 use self::sockets::Sockets;
@@ -87,6 +89,7 @@ impl From<io::Error> for Fault {
 pub struct Translator<'a> {
     files: &'a Files,
     family: Family,
+    process_ids: ProcessIds,
     proxy: Proxy,
     opener: Opener<'a>,
     sockets: Sockets,
@@ -115,9 +118,11 @@ impl<'a> Translator<'a> {
         init: Pid,
         ruleset: &OwnedFd,
     ) -> io::Result<Self> {
+        let family = Family { init: init.as_raw_pid() as u32 };
         Ok(Self {
             files,
-            family: Family { init: init.as_raw_pid() as u32 },
+            process_ids: ProcessIds::new(&family),
+            family,
             proxy: Proxy::start(ruleset.try_clone()?)?,
             opener: Opener::new(grants),
             sockets: Sockets::new(files.secret, files.shim_socket()),
@@ -228,6 +233,9 @@ impl<'a> Translator<'a> {
             },
             number if identity::CALLS.contains(&number) => identity::serve(paused),
             number if Family::judges(number) => self.family.serve(paused),
+            number if process_ids::CALLS.contains(&number) => {
+                self.process_ids.serve(paused, &self.family)
+            }
             number if sockets::CALLS.contains(&number) => self.sockets.serve(request),
             number if ipc::CALLS.contains(&number) => self.ipc.serve(paused),
             _ => self.dispatch_older(request),

@@ -3,7 +3,7 @@
 
 use libc::{BPF_JEQ, BPF_JGE, BPF_JSET, ENOSYS, EOPNOTSUPP, EPERM, c_long, sock_filter};
 
-use super::{identity, ipc, processes, sockets};
+use super::{identity, ipc, process_ids, processes, sockets};
 use crate::filter::{
     ALLOW, NAMESPACES, PAUSE, argument, argument_top, for_call, jump, keep_bits, refuse, when,
 };
@@ -97,7 +97,7 @@ pub fn rules(secret: u64) -> Vec<sock_filter> {
     );
     rules.extend(by_arguments());
     let paused = (PAUSED.iter().chain(&identity::CALLS).chain(&ipc::CALLS))
-        .chain(processes::CALLS.iter().chain(&sockets::CALLS))
+        .chain(processes::CALLS.iter().chain(&sockets::CALLS).chain(process_ids::CALLS))
         .chain(&[libc::SYS_faccessat2, SYS_FCHMODAT2]);
     rules.extend(paused.flat_map(|call| when(*call, PAUSE)));
     rules.extend(RECENT.into_iter().flat_map(|call| when(call, ALLOW)));
@@ -114,16 +114,19 @@ pub fn rules(secret: u64) -> Vec<sock_filter> {
 
 fn by_arguments() -> Vec<sock_filter> {
     const F_SETOWN_EX: i32 = 15;
-    let unless_flags = |call, position, flags: i32, errno| {
-        let test = [argument(position), jump(BPF_JSET, flags as u32, 0, 1), refuse(errno), ALLOW];
-        for_call(call, &[&test])
+    // With this flag, sending also connects.
+    let sending = |call, flags| {
+        let connects = jump(BPF_JSET, libc::MSG_FASTOPEN as u32, 0, 1);
+        for_call(call, &[&[argument(flags), connects, refuse(EOPNOTSUPP), ALLOW]])
     };
     let mut rules = [
-        unless_flags(libc::SYS_clone, 0, NAMESPACES, EPERM),
-        // With this flag, sending also connects.
-        unless_flags(libc::SYS_sendto, 3, libc::MSG_FASTOPEN, EOPNOTSUPP),
-        unless_flags(libc::SYS_sendmsg, 2, libc::MSG_FASTOPEN, EOPNOTSUPP),
-        unless_flags(libc::SYS_sendmmsg, 3, libc::MSG_FASTOPEN, EOPNOTSUPP),
+        for_call(
+            libc::SYS_clone,
+            &[&[argument(0), jump(BPF_JSET, NAMESPACES as u32, 0, 1), refuse(EPERM), PAUSE]],
+        ),
+        sending(libc::SYS_sendto, 3),
+        sending(libc::SYS_sendmsg, 2),
+        sending(libc::SYS_sendmmsg, 3),
         // The supervisor could not read the memory of a process that is not dumpable.
         for_call(
             libc::SYS_prctl,
