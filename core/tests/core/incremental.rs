@@ -318,17 +318,28 @@ impl World {
     }
 }
 
+/// Builds on `machine` at first, and again after each of `edits`.
+fn check_edits(machine: usize, edits: Vec<Edit>) {
+    let mut world = World::new(machine);
+    world.build();
+    for edit in edits {
+        world.apply(edit);
+        world.build();
+    }
+}
+
+// Two tests share the sequences, so that they take two cores.
 proptest! {
-    #![proptest_config(ProptestConfig { cases: SEQUENCES, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: SEQUENCES / 2, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn an_incremental_build_equals_a_clean_one(machine in 0..2_usize, edits in prop::collection::vec(edit(), 3..8)) {
-        let mut world = World::new(machine);
-        world.build();
-        for edit in edits {
-            world.apply(edit);
-            world.build();
-        }
+    fn an_incremental_build_equals_a_clean_one(edits in prop::collection::vec(edit(), 3..8)) {
+        check_edits(0, edits);
+    }
+
+    #[test]
+    fn an_incremental_build_that_starts_on_the_second_machine_equals_a_clean_one(edits in prop::collection::vec(edit(), 3..8)) {
+        check_edits(1, edits);
     }
 }
 
