@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 use hbuild_core::{Error, Result};
 
+use crate::role::Role;
+
 const FORMS: &str = "write grpc://HOST[:PORT][/INSTANCE], http://HOST[:PORT][/PATH], either with \
                      `s` for TLS, file:///FOLDER or s3://BUCKET[/PREFIX]";
 const GRPC_FORM: &str = "write grpc://HOST[:PORT][/INSTANCE], or grpcs:// for TLS";
@@ -65,7 +67,7 @@ pub struct Bucket {
 impl Address {
     /// Reads the address of an executor, which only gRPC can reach.
     pub fn of_executor(text: &str) -> Result<Self> {
-        refuse_secrets(text, "HBUILD_EXECUTOR_TOKEN", "HBUILD_EXECUTOR_LOGIN")?;
+        refuse_secrets(text, Role::Executor)?;
         match split_scheme(text.trim()) {
             Some((scheme, _)) if ["grpc", "grpcs"].contains(&&*scheme) => text.parse(),
             Some(_) => Err(mistake(text, "is not gRPC").with_hint(GRPC_FORM)),
@@ -82,7 +84,7 @@ impl FromStr for Address {
         let parts = split_scheme(text);
         // A folder's name may hold what would mark a secret elsewhere, as Jenkins's `job@2` does.
         if !parts.as_ref().is_some_and(|(scheme, rest)| scheme == "file" && rest.starts_with('/')) {
-            refuse_secrets(text, "HBUILD_TOKEN", "HBUILD_REMOTE_LOGIN")?;
+            refuse_secrets(text, Role::Cache)?;
         }
         let bad = |why: &str| mistake(text, why);
         let (scheme, rest) = parts.ok_or_else(|| bad("has no scheme").with_hint(FORMS))?;
@@ -217,7 +219,8 @@ fn split_scheme(text: &str) -> Option<(String, &str)> {
 }
 
 /// These parts of a URL are where secrets go, so the error does not repeat the text.
-fn refuse_secrets(text: &str, token_variable: &str, login_variable: &str) -> Result<()> {
+fn refuse_secrets(text: &str, role: Role) -> Result<()> {
+    let [token_variable, login_variable, _] = role.variables();
     if text.contains('@') {
         return Err(Error::input("a server's address cannot hold a user name or password")
             .with_hint(format!(

@@ -9,6 +9,7 @@
 //! call at once, and any of their futures may be dropped at any point.
 
 mod address;
+mod attempts;
 mod aws;
 mod backoff;
 mod blobs;

@@ -33,10 +33,15 @@ pub enum Feature {
     Host,
 }
 
+/// The mechanism that uses namespaces on this kernel. They may still be refused.
+pub fn with_namespaces() -> Mechanism {
+    landlock_abi().map_or(Mechanism::NamespacesAlone, |_| Mechanism::Namespaces)
+}
+
 /// The mechanism that `mode` means on this host. It is tried in `scratch`.
 pub fn choose(mode: Mode, scratch: &Path) -> Result<Mechanism, Error> {
     let attempt = |mechanism| probe(Feature::Root(mechanism), scratch).map(|()| mechanism);
-    let namespaces = landlock_abi().map_or(Mechanism::NamespacesAlone, |_| Mechanism::Namespaces);
+    let namespaces = with_namespaces();
     match mode {
         Mode::Namespaces => attempt(namespaces),
         Mode::Landlock => attempt(Mechanism::Translation),

@@ -31,6 +31,11 @@ pub fn program_of(thread: u32) -> Option<PathBuf> {
     Some(memory::read_string(thread, NAMES_ADDRESS).ok()?.ok()?.into())
 }
 
+/// The umask of `thread`, unless it has gone.
+pub fn umask_of(thread: u32) -> Option<u32> {
+    ProcFile::read(thread, "status").octal("Umask")
+}
+
 /// The text of a file whose lines are `Name: number`, such as `status`.
 pub struct ProcFile(String);
 

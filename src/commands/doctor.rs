@@ -1,7 +1,7 @@
 //! `hbuild doctor`: runs a program in each kind of sandbox, on the disk where builds would.
 
 use hbuild_core::{Error, Result, SandboxChoice};
-use hbuild_sandbox::{Feature, Mechanism, landlock_abi, probe};
+use hbuild_sandbox::{Feature, Mechanism, landlock_abi, probe, with_namespaces};
 
 use crate::settings::Settings;
 use crate::ui;
@@ -22,9 +22,8 @@ pub fn run(settings: &Settings) -> Result<()> {
     row("store", &format!("{} ({free} free)", store.folder().display()));
 
     let scratch = store.scratch()?;
-    let namespaces = landlock_abi().map_or(Mechanism::NamespacesAlone, |_| Mechanism::Namespaces);
     for (name, feature) in [
-        ("namespaces", Feature::Root(namespaces)),
+        ("namespaces", Feature::Root(with_namespaces())),
         ("landlock", Feature::Root(Mechanism::Translation)),
         ("host tools", Feature::Host),
     ] {

@@ -6,10 +6,9 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+pub use hbuild_sandbox::MOST_INTERPRETERS;
 use object::read::elf::{FileHeader, ProgramHeader};
 
-/// How many scripts the kernel lets be each other's interpreter, and a program and its loader.
-pub const MOST_INTERPRETERS: usize = 6;
 /// How much of a script's first line the kernel reads.
 const FIRST_LINE: u64 = 256;
 

@@ -3,13 +3,8 @@
 /// The process `id`, its parent and so on, as far as the sandbox's first. It ends early at one that
 /// has gone.
 pub fn ancestry(id: u32) -> impl Iterator<Item = u32> {
-    std::iter::successors(Some(id), |child| status(*child, "PPid:", 10))
+    std::iter::successors(Some(id), |child| parent(*child))
         .take_while(|id| *id != std::process::id())
-}
-
-/// The umask of the process `id`, unless it has gone.
-pub fn umask(id: u32) -> Option<u32> {
-    status(id, "Umask:", 8)
 }
 
 /// The name of the process `id` and its start in clock ticks, unless it has gone.
@@ -21,12 +16,11 @@ pub fn name_and_start(id: u32) -> Option<(String, u64)> {
     Some((name.to_owned(), fields.split(' ').nth(19)?.parse().ok()?))
 }
 
-fn status(id: u32, field: &str, radix: u32) -> Option<u32> {
+fn parent(id: u32) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
     // The kernel cuts a program's name after 15 bytes, even inside a character.
     let status = String::from_utf8_lossy(&status);
-    u32::from_str_radix(status.lines().find_map(|line| line.strip_prefix(field))?.trim(), radix)
-        .ok()
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
 }
 
 /// The file name of the program that `thread` runs.

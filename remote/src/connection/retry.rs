@@ -1,11 +1,12 @@
 //! What follows a failure: another attempt, a warning, or an outage.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tonic::{Code, Status};
 
 use super::{Connection, Failure, Purpose, Request};
+use crate::attempts::{Attempts, ERRORS};
 use crate::backoff::{Backoff, retry_after};
 use crate::messages;
 use crate::role::Role;
@@ -15,10 +16,6 @@ use crate::warnings::Topic;
 const PAUSES: [u64; 8] = [0, 20, 50, 100, 150, 200, 230, 250];
 /// How many of them a server gets that has never answered.
 const FIRST_PAUSES: usize = 6;
-/// How often an error that may pass is tried again.
-const ERRORS: usize = 2;
-/// No attempt begins later than this after the first failure, as each may be slow to fail.
-const RETRY_WINDOW: Duration = Duration::from_secs(3);
 
 /// The failures of one call or transfer since it last made progress.
 pub struct Retry<'a> {
@@ -26,8 +23,7 @@ pub struct Retry<'a> {
     purpose: Purpose,
     /// What a probe can repeat, to see whether an outage is over.
     request: Option<&'a Request>,
-    failures: usize,
-    first_failure: Option<Instant>,
+    attempts: Attempts,
     backoff: Backoff,
 }
 
@@ -38,12 +34,11 @@ impl<'a> Retry<'a> {
         request: Option<&'a Request>,
     ) -> Self {
         let backoff = Backoff::default();
-        Self { connection, purpose, request, failures: 0, first_failure: None, backoff }
+        Self { connection, purpose, request, attempts: Attempts::default(), backoff }
     }
 
     pub fn progressed(&mut self) {
-        self.failures = 0;
-        self.first_failure = None;
+        self.attempts = Attempts::default();
         self.backoff = Backoff::default();
     }
 
@@ -65,13 +60,12 @@ impl<'a> Retry<'a> {
             Failure::Refused(status) if may_pass(status.code()) => ERRORS,
             _ => 0,
         };
-        let failing_for = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        let again = self.failures < retries && failing_for < RETRY_WINDOW;
+        let pause = self.attempts.next_pause(&PAUSES[..retries]);
+        let again = pause.is_some();
         let method = self.request.map_or("a stream", |request| request.method);
         tracing::debug!(method, again, cause = connection.describe(&failure), "a call failed");
-        if again {
-            tokio::time::sleep(Duration::from_millis(PAUSES[self.failures])).await;
-            self.failures += 1;
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
             return Ok(());
         }
         match (&failure, self.purpose) {

@@ -16,7 +16,7 @@ use super::view::{Kind, Place};
 use super::{Request, Served};
 use crate::listener::Paused;
 use crate::memory;
-use crate::proc_file::{ProcFile, own_link};
+use crate::proc_file::{own_link, umask_of};
 
 /// The mode of something that a command makes.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl NewMode {
 }
 
 fn umask(thread: u32) -> u32 {
-    ProcFile::read(thread, "status").octal("Umask").unwrap_or(0o777)
+    umask_of(thread).unwrap_or(0o777)
 }
 
 /// A name in a folder.

@@ -35,6 +35,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 pub use self::files::Files;
+pub use self::image::MOST_INTERPRETERS;
 use self::ipc::Ipc;
 use self::metadata::Times;
 use self::open::Opener;

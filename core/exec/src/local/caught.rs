@@ -8,7 +8,7 @@ use hbuild_store::{Result, text};
 
 use crate::capture::Catches;
 use crate::observed::{ObservedInputs, View};
-use crate::{Call, CallHandler, process};
+use crate::{Call, CallHandler};
 
 /// A handler, and the compilers that it asks for.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl Caught {
             env: sent.env.iter().map(variable).collect(),
             cwd,
             process: sent.process,
-            umask: sent.process.and_then(process::umask).unwrap_or(0o022),
+            umask: sent.process.and_then(hbuild_sandbox::umask_of).unwrap_or(0o022),
             streams: Arc::new(sent.streams),
         })
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Link;
+use crate::attempts::{Attempts, ERRORS};
 use crate::backoff::Backoff;
 use crate::objects::storage::Failure;
 use crate::warnings::Topic;
@@ -13,10 +14,6 @@ use crate::warnings::Topic;
 const PAUSES: [u64; 8] = [0, 20, 50, 100, 200, 300, 400, 500];
 /// How many of them a cache gets that has never answered.
 const FIRST_PAUSES: usize = 5;
-/// How often an error that may pass is tried again.
-const ERRORS: usize = 2;
-/// No attempt begins later than this after the first failure, as each may be slow to fail.
-const RETRY_WINDOW: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -32,14 +29,13 @@ pub enum Purpose {
 pub struct Retry<'a> {
     link: &'a Arc<Link>,
     purpose: Purpose,
-    failures: usize,
-    first_failure: Option<Instant>,
+    attempts: Attempts,
     backoff: Backoff,
 }
 
 impl<'a> Retry<'a> {
     pub fn new(link: &'a Arc<Link>, purpose: Purpose) -> Self {
-        Self { link, purpose, failures: 0, first_failure: None, backoff: Backoff::default() }
+        Self { link, purpose, attempts: Attempts::default(), backoff: Backoff::default() }
     }
 
     pub fn progressed(&mut self) {
@@ -59,10 +55,8 @@ impl<'a> Retry<'a> {
             Failure::Faulty(_) => ERRORS,
             _ => 0,
         };
-        let failing_for = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if self.failures < retries && failing_for < RETRY_WINDOW {
-            tokio::time::sleep(Duration::from_millis(PAUSES[self.failures])).await;
-            self.failures += 1;
+        if let Some(pause) = self.attempts.next_pause(&PAUSES[..retries]) {
+            tokio::time::sleep(pause).await;
             return Ok(());
         }
         self.give_up(failure).await;
