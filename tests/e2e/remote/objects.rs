@@ -47,10 +47,11 @@ impl Runners<'_> {
     /// Has three runners fill the cache at once, and a fourth take all from it.
     pub fn share(&self) {
         declare_noise(self.ws, "big", 3 << 20);
+        // With no large blob of its own, `top` would be whole again once `big` was uploaded anew.
         self.ws.genrule(
             "top",
             &[":big"],
-            "mkdir $OUT/sub; cp $1/noise $OUT; echo 1 > $OUT/sub/one",
+            "cd $OUT; mkdir sub; cp $1/noise .; echo 1 > sub/one; cat sub/one noise > longer",
         );
         self.ws.symlink("top.seed", "big.seed");
         for running in ["a", "b", "c"].map(|runner| self.start(runner, ":top")) {
