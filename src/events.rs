@@ -14,6 +14,7 @@ pub struct Readers {
     pub terminal: Terminal,
     pub report: report::Recorder,
     pub build_log: build_log::Recorder,
+    pub live_logs: build_log::LiveLogs,
     pub junit: junit::Recorder,
 }
 
@@ -22,6 +23,7 @@ impl Listener for Readers {
         self.terminal.on(event);
         self.report.on(event);
         self.build_log.on(event);
+        self.live_logs.on(event);
         self.junit.on(event);
     }
 }

@@ -1,5 +1,5 @@
 //! Reads the results of tests from the events, and writes them as JUnit XML: a suite for each package,
-//! and a case for each test. The file is well-formed whatever a test prints or is called.
+//! and a case for each test and each of ctest's. The file is well-formed whatever a test prints or is called.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock};
@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use hbuild_core::{Event, Listener, lock};
 use hbuild_explain::text;
 
-use crate::report::{TestCase, TestStatus};
+use crate::report::{InnerCase, TestCase, TestStatus};
 
 #[derive(Default)]
 pub struct Recorder {
@@ -25,46 +25,62 @@ impl Listener for Recorder {
     }
 }
 
+/// One `testcase` element.
+struct Case<'a> {
+    class: &'a str,
+    name: &'a str,
+    status: TestStatus,
+    wall_ms: u64,
+    message: &'a str,
+    output: &'a str,
+}
+
 pub fn document(tests: &BTreeMap<String, TestCase>) -> String {
     let mut suites = BTreeMap::<_, Vec<_>>::new();
-    for (label, test) in tests {
+    for (label, TestCase { status, wall_ms, message, output, cases, .. }) in tests {
         let (package, name) = label.split_once(':').unwrap_or_default();
-        suites.entry(package).or_default().push((name, test));
+        // Its time counts once.
+        let wall_ms = wall_ms.saturating_sub(cases.iter().map(|case| case.wall_ms).sum());
+        let suite = suites.entry(package).or_default();
+        suite.push(Case { class: package, name, status: *status, wall_ms, message, output });
+        suite.extend(cases.iter().map(|InnerCase { name, status, wall_ms, message, output }| {
+            Case { class: label, name, status: *status, wall_ms: *wall_ms, message, output }
+        }));
     }
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-    xml += &format!("<testsuites name=\"hbuild\" {}>\n", totals(tests.values().collect()));
-    for (package, cases) in suites {
-        let package = escape(package);
-        let totals = totals(cases.iter().map(|case| case.1).collect());
-        xml += &format!("  <testsuite name=\"{package}\" {totals}>\n");
-        xml.extend(cases.iter().map(|(name, test)| case(&package, &escape(name), test)));
+    xml +=
+        &format!("<testsuites name=\"hbuild\" {}>\n", totals(suites.values().flatten().collect()));
+    for (package, cases) in &suites {
+        let totals = totals(cases.iter().collect());
+        xml += &format!("  <testsuite name=\"{}\" {totals}>\n", escape(package));
+        xml.extend(cases.iter().map(element));
         xml += "  </testsuite>\n";
     }
     xml + "</testsuites>\n"
 }
 
-fn totals(tests: Vec<&TestCase>) -> String {
+fn totals(cases: Vec<&Case<'_>>) -> String {
     let [failures, errors, skipped] = [TestStatus::Failed, TestStatus::Error, TestStatus::Skipped]
-        .map(|status| tests.iter().filter(|test| test.status == status).count());
-    let count = tests.len();
-    let time = seconds(tests.iter().map(|test| test.wall_ms).sum());
+        .map(|status| cases.iter().filter(|case| case.status == status).count());
+    let count = cases.len();
+    let time = seconds(cases.iter().map(|case| case.wall_ms).sum());
     format!(
         r#"tests="{count}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time}""#
     )
 }
 
-fn case(package: &str, name: &str, test: &TestCase) -> String {
-    let time = seconds(test.wall_ms);
-    let message = escape(&test.message);
-    let output = escape(&test.output);
-    let inner = match test.status {
+fn element(case: &Case<'_>) -> String {
+    let time = seconds(case.wall_ms);
+    let [class, name, message, output] =
+        [case.class, case.name, case.message, case.output].map(escape);
+    let inner = match case.status {
         TestStatus::Passed => format!("<system-out>{output}</system-out>"),
         TestStatus::Skipped => format!(r#"<skipped message="{message}"/>"#),
         TestStatus::Failed => format!(r#"<failure message="{message}">{output}</failure>"#),
         TestStatus::Error => format!(r#"<error message="{message}">{output}</error>"#),
     };
     format!(
-        "    <testcase classname=\"{package}\" name=\"{name}\" time=\"{time}\">\n      {inner}\n    </testcase>\n"
+        "    <testcase classname=\"{class}\" name=\"{name}\" time=\"{time}\">\n      {inner}\n    </testcase>\n"
     )
 }
 

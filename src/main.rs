@@ -9,6 +9,7 @@ mod outputs;
 mod report;
 mod session;
 mod settings;
+mod signals;
 mod ui;
 mod workspace;
 

@@ -38,6 +38,9 @@ pub struct Record {
     /// How many compiler calls were not split by GPU target, by the flag or file that caused it.
     #[serde(skip)]
     pub whole_calls: BTreeMap<String, usize>,
+    /// How many warnings compilers gave about files that are not the user's, by label and list.
+    #[serde(skip)]
+    pub warnings_elsewhere: BTreeMap<String, BTreeMap<Digest, usize>>,
     /// What `hbuild why --against` reads. Its form is hbuild's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,
@@ -83,6 +86,9 @@ impl Listener for Recorder {
             Event::StayedWhole(cause) => {
                 *record.whole_calls.entry(cause.to_owned()).or_default() += 1;
             }
+            Event::WarningsElsewhere { label, list, count } => {
+                record.warnings_elsewhere.entry(label.to_owned()).or_default().insert(list, count);
+            }
             Event::Sandbox { mechanism, .. } => record.sandbox = Some(mechanism.name()),
             Event::Downloaded(bytes) => record.bytes_downloaded += bytes,
             Event::Uploaded(bytes) => record.bytes_uploaded += bytes,
@@ -103,11 +109,29 @@ pub struct TestCase {
     /// Why it did not pass.
     pub message: String,
     pub device: Option<String>,
+    /// The tests that ctest has run inside it, in their order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<InnerCase>,
+    #[serde(skip)]
+    pub output: String,
+    /// The blob of all that it printed.
+    #[serde(skip)]
+    pub log: Option<Digest>,
+}
+
+/// What has come of one of ctest's tests.
+#[derive(Serialize)]
+pub struct InnerCase {
+    pub name: String,
+    pub status: TestStatus,
+    pub wall_ms: u64,
+    /// Why it did not pass.
+    pub message: String,
     #[serde(skip)]
     pub output: String,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TestStatus {
     Passed,
@@ -131,7 +155,9 @@ impl TestCase {
             wall_ms: millis(result.wall),
             message,
             device: result.device.clone(),
+            cases: Vec::new(),
             output: text::from_bytes(&result.output),
+            log: result.log,
         }
     }
 

@@ -34,8 +34,9 @@ pub fn run(args: Args) -> u8 {
         Err(error) => return conclude(&[error]),
     };
     let readers = Arc::new(Readers::default());
+    readers.terminal.set_verbose(args.flags.verbose);
     let mut outcome = execute(&args, &readers).unwrap_or_else(Outcome::from);
-    let mut failures = readers.terminal.close();
+    let mut failures = readers.terminal.close(&outcome.errors);
     let mut record = std::mem::take(&mut *readers.report.record());
     record.tests = std::mem::take(&mut lock(&readers.junit.tests));
 
@@ -45,6 +46,7 @@ pub fn run(args: Args) -> u8 {
     log.exit_status = status;
     if let Some(info) = info {
         record.journal = save_log(&log, info, report.is_some());
+        readers.live_logs.end();
         let host_path = std::env::var_os("PATH").unwrap_or_default();
         for errors in [&mut outcome.errors, &mut failures] {
             let with_hints = |error| hints::add(error, &log, &info.workspace, &host_path);
@@ -53,7 +55,7 @@ pub fn run(args: Args) -> u8 {
     }
     let has_stdout = !args.flags.report.as_deref().is_some_and(report::is_stdout);
     let show = if has_stdout { ui::data } else { ui::note };
-    record.tests.iter().for_each(|(label, test)| show(&ui::test_line(label, test)));
+    record.tests.iter().for_each(|(label, test)| show(&ui::test_lines(label, test)));
     let builds = args.builds();
     let verifies = matches!(args.command, Command::Verify(_) | Command::Vendor(_));
     if (builds && status == 0) || ((builds || verifies) && !record.actions.is_empty()) {
@@ -77,7 +79,8 @@ pub fn run(args: Args) -> u8 {
     }
     let ran =
         outcome.program.and_then(|it| run_program(it).map_err(|error| errors.push(error)).ok());
-    let status = ran.unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
+    let status =
+        ran.or(outcome.status).unwrap_or_else(|| exit_status(&errors).max(outcome.differs.into()));
     if let Some(file) = report {
         let json = report::json(&record, status, start.elapsed());
         errors.extend(ui::write(file, json, "the report").err());
@@ -141,7 +144,7 @@ fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
         let outcome = tokio::select! {
             // The handlers must be in place before any work starts.
             biased;
-            heard = interruption() => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
+            heard = interruption(&readers.terminal) => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
             outcome = commands::run(args, readers, remote_executor.clone()) => outcome,
             never = tick(&readers.terminal) => match never {},
         };
@@ -154,17 +157,22 @@ fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
     outcome
 }
 
-async fn interruption() -> Result<()> {
+/// Waits for a signal that is meant for hbuild, and not for a command that has the terminal.
+async fn interruption(terminal: &Terminal) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup =
         (!host::ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        Some(()) = async { hangup.as_mut()?.recv().await } => {}
+    loop {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
+        }
+        if !terminal.is_lent() {
+            return Ok(());
+        }
     }
-    Ok(())
 }
 
 async fn tick(terminal: &Terminal) -> Infallible {

@@ -1,19 +1,12 @@
 //! Cuts what a failed program printed down to what an error can show.
 
-use std::io::Read;
-
-use hbuild_store::Result;
-
 pub const LINES: usize = 40;
 const LINE_LENGTH: usize = 1000;
 
 /// The start of a compiler's diagnostics, from shortly before its first error.
-pub fn excerpt(diagnostics: impl Read) -> Result<String> {
-    let mut data = Vec::new();
-    diagnostics.take(1 << 20).read_to_end(&mut data)?;
-    let text = String::from_utf8_lossy(&data);
-    let first_error = text.lines().position(|line| line.contains("error")).unwrap_or(0);
-    Ok(shorten(text.lines().skip(first_error.saturating_sub(8)).take(LINES)))
+pub fn excerpt(diagnostics: &str) -> String {
+    let first_error = diagnostics.lines().position(|line| line.contains("error")).unwrap_or(0);
+    shorten(diagnostics.lines().skip(first_error.saturating_sub(8)).take(LINES))
 }
 
 /// Joins `lines`, cutting the long ones short.

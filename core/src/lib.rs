@@ -20,13 +20,13 @@ mod task;
 
 pub use analysis_cache::CachedAnalysis;
 pub use cache::{ActionCache, PublicKey, SecretKey, Trust, Verdict};
-pub use engine::{Built, Engine, EngineParts, Goal};
-pub use graph::{Graph, NodeId, Offload, Op, Run, Test};
+pub use engine::{BuildFiles, Built, DevelopSession, Engine, EngineParts, Goal};
+pub use graph::{Develop, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
 pub use hbuild_exec::events::{
-    Event, Listener, Status, Step, StepEvent, TestEnding, TestResult, Usage,
+    Event, Listener, Progress, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
 pub use hbuild_exec::gpu::Vendor;
-pub use hbuild_exec::{Launch, PastStep, SandboxChoice, observed};
+pub use hbuild_exec::{Console, Launch, PastStep, SandboxChoice, observed};
 pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,

@@ -34,6 +34,11 @@ pub trait Task: Send + Sync {
     fn is_pinned(&self) -> bool {
         false
     }
+    /// Whether its result is its first input with some changes, so that each file there stems from the
+    /// one at the same path.
+    fn edits_first_input(&self) -> bool {
+        false
+    }
     /// What it occupies while it runs.
     fn cost(&self) -> TaskCost {
         TaskCost::Core

@@ -13,4 +13,4 @@ pub mod timeline;
 pub mod why;
 
 pub use estimate::Estimate;
-pub use past_build::PastBuild;
+pub use past_build::{PastBuild, matches};

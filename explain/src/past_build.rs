@@ -67,7 +67,7 @@ impl PastBuild {
     /// The targets' own actions whose titles hold `words`. Nested steps print into their action's log.
     pub fn actions_called(&self, words: &str) -> Result<Vec<LoggedStep>> {
         let actions = || self.own().filter(|step| step.parent.is_none());
-        let named: Vec<_> = actions().filter(|step| is_called(step, words)).cloned().collect();
+        let named: Vec<_> = actions().filter(|step| step.is_called(words)).cloned().collect();
         if named.is_empty() && !words.is_empty() {
             let names: Vec<_> = actions().map(LoggedStep::title).collect();
             return Err(Error::input(format!("no action is called `{words}`")).with_hint(format!(
@@ -81,7 +81,7 @@ impl PastBuild {
     /// The step whose title holds `words`, or else the one that failed, or else the last action. It
     /// comes with what reopens its sandbox. `label` is the target as it was typed.
     pub fn sandbox(&self, label: &str, words: Option<&str>) -> Result<(&LoggedStep, PastStep)> {
-        let is_named = |step: &&LoggedStep| words.is_none_or(|words| is_called(step, words));
+        let is_named = |step: &&LoggedStep| words.is_none_or(|words| step.is_called(words));
         // An action that succeeded can have tried things that failed.
         let has_failed = |step: &LoggedStep| step.status == StepStatus::Failed;
         let mut failed = self.scope();
@@ -144,19 +144,13 @@ impl PastBuild {
     }
 }
 
-/// Whether the title of `step` holds each word of `text`.
-fn is_called(step: &LoggedStep, text: &str) -> bool {
-    let title = step.title();
-    let own = title.strip_prefix(&step.label).unwrap_or(&title);
-    text.split_whitespace().all(|word| own.contains(word))
-}
-
 fn labels_of(log: &BuildLog) -> impl Iterator<Item = &str> {
     let steps = log.steps.iter().map(|step| step.label.as_str());
     log.targets.iter().map(String::as_str).chain(steps)
 }
 
-fn matches(patterns: &[Pattern], label: &str) -> bool {
+/// Whether `label` is among `patterns`. With none, every label is.
+pub fn matches(patterns: &[Pattern], label: &str) -> bool {
     let Ok(label) = Label::parse(label, "") else { return patterns.is_empty() };
     let is_match = |pattern: &Pattern| match pattern {
         Pattern::Target(target) => *target == label,

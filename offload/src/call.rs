@@ -260,6 +260,12 @@ impl Call {
         self.stage == Stage::Link && self.work() != "probe"
     }
 
+    /// Whether it is a link that compiles no source and no device code.
+    pub fn only_links_host_code(&self) -> bool {
+        let is_for_a_gpu = self.may_have_device_work() || direct_target::of(&self.args).is_some();
+        self.runs_linker() && self.sources.is_empty() && !is_for_a_gpu
+    }
+
     /// Its title when it runs as one cached job.
     pub fn title(&self) -> Title {
         let direct = direct_target::of(&self.args);

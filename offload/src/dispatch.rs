@@ -25,6 +25,14 @@ struct Request<'a> {
 /// Does what the call asks.
 pub async fn handle(caller: &Caller, driver: Driver) -> Result<Handled> {
     let expanded = response_file::expand(caller).await?;
+    if let Some(link) = caller.is_by_hand().then(|| Call::read(&expanded))
+        && link.only_links_host_code()
+        && !caller.is_trial(&link.title())
+        && !expanded.iter().any(|arg| is_job_count(arg))
+    {
+        caller.give_up(Uncacheable::ByHand);
+        return Ok(Handled::InPlace { title: link.uncached_title(), args: caller.args.clone() });
+    }
     let aliases = random_names::aliases(caller, &expanded).await?;
     let mut args: Vec<_> = expanded.iter().filter(|arg| !is_job_count(arg)).cloned().collect();
     let request = Request { caller, driver, expanded, aliases };

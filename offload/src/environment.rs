@@ -85,6 +85,8 @@ fn without_targets_and_job_counts(flags: &str) -> String {
 /// The environment of a generator's job, which may read any variable. It has no way to make's jobserver.
 pub fn for_generator(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let mut env = env.clone();
+    // These tell only which shells the build was started through.
+    env.retain(|name, _| !matches!(name.as_str(), "_" | "SHLVL"));
     for name in ["MAKEFLAGS", "MFLAGS"] {
         if let Some(flags) = env.get_mut(name) {
             let is_about_jobs =

@@ -1,14 +1,20 @@
 //! What all split calls share: asking the driver, passing temporary files on, and delivering results.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Shared, try_join_all};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hbuild_core::nested::{Aliases, Caller, Finished, Handled, Job, Title};
 use hbuild_core::{Digest, Entry, Result, text};
 
 use crate::link_overflow;
 use crate::temporary::TEMPORARY;
 use crate::whole::Whole;
+
+/// How long a call that has failed waits for the steps that its driver would have run before.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// What became of one step.
 #[derive(Clone)]
@@ -113,7 +119,7 @@ pub async fn deliver_all(
     messages: &str,
     steps: Vec<Pending<'_>>,
 ) -> Result<Result<u8, Whole>> {
-    let outcomes = try_join_all(steps).await?;
+    let outcomes = until_failure(caller, steps).await?;
     let outcomes: Vec<_> = outcomes.iter().flat_map(Outcome::parts).cloned().collect();
     for outcome in &outcomes {
         if let Outcome::Unsplittable(cause) = outcome {
@@ -135,7 +141,49 @@ pub async fn deliver_all(
     Ok(Ok(0))
 }
 
+/// The outcomes of `steps`, in their order. Once one has failed the rest are stopped and left out, since
+/// the call's answer is known, and their compiles can take many minutes more.
+///
+/// Steps before the failed one get a little time, or under `-k` all that they need. The caller then has
+/// just the messages that the driver would have given.
+async fn until_failure(caller: &Caller, steps: Vec<Pending<'_>>) -> Result<Vec<Outcome>> {
+    let numbered = steps.into_iter().enumerate().map(|(at, step)| step.map(move |it| (at, it)));
+    let mut running: FuturesUnordered<_> = numbered.collect();
+    let mut ended = BTreeMap::new();
+    let mut first_failed = None;
+    let mut deadline = None;
+    while first_failed.is_none_or(|at| ended.range(..at).count() < at) {
+        let next = match deadline {
+            Some(deadline) => {
+                tokio::time::timeout_at(deadline, running.next()).await.ok().flatten()
+            }
+            None => running.next().await,
+        };
+        let Some((at, outcome)) = next else { break };
+        let outcome = outcome?;
+        if let Some((title, finished)) = outcome.failure() {
+            first_failed = Some(first_failed.unwrap_or(at).min(at));
+            // A probe's messages are its answer, and must not depend on timing.
+            if !caller.keeps_going() && !caller.is_trial(title) {
+                deadline.get_or_insert(tokio::time::Instant::now() + GRACE);
+            } else if ended.range(..at).count() < at {
+                caller.report(title, finished).await?;
+            }
+        }
+        ended.insert(at, outcome);
+    }
+    Ok(ended.into_values().collect())
+}
+
 impl Outcome {
+    /// The first of its steps that has failed.
+    fn failure(&self) -> Option<(&Title, &Finished)> {
+        self.parts().iter().find_map(|part| match part {
+            Self::Ended(title, finished, _) if finished.status != 0 => Some((title, &**finished)),
+            _ => None,
+        })
+    }
+
     /// Puts `text` before its messages, as a driver does with each command under `-v`.
     pub async fn announce(&mut self, caller: &Caller, text: &str) -> Result<()> {
         let first = match self {

@@ -22,6 +22,9 @@ pub struct Grants {
     pub process_files: bool,
     /// Whether streams that are files or terminals can be opened again, as `/dev/stdout` and its kin.
     pub streams: bool,
+    /// The pseudo-terminal that the command's input is, if it is to control that. It is then `/dev/tty` too.
+    /// It must not be the user's own, into which the command could type.
+    pub terminal: Option<PathBuf>,
     /// How the host is to look, if not as it is.
     pub variation: Option<HostVariation>,
 }

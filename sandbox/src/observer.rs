@@ -43,6 +43,9 @@ pub trait Observer {
         false
     }
 
+    /// Called before each program starts, in a sandbox that intercepts. It waits meanwhile.
+    fn before_start(&mut self) {}
+
     /// Whether the shim is to be started in place of a program, in a sandbox that intercepts.
     fn intercepts(&self, _start: Start<'_>) -> bool {
         false

@@ -36,6 +36,8 @@ pub enum Op {
     Descriptors([RawFd; KEPT_FDS]),
     /// Resets what a process inherits: session, signal handlers, umask, limits and keys.
     Reset,
+    /// Makes the standard input the controlling terminal of the new session.
+    TakeTerminal,
     Write(&'static CStr, Vec<u8>),
     NameHost,
     RaiseLoopback,
@@ -89,6 +91,8 @@ impl Op {
         match self {
             Self::Descriptors(fds) => arrange(fds)?,
             Self::Reset => reset()?,
+            // SAFETY: `Descriptors` put a stream there, and it stays open.
+            Self::TakeTerminal => process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?,
             Self::Write(path, data) => {
                 rustix::io::write(fs::open(*path, OFlags::WRONLY, Mode::empty())?, data)?;
             }
@@ -181,6 +185,7 @@ impl Op {
     pub fn failure(&self, cause: io::Error) -> Error {
         let step = match self {
             Self::Write(path, _) => format!("write {}", path.to_string_lossy()),
+            Self::TakeTerminal => "take the terminal".to_owned(),
             Self::NameHost => "set the host name".to_owned(),
             Self::RaiseLoopback => "start the loopback device".to_owned(),
             Self::Mount { kind, target, .. } if kind.is_empty() => {
@@ -226,10 +231,16 @@ impl Op {
     }
 
     fn needs_namespaces(&self) -> bool {
-        use Op::{Allow, Descriptors, DropPrivileges, Enter, Reset, WatchChildren};
+        use Op::{Allow, Descriptors, DropPrivileges, Enter, Reset, TakeTerminal, WatchChildren};
         !matches!(
             self,
-            Allow { .. } | Descriptors(_) | DropPrivileges | Enter(_) | Reset | WatchChildren
+            Allow { .. }
+                | Descriptors(_)
+                | DropPrivileges
+                | Enter(_)
+                | Reset
+                | TakeTerminal
+                | WatchChildren
         )
     }
 }

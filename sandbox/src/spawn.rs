@@ -100,6 +100,7 @@ pub fn spawn(
     ];
 
     let mut ops = vec![Op::Descriptors(fds), Op::Reset];
+    ops.extend(grants.terminal.is_some().then_some(Op::TakeTerminal));
     let mut namespaces = 0;
     // The child has left it by the time that `clone` returns.
     let staging;

@@ -105,6 +105,9 @@ impl<'a> Tracer<'a> {
             paused.answer(Err(Errno::NOSYS));
             return Ok(());
         }
+        if intercept::CALLS.contains(&paused.number()) {
+            observer.before_start();
+        }
         if paused.number() == restart::CALL && paused.is_waiting() {
             restart::ask_for_restarts(call);
         }

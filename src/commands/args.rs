@@ -5,7 +5,9 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use super::{authoring, diff, explain, gc, import, inspect, key, run, test, vendor, verify};
+use super::{
+    authoring, develop, diff, explain, gc, import, inspect, key, run, test, vendor, verify,
+};
 use crate::settings::Flags;
 
 const EXAMPLES: &str = "\
@@ -14,6 +16,7 @@ Examples:
   hbuild //...                              Build every target of the workspace
   hbuild test //...                         Run every test of the workspace
   hbuild run //app:solver -- input.dat      Build a program, and run it
+  hbuild develop //rocm:rccl -- ninja       Build only what your edits have reached
   hbuild why //rocm:rccl                    Say why the last build ran what it ran
   hbuild verify rccl-5.4.3-1.tar.zst        Rebuild a package from its provenance, and compare
   hbuild lock                               Pin the toolchains that the BUILD files ask for
@@ -55,6 +58,8 @@ pub enum Command {
     Test(test::Args),
     /// Build a program, and run it in this folder with its pinned runtime
     Run(run::Args),
+    /// Open a shell, or run a command, in a build folder that lasts and follows your edits
+    Develop(develop::Args),
     /// Rebuild a package and compare it, or build targets twice
     Verify(verify::Args),
     /// Copy the downloads of a package or of targets into a folder

@@ -129,11 +129,20 @@ impl Context {
         options: Options,
         listener: Arc<dyn Listener>,
     ) -> Arc<Engine> {
+        Engine::new(self.engine_parts(cache, options, listener))
+    }
+
+    pub fn engine_parts(
+        &self,
+        cache: &Arc<ActionCache>,
+        options: Options,
+        listener: Arc<dyn Listener>,
+    ) -> EngineParts {
         tracing::debug!(?options, store = ?cache.store().folder(), "starting a build");
         let cache = cache.clone();
         let interceptor = Arc::new(hbuild_offload::Compilers);
         let remote_executor = self.remote_executor.get().cloned();
-        Engine::new(EngineParts { cache, options, listener, interceptor, remote_executor })
+        EngineParts { cache, options, listener, interceptor, remote_executor }
     }
 
     /// Records that `label` was built. The store follows the remote cache's digest function, but a

@@ -14,11 +14,12 @@ use super::{Context, Outcome};
 use crate::settings::{SettingOrigin, remote, values};
 use crate::ui;
 
-const KINDS: [(Kind, &str); 6] = [
+const KINDS: [(Kind, &str); 7] = [
     (Kind::Result, "results"),
     (Kind::Blob, "blobs"),
     (Kind::Toolchain, "unpacked toolchains"),
     (Kind::Failure, "failed actions"),
+    (Kind::BuildFolder, "build folders"),
     (Kind::Log, "logs"),
     (Kind::Journal, "build journals"),
 ];

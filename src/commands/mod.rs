@@ -4,6 +4,7 @@ mod args;
 mod authoring;
 mod build;
 mod context;
+mod develop;
 mod diff;
 mod doctor;
 mod explain;
@@ -47,6 +48,8 @@ pub struct Outcome {
     pub differs: bool,
     /// What to run after the summary.
     pub program: Option<Launch>,
+    /// The exit status of a command of the user's that has run.
+    pub status: Option<u8>,
 }
 
 impl Outcome {
@@ -107,6 +110,7 @@ pub async fn run(
         Command::Build { labels } => build::run(cx, labels).await,
         Command::Test(args) => test::run(cx, args).await,
         Command::Run(args) => run::run(cx, args).await,
+        Command::Develop(args) => develop::run(cx, args).await,
         Command::Verify(args) => verify::run(cx, args).await,
         Command::Vendor(args) => vendor::run(cx, args).await,
         Command::Diff(args) => blocking(move || diff::run(&args)).await,
@@ -125,7 +129,7 @@ pub async fn run(
         Command::Trust { revoke } => cx.blocking(move |cx| trust::run(cx, revoke)).await.map(done),
         Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
     };
-    if args.builds() {
+    if args.builds() || matches!(args.command, Command::Develop(_)) {
         gc::trim(cx).await;
     }
     outcome

@@ -1,8 +1,9 @@
 //! From a command line to the analysed targets of a workspace.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hbuild_core::{Goal, Graph, NodeId, Result, Store};
+use hbuild_core::{Error, Goal, Graph, NodeId, Result, Store, suggest};
 use hbuild_explain::Estimate;
 use hbuild_explain::build_log::{BuildInfo, LogStore};
 use hbuild_release::package::Packaging;
@@ -18,6 +19,8 @@ use crate::workspace::Workspace;
 pub struct BuildRequest {
     pub workspace: Workspace,
     pub options: BuildOptions,
+    /// The names of the `-D` options on the command line.
+    pub typed: BTreeSet<String>,
     pub downloads: hbuild_toolchains::Settings,
     pub fetcher: Arc<Fetcher>,
     pub patterns: Vec<Pattern>,
@@ -39,13 +42,18 @@ impl BuildRequest {
         let fetcher = Fetcher::with_local_copies(downloads.clone(), local_copies);
         let patterns = workspace.patterns(labels)?;
         let lock = Lock::read(&workspace.lock_file())?;
-        Ok(Self { workspace, options, downloads, fetcher, patterns, lock })
+        let typed = settings.flags.defines.iter().map(|(name, _)| name.clone()).collect();
+        Ok(Self { workspace, options, typed, downloads, fetcher, patterns, lock })
     }
 
     pub fn analyze(&self) -> Result<Analysis> {
         let lock = Arc::new(Lock::parse(self.lock.as_deref(), &self.workspace.lock_file())?);
         let services = Services { fetcher: self.fetcher.clone(), lock, packager: &Packaging };
-        analyze(&self.workspace.root, &self.patterns, &self.options, services)
+        let analysis = analyze(&self.workspace.root, &self.patterns, &self.options, services)?;
+        match self.typed.difference(&analysis.options_read).next() {
+            Some(name) => Err(unread(name, &analysis.options_read)),
+            None => Ok(analysis),
+        }
     }
 
     /// Makes the build of `targets` that is about to begin leave a log in `store`, and show the time
@@ -60,9 +68,11 @@ impl BuildRequest {
         let log_store = LogStore::new(store, &self.workspace.root);
         let jobs = cx.settings.engine.jobs;
         let nodes = graph.needed_by(targets.iter().map(|(_, node)| *node));
-        let labels = nodes.into_iter().map(|node| &**graph.label(node)).collect();
+        let labels: BTreeSet<_> = nodes.iter().map(|node| &**graph.label(*node)).collect();
+        let labels = labels.into_iter().map(str::to_owned).collect();
+        cx.events.live_logs.build.get_or_init(|| (log_store.clone(), labels));
         let gpus = [self.options.gfx.len(), self.options.sm.len()];
-        cx.events.terminal.set_estimate(Estimate::new(&log_store, &labels, gpus, jobs));
+        cx.events.terminal.set_estimate(Estimate::new(&log_store, graph, &nodes, gpus, jobs));
         cx.events.build_log.info.get_or_init(|| BuildInfo {
             workspace: self.workspace.root.clone(),
             store: store.folder().to_owned(),
@@ -87,6 +97,18 @@ impl Project {
         analysis.messages.iter().for_each(|message| cx.say(message));
         Ok(Self { request, analysis })
     }
+}
+
+/// Those who know CMake expect a `-D` to reach it, and would get a build without it.
+fn unread(name: &str, read: &BTreeSet<String>) -> Error {
+    let hint = match suggest(name, read.iter().map(String::as_str)) {
+        Some(similar) => format!("did you mean `{similar}`?"),
+        None => format!(
+            "pass it on in the BUILD file, as in `defines = {{{name:?}: options.get({name:?}, \"DEFAULT\")}}` \
+             for cmake, or `variables` for make"
+        ),
+    };
+    Error::input(format!("no recipe reads `-D {name}`")).with_hint(hint)
 }
 
 /// Goals that build `nodes`, and copy nothing out of the store.

@@ -3,35 +3,22 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Error, Event, Goal, Launch, Listener, Result, Store};
-use hbuild_sandbox::Group;
 use hbuild_starlark_rules::{Label, Program};
-use rustix::process::{Signal, getpid, kill_process};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::{Context, Outcome, Project, blocking};
 use crate::settings::cache::Access;
 use crate::settings::values::pair;
-use crate::{host, outputs, report};
+use crate::{outputs, report, signals};
 
-/// What a terminal or a supervisor sends to hbuild, and means for the program.
-const FORWARDED: [Signal; 8] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::TSTP,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::WINCH,
-];
 /// How many of a target's programs a hint names.
 const NAMED: usize = 12;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// Run this program of the target's PATH [default: the one with the target's name]
+    /// Run this program of the target's PATH [default: the one with the target's name, or its only one]
     #[arg(long, value_name = "NAME")]
     program: Option<String>,
     /// Set a variable for the program
@@ -78,7 +65,7 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     cx.record_output(&store, label.to_string(), output).await?;
     if is_guess && args.program.is_none() {
         let name = run.args[0].clone();
-        blocking(move || check_guess(&store, output, &label, &name)).await?;
+        run.args[0] = blocking(move || find_program(&store, output, &label, name)).await?;
     }
     run.args = args.program.map_or(run.args, |program| vec![program]);
     run.env.extend(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));
@@ -87,21 +74,28 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     Ok(Outcome { program: Some(launch), ..Outcome::default() })
 }
 
-/// Without this, a target named `sort` that has no such program would run the toolchain's.
-fn check_guess(store: &Store, output: Digest, label: &Label, name: &str) -> Result<()> {
+/// The program of `output` that has the target's `name`, or else its only one. Without this, a target
+/// named `sort` that has no such program would run the toolchain's.
+fn find_program(store: &Store, output: Digest, label: &Label, name: String) -> Result<String> {
     let mut programs = Vec::new();
+    let mut on_path = Vec::new();
     let mut is_there = false;
-    store.walk(output, &mut |path, entry| {
-        let own = hbuild_core::tree::path::split(path).1;
+    store.walk(output, &mut |at, entry| {
+        let (folder, own) = path::split(at);
         let is_program = matches!(entry, Entry::File { executable: true, .. });
         is_there |= own == name && (is_program || matches!(entry, Entry::Symlink(_)));
-        if is_program && !own.contains(".so") && programs.len() < NAMED {
-            programs.push(own.to_owned());
+        if is_program && !own.contains(".so") {
+            programs.extend((programs.len() < NAMED).then(|| own.to_owned()));
+            on_path.extend(
+                matches!(path::split(folder).1, "" | "bin" | "sbin").then(|| own.to_owned()),
+            );
         }
         Ok(())
     })?;
     if is_there {
-        return Ok(());
+        return Ok(name);
+    } else if let [only] = &on_path[..] {
+        return Ok(only.clone());
     }
     let mut hint = "name one with `--program NAME`".to_owned();
     hint.extend((!programs.is_empty()).then(|| format!(", such as {}", programs.join(", "))));
@@ -113,33 +107,8 @@ fn check_guess(store: &Store, output: Digest, label: &Label, name: &str) -> Resu
 pub fn run_program(launch: Launch) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let (started, group) = watch::channel(None::<Group>);
-        for kind in
-            FORWARDED.into_iter().filter(|kind| *kind != Signal::HUP || !host::ignores_hangups())
-        {
-            let mut heard = signal(SignalKind::from_raw(kind.as_raw()))?;
-            let mut group = group.clone();
-            tokio::spawn(async move {
-                let Ok(Some(group)) = group.wait_for(Option::is_some).await.map(|group| *group)
-                else {
-                    return;
-                };
-                while heard.recv().await.is_some() {
-                    forward(kind, group);
-                }
-            });
-        }
+        let (started, group) = watch::channel(None);
+        let _forwarding = signals::forward(group)?;
         blocking(move || launch.run(|group| _ = started.send(Some(group)))).await
     })
-}
-
-fn forward(signal: Signal, group: Group) {
-    if signal == Signal::TSTP {
-        // The kernel drops this signal for a group that no shell controls.
-        group.signal(Signal::STOP);
-        let _ = kill_process(getpid(), Signal::STOP);
-        group.signal(Signal::CONT);
-    } else {
-        group.signal(signal);
-    }
 }

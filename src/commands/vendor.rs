@@ -50,7 +50,8 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
                 let downloads = cx.settings.user_layers()?.downloads();
                 let fetcher = Fetcher::with_local_copies(downloads, local_copies);
                 let Provenance { recipe, prelude, maker, .. } = provenance;
-                let replay = Replay::new(&store, &recipe, prelude, maker.behaviour, &fetcher)?;
+                let replay =
+                    Replay::new(&store, &recipe, prelude, maker.behaviour, &fetcher, None)?;
                 fetch::of_nodes(&replay.graph, [replay.target])
             }
         }

@@ -22,6 +22,9 @@ pub struct Flags {
     /// Say what would be done, and do nothing (build, test, run, fetch, gc and fsck)
     #[arg(short = 'n', long)]
     pub dry_run: bool,
+    /// Show what actions print, as it comes
+    #[arg(short, long)]
+    pub verbose: bool,
 
     /// AMD GPU targets, such as gfx90a,gfx1030 [env: HBUILD_GFX]
     #[arg(long, value_name = "LIST", help_heading = "What to build")]

@@ -3,6 +3,7 @@
 //! Names and logs come from other people's files, so they pass through `text` before they are
 //! shown. A stream that is closed loses its text and stops nothing.
 
+mod messages;
 mod screen;
 mod summary;
 mod terminal;
@@ -17,7 +18,7 @@ use hbuild_explain::text;
 pub use hbuild_explain::text::{bytes, count, line};
 
 pub use self::screen::describe;
-pub use self::summary::{summary, test_line};
+pub use self::summary::{summary, test_lines};
 pub use self::terminal::Terminal;
 
 /// Writes text that this module made to standard error.

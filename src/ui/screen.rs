@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use hbuild_core::{Error, Step};
+use hbuild_core::{Error, Progress, Step};
 use hbuild_explain::Estimate;
 
+use super::messages::Messages;
 use super::summary::traffic;
-use super::{style, text};
+use super::{note, style, text};
 
 /// How many running steps the live display names.
 const ROWS: usize = 8;
@@ -26,6 +27,9 @@ pub struct Screen {
     pub memory: BTreeMap<u64, u64>,
     /// The remote workers that steps run on, by id.
     pub workers: BTreeMap<u64, String>,
+    /// How far the builds inside running steps are, by id.
+    pub progress: BTreeMap<u64, Progress>,
+    pub messages: Messages,
     pub expected: usize,
     pub finished: usize,
     pub bytes_downloaded: u64,
@@ -41,6 +45,8 @@ pub struct Screen {
     pub drawn: bool,
     /// Threads that were told to stop can still send events after the end.
     pub closed: bool,
+    /// Whether a command of the user's has the terminal.
+    pub is_lent: bool,
 }
 
 /// When the last line was written, or else when hbuild started.
@@ -77,7 +83,39 @@ impl Screen {
     }
 
     pub fn fraction(&self) -> String {
-        format!("{}/{}", self.finished, self.expected.max(self.finished + self.running.len()))
+        // Each job of an inner build is taken for one step, until its call shows how many it has.
+        let to_come = self.running.len().max(self.inner_jobs());
+        format!("{}/{}", self.finished, self.expected.max(self.finished + to_come))
+    }
+
+    /// How many jobs the builds inside the running steps have left.
+    fn inner_jobs(&self) -> usize {
+        let left = |progress: &Progress| match progress {
+            Progress::Jobs { done, total } => total - done,
+            Progress::Percent(_) => 0,
+        };
+        self.progress.values().map(left).sum()
+    }
+
+    /// Forgets a step that no longer runs.
+    pub fn remove(&mut self, step: &Step) {
+        self.running.remove(&step.id);
+        self.memory.remove(&step.id);
+        self.progress.remove(&step.id);
+        if let Some(rest) = self.messages.rest(step) {
+            self.write(note, &rest);
+        }
+    }
+
+    /// The name of a running step, and how far it is.
+    fn name(&self, step: &Step) -> String {
+        match self.progress.get(&step.id) {
+            Some(Progress::Jobs { done, total }) => {
+                format!("{}, {done} of {total} jobs", describe(step))
+            }
+            Some(Progress::Percent(percent)) => format!("{}, {percent}%", describe(step)),
+            None => describe(step),
+        }
     }
 
     /// The running steps with their times, the longest first.
@@ -101,7 +139,7 @@ impl Screen {
     /// The estimate, rounded up so that it does not look exact.
     fn time_left(&self, now: Instant) -> Option<String> {
         let running = self.longest(now).into_iter().map(|(step, time)| (step.id, time));
-        Some(match self.estimate.left(running)?.as_secs() {
+        Some(match self.estimate.left(running, self.inner_jobs())?.as_secs() {
             seconds @ ..55 => format!("about {} s left", seconds.next_multiple_of(5)),
             seconds @ ..3540 => format!("about {} min left", seconds.div_ceil(60)),
             seconds => format!("about {:.1} h left", seconds as f64 / 3600.0),
@@ -128,7 +166,7 @@ impl Screen {
             let held = self.held(step, time).map(|held| format!(", {held}")).unwrap_or_default();
             let time = text::duration(time);
             let worker = self.on_worker(step);
-            format!("[{fraction}] {} (running for {time}{held}{worker})", describe(step))
+            format!("[{fraction}] {} (running for {time}{held}{worker})", self.name(step))
         };
         let left = self.time_left(now).map(|left| format!("[{fraction}] {left}"));
         let lines = self.longest(now).into_iter().take(ROWS / 2).map(line).chain(left);
@@ -146,7 +184,15 @@ impl Screen {
             let held = self.held(step, time).unwrap_or_default();
             let figures =
                 style().dim().apply_to(format!("{:>11} {held:>10}", text::duration(time)));
-            lines.push(format!("{figures}  {}{}", describe(step), self.on_worker(step)));
+            let line =
+                |step: &Step| format!("{figures}  {}{}", self.name(step), self.on_worker(step));
+            // The end of a path tells most.
+            let shorter =
+                step.folder.match_indices('/').map(|(at, _)| format!("...{}", &step.folder[at..]));
+            let shorter = shorter.map(|folder| line(&Step { folder, ..step.clone() }));
+            let forms = Vec::from_iter([line(step)].into_iter().chain(shorter));
+            let fitting = forms.iter().find(|it| console::measure_text_width(it) < width);
+            lines.extend(fitting.or(forms.last()).cloned());
         }
         let width = width.saturating_sub(1).max(4);
         Vec::from_iter(lines.iter().map(|line| console::truncate_str(line, width, "...")))
@@ -155,7 +201,7 @@ impl Screen {
 }
 
 pub fn describe(step: &Step) -> String {
-    let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.subject];
+    let parts = [&step.label, step.kind.as_str(), step.gpu.as_deref().unwrap_or(""), &step.path()];
     text::line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
 }
 
@@ -187,6 +233,20 @@ mod tests {
       2.0 s             //:lib host-compile a/very/long/p...";
         assert_eq!(frame(24), expected);
         assert_eq!(frame(3).lines().count(), 2);
+    }
+
+    #[test]
+    fn an_inner_build_gives_the_total_and_a_path_keeps_its_end() {
+        let (mut screen, start) = two_steps();
+        let (link, _) = screen.running.values().find(|(it, _)| it.gpu.is_some()).unwrap().clone();
+        screen.progress.insert(link.id, Progress::Jobs { done: 20, total: 4500 });
+        let (host, _) = screen.running.values_mut().find(|(it, _)| it.gpu.is_none()).unwrap();
+        host.folder = "examples/a/long/way/to/saxpy".to_owned();
+        host.subject = "main.hip".to_owned();
+        let expected = "[0/4480] 2 running
+ 1 min 42 s    3.0 GiB  //:lib device-link gfx90a, 20 of 4500 jobs
+      2.0 s             //:lib host-compile .../way/to/saxpy/main.hip";
+        assert_eq!(text::block(&screen.frame(start + Duration::from_secs(102), 72, 24)), expected);
     }
 
     #[test]

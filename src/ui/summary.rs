@@ -33,6 +33,13 @@ pub fn summary(record: &Record, is_build: bool, exit_status: u8, wall: Duration)
         let steps = text::count(fell_back, "step");
         lines.push(format!("{note} {steps} fell back to this machine; `--report` says why"));
     }
+    for (label, counts) in &record.warnings_elsewhere {
+        let warnings = text::count(counts.values().sum(), "compiler warning");
+        let label = text::line(label);
+        lines.push(format!(
+            "{note} {warnings} in fetched or generated files: see `hbuild log {label}`"
+        ));
+    }
     let warning = style().yellow().bold().apply_to("warning:");
     lines.extend(record.warnings.iter().map(|it| format!("{warning} {}", text::line(it))));
     lines.push(headline(record, is_build, exit_status, wall));
@@ -135,20 +142,28 @@ pub(super) fn traffic(downloaded: u64, uploaded: u64) -> String {
     used.map(|(bytes, way)| format!(", {} {way}", text::bytes(bytes))).collect()
 }
 
-pub fn test_line(label: &str, test: &TestCase) -> String {
-    let time = text::duration(Duration::from_millis(test.wall_ms));
-    let (word, remark) = match test.status {
-        TestStatus::Passed if test.cached => ("PASS ", "cached".to_owned()),
-        TestStatus::Passed => ("PASS ", time),
-        TestStatus::Failed => ("FAIL ", time),
-        TestStatus::Skipped => ("SKIP ", test.message.clone()),
-        TestStatus::Error => ("ERROR", test.message.clone()),
+/// A line for a test, and one below it for each of its cases.
+pub fn test_lines(label: &str, test: &TestCase) -> String {
+    let line = |name: &str, status, wall_ms, message: &str| {
+        let time = text::duration(Duration::from_millis(wall_ms));
+        let (word, remark) = match status {
+            TestStatus::Passed if test.cached => ("PASS ", "cached"),
+            TestStatus::Passed => ("PASS ", time.as_str()),
+            TestStatus::Failed => ("FAIL ", time.as_str()),
+            TestStatus::Skipped => ("SKIP ", message),
+            TestStatus::Error => ("ERROR", message),
+        };
+        text::line(&format!("{word} {name} ({remark})"))
     };
-    let device = test.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
-    text::line(&format!("{word} {label} ({remark}){device}"))
+    let mut lines = line(label, test.status, test.wall_ms, &test.message);
+    lines.extend(test.device.as_ref().map(|device| format!(" on {}", text::line(device))));
+    for case in &test.cases {
+        lines += &format!("\n  {}", line(&case.name, case.status, case.wall_ms, &case.message));
+    }
+    lines
 }
 
-/// Such as `3 passed, 1 skipped`.
+/// Such as `3 passed, 1 skipped`, and the same for ctest's tests.
 fn tally(tests: &BTreeMap<String, TestCase>) -> String {
     let words = [
         (TestStatus::Passed, "passed"),
@@ -156,11 +171,18 @@ fn tally(tests: &BTreeMap<String, TestCase>) -> String {
         (TestStatus::Skipped, "skipped"),
         (TestStatus::Error, "not run"),
     ];
-    let part = |(status, word)| {
-        let count = tests.values().filter(|test| test.status == status).count();
-        (count > 0).then(|| format!("{count} {word}"))
+    let tally = |all: Vec<TestStatus>| {
+        let part = |(status, word)| {
+            let count = all.iter().filter(|it| **it == status).count();
+            (count > 0).then(|| format!("{count} {word}"))
+        };
+        words.into_iter().filter_map(part).collect::<Vec<_>>().join(", ")
     };
-    words.into_iter().filter_map(part).collect::<Vec<_>>().join(", ")
+    let targets = tally(tests.values().map(|test| test.status).collect());
+    match tally(tests.values().flat_map(|test| &test.cases).map(|case| case.status).collect()) {
+        cases if cases.is_empty() => targets,
+        cases => format!("{targets}; in ctest, {cases}"),
+    }
 }
 
 #[cfg(test)]

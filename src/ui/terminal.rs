@@ -55,9 +55,39 @@ impl Terminal {
         lock(&self.screen).estimate = estimate;
     }
 
+    pub fn set_verbose(&self, is_verbose: bool) {
+        lock(&self.screen).messages.is_verbose = is_verbose;
+    }
+
+    /// Leaves the terminal and its signals to a command of the user's, or takes them back. Meanwhile only
+    /// hbuild's own warnings are shown.
+    pub fn lend(&self, is_lent: bool) {
+        let mut screen = lock(&self.screen);
+        screen.erase();
+        screen.is_lent = is_lent;
+        screen.expected = screen.finished;
+    }
+
+    /// Shows a message while a command of the user's has the terminal.
+    pub fn aside(&self, message: &str) {
+        // In raw mode, a line break does not return to the margin.
+        let end = if self.is_live { "\r" } else { "" };
+        note(&format!("hbuild: {}{end}", text::block(message).replace('\n', &format!("{end}\n"))));
+    }
+
+    pub fn is_lent(&self) -> bool {
+        lock(&self.screen).is_lent
+    }
+
     /// Redraws the display, or breaks a long silence.
     pub fn tick(&self, now: Instant) {
         let mut screen = lock(&self.screen);
+        if screen.is_lent {
+            return;
+        }
+        for error in screen.messages.due(now) {
+            screen.write(note, &error);
+        }
         if !self.is_live {
             if let Some(line) = screen.reminder(now) {
                 screen.said_waiting = screen.uploads_pending > 0;
@@ -70,18 +100,24 @@ impl Terminal {
         }
     }
 
-    /// Takes the display away. Gives what has failed so far, since an interrupted build returns no
-    /// errors of its own.
-    pub fn close(&self) -> Vec<Error> {
+    /// Takes the display away, as the command has ended with `errors`. Gives what has failed so far, since
+    /// an interrupted build returns no errors of its own.
+    pub fn close(&self, errors: &[Error]) -> Vec<Error> {
         let mut screen = lock(&self.screen);
+        // A build that has succeeded has got over its failed calls.
+        if !errors.is_empty() {
+            let shown = [errors, &screen.failures].concat();
+            for error in screen.messages.not_among(&shown) {
+                screen.write(note, &error);
+            }
+        }
         screen.closed = true;
         screen.erase();
         std::mem::take(&mut screen.failures)
     }
 
     fn finished(&self, screen: &mut Screen, step: &Step, status: Status, usage: Usage) {
-        screen.running.remove(&step.id);
-        screen.memory.remove(&step.id);
+        screen.remove(step);
         screen.finished += 1;
         screen.estimate.finished(step, usage.wall);
         let is_minor = MINOR.contains(&step.kind.as_str()) && usage.wall < SLOW;
@@ -102,14 +138,33 @@ impl Listener for Terminal {
     fn on(&self, event: Event<'_>) {
         let screen = &mut *lock(&self.screen);
         match event {
+            Event::Warning(message)
+                if screen.is_lent && screen.warnings.insert(message.to_owned()) =>
+            {
+                self.aside(message)
+            }
+            _ if screen.is_lent => {}
             Event::Expected(count) => screen.expected += count,
             Event::Step(step, StepEvent::Started) => {
                 screen.running.insert(step.id, (step.clone(), Instant::now()));
                 screen.estimate.started(step);
             }
-            Event::Step(step, StepEvent::Abandoned) => {
-                screen.running.remove(&step.id);
-                screen.memory.remove(&step.id);
+            Event::Step(step, StepEvent::Abandoned) => screen.remove(step),
+            Event::Step(step, StepEvent::Progress(progress))
+                if screen.running.contains_key(&step.id) =>
+            {
+                screen.progress.insert(step.id, progress);
+            }
+            Event::Step(step, StepEvent::Output(data)) => {
+                let lines = screen.messages.output(step, data);
+                lines.iter().for_each(|lines| screen.write(note, lines));
+            }
+            Event::Step(step, StepEvent::CallFailed { name, output }) => {
+                screen.messages.call_failed(step, name, output);
+            }
+            Event::CompilerWarning(warning) => {
+                let warning = screen.messages.warning(warning);
+                warning.iter().for_each(|warning| screen.write(note, warning));
             }
             Event::Step(step, StepEvent::Finished(status, usage)) => {
                 self.finished(screen, step, status, usage)

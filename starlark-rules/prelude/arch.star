@@ -74,6 +74,7 @@ pacman_packages = rule(
         "servers": attr.string_dict(doc = "Another server for single repositories."),
         "unsigned": attr.string_list(doc = "Repositories whose packages need no signature."),
     },
+    is_toolchain = True,
 )
 
 def _conda_layer(ctx: Context) -> list:
@@ -84,7 +85,7 @@ def _conda_layer(ctx: Context) -> list:
     folders = {"CMAKE_PREFIX_PATH": "", "CPATH": "/include", "LIBRARY_PATH": "/lib", "PATH": "/bin", "PKG_CONFIG_PATH": "/lib/pkgconfig"}
     return toolchain_providers(root, whole_layer({}, paths = {name: [prefix + folder] for name, folder in folders.items()}))
 
-_conda_layer_rule = rule(_conda_layer, attrs = {"packages": attr.string_list(doc = "Packages of conda-forge.")})
+_conda_layer_rule = rule(_conda_layer, attrs = {"packages": attr.string_list(doc = "Packages of conda-forge.")}, is_toolchain = True)
 
 def _debian_toolchain(name: str, packages: list[str], conda_packages: list[str], rocm: str, cuda: str) -> None:
     needs_older_gcc = bool(cuda) and rocm == "7.2"

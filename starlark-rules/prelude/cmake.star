@@ -3,7 +3,7 @@
 load("defines.star", "DEFINE_FUNCTIONS", "define_names")
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gfx_of", "sm_of")
-load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("recipe.star", "AS_JOBS", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "before_building", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
 load("shell.star", "shell_words")
 load("warnings.star", "WARNING_FUNCTIONS")
 
@@ -14,7 +14,6 @@ _PREFER_HIPCC = """\
 if grep -qs hipcc "$project/CMakeLists.txt"; then CXX=hipcc; fi
 """
 
-# What is removed holds times and random names, and would make every build action miss the cache.
 _CONFIGURE = """\
 command -v cmake >/dev/null || { echo 'the toolchain has no cmake: add it to its packages' >&2; exit 127; }
 command -v ninja >/dev/null && generator=Ninja || generator='Unix Makefiles'
@@ -22,6 +21,10 @@ hook pre_configure "$before"
 { cmake -S "$project" -B . -G "$generator" $HBUILD_CMAKE_TARGETS "$@" || echo $? >/tmp/hbuild-status; } 2>&1 | tee /tmp/hbuild-said
 [ ! -e /tmp/hbuild-status ] || exit "$(cat /tmp/hbuild-status)"
 hook post_configure "$after"
+"""
+
+# What is removed holds times and random names, and would make every build action miss the cache.
+_TIDY = """\
 cmake -E rm -rf .ninja_deps .ninja_log CMakeFiles/CMakeScratch CMakeFiles/CMakeTmp CMakeFiles/*.log \\
     CMakeFiles/CMakeConfigureLog.yaml CMakeFiles/*/CompilerId* CMakeFiles/*/CMakeDetermineCompilerABI_*
 warnings_in </tmp/hbuild-said >%s
@@ -51,12 +54,24 @@ _NOTE_UNUSED = """\
 warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >>{file}
 """
 
-_BUILD = _RESTORE_TARGETS + """\
+# hbuild stops the action once this ninja has given up. It tells it from one that a job starts by its status
+# lines, and by how its commands start.
+_BUILD = """\
 hook pre_build "$1"
-if [ -e CMakeFiles/rules.ninja ] && command -v sed >/dev/null; then sed -i %s CMakeFiles/rules.ninja; fi
-cmake --build . --parallel "$HBUILD_JOBS"
+own_status=
+if [ -e CMakeFiles/rules.ninja ] && command -v sed >/dev/null; then
+    sed -i -e {as_jobs} -e 's|^  command = |&unset NINJA_STATUS; |' CMakeFiles/rules.ninja
+    own_status='[%f of %t] '
+fi
+([ -z "$own_status" ] || export NINJA_STATUS="$own_status"; exec cmake --build . --parallel "$HBUILD_JOBS"{targets})
 hook post_build "$2"
-""" % AS_JOBS
+"""
+
+# CMake would stop at the first file of a target that has not been built.
+_INSTALL_WHAT_IS_BUILT = r"""find . -name cmake_install.cmake -exec sed -i -E '
+    /^ *file\(INSTALL .* TYPE (EXECUTABLE|MODULE|[A-Z]+_LIBRARY|.*"\/build\/work\/)/ s/" TYPE [A-Z_]+ /&OPTIONAL /
+' {} +
+"""
 
 _INSTALL = """\
 hook pre_install "$3"
@@ -69,16 +84,14 @@ has_files "$OUT" || {{
 """
 
 _CHECK = """\
-case $(ctest --show-only) in *'Total Tests: 0') echo 'the project has no tests for ctest'; exit %d; esac
-ctest --output-on-failure
-""" % NO_TESTS
+case $(ctest --show-only) in *'Total Tests: 0') echo 'the project has no tests for ctest'; exit {status}; esac
+set -- ${{HBUILD_TEST_FILTER:+--tests-regex "$HBUILD_TEST_FILTER"}}
+case $(ctest --show-only "$@") in *'Total Tests: 0') echo 'no test matches the filter'; exit {status}; esac
+ctest --output-on-failure "$@"
+""".format(status = NO_TESTS)
 
-def _defines(ctx: Context) -> list[str]:
-    defines = {
-        "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_INSTALL_PREFIX": ctx.attr.prefix,
-        "CMAKE_SUPPRESS_REGENERATION": "ON",
-    }
+def _defines(ctx: Context, more: dict[str, str]) -> list[str]:
+    defines = {"CMAKE_BUILD_TYPE": "Release", "CMAKE_INSTALL_PREFIX": ctx.attr.prefix} | more
     sm = sm_of(ctx)
     if sm:
         defines["CMAKE_CUDA_ARCHITECTURES"] = ";".join(sm)
@@ -96,12 +109,9 @@ def _cmake(ctx: Context) -> list:
     script = HOOK + WARNING_FUNCTIONS + 'project="$1" before="$2" after="$3"; shift 3\n'
     if "HIPCXX" in env and "CXX" not in ctx.attr.env:
         script += _PREFER_HIPCC
-    script += _CONFIGURE + DEFINE_FUNCTIONS + _FORGET_TARGETS
-    if ctx.attr.defines:
-        script += _NOTE_UNUSED.format(file = WARNINGS, names = define_names(ctx))
-    configured = run(
+    configure = lambda rest, defines: run(
         ctx,
-        ["/bin/sh", "-ec", script, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx),
+        ["/bin/sh", "-ec", script + _CONFIGURE + rest, "configure", project_folder(ctx, _SOURCE)] + configure_hooks(ctx) + _defines(ctx, defines),
         trees,
         inputs,
         cwd = WORK,
@@ -110,22 +120,26 @@ def _cmake(ctx: Context) -> list:
         output = WORK,
         probes = True,
     )
+    note_unused = _NOTE_UNUSED.format(file = WARNINGS, names = define_names(ctx)) if ctx.attr.defines else ""
+    configured = configure(_TIDY + DEFINE_FUNCTIONS + _FORGET_TARGETS + note_unused, {"CMAKE_SUPPRESS_REGENERATION": "ON"})
     warnings = [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))]
     products = local_products(ctx, _SOURCE)
-    in_build_tree = lambda args: run(
+    in_build_tree = lambda args, work = [(WORK, configured)]: run(
         ctx,
         args,
         trees,
-        inputs + products.inputs + [(WORK, configured)],
+        inputs + products.inputs + work,
         cwd = WORK,
         env = env | products.env | {"OUT": OUT},
         kind = "build",
         writable = [WORK],
     )
     take = TAKE_BINARIES + 'has_files "$OUT" || take_binaries "$OUT"{}\n'.format(shell_words([ctx.attr.prefix]))
-    install = _INSTALL.format(take = take if ctx.attr.take_binaries else "")
-    output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _BUILD + install, "build"] + build_hooks(ctx))
-    return installed(ctx, output, trees, in_build_tree(check_command(ctx, _BUILD, _CHECK)), warnings)
+    install = (_INSTALL_WHAT_IS_BUILT if ctx.attr.targets else "") + _INSTALL.format(take = take if ctx.attr.take_binaries else "")
+    build = _RESTORE_TARGETS + _BUILD.format(as_jobs = AS_JOBS, targets = " --target " + shell_words(ctx.attr.targets) if ctx.attr.targets else "")
+    output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + build + install, "build"] + build_hooks(ctx))
+    develop = DevelopInfo(in_build_tree(["develop"], []), setup = [configure("", {})] + before_building(ctx, in_build_tree))
+    return installed(ctx, output, trees, in_build_tree(check_command(ctx, build, _CHECK)), warnings) + [develop]
 
 cmake = rule(
     _cmake,
@@ -133,5 +147,6 @@ cmake = rule(
     attrs = RECIPE_ATTRS | CONFIGURE_ATTRS | {
         "defines": attr.string_dict(doc = 'Cache variables, as `{"NAME": "value"}` or `{"NAME:TYPE": "value"}`. They win over those that the rule sets.'),
         "take_binaries": attr.bool(doc = "If the project installs nothing, take the programs and libraries of its build folder, into `bin` and `lib`."),
+        "targets": attr.string_list(doc = "The CMake targets to build, with all that they need. Others are not installed. By default, `all`."),
     },
 )

@@ -92,4 +92,5 @@ cuda_toolchain = rule(
         "system": attr.bool(default = True, doc = "`False` leaves Debian out, for a layer over a system of your own."),
         "version": attr.string(default = "13.0", doc = "12.0 or later. CUDA 12 is on Debian bookworm, and later ones are on trixie."),
     },
+    is_toolchain = True,
 )

@@ -54,7 +54,7 @@ def _program(ctx: Context, output: Artifact) -> Artifact:
 def _genrule(ctx: Context) -> list:
     built = shell_command(ctx)
     output, for_release = checked(ctx, built, destdir_content(ctx), [built])
-    return [DefaultInfo(output), RunInfo(_program(ctx, output), guess = True)] + for_release
+    return [DefaultInfo(output), DevelopInfo(built), RunInfo(_program(ctx, output), guess = True)] + for_release
 
 genrule = rule(
     _genrule,

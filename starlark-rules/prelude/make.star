@@ -3,16 +3,13 @@
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gencode", "gfx_of", "sm_of")
 load("products.star", "forget_ninja_logs")
-load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "before_building", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
 load("shell.star", "shell_words")
 load("warnings.star", "WARNING_FUNCTIONS")
 
 # One folder down, so that a Makefile can write to `../build`.
 _SOURCE = WORK + "/source"
 
-# A stored tree has no times, but make decides by them. So configure lists the files that were
-# patched and those that it wrote, and the build makes each lot newer than the one before. Inputs
-# are dated in the year 2000.
 _CONFIGURE = """\
 autogen=$1 before=$2 after=$3; shift 3
 touch -t 200101010000 /tmp/epoch
@@ -31,7 +28,12 @@ if [ -e /tmp/hbuild-status ]; then
     exit "$(cat /tmp/hbuild-status)"
 fi
 hook post_configure "$after"
+"""
 
+# A stored tree has no times, but make decides by them. So configure lists the files that were
+# patched and those that it wrote, and the build makes each lot newer than the one before. Inputs
+# are dated in the year 2000.
+_KEEP_TIMES = """\
 cd %s
 find . '(' -name autom4te.cache -o -name config.log ')' -prune -exec rm -rf {} +
 find source -type f -newer unpatched -print0 | sort -z >/tmp/changed
@@ -57,10 +59,13 @@ parallel_make() {
 }
 """
 
+# hbuild stops the action if make gives up between the two lines that are echoed.
 _BUILD = """\
 command -v make >/dev/null || {{ echo 'the toolchain has no make: add it to its packages' >&2; exit 127; }}
 hook pre_build "$1"
+echo 'hbuild: running make'
 {make} {variables} {targets}
+echo 'hbuild: make has ended'
 hook post_build "$2"
 """
 
@@ -119,9 +124,16 @@ def _install(ctx: Context, variables: str) -> str:
         lines.append("take " + shell_words([OUT + ctx.attr.prefix.rstrip("/") + "/" + folder, pattern]))
     return "\n".join(lines)
 
-def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str], warnings: list[Artifact]) -> list:
-    """Builds and installs the tree that the parts `work` put in place."""
-    assignments = shell_words(["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())])
+def _enter(assignments: list[str]) -> list[str]:
+    """The words before a command in a build folder, with which every make gets `assignments`."""
+    escaped = [word.replace("\\", "\\\\").replace(" ", "\\ ").replace("\t", "\\\t").replace("$", "$$") for word in assignments]
+    script = 'export MAKEFLAGS="$MAKEFLAGS"{}; exec "$@"'.format(shell_words([" -- " + " ".join(escaped)]))
+    return ["/bin/sh", "-ec", script, "develop"] if assignments else []
+
+def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, variables: dict[str, str], warnings: list[Artifact], configure: list[Artifact]) -> list:
+    """Builds and installs the tree that the parts `work` put in place. In a build folder that lasts, `configure` does that."""
+    words = ["{}={}".format(name, located(ctx, value)) for name, value in sorted((variables | ctx.attr.variables).items())]
+    assignments = shell_words(words)
     script = _PARALLEL_MAKE + _BUILD.format(
         make = "parallel_make" if ctx.attr.parallel else "make -j1",
         targets = shell_words(ctx.attr.targets),
@@ -130,7 +142,7 @@ def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, var
     products = local_products(ctx, WORK)
     if ctx.actions.is_local(ctx.attr.src.output):
         setup += forget_ninja_logs(WORK)
-    in_build_tree = lambda args: run(
+    in_build_tree = lambda args, work = work: run(
         ctx,
         args,
         trees,
@@ -144,18 +156,20 @@ def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, var
     install = _INSTALL.format(install = _install(ctx, assignments))
     output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
     check = check_command(ctx, setup + script, _CHECK.format(status = NO_TESTS, variables = assignments))
-    return installed(ctx, output, trees, in_build_tree(check), warnings)
+    unconfigured = in_build_tree(["develop"], [(_SOURCE, ctx.attr.src.output)])
+    develop = DevelopInfo(unconfigured, enter = _enter(words), setup = configure + before_building(ctx, in_build_tree))
+    return installed(ctx, output, trees, in_build_tree(check), warnings) + [develop]
 
 def _make(ctx: Context) -> list:
     prefix = {"PREFIX": ctx.attr.prefix, "prefix": ctx.attr.prefix}
-    return _build(ctx, installs(ctx.attr.deps), [(_SOURCE, ctx.attr.src.output)], "", prefix, [])
+    return _build(ctx, installs(ctx.attr.deps), [(_SOURCE, ctx.attr.src.output)], "", prefix, [], [])
 
 def _autotools(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     args = ["--prefix=" + ctx.attr.prefix] + [located(ctx, arg) for arg in ctx.attr.configure_args]
-    configured = run(
+    configure = lambda rest: run(
         ctx,
-        ["/bin/sh", "-ec", HOOK + WARNING_FUNCTIONS + _SCRIPT + _CONFIGURE, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
+        ["/bin/sh", "-ec", HOOK + WARNING_FUNCTIONS + _SCRIPT + _CONFIGURE + rest, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
         trees,
         [(_SOURCE, ctx.attr.src.output), (WORK + "/unpatched", ctx.actions.write(""))] + ctx.attr.data,
         cwd = project_folder(ctx, _SOURCE),
@@ -164,7 +178,9 @@ def _autotools(ctx: Context) -> list:
         output = WORK,
         probes = True,
     )
-    return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {}, [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))])
+    configured = configure(_KEEP_TIMES)
+    warnings = [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))]
+    return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {}, warnings, [configure("")])
 
 _ATTRS = RECIPE_ATTRS | {
     "install_targets": attr.string_list(doc = "What to make with `DESTDIR`. By default `install`, unless there are `outputs`."),

@@ -4,6 +4,7 @@ load("amendments.star", "USED_ARGUMENTS")
 load("arch.star", "as_arch")
 load("checks.star", "GPU_ATTRS", "after", "gpu_check")
 load("defines.star", "DEFINE_FUNCTIONS", "define_names")
+load("unfinished.star", "DEVELOP_INPUTS", "ENTER", "UP_TO_BUILD")
 load("environment.star", "COMMAND_ATTRS", "OUT", "PATH", "destdir_content", "environment", "installs", "run")
 load("makepkg.star", "helpers")
 load("pkginfo.star", "INSTALLED", "ORIGINAL", "installed_lines")
@@ -27,6 +28,9 @@ _ORIGINALS = HELPERS + "/originals"
 
 # What lies beside a PKGBUILD and is left out unless the recipe names it: hbuild's files, and what makepkg leaves.
 _NO_SOURCES = [".*", "BUILD", "hbuild.lock", "hbuild.toml", "*.log", "*.tar", "*.tar.*", "*.tgz", "*.zip"]
+
+# How the names of sources end that are used up before `build()`, so that an edit to one must start over.
+_UNPACKED_OR_APPLIED = (".bz2", ".diff", ".gz", ".patch", ".tar", ".tgz", ".xz", ".zip", ".zst")
 
 _ENV = {
     "BUILDDIR": _BUILDDIR,
@@ -117,7 +121,7 @@ def _recipe_text(ctx: Context) -> str:
     is_amended = stand_ins or ctx.attr.patches or ctx.attr.configure_args
     return ctx.actions.read(ctx.attr.src) + ("\n. {}/amendments\n".format(HELPERS) if is_amended else "")
 
-def _makepkg(ctx: Context, system: Artifact, kind: str, script: str, trees: dict[Artifact, str], inputs: list, more_env: dict[str, str]) -> Artifact:
+def _makepkg(ctx: Context, system: Artifact, kind: str, script: str, trees: dict[Artifact, str], inputs: list, more_env: dict[str, str], copies: list[(str, str)] = []) -> Artifact:
     # On Arch, the compiler is GCC unless the recipe names another.
     env = {name: value for name, value in environment(ctx, trees).items() if name not in ("CC", "CXX") or name in ctx.attr.env}
     env["PATH"] = HELPERS + "/bin:" + env.get("PATH", PATH)
@@ -132,6 +136,7 @@ def _makepkg(ctx: Context, system: Artifact, kind: str, script: str, trees: dict
         trees,
         inputs,
         system,
+        copies = copies,
         cwd = _RECIPE,
         env = env | _ENV | more_env,
         generators = ["cmake"],
@@ -177,7 +182,17 @@ def _pkgbuild(ctx: Context) -> list:
     inputs = recipe + place(given + named) + patches + local.inputs + [(_SOURCES, sources), (ORIGINAL, ctx.attr.src.output)]
     inputs += [(HELPERS + "/sources/" + name, source.output) for name, source in zip(ctx.attr.replaced, ctx.attr.replacements)]
     inputs += [("{}/{}".format(INSTALLED, at), file) for at, file in enumerate([ctx.actions.write(installed_lines(installed))] + lists)]
-    built = _makepkg(ctx, system, "build", script, trees, inputs, local.env)
+
+    # makepkg links the recipe's own files into `$srcdir`, and the rule copies each stand-in to a folder there.
+    beside = [_base_name(file) for file in given + named]
+    copies = [(_BUILDDIR + "/*/src/" + name, _RECIPE + "/" + name) for name in beside]
+    copies += [(_BUILDDIR + "/*/src/*", HELPERS + "/sources/" + name) for name in ctx.attr.replaced]
+    built = _makepkg(ctx, system, "build", script, trees, inputs, local.env, copies)
+
+    inputs += [(path, ctx.actions.write(text)) for path, text in DEVELOP_INPUTS.items()]
+    prepared = _makepkg(ctx, system, "makepkg", UP_TO_BUILD, trees, inputs, local.env, copies)
+    edited = [_ORIGINALS] + [path for _, path in copies if not path.endswith(_UNPACKED_OR_APPLIED) or path.startswith(HELPERS)]
+    fixed = [path for path, _ in inputs if path not in edited]
 
     checks = gpu_check(ctx, ctx.actions.select(built, "contents"), destdir_content(ctx), [built], packages = True)
     checks.append(ctx.actions.warn(ctx.actions.select(built, "warnings")))
@@ -185,6 +200,7 @@ def _pkgbuild(ctx: Context) -> list:
         checks.append(ctx.actions.warn(ctx.actions.write(_DEBIANS_LIBRARIES)))
     return [
         DefaultInfo(after(ctx, ctx.actions.select(built, "packages"), checks)),
+        DevelopInfo(prepared, enter = ENTER, fixed = fixed, setup = [prepared]),
         InstallInfo(trees = {after(ctx, ctx.actions.select(built, "root"), checks): ""} | trees),
         ReleaseInfo(name = ctx.name, version = ""),
         _PackagesInfo(lists = [ctx.actions.select(built, "names")] + lists),

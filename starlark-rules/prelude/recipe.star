@@ -109,6 +109,11 @@ def check_command(ctx: Context, build: str, usual: str) -> list[str]:
     script = HOOK + build + ('hook check "$3"\n' if ctx.attr.check else usual)
     return ["/bin/sh", "-ec", script, "check"] + build_hooks(ctx)[:2] + [located(ctx, ctx.attr.check)]
 
+def before_building(ctx: Context, in_build_tree: typing.Callable) -> list[Artifact]:
+    """The step that runs the `pre_build` hook in a new build folder, if there is one."""
+    hook = build_hooks(ctx)[0]
+    return [in_build_tree(["/bin/sh", "-ec", hook, "pre_build"])] if hook else []
+
 def installed(ctx: Context, built: Artifact, trees: dict[Artifact, str], check: Artifact, warnings: list[Artifact] = []) -> list:
     """The providers of a recipe whose `DESTDIR` tree is `built`, and which was built with `trees`."""
     output = unless_unsupported(ctx, after(ctx, built, warnings))

@@ -127,4 +127,5 @@ rocm_toolchain = rule(
         "packages": attr.string_list(doc = "More Debian packages. HIP, g++, CMake, Ninja, make, pkg-config, Perl, Python and the shell tools are always there."),
         "version": attr.string(mandatory = True, values = list(_VERSIONS), doc = "ROCm's version."),
     },
+    is_toolchain = True,
 )

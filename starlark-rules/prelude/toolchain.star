@@ -62,6 +62,7 @@ apt_packages = rule(
         "packages": attr.string_list(mandatory = True, doc = "The packages. Debian's essential ones are not implied: name `dash` and `coreutils`."),
         "sources": attr.data(default = [apt_source("trixie")], doc = "A list of `apt_source(...)`. By default, Debian trixie."),
     },
+    is_toolchain = True,
 )
 
 def _conda_packages(ctx: Context) -> list:
@@ -79,6 +80,7 @@ conda_packages = rule(
         "packages": attr.string_list(mandatory = True, doc = "Such as `zlib`, `cmake=3.31` or `python >=3.12,<3.14`."),
         "prefix": attr.string(default = "/opt/conda", doc = "Where actions see them. Its `bin` goes on `PATH`."),
     },
+    is_toolchain = True,
 )
 
 def _oci_image(ctx: Context) -> list:
@@ -98,6 +100,7 @@ oci_image = rule(
         "layout": attr.label(doc = "In place of `image`: an OCI layout."),
         "tag": attr.string(doc = "The tag or digest of one of the images of `layout`, if it has several."),
     },
+    is_toolchain = True,
 )
 
 def _toolchain(ctx: Context) -> list:
@@ -132,4 +135,5 @@ toolchain = rule(
         "env": attr.string_dict(doc = "Variables for its actions, over those of its layers. `CC`, `CXX`, `HIPCXX` and `AR` name the tools."),
         "layers": attr.label_list(mandatory = True, doc = "The folders to merge: toolchains, packages, images or any trees."),
     },
+    is_toolchain = True,
 )

@@ -18,7 +18,9 @@ use crate::prelude::PreludeFile;
 use crate::primitives::Context;
 use crate::resolve::{Resolved, Resolver, check_overlap};
 use crate::session::{Phase, Scope, Session};
-use crate::values::{Artifact, Declaration, Reference, ReleaseInfo, RunInfo, Target, TestInfo};
+use crate::values::{
+    Artifact, Declaration, DevelopInfo, Reference, ReleaseInfo, RunInfo, Target, TestInfo,
+};
 use crate::workspace::{MIRROR, OUTPUTS};
 use crate::{Analysis, Label, Pattern, diagnostic};
 
@@ -45,7 +47,12 @@ pub fn run(
     }
     let overlap = check_overlap(requested.iter().map(|target| &**target)).err();
     let mut analysis = Analysis { targets, overlap, ..session.analysis.take() };
-    for Declaration { label, .. } in requested.iter().map(|target| &**target) {
+    for Declaration { label, schema, .. } in requested.iter().map(|target| &**target) {
+        if schema.is_toolchain
+            && !patterns.iter().any(|it| matches!(it, Pattern::Target(named) if named == label))
+        {
+            analysis.toolchains.insert(label.clone());
+        }
         for info in walk.done[label].providers.iter().map(|info| info.to_value()) {
             if let Some(TestInfo(test)) = TestInfo::from_value(info) {
                 analysis.tests.insert(label.clone(), test.clone());
@@ -53,10 +60,13 @@ pub fn run(
                 analysis.releases.insert(label.clone(), identity.clone());
             } else if let Some(RunInfo(program)) = RunInfo::from_value(info) {
                 analysis.programs.insert(label.clone(), program.clone());
+            } else if let Some(DevelopInfo(develop)) = DevelopInfo::from_value(info) {
+                analysis.build_folders.insert(label.clone(), develop.clone());
             }
         }
     }
     analysis.messages.extend(walk.warnings());
+    analysis.options_read = session.asked.take();
     analysis.inputs = session.workspace.inputs();
     tracing::debug!(requested = requested.len(), analysed = walk.done.len(), "analysis finished");
     Ok(analysis)

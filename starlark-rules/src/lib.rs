@@ -41,7 +41,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hbuild_core::{Error, Graph, Ignore, NodeId, Result, Run, Test};
+use hbuild_core::{Develop, Error, Graph, Ignore, NodeId, Result, Run, Test};
 use hbuild_toolchains::{Fetcher, Lock, PkgbuildRequest, Request, Settings};
 
 pub use abort_guard::GuardedAllocator;
@@ -105,6 +105,12 @@ pub struct Analysis {
     pub programs: BTreeMap<Label, Program>,
     /// Those of them whose outputs are packages.
     pub releases: BTreeMap<Label, Identity>,
+    /// Those of them that have a build folder to work in.
+    pub build_folders: BTreeMap<Label, Develop>,
+    /// Those of them that are toolchains or their layers, and that only a wildcard has asked for.
+    pub toolchains: BTreeSet<Label>,
+    /// The `-D` names that build files have asked for.
+    pub options_read: BTreeSet<String>,
     /// Why they cannot be built together, if two of their outputs overlap. They can be locked.
     pub overlap: Option<Error>,
     /// What `hbuild.lock` must pin for them, by label.
@@ -180,6 +186,7 @@ pub fn analyze_one(
     let target = Pattern::Target(target.clone());
     Session::run(workspace, options.clone(), services, move |session| {
         let analysis = analysis::run(session.clone(), &prelude, &[target])?;
-        Ok((analysis, Footprint { paths: session.workspace.seen(), options: session.asked.take() }))
+        let options = analysis.options_read.clone();
+        Ok((analysis, Footprint { paths: session.workspace.seen(), options }))
     })
 }

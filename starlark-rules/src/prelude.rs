@@ -87,6 +87,7 @@ pub fn prelude() -> Vec<PreludeFile> {
         file!("pkginfo.star"),
         file!("retarget.star"),
         file!("makepkg.star"),
+        file!("unfinished.star"),
         file!("pkgbuild.star", "pkgbuild"),
     ]
 }

@@ -6,13 +6,14 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_sandbox::{Access, Group, Inherited, Observer, Start};
+use hbuild_sandbox::{Access, Ending, Group, Inherited, Observer, Start};
 use tokio::sync::oneshot;
 
 use hbuild_store::action::ActionResult;
 use hbuild_store::{Digest, Error, ErrorKind, Result, Store, text};
 
 use crate::host::HostReads;
+use crate::local::Follower;
 use crate::monitor::Gauge;
 use crate::observed::Watcher;
 
@@ -35,6 +36,8 @@ pub struct Capture {
     pub host_reads: Option<HostReads>,
     /// The same, if it runs over a toolchain.
     pub watcher: Option<Arc<dyn Watcher>>,
+    /// For an action of the graph, what hears its output as it comes.
+    pub follower: Option<Follower>,
 }
 
 /// One output stream: in memory while it is short, then in a file.
@@ -56,7 +59,19 @@ impl Capture {
             catches: None,
             host_reads: None,
             watcher: None,
+            follower: None,
         }
+    }
+
+    /// Hears that the sandbox has been stopped, and says how its action counts as having ended.
+    pub fn stopped(&mut self) -> Ending {
+        let Some(follower) = &self.follower else { return Ending::Stopped };
+        if let Some(status) = *follower.verdict.borrow() {
+            return Ending::Exited(status);
+        }
+        // Nobody waits for the action any more, so nobody could be told of an error.
+        let _ = self.output.data.rewind().map(|()| follower.keep(&mut self.output.data));
+        Ending::Stopped
     }
 
     /// Stores what was printed, as a result that has no outputs yet.
@@ -91,7 +106,9 @@ impl Observer for Capture {
     }
 
     fn output(&mut self, data: &[u8]) -> io::Result<()> {
-        self.output.add(data)
+        self.output.add(data)?;
+        self.follower.iter_mut().for_each(|follower| follower.output(data));
+        Ok(())
     }
 
     fn errors(&mut self, data: &[u8]) -> io::Result<()> {

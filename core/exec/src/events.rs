@@ -28,6 +28,8 @@ pub struct Step {
     pub gpu: Option<String>,
     /// What it works on, such as a file name. May be empty.
     pub subject: String,
+    /// The folder of that file in its project, which tells files of one name apart. May be empty.
+    pub folder: String,
 }
 
 impl Step {
@@ -40,6 +42,7 @@ impl Step {
             kind: kind.into(),
             gpu: None,
             subject: subject.into(),
+            folder: String::new(),
         }
     }
 
@@ -49,9 +52,15 @@ impl Step {
         NEXT.fetch_add(count as u64, Ordering::Relaxed)
     }
 
+    /// Its subject, after its folder.
+    pub fn path(&self) -> String {
+        let slash = if self.folder.is_empty() { "" } else { "/" };
+        format!("{}{slash}{}", self.folder, self.subject)
+    }
+
     /// Its name in a sentence, such as `device-link of a.o for gfx90a`.
     pub fn title(&self) -> String {
-        let subject = Some(&self.subject).filter(|subject| !subject.is_empty());
+        let subject = Some(self.path()).filter(|subject| !subject.is_empty());
         let subject = subject.map(|subject| format!(" of {subject}")).unwrap_or_default();
         let gpu = self.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
         format!("{}{subject}{gpu}", self.kind)
@@ -92,6 +101,20 @@ pub struct Usage {
     pub peak_rss: u64,
 }
 
+/// How far the make or ninja inside an action says that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It counts its jobs.
+    Jobs {
+        /// Those that have ended.
+        done: usize,
+        /// All that it is going to run.
+        total: usize,
+    },
+    /// It gives a percentage, as CMake's Makefiles do.
+    Percent(usize),
+}
+
 /// What came of a test.
 #[derive(Clone, Debug)]
 pub struct TestResult {
@@ -101,6 +124,8 @@ pub struct TestResult {
     pub wall: Duration,
     /// What it printed. Of more than 64 KiB, the middle is left out.
     pub output: Vec<u8>,
+    /// The blob of all that it printed.
+    pub log: Option<Digest>,
     /// The GPUs and the driver that it had.
     pub device: Option<String>,
 }
@@ -159,6 +184,17 @@ pub enum Event<'a> {
     Warning(&'a str),
     /// A rule's warning about its output, which belongs where the user reads how the build went.
     RuleWarning(&'a str),
+    /// A compiler's warning about a file of the user's, with its path on the host. It may come again.
+    CompilerWarning(&'a str),
+    /// Compilers have warned of other files in an action, such as fetched ones.
+    WarningsElsewhere {
+        /// The action's target.
+        label: &'a str,
+        /// The blob that lists its warnings, by which a repeated event can be told.
+        list: Digest,
+        /// How many there are.
+        count: usize,
+    },
     /// A compiler call was not split by GPU target, because of this flag or file.
     StayedWhole(&'a str),
 }
@@ -198,7 +234,18 @@ pub enum StepEvent<'a> {
     Pins(&'a [Material]),
     /// The blob of what it printed.
     Printed(Digest),
-    /// It failed.
+    /// It is an action that runs on this machine, and has just printed this.
+    Output(&'a [u8]),
+    /// The build inside it has come this far.
+    Progress(Progress),
+    /// A compiler call inside it has failed with an error that no earlier one had.
+    CallFailed {
+        /// The step that failed, as in `device-compile of a.hip for gfx90a`.
+        name: &'a str,
+        /// The start of its diagnostics.
+        output: &'a str,
+    },
+    /// It failed, or was stopped.
     Failure {
         /// The file with all that it printed.
         log: &'a Path,

@@ -85,6 +85,8 @@ pub struct Declared {
     pub jobs: usize,
     /// Whether it gets a jobserver for `make`.
     pub has_jobserver: bool,
+    /// Whether it runs to its end though the make or ninja of its rule has given up.
+    pub keeps_going: bool,
     /// What answers its compiler calls, if they are caught.
     pub calls: Option<Arc<dyn CallHandler>>,
     /// What is known about its programs, if it is to be watched to learn which of its inputs it reads.
@@ -102,6 +104,7 @@ impl Declared {
             grants: Grants::default(),
             jobs: 1,
             has_jobserver: false,
+            keeps_going: true,
             calls: None,
             tools: None,
         }

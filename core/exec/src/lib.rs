@@ -3,11 +3,13 @@
 //! Nothing here looks a result up or records one. That is the business of `hbuild-core`.
 
 mod budget;
+mod build_folder;
 mod capture;
 pub mod events;
 mod executor;
 pub mod gpu;
 pub mod host;
+mod inner_build;
 mod interpreter;
 mod launch;
 mod live_folder;
@@ -22,11 +24,12 @@ pub mod threads;
 mod uncacheable;
 
 pub use budget::{Budget, Permit, Priority, Resources};
+pub use build_folder::{BuildFolder, Layout, Unconfigured};
 pub use executor::{
     Call, CallHandler, Declared, Execution, Executor, InPlaceCall, Outcome, Reply, Request, Work,
 };
-pub use launch::{Launch, PastStep};
-pub use local::{LocalExecutor, LocalLimits};
+pub use launch::{Launch, PastStep, shell_in};
+pub use local::{ByHand, Console, LocalExecutor, LocalLimits};
 pub use sandbox_choice::SandboxChoice;
 pub use start_order::StartOrder;
 pub use uncacheable::Uncacheable;

@@ -107,6 +107,13 @@ impl LiveFolder {
         }))
     }
 
+    /// Removes the file or symlink at `at`, or with [`AtFlags::REMOVEDIR`], the empty folder.
+    pub fn remove(&self, at: &str, flags: AtFlags) -> Result<(), Errno> {
+        let (parent, name) = path::split(at);
+        let parent = self.open(parent, OFlags::PATH | OFlags::DIRECTORY)?;
+        rustix::fs::unlinkat(parent, text::decode(name), flags)
+    }
+
     /// Makes `at` another name of the file at `first`.
     pub fn link(&self, first: &str, at: &str) -> Result<(), Errno> {
         let (old_parent, old_name) = path::split(first);

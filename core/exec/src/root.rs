@@ -50,6 +50,9 @@ pub struct ExecRoot {
     toolchain: Option<PathBuf>,
     /// The folders that the action can write, as it sees them. None lies in another.
     pub writable: Vec<String>,
+    /// Read-only folders that are kept with the writable ones and not in `root`, since edits change them
+    /// while a [build folder](crate::BuildFolder) is in use.
+    pub(crate) mirrored: Vec<String>,
 }
 
 impl ExecRoot {
@@ -89,7 +92,14 @@ impl ExecRoot {
         let scratch = store.scratch()?;
         let top = scratch.path().to_owned();
         let toolchain = toolchain.map(|toolchain| toolchain.folder);
-        Ok(Self { root: top.join(ROOT), top, _scratch: Some(scratch), toolchain, writable })
+        Ok(Self {
+            root: top.join(ROOT),
+            top,
+            _scratch: Some(scratch),
+            toolchain,
+            writable,
+            mirrored: Vec::new(),
+        })
     }
 
     /// Stores the folder `output`, once the action has ended.
@@ -166,7 +176,19 @@ impl ExecRoot {
         let is_same = std::fs::read_to_string(folder.join(KEY_FILE)).ok()? == key.to_string();
         let root = folder.join(ROOT);
         let toolchain = Some(toolchain.folder);
-        is_same.then(|| (Self { top: folder, root, _scratch: None, toolchain, writable }, lock))
+        is_same.then(|| {
+            (
+                Self {
+                    top: folder,
+                    root,
+                    _scratch: None,
+                    toolchain,
+                    writable,
+                    mirrored: Vec::new(),
+                },
+                lock,
+            )
+        })
     }
 
     /// What records the action's reads of the host, if it runs over the host's files.
@@ -184,9 +206,18 @@ impl ExecRoot {
         self.writable.iter().any(|folder| path::below(folder, at).is_some())
     }
 
+    pub(crate) fn is_mirrored(&self, at: &str) -> bool {
+        self.mirrored.iter().any(|folder| path::below(folder, at).is_some())
+    }
+
+    /// What shows the mirrored folders below the host folder `private` in a sandbox.
+    pub(crate) fn mirror_binds(&self, private: &Path) -> Vec<Bind> {
+        self.mirrored.iter().map(|folder| bind(private, folder)).collect()
+    }
+
     /// Opens the regular file at `at`, which holds no symlink, for a step whose writable folders are `live`.
     pub(crate) fn open(&self, live: &LiveFolder, at: &str) -> Option<File> {
-        if self.is_writable(at) {
+        if self.is_writable(at) || self.is_mirrored(at) {
             // Opening a FIFO would wake its writer.
             live.locate(at).ok()?.metadata().ok().filter(Metadata::is_file)?;
             return live.read(at).ok();
@@ -205,15 +236,11 @@ impl ExecRoot {
     ) -> Spec {
         let confinement = match &self.toolchain {
             Some(toolchain) => {
-                let bind = |folder: &String| Bind {
-                    source: under(private, folder),
-                    target: text::decode(folder).into(),
-                };
                 let root = Root {
                     mechanism,
                     scratch: self.top.clone(),
                     layers: vec![self.host("/"), toolchain.clone()],
-                    writable: self.writable.iter().map(bind).collect(),
+                    writable: self.writable.iter().map(|folder| bind(private, folder)).collect(),
                     intercepts: false,
                 };
                 Confinement::Root(root)
@@ -274,6 +301,10 @@ pub fn discard_kept(store: &Store, folder: &Path) {
     {
         let _ = std::fs::rename(folder, bin.path().join("old"));
     }
+}
+
+fn bind(private: &Path, folder: &str) -> Bind {
+    Bind { source: under(private, folder), target: text::decode(folder).into() }
 }
 
 /// The place of the absolute path `inside` below the host folder `root`.

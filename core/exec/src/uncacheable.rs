@@ -24,6 +24,8 @@ pub enum Uncacheable {
     Failed,
     /// Nothing: the user wants no call cached.
     NoOffload,
+    /// Nothing: it is a link in a build folder, for which hashing every object would cost more than it saves.
+    ByHand,
     /// Anything else, such as removing a file of its caller's.
     Other,
 }
@@ -49,6 +51,7 @@ impl fmt::Display for Uncacheable {
             Self::OwnProgram => "ran a program from outside the toolchain",
             Self::Failed => "failed in a sandbox of its own",
             Self::NoOffload => "ran under `--no-offload`",
+            Self::ByHand => "linked in a build folder",
             Self::Other => "did what a cached step cannot",
         })
     }

@@ -18,9 +18,9 @@ use super::prepare::{Prepared, prepare};
 use super::visit::Visit;
 use super::{Engine, failure};
 use crate::cache::{CachedResult, Lineage, Need, Verdict};
-use crate::graph::{Run, Test};
+use crate::graph::{Run, SourceMap, Test};
 use crate::lifecycle::{Action, Done, Policy};
-use crate::nested::{DEVICE_CALLS, Outer};
+use crate::nested::{DEVICE_CALLS, Outer, WARNINGS};
 
 /// An action is told to start this many jobs for each core if its compiler calls only wait for hbuild.
 /// The scheduler then has a choice, and cache hits pass slow compiles.
@@ -32,6 +32,7 @@ pub struct CommandAction<'a> {
     pub request: Request,
     pub key: Digest,
     outer: Option<Arc<Outer>>,
+    sources: Arc<SourceMap>,
     test: Option<&'a Test>,
     /// Holds other tests off the GPUs, once a test that uses them is ready to run.
     gpu_lock: OnceLock<File>,
@@ -57,8 +58,14 @@ pub async fn build(visit: Visit, run: &Run) -> Result<Value> {
         toolchain: action.request.toolchain(),
         printed: made.result.stdout,
         device_calls: made.result.outputs.get(DEVICE_CALLS).and_then(Entry::digest),
+        warnings: made.result.outputs.get(WARNINGS).and_then(Entry::digest),
         ..ActionInfo::new(step, output, action.key)
     };
+    if let Some(list) = info.warnings.filter(|_| !options.dry_run)
+        && visit.engine().life.cache.fetch(&Entry::file(list, false)).await?
+    {
+        on_disk(|| visit.nodes.show_warnings(visit.id, list, &action.sources)).await?;
+    }
     Ok(Value::of_action(&made, info))
 }
 
@@ -84,6 +91,7 @@ impl<'a> CommandAction<'a> {
         let Prepared { command, mut declared } = prepared.await?;
         let step = visit.step(if test.is_some() { "test" } else { &run.kind }, &run.subject);
 
+        let sources = Arc::new(SourceMap::new(visit.nodes.graph.clone(), &run));
         let outer = run.offload.zip(declared.toolchain).map(|(offload, toolchain)| {
             Arc::new(Outer {
                 life: life.clone(),
@@ -92,8 +100,10 @@ impl<'a> CommandAction<'a> {
                 toolchain,
                 offload,
                 env: command.env.clone(),
+                sources: sources.clone(),
                 behind: OnceLock::new(),
                 is_generator: false,
+                by_hand: None,
                 calls: Default::default(),
             })
         });
@@ -102,6 +112,7 @@ impl<'a> CommandAction<'a> {
         if test.is_none() && declared.toolchain.is_some() {
             declared.tools = Some(interceptor.clone());
         }
+        declared.keeps_going = life.options.keep_going;
         declared.jobs = life.options.jobs;
         if outer.as_ref().is_some_and(|outer| !outer.offload.in_place) {
             let per_core = if life.options.variation.is_some() { 1 } else { CALLS_PER_CORE };
@@ -110,7 +121,7 @@ impl<'a> CommandAction<'a> {
         }
         let key = command.key(life.store().function(), declared.root);
         let request = life.request(step, command, Work::Declared(declared));
-        Ok(Self { visit, request, key, outer, test, gpu_lock: OnceLock::new() })
+        Ok(Self { visit, request, key, outer, sources, test, gpu_lock: OnceLock::new() })
     }
 
     /// The inner error is a run that did not exit with 0.
@@ -145,7 +156,10 @@ impl<'a> CommandAction<'a> {
     /// The error for a run that failed, and whose `log` has been written.
     pub async fn failure(&self, execution: Execution, log: File) -> Result<Error> {
         let calls = self.outer.as_ref().map(|outer| outer.take_failed_calls()).unwrap_or_default();
-        on_disk(move || failure::failure(&self.request, self.key, &execution, log, &calls)).await
+        on_disk(move || {
+            failure::failure(&self.request, self.key, &execution, log, &calls, &self.sources)
+        })
+        .await
     }
 }
 
@@ -203,6 +217,7 @@ impl Action for CommandAction<'_> {
         let lineage = self.outer.as_ref().map(|outer| outer.complete(result)).transpose()?;
         if self.test.is_some() {
             result.outputs.remove(DEVICE_CALLS);
+            result.outputs.remove(WARNINGS);
             result.outputs.extend(
                 command.outputs.iter().map(|at| (at.clone(), Entry::Dir(store.empty_tree()))),
             );

@@ -8,10 +8,11 @@ use hbuild_sandbox::Ending;
 
 use hbuild_exec::events::StepEvent;
 use hbuild_exec::{Execution, Request};
-use hbuild_store::{Digest, Error, ErrorKind, Result};
+use hbuild_store::{Digest, Error, ErrorKind, Result, text};
 
 use crate::excerpt::{LINES, shorten};
-use crate::nested::FailedCall;
+use crate::graph::SourceMap;
+use crate::nested::{FailedCall, is_error};
 
 const FULL_DISK: &str =
     "the disk that holds the store is full: free some space, or move the store with `--store DIR`";
@@ -34,9 +35,11 @@ pub fn failure(
     execution: &Execution,
     log: File,
     calls: &[FailedCall],
+    sources: &SourceMap,
 ) -> Result<Error> {
     let Request { store, listener, step, command, .. } = request;
-    let error = explain(&step.kind, execution.ending, command.timeout, log, calls)?;
+    let tail = sources.rewrite(&tail(log)?, &command.cwd);
+    let error = explain(&step.kind, execution.ending, command.timeout, &tail, calls);
     let log = store.log_path(key)?;
     let folder = store.failure_folder(&step.lasting_name());
     let is_kept = error.hint.as_deref() != Some(FULL_DISK)
@@ -45,18 +48,21 @@ pub fn failure(
     Ok(error.with_log(log))
 }
 
-/// The error for an action of `kind` that ended badly, having written `log`.
+fn tail(mut log: File) -> Result<String> {
+    let mut tail = Vec::new();
+    log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    log.read_to_end(&mut tail)?;
+    Ok(text::from_bytes(&tail))
+}
+
+/// The error for an action of `kind` that ended badly, and whose log ends with `tail`.
 fn explain(
     kind: &str,
     ending: Ending,
     timeout: Option<Duration>,
-    mut log: File,
+    tail: &str,
     calls: &[FailedCall],
-) -> Result<Error> {
-    let mut tail = Vec::new();
-    log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-    log.read_to_end(&mut tail)?;
-    let tail = String::from_utf8_lossy(&tail);
+) -> Error {
     let last = |count: usize| tail.lines().skip(tail.lines().count().saturating_sub(count));
 
     let message = match ending {
@@ -66,11 +72,16 @@ fn explain(
             "{kind} ran past its time-out of {} s",
             timeout.unwrap_or_default().as_secs_f64()
         ),
-        Ending::Stopped => return Ok(Error::stopped()),
+        Ending::Stopped => return Error::stopped(),
     };
     let mut output: String =
         calls.iter().map(|call| format!("{}:\n{}\n", call.name, call.output)).collect();
-    let unshown = shorten(last(5).filter(|line| !output.contains(line)));
+    // The log's relative paths can start from any folder, so an error is known by its file's name.
+    let is_shown = |line: &str| {
+        let without_folder = line.split_once("error").and_then(|(place, _)| place.rfind('/'));
+        output.contains(&line[without_folder.filter(|_| is_error(line)).unwrap_or(0)..])
+    };
+    let unshown = shorten(last(5).filter(|line| !is_shown(line)));
     if calls.is_empty() {
         output = shorten(last(LINES));
     } else if !unshown.is_empty() {
@@ -78,7 +89,7 @@ fn explain(
     }
     let hint = hint(ending, &output);
     let error = Error::new(ErrorKind::Failed, message).with_output(output);
-    Ok(hint.into_iter().fold(error, Error::with_hint))
+    hint.into_iter().fold(error, Error::with_hint)
 }
 
 fn hint(ending: Ending, output: &str) -> Option<&'static str> {

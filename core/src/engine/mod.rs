@@ -2,6 +2,7 @@
 
 mod command;
 mod critical_path;
+mod develop;
 mod failure;
 mod nodes;
 mod prepare;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use develop::{BuildFiles, DevelopSession};
 use hbuild_exec::events::Listener;
 use hbuild_exec::gpu::{Gpu, Vendor};
 use hbuild_exec::threads::{blocking, on_disk};
@@ -61,6 +63,7 @@ impl Built {
 }
 
 /// All that an engine is made of.
+#[derive(Clone)]
 pub struct EngineParts {
     /// Where results are looked up and recorded.
     pub cache: Arc<ActionCache>,
@@ -74,42 +77,51 @@ pub struct EngineParts {
     pub remote_executor: Option<Arc<RemoteExecutor>>,
 }
 
+impl EngineParts {
+    fn local_executor(
+        &self,
+        sandbox: Arc<SandboxChoice>,
+        check_toolchains_every: Duration,
+    ) -> Arc<LocalExecutor> {
+        let limits = LocalLimits {
+            cores: self.options.jobs,
+            memory: self.options.memory,
+            remote_jobs: self.remote_executor.as_ref().map_or(0, |remote| remote.settings.jobs),
+            variation: self.options.variation,
+            check_toolchains_every,
+        };
+        Arc::new(LocalExecutor::new(limits, sandbox))
+    }
+}
+
 /// Builds graphs. It needs a multi-threaded tokio runtime.
 pub struct Engine {
     life: Arc<Lifecycle>,
     interceptor: Arc<dyn Interceptor>,
     ignores: IgnoreFiles,
     sandbox: Arc<SandboxChoice>,
+    /// Is told of each folder that sources are read from.
+    edits: Option<Arc<develop::Edits>>,
 }
 
 impl Engine {
     /// An engine that runs actions in sandboxes.
     pub fn new(parts: EngineParts) -> Arc<Self> {
         let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
-        let limits = LocalLimits {
-            cores: parts.options.jobs,
-            memory: parts.options.memory,
-            remote_jobs: parts.remote_executor.as_ref().map_or(0, |remote| remote.settings.jobs),
-            variation: parts.options.variation,
-            check_toolchains_every: Duration::ZERO,
-        };
-        Self::assemble(parts, Arc::new(LocalExecutor::new(limits, sandbox.clone())), sandbox)
+        let local = parts.local_executor(sandbox.clone(), Duration::ZERO);
+        Arc::new(Self::assemble(parts, local, sandbox))
     }
 
     /// An engine that has `local` run its actions, such as a fake in a test.
     pub fn with_executor(parts: EngineParts, local: Arc<dyn Executor>) -> Arc<Self> {
         let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
-        Self::assemble(parts, local, sandbox)
+        Arc::new(Self::assemble(parts, local, sandbox))
     }
 
-    fn assemble(
-        parts: EngineParts,
-        local: Arc<dyn Executor>,
-        sandbox: Arc<SandboxChoice>,
-    ) -> Arc<Self> {
+    fn assemble(parts: EngineParts, local: Arc<dyn Executor>, sandbox: Arc<SandboxChoice>) -> Self {
         let EngineParts { cache, options, listener, interceptor, remote_executor } = parts;
         let life = Arc::new(Lifecycle::new(cache, options, listener, local, remote_executor));
-        Arc::new(Self { life, interceptor, ignores: IgnoreFiles::default(), sandbox })
+        Self { life, interceptor, ignores: IgnoreFiles::default(), sandbox, edits: None }
     }
 
     /// Builds `goals`, and waits for their results to reach the remote cache. Dropping the future
@@ -172,9 +184,7 @@ impl Engine {
     ) -> Result<Launch> {
         blocking(move || {
             let store = self.life.store();
-            let parts = store.directory(runtime)?;
-            let part = |position: usize| parts.entries.get(&position.to_string()).cloned();
-            let inputs: Vec<_> = (0..).map_while(part).collect();
+            let inputs = prepare::parts_of(store, runtime)?;
             let mut action = prepare::prepare(&self, &Run { timeout: None, ..run }, &inputs)?;
             if action.declared.toolchain.is_some() {
                 let mut gpus = [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(Gpu::find);

@@ -12,7 +12,8 @@ use super::Engine;
 use super::critical_path::CriticalPaths;
 use super::visit::{Visit, warn};
 use crate::cache::CachedResult;
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{Graph, NodeId, Op, SourceMap};
+use crate::nested::Warnings;
 
 /// What a node yields.
 #[derive(Clone, Deserialize, Serialize)]
@@ -37,6 +38,7 @@ pub struct ActionInfo {
     pub toolchain: Option<Digest>,
     pub printed: Option<Digest>,
     pub device_calls: Option<Digest>,
+    pub warnings: Option<Digest>,
     pub pins: Vec<Material>,
 }
 
@@ -61,6 +63,7 @@ impl ActionInfo {
             toolchain: None,
             printed: None,
             device_calls: None,
+            warnings: None,
             pins: Vec::new(),
         }
     }
@@ -124,6 +127,14 @@ impl Nodes {
                     .flat_map(Result::err)
                     .for_each(|error| life.listener.warn(&error.message));
             }
+            Op::Run(run) => {
+                let list = value.action.as_ref().and_then(|info| info.warnings);
+                let show =
+                    |list| self.show_warnings(id, list, &SourceMap::new(self.graph.clone(), run));
+                if let Some(Err(error)) = list.map(show) {
+                    life.listener.warn(&error.message);
+                }
+            }
             _ => {}
         }
         if let Some(info) = &value.action {
@@ -144,6 +155,16 @@ impl Nodes {
             emit(StepEvent::Finished(Status::Cached, Usage::default()));
         }
         self.set(id, value);
+    }
+
+    /// Shows or counts the compilers' warnings that the action of a node has stored as `list`. This blocks.
+    pub fn show_warnings(&self, id: NodeId, list: Digest, sources: &SourceMap) -> Result<()> {
+        let life = &self.engine.life;
+        let count = Warnings::load(life.store(), list)?.show(sources, &*life.listener);
+        if count > 0 {
+            life.listener.on(Event::WarningsElsewhere { label: self.graph.label(id), list, count });
+        }
+        Ok(())
     }
 
     /// Brings all files of an evaluated node into the store.

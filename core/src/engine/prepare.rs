@@ -9,7 +9,7 @@ use hbuild_exec::gpu::Gpu;
 use hbuild_exec::root::{BUILD, TMP};
 use hbuild_store::action::Command;
 use hbuild_store::tree::path;
-use hbuild_store::{Entry, Error, Result, Store, TreeEditor};
+use hbuild_store::{Digest, Entry, Error, Result, Store, TreeEditor};
 
 use super::Engine;
 use crate::graph::Run;
@@ -28,6 +28,14 @@ impl Prepared {
         self.command.env.extend(gpu.env.clone());
         gpu.grant(store, self.declared.root, &mut self.declared.grants)
     }
+}
+
+/// The toolchain and the inputs in the tree that [`Graph::add_runtime`](crate::Graph::add_runtime) gave.
+pub fn parts_of(store: &Store, runtime: Digest) -> Result<Vec<Entry>> {
+    let parts = store.directory(runtime)?;
+    Ok((0..)
+        .map_while(|position: usize| parts.entries.get(&position.to_string()).cloned())
+        .collect())
 }
 
 /// This reads the folders of `inputs`, but none of their files.

@@ -56,7 +56,8 @@ async fn attempt(visit: &Visit, test: &Test, gpu: Option<&Gpu>) -> Result<TestRe
                 let _ = std::fs::remove_file(store.log_path(key)?);
             }
             let output = on_disk(|| ends(store, pass.result.stdout)).await?;
-            return Ok(ended(TestEnding::Passed(pass.status), pass.usage.wall, output));
+            let passed = ended(TestEnding::Passed(pass.status), pass.usage.wall, output);
+            return Ok(TestResult { log: pass.result.stdout, ..passed });
         }
         Ok(Err(execution)) => execution,
         // The test was stopped, as for taking too much memory. An error with a label is an input's.
@@ -69,17 +70,18 @@ async fn attempt(visit: &Visit, test: &Test, gpu: Option<&Gpu>) -> Result<TestRe
     let log = on_disk(|| write_log(&action.request, key, &execution)).await?;
     let output = on_disk(|| ends(store, execution.result.stdout)).await?;
     let wall = execution.usage.wall;
+    let printed = execution.result.stdout;
     let ending = match action.is_answer(execution.ending) {
         true => TestEnding::Skipped(
             String::from_utf8_lossy(&output).lines().last().unwrap_or_default().to_owned(),
         ),
         false => TestEnding::Failed(action.failure(*execution, log).await?),
     };
-    Ok(ended(ending, wall, output))
+    Ok(TestResult { log: printed, ..ended(ending, wall, output) })
 }
 
 fn ended(ending: TestEnding, wall: Duration, output: Vec<u8>) -> TestResult {
-    TestResult { ending, wall, output, device: None }
+    TestResult { ending, wall, output, log: None, device: None }
 }
 
 /// The start and the end of what a test printed.

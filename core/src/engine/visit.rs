@@ -3,6 +3,7 @@
 //! A result from a remote cache is at first only a digest. Its files are fetched when an action
 //! that must run, or an export, needs them; and if they cannot be had, its own action runs after all.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,7 +109,7 @@ impl Visit {
             return self.complete_inputs().await;
         };
         if let Op::Run(_) = self.nodes.graph.op(self.id) {
-            let logs = [info.printed, info.device_calls].into_iter().flatten();
+            let logs = [info.printed, info.device_calls, info.warnings].into_iter().flatten();
             let files = logs.map(|log| Entry::file(log, false)).chain([value.entry.clone()]);
             if self.engine().life.cache.fetch_all(files.collect(), Extent::Everything).await? {
                 return Ok(());
@@ -166,7 +167,10 @@ impl Visit {
             Op::Source(source) => {
                 let engine = self.engine().clone();
                 let own = source.clone();
-                let read = move || import::source(engine.life.store(), &own, &engine.ignores);
+                let read = move || {
+                    let watch = |folder: &Path| engine.edits.iter().for_each(|it| it.watch(folder));
+                    import::watched_source(engine.life.store(), &own, &engine.ignores, &watch)
+                };
                 let import::Imported { entry, stamps } = on_disk_for_long(read).await?;
                 life.listener.on(Event::SourceRead { path: &source.path, entry: &entry });
                 return Ok(Value { stamps, ..Value::here(entry) });

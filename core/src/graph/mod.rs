@@ -4,8 +4,10 @@
 //! it, so a graph has no cycles.
 
 mod saved_task;
+mod source_map;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use hbuild_exec::gpu::Vendor;
 use hbuild_store::Source;
 
+pub use self::source_map::SourceMap;
 use crate::task::Task;
 
 /// A node of a [`Graph`].
@@ -31,6 +34,8 @@ impl NodeId {
 #[derive(Default, Deserialize, Serialize)]
 pub struct Graph {
     nodes: Vec<(Arc<str>, Op)>,
+    /// The roots of sources that are only temporary copies, each with the user's own folder if there is one.
+    pub originals: BTreeMap<PathBuf, Option<PathBuf>>,
 }
 
 impl Graph {
@@ -70,6 +75,12 @@ impl Graph {
     pub fn add_runtime(&mut self, label: Arc<str>, run: &Run) -> NodeId {
         let parts = run.needs().enumerate().map(|(position, node)| (position.to_string(), node));
         self.add(label, Op::Merge(parts.collect()))
+    }
+
+    /// Where the user has `source`.
+    fn host_path(&self, source: &Source) -> Option<PathBuf> {
+        let root = self.originals.get(&source.root).map_or(Some(&source.root), Option::as_ref);
+        Some(root?.join(&source.path))
     }
 
     /// Every node, each after its inputs.
@@ -177,6 +188,9 @@ pub struct Run {
     /// Whether it finds a jobserver for `make` in `/dev/jobs`, given a toolchain. It is no part of
     /// the key.
     pub jobserver: bool,
+    /// Folders that the command fills with an input's files, each with that input's path. `*` stands for
+    /// any one name. This leads diagnostics and edits to those copies, and is no part of the key.
+    pub copies: Vec<(String, String)>,
 }
 
 impl Run {
@@ -197,6 +211,17 @@ pub struct Test {
     pub after: Vec<NodeId>,
     /// The exit status by which it says that there is nothing to test. Its last line says why.
     pub skip_status: Option<u8>,
+}
+
+/// How to work on a target by hand, in a build folder that lasts.
+#[derive(Clone, Debug)]
+pub struct Develop {
+    /// Has the folder's inputs and variables. The words of the user's command are added to its own, if it has any.
+    pub command: Run,
+    /// The commands that configure a new folder. They see the inputs of `command`, not their own.
+    pub setup: Vec<Run>,
+    /// The paths of inputs that only `setup` reads, so that after a change the folder must start over.
+    pub fixed: Vec<String>,
 }
 
 /// How the compiler calls of a [`Run`] are treated.

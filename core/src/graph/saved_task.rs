@@ -9,15 +9,20 @@ use hbuild_store::{Entry, Error, Result};
 use crate::task::{Task, TaskContext};
 
 pub fn serialize<S: Serializer>(task: &Arc<dyn Task>, serializer: S) -> Result<S::Ok, S::Error> {
-    task.saved().serialize(serializer)
+    Placeholder { saved: task.saved(), edits_first_input: task.edits_first_input() }
+        .serialize(serializer)
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<dyn Task>, D::Error> {
-    Ok(Arc::new(Placeholder(Option::deserialize(deserializer)?)))
+    Ok(Arc::new(Placeholder::deserialize(deserializer)?))
 }
 
 /// Takes the place of each task in a graph that was deserialized.
-struct Placeholder(Option<String>);
+#[derive(Deserialize, Serialize)]
+struct Placeholder {
+    saved: Option<String>,
+    edits_first_input: bool,
+}
 
 impl Task for Placeholder {
     fn kind(&self) -> &'static str {
@@ -33,7 +38,11 @@ impl Task for Placeholder {
     }
 
     fn saved(&self) -> Option<String> {
-        self.0.clone()
+        self.saved.clone()
+    }
+
+    fn edits_first_input(&self) -> bool {
+        self.edits_first_input
     }
 
     fn run(&self, _: &TaskContext, _: &[Entry]) -> Result<Entry> {

@@ -1,5 +1,6 @@
 //! One caught call, and all that an interceptor can do on its behalf.
 
+use std::io::Read;
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
@@ -7,15 +8,21 @@ use std::sync::{Arc, OnceLock};
 use hbuild_exec::Call;
 use hbuild_exec::events::{Event, Step};
 use hbuild_exec::observed::{ObservedInputs, PathAccess, PathList, View};
+use hbuild_exec::root::BUILD;
 use hbuild_exec::threads::{blocking, on_disk};
 use hbuild_store::action::Command;
 use hbuild_store::tree::path;
-use hbuild_store::{Digest, Entry, Result, Store};
+use hbuild_store::{Digest, Entry, Result, Store, text};
 
 use super::outer::PROBE;
-use super::{Aliases, Finished, Job, Outer, Title, Uncacheable, delivery, input};
+use super::{
+    Aliases, FailedCall, Finished, Job, Outer, Title, Uncacheable, Warnings, delivery, input,
+};
 use crate::excerpt::excerpt;
 use crate::graph::Offload;
+
+/// No more bytes of a job's messages are searched for warnings and errors.
+const MOST_DIAGNOSTICS: u64 = 4 << 20;
 
 /// A process in an outer action that waits for a caught program. It has the fields of its [`Call`].
 pub struct Caller {
@@ -168,29 +175,82 @@ impl Caller {
         let outer = &self.outer.step;
         let kind = if self.is_trial(title) { PROBE } else { &title.kind };
         let step = Step::new(outer.label.clone(), kind, &title.subject);
-        Step { gpu: title.gpu.clone(), parent: Some(outer.id), ..step }
+        let folder = self.folder_of(&title.subject).filter(|_| kind != PROBE).unwrap_or_default();
+        Step { gpu: title.gpu.clone(), parent: Some(outer.id), folder, ..step }
+    }
+
+    /// The folder of the file that a step's `subject` names, from the top of its sources or its build.
+    fn folder_of(&self, subject: &str) -> Option<String> {
+        let name = subject.split(" (").next()?;
+        let named =
+            self.args.iter().rfind(|arg| path::split(arg).1 == name && !arg.starts_with('-'))?;
+        let file = path::normalize(&path::join(&self.cwd, named));
+        let in_sources = self.outer.env.get("SRC").and_then(|top| path::below(top, &file));
+        let inside = in_sources.or_else(|| Some(path::below(BUILD, &file)?.split_once('/')?.1))?;
+        Some(path::split(inside).0.to_owned())
+    }
+
+    /// Whether the call is made in a build folder, where nothing becomes a target's result.
+    pub fn is_by_hand(&self) -> bool {
+        self.outer.by_hand.is_some()
+    }
+
+    /// Whether the build goes on after a failure.
+    pub fn keeps_going(&self) -> bool {
+        self.outer.life.options.keep_going
+    }
+
+    /// Tells the user what a job with this title has warned of, or why it has failed.
+    pub async fn report(&self, title: &Title, finished: &Finished) -> Result<()> {
+        // A Makefile that tries a flag sends the answer to /dev/null.
+        let is_heard =
+            !self.is_trial(title) && !self.is_by_hand() && !input::is_null(&self.streams[2]);
+        let Some(messages) = finished.stderr.filter(|_| is_heard) else { return Ok(()) };
+        on_disk(|| {
+            let mut diagnostics = Vec::new();
+            self.view
+                .store
+                .reader(messages)?
+                .take(MOST_DIAGNOSTICS)
+                .read_to_end(&mut diagnostics)?;
+            let diagnostics = text::from_bytes(&diagnostics);
+            if finished.status == 0 {
+                self.outer.note_warnings(Warnings::find(&diagnostics, &self.cwd));
+            } else {
+                let output = self.outer.sources.rewrite(&excerpt(&diagnostics), &self.cwd);
+                self.outer.note_failure(&FailedCall { name: self.step(title).title(), output });
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Gives the caller a job's files and messages, and returns the status that it should see.
     pub async fn deliver(
         &self,
         title: &Title,
-        finished: Finished,
+        mut finished: Finished,
         aliases: &Aliases,
     ) -> Result<u8> {
-        let failed = finished.stderr.filter(|_| finished.status != 0 && !self.is_trial(title));
+        self.report(title, &finished).await?;
+        // There, the user reads what the caller prints.
+        let is_read = self.is_by_hand() && !self.is_trial(title);
+        if let Some(messages) = finished.stderr.filter(|it| is_read && it.size <= MOST_DIAGNOSTICS)
+        {
+            let rewrite = |store: &Store| {
+                let own = self
+                    .outer
+                    .sources
+                    .rewrite(&text::from_bytes(&store.read(messages)?), &self.cwd);
+                store.put_bytes(text::decode(&own).as_encoded_bytes())
+            };
+            finished.stderr = Some(self.with_store(rewrite).await?);
+        }
         let call = self.call.clone();
         let view = self.view.clone();
         let aliases = aliases.clone();
         // The caller's streams may be pipes that nobody reads for a while.
-        let status = blocking(move || delivery::deliver(&call, &view, finished, &aliases)).await?;
-        if let Some(diagnostics) = failed {
-            self.outer.note_failure(
-                title,
-                self.with_store(|store| excerpt(store.reader(diagnostics)?)).await?,
-            );
-        }
-        Ok(status)
+        blocking(move || delivery::deliver(&call, &view, finished, &aliases)).await
     }
 
     /// Does the same for a generator that has succeeded. Returns false, with nothing delivered, if

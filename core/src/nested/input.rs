@@ -4,11 +4,12 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::time::{Duration, Instant};
 
 use hbuild_store::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, makedev};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, tee};
 
 /// The most bytes of a file that become a job's input.
@@ -26,9 +27,7 @@ pub fn peek(stream: &OwnedFd) -> Result<Option<Vec<u8>>> {
     if about.file_type().is_fifo() {
         return peek_pipe(stream);
     } else if !about.is_file() {
-        let is_null =
-            about.file_type().is_char_device() && about.rdev() == rustix::fs::makedev(1, 3);
-        return Ok(is_null.then(Vec::new));
+        return Ok(is_null(stream).then(Vec::new));
     }
     let start = file.stream_position()?;
     let size = about.len().saturating_sub(start);
@@ -38,6 +37,13 @@ pub fn peek(stream: &OwnedFd) -> Result<Option<Vec<u8>>> {
     let mut rest = vec![0; size as usize];
     // It may not be open for reading, or may have been cut meanwhile.
     Ok(file.read_exact_at(&mut rest, start).ok().map(|()| rest))
+}
+
+/// Whether `stream` is `/dev/null`.
+pub fn is_null(stream: &OwnedFd) -> bool {
+    rustix::fs::fstat(stream).is_ok_and(|about| {
+        FileType::from_raw_mode(about.st_mode).is_char_device() && about.st_rdev == makedev(1, 3)
+    })
 }
 
 fn peek_pipe(pipe: &OwnedFd) -> Result<Option<Vec<u8>>> {

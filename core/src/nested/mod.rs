@@ -7,21 +7,25 @@
 mod caller;
 mod delivery;
 mod device_calls;
+mod failures;
 mod input;
 mod job;
 mod outer;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use caller::Caller;
 pub(crate) use device_calls::DEVICE_CALLS;
+pub(crate) use failures::{FailedCall, is_error};
 use futures_util::future::BoxFuture;
 pub use hbuild_exec::Uncacheable;
 use hbuild_exec::observed::PathList;
 pub use hbuild_exec::observed::{Aliases, KeyedEnv, PathAccess, ReadFile, TimeUse, Tools};
 use hbuild_store::{Digest, Entry, Result, Store};
-pub(crate) use outer::{FailedCall, Outer};
+pub(crate) use outer::{Extras, Outer};
+pub(crate) use warnings::{WARNINGS, Warnings};
 
 /// Knows which programs to catch, and what to do with their calls.
 pub trait Interceptor: Tools {

@@ -10,16 +10,17 @@ use hbuild_exec::observed::{Tools, View};
 use hbuild_exec::threads::blocking;
 use hbuild_exec::{Call, CallHandler, InPlaceCall, Reply, StartOrder};
 use hbuild_store::action::ActionResult;
+use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Result, lock};
 
 use super::device_calls::{DEVICE_CALLS, DeviceCalls};
-use super::{Caller, Handled, Interceptor, Title, Uncacheable};
+use super::failures::{FailedCall, Failures};
+use super::warnings::{WARNINGS, Warnings};
+use super::{Caller, Handled, Interceptor, Uncacheable};
 use crate::cache::{CachedResult, Lineage};
-use crate::graph::Offload;
+use crate::graph::{Offload, SourceMap};
 use crate::lifecycle::Lifecycle;
 
-/// How many failed calls an error shows.
-const SHOWN: usize = 2;
 /// The kind of step that only asks a question, to which failing is an answer.
 pub const PROBE: &str = "probe";
 
@@ -31,27 +32,34 @@ pub struct Outer {
     pub offload: Offload,
     /// The variables that the action starts with.
     pub env: BTreeMap<String, String>,
+    pub sources: Arc<SourceMap>,
     /// The critical path behind the action, once that is about to run.
     pub behind: OnceLock<Duration>,
     /// Whether these are the calls of one of the action's generators. Their steps count as the action's.
     pub is_generator: bool,
+    /// Set if this is no action, but a command in a build folder.
+    pub by_hand: Option<Extras>,
     pub calls: Mutex<Calls>,
+}
+
+/// What a command in a build folder has, and an action would not.
+#[derive(Default)]
+pub struct Extras {
+    /// Variables for the user's terminal and GPUs.
+    pub env: BTreeMap<String, String>,
+    /// The host's paths at which it sees its sources a second time.
+    pub aliases: Vec<String>,
 }
 
 /// What came of an action's calls.
 #[derive(Default)]
 pub struct Calls {
-    failed: Vec<FailedCall>,
+    failures: Failures,
+    warnings: Warnings,
     lineage: Lineage,
     device: DeviceCalls,
     /// The ids of the steps that ran, by the files that they made.
     makers: HashMap<Digest, u64>,
-}
-
-/// A nested step that failed, with the start of its diagnostics.
-pub struct FailedCall {
-    pub name: String,
-    pub output: String,
 }
 
 #[async_trait]
@@ -90,7 +98,7 @@ impl CallHandler for Outer {
         *lock(&self.calls) = Calls::default();
     }
 
-    async fn handle(self: Arc<Self>, call: Call, view: Arc<View>) -> Result<Reply> {
+    async fn handle(self: Arc<Self>, mut call: Call, view: Arc<View>) -> Result<Reply> {
         let listener = &self.life.listener;
         let is_repeat = self.life.options.repeat.contains(&*self.step.label);
         if is_repeat && !self.offload.probes && !self.is_generator && call.generator.is_none() {
@@ -98,7 +106,20 @@ impl CallHandler for Outer {
                 [std::slice::from_ref(&call.program), call.args.get(1..).unwrap_or_default()];
             listener.step(&self.step, StepEvent::Call { args: &args.concat(), cwd: &call.cwd });
         }
+        let mut uses_an_alias = false;
+        if let Some(Extras { env, aliases }) = &self.by_hand {
+            // Without them, the call has the key that it has in a real build.
+            call.env.retain(|name, value| env.get(name) != Some(value));
+            let is_aliased = |word: &String| {
+                let named = &word[word.find('/').unwrap_or(0)..];
+                aliases.iter().any(|alias| path::below(alias, named).is_some())
+            };
+            uses_an_alias = call.args.iter().chain([&call.cwd]).any(is_aliased);
+        }
         let caller = Caller::new(self.clone(), call, view);
+        if uses_an_alias {
+            caller.give_up(Uncacheable::Other);
+        }
         let (title, args) = match self.interceptor.handle(&caller).await? {
             Handled::Exited(status) => return Ok(Reply::Exit(status)),
             Handled::Runs { program, args } => return Ok(Reply::Run { program, args }),
@@ -125,18 +146,20 @@ impl CallHandler for Outer {
     }
 
     fn has_failed_call(&self) -> bool {
-        !lock(&self.calls).failed.is_empty()
+        !lock(&self.calls).failures.calls.is_empty()
     }
 }
 
 impl Outer {
-    /// Adds the list of GPU compiler calls to the action's result, and gives the action's lineage.
+    /// Adds the GPU compiler calls and the warnings to the action's result, and gives the action's lineage.
     pub fn complete(&self, result: &mut ActionResult) -> Result<Lineage> {
+        let store = self.life.store();
         let mut calls = lock(&self.calls);
-        let device_calls = calls.device.save(self.life.store())?;
-        result
-            .outputs
-            .extend(device_calls.map(|it| (DEVICE_CALLS.to_owned(), Entry::file(it, false))));
+        let notes =
+            [(DEVICE_CALLS, calls.device.save(store)?), (WARNINGS, calls.warnings.save(store)?)];
+        for (name, note) in notes {
+            result.outputs.extend(note.map(|it| (name.to_owned(), Entry::file(it, false))));
+        }
         Ok(std::mem::take(&mut calls.lineage))
     }
 
@@ -149,8 +172,10 @@ impl Outer {
             toolchain: self.toolchain,
             offload: self.offload.clone(),
             env: self.env.clone(),
+            sources: self.sources.clone(),
             behind: self.behind.clone(),
             is_generator: true,
+            by_hand: None,
             calls: Mutex::default(),
         })
     }
@@ -161,6 +186,9 @@ impl Outer {
         let parts = store.index().parts(store.function(), step.id.key)?;
         let saved = step.result.outputs.get(DEVICE_CALLS).and_then(Entry::digest);
         let saved = saved.map(|saved| store.read(saved)).transpose()?.unwrap_or_default();
+        if let Some(list) = step.result.outputs.get(WARNINGS).and_then(Entry::digest) {
+            self.note_warnings(Warnings::load(store, list)?);
+        }
         let mut calls = lock(&self.calls);
         calls.lineage.parts.extend(parts);
         calls.device.add_saved(&String::from_utf8_lossy(&saved));
@@ -168,7 +196,7 @@ impl Outer {
     }
 
     pub fn take_failed_calls(&self) -> Vec<FailedCall> {
-        std::mem::take(&mut lock(&self.calls).failed)
+        std::mem::take(&mut lock(&self.calls).failures).calls
     }
 
     pub(super) fn behind(&self) -> Duration {
@@ -194,14 +222,16 @@ impl Outer {
     }
 
     /// Notes a failure that may turn out to be why the action fails.
-    pub(super) fn note_failure(&self, title: &Title, output: String) {
-        let target = title.gpu.as_ref().map(|gpu| format!(" for {gpu}")).unwrap_or_default();
-        let failed = &mut lock(&self.calls).failed;
-        if failed.len() < SHOWN && failed.iter().all(|call| call.output != output) {
-            failed.push(FailedCall {
-                name: format!("{} of {}{target}", title.kind, title.subject),
-                output,
-            });
+    pub(super) fn note_failure(&self, call: &FailedCall) {
+        if lock(&self.calls).failures.add(call) {
+            let FailedCall { name, output } = call;
+            self.life.listener.step(&self.step, StepEvent::CallFailed { name, output });
         }
+    }
+
+    /// Keeps `warnings` for the action's result, and shows the new ones. This blocks.
+    pub(super) fn note_warnings(&self, warnings: Warnings) {
+        let new = lock(&self.calls).warnings.add(warnings);
+        new.show(&self.sources, &*self.life.listener);
     }
 }

@@ -23,7 +23,7 @@ const ZSTD_LEVEL: i32 = -7;
 
 /// The folder of the store that holds one workspace's logs.
 #[derive(Clone)]
-pub struct LogStore(PathBuf);
+pub struct LogStore(pub(super) PathBuf);
 
 /// A log that is read when it is first asked for.
 pub struct StoredLog(PathBuf, OnceCell<Option<BuildLog>>);

@@ -3,6 +3,7 @@
 //!
 //! It holds each step's key. The actions, commands and trees behind the keys are in the store.
 
+mod live;
 mod log_store;
 mod portable;
 mod recorder;
@@ -10,9 +11,10 @@ mod recorder;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use hbuild_core::{Digest, DigestFunction, Status};
+use hbuild_core::{Digest, DigestFunction, Status, Step};
 use serde::{Deserialize, Serialize, Serializer};
 
+pub use self::live::{LiveLogs, RunningBuild};
 pub use self::log_store::{LogStore, StoredLog};
 pub use self::portable::PortableLog;
 pub use self::recorder::{BuildInfo, Recorder};
@@ -49,9 +51,12 @@ pub struct LoggedStep {
     pub(crate) id: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) parent: Option<u64>,
-    pub(crate) label: String,
+    /// The target that it belongs to.
+    pub label: String,
     pub(crate) kind: String,
     pub(crate) subject: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) folder: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu: Option<String>,
     /// How it ended.
@@ -81,7 +86,7 @@ pub struct LoggedStep {
     /// The blob of what it printed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub printed: Option<LoggedDigest>,
-    /// The file that holds what it printed, if it failed.
+    /// The file that holds what it printed, if it failed or was stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) log: Option<String>,
     /// Where the files of its failure were kept.
@@ -176,14 +181,34 @@ impl LoggedStep {
         self.gpu.as_ref().map_or_else(|| self.kind.clone(), |gpu| format!("{} {gpu}", self.kind))
     }
 
-    /// Its name, as progress shows it.
-    pub fn title(&self) -> String {
-        format!("{} {} {}", self.label, self.kind_and_gpu(), self.subject).trim_end().to_owned()
+    /// Its subject, after its folder.
+    pub(crate) fn path(&self) -> String {
+        let slash = if self.folder.is_empty() { "" } else { "/" };
+        format!("{}{slash}{}", self.folder, self.subject)
     }
 
-    /// The file that holds what it printed, if it failed.
+    /// Its name, as progress shows it.
+    pub fn title(&self) -> String {
+        format!("{} {} {}", self.label, self.kind_and_gpu(), self.path()).trim_end().to_owned()
+    }
+
+    /// Whether its title holds each word of `text`, after its label.
+    pub fn is_called(&self, text: &str) -> bool {
+        let title = self.title();
+        let own = title.strip_prefix(&self.label).unwrap_or(&title);
+        text.split_whitespace().all(|word| own.contains(word))
+    }
+
+    /// The file that holds what it printed, if it failed or was stopped.
     pub fn failure_log(&self) -> Option<PathBuf> {
         self.log.as_deref().map(|path| hbuild_core::text::decode(path).into())
+    }
+}
+
+impl From<&Step> for LoggedStep {
+    fn from(step: &Step) -> Self {
+        let Step { id, parent, label, kind, subject, folder, gpu } = step.clone();
+        Self { id, parent, label: label.to_string(), kind, subject, folder, gpu, ..Self::default() }
     }
 }
 

@@ -89,11 +89,7 @@ impl Default for Recording {
 impl Recording {
     fn add(&mut self, step: &Step, event: StepEvent) {
         let now = millis(self.start.elapsed());
-        let logged = self.steps.entry(step.id).or_insert_with(|| {
-            let Step { id, parent, label, kind, subject, gpu } = step.clone();
-            let label = label.to_string();
-            LoggedStep { id, parent, label, kind, subject, gpu, ..LoggedStep::default() }
-        });
+        let logged = self.steps.entry(step.id).or_insert_with(|| step.into());
         match event {
             StepEvent::Started => {
                 logged.status = StepStatus::Stopped;
@@ -110,6 +106,11 @@ impl Recording {
                     logged.start_ms = now.saturating_sub(logged.wall_ms);
                 }
                 logged.status = status.into();
+                // An attempt that gave way for lack of memory has left these.
+                if logged.status != StepStatus::Failed {
+                    logged.log = None;
+                    logged.files = None;
+                }
             }
             StepEvent::Outputs { outputs, .. } => {
                 let digests = outputs.values().filter_map(Entry::digest);

@@ -39,6 +39,14 @@ fn pack(mut steps: Vec<&LoggedStep>) -> Vec<Vec<&LoggedStep>> {
     rows
 }
 
+/// Each step, with the time in which it ran and no step ran inside it. For an action that calls
+/// compilers, that is the work of make, of generators and of installing.
+fn own_times(log: &BuildLog) -> Vec<(&LoggedStep, u64)> {
+    let children = log.children();
+    let inside = |step: &LoggedStep| children.get(&step.id).map_or(0, |inner| covered(inner));
+    log.steps.iter().map(|step| (step, step.wall_ms.saturating_sub(inside(step)))).collect()
+}
+
 /// The longest chain of steps that each needed the one before, with the time that each adds. No
 /// number of cores would have made the build shorter. An action adds only the time in which no step
 /// ran inside it.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Rows, critical_path};
+use super::{Rows, critical_path, own_times};
 use crate::build_log::{BuildLog, INTERRUPTED, LoggedStep, StepStatus};
 use crate::text;
 use crate::why::Block;
@@ -11,6 +11,8 @@ use crate::why::Block;
 /// How many rows a table of steps or causes has.
 const LISTED: usize = 25;
 const ROW_HEIGHT: usize = 14;
+/// In percent of the build. A narrower bar has no room for a word at any zoom.
+const NARROWEST_LABEL: f64 = 0.03;
 const ZOOMS: [u32; 4] = [1, 4, 16, 64];
 /// For GPU targets, in turn. They stay apart for the common kinds of colour blindness.
 const COLOURS: [&str; 6] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#b8ac1f"];
@@ -25,7 +27,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .8rem; border-bottom: 1px solid #8884; text-align: right; white-space: nowrap }
 th:first-child, td:first-child { text-align: left; white-space: normal; padding-left: 0 }
 figure { margin: .5rem 0; overflow: auto; max-height: 80vh; border: 1px solid #8884 }
-svg { display: block; width: 100% } svg text { fill: CanvasText; font-size: 11px } svg line { stroke: #8884 }
+figure > svg { display: block; width: 100% } svg svg { pointer-events: none } svg text { fill: CanvasText; font-size: 11px } svg line { stroke: #8884 }
 rect { stroke: Canvas; stroke-width: .25 } rect:hover { stroke: CanvasText; stroke-width: 2 }
 rect.critical { stroke: CanvasText; stroke-width: 1 } .waiting { opacity: .45 }
 i { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 .8em } label { margin-right: .5rem }
@@ -38,7 +40,7 @@ pub(crate) fn page(log: &BuildLog, blocks: &[Block]) -> String {
     let title =
         escape(&format!("hbuild {targets}{}", if log.targets.len() > 3 { " ..." } else { "" }));
     let zooms: String =
-        ZOOMS.map(|by| format!("#zoom{by}:checked ~ figure svg {{ width: {by}00% }}\n")).concat();
+        ZOOMS.map(|by| format!("#zoom{by}:checked ~ figure > svg {{ width: {by}00% }}\n")).concat();
     let sections = [
         ("Timeline", timeline(log, &path)),
         ("Why steps ran", causes(blocks)),
@@ -103,12 +105,15 @@ fn timeline(log: &BuildLog, path: &[(&LoggedStep, u64)]) -> String {
                 true => " class=critical",
                 false => "",
             };
-            svg += &format!(
-                "<rect x='{:.4}%' width='{:.4}%' y={} height={} fill={}{class}><title>{}\n{}{} in {}, {}</title></rect>\n",
+            let place = format!(
+                "x='{:.4}%' width='{:.4}%' y={} height={}",
                 percent(step.start_ms),
                 percent(step.wall_ms.max(1)),
                 number * ROW_HEIGHT + ROW_HEIGHT * 3 / 2,
                 ROW_HEIGHT - 2,
+            );
+            svg += &format!(
+                "<rect {place} fill={}{class}><title>{}\n{}{} in {}, {}</title></rect>\n",
                 if step.status == StepStatus::Failed { FAILED } else { own },
                 escape(&step.title()),
                 step.status.word(),
@@ -116,6 +121,11 @@ fn timeline(log: &BuildLog, path: &[(&LoggedStep, u64)]) -> String {
                 time(step.wall_ms),
                 text::bytes(step.peak_rss_bytes),
             );
+            // An inner picture cuts the label off at the end of its bar.
+            if percent(step.wall_ms) >= NARROWEST_LABEL {
+                svg +=
+                    &format!("<svg {place}><text x=2 y=10>{}</text></svg>\n", escape(&label(step)));
+            }
         }
     }
     let key = colours.into_iter().chain([("host", HOST), ("failed", FAILED)]);
@@ -128,9 +138,15 @@ fn timeline(log: &BuildLog, path: &[(&LoggedStep, u64)]) -> String {
     });
     format!(
         "Zoom {} {key}<figure>{svg}</svg></figure>\n<p>Pale bars are actions that wait for the steps \
-        inside them. Outlined ones are on the critical path. Point at a bar for its name.</p>",
+        inside them. Outlined ones are on the critical path. Point at a bar for its figures.</p>",
         zooms.concat()
     )
+}
+
+/// A step's name on its bar, with what tells most first.
+fn label(step: &LoggedStep) -> String {
+    let own = if step.parent.is_some() { step.path() } else { step.label.clone() };
+    format!("{own} {}", step.kind_and_gpu())
 }
 
 fn causes(blocks: &[Block]) -> String {
@@ -164,21 +180,19 @@ fn critical(path: &[(&LoggedStep, u64)]) -> String {
 }
 
 fn costs(log: &BuildLog, heading: &str, group: impl Fn(&LoggedStep) -> String) -> String {
-    let children = log.children();
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    log.steps.iter().for_each(|step| groups.entry(group(step)).or_default().push(step));
-    let row = |(name, steps): (String, Vec<&LoggedStep>)| {
+    let mut groups = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    own_times(log).into_iter().for_each(|it| groups.entry(group(it.0)).or_default().extend([it]));
+    let row = |(name, (steps, times)): (String, (Vec<&LoggedStep>, Vec<u64>))| {
         let count = |status| steps.iter().filter(|step| step.status == status).count();
         let local = count(StepStatus::Cached);
         let remote = count(StepStatus::RemoteCached);
-        let working = steps.iter().filter(|step| !children.contains_key(&step.id));
         vec![
             escape(&name),
             (steps.len() - local - remote).to_string(),
             local.to_string(),
             remote.to_string(),
             share(local + remote, steps.len()),
-            time(working.map(|step| step.wall_ms).sum()),
+            time(times.iter().sum()),
             time(steps.iter().map(|step| step.cpu_ms).sum()),
             text::bytes(steps.iter().map(|step| step.peak_rss_bytes).max().unwrap_or(0)),
         ]
@@ -188,11 +202,12 @@ fn costs(log: &BuildLog, heading: &str, group: impl Fn(&LoggedStep) -> String) -
 }
 
 fn longest(log: &BuildLog) -> String {
-    let mut steps = Rows::new(log).working.concat();
-    steps.sort_by_key(|step| std::cmp::Reverse(step.wall_ms));
-    let row = |step: &&LoggedStep| {
+    let mut steps = own_times(log);
+    steps.retain(|(step, _)| step.status.is_miss());
+    steps.sort_by_key(|(_, ms)| std::cmp::Reverse(*ms));
+    let row = |(step, ms): &(&LoggedStep, u64)| {
         let memory = text::bytes(step.peak_rss_bytes);
-        vec![escape(&step.title()), time(step.wall_ms), time(step.cpu_ms), memory]
+        vec![escape(&step.title()), time(*ms), time(step.cpu_ms), memory]
     };
     table(&["Step", "Time", "CPU", "Peak memory"], steps.iter().take(LISTED).map(row))
 }

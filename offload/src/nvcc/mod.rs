@@ -226,8 +226,10 @@ impl Split<'_> {
         let Some(alone) = self.call.for_dependencies(file) else {
             return Ok(Outcome::Unsplittable(Whole::argument(file)));
         };
+        let mut title = self.call.titled("preprocess".to_owned());
+        title.subject += " (dependencies)";
         let job = Job {
-            title: self.call.titled("preprocess".to_owned()),
+            title,
             args: [self.caller.program.clone()].into_iter().chain(alone.0).collect(),
             outputs: vec![file.to_owned()],
             ..self.driver.clone()

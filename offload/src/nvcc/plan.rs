@@ -184,15 +184,27 @@ impl Line {
                 rest => rest?.strip_prefix('='),
             }
         });
-        let gpu = target
-            .filter(|_| kind.starts_with("device-"))
-            .map(|target| target.replace("compute_", "sm_"));
+        let gpu = match self.tool {
+            Tool::Preprocessor => self.preprocessed_for(),
+            _ => target
+                .filter(|_| kind.starts_with("device-"))
+                .map(|it| it.replace("compute_", "sm_")),
+        };
         let subject = match self.tool {
             Tool::Cudafe => format!("{subject} (cudafe++)"),
             Tool::Ptxas => format!("{subject} (ptxas)"),
             _ => subject.to_owned(),
         };
         Title { kind: kind.to_owned(), gpu, subject }
+    }
+
+    /// The target of a pass of the preprocessor, unless it is the host's.
+    fn preprocessed_for(&self) -> Option<String> {
+        let value = |name: &str| self.words.iter().find_map(|word| word.strip_prefix(name));
+        let number = value("-D__CUDA_ARCH__=")?.strip_suffix('0')?;
+        let is_specific = value("-D__CUDA_ARCH_SPECIFIC__=").or(value("-D__CUDA_ARCH_FEAT_SM"));
+        let family = value("-D__CUDA_ARCH_FAMILY_SPECIFIC__=").map_or("", |_| "f");
+        Some(format!("sm_{number}{}", is_specific.map_or(family, |_| "a")))
     }
 
     fn output(&self) -> Option<&str> {

@@ -15,7 +15,7 @@ use hbuild_starlark_rules::prelude;
 use hbuild_toolchains::Fetcher;
 
 pub use self::capture::capture;
-pub use self::replay::{Replay, Replayed};
+pub use self::replay::{Checkouts, Replay, Replayed};
 use crate::provenance::{self, Maker, Materials, Provenance, Recipe, Resource};
 use crate::sbom;
 
@@ -32,9 +32,15 @@ pub struct Release {
 
 impl Release {
     /// It fails if `recipe` holds a password, which its provenance would publish.
-    pub fn new(store: &Arc<Store>, recipe: Recipe, fetcher: &Arc<Fetcher>) -> Result<Self> {
+    pub fn new(
+        store: &Arc<Store>,
+        recipe: Recipe,
+        fetcher: &Arc<Fetcher>,
+        checkouts: Checkouts<'_>,
+    ) -> Result<Self> {
         recipe.refuse_passwords()?;
-        let replay = Replay::new(store, &recipe, prelude(), BEHAVIOUR_VERSION, fetcher)?;
+        let replay =
+            Replay::new(store, &recipe, prelude(), BEHAVIOUR_VERSION, fetcher, Some(checkouts))?;
         Ok(Self { replay, recipe })
     }
 

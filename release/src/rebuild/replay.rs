@@ -1,6 +1,7 @@
 //! Turns a recipe, which may be a stranger's, back into a workspace and a graph.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{
@@ -27,6 +28,15 @@ pub struct Replay {
     _workspace: Scratch,
 }
 
+/// The user's folders that a recipe's files are from. Diagnostics lead there.
+#[derive(Clone, Copy)]
+pub struct Checkouts<'a> {
+    /// The root of the workspace.
+    pub workspace: &'a Path,
+    /// The checkouts that stand in for fetched sources.
+    pub overrides: &'a BTreeMap<Label, PathBuf>,
+}
+
 /// What the build of a [`Replay`] made.
 pub struct Replayed {
     /// The folder of the packages.
@@ -36,13 +46,15 @@ pub struct Replayed {
 }
 
 impl Replay {
-    /// `behaviour` is the behaviour version that its packages are to name.
+    /// `behaviour` is the behaviour version that its packages are to name. `checkouts` are where the recipe
+    /// was taken from, if that is on this machine.
     pub fn new(
         store: &Arc<Store>,
         recipe: &Recipe,
         prelude: Vec<PreludeFile>,
         behaviour: u32,
         fetcher: &Arc<Fetcher>,
+        checkouts: Option<Checkouts<'_>>,
     ) -> Result<Self> {
         let scratch = store.scratch()?;
         let materialize = |files: &Files, name: String| {
@@ -76,6 +88,11 @@ impl Replay {
         else {
             return Err(Error::input(format!("{label} is not a release")));
         };
+        let originals = &mut analysis.graph.originals;
+        originals.insert(root, checkouts.map(|it| it.workspace.to_owned()));
+        for (label, copy) in options.overrides {
+            originals.insert(copy, checkouts.and_then(|it| it.overrides.get(&label)).cloned());
+        }
         let graph = Arc::new(analysis.graph);
         Ok(Self { graph, target, identity, store: store.clone(), _workspace: scratch })
     }

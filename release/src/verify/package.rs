@@ -43,7 +43,7 @@ impl PackageCheck {
     ) -> Result<Self> {
         let Provenance { recipe, prelude, maker, .. } = &provenance;
         let not_rebuilt = |error| not_rebuilt(error, maker);
-        let replay = Replay::new(store, recipe, prelude.clone(), maker.behaviour, fetcher)
+        let replay = Replay::new(store, recipe, prelude.clone(), maker.behaviour, fetcher, None)
             .map_err(not_rebuilt)?;
         let materials = Materials::of(&replay.graph, replay.target).map_err(not_rebuilt)?;
         list_inputs(&provenance, &materials, show);

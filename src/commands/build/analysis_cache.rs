@@ -3,6 +3,7 @@
 //!
 //! Any problem here counts as a miss. The full analysis that follows then says what is wrong.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -34,6 +35,8 @@ pub struct Header {
     pub targets: Vec<(Label, NodeId)>,
     /// Those of them whose outputs are packages. An analysis that has any is not cached.
     pub releases: Vec<Label>,
+    /// Those of them that are toolchains, and were not asked for by name.
+    pub toolchains: BTreeSet<Label>,
     /// Why they cannot be built together. Such an analysis is never built, and so never cached.
     #[serde(skip)]
     pub overlap: Option<Error>,
@@ -46,13 +49,13 @@ impl AnalysisKey {
         if engine.host_tools {
             return None;
         }
-        let BuildRequest { workspace, options, downloads, patterns, lock, .. } = request;
+        let BuildRequest { workspace, options, typed, downloads, patterns, lock, .. } = request;
         // Not the change time, which moves when a hard link to the binary is made.
         let file = std::fs::metadata("/proc/self/exe").ok()?;
         let times = (file.modified().ok(), file.created().ok());
         let program = (std::env::current_exe().ok(), file.dev(), file.ino(), file.size(), times);
         let lock = lock.as_deref().map(|lock| DigestFunction::Blake3.hash(lock));
-        let all = format!("{:?}", (program, lock, options, downloads, engine.offload));
+        let all = format!("{:?}", (program, lock, options, typed, downloads, engine.offload));
         Some(Self {
             name: format!("{:?}", (&workspace.root, patterns)),
             fingerprint: DigestFunction::Blake3.hash(all.as_bytes()),

@@ -10,7 +10,7 @@ use hbuild_core::{
     ActionCache, Built, CachedAnalysis, Digest, Engine, Error, ErrorKind, Event, Goal, Listener,
     Result, SecretKey, Store, suggest,
 };
-use hbuild_release::rebuild::{Release, capture};
+use hbuild_release::rebuild::{Checkouts, Release, capture};
 use hbuild_starlark_rules::Analysis;
 
 use self::analysis_cache::{AnalysisKey, Header};
@@ -97,7 +97,9 @@ impl Build {
             let offload = cx.settings.engine.offload;
             let release = blocking(move || {
                 let recipe = capture(&store, &workspace.root, &target, &options, offload)?;
-                Release::new(&store, recipe, &fetcher)
+                let checkouts =
+                    Checkouts { workspace: &workspace.root, overrides: &options.overrides };
+                Release::new(&store, recipe, &fetcher, checkouts)
             });
             releases.insert(label, release.await.map_err(|it| it.with_label(&label.to_string()))?);
         }
@@ -121,6 +123,7 @@ impl Build {
             };
             let Some(tree) = tree else { continue };
             match cx.record_output(cache.store(), label.to_string(), tree).await {
+                Ok(()) if header.toolchains.contains(label) => {}
                 Ok(()) => outcome.folders.push(folder),
                 Err(error) => outcome.errors.push(error.with_label(&label.to_string())),
             }
@@ -136,17 +139,18 @@ impl Build {
 
 /// Puts a fresh analysis of the workspace at `root` into the form that the analysis cache holds.
 fn split(analysis: Analysis, root: &Path) -> (Header, CachedAnalysis) {
-    let Analysis { graph, targets, releases, overlap, inputs, messages, .. } = analysis;
+    let Analysis { graph, targets, releases, toolchains, overlap, inputs, messages, .. } = analysis;
     // Each release is built from a graph of its own. With several targets, building them all
     // together first keeps the cores busy, and leaves the releases only cache hits.
     let is_lone_release = targets.len() == 1 && releases.len() == 1;
     let mut goals = Vec::new();
     for (label, node) in targets.iter().filter(|_| !is_lone_release) {
-        let export = (!releases.contains_key(label)).then(|| outputs::folder(root, label));
+        let is_exported = !releases.contains_key(label) && !toolchains.contains(label);
+        let export = is_exported.then(|| outputs::folder(root, label));
         goals.push(Goal { node: *node, export });
     }
     let releases = releases.into_keys().collect();
-    let header = Header { inputs, targets, releases, overlap, messages };
+    let header = Header { inputs, targets, releases, toolchains, overlap, messages };
     (header, CachedAnalysis::new(Arc::new(graph), goals))
 }
 

@@ -101,7 +101,7 @@ pub fn shell(cx: &Context, args: ShellArgs) -> Result<Outcome> {
     let mechanism = sandbox.mechanism(&past.store, &*cx.events)?;
     let (launch, is_kept) = visited.enter(past.store.clone(), mechanism, args.command, &env)?;
     if is_interactive {
-        let files = if is_kept { "as the failure left them" } else { "fresh copies of its inputs" };
+        let files = if is_kept { "as it left them" } else { "fresh copies of its inputs" };
         ui::note(&ui::heading(&format!("{} ({})", step.title(), step.status.word())));
         ui::note(&format!("Its files are {files}. `{}` runs its command.", PastStep::SCRIPT));
     }

@@ -14,9 +14,9 @@ use super::{Context, Outcome};
 pub enum Command {
     /// Say why the last build ran what it ran
     Why(WhyArgs),
-    /// Show what a target's actions printed, cached or not
+    /// Show what a target's actions printed, cached or not, or are printing now
     Log(log::Args),
-    /// Open a shell in the sandbox of a step that failed
+    /// Open a shell in the sandbox of a step that failed or was stopped
     Shell(ShellArgs),
     /// Write the last build's timeline, costs and misses as one HTML page
     Report(ReportArgs),

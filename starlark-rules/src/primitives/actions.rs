@@ -134,6 +134,7 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = false)] force_gpus: bool,
         #[starlark(require = named, default = List::default())] cache_programs: List<String>,
         #[starlark(require = named, default = false)] jobserver: bool,
+        #[starlark(require = named, default = List::default())] copies: List<(String, String)>,
         #[starlark(require = named, default = "run")] kind: &str,
         #[starlark(require = named, default = "")] subject: &str,
         eval: &mut Evaluator<'v, '_, '_>,
@@ -173,6 +174,7 @@ fn methods(builder: &mut MethodsBuilder) {
                 in_place: false,
             }),
             jobserver,
+            copies: copies.items,
         })))
     }
 

@@ -1,9 +1,9 @@
 //! The constructors of the built-in providers.
 //!
-//! `TestInfo` and `RunInfo` take an artifact of `ctx.actions.run`, and keep only its command. The
+//! `TestInfo`, `DevelopInfo` and `RunInfo` take an artifact of `ctx.actions.run`, and keep only its command. The
 //! artifact itself is built only if an output needs it, so building a target never runs its test.
 
-use hbuild_core::{Error, Op, Run, Test, Vendor};
+use hbuild_core::{Develop, Error, Op, Run, Test, Vendor};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -14,7 +14,7 @@ use crate::Program;
 use crate::diagnostic::{Raised, raise};
 use crate::package::Identity;
 use crate::session::Scope;
-use crate::values::{Artifact, DefaultInfo, ReleaseInfo, RunInfo, TestInfo};
+use crate::values::{Artifact, DefaultInfo, DevelopInfo, ReleaseInfo, RunInfo, TestInfo};
 
 fn command_of(artifact: &Artifact, eval: &mut Evaluator) -> starlark::Result<Run> {
     match Scope::of(eval)?.session.analysis.borrow().graph.op(artifact.0) {
@@ -51,6 +51,20 @@ pub fn register(builder: &mut GlobalsBuilder) {
         };
         let after = after.items.iter().map(|artifact| artifact.0).collect();
         Ok(TestInfo(Test { run: command_of(command, eval)?, gpu, after, skip_status }))
+    }
+
+    #[starlark(as_type = DevelopInfo)]
+    fn DevelopInfo<'v>(
+        command: &Artifact,
+        #[starlark(require = named, default = List::default())] enter: List<String>,
+        #[starlark(require = named, default = List::default())] setup: List<&'v Artifact>,
+        #[starlark(require = named, default = List::default())] fixed: List<String>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<DevelopInfo> {
+        let setup = setup.items.iter().map(|step| command_of(step, eval));
+        let setup = setup.collect::<starlark::Result<_>>()?;
+        let command = Run { args: enter.items, ..command_of(command, eval)? };
+        Ok(DevelopInfo(Develop { command, setup, fixed: fixed.items }))
     }
 
     #[starlark(as_type = RunInfo)]

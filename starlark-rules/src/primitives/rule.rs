@@ -129,6 +129,7 @@ pub fn register(builder: &mut GlobalsBuilder) {
         implementation: StarlarkCallable<'v>,
         #[starlark(default = Dict::default())] attrs: Dict<&'v Attribute>,
         #[starlark(require = named, default = false)] overridable: bool,
+        #[starlark(require = named, default = false)] is_toolchain: bool,
         #[starlark(require = named)] doc: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Value<'v>> {
@@ -140,8 +141,14 @@ pub fn register(builder: &mut GlobalsBuilder) {
         }
         let doc = doc.map(str::to_owned);
         let is_standard = eval.call_stack_top_location().is_some_and(|it| prelude::holds(&it));
-        let schema =
-            Arc::new(Schema { name: OnceLock::new(), attributes, overridable, is_standard, doc });
+        let schema = Arc::new(Schema {
+            name: OnceLock::new(),
+            attributes,
+            overridable,
+            is_toolchain,
+            is_standard,
+            doc,
+        });
         Ok(eval.heap().alloc_complex(NewRule { implementation: implementation.0, schema }))
     }
 }

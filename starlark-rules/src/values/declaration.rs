@@ -12,7 +12,7 @@ use starlark::values::record::Record;
 use starlark::values::{FrozenValue, Value};
 
 use super::data::{Data, Reference};
-use super::{Artifact, Attribute, DefaultInfo, ReleaseInfo, RunInfo, TestInfo};
+use super::{Artifact, Attribute, DefaultInfo, DevelopInfo, ReleaseInfo, RunInfo, TestInfo};
 use crate::Label;
 use crate::diagnostic::{Raised, with_choices};
 
@@ -24,6 +24,8 @@ pub struct Schema {
     pub attributes: BTreeMap<String, Attribute>,
     /// Whether `--override-source` can replace its output.
     pub overridable: bool,
+    /// Whether its output is a toolchain or a layer for one, which is too large to copy out unasked.
+    pub is_toolchain: bool,
     /// Whether the prelude defines it, and not the workspace.
     pub is_standard: bool,
     pub doc: Option<String>,
@@ -124,6 +126,7 @@ impl Declaration {
             Record::from_value(*info).is_some()
                 || DefaultInfo::from_value(*info).is_some()
                 || TestInfo::from_value(*info).is_some()
+                || DevelopInfo::from_value(*info).is_some()
                 || RunInfo::from_value(*info).is_some()
                 || ReleaseInfo::from_value(*info).is_some()
         };

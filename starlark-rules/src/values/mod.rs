@@ -20,7 +20,7 @@ use starlark::{methods_static, starlark_module, starlark_simple_value};
 pub use self::attribute::{Attribute, Kind, MAX_DEPTH};
 pub use self::data::Reference;
 pub use self::declaration::{Declaration, Schema};
-pub use self::providers::{DefaultInfo, ReleaseInfo, RunInfo, TestInfo};
+pub use self::providers::{DefaultInfo, DevelopInfo, ReleaseInfo, RunInfo, TestInfo};
 use crate::diagnostic::raise;
 use crate::label::join;
 use crate::workspace::{MIRROR, Workspace};

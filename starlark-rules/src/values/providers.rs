@@ -3,7 +3,7 @@
 use std::fmt;
 
 use allocative::Allocative;
-use hbuild_core::Test;
+use hbuild_core::{Develop, Test};
 use starlark::any::ProvidesStaticType;
 use starlark::starlark_simple_value;
 use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
@@ -53,8 +53,9 @@ macro_rules! opaque {
     };
 }
 
-// What `hbuild test` and `hbuild run` start, and the mark of an output that is packages.
+// What `hbuild test`, `develop` and `run` start, and the mark of an output that is packages.
 opaque!(TestInfo(Test), "TestInfo", |_| "...");
+opaque!(DevelopInfo(Develop), "DevelopInfo", |_| "...");
 opaque!(RunInfo(Program), "RunInfo", |_| "...");
 opaque!(
     ReleaseInfo(Identity),

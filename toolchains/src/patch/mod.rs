@@ -34,6 +34,10 @@ impl Task for Patch {
         self.names.iter().map(|name| path::split(name).1).collect::<Vec<_>>().join(" ")
     }
 
+    fn edits_first_input(&self) -> bool {
+        true
+    }
+
     fn key(&self) -> Result<Vec<String>> {
         Ok(vec!["v1".to_owned(), self.strip.to_string()])
     }

@@ -41,8 +41,8 @@ fn own_streams() -> Result<Streams> {
     Ok(Streams::Given([input?, output?, errors?]))
 }
 
-/// Where the host's `folder` can appear in `root`.
-fn place_of(store: &Store, root: Digest, folder: &Path) -> Result<String> {
+/// Whether the host's `folder` can appear in `root` at its own path, and hide nothing.
+pub(crate) fn has_room_for(store: &Store, root: Digest, folder: &Path) -> Result<bool> {
     let own = text::encode(folder);
     let mut is_free = !["/dev", "/proc", "/sys"].iter().any(|top| path::below(top, &own).is_some());
     for above in folder.ancestors() {
@@ -51,7 +51,14 @@ fn place_of(store: &Store, root: Digest, folder: &Path) -> Result<String> {
             other => other.is_none(),
         };
     }
-    Ok(if is_free { own } else { ELSEWHERE.to_owned() })
+    Ok(is_free)
+}
+
+/// The shell that a user gets in `root`, with its arguments.
+pub fn shell_in(store: &Store, root: Digest) -> Result<Vec<String>> {
+    let has_bash = store.resolve(root, "/bin/bash")?.found.is_some();
+    let shell = if has_bash { ["/bin/bash", "--norc"].as_slice() } else { &["/bin/sh"] };
+    Ok(shell.iter().map(|word| (*word).to_owned()).collect())
 }
 
 impl Launch {
@@ -74,7 +81,8 @@ impl Launch {
             writable.push(folder.clone());
             spec.cwd = folder;
         } else {
-            let place = place_of(&store, declared.root, &folder)?;
+            let has_room = has_room_for(&store, declared.root, &folder)?;
+            let place = if has_room { text::encode(&folder) } else { ELSEWHERE.to_owned() };
             fs_err::create_dir_all(root.host(&place))?;
             spec.cwd = text::decode(&place).into();
             grants.writable.push(Bind { source: folder, target: spec.cwd.clone() });

@@ -14,7 +14,7 @@ use hbuild_store::materialize::MtimeClass;
 use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Error, Result, Store, text};
 
-use super::{Launch, own_streams};
+use super::{Launch, own_streams, shell_in};
 use crate::live_folder::{Existing, LiveFolder};
 use crate::observed::is_placeholder;
 use crate::root::{ExecRoot, Toolchain};
@@ -78,12 +78,10 @@ impl PastStep {
         let script = Entry::file(store.put_bytes(script.as_encoded_bytes())?, true);
         live.place(&store, Self::SCRIPT, &script, None, Existing::Replace)??;
 
-        let has_bash = store.resolve(outer.root, "/bin/bash")?.found.is_some();
-        let shell = if has_bash { ["/bin/bash", "--norc"].as_slice() } else { &["/bin/sh"] };
         let mut command = Command { timeout: None, ..step.command };
         command.env.extend(env.iter().cloned());
         command.args = match args.is_empty() {
-            true => shell.iter().map(|word| (*word).to_owned()).collect(),
+            true => shell_in(&store, outer.root)?,
             false => args.iter().map(text::encode).collect(),
         };
         let spec = root.spec(mechanism, &command, &root.host("/"), own_streams()?);

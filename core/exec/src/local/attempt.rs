@@ -1,19 +1,20 @@
 //! One run of an action in a sandbox.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, PipeReader, Seek, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hbuild_sandbox::{Confinement, Ending, Grants, Observer, Spec, Streams};
 use hbuild_store::{Digest, Entry, ErrorKind, Result, Store, lock};
 use rustix::fs::MemfdFlags;
 use tokio::sync::{oneshot, watch};
 
-use super::LocalExecutor;
 use super::calls::CallServer;
 use super::caught::Caught;
 use super::jobserver::Jobserver;
+use super::{Follower, LocalExecutor};
 use crate::capture::Capture;
 use crate::events::Usage;
 use crate::monitor::Gauge;
@@ -21,6 +22,9 @@ use crate::observed::{INPUT_READ, ObservedInputs, Overlay, Recorder, Tracker, Vi
 use crate::root::{ExecRoot, Toolchain};
 use crate::threads::blocking;
 use crate::{CallHandler, Declared, Execution, Permit, Request, Uncacheable, Work};
+
+/// How long a build that has given up gets to print why.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// A sandbox that is ready to start.
 struct Sandbox {
@@ -68,10 +72,11 @@ impl LocalExecutor {
     ) -> Result<Execution> {
         let Request { store, command, .. } = request;
         // The first time, each of these goes through the whole toolchain.
-        let (toolchain, caught) = tokio::try_join!(
-            self.toolchain(request, declared.toolchain),
-            Caught::of(declared.calls.as_ref())
-        )?;
+        let toolchain = async {
+            let Some(tree) = declared.toolchain else { return Ok(None) };
+            self.toolchain(store, tree).await.map(Some)
+        };
+        let (toolchain, caught) = tokio::try_join!(toolchain, Caught::of(declared.calls.as_ref()))?;
         let own_store = store.clone();
         let tree = declared.root;
         let writable = declared.writable.clone();
@@ -82,9 +87,14 @@ impl LocalExecutor {
 
         let mut capture = Capture::new(&root.top, gauge);
         capture.host_reads = root.host_reads();
+        capture.follower = Some(Follower::new(request, declared, root.clone()));
         capture.watcher = tracker.clone().map(|tracker| tracker as _);
-        let mut spec =
-            root.spec(self.mechanism(request).await?, command, &root.host("/"), Streams::Merged);
+        let mut spec = root.spec(
+            self.mechanism(&request.store, &request.listener).await?,
+            command,
+            &root.host("/"),
+            Streams::Merged,
+        );
         spec.trace = capture.host_reads.is_some() || tracker.is_some();
         spec.env.push(("HBUILD_JOBS".into(), declared.jobs.to_string().into()));
         let jobserver = declared.has_jobserver.then(|| Jobserver::new(store)).transpose()?;
@@ -146,7 +156,7 @@ impl LocalExecutor {
         capture.watcher = Some(recorder.clone());
         let streams =
             Streams::Separate(input.as_ref().map(File::try_clone).transpose()?.map(Into::into));
-        let mechanism = self.mechanism(request).await?;
+        let mechanism = self.mechanism(&request.store, &request.listener).await?;
         let spec = Spec {
             trace: true,
             ..view.exec_root.spec(mechanism, &request.command, recorder.private(), streams)
@@ -155,7 +165,9 @@ impl LocalExecutor {
         if let Some(caught) = Caught::of(handler).await? {
             calls = Some((caught, view.inside(recorder.private(), recorder.clone())?));
         }
-        let sandbox = Sandbox { spec, grants: Grants::default(), capture, calls, jobserver: None };
+        let readable = view.exec_root.mirror_binds(recorder.private());
+        let grants = Grants { readable, ..Grants::default() };
+        let sandbox = Sandbox { spec, grants, capture, calls, jobserver: None };
         let mut ended = match self.serve(request, sandbox, permit).await {
             // The program could not be started. In place, the call fails as it would have uncaught.
             Err(error) if error.kind == ErrorKind::Failed => {
@@ -204,6 +216,7 @@ impl LocalExecutor {
             capture.catches = Some(caught.catches());
             let cores = self.cores.clone();
             let listener = request.listener.clone();
+            let (_, view) = watch::channel(Arc::new(view));
             server =
                 Some(CallServer::new(caught, view, cores, listener, permit.take(), open_calls));
         }
@@ -212,8 +225,17 @@ impl LocalExecutor {
             let (jobserver, jobs) = jobserver.as_ref()?;
             Some(jobserver.serve(&self.cores, *jobs, counted_calls).await)
         };
+        let (stop, keep_running) = io::pipe()?;
+        let mut verdict = capture.follower.as_ref().map(|follower| follower.verdict.subscribe());
+        let stop_when_given_up = async {
+            verdict.as_mut()?.wait_for(Option::is_some).await.ok()?;
+            server.iter().for_each(|server| server.halt());
+            tokio::time::sleep(LAST_WORDS).await;
+            (&keep_running).write_all(&[0]).err()
+        };
         let (outcome, capture) = tokio::select! {
-            ended = self.sandboxed(spec, grants, capture) => ended?,
+            ended = self.sandboxed(spec, grants, capture, stop) => ended?,
+            Some(cause) = stop_when_given_up => return Err(cause.into()),
             Some(Err(error)) = serve_calls => return Err(error),
             Some(Err(error)) = serve_jobs => return Err(error),
         };
@@ -221,30 +243,29 @@ impl LocalExecutor {
     }
 
     /// The files of `tree`, which are written or checked once for all of this executor's actions.
-    async fn toolchain(
-        &self,
-        request: &Request,
-        tree: Option<Digest>,
-    ) -> Result<Option<Toolchain>> {
-        let Some(tree) = tree else { return Ok(None) };
+    pub(super) async fn toolchain(&self, store: &Arc<Store>, tree: Digest) -> Result<Toolchain> {
         let once = lock(&self.toolchains).entry(tree).or_default().clone();
-        let store = request.store.clone();
+        let store = store.clone();
         let check_every = self.limits.check_toolchains_every;
         let materialize = || blocking(move || Toolchain::materialize(&store, tree, check_every));
-        once.get_or_try_init(materialize).await.cloned().map(Some)
+        once.get_or_try_init(materialize).await.cloned()
     }
 
-    /// Runs a sandbox on a thread of its own. Dropping the future kills it.
-    async fn sandboxed<O: Observer + Send + 'static>(
+    /// Runs a sandbox on a thread of its own. It is killed once `stop` can be read or is closed.
+    async fn sandboxed(
         &self,
         spec: Spec,
         grants: Grants,
-        mut observer: O,
-    ) -> Result<(hbuild_sandbox::Outcome, O)> {
+        mut capture: Capture,
+        stop: PipeReader,
+    ) -> Result<(hbuild_sandbox::Outcome, Capture)> {
         let grants = Grants { variation: self.limits.variation, ..grants };
-        let (stop, _keep_running) = io::pipe()?;
         blocking(move || {
-            Ok((hbuild_sandbox::run_with(&spec, &grants, stop.as_fd(), &mut observer)?, observer))
+            let mut outcome = hbuild_sandbox::run_with(&spec, &grants, stop.as_fd(), &mut capture)?;
+            if outcome.ending == Ending::Stopped {
+                outcome.ending = capture.stopped();
+            }
+            Ok((outcome, capture))
         })
         .await
     }

@@ -24,7 +24,8 @@ use crate::{Call, InPlaceCall, Permit, Priority, Reply};
 
 pub struct CallServer {
     caught: Caught,
-    view: Arc<View>,
+    /// What a call sees. In a build folder, that follows the edits.
+    view: watch::Receiver<Arc<View>>,
     cores: Arc<Cores>,
     listener: Arc<dyn Listener>,
     other_jobs: OtherJobs,
@@ -34,12 +35,13 @@ pub struct CallServer {
     /// The action's own core, while no call is open. `open_calls` changes only under this lock.
     permit: Mutex<Option<Permit>>,
     open_calls: watch::Sender<usize>,
+    is_halted: watch::Sender<bool>,
 }
 
 impl CallServer {
     pub(super) fn new(
         caught: Caught,
-        view: View,
+        view: watch::Receiver<Arc<View>>,
         cores: Arc<Cores>,
         listener: Arc<dyn Listener>,
         permit: Option<Permit>,
@@ -47,7 +49,7 @@ impl CallServer {
     ) -> Arc<Self> {
         Arc::new(Self {
             caught,
-            view: Arc::new(view),
+            view,
             cores,
             listener,
             other_jobs: OtherJobs::default(),
@@ -55,7 +57,14 @@ impl CallServer {
             generators: InPlace::default(),
             permit: Mutex::new(permit),
             open_calls,
+            is_halted: watch::Sender::default(),
         })
+    }
+
+    /// Stops the steps of all calls, now and from now on. Their callers get no answer, since any would
+    /// be one that their compiler has not given.
+    pub fn halt(&self) {
+        self.is_halted.send_replace(true);
     }
 
     /// Answers calls until it is dropped, which stops their steps.
@@ -101,7 +110,8 @@ impl CallServer {
             return Ok(());
         }
 
-        let call = on_disk(|| self.caught.call(call, &self.view)).await?;
+        let view = self.view.borrow().clone();
+        let call = on_disk(|| self.caught.call(call, &view)).await?;
         let is_generator = call.generator.is_some();
         if self.in_place.covers(process) {
             return self.answer_inner(call, process, connection).await;
@@ -112,8 +122,12 @@ impl CallServer {
         self.lend_core();
         let wait = self.other_jobs.wait_for(process);
         let program = call.program.clone();
+        let mut is_halted = self.is_halted.subscribe();
+        let halted = async { is_halted.wait_for(|is_so| *is_so).await.is_ok() };
         let reply = tokio::select! {
-            reply = self.caught.handler.clone().handle(call, self.view.clone()) => Some(reply?),
+            biased;
+            true = halted => std::future::pending().await,
+            reply = self.caught.handler.clone().handle(call, view) => Some(reply?),
             _caller_gone = connection.read_u8() => None,
         };
         if let Some(Reply::InPlace(call)) = reply.as_ref().filter(|_| !is_generator) {
@@ -145,7 +159,7 @@ impl CallServer {
         mut connection: UnixStream,
     ) -> Result<()> {
         if let Some(message) =
-            self.view.tools.refusal(&call.args).filter(|_| call.generator.is_none())
+            self.caught.handler.tools().refusal(&call.args).filter(|_| call.generator.is_none())
         {
             call.say(message).await?;
             exit(connection, 1).await;

@@ -21,9 +21,12 @@ impl Caught {
     /// Gives nothing if there is nothing to catch.
     pub async fn of(handler: Option<&Arc<dyn CallHandler>>) -> Result<Option<Self>> {
         let Some(handler) = handler.cloned() else { return Ok(None) };
-        let compilers = handler.programs().await?;
-        let has_any = !compilers.is_empty() || handler.has_generators();
-        Ok(has_any.then(|| Self { handler, compilers: compilers.into() }))
+        let caught = Self::new(handler).await?;
+        Ok((!caught.compilers.is_empty() || caught.handler.has_generators()).then_some(caught))
+    }
+
+    pub async fn new(handler: Arc<dyn CallHandler>) -> Result<Self> {
+        Ok(Self { compilers: handler.programs().await?.into(), handler })
     }
 
     pub fn catches(&self) -> Catches {

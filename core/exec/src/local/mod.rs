@@ -1,8 +1,10 @@
 //! Runs actions in sandboxes on this machine, within one budget of cores and memory.
 
 mod attempt;
+mod by_hand;
 mod calls;
 mod caught;
+mod follower;
 mod in_place;
 mod jobserver;
 mod other_jobs;
@@ -13,10 +15,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hbuild_sandbox::{Ending, HostVariation, Mechanism};
-use hbuild_store::{Digest, Error, ErrorKind, Result, text};
+use hbuild_store::{Digest, Error, ErrorKind, Result, Store, text};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use crate::events::{Running, Step, Usage};
+pub use self::by_hand::{ByHand, Console};
+pub(crate) use self::follower::Follower;
+use crate::events::{Listener, Running, Step, Usage};
 use crate::monitor::{Monitor, Stop};
 use crate::root::Toolchain;
 use crate::threads::blocking;
@@ -84,13 +88,18 @@ impl LocalExecutor {
         }
     }
 
-    async fn mechanism(&self, request: &Request) -> Result<Mechanism> {
+    /// What confines its sandboxes.
+    pub async fn mechanism(
+        &self,
+        store: &Arc<Store>,
+        listener: &Arc<dyn Listener>,
+    ) -> Result<Mechanism> {
         if let Some(known) = self.sandbox.known() {
             return known;
         }
         let sandbox = self.sandbox.clone();
-        let store = request.store.clone();
-        let listener = request.listener.clone();
+        let store = store.clone();
+        let listener = listener.clone();
         blocking(move || sandbox.mechanism(&store, &*listener)).await
     }
 }
@@ -98,7 +107,7 @@ impl LocalExecutor {
 #[async_trait]
 impl Executor for LocalExecutor {
     async fn check_host(&self, request: &Request) -> Result<()> {
-        self.mechanism(request).await.map(drop)
+        self.mechanism(&request.store, &request.listener).await.map(drop)
     }
 
     async fn admit(&self, resources: Resources) -> Permit {

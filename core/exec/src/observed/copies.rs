@@ -1,5 +1,8 @@
 //! A nested step's own copies of its caller's writable folders. They start empty, and each file is put
 //! in place when the step first asks about it.
+//!
+//! The mirrored folders of a build folder are filled in the same way, from the stored tree. So the step has
+//! the content and the fixed times of a real build, whatever is edited meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -26,6 +29,8 @@ pub struct Copies {
     /// What has been put in place, by path.
     files: BTreeMap<String, (Entry, Stamp)>,
     folders: BTreeSet<String>,
+    /// What has been put in place in the mirrored folders.
+    mirrored: BTreeSet<String>,
     times: CopyTimes,
     /// The names under which each of the caller's hard-linked files has been placed.
     links: HashMap<(u64, u64), Vec<String>>,
@@ -36,13 +41,18 @@ impl Copies {
         let scratch = inputs.view.store.scratch()?;
         let private = LiveFolder::new(scratch.path())?;
         let folders = BTreeSet::from_iter(inputs.view.exec_root.writable.iter().cloned());
-        folders.iter().try_for_each(|folder| private.make_folder(folder).map(drop))?;
+        let mirrored = BTreeSet::from_iter(inputs.view.exec_root.mirrored.iter().cloned());
+        folders
+            .iter()
+            .chain(&mirrored)
+            .try_for_each(|folder| private.make_folder(folder).map(drop))?;
         Ok(Self {
             inputs,
             scratch,
             private,
             files: BTreeMap::new(),
             folders,
+            mirrored,
             times: CopyTimes::default(),
             links: HashMap::new(),
         })
@@ -63,9 +73,13 @@ impl Copies {
         self.files.contains_key(at)
     }
 
-    /// Puts all that is directly in the caller's folder `at` in place.
+    /// Puts all that is directly in `at` in place, if that is a folder of the caller's.
     pub fn fill(&mut self, at: &str) -> Result<()> {
-        let folder = self.store().empty_tree();
+        let folder = match self.mirrored.contains(at).then(|| self.inputs.entry(at)).transpose()? {
+            Some(Some(Entry::Dir(tree))) => tree,
+            _ if self.is_callers_folder(at) => self.store().empty_tree(),
+            _ => return Ok(()),
+        };
         for name in self.names(folder, at)? {
             self.child(&Entry::Dir(folder), &path::join(at, &name), &name)?;
         }
@@ -128,6 +142,18 @@ impl Copies {
         Ok(outputs)
     }
 
+    fn place_mirrored(&self, at: &str, entry: &Entry) -> Result<()> {
+        let time = Timespec { tv_sec: MtimeClass::Source.seconds(entry), tv_nsec: 0 };
+        match entry {
+            Entry::Dir(_) => drop(self.private.make_folder(at)?),
+            _ => self.private.place(self.store(), at, entry, Some(time), Existing::Replace)??,
+        }
+        if matches!(entry, Entry::File { executable: true, .. }) {
+            hbuild_sandbox::wait_for_spawns();
+        }
+        Ok(())
+    }
+
     /// Returns false if the step has put something in the way.
     fn place(&mut self, at: &str, entry: &Entry) -> Result<bool> {
         if let Entry::Dir(_) = entry {
@@ -187,6 +213,12 @@ impl Files for Copies {
             && !self.place(at, entry)?
         {
             self.inputs.give_up(Uncacheable::Other);
+        }
+        if let Some(entry) = &entry
+            && self.inputs.view.exec_root.is_mirrored(at)
+            && self.mirrored.insert(at.to_owned())
+        {
+            self.place_mirrored(at, entry)?;
         }
         Ok(entry)
     }

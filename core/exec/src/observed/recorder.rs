@@ -137,7 +137,7 @@ impl Watcher for Recorder {
             log.files.inputs.give_up_for(reason, target);
         }
         match (access, place_of(&resolution)) {
-            (Access::List, Some(at)) if log.files.is_callers_folder(at) => log.files.fill(at)?,
+            (Access::List, Some(at)) => log.files.fill(at)?,
             (Access::Create | Access::Update, Some(at)) => {
                 written.entry(at.to_owned()).or_insert(access == Access::Create);
             }

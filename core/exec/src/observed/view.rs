@@ -87,7 +87,12 @@ impl View {
     pub fn inside(&self, private: &Path, watcher: Arc<dyn Watcher>) -> Result<Self> {
         let Self { store, exec_root, root, toolchain, tools, .. } = self;
         let view = Self::new(store.clone(), exec_root.clone(), *root, *toolchain, tools.clone())?;
-        Ok(Self { live: LiveFolder::new(private)?, watcher: Some(watcher), ..view })
+        Ok(view.with_files_in(private)?.watched_by(Some(watcher)))
+    }
+
+    /// Takes the writable folders to be those below the host folder `private`.
+    pub(crate) fn with_files_in(self, private: &Path) -> Result<Self> {
+        Ok(Self { live: LiveFolder::new(private)?, ..self })
     }
 
     /// Notes that one of the action's calls has used `paths`.

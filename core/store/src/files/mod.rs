@@ -14,7 +14,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 pub use mappings::hides_writes;
 pub(crate) use mappings::protect_pages;
 pub use network::refuse_network_disk;
-pub(crate) use removal::remove;
+pub use removal::remove;
 use rustix::fs::OFlags;
 pub(crate) use usage::{disk_usage, disk_usage_of, on_disk};
 

@@ -25,6 +25,8 @@ pub enum Kind {
     Toolchain,
     /// The kept files of a failed action.
     Failure,
+    /// A folder of `hbuild develop`.
+    BuildFolder,
     /// The output of a failed action.
     Log,
     /// The record of one build.
@@ -125,8 +127,11 @@ pub struct Item {
 
 impl Item {
     fn list(root: &Path, pool: &BTreeMap<Inode, PooledFile>) -> Result<Vec<Self>> {
-        let mut folders =
-            vec![(Kind::Failure, root.join("failed")), (Kind::Log, root.join("logs"))];
+        let mut folders = vec![
+            (Kind::Failure, root.join("failed")),
+            (Kind::BuildFolder, root.join("develop")),
+            (Kind::Log, root.join("logs")),
+        ];
         folders.extend(
             DigestFunction::ALL.map(|it| (Kind::Toolchain, root.join("trees").join(it.name()))),
         );

@@ -6,7 +6,7 @@ use std::fs::{DirEntry, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-pub use sources::{Imported, Source, source, source_stamps};
+pub use sources::{Imported, Source, source, source_stamps, watched_source};
 
 use crate::files::open;
 use crate::tree::{MAX_DEPTH, Mode};

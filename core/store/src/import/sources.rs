@@ -53,7 +53,20 @@ pub struct Imported {
 /// Stores a user's file, symlink or folder. Files that have not changed are not read again.
 /// Of a mode only the executable bit counts, as in git: the rest follows from the user's umask.
 pub fn source(store: &Store, source: &Source, ignores: &IgnoreFiles) -> Result<Imported> {
-    let (walk, real) = Walk::start(store, source, ignores)?;
+    watched_source(store, source, ignores, &|_| ())
+}
+
+/// Does as [`source`], and gives `watch` each folder in which a change could alter the source, before
+/// anything in it is read.
+pub fn watched_source(
+    store: &Store,
+    source: &Source,
+    ignores: &IgnoreFiles,
+    watch: &Watch<'_>,
+) -> Result<Imported> {
+    let (mut walk, real) = Walk::start(store, source, ignores)?;
+    walk.watch = watch;
+    real.parent().filter(|_| real != walk.root).into_iter().for_each(watch);
     let Read { entry, stamps, .. } = walk.read(&real, 0)?;
     // Whether a link stays in the workspace depends on more than its own stamp.
     let stamps = stamps.filter(|_| !matches!(entry, Entry::Symlink(_)));
@@ -71,7 +84,11 @@ pub fn source_stamps(store: &Store, source: &Source, ignores: &IgnoreFiles) -> O
     Some(store.function.hash(&stamps.ok()?))
 }
 
+/// Hears of a folder that is about to be read.
+pub type Watch<'a> = dyn Fn(&Path) + Sync + 'a;
+
 struct Walk<'a> {
+    watch: &'a Watch<'a>,
     store: &'a Store,
     source: &'a Source,
     ignores: &'a IgnoreFiles,
@@ -118,7 +135,7 @@ impl<'a> Walk<'a> {
         if !real.starts_with(&root) {
             return Err(escapes(&path, &real, &root));
         }
-        Ok((Self { store, source, ignores, root }, real))
+        Ok((Self { watch: &|_| (), store, source, ignores, root }, real))
     }
 
     fn read(&self, path: &Path, depth: usize) -> Result<Read> {
@@ -198,6 +215,7 @@ impl<'a> Walk<'a> {
     }
 
     fn list(&self, folder: &Path, depth: usize) -> Result<Listing> {
+        (self.watch)(folder);
         let all = list(folder, depth, ErrorKind::Input)?;
         let filter = self.ignores.filter(&self.source.ignore, &self.root, folder)?;
         let mut listing = Listing { children: Vec::new(), has_ignored: false };

@@ -28,6 +28,11 @@ impl Store {
         self.root.join("failed").join(short_hash(name.as_bytes()))
     }
 
+    /// Where `hbuild develop` keeps the build folder called `name`.
+    pub fn build_folder(&self, name: &str) -> PathBuf {
+        self.root.join("develop").join(short_hash(name.as_bytes()))
+    }
+
     /// The empty file that stands while the last run of the test `key` here was no pass.
     ///
     /// `gc` leaves these alone, since the pass that one outdates may lie in any remote cache.

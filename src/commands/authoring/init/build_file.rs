@@ -12,6 +12,9 @@ use crate::commands::authoring::starlark::{call, list, quoted};
 const HOST_PACKAGES: &str = "bash cmake coreutils dash diffutils findutils g++ grep gzip libc-bin \
     make mawk ninja-build perl pkgconf python3 sed tar";
 
+/// The `defines` with which `-D CMAKE_BUILD_TYPE=Debug` does what a user of CMake expects.
+const BUILD_TYPE: &str = r#"{"CMAKE_BUILD_TYPE": options.get("CMAKE_BUILD_TYPE", "Release")}"#;
+
 pub enum Toolchain {
     Rocm(String),
     Cuda(String),
@@ -94,7 +97,9 @@ impl BuildFile {
                     + &call("toolchain", "tools", [("layers", list([":packages"], ""))])
             }
         };
-        let attributes = [("src", quoted(":source")), ("toolchain", quoted(":tools"))];
+        let mut attributes = vec![("src", quoted(":source")), ("toolchain", quoted(":tools"))];
+        attributes
+            .extend((self.system == System::Cmake).then(|| ("defines", BUILD_TYPE.to_owned())));
         format!(
             "{tools}\n# The project's files. Editing what is left out rebuilds nothing.\n{}\n{}",
             call("folder", "source", [("exclude", list(&self.exclude, "    "))]),

@@ -1,6 +1,9 @@
 //! `hbuild test`: from labels to a result for each test.
 
+mod ctest;
+
 use std::collections::{BTreeMap, HashSet};
+use std::io::BufReader;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,12 +17,17 @@ use crate::settings::cache::Access;
 use crate::{outputs, ui};
 
 const JUNIT_FILE: &str = "tests:junit.xml";
+/// The variable in which tests get `--filter`.
+const FILTER: &str = "HBUILD_TEST_FILTER";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
     /// Run them though they have passed before
     #[arg(long)]
     rerun: bool,
+    /// Run only those of ctest's tests whose names match this regular expression
+    #[arg(long, value_name = "REGEX")]
+    filter: Option<String>,
     /// Write JUnit XML to FILE [default: hbuild-out/tests:junit.xml]
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -28,7 +36,7 @@ pub struct Args {
     pub labels: Vec<String>,
 }
 
-pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Outcome> {
+pub async fn run(cx: &Context, Args { rerun, filter, junit, labels }: Args) -> Result<Outcome> {
     let load = move |cx: &Context| {
         let usual = || outputs::own_file(&cx.settings.workspace()?.root, JUNIT_FILE, &*cx.events);
         let file = ui::create(&junit.map_or_else(usual, Ok)?, "the JUnit file", "--junit")?;
@@ -44,7 +52,8 @@ pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Ou
     request.begin_log(cx, cache.store(), &graph, &targets);
 
     let mut nodes = Vec::new();
-    for (label, test) in tests {
+    for (label, mut test) in tests {
+        test.run.env.extend(filter.clone().map(|filter| (FILTER.to_owned(), filter)));
         // It counts as not run until it has a result.
         let case = TestCase { message: "hbuild stopped first".to_owned(), ..TestCase::default() };
         lock(&cx.events.junit.tests).insert(label.to_string(), case);
@@ -53,11 +62,24 @@ pub async fn run(cx: &Context, Args { rerun, junit, labels }: Args) -> Result<Ou
     let graph = Arc::new(graph);
     let options = Options { rerun_tests: rerun, keep_going: true, ..cx.settings.engine.clone() };
     let engine = cx.engine_with(&cache, options, cx.events.clone());
-    let errors = engine.build(graph.clone(), &goals(nodes.clone())).await.errors;
+    let mut errors = engine.build(graph.clone(), &goals(nodes.clone())).await.errors;
     cx.events.on(Event::UploadsPending(0));
 
     for node in nodes {
         explain_not_run(&mut lock(&cx.events.junit.tests), &graph, node, &errors);
+    }
+    let has_run_any = cx.blocking(move |cx| {
+        let mut tests = lock(&cx.events.junit.tests);
+        for test in tests.values_mut() {
+            if let Some(log) = test.log {
+                test.cases = ctest::cases(BufReader::new(cache.store().reader(log)?))?;
+            }
+        }
+        Ok(tests.values().any(|test| test.status != TestStatus::Skipped))
+    });
+    if let (false, Some(filter)) = (has_run_any.await?, filter) {
+        let hint = "it is a regular expression for the names that `hbuild test` lists without it";
+        errors.push(Error::input(format!("no test ran with `--filter {filter}`")).with_hint(hint));
     }
     Ok(errors.into())
 }

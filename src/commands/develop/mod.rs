@@ -1,0 +1,159 @@
+//! `hbuild develop`: a shell or a command in a target's build folder.
+
+mod pty;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use hbuild_core::{
+    BuildFiles, Console, Develop, DevelopSession, Error, Event, Graph, Listener, Result, text,
+};
+use hbuild_starlark_rules::{Analysis, Label};
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use self::pty::Pty;
+use super::project::BuildRequest;
+use super::{Context, Outcome, Project};
+use crate::settings::cache::Access;
+use crate::{report, signals};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Empty the folder first, and configure it again
+    #[arg(long)]
+    clean: bool,
+    /// The target
+    label: String,
+    /// Run this in place of a shell
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+/// The target, for reading its build files again after an edit.
+struct Target {
+    cx: Context,
+    request: BuildRequest,
+    label: Label,
+}
+
+pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
+    if cx.settings.flags.report.as_deref().is_some_and(report::is_stdout) {
+        return Err(Error::input("standard output is the command's, and cannot take the report")
+            .with_hint("give `--report` a file"));
+    }
+    let label = cx.settings.workspace()?.label(&args.label)?;
+    let Project { request, analysis } = cx.blocking(|cx| Project::load(cx, &[args.label])).await?;
+    let analysed = build_folder_of(analysis, &label)?;
+    let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
+    cx.use_executor(&cache_settings).await?;
+    let cache = cx.open_cache(cache_settings).await?;
+
+    let options = cx.settings.engine.clone();
+    let name = (
+        &request.workspace.root,
+        &label,
+        &request.options,
+        options.offload,
+        cache.store().function(),
+    );
+    let folder = cache.store().build_folder(&format!("{name:?}"));
+    let parts = cx.engine_parts(&cache, options, cx.events.clone());
+    let opened =
+        DevelopSession::open(parts, label.to_string().into(), analysed, folder, args.clean);
+    let session = match opened.await {
+        Ok(session) => session,
+        Err(errors) => return Ok(errors.into()),
+    };
+    let target = Arc::new(Target { cx: cx.clone(), request, label });
+    let command = args.command.iter().map(text::encode).collect();
+    let work = async {
+        cx.events.terminal.lend(true);
+        let status = match configure(&session).await {
+            Ok(()) => enter(&session, command, target).await,
+            Err(error) => Err(error),
+        };
+        cx.events.terminal.lend(false);
+        status
+    };
+    let status = session.uploading(work).await;
+    cx.events.on(Event::UploadsPending(0));
+    Ok(Outcome { status: Some(status?), ..Outcome::default() })
+}
+
+fn build_folder_of(mut analysis: Analysis, label: &Label) -> Result<(Graph, Develop)> {
+    let develop = analysis.build_folders.remove(label).ok_or_else(|| {
+        Error::input(format!("`{label}` has no build folder"))
+            .with_hint("name one `cmake`, `make`, `autotools`, `pkgbuild` or `genrule` target")
+    })?;
+    Ok((analysis.graph, develop))
+}
+
+/// What configuring prints goes to standard error, since standard output is the command's.
+async fn configure(session: &DevelopSession) -> Result<()> {
+    let mut _forwarding = None;
+    session
+        .configure(|| {
+            let errors = || io::stderr().as_fd().try_clone_to_owned();
+            let (started, group) = watch::channel(None);
+            _forwarding = Some(signals::forward(group)?);
+            let streams = [File::open("/dev/null")?.into(), errors()?, errors()?];
+            Ok(Console { streams, terminal: None, started })
+        })
+        .await
+}
+
+/// Runs the user's `command`, on a pseudo-terminal if they are at a terminal.
+async fn enter(session: &DevelopSession, command: Vec<String>, target: Arc<Target>) -> Result<u8> {
+    let mut env = BTreeMap::from_iter(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));
+    env.extend(command.is_empty().then(|| ("PS1".to_owned(), "hbuild:$PWD$ ".to_owned())));
+    let (started, group) = watch::channel(None);
+    if !pty::is_wanted() {
+        let [input, output, errors] =
+            [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
+                .map(|stream| stream.try_clone_to_owned());
+        let console = Console { streams: [input?, output?, errors?], terminal: None, started };
+        let _forwarding = signals::forward(group)?;
+        return session.run(command, env, console, target).await;
+    }
+
+    // The keys that send signals now reach the pseudo-terminal. So these come from elsewhere, and end it all.
+    let heard = async |kind: Signal| -> Result<u8> {
+        signal(SignalKind::from_raw(kind.as_raw()))?.recv().await;
+        Ok(128 + kind.as_raw() as u8)
+    };
+    let mut resized = signal(SignalKind::window_change())?;
+    let (pty, console) = Pty::open(started)?;
+    let resize = async {
+        while resized.recv().await.is_some() {
+            pty.resize();
+        }
+    };
+    let status = tokio::select! {
+        status = session.run(command, env, console, target) => status,
+        status = heard(Signal::HUP) => status,
+        status = heard(Signal::INT) => status,
+        status = heard(Signal::TERM) => status,
+        () = resize => Err(Error::stopped()),
+    };
+    tokio::task::block_in_place(|| drop(pty));
+    status
+}
+
+impl BuildFiles for Target {
+    fn analyze(&self) -> Result<(Graph, Develop)> {
+        build_folder_of(self.request.analyze()?, &self.label)
+    }
+
+    fn out_of_step(&self, cause: &Error) {
+        self.cx
+            .events
+            .terminal
+            .aside(&format!("an edit has not reached the build folder: {cause}"));
+    }
+}
