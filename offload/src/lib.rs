@@ -51,6 +51,7 @@ use hbuild_core::nested::{
 use hbuild_core::{Digest, Result, Store};
 
 use crate::drivers::Driver;
+pub use crate::response_file::words as response_file_words;
 
 /// The [`Interceptor`] for GCC, Clang and nvcc.
 #[derive(Clone, Copy, Debug)]

@@ -261,6 +261,13 @@ pub enum StepEvent<'a> {
         /// The working directory.
         cwd: &'a str,
     },
+    /// One of those calls has read a file in a folder that it can write, such as a generated header.
+    CallRead {
+        /// The file's path.
+        at: &'a str,
+        /// Its content, which is in the store.
+        file: &'a Entry,
+    },
     /// It would run, but this is a dry run.
     Missed,
     /// It runs on this worker of a remote executor, or no longer does. This comes before its end.

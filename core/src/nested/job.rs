@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hbuild_exec::events::Event;
+use hbuild_exec::events::{Event, StepEvent};
 use hbuild_exec::observed::{INPUT_READ, NOTES, ObservedInputs, Overlay};
 use hbuild_exec::threads::on_disk;
 use hbuild_exec::{Execution, StartOrder, Work};
@@ -104,6 +104,14 @@ impl Caller {
             view.note(&trace.paths);
             if has_run {
                 outer.note_run(&request.step, &trace.read, &outputs);
+            }
+            if outer.tells_of(self) && !is_probe && !request.step.kind.ends_with("link") {
+                let present = Vec::from_iter(trace.present.iter().cloned());
+                for (at, file) in self.find_all(present).await?.iter().flatten() {
+                    if matches!(file, Entry::File { .. }) {
+                        outer.life.listener.step(&outer.step, StepEvent::CallRead { at, file });
+                    }
+                }
             }
             finished.paths = trace.paths;
             finished.present = trace.present;

@@ -100,8 +100,7 @@ impl CallHandler for Outer {
 
     async fn handle(self: Arc<Self>, mut call: Call, view: Arc<View>) -> Result<Reply> {
         let listener = &self.life.listener;
-        let is_repeat = self.life.options.repeat.contains(&*self.step.label);
-        if is_repeat && !self.offload.probes && !self.is_generator && call.generator.is_none() {
+        if self.tells_of(&call) {
             let args =
                 [std::slice::from_ref(&call.program), call.args.get(1..).unwrap_or_default()];
             listener.step(&self.step, StepEvent::Call { args: &args.concat(), cwd: &call.cwd });
@@ -151,6 +150,12 @@ impl CallHandler for Outer {
 }
 
 impl Outer {
+    /// Whether the listener is to hear of `call`, as the build repeats this action to learn its calls.
+    pub(super) fn tells_of(&self, call: &Call) -> bool {
+        let is_repeat = self.life.options.repeat.contains(&*self.step.label);
+        is_repeat && !self.offload.probes && !self.is_generator && call.generator.is_none()
+    }
+
     /// Adds the GPU compiler calls and the warnings to the action's result, and gives the action's lineage.
     pub fn complete(&self, result: &mut ActionResult) -> Result<Lineage> {
         let store = self.life.store();

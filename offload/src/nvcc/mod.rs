@@ -82,6 +82,10 @@ pub async fn handle(caller: &Caller) -> Result<Handled> {
         let (plan, seed) = match split.plan(seed.as_deref()).await? {
             // Before CUDA 12.9 nvcc has no such option.
             Err(Whole::NoPlan) if seed.is_some() => (split.plan(None).await?, None),
+            // There, the `-forward-unknown-to-host-compiler` that CMake adds hands it to GCC.
+            Ok(plan) if seed.as_ref().is_some_and(|seed| plan.gives_host_compiler(seed)) => {
+                (split.plan(None).await?, None)
+            }
             plan => (plan, seed),
         };
         let status = match plan {

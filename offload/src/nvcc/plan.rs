@@ -85,6 +85,13 @@ impl NvccPlan {
         }
     }
 
+    /// Whether the host's compiler gets `option` as it stands.
+    pub fn gives_host_compiler(&self, option: &str) -> bool {
+        let of_host =
+            self.lines.iter().filter(|it| matches!(it.tool, Tool::Preprocessor | Tool::Other));
+        of_host.flat_map(|line| &line.words).any(|word| word == option)
+    }
+
     /// The positions of the steps whose files the step at `index` may read.
     pub fn producers(&self, index: usize) -> Vec<usize> {
         let earlier = &self.lines[..index];
@@ -269,6 +276,13 @@ mod tests {
             (beside.env["TOP"].as_str(), beside.lines[3].product()),
             ("/opt/cuda", Some("a.o"))
         );
+    }
+
+    #[test]
+    fn an_option_that_nvcc_does_not_know_shows_in_the_hosts_command() {
+        let gives = |line| parse(&[line]).unwrap().gives_host_compiler("--frandom-seed=0x1");
+        assert!(gives(r#"gcc -E --frandom-seed=0x1 "a.cu" -o "@/a.ii""#));
+        assert!(!gives(r#"cudafe++ --frandom-seed=0x1 "@/a.ii""#));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod compile_commands;
 pub mod dry_run;
+mod gdbinit;
 mod last_build;
 mod log;
 
@@ -22,6 +23,8 @@ pub enum Command {
     Report(ReportArgs),
     /// Build targets, and write their compiler calls for clangd and its kin
     CompileCommands(compile_commands::Args),
+    /// Print the commands that lead gdb from a target's debug information to your sources
+    Gdbinit(gdbinit::Args),
 }
 
 pub async fn run(cx: &Context, command: Command) -> Result<Outcome> {
@@ -31,5 +34,6 @@ pub async fn run(cx: &Context, command: Command) -> Result<Outcome> {
         Command::Shell(args) => cx.blocking(|cx| last_build::shell(cx, args)).await,
         Command::Report(args) => cx.blocking(move |cx| last_build::report(cx, &args)).await,
         Command::CompileCommands(args) => compile_commands::run(cx, args).await,
+        Command::Gdbinit(args) => cx.blocking(|cx| gdbinit::run(cx, args)).await,
     }
 }
