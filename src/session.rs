@@ -12,13 +12,12 @@ use std::time::{Duration, Instant};
 use hbuild_core::{Error, ErrorKind, Result, Store, lock};
 use hbuild_explain::build_log::{BuildInfo, BuildLog, INTERRUPTED, PortableLog};
 use hbuild_explain::{hints, timeline};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::commands::{self, Args, Command, Outcome, run_program};
 use crate::events::Readers;
 use crate::settings::Flags;
 use crate::ui::{self, Terminal};
-use crate::{host, junit, logging, report};
+use crate::{host, junit, logging, report, signals};
 
 /// How long threads get to notice a stop and remove their scratch folders. What they leave is
 /// removed by the next process that opens the store.
@@ -144,7 +143,7 @@ fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
         let outcome = tokio::select! {
             // The handlers must be in place before any work starts.
             biased;
-            heard = interruption(&readers.terminal) => heard.and(Err(Error::new(ErrorKind::Stopped, "interrupted"))),
+            interrupted = signals::interruption(|| !readers.terminal.is_lent()) => Err(interrupted),
             outcome = commands::run(args, readers, remote_executor.clone()) => outcome,
             never = tick(&readers.terminal) => match never {},
         };
@@ -155,24 +154,6 @@ fn execute(args: &Args, readers: &Arc<Readers>) -> Result<Outcome> {
     });
     runtime.shutdown_timeout(GRACE);
     outcome
-}
-
-/// Waits for a signal that is meant for hbuild, and not for a command that has the terminal.
-async fn interruption(terminal: &Terminal) -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup =
-        (!host::ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
-    loop {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            Some(()) = async { hangup.as_mut()?.recv().await } => {}
-        }
-        if !terminal.is_lent() {
-            return Ok(());
-        }
-    }
 }
 
 async fn tick(terminal: &Terminal) -> Infallible {

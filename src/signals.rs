@@ -1,6 +1,7 @@
-//! Passes signals on to a sandboxed command of the user's, which is in a session of its own.
+//! Hears the signals that stop hbuild, or passes them on to a command of the user's, whose sandbox is a
+//! session of its own.
 
-use hbuild_core::Result;
+use hbuild_core::{Error, ErrorKind, Result};
 use hbuild_sandbox::Group;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,7 +22,28 @@ const FORWARDED: [Signal; 8] = [
     Signal::WINCH,
 ];
 
-/// Sends them to the command's `group` once that is known, until the result is dropped.
+/// Waits for a signal to stop that comes while it `is_ours`, and gives the error to end with.
+pub async fn interruption(is_ours: impl Fn() -> bool) -> Error {
+    let wait = async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup =
+            (!host::ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+                Some(()) = async { hangup.as_mut()?.recv().await } => {}
+            }
+            if is_ours() {
+                return Ok(Error::new(ErrorKind::Stopped, "interrupted"));
+            }
+        }
+    };
+    wait.await.unwrap_or_else(|cause: std::io::Error| cause.into())
+}
+
+/// Sends signals to the command's `group` once that is known, until the result is dropped.
 pub fn forward(group: watch::Receiver<Option<Group>>) -> Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
     for kind in FORWARDED.into_iter().filter(|it| *it != Signal::HUP || !host::ignores_hangups()) {

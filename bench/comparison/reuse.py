@@ -3,6 +3,7 @@
 import sys
 
 import compilers
+import develop
 import generator
 import offload_driver
 import rccl
@@ -11,6 +12,7 @@ from runner import Row, main
 ROWS: dict[str, Row] = {
     "rccl-package": rccl.package_cpu,
     "rccl-patch": rccl.patch_cpu,
+    "develop": develop.edits,
     "generator": generator.unrelated_edit,
     "new-driver": offload_driver.second_target,
     "toolchain": compilers.variant,

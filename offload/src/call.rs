@@ -283,11 +283,29 @@ impl Call {
         Title { kind: format!("uncached-{}", self.work()), ..self.title() }
     }
 
-    /// The file that it links to, if it has no `-o`.
-    pub fn default_output(&self) -> Option<String> {
+    /// The files that it is known to write, whether it names them or not. An old one that is not among them
+    /// counts as an input, so a call that is made again after an edit would get a key of its own.
+    pub fn outputs(&self) -> Vec<String> {
+        let ending = if self.has("-S") { "s" } else { "o" };
+        let named_after = |source: &String| with_ending(path::split(source).1, ending);
         let has_inputs = self.has_link_inputs || !self.sources.is_empty();
-        (self.stage == Stage::Link && has_inputs && self.output.is_none())
-            .then(|| "a.out".to_owned())
+        let mut outputs = match (&self.output, self.stage) {
+            (Some(output), _) => vec![output.clone()],
+            (None, Stage::Link) if has_inputs => vec!["a.out".to_owned()],
+            (None, Stage::Compile) if !self.has("-fsyntax-only") => {
+                self.sources.iter().map(named_after).collect()
+            }
+            (None, _) => Vec::new(),
+        };
+        outputs.retain(|file| file != "-");
+        let writes_dependencies =
+            self.dependency_file.is_none() && (self.has("-MD") || self.has("-MMD"));
+        let beside = [(writes_dependencies, "d"), (self.has("-gsplit-dwarf"), "dwo")];
+        let endings = beside.iter().filter(|(is_so, _)| *is_so && self.stage == Stage::Compile);
+        let beside =
+            endings.flat_map(|(_, ending)| outputs.iter().map(|it| with_ending(it, ending)));
+        let named = self.dependency_file.clone().filter(|file| file != "-");
+        outputs.iter().cloned().chain(beside).chain(named).collect()
     }
 
     /// A step of `kind` on its source, or else on its output.
@@ -350,6 +368,12 @@ pub fn is_job_count(arg: &str) -> bool {
     arg.starts_with("-parallel-jobs=") || arg.starts_with("--offload-jobs=")
 }
 
+/// `dir/a.c` becomes `dir/a.o`.
+fn with_ending(file: &str, ending: &str) -> String {
+    let stem = file.rsplit_once('.').filter(|(_, old)| !old.contains('/'));
+    format!("{}.{ending}", stem.map_or(file, |(stem, _)| stem))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -401,5 +425,21 @@ mod tests {
         assert_eq!(parts("-c a.c -O2 b.c").unwrap(), ["-c a.c -O2", "-c -O2 b.c"]);
         assert_eq!(parts("-c a.c -o b.o").unwrap(), ["-c a.c -o b.o"]);
         assert_eq!([parts("-c a.c b.c -o b.o"), parts("-c a.c -x c++ b.c")], [None, None]);
+    }
+
+    #[test]
+    fn knows_the_files_that_a_call_does_not_name() {
+        for (line, expected) in [
+            ("-c x/a.c b.cpp", "a.o b.o"),
+            ("-S -MMD x/a.c", "a.s a.d"),
+            ("-c -MD -gsplit-dwarf a.c -o x.y/a.c.o", "x.y/a.c.o x.y/a.c.d x.y/a.c.dwo"),
+            ("-c -MD -MF deps a.c", "a.o deps"),
+            ("-MD a.c", "a.out"),
+            ("-E a.c -o -", ""),
+            ("-fsyntax-only a.c", ""),
+        ] {
+            let args = Vec::from_iter(line.split(' ').map(str::to_owned));
+            assert_eq!(Call::read(&args).outputs().join(" "), expected, "{line}");
+        }
     }
 }

@@ -105,13 +105,11 @@ impl Request<'_> {
 
     /// `call` as one job, with `args` in place of its own.
     async fn job(&self, call: &Call, args: &[String]) -> Result<Job> {
-        let program = call.default_output();
-        let outputs = call.output.iter().chain(&program).chain(&call.dependency_file);
         let mut job = Job {
             title: call.title(),
             args: self.command(&self.caller.program, args),
             env: environment::variables(self.caller, &self.aliases, call.runs_other_code),
-            outputs: outputs.filter(|file| *file != "-").cloned().collect(),
+            outputs: call.outputs(),
             aliases: self.aliases.clone(),
             ..Job::default()
         };

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use hbuild_core::nested::{Aliases, Caller, KeyedEnv};
+use hbuild_core::tree::path;
 
 use crate::call::is_job_count;
 use crate::nvcc_call::NvccCall;
@@ -62,7 +63,8 @@ fn for_job(name: &str, value: &str, cwd: &str, runs_other_code: bool) -> Option<
     match name {
         _ if is_harmless || name.starts_with("HBUILD_") => None,
         // It matters only if it leads to `cwd` through a symlink: debug information then records it.
-        "PWD" if value == cwd => None,
+        // `make -C` leaves it at a folder above, which compilers ignore.
+        "PWD" if path::below(value, cwd).is_some() => None,
         // A genrule's list of sources. Adding one must not change the keys of the other compiles.
         "SRCS" if !runs_other_code => None,
         _ if TEMPORARY_FOLDERS.contains(&name) => Some("/tmp".to_owned()),
@@ -128,6 +130,7 @@ mod tests {
             ("MAKEFLAGS", "-j4", None),
             ("HBUILD_GFX", "gfx90a", None),
             ("PWD", "/build", None),
+            ("PWD", "/", None),
             ("PWD", "/link", Some("/link")),
             ("TMPDIR", "/tmp/tmp.a1b2", Some("/tmp")),
             ("CFLAGS", " -O2  -g", Some(" -O2  -g")),

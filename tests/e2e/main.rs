@@ -7,6 +7,7 @@ mod caching;
 mod checks;
 mod command_line;
 mod cuda;
+mod develop;
 mod diff;
 mod errors;
 mod explain;

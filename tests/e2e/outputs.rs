@@ -80,3 +80,15 @@ fn a_copy_that_a_killed_build_left_half_done_is_removed() {
     ws.build(":b");
     assert_eq!(ws.shell("cd hbuild-out; find . -type f | sort"), "./.gitignore\n./b/file");
 }
+
+#[test]
+fn a_toolchain_is_copied_out_only_if_it_is_named() {
+    let ws = Workspace::new();
+    ws.genrule("x", &[], "true");
+    for _analysed_or_cached in 0..2 {
+        assert_eq!(ws.build("//...").stdout, "hbuild-out/x\n");
+        assert!(!ws.path("hbuild-out/tools/sh").exists());
+    }
+    ws.build("//... //tools:sh");
+    assert!(ws.path("hbuild-out/tools/sh/usr/bin/busybox").exists());
+}

@@ -112,6 +112,12 @@ pub trait Action: Sync {
         Ok(false)
     }
 
+    /// Whether a step that has failed, and has asked about an old output that was hidden from it, may have
+    /// needed that file.
+    fn may_lack_an_output(&self, _execution: &Execution) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Hears of a run that did not exit with 0, before the listener does.
     fn failed(&self) -> Result<()> {
         Ok(())
@@ -352,7 +358,7 @@ impl Lifecycle {
         let has_failed = ending != Ending::Exited(0);
         if let Some(trace) = &execution.trace {
             // The step may have failed for lack of an output that was hidden, though it is an input too.
-            if has_failed && trace.hid_a_file {
+            if has_failed && trace.hid_a_file && action.may_lack_an_output(&execution)? {
                 return Ok(Done::Uncacheable(Uncacheable::SharedFile));
             }
             trace.tree.save(store)?;

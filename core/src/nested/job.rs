@@ -1,6 +1,6 @@
 //! Makes an action of one job, and looks it up or runs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use hbuild_exec::{Execution, StartOrder, Work};
 use hbuild_sandbox::Ending;
 use hbuild_store::action::{ActionResult, Command, UploadPolicy};
 use hbuild_store::tree::path;
-use hbuild_store::{Digest, Entry, Result, Store};
+use hbuild_store::{Digest, Entry, Result, Store, text};
 
 use super::outer::PROBE;
 use super::{Caller, Finished, Job, Outer, Uncacheable};
@@ -78,7 +78,14 @@ impl Caller {
             command,
             Work::Observed { view: view.clone(), overlay: overlay.clone(), calls },
         );
-        let action = JobAction { caller: self, generator, main_input, is_probe, can_run_remotely };
+        let action = JobAction {
+            caller: self,
+            generator,
+            main_input,
+            outputs: &request.command.outputs,
+            is_probe,
+            can_run_remotely,
+        };
 
         outer.life.listener.on(Event::Expected(1));
         let (failure, has_run, result, trace) =
@@ -156,6 +163,7 @@ struct JobAction<'a> {
     /// For a generator, what answers its compiler calls.
     generator: Option<Arc<Outer>>,
     main_input: Option<Digest>,
+    outputs: &'a BTreeSet<String>,
     is_probe: bool,
     can_run_remotely: bool,
 }
@@ -194,6 +202,15 @@ impl Action for JobAction<'_> {
         let messages = self.caller.view.store.read(messages)?;
         let interceptor = &self.caller.outer.interceptor;
         Ok(interceptor.is_refusal(execution.status(), &String::from_utf8_lossy(&messages)))
+    }
+
+    /// In a build folder most compiles have an old object, which a compiler looks for to remove it. To run
+    /// each that fails once more would double the wait for its errors. One that lacks a file names it.
+    fn may_lack_an_output(&self, execution: &Execution) -> Result<bool> {
+        let messages = execution.result.stderr.filter(|it| it.size <= LONGEST_REFUSAL);
+        let Some(messages) = messages.filter(|_| self.caller.is_by_hand()) else { return Ok(true) };
+        let messages = text::from_bytes(&self.caller.view.store.read(messages)?);
+        Ok(self.outputs.iter().any(|output| messages.contains(path::split(output).1)))
     }
 
     fn complete(&self, result: &mut ActionResult) -> Result<Lineage> {

@@ -13,7 +13,6 @@ use hbuild_core::{
     BuildFiles, Console, Develop, DevelopSession, Error, Event, Graph, Listener, Result, text,
 };
 use hbuild_starlark_rules::{Analysis, Label};
-use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -122,11 +121,6 @@ async fn enter(session: &DevelopSession, command: Vec<String>, target: Arc<Targe
         return session.run(command, env, console, target).await;
     }
 
-    // The keys that send signals now reach the pseudo-terminal. So these come from elsewhere, and end it all.
-    let heard = async |kind: Signal| -> Result<u8> {
-        signal(SignalKind::from_raw(kind.as_raw()))?.recv().await;
-        Ok(128 + kind.as_raw() as u8)
-    };
     let mut resized = signal(SignalKind::window_change())?;
     let (pty, console) = Pty::open(started)?;
     let resize = async {
@@ -136,9 +130,8 @@ async fn enter(session: &DevelopSession, command: Vec<String>, target: Arc<Targe
     };
     let status = tokio::select! {
         status = session.run(command, env, console, target) => status,
-        status = heard(Signal::HUP) => status,
-        status = heard(Signal::INT) => status,
-        status = heard(Signal::TERM) => status,
+        // The keys that send signals now reach the pseudo-terminal. So these come from elsewhere, and end it all.
+        interrupted = signals::interruption(|| true) => Err(interrupted),
         () = resize => Err(Error::stopped()),
     };
     tokio::task::block_in_place(|| drop(pty));

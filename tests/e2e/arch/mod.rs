@@ -1,6 +1,7 @@
 //! PKGBUILDs under the real makepkg, and pacman repositories.
 
 mod debian;
+mod develop;
 mod gpus;
 mod import;
 mod metadata;

@@ -1,7 +1,10 @@
 //! The commands that say what a build did, and why.
 
+mod at_once;
 mod compilers;
+mod editors;
 mod failures;
+mod live;
 mod pages;
 mod why;
 

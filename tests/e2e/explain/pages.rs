@@ -37,3 +37,17 @@ fn the_page_stands_alone_and_keeps_names_as_text() {
     assert_eq!(critical.matches(" genrule<td>").count(), 2, "{critical}");
     assert!(page.contains("<b>nothing like it was built in this workspace before</b>"));
 }
+
+#[test]
+fn an_actions_own_time_counts_and_its_bar_has_its_name() {
+    let ws = Workspace::new().with_c_compiler();
+    ws.write("deep/a.c", "int a;");
+    ws.genrule("x", &["deep"], "cc -c deep/a.c -o $OUT/a.o; sleep 1");
+    ws.build(":x");
+    ws.build("report");
+    let page = ws.output("build:report.html");
+    assert!(page.contains("<text x=2 y=10>//:x genrule</text>"), "{page}");
+    assert!(page.contains("//:x host-compile deep/a.c"), "{page}");
+    let row = page.lines().find(|line| line.starts_with("<tr><td>genrule<td>")).unwrap();
+    assert!(row.split("<td>").nth(6).unwrap().ends_with(" s"), "{row}");
+}

@@ -203,6 +203,12 @@ impl Workspace {
         self.start(args).finish()
     }
 
+    /// Runs `hbuild develop` with the words of `args`, and the shell `script` as its command.
+    pub fn develop(&self, args: &str, script: &str) -> Run {
+        let args = format!("develop {args} -- sh -ec");
+        self.start_under(&[], &args, |command| command.arg(script)).finish()
+    }
+
     /// Starts hbuild with the words of `args`.
     pub fn start(&self, args: &str) -> Running {
         self.start_under(&[], args, |command| command)

@@ -32,6 +32,11 @@ impl Running {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
     }
 
+    /// What it has written to standard output so far.
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
+    }
+
     /// Waits for `condition`, which must come about before hbuild ends.
     #[track_caller]
     pub fn wait_for(&mut self, mut condition: impl FnMut(&Self) -> bool) {
@@ -48,7 +53,7 @@ impl Running {
         let json = fs::read(&self.report).ok().filter(|json| !json.is_empty());
         Run {
             status: self.child.wait().unwrap().code(),
-            stdout: String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned(),
+            stdout: self.stdout(),
             stderr: self.stderr(),
             report: json.map(|json| serde_json::from_slice(&json).unwrap()),
         }

@@ -125,7 +125,8 @@ fn generated_calls_match(version: &str) {
 
     for (round, status) in [("first", "ran"), ("second", "cached")] {
         rule(round);
-        let run = workspace.build("//:x");
+        // Without `-k`, it depends on timing which of several steps that fail gives the call's messages.
+        let run = workspace.build("//:x -k");
         assert!(run.count("host-compile", None, status) > 0, "no compile {status}");
         for (number, call) in calls.iter().enumerate() {
             let differences = workspace.shell(&format!(

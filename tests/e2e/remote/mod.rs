@@ -10,7 +10,7 @@ mod keys;
 mod link;
 mod objects;
 mod passes;
-mod peers;
+pub mod peers;
 mod secrets;
 mod settings;
 mod sharing;

@@ -95,3 +95,15 @@ fn a_program_that_is_not_there_is_named() {
     ws.run("run :app --report -").exits(2, &["standard output is the program's"]);
     assert_eq!(ws.run("run :broken").exits(1, &["genrule failed"]).stdout, "");
 }
+
+#[test]
+fn a_targets_only_program_needs_no_naming() {
+    let ws = Workspace::new();
+    let program = |name: &str| {
+        format!("echo '#!/bin/sh\necho {name}' >$OUT/bin/{name}; chmod +x $OUT/bin/*; ")
+    };
+    ws.genrule("one", &[], &format!("mkdir $OUT/bin; {}", program("solver")));
+    ws.genrule("two", &[], &format!("mkdir $OUT/bin; {}{}", program("a"), program("b")));
+    assert_eq!(ws.build("run :one").stdout, "solver\n");
+    ws.run("run :two").exits(2, &["`--program NAME`, such as a, b"]);
+}

@@ -105,3 +105,32 @@ fn a_cuda_test_needs_a_gpu_unless_it_says_otherwise() {
         ws.start_under(&["CUDA_VISIBLE_DEVICES="], "test //:all --sm 90", |command| command);
     assert_eq!(verdicts(&running.finish().succeeds()), ["SKIP //:device", "PASS //:host"]);
 }
+
+#[test]
+fn each_of_ctests_tests_is_reported_and_a_filter_chooses_among_them() {
+    let ws = workspace();
+    ws.write(
+        "src/CMakeLists.txt",
+        r#"cmake_minimum_required(VERSION 3.21)
+        project(say NONE)
+        install(FILES main.c DESTINATION share)
+        enable_testing()
+        add_test(NAME "good one" COMMAND true)
+        add_test(NAME bad COMMAND sh -c "echo it went wrong; false")
+        add_test(NAME off COMMAND true)
+        set_tests_properties(off PROPERTIES DISABLED ON)"#,
+    );
+    ws.declare(r#"cmake(name = "p", src = "src", toolchain = T)"#);
+    let run = ws.run("test :p").exits(1, &["1 failed; in ctest, 1 passed, 1 failed, 1 skipped"]);
+    assert_eq!(verdicts(&run), ["FAIL //:p", "PASS good", "FAIL bad", "SKIP off"]);
+    assert_eq!(run.report().tests["//:p"]["cases"][0]["name"], "good one");
+    let junit = ws.output("tests:junit.xml");
+    assert!(junit.contains("<failure message=\"Failed\">it went wrong\n</"), "{junit}");
+    assert!(junit.contains(r#"<testcase classname="//:p" name="bad""#), "{junit}");
+
+    for _ran_or_cached in 0..2 {
+        assert_eq!(verdicts(&ws.build("test :p --filter ^go")), ["PASS //:p", "PASS good"]);
+    }
+    ws.run("test :p --filter absent").exits(2, &["no test ran with `--filter absent`"]);
+    ws.run("test :p").exits(1, &[]);
+}
