@@ -11,11 +11,11 @@ use hbuild_store::lock;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
+/// A write counts once its file is closed. A build log among the sources would otherwise be a change for each line.
 const CHANGES: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::CLOSE_WRITE)
     .union(WatchFlags::CREATE)
     .union(WatchFlags::DELETE)
-    .union(WatchFlags::MODIFY)
     .union(WatchFlags::MOVE);
 
 pub struct Edits {
