@@ -42,28 +42,36 @@ impl Driver {
     }
 }
 
-/// The drivers' absolute paths. Each toolchain is searched once.
-pub fn find(store: &Store, toolchain: Digest) -> Result<Vec<String>> {
-    static KNOWN: Mutex<BTreeMap<Digest, Vec<String>>> = Mutex::new(BTreeMap::new());
-    let mut known = lock(&KNOWN);
-    if let Some(drivers) = known.get(&toolchain) {
-        return Ok(drivers.clone());
+/// Whether the file at `real_path`, which holds no symlink, is a driver of `toolchain`.
+pub fn is_driver(store: &Store, toolchain: Digest, real_path: &str) -> Result<bool> {
+    let (folder, name) = path::split(real_path);
+    if path::split(folder).1 != "bin" || Driver::named(name).is_none() {
+        return Ok(false);
     }
-    let mut drivers = Vec::new();
-    store.walk(toolchain, &mut |at, entry| {
-        let (folder, name) = path::split(at);
-        if let Entry::File { digest, executable: true, .. } = entry
-            && path::split(folder).1 == "bin"
-            && Driver::named(name).is_some()
-        {
-            let mut magic = Vec::new();
-            store.reader(*digest)?.take(PROGRAM.len() as u64).read_to_end(&mut magic)?;
-            drivers.extend((magic == PROGRAM).then(|| format!("/{at}")));
-        }
+    let Some(Entry::File { digest, executable: true, .. }) =
+        store.entry_at(toolchain, real_path)?
+    else {
+        return Ok(false);
+    };
+    let mut magic = Vec::new();
+    store.reader(digest)?.take(PROGRAM.len() as u64).read_to_end(&mut magic)?;
+    Ok(magic == PROGRAM)
+}
+
+/// Whether `toolchain` has any. Each is searched once.
+pub fn has_any(store: &Store, toolchain: Digest) -> Result<bool> {
+    static KNOWN: Mutex<BTreeMap<Digest, bool>> = Mutex::new(BTreeMap::new());
+    let mut known = lock(&KNOWN);
+    if let Some(has_any) = known.get(&toolchain) {
+        return Ok(*has_any);
+    }
+    let mut has_any = false;
+    store.walk(toolchain, &mut |at, _| {
+        has_any = has_any || is_driver(store, toolchain, at)?;
         Ok(())
     })?;
-    known.insert(toolchain, drivers.clone());
-    Ok(drivers)
+    known.insert(toolchain, has_any);
+    Ok(has_any)
 }
 
 #[cfg(test)]

@@ -68,8 +68,12 @@ impl Interceptor for Compilers {
         uncaught_env()
     }
 
-    fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>> {
-        drivers::find(store, toolchain)
+    fn has_compilers(&self, store: &Store, toolchain: Digest) -> Result<bool> {
+        drivers::has_any(store, toolchain)
+    }
+
+    fn is_compiler(&self, store: &Store, toolchain: Digest, real_path: &str) -> Result<bool> {
+        drivers::is_driver(store, toolchain, real_path)
     }
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {

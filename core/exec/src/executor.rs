@@ -159,11 +159,11 @@ impl Execution {
 /// Answers the compiler calls of one action.
 #[async_trait]
 pub trait CallHandler: Send + Sync {
-    /// The toolchain's programs to catch, by absolute paths without symlinks.
-    async fn programs(&self) -> Result<Vec<String>>;
+    /// Whether the toolchain has a compiler, or it has been told of generators to catch.
+    async fn catches_any(&self) -> Result<bool>;
 
-    /// Whether it has been told of generators to catch, so that it catches calls even with no such program.
-    fn has_generators(&self) -> bool;
+    /// Whether the program at `real_path`, which holds no symlink, is one of the toolchain's compilers.
+    fn is_compiler(&self, real_path: &str) -> Result<bool>;
 
     /// The name of the generator that a program is, if it is one to catch. It is started by `path`,
     /// which leads to `real_path`.

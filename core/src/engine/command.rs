@@ -193,7 +193,7 @@ impl Action for CommandAction<'_> {
     async fn can_run_remotely(&self) -> Result<bool> {
         Ok(match &self.outer {
             _ if self.test.is_some() || self.request.toolchain().is_none() => false,
-            Some(outer) => !outer.has_generators() && outer.programs().await?.is_empty(),
+            Some(outer) => !outer.catches_any().await?,
             None => true,
         })
     }

@@ -29,8 +29,11 @@ pub(crate) use warnings::{WARNINGS, Warnings};
 
 /// Knows which programs to catch, and what to do with their calls.
 pub trait Interceptor: Tools {
-    /// The files of `toolchain` to catch, by absolute paths without symlinks.
-    fn programs(&self, store: &Store, toolchain: Digest) -> Result<Vec<String>>;
+    /// Whether `toolchain` has any program to catch.
+    fn has_compilers(&self, store: &Store, toolchain: Digest) -> Result<bool>;
+
+    /// Whether its file at `real_path`, which holds no symlink, is one.
+    fn is_compiler(&self, store: &Store, toolchain: Digest, real_path: &str) -> Result<bool>;
 
     /// Does what a call asks. An error fails the outer action.
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>>;
@@ -83,8 +86,12 @@ pub trait Interceptor: Tools {
 
 /// Catches nothing.
 impl Interceptor for () {
-    fn programs(&self, _: &Store, _: Digest) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    fn has_compilers(&self, _: &Store, _: Digest) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_compiler(&self, _: &Store, _: Digest, _: &str) -> Result<bool> {
+        Ok(false)
     }
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {

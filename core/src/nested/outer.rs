@@ -64,15 +64,16 @@ pub struct Calls {
 
 #[async_trait]
 impl CallHandler for Outer {
-    async fn programs(&self) -> Result<Vec<String>> {
+    async fn catches_any(&self) -> Result<bool> {
         let interceptor = self.interceptor.clone();
         let store = self.life.store().clone();
         let toolchain = self.toolchain;
-        blocking(move || interceptor.programs(&store, toolchain)).await
+        Ok(!self.offload.cache_programs.is_empty()
+            || blocking(move || interceptor.has_compilers(&store, toolchain)).await?)
     }
 
-    fn has_generators(&self) -> bool {
-        !self.offload.cache_programs.is_empty()
+    fn is_compiler(&self, real_path: &str) -> Result<bool> {
+        self.interceptor.is_compiler(self.life.store(), self.toolchain, real_path)
     }
 
     fn generator(&self, path: &str, real_path: &str, args: &[String]) -> Option<String> {

@@ -92,8 +92,12 @@ pub struct Compilers;
 impl Tools for Compilers {}
 
 impl Interceptor for Compilers {
-    fn programs(&self, _: &Store, _: Digest) -> Result<Vec<String>> {
-        Ok(vec![COMPILER.to_owned()])
+    fn has_compilers(&self, _: &Store, _: Digest) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn is_compiler(&self, _: &Store, _: Digest, real_path: &str) -> Result<bool> {
+        Ok(real_path == COMPILER)
     }
 
     fn handle<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Handled>> {

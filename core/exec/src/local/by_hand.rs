@@ -66,11 +66,9 @@ impl LocalExecutor {
     ) -> Result<u8> {
         let ByHand { command, writable, grants, console, calls, mut refresh } = hand;
         let BuildFolder { store, layout, .. } = folder;
-        let (mut root, caught, mechanism) = tokio::try_join!(
-            self.system_of(folder),
-            Caught::new(calls),
-            self.mechanism(store, listener)
-        )?;
+        let (mut root, mechanism) =
+            tokio::try_join!(self.system_of(folder), self.mechanism(store, listener))?;
+        let caught = Caught { handler: calls };
         root.writable = writable;
         root.mirrored.clone_from(&folder.fixed.mirrored);
         let files = folder.files();

@@ -10,31 +10,25 @@ use crate::capture::Catches;
 use crate::observed::{ObservedInputs, View};
 use crate::{Call, CallHandler};
 
-/// A handler, and the compilers that it asks for.
-#[derive(Clone)]
+/// A handler, as the one that says which programs are caught.
 pub struct Caught {
     pub handler: Arc<dyn CallHandler>,
-    compilers: Arc<[String]>,
 }
 
 impl Caught {
     /// Gives nothing if there is nothing to catch.
     pub async fn of(handler: Option<&Arc<dyn CallHandler>>) -> Result<Option<Self>> {
         let Some(handler) = handler.cloned() else { return Ok(None) };
-        let caught = Self::new(handler).await?;
-        Ok((!caught.compilers.is_empty() || caught.handler.has_generators()).then_some(caught))
-    }
-
-    pub async fn new(handler: Arc<dyn CallHandler>) -> Result<Self> {
-        Ok(Self { compilers: handler.programs().await?.into(), handler })
+        Ok(handler.catches_any().await?.then_some(Self { handler }))
     }
 
     pub fn catches(&self) -> Catches {
-        let Self { handler, compilers } = self.clone();
+        let handler = self.handler.clone();
         Box::new(move |start| {
             let real_path = text::encode(start.real_path);
             let args = || Vec::from_iter(start.args.iter().map(text::encode));
-            compilers.contains(&real_path)
+            // An error comes up again when the call is read, and then fails the action.
+            handler.is_compiler(&real_path).unwrap_or(true)
                 || handler.generator(&text::encode(start.path), &real_path, &args()).is_some()
         })
     }
@@ -48,7 +42,7 @@ impl Caught {
         let mut inputs = ObservedInputs::new(view.clone(), Arc::default(), &Command::default())?;
         let real_path = inputs.find(&program)?.found.map_or(program.clone(), |(at, _)| at);
         let mut generator = None;
-        if !self.compilers.contains(&real_path) {
+        if !self.handler.is_compiler(&real_path)? {
             // For a script, the kernel has put its interpreter before the arguments.
             let own = args.iter().skip(1).position(|arg| *arg == started_by);
             if let Some(position) = own.filter(|_| view.is_script(&real_path)) {
