@@ -3,12 +3,14 @@
 //! Each node that has a value yields just what its inputs' values give, and a source's stamps are those
 //! of the very files that its value was read from. So an entry can be out of date, but never wrong.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_store::stamps::FolderStamps;
 use hbuild_store::{Entry, IgnoreFiles, Result, Store, import, materialize, parallel};
 use serde::{Deserialize, Serialize};
 
+use crate::edits::Edits;
 use crate::engine::{Built, Engine, Goal, Value};
 use crate::graph::{Graph, NodeId, Op};
 use crate::task::Task;
@@ -41,7 +43,7 @@ impl CachedAnalysis {
     }
 
     /// The work.
-    pub fn graph(&self) -> &Graph {
+    pub fn graph(&self) -> &Arc<Graph> {
         &self.graph
     }
 
@@ -53,13 +55,16 @@ impl CachedAnalysis {
     /// Reads the sources that have changed, and forgets all that rests on them. Gives nothing if the
     /// build must start from a fresh graph: the store has lost something, or a task has to run that
     /// `restore` cannot make again from what it [saved](Task::saved).
+    ///
+    /// With `edits`, every source is read, and watched from then on.
     pub fn review(
         mut self,
         store: &Store,
+        edits: Option<&Edits>,
         restore: impl Fn(&str) -> Option<Arc<dyn Task>>,
     ) -> Option<Self> {
-        let changed = self.read_sources(store).ok()?;
-        let open = self.forget_dependents(changed);
+        let changed = self.read_sources(store, edits).ok()?;
+        let open = self.forget_dependents(changed.clone());
         for id in &open {
             if matches!(self.graph.op(*id), Op::Task(..))
                 && let Op::Task(task, _) = Arc::get_mut(&mut self.graph)?.op_mut(*id)
@@ -74,6 +79,10 @@ impl CachedAnalysis {
 
         let mut wanted: Vec<_> =
             open.iter().flat_map(|id| self.graph.op(*id).each_input()).collect();
+        let is_watched =
+            |id: &NodeId| edits.is_some() && matches!(self.graph.op(*id), Op::Source(_));
+        // These have just been stored.
+        wanted.retain(|id| !changed[id.index()] && !is_watched(id));
         wanted.sort_unstable();
         wanted.dedup();
         let is_here = |id: &NodeId| match &self.values[id.index()] {
@@ -109,7 +118,7 @@ impl CachedAnalysis {
     }
 
     /// Brings the sources up to date, and tells for each node whether it is one with another content.
-    fn read_sources(&mut self, store: &Store) -> Result<Vec<bool>> {
+    fn read_sources(&mut self, store: &Store, edits: Option<&Edits>) -> Result<Vec<bool>> {
         let source = |id: NodeId| match (self.graph.op(id), &self.values[id.index()]) {
             (Op::Source(source), Some(value)) => Some((id, source, value.stamps)),
             _ => None,
@@ -117,8 +126,11 @@ impl CachedAnalysis {
         let sources: Vec<_> = self.graph.ids().filter_map(source).collect();
         let ignores = IgnoreFiles::default();
         let fresh = parallel::map(STAMPS_PER_THREAD, &sources, |&(id, source, stamps)| {
-            (stamps.is_none() || import::source_stamps(store, source, &ignores) != stamps)
-                .then(|| Box::new((id, import::source(store, source, &ignores))))
+            let watch = |folder: &Path| edits.iter().for_each(|edits| edits.watch(folder));
+            let is_read = edits.is_some()
+                || stamps.is_none()
+                || import::source_stamps(store, source, &ignores) != stamps;
+            is_read.then(|| Box::new((id, import::watched_source(store, source, &ignores, &watch))))
         });
         let mut changed = vec![false; self.graph.size()];
         for (id, read) in fresh.into_iter().flatten().map(|boxed| *boxed) {

@@ -8,6 +8,8 @@
 
 mod analysis_cache;
 mod cache;
+mod develop;
+mod edits;
 mod engine;
 mod excerpt;
 mod graph;
@@ -20,7 +22,9 @@ mod task;
 
 pub use analysis_cache::CachedAnalysis;
 pub use cache::{ActionCache, PublicKey, SecretKey, Trust, Verdict};
-pub use engine::{BuildFiles, Built, DevelopSession, Engine, EngineParts, Goal};
+pub use develop::{BuildFiles, DevelopSession};
+pub use edits::Edits;
+pub use engine::{Built, Engine, EngineParts, Goal};
 pub use graph::{Develop, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
 pub use hbuild_exec::events::{
     Event, Listener, Progress, Status, Step, StepEvent, TestEnding, TestResult, Usage,

@@ -1,5 +1,6 @@
 //! The commands, one to a file, and the steps that they share.
 
+mod analysis_cache;
 mod args;
 mod authoring;
 mod build;

@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use hbuild_store::action::ActionResult;
 use hbuild_store::{Digest, Error, ErrorKind, Result, Store, text};
 
+use crate::follower::Follower;
 use crate::host::HostReads;
-use crate::local::Follower;
 use crate::monitor::Gauge;
 use crate::observed::Watcher;
 

@@ -7,6 +7,7 @@ mod build_folder;
 mod capture;
 pub mod events;
 mod executor;
+mod follower;
 pub mod gpu;
 pub mod host;
 mod inner_build;

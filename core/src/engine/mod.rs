@@ -2,11 +2,10 @@
 
 mod command;
 mod critical_path;
-mod develop;
 mod failure;
 mod nodes;
-mod prepare;
-mod schedule;
+pub(crate) mod prepare;
+pub(crate) mod schedule;
 mod test;
 mod visit;
 mod wrap;
@@ -16,7 +15,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use develop::{BuildFiles, DevelopSession};
 use hbuild_exec::events::Listener;
 use hbuild_exec::gpu::{Gpu, Vendor};
 use hbuild_exec::threads::{blocking, on_disk};
@@ -27,6 +25,7 @@ pub(crate) use nodes::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{ActionCache, while_uploading};
+use crate::edits::Edits;
 use crate::graph::{Graph, NodeId, Run};
 use crate::lifecycle::Lifecycle;
 use crate::nested::Interceptor;
@@ -96,12 +95,12 @@ impl EngineParts {
 
 /// Builds graphs. It needs a multi-threaded tokio runtime.
 pub struct Engine {
-    life: Arc<Lifecycle>,
+    pub(crate) life: Arc<Lifecycle>,
     interceptor: Arc<dyn Interceptor>,
     ignores: IgnoreFiles,
     sandbox: Arc<SandboxChoice>,
     /// Is told of each folder that sources are read from.
-    edits: Option<Arc<develop::Edits>>,
+    edits: Option<Arc<Edits>>,
 }
 
 impl Engine {
@@ -110,6 +109,21 @@ impl Engine {
         let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
         let local = parts.local_executor(sandbox.clone(), Duration::ZERO);
         Arc::new(Self::assemble(parts, local, sandbox))
+    }
+
+    /// An engine that has `edits` watch its sources, and its executor. A check of a toolchain's files lasts
+    /// for `check_toolchains_every`.
+    pub(crate) fn watching(
+        parts: EngineParts,
+        edits: Arc<Edits>,
+        check_toolchains_every: Duration,
+    ) -> (Arc<Self>, Arc<LocalExecutor>) {
+        let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
+        let local = parts.local_executor(sandbox.clone(), check_toolchains_every);
+        (
+            Arc::new(Self { edits: Some(edits), ..Self::assemble(parts, local.clone(), sandbox) }),
+            local,
+        )
     }
 
     /// An engine that has `local` run its actions, such as a fake in a test.

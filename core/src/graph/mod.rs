@@ -214,7 +214,7 @@ pub struct Test {
 }
 
 /// How to work on a target by hand, in a build folder that lasts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Develop {
     /// Has the folder's inputs and variables. The words of the user's command are added to its own, if it has any.
     pub command: Run,

@@ -290,7 +290,9 @@ impl World {
             cache = cache.with_remote(self.remote.clone(), None).unwrap();
         } else if let Some(saved) = &self.analysis {
             analysis =
-                postcard::from_bytes::<CachedAnalysis>(saved).unwrap().review(&store, |_| None);
+                postcard::from_bytes::<CachedAnalysis>(saved)
+                    .unwrap()
+                    .review(&store, None, |_| None);
             assert!(analysis.is_some(), "the store has lost nothing");
         }
         let mut analysis =

@@ -56,7 +56,7 @@ impl Copy {
     }
 
     fn build_again(&self, analysis: CachedAnalysis) -> String {
-        self.build(&mut analysis.review(&self.store, |_| None).unwrap())
+        self.build(&mut analysis.review(&self.store, None, |_| None).unwrap())
     }
 
     /// A rename of a folder leaves the stamps of its files as they were.

@@ -1,6 +1,7 @@
 //! `hbuild develop`: a shell or a command in a target's build folder.
 
 mod pty;
+mod target;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,17 +10,14 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use hbuild_core::{
-    BuildFiles, Console, Develop, DevelopSession, Error, Event, Graph, Listener, Result, text,
-};
-use hbuild_starlark_rules::{Analysis, Label};
+use hbuild_core::{Console, DevelopSession, Error, ErrorKind, Event, Listener, Result, text};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::pty::Pty;
+use self::target::Target;
 use super::project::BuildRequest;
-use super::{Context, Outcome, Project};
-use crate::settings::cache::Access;
+use super::{Context, Outcome};
 use crate::{report, signals};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -34,42 +32,25 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-/// The target, for reading its build files again after an edit.
-struct Target {
-    cx: Context,
-    request: BuildRequest,
-    label: Label,
-}
-
 pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     if cx.settings.flags.report.as_deref().is_some_and(report::is_stdout) {
         return Err(Error::input("standard output is the command's, and cannot take the report")
             .with_hint("give `--report` a file"));
     }
     let label = cx.settings.workspace()?.label(&args.label)?;
-    let Project { request, analysis } = cx.blocking(|cx| Project::load(cx, &[args.label])).await?;
-    let analysed = build_folder_of(analysis, &label)?;
-    let cache_settings = cx.cache_settings(Access::ReadWrite).await?;
-    cx.use_executor(&cache_settings).await?;
-    let cache = cx.open_cache(cache_settings).await?;
-
-    let options = cx.settings.engine.clone();
-    let name = (
-        &request.workspace.root,
-        &label,
-        &request.options,
-        options.offload,
-        cache.store().function(),
-    );
-    let folder = cache.store().build_folder(&format!("{name:?}"));
-    let parts = cx.engine_parts(&cache, options, cx.events.clone());
-    let opened =
-        DevelopSession::open(parts, label.to_string().into(), analysed, folder, args.clean);
-    let session = match opened.await {
+    let read = move |cx: &Context| {
+        BuildRequest::read(&cx.settings, &[args.label], cx.settings.local_copies()?)
+    };
+    let target = Arc::new(Target { cx: cx.clone(), request: cx.blocking(read).await?, label });
+    let mut opened = target.clone().open(args.clean, true).await;
+    // The analysis cache holds too little of the graph to make a damaged blob again.
+    if opened.as_ref().is_err_and(|errors| errors.iter().any(|it| it.kind == ErrorKind::Damaged)) {
+        opened = target.clone().open(args.clean, false).await;
+    }
+    let session = match opened {
         Ok(session) => session,
         Err(errors) => return Ok(errors.into()),
     };
-    let target = Arc::new(Target { cx: cx.clone(), request, label });
     let command = args.command.iter().map(text::encode).collect();
     let work = async {
         cx.events.terminal.lend(true);
@@ -83,14 +64,6 @@ pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
     let status = session.uploading(work).await;
     cx.events.on(Event::UploadsPending(0));
     Ok(Outcome { status: Some(status?), ..Outcome::default() })
-}
-
-fn build_folder_of(mut analysis: Analysis, label: &Label) -> Result<(Graph, Develop)> {
-    let develop = analysis.build_folders.remove(label).ok_or_else(|| {
-        Error::input(format!("`{label}` has no build folder"))
-            .with_hint("name one `cmake`, `make`, `autotools`, `pkgbuild` or `genrule` target")
-    })?;
-    Ok((analysis.graph, develop))
 }
 
 /// What configuring prints goes to standard error, since standard output is the command's.
@@ -136,17 +109,4 @@ async fn enter(session: &DevelopSession, command: Vec<String>, target: Arc<Targe
     };
     tokio::task::block_in_place(|| drop(pty));
     status
-}
-
-impl BuildFiles for Target {
-    fn analyze(&self) -> Result<(Graph, Develop)> {
-        build_folder_of(self.request.analyze()?, &self.label)
-    }
-
-    fn out_of_step(&self, cause: &Error) {
-        self.cx
-            .events
-            .terminal
-            .aside(&format!("an edit has not reached the build folder: {cause}"));
-    }
 }

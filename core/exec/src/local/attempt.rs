@@ -11,12 +11,13 @@ use hbuild_store::{Digest, Entry, ErrorKind, Result, Store, lock};
 use rustix::fs::MemfdFlags;
 use tokio::sync::{oneshot, watch};
 
+use super::LocalExecutor;
 use super::calls::CallServer;
 use super::caught::Caught;
 use super::jobserver::Jobserver;
-use super::{Follower, LocalExecutor};
 use crate::capture::Capture;
 use crate::events::Usage;
+use crate::follower::Follower;
 use crate::monitor::Gauge;
 use crate::observed::{INPUT_READ, ObservedInputs, Overlay, Recorder, Tracker, View};
 use crate::root::{ExecRoot, Toolchain};

@@ -4,7 +4,6 @@ mod attempt;
 mod by_hand;
 mod calls;
 mod caught;
-mod follower;
 mod in_place;
 mod jobserver;
 mod other_jobs;
@@ -19,7 +18,6 @@ use hbuild_store::{Digest, Error, ErrorKind, Result, Store, text};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 pub use self::by_hand::{ByHand, Console};
-pub(crate) use self::follower::Follower;
 use crate::events::{Listener, Running, Step, Usage};
 use crate::monitor::{Monitor, Stop};
 use crate::root::Toolchain;

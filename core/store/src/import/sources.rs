@@ -21,6 +21,8 @@ use crate::{
 /// Ends a source's stamp in the index. hbuild 0.1 made rows without it, which a write through `mmap`
 /// could fool.
 const STAMP_FORMAT: &[u8] = b"2";
+/// Taking fewer stamps than this is not worth a thread.
+const STAMPS_PER_THREAD: usize = 512;
 
 /// A file, symlink or folder of the user's.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -67,7 +69,8 @@ pub fn watched_source(
     let (mut walk, real) = Walk::start(store, source, ignores)?;
     walk.watch = watch;
     real.parent().filter(|_| real != walk.root).into_iter().for_each(watch);
-    let Read { entry, stamps, .. } = walk.read(&real, 0)?;
+    let found = [(real.clone(), fs_err::symlink_metadata(&real)?)];
+    let Read { entry, stamps, .. } = walk.read_all(&found, 0)?.remove(0);
     // Whether a link stays in the workspace depends on more than its own stamp.
     let stamps = stamps.filter(|_| !matches!(entry, Entry::Symlink(_)));
     Ok(Imported { entry, stamps: stamps.map(|stamps| store.function.hash(&stamps)) })
@@ -138,8 +141,37 @@ impl<'a> Walk<'a> {
         Ok((Self { watch: &|_| (), store, source, ignores, root }, real))
     }
 
-    fn read(&self, path: &Path, depth: usize) -> Result<Read> {
-        let metadata = fs_err::symlink_metadata(path)?;
+    /// Reads what has been `found` at some paths. Most files have not changed, and are not worth a thread.
+    fn read_all(&self, found: &[(PathBuf, Metadata)], depth: usize) -> Result<Vec<Read>> {
+        let store = self.store;
+        let rows = Vec::from_iter(found.iter().map(|(_, metadata)| row(Stamp::of(metadata))));
+        let files =
+            Vec::from_iter(found.iter().zip(&rows).map(|((path, _), row)| (&**path, &**row)));
+        let known = store.index.stamped_all(store.function, &files)?;
+        store.leases.take_all(known.iter().flatten().copied());
+        let known =
+            Vec::from_iter(known.into_iter().map(|it| it.filter(|digest| store.has(*digest))));
+
+        let unknown =
+            found.iter().zip(&known).filter_map(|(it, known)| known.is_none().then_some(it));
+        let read = |(path, metadata): &&(PathBuf, Metadata)| self.read(path, metadata, None, depth);
+        let mut others =
+            parallel::map(ENTRIES_PER_THREAD, &Vec::from_iter(unknown), read).into_iter();
+        let read = |((path, metadata), known): (&(PathBuf, Metadata), Option<Digest>)| match known {
+            Some(_) => Some(self.read(path, metadata, known, depth)),
+            None => others.next(),
+        };
+        found.iter().zip(known).filter_map(read).collect()
+    }
+
+    /// A file that is `known` by its stamp has that content, which is in the store.
+    fn read(
+        &self,
+        path: &Path,
+        metadata: &Metadata,
+        known: Option<Digest>,
+        depth: usize,
+    ) -> Result<Read> {
         if metadata.is_symlink() {
             let target = self.read_link(path)?;
             let entry = Entry::Symlink(text::encode(&target));
@@ -147,9 +179,11 @@ impl<'a> Walk<'a> {
         } else if metadata.is_dir() {
             self.read_folder(path, depth)
         } else if metadata.is_file() {
-            let (digest, is_stamped) = self.read_file(path, &metadata)?;
+            crate::lfs::refuse_pointer(path, metadata.len())?;
+            let (digest, is_stamped) =
+                known.map_or_else(|| self.read_file(path, metadata), |it| Ok((it, true)))?;
             let entry = Entry::file(digest, metadata.mode() & 0o100 != 0);
-            let stamps = is_stamped.then(|| Stamp::of(&metadata).bytes().to_vec());
+            let stamps = is_stamped.then(|| Stamp::of(metadata).bytes().to_vec());
             Ok(Read { entry, stamps, is_all_ignored: false })
         } else {
             Err(special_file(path, ErrorKind::Input))
@@ -158,9 +192,10 @@ impl<'a> Walk<'a> {
 
     fn read_folder(&self, path: &Path, depth: usize) -> Result<Read> {
         let listing = self.list(path, depth)?;
-        let read = |child: &DirEntry| self.read(&child.path(), depth + 1);
-        let parts = parallel::map(ENTRIES_PER_THREAD, &listing.children, read);
-        let parts = parts.into_iter().collect::<Result<Vec<_>>>()?;
+        let look = |child: &DirEntry| Ok((child.path(), fs_err::symlink_metadata(child.path())?));
+        let found: Result<Vec<_>> =
+            parallel::map(STAMPS_PER_THREAD, &listing.children, look).into_iter().collect();
+        let parts = self.read_all(&found?, depth + 1)?;
         let stamps: Option<Vec<_>> = parts.iter().map(|part| part.stamps.as_deref()).collect();
         let stamps = stamps.map(|stamps| self.folder_stamps(&listing, stamps));
 
@@ -175,19 +210,13 @@ impl<'a> Walk<'a> {
 
     /// Also tells whether the stamp in `metadata` stands for that content.
     fn read_file(&self, path: &Path, metadata: &Metadata) -> Result<(Digest, bool)> {
-        crate::lfs::refuse_pointer(path, metadata.len())?;
         let store = self.store;
         let stamp = Stamp::of(metadata);
-        let row = [&stamp.bytes(), STAMP_FORMAT].concat();
-        let known = store.index.stamped(store.function, path, &row)?;
-        if let Some(digest) = known.filter(|digest| store.has(*digest)) {
-            return Ok((digest, true));
-        }
         let file = open(path).map_err(|cause| Error::input(cause.to_string()))?;
         let (digest, lasting) = store.put_file(file.file())?;
         let is_stamped = lasting == Some(stamp);
         if is_stamped {
-            store.index.put_stamp(store.function, path, &row, digest)?;
+            store.index.put_stamp(store.function, path, &row(stamp), digest)?;
         }
         Ok((digest, is_stamped))
     }
@@ -258,6 +287,11 @@ impl<'a> Walk<'a> {
         }
         self.store.function.hash(&all).hash.to_vec()
     }
+}
+
+/// A file's stamp as the index has it.
+fn row(stamp: Stamp) -> Vec<u8> {
+    [&stamp.bytes(), STAMP_FORMAT].concat()
 }
 
 fn link_stamps(target: PathBuf) -> Vec<u8> {

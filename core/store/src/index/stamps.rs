@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rusqlite::{Transaction, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 
 use super::{Index, digest};
 use crate::{Digest, DigestFunction, Result, lock};
@@ -25,12 +25,30 @@ impl Index {
         path: &Path,
         stamp: &[u8],
     ) -> Result<Option<Digest>> {
-        let key = (function.name(), path.as_os_str().as_bytes().to_vec());
-        if let Some((latest, digest)) = lock(&self.pending_stamps).get(&key) {
-            return Ok((latest == stamp).then_some(*digest));
-        }
-        let query = "SELECT hash, size FROM stamps WHERE function = ? AND path = ? AND stamp = ?";
-        self.get(query, params![key.0, key.1, stamp], digest)
+        Ok(self.stamped_all(function, &[(path, stamp)])?.pop().flatten())
+    }
+
+    /// Does the same for many paths, each with its stamp. Locking the index takes longer than a lookup.
+    pub fn stamped_all(
+        &self,
+        function: DigestFunction,
+        files: &[(&Path, &[u8])],
+    ) -> Result<Vec<Option<Digest>>> {
+        let pending = lock(&self.pending_stamps);
+        self.with(|connection| {
+            let transaction = connection.unchecked_transaction()?;
+            let mut query = transaction.prepare_cached(
+                "SELECT hash, size FROM stamps WHERE function = ? AND path = ? AND stamp = ?",
+            )?;
+            let find = |&(path, stamp): &(&Path, &[u8])| {
+                let key = (function.name(), path.as_os_str().as_bytes().to_vec());
+                match pending.get(&key) {
+                    Some((latest, digest)) => Ok((latest == stamp).then_some(*digest)),
+                    None => query.query_row(params![key.0, key.1, stamp], digest).optional(),
+                }
+            };
+            files.iter().map(find).collect()
+        })
     }
 
     /// Records that. Other processes see it after the next [`Self::flush_stamps`].

@@ -95,6 +95,11 @@ impl Leases {
         lock(&self.state).note([id(&digest.hash)]);
     }
 
+    /// Does the same for many, with one write.
+    pub fn take_all(&self, digests: impl IntoIterator<Item = Digest>) {
+        lock(&self.state).note(digests.into_iter().map(|digest| id(&digest.hash)));
+    }
+
     /// Keeps the results of the actions `keys` too, with all their files.
     pub fn take_results(&self, keys: impl IntoIterator<Item = Digest>) {
         let ids: Vec<_> = keys.into_iter().map(|key| id(&key.hash)).collect();

@@ -20,20 +20,20 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub async fn build(
-        engine: &Arc<Engine>,
+    /// `built` has built the runtime of the folder's command.
+    pub fn new(
+        engine: &Engine,
         label: Arc<str>,
-        (mut graph, develop): (Graph, Develop),
+        develop: Develop,
+        graph: Arc<Graph>,
+        built: Built,
     ) -> Result<Self, Vec<Error>> {
         if develop.command.toolchain.is_none() {
             let error =
                 Error::input("a build folder needs a `toolchain`, and cannot use the host's tools");
             return Err(vec![error.with_label(&label)]);
         }
-        let goal = Goal { node: graph.add_runtime(label.clone(), &develop.command), export: None };
-        let graph = Arc::new(graph);
-        let entries = entries_of(engine, engine.clone().build(graph.clone(), &[goal]).await)?;
-        Ok(Self { label, develop, graph, entries })
+        Ok(Self { label, develop, graph, entries: entries_of(engine, built)? })
     }
 
     /// The inputs of a later analysis. Only those in `/build` are read again: building a dependency could

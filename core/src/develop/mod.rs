@@ -3,7 +3,6 @@
 //! Its sandbox has the paths, variables and writable folders of the target's real actions. So compiler
 //! calls have the same keys in both, and each finds what the other has compiled.
 
-mod edits;
 mod inputs;
 
 use std::collections::BTreeMap;
@@ -11,21 +10,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub(super) use edits::Edits;
 use hbuild_exec::events::Step;
 use hbuild_exec::gpu::{Gpu, Vendor};
 use hbuild_exec::threads::{blocking, on_disk};
-use hbuild_exec::{
-    BuildFolder, ByHand, Console, Layout, LocalExecutor, SandboxChoice, Unconfigured, shell_in,
-};
+use hbuild_exec::{BuildFolder, ByHand, Console, Layout, LocalExecutor, Unconfigured, shell_in};
 use hbuild_sandbox::{Grants, Mechanism};
 use hbuild_store::{Digest, Error, ErrorKind, Result, lock, text};
 use tokio::runtime::Handle;
 
 use self::inputs::Inputs;
-use super::prepare::Prepared;
-use super::{Engine, EngineParts};
+use crate::analysis_cache::CachedAnalysis;
 use crate::cache::while_uploading;
+use crate::edits::Edits;
+use crate::engine::prepare::Prepared;
+use crate::engine::{Engine, EngineParts};
 use crate::graph::{Develop, Graph, Offload, Run, SourceMap};
 use crate::nested::{Extras, Outer};
 
@@ -55,21 +53,22 @@ pub struct DevelopSession {
 }
 
 impl DevelopSession {
-    /// Builds all that the target `label` needs, and brings its folder `top` up to date. If that
-    /// `is_cleaned`, it starts over.
+    /// Builds `analysis`, and brings the folder `top` up to date. If that `is_cleaned`, it starts over. Also tells
+    /// whether `analysis` is then worth saving. Its goal must be what [`Graph::add_runtime`] gave for the command.
     pub async fn open(
         parts: EngineParts,
-        label: Arc<str>,
-        analysed: (Graph, Develop),
+        edits: Arc<Edits>,
+        analysis: &mut CachedAnalysis,
+        develop: Develop,
         top: PathBuf,
         is_cleaned: bool,
-    ) -> Result<Self, Vec<Error>> {
-        let sandbox = Arc::new(SandboxChoice::new(parts.options.sandbox));
-        let local = parts.local_executor(sandbox.clone(), CHECK_TOOLCHAINS_EVERY);
-        let edits = Arc::new(Edits::new(parts.listener.clone()));
-        let engine = Engine::assemble(parts.clone(), local.clone(), sandbox);
-        let engine = Arc::new(Engine { edits: Some(edits.clone()), ..engine });
-        let inputs = Arc::new(Inputs::build(&engine, label, analysed).await?);
+    ) -> Result<(Self, bool), Vec<Error>> {
+        let (engine, local) =
+            Engine::watching(parts.clone(), edits.clone(), CHECK_TOOLCHAINS_EVERY);
+        let (built, is_worth_saving) = analysis.build(engine.clone()).await;
+        let graph = analysis.graph().clone();
+        let label = graph.label(analysis.goals()[0].node).clone();
+        let inputs = Arc::new(Inputs::new(&engine, label, develop, graph, built)?);
         let own_engine = engine.clone();
         let own_inputs = inputs.clone();
         let open = blocking(move || {
@@ -79,15 +78,9 @@ impl DevelopSession {
         });
         let (folder, unconfigured) =
             open.await.map_err(|error| vec![error.with_label(&inputs.label)])?;
-        Ok(Self {
-            parts,
-            engine,
-            local,
-            edits,
-            inputs,
-            folder: Arc::new(folder),
-            unconfigured: unconfigured.into(),
-        })
+        let folder = Arc::new(folder);
+        let unconfigured = Mutex::new(unconfigured);
+        Ok((Self { parts, engine, local, edits, inputs, folder, unconfigured }, is_worth_saving))
     }
 
     /// Sends results to the remote cache while `work` runs, and then waits for the rest.
@@ -152,7 +145,7 @@ impl DevelopSession {
 
     fn by_hand(&self, run: &Run, prepared: Prepared, extras: Extras, console: Console) -> ByHand {
         let Prepared { mut command, declared } = prepared;
-        let Engine { life, interceptor, .. } = &*self.engine;
+        let life = &self.engine.life;
         let remote_jobs = life.remote.as_ref().map_or(0, |remote| remote.settings.jobs);
         let env = command.env.clone();
         command
@@ -163,7 +156,7 @@ impl DevelopSession {
         let in_place = !life.options.offload || run.offload.is_none();
         let calls = Arc::new(Outer {
             life: life.clone(),
-            interceptor: interceptor.clone(),
+            interceptor: self.parts.interceptor.clone(),
             step: Step::new(self.inputs.label.clone(), &run.kind, &run.subject),
             toolchain: declared.toolchain.unwrap_or(life.store().empty_tree()),
             offload: Offload { in_place, ..run.offload.clone().unwrap_or_default() },
@@ -215,16 +208,14 @@ impl DevelopSession {
         // An engine of its own is silent, and does not wait for a core behind the compiler calls.
         let parts =
             EngineParts { listener: Arc::new(()), remote_executor: None, ..self.parts.clone() };
-        let sandbox = self.engine.sandbox.clone();
         let edits = self.edits.clone();
         let first = self.inputs.clone();
         let folder = self.folder.clone();
         let runtime = Handle::current();
         Box::new(move || {
             edits.take().then_some(())?;
-            let local = parts.local_executor(sandbox.clone(), CHECK_TOOLCHAINS_EVERY);
-            let engine = Engine::assemble(parts.clone(), local, sandbox.clone());
-            let engine = Arc::new(Engine { edits: Some(edits.clone()), ..engine });
+            let (engine, _) =
+                Engine::watching(parts.clone(), edits.clone(), CHECK_TOOLCHAINS_EVERY);
             let layout = files.analyze().and_then(|analysed| {
                 runtime.block_on(first.with_sources_of(&engine, analysed))?.layout(&engine)
             });

@@ -18,6 +18,7 @@ const CHANGES: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE);
 
+/// Watches the folders that sources have been read from.
 pub struct Edits {
     inotify: Result<OwnedFd, Errno>,
     /// The folders that have been given to it since the last change.
@@ -26,13 +27,14 @@ pub struct Edits {
 }
 
 impl Edits {
+    /// `listener` is warned if the host allows too few watches.
     pub fn new(listener: Arc<dyn Listener>) -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
         Self { inotify, watched: Mutex::default(), listener }
     }
 
     /// Makes changes to the entries of `folder` count from now on.
-    pub fn watch(&self, folder: &Path) {
+    pub(crate) fn watch(&self, folder: &Path) {
         if lock(&self.watched).insert(folder.to_owned())
             && let Err(Errno::NOSPC | Errno::MFILE) = self
                 .inotify
@@ -48,7 +50,7 @@ impl Edits {
     }
 
     /// Whether anything has changed since the last call. The sources must then be read again.
-    pub fn take(&self) -> bool {
+    pub(crate) fn take(&self) -> bool {
         let Ok(inotify) = &self.inotify else { return false };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);

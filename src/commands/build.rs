@@ -1,7 +1,5 @@
 //! `hbuild build`: from labels to folders in `hbuild-out`.
 
-mod analysis_cache;
-
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +11,7 @@ use hbuild_core::{
 use hbuild_release::rebuild::{Checkouts, Release, capture};
 use hbuild_starlark_rules::Analysis;
 
-use self::analysis_cache::{AnalysisKey, Header};
+use super::analysis_cache::{AnalysisKey, Header};
 use super::project::BuildRequest;
 use super::{Context, Outcome, args, blocking};
 use crate::events::WithoutHits;
@@ -59,13 +57,14 @@ impl Build {
         let cache_settings =
             cx.settings.cache(Access::ReadWrite, &mut |it| warnings.push(it.to_owned()));
         let is_private = cache_settings.as_ref().is_ok_and(CacheSettings::is_private);
-        let key = is_private.then(|| AnalysisKey::of(&request, &cx.settings.engine)).flatten();
+        let key =
+            is_private.then(|| AnalysisKey::of("build", &request, &cx.settings.engine)).flatten();
         // A mistake in a build file must not leave a new store behind.
         let has_store = cx.settings.store_folder().is_ok_and(|folder| folder.is_dir());
         let may_hit = may_use_cache && has_store && key.is_some();
         let store = may_hit.then(|| cx.settings.open_store().ok()).flatten();
         let cached =
-            key.as_ref().zip(store.as_ref()).and_then(|(key, store)| key.load(root, store));
+            key.as_ref().zip(store.as_ref()).and_then(|(key, store)| key.load(root, store, None));
         let is_cached = cached.is_some();
         tracing::debug!(is_cacheable = key.is_some(), is_hit = is_cached, "analysis cache");
 
@@ -150,7 +149,7 @@ fn split(analysis: Analysis, root: &Path) -> (Header, CachedAnalysis) {
         goals.push(Goal { node: *node, export });
     }
     let releases = releases.into_keys().collect();
-    let header = Header { inputs, targets, releases, toolchains, overlap, messages };
+    let header = Header { inputs, targets, releases, toolchains, overlap, messages, develop: None };
     (header, CachedAnalysis::new(Arc::new(graph), goals))
 }
 

@@ -10,7 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hbuild_core::{
-    CachedAnalysis, Digest, DigestFunction, Error, NodeId, Options, Result, Store, Task, analyses,
+    CachedAnalysis, Develop, Digest, DigestFunction, Edits, Error, NodeId, Options, Result, Store,
+    Task, analyses,
 };
 use hbuild_release::package::GpuCheck;
 use hbuild_starlark_rules::{AnalysisInputs, Label};
@@ -21,7 +22,7 @@ use crate::commands::project::BuildRequest;
 /// Which cached analysis a build can use. A build with a remote cache or keys must use none, since
 /// it has to check where each result came from.
 pub struct AnalysisKey {
-    /// The workspace and the targets. Other options replace the entry, as they replace the outputs.
+    /// The command, the workspace and the targets. Other options replace the entry, as they replace the outputs.
     name: String,
     /// Of all else outside the workspace that decides the graph or its keys: hbuild's binary, the
     /// lock and the options.
@@ -29,7 +30,7 @@ pub struct AnalysisKey {
 }
 
 /// What analysis gave besides the graph.
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Header {
     pub inputs: AnalysisInputs,
     pub targets: Vec<(Label, NodeId)>,
@@ -41,11 +42,13 @@ pub struct Header {
     #[serde(skip)]
     pub overlap: Option<Error>,
     pub messages: Vec<String>,
+    /// For `hbuild develop`, the target's build folder.
+    pub develop: Option<Develop>,
 }
 
 impl AnalysisKey {
     /// Gives nothing where the host's tools may be used, since such a result must be checked against them.
-    pub fn of(request: &BuildRequest, engine: &Options) -> Option<Self> {
+    pub fn of(command: &str, request: &BuildRequest, engine: &Options) -> Option<Self> {
         if engine.host_tools {
             return None;
         }
@@ -57,20 +60,25 @@ impl AnalysisKey {
         let lock = lock.as_deref().map(|lock| DigestFunction::Blake3.hash(lock));
         let all = format!("{:?}", (program, lock, options, typed, downloads, engine.offload));
         Some(Self {
-            name: format!("{:?}", (&workspace.root, patterns)),
+            name: format!("{:?}", (command, &workspace.root, patterns)),
             fingerprint: DigestFunction::Blake3.hash(all.as_bytes()),
         })
     }
 
     /// The entry, brought up to date, if the build files below `root` still give its graph.
-    pub fn load(&self, root: &Path, store: &Store) -> Option<(Header, CachedAnalysis)> {
+    pub fn load(
+        &self,
+        root: &Path,
+        store: &Store,
+        edits: Option<&Edits>,
+    ) -> Option<(Header, CachedAnalysis)> {
         analyses::read(store, &self.name, |data| {
             let (fingerprint, data) = postcard::take_from_bytes::<Digest>(data).ok()?;
             let data = (fingerprint == self.fingerprint).then_some(data)?;
             let (header, data) = postcard::take_from_bytes::<Header>(data).ok()?;
             let data = header.inputs.are_unchanged(root).then_some(data)?;
             let analysis = postcard::from_bytes::<CachedAnalysis>(data).ok()?;
-            Some((header, analysis.review(store, restore)?))
+            Some((header, analysis.review(store, edits, restore)?))
         })
     }
 
