@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from measure import Cost, alternate, expect, write
@@ -65,5 +66,6 @@ def one_edit(rig: Rig, files: int) -> Line:
 
 def edits(rig: Rig) -> Iterator[Line]:
     """one edit under `hbuild develop`, among 1,600 files and among 16,000"""
-    for files in (1600, 16_000):
-        yield one_edit(rig, rig.scaled(files))
+    small = one_edit(rig, rig.scaled(1600))
+    yield small
+    yield replace(one_edit(rig, rig.scaled(16_000)), most=small.ours / small.theirs)

@@ -21,7 +21,7 @@ class Line:
     def __str__(self) -> str:
         ours, theirs = (f"{figure(value)} {self.unit}" for value in (self.ours, self.theirs))
         verdict = "yes" if self.holds else "**no**"
-        target = "None |" if self.most is None else f"At most {self.most:g} | {verdict}"
+        target = "None |" if self.most is None else f"At most {self.most:.3g} | {verdict}"
         return f"| {self.work} | {ours} | {self.against} | {theirs} | {figure(self.ours / self.theirs)} | {target} |"
 
 

@@ -2,6 +2,7 @@
 
 use super::{edit, member, package, recipe};
 use crate::harness::Workspace;
+use crate::offload::compiles;
 use crate::scheduling::end_in_turn;
 use crate::uncaught::generators;
 
@@ -47,6 +48,23 @@ fn the_custom_commands_of_a_recipe_each_take_a_core() {
     recipe(&ws, "unpacked", "package() { :; }", "");
     ws.build("//unpacked");
     assert_eq!(end_in_turn(ws.start("//demo -j 2"), &sleeper, 2, 4).ran("build"), 1);
+}
+
+#[test]
+fn a_build_folder_is_configured_by_the_recipes_own_cmake_call() {
+    let ws = with_gpu_tools();
+    let project = "cmake_minimum_required(VERSION 3.21)\nproject(demo C)\nadd_executable(demo demo.c)\n";
+    ws.write("demo/CMakeLists.txt", project);
+    ws.write("demo/demo.c", format!("int main() {{ return WORD; }} // {}\n", ws.token));
+    let body = "source=(CMakeLists.txt demo.c) sha256sums=(SKIP SKIP)
+        build() { cmake -S . -B build -D CMAKE_C_FLAGS=-DWORD=3; cmake --build build; }
+        package() { :; }";
+    recipe(&ws, "demo", body, "");
+    ws.build("lock");
+    ws.develop("//demo", "test ! -e demo && cmake --build . && ./demo").exits(3, &[]);
+    edit(&ws, "demo/demo.c", "WORD", "2 * WORD");
+    ws.develop("//demo", "cmake --build . && ./demo").exits(6, &[]);
+    assert_eq!(compiles(&ws.build("//demo")), 0);
 }
 
 #[test]

@@ -76,6 +76,7 @@ fn a_test_gets_what_its_gpu_needs_and_no_more() {
         &[],
         "run :look --program head -- -c1 /dev/kfd /dev/nvidia0 /usr/lib/libnvidia-ml.so.1",
     );
+    test(&ws, &[], "develop :look -- head -c1 /dev/kfd /dev/nvidia0 /usr/lib/libnvidia-ml.so.1");
 }
 
 #[test]
