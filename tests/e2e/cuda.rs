@@ -168,7 +168,7 @@ fn errors_reach_the_user_and_the_builders_gpu_is_refused() {
     workspace.write("src/main.cu", "#ifdef __CUDA_ARCH__\nint broken = nothing;\n#endif\n");
     workspace
         .run("//:x --sm 80")
-        .exits(1, &["device-compile of main.cu for sm_80", "\"nothing\" is undefined"]);
+        .exits(1, &["device-compile of src/main.cu for sm_80", "\"nothing\" is undefined"]);
 }
 
 #[test]

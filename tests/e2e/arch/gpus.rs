@@ -53,7 +53,8 @@ fn the_custom_commands_of_a_recipe_each_take_a_core() {
 #[test]
 fn a_build_folder_is_configured_by_the_recipes_own_cmake_call() {
     let ws = with_gpu_tools();
-    let project = "cmake_minimum_required(VERSION 3.21)\nproject(demo C)\nadd_executable(demo demo.c)\n";
+    let project =
+        "cmake_minimum_required(VERSION 3.21)\nproject(demo C)\nadd_executable(demo demo.c)\n";
     ws.write("demo/CMakeLists.txt", project);
     ws.write("demo/demo.c", format!("int main() {{ return WORD; }} // {}\n", ws.token));
     let body = "source=(CMakeLists.txt demo.c) sha256sums=(SKIP SKIP)

@@ -34,7 +34,7 @@ fn a_shell_has_the_failed_steps_files_environment_and_command() {
     ws.write("typed", typed);
     let input = std::fs::File::open(ws.path("typed")).unwrap();
     let run = ws.start_under(&[], "shell :x", |command| command.stdin(input)).finish();
-    let run = run.exits(7, &["//:x genrule (failed)", "as the failure left them", "os-release"]);
+    let run = run.exits(7, &["//:x genrule (failed)", "as it left them", "os-release"]);
     assert_eq!(run.stdout, "from the workspace\nit's half\n1\n0\n");
 
     // A success takes the kept files away, and its sandbox can be entered too.

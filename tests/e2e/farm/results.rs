@@ -98,7 +98,7 @@ fn a_wrong_guess_at_a_compiles_inputs_is_caught_and_a_compile_error_is_final() {
 
     ws.write("src/a.c", "int broken = ;\n");
     let before = farm.runs();
-    ws.run(&farm.on(":warm --local-fallback")).exits(1, &["host-compile of a.c", "expected"]);
+    ws.run(&farm.on(":warm --local-fallback")).exits(1, &["host-compile of src/a.c", "expected"]);
     assert_eq!(farm.runs(), before + 1);
 }
 

@@ -106,20 +106,21 @@ fn the_builders_own_hardware_is_refused() {
 }
 
 #[test]
-fn a_failure_names_its_step_and_target_and_keeps_the_other_compiles() {
+fn a_failure_names_its_step_and_target_and_keep_going_keeps_the_compiles_before_it() {
     let script =
         "hipcc --offload-arch=gfx90a --offload-arch=gfx1030 -c $S/a.hip || { seq 1000; exit 1; }";
     let workspace = scripted("5.7", script);
     workspace.write(
         "src/a.hip",
-        format!("{PROGRAM}#ifdef __gfx1030__\n#error not on this one\n#endif\n"),
+        format!("{PROGRAM}#ifdef __gfx90a__\n#error not on this one\n#endif\n"),
     );
     for status_of_the_other in ["ran", "cached"] {
-        let run = workspace
-            .run("//:x")
-            .exits(1, &["device-compile of a.hip for gfx1030", "error: not on this one", ".log"]);
-        assert_eq!(run.count("device-compile", Some("gfx1030"), "failed"), 1);
-        assert_eq!(run.count("device-compile", Some("gfx90a"), status_of_the_other), 1);
+        let run = workspace.run("//:x -k").exits(
+            1,
+            &["device-compile of src/a.hip for gfx90a", "error: not on this one", ".log"],
+        );
+        assert_eq!(run.count("device-compile", Some("gfx90a"), "failed"), 1);
+        assert_eq!(run.count("device-compile", Some("gfx1030"), status_of_the_other), 1);
     }
 }
 

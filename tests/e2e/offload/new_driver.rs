@@ -70,7 +70,7 @@ fn a_failed_device_link_names_its_target_and_an_odd_option_is_named_in_the_summa
     let missing =
         "__attribute__((device)) int gone(); __attribute__((global)) void f() { gone(); }";
     workspace.write("src/k.hip", format!("{KERNEL}{missing}\n"));
-    workspace.run("//:x").exits(1, &["device-link of k.hip for gfx90a", "gone()"]);
+    workspace.run("//:x").exits(1, &["device-link of src/k.hip for gfx90a", "gone()"]);
 
     workspace.write("src/k.hip", KERNEL);
     set_script(&workspace, "7.2", &format!("{link} -Xoffload-linker '-L/a b'"));

@@ -86,7 +86,7 @@ fn suspending_hbuild_suspends_the_program() {
 #[test]
 fn a_program_that_is_not_there_is_named() {
     let ws = app("echo app");
-    ws.genrule("sort", &[":app"], "cp -R $SRCS/bin $OUT");
+    ws.genrule("sort", &[":app"], "cp -R $SRCS/bin $OUT; cp $OUT/bin/app $OUT/bin/second");
     ws.genrule("broken", &[], "false");
     ws.run("run :sort").exits(2, &["no program named `sort`", "--program NAME`, such as app"]);
     assert_eq!(ws.build("run :sort --program app").stdout, "app\n");

@@ -69,8 +69,8 @@ make(name = "make-own", pre_build = "touch before", check = "ls before && ./say 
     ws.build("//:all");
     let run = ws.start_under(&["HIP_VISIBLE_DEVICES="], "test //:all", |command| command).finish();
     let run = run.exits(1, &["The following tests FAILED", "check] Error 1"]);
-    let expected = "PASS //:autotools, PASS //:cmake, FAIL //:cmake-bad, PASS //:make, \
-        FAIL //:make-bad, SKIP //:make-gpu, PASS //:make-own";
+    let expected = "PASS //:autotools, PASS //:cmake, PASS says, FAIL //:cmake-bad, FAIL says, \
+        PASS //:make, FAIL //:make-bad, SKIP //:make-gpu, PASS //:make-own";
     assert_eq!(verdicts(&run).join(", "), expected);
     assert_eq!((compiles(&run), run.ran("link"), run.ran("build")), (0, 0, 0));
     assert!(run.report().actions.iter().any(|action| action.kind.ends_with("-compile")));

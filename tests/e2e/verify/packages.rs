@@ -74,7 +74,8 @@ fn provenance_carries_what_the_build_used_and_nothing_else() {
     );
     ws.genrule("other", &["unrelated.txt"], "cp $SRCS $OUT");
     declare_release(&ws, "");
-    let flags = "-D WORD=hello -D UNUSED=PRIVATE --override-source :src=../checkout";
+    ws.write("hbuild.toml", ws.read("hbuild.toml") + "\n[defines]\nUNUSED = 'PRIVATE'\n");
+    let flags = "-D WORD=hello --override-source :src=../checkout";
     ws.build(&format!(":pkg {flags}"));
     let recipient = Recipient::of(&ws);
     let text = recipient.provenance().to_string();
