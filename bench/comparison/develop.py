@@ -37,7 +37,8 @@ def one_edit(rig: Rig, files: int) -> Line:
     peer = Inside(rig, rig.fresh(f"develop/{files}"))
     generate(peer.folder / "source", files)
 
-    develop = [rig.binary, "develop", f"//edit{files}:large", "--store", workspace.parent / "store"]
+    store = workspace.parent / "store"
+    develop: list[str | Path] = [rig.binary, "develop", f"//edit{files}:large", "--store", store]
     ninja = ["ninja", "-j", JOBS]
     rig.timed([*develop, "--clean", "--", *ninja], workspace)
     peer.run(f"cmake -S source -B work -G Ninja -DCMAKE_BUILD_TYPE=Release && cd work && {' '.join(ninja)}")
