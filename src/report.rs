@@ -235,6 +235,15 @@ pub fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout"].map(Path::new).contains(&path)
 }
 
+/// Fails if the report goes to standard output, which belongs to the user's `owner`, such as their program.
+pub fn refuse_stdout(report: Option<&Path>, owner: &str) -> hbuild_core::Result<()> {
+    if report.is_some_and(is_stdout) {
+        let message = format!("standard output is the {owner}'s, and cannot take the report");
+        return Err(hbuild_core::Error::input(message).with_hint("give `--report` a file"));
+    }
+    Ok(())
+}
+
 fn as_word<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(match status {
         Status::RemoteRan => "remote-ran",

@@ -30,7 +30,7 @@ pub use hbuild_exec::events::{
     Event, Listener, Progress, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
 pub use hbuild_exec::gpu::Vendor;
-pub use hbuild_exec::{Console, Launch, PastStep, SandboxChoice, observed};
+pub use hbuild_exec::{Console, Launch, PastStep, SandboxChoice, observed, own_streams};
 pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,

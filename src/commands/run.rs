@@ -33,10 +33,7 @@ pub struct Args {
 
 /// Builds the program, and returns it ready to start.
 pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
-    if cx.settings.flags.report.as_deref().is_some_and(report::is_stdout) {
-        return Err(Error::input("standard output is the program's, and cannot take the report")
-            .with_hint("give `--report` a file"));
-    }
+    report::refuse_stdout(cx.settings.flags.report.as_deref(), "program")?;
     let workspace = cx.settings.workspace()?;
     let label = workspace.label(&args.label)?;
     let Project { request, mut analysis } =

@@ -29,7 +29,7 @@ pub use build_folder::{BuildFolder, Layout, Unconfigured};
 pub use executor::{
     Call, CallHandler, Declared, Execution, Executor, InPlaceCall, Outcome, Reply, Request, Work,
 };
-pub use launch::{Launch, PastStep, shell_in};
+pub use launch::{Launch, PastStep, own_streams, shell_in};
 pub use local::{ByHand, Console, LocalExecutor, LocalLimits};
 pub use sandbox_choice::SandboxChoice;
 pub use start_order::StartOrder;

@@ -10,7 +10,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use hbuild_core::{Console, DevelopSession, Error, ErrorKind, Event, Listener, Result, text};
+use hbuild_core::{
+    Console, DevelopSession, Error, ErrorKind, Event, Listener, Result, own_streams, text,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -33,10 +35,7 @@ pub struct Args {
 }
 
 pub async fn run(cx: &Context, args: Args) -> Result<Outcome> {
-    if cx.settings.flags.report.as_deref().is_some_and(report::is_stdout) {
-        return Err(Error::input("standard output is the command's, and cannot take the report")
-            .with_hint("give `--report` a file"));
-    }
+    report::refuse_stdout(cx.settings.flags.report.as_deref(), "command")?;
     let label = cx.settings.workspace()?.label(&args.label)?;
     let read = move |cx: &Context| {
         BuildRequest::read(&cx.settings, &[args.label], cx.settings.local_copies()?)
@@ -86,10 +85,7 @@ async fn enter(session: &DevelopSession, command: Vec<String>, target: Arc<Targe
     env.extend(command.is_empty().then(|| ("PS1".to_owned(), "hbuild:$PWD$ ".to_owned())));
     let (started, group) = watch::channel(None);
     if !pty::is_wanted() {
-        let [input, output, errors] =
-            [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
-                .map(|stream| stream.try_clone_to_owned());
-        let console = Console { streams: [input?, output?, errors?], terminal: None, started };
+        let console = Console { streams: own_streams()?, terminal: None, started };
         let _forwarding = signals::forward(group)?;
         return session.run(command, env, console, target).await;
     }

@@ -6,7 +6,7 @@ mod shell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,10 +35,10 @@ pub struct Launch {
 }
 
 /// The standard streams of this process.
-fn own_streams() -> Result<Streams> {
+pub fn own_streams() -> Result<[OwnedFd; 3]> {
     let [input, output, errors] = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
         .map(|fd| fd.try_clone_to_owned());
-    Ok(Streams::Given([input?, output?, errors?]))
+    Ok([input?, output?, errors?])
 }
 
 /// Whether the host's `folder` can appear in `root` at its own path, and hide nothing.
@@ -74,7 +74,8 @@ impl Launch {
         let toolchain =
             declared.toolchain.map(|tree| Toolchain::materialize(&store, tree, Duration::ZERO));
         let root = ExecRoot::new(&store, declared.root, toolchain.transpose()?, declared.writable)?;
-        let mut spec = root.spec(mechanism, command, &root.host("/"), own_streams()?);
+        let mut spec =
+            root.spec(mechanism, command, &root.host("/"), Streams::Given(own_streams()?));
         spec.args.extend(more);
         let mut grants = Grants { streams: true, ..declared.grants };
         if let Confinement::Host { writable, .. } = &mut spec.confinement {

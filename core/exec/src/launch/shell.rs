@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hbuild_sandbox::{Grants, Mechanism};
+use hbuild_sandbox::{Grants, Mechanism, Streams};
 use rustix::fs::Timespec;
 
 use hbuild_store::action::{Command, StoredAction};
@@ -84,7 +84,7 @@ impl PastStep {
             true => shell_in(&store, outer.root)?,
             false => args.iter().map(text::encode).collect(),
         };
-        let spec = root.spec(mechanism, &command, &root.host("/"), own_streams()?);
+        let spec = root.spec(mechanism, &command, &root.host("/"), Streams::Given(own_streams()?));
         let grants = Grants { streams: true, ..Grants::default() };
         let is_kept = lock.is_some();
         Ok((Launch { spec, grants, _held: (root, store, lock) }, is_kept))
