@@ -74,19 +74,18 @@ fn the_shell_has_job_control_on_every_host() {
         terminal.answers("", prompt);
         assert!(terminal.is_raw());
 
-        let sleep = format!("sleep {}", ws.token);
-        let is_sleeping = || !processes_named(&sleep).is_empty();
-        terminal.answers(&format!("{sleep}\r"), "\n");
-        wait_until(is_sleeping);
+        let job = format!("sed s/ping/{}/", ws.token);
+        let is_alive = || !processes_named(&job).is_empty();
+        terminal.answers(&format!("{job}\r"), "\n");
+        wait_until(is_alive);
         terminal.answers("\x1a", "Stopped");
         terminal.answers("", prompt);
-        // The shell names the job before it hands the terminal over, so the key may have to be hit again.
-        terminal.answers("fg\r", &sleep);
-        wait_until(|| {
-            terminal.answers("\x03", "");
-            !is_sleeping()
-        });
-        terminal.answers("", prompt);
+        // The shell names the job before it hands the terminal over. Only the job's own answer shows that
+        // Ctrl-C will reach it, and not the shell, which would drop part of the next line.
+        terminal.answers("fg\r", &job);
+        terminal.answers("ping\r", &ws.token);
+        terminal.answers("\x03", prompt);
+        assert!(!is_alive());
 
         wait_until(|| {
             resize(&terminal.master, 77);
