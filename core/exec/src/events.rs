@@ -54,8 +54,13 @@ impl Step {
 
     /// Its subject, after its folder.
     pub fn path(&self) -> String {
-        let slash = if self.folder.is_empty() { "" } else { "/" };
-        format!("{}{slash}{}", self.folder, self.subject)
+        Self::path_of(&self.folder, &self.subject)
+    }
+
+    /// The [path](Self::path) of a step with this `folder`, which may be empty, and `subject`.
+    pub fn path_of(folder: &str, subject: &str) -> String {
+        let slash = if folder.is_empty() { "" } else { "/" };
+        format!("{folder}{slash}{subject}")
     }
 
     /// Its name in a sentence, such as `device-link of a.o for gfx90a`.

@@ -183,8 +183,7 @@ impl LoggedStep {
 
     /// Its subject, after its folder.
     pub(crate) fn path(&self) -> String {
-        let slash = if self.folder.is_empty() { "" } else { "/" };
-        format!("{}{slash}{}", self.folder, self.subject)
+        Step::path_of(&self.folder, &self.subject)
     }
 
     /// Its name, as progress shows it.
