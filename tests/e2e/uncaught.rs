@@ -44,7 +44,9 @@ fn a_custom_command_needs_no_core_while_it_waits_for_a_compiler() {
     let all_begun =
         "until test -e a.open -a -e b.open -a -e c.open -a -e d.open; do sleep 0.1; done";
     let command = format!("touch ${{name}}.open; {all_begun} | gcc -x c -E -");
-    assert_eq!(with_project(generators("a b c d", &command)).build(":x -j 2").ran("build"), 1);
+    // The build reads the token, so that no earlier run's result in the shared store can answer it.
+    let ws = with_project(generators("a b c d", &format!("cat $SRC/a.c; {command}")));
+    assert_eq!(ws.build(":x -j 2").ran("build"), 1);
 }
 
 #[test]
