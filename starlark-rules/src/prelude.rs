@@ -82,6 +82,8 @@ pub fn prelude() -> Vec<PreludeFile> {
         ),
         file!("strip.star"),
         file!("release.star", "release"),
+        file!("wheel_builder.star"),
+        file!("wheel.star", "python_wheel"),
         file!("arch.star", "MAKEPKG", "makepkg_toolchain", "pacman_packages"),
         file!("amendments.star"),
         file!("pkginfo.star"),

@@ -60,14 +60,14 @@ const UMOCI_ON_BASE: &str = r#"cp -R $folder/*.oci /tmp/image
     [ -L bin ]; bin/sh -c 'echo from the base'; bin/tool; cat ../config.json"#;
 
 #[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
+pub fn assert_holds(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
 
 /// The packages of `target`, without what is written beside them.
-fn packages(workspace: &Workspace, target: &str) -> Vec<String> {
+pub fn packages(workspace: &Workspace, target: &str) -> Vec<String> {
     let names = workspace.shell(&format!("LC_ALL=C ls hbuild-out/{target}"));
     names.lines().filter(|name| !name.ends_with(".json")).map(str::to_owned).collect()
 }
@@ -148,6 +148,7 @@ fn names_that_a_format_would_misread_are_refused() {
         ("pkg.tar.zst", ".INSTALL", "leading dot"),
         ("pkg.tar.zst", "a\nb", "line break"),
         ("deb", "a\nb", "line break"),
+        ("rpm", "a\nb", "control characters"),
         ("oci", "usr/.wh.lib", "removes a file"),
     ] {
         workspace.shell("rm -rf files");

@@ -23,7 +23,7 @@ mod toolchain;
 mod update;
 mod workers;
 
-pub use apt::{AptOffers, AptRequest, AptSource, apt_offers, apt_packages};
+pub use apt::{AptOffers, AptRequest, AptSource, apt_offers, apt_packages, unpack_deb};
 pub use archive::{decompress, unpack};
 pub use checkout::git;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};

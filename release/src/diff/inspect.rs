@@ -80,7 +80,9 @@ impl Search {
                 self.content(&Content::Bytes(contents::decompress(&file, &self.budget)?), depth + 1)
             }
             Shape::Ar if file.window(8, 13)? != b"debian-binary" => self.binary(&file),
-            Shape::Ar | Shape::Tar | Shape::Zip => self.members(&Content::Bytes(file), depth),
+            Shape::Ar | Shape::Cpio | Shape::Rpm | Shape::Tar | Shape::Zip => {
+                self.members(&Content::Bytes(file), depth)
+            }
             Shape::Elf | Shape::Fat => self.binary(&file),
         }
     }

@@ -173,7 +173,7 @@ impl Walk {
             [Shape::Compressed, _] | [_, Shape::Compressed] => {
                 self.compressed(sides).map(|()| None)
             }
-            [Shape::Ar | Shape::Tar | Shape::Zip, Shape::Ar | Shape::Tar | Shape::Zip] => {
+            [a, b] if a.is_archive() && b.is_archive() => {
                 self.archives(sides).map(|()| Some("members"))
             }
             [Shape::Elf, Shape::Elf] => self.elf_files(sides).map(|()| Some("sections")),

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use flate2::write::GzEncoder;
 use hbuild_core::tree::Mode;
-use hbuild_core::{Digest, DigestFunction, Entry, Error, Result, Store, text};
+use hbuild_core::{Digest, DigestFunction, Entry, Error, Result, Store, TreeEditor, text};
+use hbuild_starlark_rules::package::{PACKAGES, WARNINGS};
 use tar::{EntryType, Header};
 
 /// The time of everything in a package.
@@ -16,7 +17,7 @@ pub const TIME: u64 = hbuild_sandbox::EPOCH as u64;
 const BLOCK: u64 = 512;
 /// What a tar header holds of a name or a link's target.
 const SHORT: usize = 100;
-const ZSTD_LEVEL: i32 = 9;
+pub const ZSTD_LEVEL: i32 = 9;
 /// Window sizes, as powers of two. Decoders refuse one over 128 MiB unless they are told to take it.
 const MIN_WINDOW: u32 = 20;
 const MAX_WINDOW: u32 = 27;
@@ -60,6 +61,14 @@ impl Member {
             && !self.path.ends_with(char::is_whitespace)
     }
 
+    /// Whether its name and a link's target are UTF-8 without control characters.
+    pub fn is_plain_text(&self) -> bool {
+        let target = if let Entry::Symlink(target) = &self.entry { target } else { "" };
+        let is_plain =
+            |name: &str| bytes(name) == name.as_bytes() && !name.contains(char::is_control);
+        is_plain(&self.path) && is_plain(target)
+    }
+
     /// The error for a name that a format cannot hold.
     pub fn refused(&self, reason: &str) -> Error {
         Error::input(format!("it cannot hold {:?}: {reason}", format!("/{}", self.path)))
@@ -93,6 +102,15 @@ impl Packer<'_> {
     pub fn member(&self, path: &str, content: &[u8]) -> Result<Member> {
         let entry = Entry::file(self.store.put_bytes(content)?, false);
         Member::new(self.store, path, entry)
+    }
+
+    /// What a `package` task yields: the package `name`, and `warnings` about it.
+    pub fn result(&self, name: &str, package: Entry, warnings: &[String]) -> Result<Entry> {
+        let lines: String = warnings.iter().map(|warning| format!("{warning}\n")).collect();
+        let mut result = TreeEditor::new(self.store);
+        result.insert(&format!("{PACKAGES}/{name}"), package)?;
+        result.insert(WARNINGS, Entry::file(self.store.put_bytes(lines.as_bytes())?, false))?;
+        result.finish().map(Entry::Dir)
     }
 
     /// Streams a blob until the build stops.

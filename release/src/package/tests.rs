@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use hbuild_core::{DigestFunction, ErrorKind, Store, TreeEditor, text};
+use hbuild_core::{DigestFunction, Directory, ErrorKind, Store, TreeEditor, text};
+use hbuild_starlark_rules::package::PACKAGES;
 
 use super::*;
 
@@ -13,7 +14,7 @@ fn payload() -> Vec<u8> {
     noise.collect::<String>().repeat(3).into_bytes()
 }
 
-fn tree(store: &Store) -> Digest {
+fn tree(store: &Store, format: Format) -> Digest {
     let file =
         |content: &[u8], executable| Entry::file(store.put_bytes(content).unwrap(), executable);
     let long = format!("usr/share/{}", "é".repeat(120));
@@ -27,6 +28,9 @@ fn tree(store: &Store) -> Digest {
         ("var/empty", Entry::Dir(store.empty_tree())),
     ] {
         tree.insert(path, entry).unwrap();
+    }
+    if format == Format::Rpm {
+        tree.remove(&text::from_bytes(b"usr/share/caf\xe9 #1")).unwrap();
     }
     tree.finish().unwrap()
 }
@@ -53,6 +57,7 @@ fn bytes_are_fixed_under_either_digest_function() {
         "ce989a14eaff00792e945bdedbde6b14b22f1d159ad0ed7db4c03e4988b32a57 tool-1.2-3-x86_64.pkg.tar.zst",
         "d10134f7d40e1c2cea81053bf1a9c68c686dfae1831b679431a5e0365d117cd8 tool_1.2-3_amd64.deb",
         "e97172ce17622512c3f3e36f222ce05820c0aa550810c7e954c3ca1254978376 tool-1.2-3-x86_64.oci/index.json",
+        "a474a70d0686091c2990352704a92ffaf19bfc83a6204a425b24eeb5d41759a2 tool-1.2-3.x86_64.rpm",
     ];
     for function in [DigestFunction::Blake3, DigestFunction::Sha256] {
         let folder = tempfile::tempdir().unwrap();
@@ -60,7 +65,8 @@ fn bytes_are_fixed_under_either_digest_function() {
         let packer = Packer { store, check_stopped: &|| Ok(()) };
         let mut found = Vec::new();
         for (_, format) in Format::ALL {
-            let Ok(Entry::Dir(output)) = package(format).pack(&packer, tree(store), None) else {
+            let result = package(format).pack(&packer, tree(store, format), None).unwrap();
+            let Ok(Some(Entry::Dir(output))) = store.child(&result, PACKAGES) else {
                 panic!("{format:?} was not made");
             };
             // An image's index holds the hashes of all its blobs.

@@ -12,7 +12,7 @@ use hbuild_starlark_rules::{BuildOptions, Label, Services, analyze_one};
 use hbuild_toolchains::{Fetcher, Lock};
 
 use super::LOCK_FILE;
-use crate::package::{Identity, Packaging, pacman_identity};
+use crate::package::{Identity, Packaging, pacman_identity, wheel_identity};
 use crate::provenance::{Files, Materials, PreludeFile, Recipe, Resource};
 use crate::sbom;
 
@@ -108,10 +108,13 @@ impl Replay {
         let index = subjects.iter().find(|it| it.name == format!("{name}/index.json"));
         let main = index.or(subjects.first()).and_then(|main| main.digest.get("sha256"));
         let Some(sha256) = main else { return Ok(None) };
-        // One recipe can make several of these, and only makepkg knows their names.
+        // Only makepkg or Python's build backend knows the name and version of such a package.
         let own = match entry {
             Entry::File { digest, .. } if name.ends_with(".pkg.tar.zst") => {
                 pacman_identity(self.store.reader(*digest)?)?
+            }
+            Entry::File { digest, .. } if name.ends_with(".whl") => {
+                wheel_identity(self.store.open_file(*digest)?)?
             }
             _ => None,
         };

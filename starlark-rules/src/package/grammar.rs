@@ -117,3 +117,69 @@ fn is_pacman_relation(attribute: &str, item: &str) -> bool {
     name.splitn(2, ':').all(is_pacman_name)
         && (bound.is_empty() || version.is_some_and(is_pacman_version))
 }
+
+pub const RPM: Grammar = Grammar {
+    of: "an RPM package",
+    name: (|name| is_word(name, "+-._"), "start with a letter or digit, then use those and +-._"),
+    version: (
+        is_rpm_version,
+        "write [EPOCH:]VERSION[-RELEASE], as in 5.4.3-1.el8: each of letters, digits and +._~^",
+    ),
+    relation: (
+        is_rpm_relation,
+        "write one in each item, as in \"glibc\" or \"glibc >= 2.28\", with <, <=, =, >= or > \
+         between spaces. Only `depends` takes \"(a or b)\", and `provides` takes only =",
+    ),
+};
+
+/// The parts of `[EPOCH:]VERSION[-RELEASE]`.
+pub struct RpmVersion<'a> {
+    /// The epoch, if one is given.
+    pub epoch: Option<u32>,
+    /// Upstream's version.
+    pub version: &'a str,
+    /// The release, which is 1 by default.
+    pub release: &'a str,
+}
+
+impl<'a> RpmVersion<'a> {
+    /// Takes a version apart, without checking it.
+    pub fn split(text: &'a str) -> Self {
+        let (epoch, rest) = text.split_once(':').unwrap_or(("", text));
+        let (version, release) = rest.split_once('-').unwrap_or((rest, "1"));
+        Self { epoch: epoch.parse().ok(), version, release }
+    }
+}
+
+fn is_rpm_version(text: &str) -> bool {
+    let RpmVersion { version, release, .. } = RpmVersion::split(text);
+    without_epoch(text).is_some()
+        && [version, release].iter().all(|part| is_word(part, "+._~^") && !part.contains(".."))
+}
+
+/// The name, operator and version of `NAME [OPERATOR VERSION]`. What is not given is empty.
+pub fn rpm_relation(item: &str) -> Option<[&str; 3]> {
+    // A name can be a path, or a capability such as `libz.so.1()(64bit)`.
+    let is_name = |name: &str| {
+        is_word(name.trim_start_matches(['/', '_']), "+-._/():@")
+            && name.matches('(').count() == name.matches(')').count()
+    };
+    match item.split_whitespace().collect::<Vec<_>>()[..] {
+        [name] if is_name(name) => Some([name, "", ""]),
+        [name, operator @ ("<" | "<=" | "=" | ">=" | ">"), version] => {
+            (is_name(name) && is_rpm_version(version)).then_some([name, operator, version])
+        }
+        _ => None,
+    }
+}
+
+fn is_rpm_relation(attribute: &str, item: &str) -> bool {
+    match item.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+        Some(choices) => {
+            attribute == "depends" && choices.split(" or ").all(|it| rpm_relation(it).is_some())
+        }
+        None => rpm_relation(item).is_some_and(|[_, operator, _]| {
+            attribute != "provides" || matches!(operator, "" | "=")
+        }),
+    }
+}

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::AttributeError;
-use super::grammar::{DEB, PACMAN, PLAIN, without_epoch};
+use super::grammar::{DEB, PACMAN, PLAIN, RPM, RpmVersion, without_epoch};
+use super::{AttributeError, Libraries};
 
 /// Leaves room for both, and for the ending of an attestation, in one file name.
 const LONGEST_NAME: usize = 100;
@@ -25,15 +25,18 @@ pub enum Format {
     Deb,
     /// An OCI image layout.
     Oci,
+    /// That of Red Hat, Fedora and SUSE.
+    Rpm,
 }
 
 impl Format {
     /// Each, by the ending of its packages' names.
-    pub const ALL: [(&str, Self); 4] = [
+    pub const ALL: [(&str, Self); 5] = [
         ("tar.zst", Self::Tar),
         ("pkg.tar.zst", Self::Pacman),
         ("deb", Self::Deb),
         ("oci", Self::Oci),
+        ("rpm", Self::Rpm),
     ];
 }
 
@@ -44,7 +47,7 @@ pub struct Metadata {
     pub format: Format,
     /// Its name.
     pub name: String,
-    /// Its version. For pacman, one without a release gets `-1`.
+    /// Its version. For pacman and rpm, one without a release gets `-1`.
     pub version: String,
     /// The CPU, as `uname -m` says it.
     pub architecture: String,
@@ -62,6 +65,8 @@ pub struct Metadata {
     pub provides: Vec<String>,
     /// What it cannot be installed beside.
     pub conflicts: Vec<String>,
+    /// What its binaries may load.
+    pub libraries: Libraries,
     /// What an image runs.
     pub entrypoint: Vec<String>,
     /// An image's variables.
@@ -84,6 +89,10 @@ impl Metadata {
                 format!("{name}_{version}_{}.deb", self.debian_architecture())
             }
             Format::Oci => format!("{name}-{version}-{architecture}.oci"),
+            Format::Rpm => {
+                let RpmVersion { version, release, .. } = RpmVersion::split(version);
+                format!("{name}-{version}-{release}.{architecture}.rpm")
+            }
         }
     }
 
@@ -117,6 +126,7 @@ impl Metadata {
             Format::Tar | Format::Oci => &PLAIN,
             Format::Pacman => &PACMAN,
             Format::Deb => &DEB,
+            Format::Rpm => &RPM,
         };
         for (attribute, value, noun, (is_valid, hint)) in [
             ("package_name", &self.name, "name", grammar.name),

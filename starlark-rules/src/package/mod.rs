@@ -5,6 +5,7 @@
 
 mod gpus;
 mod grammar;
+mod libraries;
 mod metadata;
 
 use std::sync::Arc;
@@ -12,13 +13,26 @@ use std::sync::Arc;
 use hbuild_core::{Error, Task};
 
 pub use self::gpus::{Checked, Gpus, is_nvidia};
+pub use self::grammar::{RpmVersion, rpm_relation};
+pub use self::libraries::Libraries;
 pub use self::metadata::{Format, Metadata};
 use crate::unbuildable::Unbuildable;
 
-/// Makes the tasks of `ctx.actions.package` and `ctx.actions.check_gpus`, from checked data.
+/// In the result of a `package` task, the folder that holds the package.
+pub const PACKAGES: &str = "packages";
+/// In the same result, a file with a warning on each line.
+pub const WARNINGS: &str = "warnings";
+
+/// Makes the tasks of `ctx.actions.package`, `wheel` and `check_gpus`, from checked data.
 pub trait Packager: Sync {
     /// A task of kind `package`, which packs its first input.
     fn package(&self, metadata: Metadata, gpus: Gpus) -> Arc<dyn Task>;
+
+    /// A task of kind `package`, which makes a Python wheel of its first input, an unpacked one.
+    fn wheel(&self, architecture: String, libraries: Libraries, gpus: Gpus) -> Arc<dyn Task>;
+
+    /// A task that finds the Debian package of each shared library that the tasks `apt` install.
+    fn library_owners(&self, apt: Vec<Arc<dyn Task>>) -> Arc<dyn Task>;
 
     /// A task of kind `gpu-check`, which fails if its first input lacks one of `gpus`.
     fn gpu_check(&self, gpus: Gpus, checked: Checked) -> Arc<dyn Task>;
@@ -30,6 +44,14 @@ pub struct NoPackager;
 impl Packager for NoPackager {
     fn package(&self, metadata: Metadata, _: Gpus) -> Arc<dyn Task> {
         placeholder("package", metadata.file_name())
+    }
+
+    fn wheel(&self, _: String, _: Libraries, _: Gpus) -> Arc<dyn Task> {
+        placeholder("package", "wheel".to_owned())
+    }
+
+    fn library_owners(&self, _: Vec<Arc<dyn Task>>) -> Arc<dyn Task> {
+        placeholder("libraries", String::new())
     }
 
     fn gpu_check(&self, _: Gpus, _: Checked) -> Arc<dyn Task> {

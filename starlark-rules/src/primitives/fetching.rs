@@ -269,7 +269,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
 
 /// The nodes whose files make up `node`. It looks through merges and selections, and through tasks of
 /// `kind` to their inputs at the positions `kept`. A command or any other task is itself a part.
-fn parts_of(
+pub fn parts_of(
     graph: &Graph,
     node: NodeId,
     kind: &str,

@@ -30,7 +30,7 @@ fn each_format_verifies_for_another_user_with_an_empty_store() {
     let run = says(ws.run(&format!("verify --offline {package}")), 0, &[": identical"]);
     assert!(run.labels("cached").is_empty() && run.ran("genrule") == 1);
 
-    for format in ["deb", "oci", "pkg.tar.zst"] {
+    for format in ["deb", "oci", "pkg.tar.zst", "rpm"] {
         let ws = Workspace::bare();
         ws.write("share/note.txt", "a note\n");
         ws.declare(&format!(

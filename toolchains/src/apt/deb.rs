@@ -1,16 +1,23 @@
 //! Unpacks one `.deb`, and reads what that yields.
 
-use hbuild_core::{Digest, Directory, Entry, Error, Result, Store, TaskContext};
+use std::sync::Arc;
+
+use hbuild_core::{Digest, Directory, Entry, Error, Result, Store, Task, TaskContext};
 
 use super::relation::Relation;
-use crate::archive::{Members, damaged, decompress, read_tar, single_file};
+use crate::archive::{Members, Unpack, damaged, decompress, read_tar, single_file};
 
 const PARTS: [&str; 2] = ["control", "data"];
 /// The most that is read of a control file or a script.
 const MAX_TEXT: u64 = 4 << 20;
 
-/// Yields a tree with the package's two archives, as the folders `control` and `data`.
-pub fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
+/// A task that yields the two archives of the package `name`, its input, as the folders `control`
+/// and `data`.
+pub fn unpack_deb(name: String) -> Arc<dyn Task> {
+    Arc::new(Unpack::new(name, vec!["deb-v1".to_owned()], unpack))
+}
+
+fn unpack(context: &TaskContext, inputs: &[Entry]) -> Result<Entry> {
     let digest = single_file(inputs)?;
     let mut archive = ar::Archive::new(context.store().open_file(digest)?);
     let mut parts = Directory::default();
@@ -43,7 +50,7 @@ pub struct Deb {
 }
 
 impl Deb {
-    /// Reads what [`unpack`] yielded.
+    /// Reads what [`unpack_deb`] yielded.
     pub fn load(store: &Store, unpacked: &Entry) -> Result<Self> {
         let find = |at: &str| unpacked.digest().map_or(Ok(None), |tree| store.entry_at(tree, at));
         let text = |name: &str| match find(&format!("control/{name}"))? {

@@ -17,6 +17,7 @@ mod solve;
 #[cfg(test)]
 mod solve_tests;
 
+pub use deb::unpack_deb;
 pub use offers::AptOffers;
 pub use request::{AptRequest, AptSource, fits};
 pub use resolver::{Resolver, apt_offers};

@@ -11,7 +11,6 @@ use hbuild_core::{
 use super::AptRequest;
 use super::alternatives::{self, Alternative, Link};
 use super::deb::{self, Deb};
-use crate::archive::Unpack;
 use crate::download::Download;
 use crate::lock::Pin;
 use crate::packages::{Installer, Package, Packages};
@@ -56,7 +55,7 @@ impl Installer for Apt {
     }
 
     fn unpack(&self, package: &Package, _: &[Package]) -> Arc<dyn Task> {
-        Arc::new(Unpack::new(package.download.subject(), vec!["deb-v1".to_owned()], deb::unpack))
+        deb::unpack_deb(package.download.subject())
     }
 
     fn assemble(&self, context: &TaskContext, unpacked: Vec<(&Pin, Entry)>) -> Result<Digest> {

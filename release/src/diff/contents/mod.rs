@@ -3,8 +3,10 @@
 //! Nothing is extracted. A member is a range of its archive, or is unpacked on demand into memory
 //! or a file without a name, so no name in an archive ever reaches the host's filesystem.
 
+mod cpio;
 pub mod folder;
 mod oci;
+mod rpm;
 mod tar;
 mod zip;
 
@@ -44,6 +46,8 @@ pub struct Member {
 pub enum Shape {
     Compressed,
     Ar,
+    Cpio,
+    Rpm,
     Tar,
     Zip,
     Elf,
@@ -52,6 +56,10 @@ pub enum Shape {
 }
 
 impl Shape {
+    pub fn is_archive(self) -> bool {
+        matches!(self, Self::Ar | Self::Cpio | Self::Rpm | Self::Tar | Self::Zip)
+    }
+
     pub fn of(file: &Region) -> Result<Self> {
         let head = file.head(262)?;
         Ok(match (Format::of(&head), &head[..]) {
@@ -59,6 +67,8 @@ impl Shape {
             (Some(Format::Elf), _) => Self::Elf,
             (Some(Format::Fat), _) => Self::Fat,
             (_, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) => Self::Zip,
+            (_, [0xed, 0xab, 0xee, 0xdb, ..]) => Self::Rpm,
+            _ if cpio::is_start(&head) => Self::Cpio,
             (_, [0x1f, 0x8b, 8, ..] | [0xfd, b'7', b'z', b'X', b'Z', 0, ..])
             | (_, [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&', b'S', b'Y', ..])
             | (_, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) => {
@@ -116,6 +126,8 @@ impl Content {
             let file = decompress(&file, budget)?;
             match Shape::of(&file)? {
                 Shape::Tar => tar::read(&file, &mut add)?,
+                Shape::Cpio => cpio::read(&file, &mut add)?,
+                Shape::Rpm => rpm::read(&file, &mut add)?,
                 Shape::Zip => zip::read(&file, &mut add)?,
                 Shape::Ar => {
                     archive::members(&file)?.into_iter().try_for_each(|it| add(it.into()))?

@@ -1,0 +1,76 @@
+//! `python_wheel`: one CUDA extension module under each backend, judged by pip and auditwheel.
+
+use std::env::consts::ARCH;
+
+use crate::harness::Workspace;
+use crate::packages::{assert_holds, packages};
+
+const TOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tool");
+
+/// Wheels with the same requirements share one root. `pure` is small enough to verify.
+const RULES: &str = r#"
+def wheel(name, subdir, toolchain = ":cuda", **more):
+    python_wheel(name = name, src = "src", subdir = subdir, toolchain = toolchain,
+        build_requires = ["meson-python", "scikit-build-core", "setuptools"], **more)
+wheel("cmake", "cmake", config_settings = {"wheel.build-tag": "7"})
+wheel("meson", "meson", check = "python -c 'import adder'")
+wheel("linux", "setuptools")
+wheel("external", "setuptools", external_libraries = ["libcudart.so.*"])
+wheel("deaf", "setuptools", gpus = ["sm_80"])
+toolchain(name = "old", layers = [":cuda"], env = {"HBUILD_GLIBC": "2.17"})
+wheel("too-new", "meson", ":old")
+wheel("needy", "needy")
+apt_packages(name = "shell", packages = ["dash"])
+toolchain(name = "small", layers = [":shell"])
+python_wheel(name = "pure", src = "src/pure", toolchain = ":small", build_requires = ["setuptools"])"#;
+
+#[test]
+fn each_backend_gives_a_wheel_with_a_true_tag() {
+    let ws = Workspace::bare().with_cuda();
+    ws.shell(concat!("cp -R '", env!("CARGO_MANIFEST_DIR"), "/tests/e2e/wheels' src"));
+    ws.write("src/pure/setup.py", "import setuptools\nsetuptools.setup(name='pure', version='1')");
+    ws.write("src/pure/pure.py", "");
+    ws.write("src/pure/build/lib/stale.py", "");
+    let needs = "requires = ['setuptools<40', 'Torch[extra]>=2', 'ninja']";
+    ws.write("src/needy/pyproject.toml", format!("[build-system]\n{needs}"));
+    ws.declare(RULES);
+    ws.build("lock");
+    let built = ws.build("--sm 90 :cmake :meson :linux :external :pure");
+    assert_holds(&built.stderr, &[r#"`external_libraries = ["libcudart.so.13"]`"#]);
+    assert!(built.labels("failed").is_empty());
+    ws.build("--sm 90 test :meson");
+    let wheel = |target: &str| format!("hbuild-out/{target}/{}", packages(&ws, target)[0]);
+    let tag = format!("manylinux_2_34_{ARCH}");
+    assert_eq!(packages(&ws, "cmake"), [format!("adder-1.2-7-cp310-abi3-{tag}.whl")]);
+    assert_eq!(packages(&ws, "meson"), [format!("adder-2-cp312-cp312-{tag}.whl")]);
+    assert_eq!(packages(&ws, "linux"), [format!("adder-3-cp312-cp312-linux_{ARCH}.whl")]);
+    assert_eq!(
+        packages(&ws, "external"),
+        [format!("adder-3-cp312-cp312-manylinux_2_17_{ARCH}.whl")]
+    );
+    assert_eq!(packages(&ws, "pure"), ["pure-1-py3-none-any.whl"]);
+    assert!(!ws.shell(&format!("python3 -m zipfile -l {}", wheel("pure"))).contains("stale"));
+
+    let auditwheel = ws.shell(&format!("'{TOOL}' auditwheel"));
+    for (target, tag) in [("cmake", &*tag), ("meson", &*tag), ("linux", "linux_")] {
+        let said = ws.shell(&format!("'{auditwheel}' show {} | tr '\\n' ' '", wheel(target)));
+        assert_holds(&said, &[&format!("following platform tag: \"{tag}")]);
+    }
+    let python = auditwheel.strip_suffix("auditwheel").unwrap().to_owned() + "python";
+    let cmake = wheel("cmake");
+    ws.shell(&format!(
+        "'{python}' -m pip install --quiet --no-index --target site {cmake}
+        cd site; '{python}' -c 'import adder; adder.add(1, 2)'"
+    ));
+    assert!(!ws.shell("readelf -d site/*.so").contains("PATH"));
+    ws.shell("grep -q /tmp/tmp0000000 site/*.so");
+    assert_holds(&ws.build(&format!("inspect {cmake}")).stdout, &["sm_90"]);
+    let bill = ws.read(format!("{cmake}.spdx.json"));
+    assert_holds(&bill, &[r#""name": "Adder""#, r#""MIT""#, "pkg:conda/scikit-build-core@"]);
+    assert_holds(&ws.build(&format!("verify {}", wheel("pure"))).stdout, &[": identical"]);
+
+    let refused = |target: &str| ws.run(&format!("--sm 90 {target}"));
+    refused(":deaf").exits(2, &["it lacks sm_80", ".so has compute_90, sm_90"]);
+    refused(":too-new").exits(2, &["/adder.cpython-312", "dlopen@GLIBC_2.34", "glibc 2.17"]);
+    refused(":needy").exits(1, &[r#"add "setuptools<40", "pytorch>=2" to `build_requires`"#]);
+}
