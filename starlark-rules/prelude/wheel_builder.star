@@ -160,6 +160,5 @@ try:
     main()
 except ModuleNotFoundError as error:
     sys.excepthook(*sys.exc_info())
-    module = canonicalize_name((error.name or "").split(".")[0])
-    sys.exit(f"if a package brings that module, add it to `build_requires`, as in {json.dumps(CONDA_NAMES.get(module, module))}, and run `hbuild lock`")
+    sys.exit(f"add the package that brings the module {error.name} to `build_requires`, and run `hbuild lock`")
 '''

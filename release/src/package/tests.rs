@@ -98,3 +98,25 @@ fn packing_stops_in_the_middle_of_a_file() {
         assert_eq!(ended.unwrap_err().kind, ErrorKind::Stopped, "{format:?}");
     }
 }
+
+#[test]
+fn a_wheels_bytes_are_fixed() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = &Store::open(folder.path(), DigestFunction::Blake3).unwrap();
+    let packer = Packer { store, check_stopped: &|| Ok(()) };
+    let about = b"Wheel-Version: 1.0\nTag: py2-none-any\nTag: py3-none-any\n\n";
+    let mut tree = TreeEditor::new(store);
+    for (path, content) in [
+        ("tool-1.dist-info/RECORD", &b"stale"[..]),
+        ("tool-1.dist-info/WHEEL", about),
+        ("tool/a, \"é\"", &payload()),
+    ] {
+        tree.insert(path, Entry::file(store.put_bytes(content).unwrap(), false)).unwrap();
+    }
+    let architecture = "x86_64".to_owned();
+    let wheel = Wheel { architecture, libraries: Libraries::default(), gpus: Gpus::default() };
+    let result = wheel.pack(&packer, tree.finish().unwrap(), &[]).unwrap().digest().unwrap();
+    let file = store.entry_at(result, "packages/tool-1-py2.py3-none-any.whl").unwrap().unwrap();
+    let hash = packer.sha256(file.digest().unwrap()).unwrap().to_string();
+    assert_eq!(hash, "WHEELHASH");
+}

@@ -14,12 +14,12 @@ fn build(format: &str, attributes: &str) -> String {
 
 fn file_names(format: &str, attributes: &str) -> Vec<String> {
     let analysis = Workspace::new(&[("BUILD", &build(format, attributes))]).analyze("//:p");
-    let parts = analysis.graph.op(analysis.targets[0].1).inputs();
+    let parts = analysis.graph.needed_by([analysis.targets[0].1]);
     let name = |node| match analysis.graph.op(node) {
-        Op::Task(task, _) => task.subject(),
-        _ => panic!("a package is made by a task"),
+        Op::Task(task, _) if task.kind() == "package" => Some(task.subject()),
+        _ => None,
     };
-    parts.into_iter().map(name).collect()
+    parts.into_iter().filter_map(name).collect()
 }
 
 #[test]
@@ -30,6 +30,10 @@ fn packages_are_named_as_their_formats_have_it() {
     assert_eq!(
         file_names("deb", stripped),
         ["my-tool_1.0_amd64.deb", "my-tool-dbgsym_1.0_amd64.deb"]
+    );
+    assert_eq!(
+        file_names("rpm", stripped),
+        ["My_tool-1.0-1.x86_64.rpm", "My_tool-debuginfo-1.0-1.x86_64.rpm"]
     );
     assert_eq!(
         file_names("pkg.tar.zst", stripped),
