@@ -35,7 +35,7 @@ pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,
     IgnoreFiles, Incoming, Material, MaterialKind, Result, Scratch, Source, Store, TreeEditor,
-    action, analyses, gc, import, lfs, lock, materialize, suggest, text, tree,
+    action, analyses, gc, import, lfs, lock, materialize, read_git_index, suggest, text, tree,
 };
 pub use options::Options;
 pub use task::{Task, TaskContext, TaskCost};

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{
-    authoring, develop, diff, explain, gc, import, inspect, key, run, test, vendor, verify,
+    authoring, develop, diff, explain, gc, import, inspect, key, lock, run, test, vendor, verify,
 };
 use crate::settings::Flags;
 
@@ -70,15 +70,8 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Write a BUILD file beside a PKGBUILD
     Import(import::Args),
-    /// Pin the packages of toolchains, and the sources of PKGBUILDs, in hbuild.lock
-    Lock {
-        /// Move existing pins to the newest packages too
-        #[arg(long)]
-        update: bool,
-        /// Pin only what these targets need, and keep all other pins
-        #[arg(value_name = "LABEL")]
-        labels: Vec<String>,
-    },
+    /// Pin the packages of toolchains, and what recipes download, in hbuild.lock
+    Lock(lock::Args),
     #[command(flatten)]
     Explain(explain::Command),
     #[command(flatten)]
@@ -162,7 +155,7 @@ mod tests {
     fn a_value_that_spells_a_command_is_not_one() {
         let args = parsed("hbuild -C build lock");
         assert_eq!(args.flags.directory, Some("build".into()));
-        assert!(matches!(args.command, Command::Lock { .. }));
+        assert!(matches!(args.command, Command::Lock(_)));
         assert!(matches!(parsed("hbuild --store lock :x doctor").command, Command::Build { .. }));
     }
 }

@@ -20,6 +20,7 @@ mod lock;
 mod project;
 mod run;
 mod test;
+mod trial;
 mod trust;
 mod vendor;
 mod verify;
@@ -117,11 +118,9 @@ pub async fn run(
         Command::Diff(args) => blocking(move || diff::run(&args)).await,
         Command::Inspect(args) => blocking(move || inspect::run(&args)).await,
         Command::Import(args) => import::run(cx, args).await,
-        Command::Lock { update, labels } => lock::run(cx, labels, update).await,
+        Command::Lock(args) => lock::run(cx, args).await,
         Command::Explain(command) => explain::run(cx, command).await,
-        Command::Authoring(command) => {
-            cx.blocking(|cx| authoring::run(cx, command)).await.map(done)
-        }
+        Command::Authoring(command) => authoring::run(cx, command).await.map(done),
         Command::Fetch { labels } => fetch::run(cx, labels).await,
         Command::Gc(args) => cx.blocking(move |cx| gc::run(cx, &args)).await,
         Command::Fsck => cx.blocking(|cx| fsck::run(&cx.settings)).await,

@@ -95,6 +95,7 @@ impl Settings {
             architecture: self.architecture().into(),
             overrides: overrides(&self.flags, self.workspace.as_ref().ok())?,
             behaviour: None,
+            revisions: None,
         })
     }
 

@@ -3,7 +3,8 @@
 load("environment.star", "OUT", "environment", "installs", "run")
 load("gpus.star", "gencode", "gfx_of", "sm_of")
 load("products.star", "forget_ninja_logs")
-load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "before_building", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("recipe.star", "CONFIGURE_ATTRS", "HAS_FILES", "HOOK", "NO_TESTS", "RECIPE_ATTRS", "TAKE_BINARIES", "WARNINGS", "WORK", "as_trial", "before_building", "build_hooks", "check_command", "configure_hooks", "installed", "local_products", "located", "project_folder")
+load("revision.star", "with_revision")
 load("shell.star", "shell_words")
 load("warnings.star", "WARNING_FUNCTIONS")
 
@@ -142,20 +143,25 @@ def _build(ctx: Context, trees: dict[Artifact, str], work: list, setup: str, var
     products = local_products(ctx, WORK)
     if ctx.actions.is_local(ctx.attr.src.output):
         setup += forget_ninja_logs(WORK)
+    revision = with_revision(ctx, _SOURCE, _environment(ctx, trees))
     in_build_tree = lambda args, work = work: run(
         ctx,
         args,
         trees,
-        work + ctx.attr.data + products.inputs,
+        work + ctx.attr.data + products.inputs + revision.inputs,
         cwd = project_folder(ctx, _SOURCE),
-        env = _environment(ctx, trees) | products.env | {"OUT": OUT},
+        env = revision.env | products.env | {"OUT": OUT},
         jobserver = ctx.attr.parallel,
         kind = "build",
+        wrappers = revision.wrappers,
         writable = [WORK],
     )
     install = _INSTALL.format(install = _install(ctx, assignments))
     output = in_build_tree(["/bin/sh", "-ec", HOOK + HAS_FILES + _TAKE + setup + script + install, "build"] + build_hooks(ctx))
     check = check_command(ctx, setup + script, _CHECK.format(status = NO_TESTS, variables = assignments))
+    if not configure:
+        dry_run = as_trial('hook pre_build "$1"\n', "", "make -nk {} {}".format(assignments, shell_words(ctx.attr.targets)))
+        ctx.actions.offer_trial(in_build_tree(["/bin/sh", "-c", dry_run, "trial"] + build_hooks(ctx)), ctx.attr.src.output)
     unconfigured = in_build_tree(["develop"], [(_SOURCE, ctx.attr.src.output)])
     develop = DevelopInfo(unconfigured, enter = _enter(words), setup = configure + before_building(ctx, in_build_tree))
     return installed(ctx, output, trees, in_build_tree(check), warnings) + [develop]
@@ -167,17 +173,22 @@ def _make(ctx: Context) -> list:
 def _autotools(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     args = ["--prefix=" + ctx.attr.prefix] + [located(ctx, arg) for arg in ctx.attr.configure_args]
-    configure = lambda rest: run(
+    revision = with_revision(ctx, _SOURCE, _environment(ctx, trees))
+    step = lambda script, env, output: run(
         ctx,
-        ["/bin/sh", "-ec", HOOK + WARNING_FUNCTIONS + _SCRIPT + _CONFIGURE + rest, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
+        ["/bin/sh", "-ec", WARNING_FUNCTIONS + _SCRIPT + script, "configure", ctx.attr.autogen] + configure_hooks(ctx) + args,
         trees,
-        [(_SOURCE, ctx.attr.src.output), (WORK + "/unpatched", ctx.actions.write(""))] + ctx.attr.data,
+        [(_SOURCE, ctx.attr.src.output), (WORK + "/unpatched", ctx.actions.write(""))] + ctx.attr.data + revision.inputs,
         cwd = project_folder(ctx, _SOURCE),
-        env = _environment(ctx, trees),
+        env = revision.env | env,
         kind = "configure",
-        output = WORK,
+        output = output,
         probes = True,
+        wrappers = revision.wrappers,
+        writable = [WORK],
     )
+    configure = lambda rest: step(HOOK + _CONFIGURE + rest, {}, WORK)
+    ctx.actions.offer_trial(step(as_trial(_CONFIGURE, 'script configure --help >"$OUT/options"', "make -nk"), {"OUT": OUT}, OUT), ctx.attr.src.output)
     configured = configure(_KEEP_TIMES)
     warnings = [ctx.actions.warn(ctx.actions.select(configured, WARNINGS))]
     return _build(ctx, trees, [(WORK, configured)], _RESTORE_TIMES, {}, warnings, [configure("")])

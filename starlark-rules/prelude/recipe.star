@@ -5,14 +5,16 @@ load("environment.star", "COMMAND_ATTRS", "destdir_content", "environment", "run
 load("gpus.star", "is_unsupported", "unless_unsupported")
 load("products.star", "PRODUCT_ATTRS", "all_below", "may_be_folder", "products")
 load("providers.star", "InstallInfo")
+load("shell.star", "REFUSAL")
 load("test.star", "gpu_attr")
 
 WORK = "/build/work"
 
-# Hooks and defines are arguments, so that they are never read as part of a script.
+# Starts each script. Hooks and defines are arguments, so that they are never read as part of a script.
 HOOK = """\
 hook() { [ -z "$2" ] || /bin/sh -ec "$2" "$1"; }
-"""
+trap '[ ! -e %s ] || { cat %s >&2; exit 1; }' EXIT
+""" % (REFUSAL, REFUSAL)
 
 # Whether there is more than empty folders below the folder $1.
 HAS_FILES = """\
@@ -29,7 +31,7 @@ has_files() {
 TAKE_BINARIES = """\
 take_binaries() {
     top=$1; shift
-    find . -name CMakeFiles -prune -o ! -type d "$@" -exec sh -ec '
+    find . '(' -name CMakeFiles -o -name meson-private -o -name .git ')' -prune -o ! -type d "$@" -exec sh -ec '
         top=$1; shift
         for file; do
             case $file in *.a | *.so | *.so.*) folder=lib ;; *) [ -x "$file" ] && [ ! -d "$file" ] || continue; folder=bin; esac
@@ -41,15 +43,27 @@ take_binaries() {
 # Where a configure step leaves its warnings, in `WORK`.
 WARNINGS = "hbuild-warnings"
 
-# A script for sed that makes each custom command in CMake's `rules.ninja` wait for a core. The program
+# A script for sed that makes each custom command in a ninja file wait for a core. The program
 # is missing where no compiler is caught.
-AS_JOBS = "'s|^  command = $COMMAND$|  command = /dev/hbuild-job 2>/dev/null; $COMMAND|'"
+AS_JOBS = r"'s|^\( *command = \)$COMMAND$|\1/dev/hbuild-job 2>/dev/null; $COMMAND|'"
 
 # How the usual check of a build system says that the project has no tests. Automake's tests use it too.
 NO_TESTS = 77
 
+# Of the plan it keeps sources, libraries, GPU compilers and their targets.
+_TRIAL = r"""set +e
+(set -e
+{configure}) >"$OUT/log" 2>&1
+echo $? >"$OUT/status"
+{findings}
+{{ {plan}; }} 2>/dev/null </dev/null |
+    grep -oE '[[:alnum:]_.+-]+\.(c|cc|cpp|cxx|cu|hip)\b| -l[[:alnum:]_+-]+|\b(hipcc|nvcc)\b|-x ?(hip|cu)\b|\b(gfx|sm_|compute_)[0-9][0-9a-f]+' |
+    sort -u >"$OUT/plan"
+exit 0
+"""
+
 RECIPE_ATTRS = COMMAND_ATTRS | GPU_ATTRS | PRODUCT_ATTRS | {
-    "check": attr.string(doc = "A shell command for `hbuild test`, in place of `ctest` or `make check`."),
+    "check": attr.string(doc = "A shell command for `hbuild test`, in place of `ctest`, `meson test` or `make check`."),
     "check_gpu": gpu_attr(doc = "The vendor whose GPU the check needs."),
     "data": attr.label_list(doc = "More inputs, such as a second source tree. `$(location LABEL)` stands for one's path in hooks, `defines`, `variables` and `configure_args`."),
     "post_build": attr.string(doc = "A shell command to run after building."),
@@ -113,6 +127,16 @@ def before_building(ctx: Context, in_build_tree: typing.Callable) -> list[Artifa
     """The step that runs the `pre_build` hook in a new build folder, if there is one."""
     hook = build_hooks(ctx)[0]
     return [in_build_tree(["/bin/sh", "-ec", hook, "pre_build"])] if hook else []
+
+def as_trial(configure: str, findings: str, plan: str) -> str:
+    """The script of a trial, which never fails.
+
+    Args:
+        configure: A script. Its `status` and its `log` are left in `$OUT`.
+        findings: A script that runs next, and adds the project's `options` there.
+        plan: A command that prints what the build would run. The words that matter become the file `plan`.
+    """
+    return _TRIAL.format(configure = HOOK + configure, findings = findings, plan = plan)
 
 def installed(ctx: Context, built: Artifact, trees: dict[Artifact, str], check: Artifact, warnings: list[Artifact] = []) -> list:
     """The providers of a recipe whose `DESTDIR` tree is `built`, and which was built with `trees`."""

@@ -41,6 +41,11 @@ impl Folders {
         Ok(node)
     }
 
+    /// The folder that `node` reads, if it is from [`Self::without`].
+    pub fn folder_of(&self, node: NodeId) -> Option<&str> {
+        self.requests.get(&node).map(|request| request.folder.as_str())
+    }
+
     /// The node that yields what `node` does, and the ignored files too if it is a source folder or
     /// a folder in one.
     pub fn as_layer(

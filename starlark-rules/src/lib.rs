@@ -24,6 +24,7 @@ mod limits;
 mod loader;
 mod lsp;
 mod observation;
+mod origins;
 pub mod package;
 mod prelude;
 mod primitives;
@@ -42,7 +43,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hbuild_core::{Develop, Error, Graph, Ignore, NodeId, Result, Run, Test};
-use hbuild_toolchains::{Fetcher, Lock, PkgbuildRequest, Request, Settings};
+use hbuild_toolchains::{
+    CmakeDownloads, FetchedCommit, Fetcher, Lock, PkgbuildRequest, Request, Revision, Settings,
+};
 
 pub use abort_guard::GuardedAllocator;
 pub use label::{Label, Pattern};
@@ -71,7 +74,12 @@ pub struct BuildOptions {
     pub overrides: BTreeMap<Label, PathBuf>,
     /// The behaviour version that packages name, if not this hbuild's: `verify` rebuilds older ones.
     pub behaviour: Option<u32>,
+    /// What stands in for the workspace's git checkouts, in a copy that has none.
+    pub revisions: Option<Revisions>,
 }
+
+/// The commits of checkouts, each by its top folder in the workspace or by the label that it overrides.
+pub type Revisions = BTreeMap<String, Revision>;
 
 /// Where rules get the tasks that fetch, pack and check.
 #[derive(Clone)]
@@ -117,6 +125,12 @@ pub struct Analysis {
     pub requests: Vec<(String, Request)>,
     /// The PKGBUILDs among all that they need, whose `requests` are only known once they have run.
     pub pkgbuilds: Vec<Pkgbuild>,
+    /// The targets among all that they need whose configure step can be tried.
+    pub trials: Vec<Trial>,
+    /// The fetched commits whose history a build can ask about.
+    pub commits: Vec<FetchedCommit>,
+    /// The checkouts whose history a build can ask about.
+    pub revisions: Revisions,
     /// The output of `print`, and warnings.
     pub messages: Vec<String>,
     /// What it read, besides the options and the lock.
@@ -136,6 +150,20 @@ pub struct Pkgbuild {
     pub request: PkgbuildRequest,
     /// Other names by which recipes depend on it.
     pub provides: Vec<String>,
+}
+
+/// A run of a target's configure step that only finds out what the project offers and lacks.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// The target.
+    pub label: Label,
+    /// Yields the project's source.
+    pub source: NodeId,
+    /// Yields a folder with the `status` and the `log` of the step, the project's `options`, the
+    /// `downloads` that it has asked for, and the `plan` of its build.
+    pub outcome: NodeId,
+    /// What it asks of the lock, if it is a CMake project.
+    pub downloads: Option<CmakeDownloads>,
 }
 
 /// How to run a target.

@@ -24,6 +24,8 @@ pub enum Observation {
     AllIgnored(bool),
     /// The bytes of a file, unless it cannot be read.
     Content(Option<Digest>),
+    /// The state of the git checkout whose top folder it is, if it is one.
+    Checkout(Option<Digest>),
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -64,7 +64,11 @@ pub fn prelude() -> Vec<PreludeFile> {
         file!("defines.star"),
         file!("warnings.star"),
         file!("recipe.star"),
+        file!("revision.star"),
+        file!("fetch_content.star"),
+        file!("out_of_tree.star"),
         file!("cmake.star", "cmake"),
+        file!("meson.star", "meson"),
         file!("make.star", "make", "autotools"),
         file!("compile.star"),
         file!(

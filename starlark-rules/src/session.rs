@@ -18,6 +18,7 @@ use starlark::syntax::AstModule;
 use crate::diagnostic::{self, raise};
 use crate::folders::{Folders, Request};
 use crate::limits::Meter;
+use crate::origins::Origins;
 use crate::package::Packager;
 use crate::values::{Artifact, Declaration};
 use crate::watchdog::{self, Activity};
@@ -35,7 +36,8 @@ pub struct Session {
     pub analysis: RefCell<Analysis>,
     /// The `-D` names that build files have asked for.
     pub asked: RefCell<BTreeSet<String>>,
-    folders: RefCell<Folders>,
+    pub folders: RefCell<Folders>,
+    pub origins: RefCell<Origins>,
     activity: Activity,
 }
 
@@ -57,6 +59,7 @@ impl Session {
                 analysis: RefCell::default(),
                 asked: RefCell::default(),
                 folders: RefCell::default(),
+                origins: RefCell::default(),
                 activity,
             }))
         })

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Ignore, IgnoreFiles, Result, Source, suggest, text};
+use hbuild_toolchains::WorkingCopy;
 use serde::{Deserialize, Serialize};
 
 use crate::label::join;
@@ -150,6 +151,13 @@ impl Workspace {
             _ => Ignore::Nothing,
         };
         Source { root, ignore, ..self.source("") }
+    }
+
+    /// The git checkout whose top folder is `folder`, which may be the absolute path of an override.
+    pub fn working_copy(&self, folder: &str) -> Option<WorkingCopy> {
+        let copy = WorkingCopy::at(&self.host(folder).components().collect::<PathBuf>());
+        self.observe(folder, Observation::Checkout(copy.as_ref().map(WorkingCopy::fingerprint)));
+        copy
     }
 
     /// The content of a folder, sorted.
@@ -299,6 +307,10 @@ impl AnalysisInputs {
             Observation::Listing(digest) => listing_digest(&workspace.list(path)) == digest,
             Observation::Sources(digest) => listing_digest(&workspace.list_sources(path)) == digest,
             Observation::AllIgnored(was) => workspace.is_all_ignored(path) == was,
+            Observation::Checkout(_) => {
+                workspace.working_copy(path);
+                workspace.observations.borrow().contains(&(path.clone(), *observation))
+            }
             Observation::Content(_) => {
                 Observation::content(workspace.read(path).ok().as_deref()) == *observation
             }

@@ -26,6 +26,7 @@ mod offload;
 mod outputs;
 mod packages;
 mod products;
+mod projects;
 mod recipes;
 mod released;
 mod remote;

@@ -213,3 +213,23 @@ impl Task for Download {
         Ok(Entry::file(digest, false))
     }
 }
+
+/// The sha256 of what the first of `urls` serves today. The file stays in the store, since a moving URL
+/// may not give it again.
+pub fn pin_file(
+    cache: &ActionCache,
+    fetcher: &Arc<Fetcher>,
+    monitor: Monitor,
+    urls: Vec<String>,
+    name: &str,
+) -> Result<[u8; 32]> {
+    let store = cache.store();
+    let parsed = urls.iter().map(|url| Url::parse(url, &SCHEMES)).collect::<Result<Vec<_>>>()?;
+    let places = fetcher.places(&parsed, None)?;
+    let file = fetcher.fetch(places, monitor, |_, body| store.put_reader(body).map(Ok))?;
+    let file = file.map_err(|it| it.into_error(format_args!("cannot download {name}")))?;
+    let sha256 = store.hash_with(DigestFunction::Sha256, file)?.hash;
+    let task = download(fetcher, urls, &const_hex::encode(sha256))?;
+    cache.put_result_of(&*task, Entry::file(file, false))?;
+    Ok(sha256)
+}

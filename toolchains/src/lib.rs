@@ -6,6 +6,7 @@
 mod apt;
 mod archive;
 mod checkout;
+mod cmake_downloads;
 mod conda;
 mod date;
 mod download;
@@ -26,8 +27,10 @@ mod workers;
 pub use apt::{AptOffers, AptRequest, AptSource, apt_offers, apt_packages};
 pub use archive::{decompress, unpack};
 pub use checkout::git;
+pub use cmake_downloads::CmakeDownloads;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};
 pub use download::download;
+pub use git::{FetchedCommit, Revision, WorkingCopy};
 pub use lock::Lock;
 pub use net::{Clock, Fetcher, LocalCopies, Settings, Timing, Vendor, proxy_url, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};

@@ -11,7 +11,7 @@ use hbuild_store::action::Command;
 use hbuild_store::files::{make_folder, make_private_folder};
 use hbuild_store::materialize::{self, MtimeClass, close_folder};
 use hbuild_store::tree::path;
-use hbuild_store::{Digest, Entry, Error, ErrorKind, Result, Scratch, Store, text};
+use hbuild_store::{Digest, Entry, Error, ErrorKind, Result, Scratch, Store, TreeEditor, text};
 
 use crate::host::{HostReads, READABLE};
 use crate::live_folder::LiveFolder;
@@ -104,6 +104,13 @@ impl ExecRoot {
 
     /// Stores the folder `output`, once the action has ended.
     pub fn import(&self, store: &Store, output: &str) -> Result<Entry> {
+        if output == BUILD {
+            let mut tree = TreeEditor::new(store);
+            for (inner, folder) in output_parts(output, &self.writable) {
+                tree.insert(inner, self.import(store, folder)?)?;
+            }
+            return tree.finish().map(Entry::Dir);
+        }
         // The action could have replaced a part of the way with a link to the host.
         let folder = self.host(output);
         if folder.canonicalize().ok().as_ref() != Some(&folder) || !folder.is_dir() {
@@ -290,6 +297,14 @@ impl ExecRoot {
             moved.push(c);
         }
         text::decode(&moved)
+    }
+}
+
+/// The folders that make up the output `output`, each after its path in that.
+pub(crate) fn output_parts<'a>(output: &'a str, writable: &'a [String]) -> Vec<(&'a str, &'a str)> {
+    match output {
+        BUILD => writable.iter().filter_map(|it| Some((path::below(BUILD, it)?, &**it))).collect(),
+        _ => vec![("", output)],
     }
 }
 

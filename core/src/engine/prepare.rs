@@ -156,10 +156,12 @@ fn check_strings(args: &[String], env: &BTreeMap<String, String>) -> Result<()> 
 
 /// The outermost of the folders that `run` may write.
 fn writable_folders(run: &Run) -> Result<Vec<String>> {
-    let named: BTreeSet<_> =
-        run.writable.iter().chain([&run.output]).map(|folder| path::normalize(folder)).collect();
+    let mut named: BTreeSet<_> = run.writable.iter().map(|it| path::normalize(it)).collect();
+    let output = path::normalize(&run.output);
+    let gathers = output == BUILD && !named.is_empty() && !named.contains(BUILD);
+    named.extend((!gathers).then(|| output.clone()));
     let outside = named.iter().map(String::as_str).find(|it| path::below(BUILD, it).is_none());
-    if let Some(outside) = outside.or((path::normalize(&run.output) == BUILD).then_some(BUILD)) {
+    if let Some(outside) = outside.or((output == BUILD && !gathers).then_some(BUILD)) {
         return Err(Error::input(format!("`{outside}` cannot be written"))
             .with_hint("name a folder below /build"));
     }

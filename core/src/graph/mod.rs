@@ -175,11 +175,13 @@ pub struct Run {
     pub inputs: Vec<(String, NodeId)>,
     /// For a program's name, the path of a wrapper among the inputs. Every call of such a program on
     /// the `PATH`, by whatever path, then runs the wrapper, with the real program as first argument.
+    /// For an absolute path, in which a name may end with `*`, a copy of the wrapper replaces each such file.
     pub wrappers: BTreeMap<String, String>,
     /// `/build` or folders below it that can be written, besides `output` and `/tmp`. Inputs in them
     /// are private copies, and look newer than all other inputs.
     pub writable: Vec<String>,
-    /// The folder below `/build` whose content is the result.
+    /// The folder below `/build` whose content is the result. `/build` itself stands for all of `writable`,
+    /// each at its place.
     pub output: String,
     /// The wall time that it may take.
     pub timeout: Option<Duration>,

@@ -153,22 +153,7 @@ impl Repository {
         {
             git = top.join(std::ffi::OsStr::from_bytes(target));
         }
-        let path = git.join("index");
-        let options = gix_index::decode::Options {
-            thread_limit: Some(1),
-            alloc_limit_bytes: Some(MOST_ALLOCATED),
-            ..Default::default()
-        };
-        // Only the configuration names the hash function, but the index ends in a checksum.
-        let read = |kind| gix_index::File::at(&path, kind, false, options);
-        let index = path
-            .is_file()
-            .then(|| read(Kind::Sha1).or_else(|cause| read(Kind::Sha256).or(Err(cause))));
-        let index = index.transpose().map_err(|cause| {
-            Error::input(format!("cannot read git's index {}: {cause}", path.display()))
-                .with_hint("it says which ignored files are tracked; remove it and run `git reset`")
-        })?;
-        Ok(Self { top: top.to_owned(), index })
+        Ok(Self { top: top.to_owned(), index: read_git_index(&git)? })
     }
 
     fn tracks(&self, path: &Path) -> bool {
@@ -179,6 +164,24 @@ impl Repository {
         index.entry_index_by_path(name.into()).is_ok()
             || index.prefixed_entries([name, b"/"].concat()[..].into()).is_some()
     }
+}
+
+/// The index in the folder `git` of a repository, if it has one.
+pub fn read_git_index(git: &Path) -> Result<Option<gix_index::File>> {
+    let path = git.join("index");
+    let options = gix_index::decode::Options {
+        thread_limit: Some(1),
+        alloc_limit_bytes: Some(MOST_ALLOCATED),
+        ..Default::default()
+    };
+    // Only the configuration names the hash function, but the index ends in a checksum.
+    let read = |kind| gix_index::File::at(&path, kind, false, options);
+    let index =
+        path.is_file().then(|| read(Kind::Sha1).or_else(|cause| read(Kind::Sha256).or(Err(cause))));
+    index.transpose().map_err(|cause| {
+        Error::input(format!("cannot read git's index {}: {cause}", path.display()))
+            .with_hint("it says which ignored files are tracked; remove it and run `git reset`")
+    })
 }
 
 /// The content of `path`, if it is a regular file. Like git, this follows no symlink.

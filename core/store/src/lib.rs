@@ -30,7 +30,7 @@ pub mod tree;
 pub use digest::{Digest, DigestFunction, Hasher};
 pub use editor::TreeEditor;
 pub use error::{Details, Error, ErrorKind, Result, suggest};
-pub use gitignore::{Filter, Ignore, IgnoreFiles};
+pub use gitignore::{Filter, Ignore, IgnoreFiles, read_git_index};
 pub use import::Source;
 pub use material::{Material, MaterialKind};
 pub use parallel::lock;

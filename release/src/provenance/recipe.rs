@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, Result};
+use hbuild_starlark_rules::Revisions;
 use serde::{Deserialize, Serialize};
 
 use super::Files;
@@ -34,10 +35,14 @@ pub struct Recipe {
     pub ignored: BTreeSet<String>,
     /// The checkouts that stood in for fetched sources, by label.
     pub overrides: BTreeMap<String, Files>,
+    /// What `git describe` could tell the build of its checkouts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub revisions: Revisions,
 }
 
 impl Recipe {
-    /// How it departs from `trusted`, which is for the same target and GPUs.
+    /// How it departs from `trusted`, which is for the same target and GPUs. Their commits may differ, as
+    /// most builds never ask for one.
     pub fn differences(&self, trusted: &Self) -> Vec<String> {
         let mut found = self.files.differences(&trusted.files);
         let names: BTreeSet<_> = self.defines.keys().chain(trusted.defines.keys()).collect();

@@ -34,6 +34,7 @@ pub fn capture(
         sm: options.sm.clone(),
         defines: options.defines.clone(),
         offload,
+        revisions: analysis.revisions.clone(),
         ..Recipe::default()
     };
     recipe.defines.retain(|name, _| footprint.options.contains(name));

@@ -76,6 +76,7 @@ impl Replay {
             architecture: recipe.architecture.clone(),
             overrides,
             behaviour: Some(behaviour),
+            revisions: Some(recipe.revisions.clone()),
         };
         let label = Label::parse(&recipe.target, "")?;
         let lock = Arc::new(Lock::load(&root.join(LOCK_FILE))?);

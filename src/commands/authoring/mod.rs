@@ -18,7 +18,7 @@ use crate::workspace::Workspace;
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
-    /// Write a workspace for the CMake, autotools or make project in a folder
+    /// Write a workspace for the CMake, Meson, autotools, make or Python project in a folder
     Init(init::Args),
     /// List targets, what they need, or what needs them
     Query(query::Args),
@@ -37,11 +37,13 @@ pub enum Command {
     },
 }
 
-pub fn run(cx: &Context, command: Command) -> Result<()> {
+pub async fn run(cx: &Context, command: Command) -> Result<()> {
     let document = match command {
-        Command::Init(args) => return init::run(cx, &args),
-        Command::Lsp => return serve(Editor(cx.settings.flags.clone())),
-        Command::Query(args) => query::run(&cx.settings, &args)?.into_bytes(),
+        Command::Init(args) => return init::run(cx, args).await,
+        Command::Lsp => return cx.blocking(|cx| serve(Editor(cx.settings.flags.clone()))).await,
+        Command::Query(args) => {
+            cx.blocking(move |cx| query::run(&cx.settings, &args)).await?.into_bytes()
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "hbuild", &mut script);
@@ -50,7 +52,7 @@ pub fn run(cx: &Context, command: Command) -> Result<()> {
         Command::Man { markdown: None } => manual::roff()?,
         Command::Man { markdown: Some(which) } => manual::markdown(which)?.into_bytes(),
     };
-    ui::write(std::io::stdout(), document, "to standard output")
+    cx.blocking(|_| ui::write(std::io::stdout(), document, "to standard output")).await
 }
 
 /// Gives the language server each workspace's settings, as a build would have them.

@@ -34,3 +34,13 @@ pub fn list(words: impl IntoIterator<Item = impl AsRef<str>>, indent: &str) -> S
         }
     }
 }
+
+/// A dict as the value of an attribute. Its own values are Starlark already.
+pub fn dict(entries: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> String {
+    let entry = |(key, value): (_, String)| format!("{}: {value}", quoted(AsRef::as_ref(&key)));
+    let entries = Vec::from_iter(entries.into_iter().map(entry));
+    match entries.join(", ") {
+        line if line.len() < WIDTH => format!("{{{line}}}"),
+        _ => format!("{{\n        {},\n    }}", entries.join(",\n        ")),
+    }
+}

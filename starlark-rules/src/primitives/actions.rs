@@ -18,7 +18,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{FrozenValue, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{Dict, List, arch, fetching, input_error, packaging};
+use super::{Dict, List, arch, fetching, input_error, packaging, projects};
 use crate::Label;
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
@@ -88,6 +88,7 @@ methods_static!(
         fetching::methods(builder);
         arch::methods(builder);
         packaging::methods(builder);
+        projects::methods(builder);
     }
 );
 

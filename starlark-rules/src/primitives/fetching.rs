@@ -104,10 +104,15 @@ pub fn methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
+        let session = &scope.session;
+        let urls = urls.items;
         let task =
-            toolchains::git(&scope.session.fetcher, urls.items, commit, submodules, lfs_pointers)
-                .map_err(raise)?;
-        scope.add(Op::Task(task, Vec::new()))
+            toolchains::git(&session.fetcher, urls.clone(), commit, submodules, lfs_pointers);
+        let files = scope.add(Op::Task(task.map_err(raise)?, Vec::new()))?;
+        let label = scope.target()?.to_string();
+        let commit = toolchains::FetchedCommit { label, urls, commit: commit.to_ascii_lowercase() };
+        session.origins.borrow_mut().fetched.insert(files.0, commit);
+        Ok(files)
     }
 
     /// Yields a folder with patches applied in order. Each has a name for messages.

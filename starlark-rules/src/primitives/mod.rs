@@ -9,6 +9,7 @@ mod arch;
 mod attr;
 mod fetching;
 mod packaging;
+mod projects;
 mod providers;
 mod rule;
 

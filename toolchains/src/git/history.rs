@@ -174,6 +174,37 @@ impl<'a> Mirror<'a> {
         found.map(Self).map_err(|failures| failures.into_error("cannot fetch the repository"))
     }
 
+    /// The commit that `git checkout NAME` would give in a clone of the repository. An empty `name` is its
+    /// default branch.
+    pub fn commit_of(
+        store: &Store,
+        fetcher: &Fetcher,
+        urls: &[String],
+        name: &str,
+        monitor: Monitor<'a>,
+    ) -> Result<String> {
+        if is_hash(name) {
+            return Ok(name.to_ascii_lowercase());
+        }
+        let urls = urls.iter().map(|url| parse_remote(url)).collect::<Result<Vec<_>>>()?;
+        let name = if name.is_empty() { "HEAD" } else { name.trim_start_matches("origin/") };
+        let only = format!("+{name}:{}", Self::HEAD);
+        // A short hash is known only to one who has all commits.
+        let found = fetch_from(
+            store,
+            fetcher,
+            monitor,
+            &urls,
+            &[&["--depth=1", &only], &[EVERY_REF]],
+            &[],
+        )?;
+        let mirror = Self(found.map_err(|it| it.into_error("cannot fetch the repository"))?);
+        let commit = |name: &str| mirror.resolve(&format!("{name}^{{commit}}"));
+        commit(Self::HEAD)?
+            .map_or_else(|| commit(name), |it| Ok(Some(it)))?
+            .ok_or_else(|| Error::input(format!("the repository has no {name}")))
+    }
+
     /// The object that `name` stands for.
     pub fn resolve(&self, name: &str) -> Result<Option<String>> {
         self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", name])

@@ -6,6 +6,8 @@
 mod history;
 mod pointers;
 mod repository;
+mod revision;
+mod working_copy;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -18,6 +20,8 @@ use hbuild_core::{
 pub use history::{History, Mirror};
 pub use pointers::refuse_lfs;
 pub use repository::{Repository, Settings};
+pub use revision::{FetchedCommit, Revision};
+pub use working_copy::WorkingCopy;
 
 use crate::Fetcher;
 use crate::archive::{MAX_PATH, Members, head};

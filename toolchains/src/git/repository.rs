@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -67,7 +68,9 @@ impl<'a> Repository<'a> {
             settings.extend(place.url.is_loopback().then_some("http.proxy="));
             let mut arguments = Vec::from_iter(settings.into_iter().flat_map(|it| ["-c", it]));
             arguments.extend(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
-            arguments.extend(["--", &url].iter().chain(*attempt));
+            let (flags, refs): (Vec<&str>, Vec<&str>) =
+                attempt.iter().partition(|it| it.starts_with("--"));
+            arguments.extend(flags.into_iter().chain(["--", &url]).chain(refs));
             let mut command = self.command(&arguments);
             if place.url.scheme == "https" {
                 // This also keeps git from following a redirect to plain HTTP.
@@ -227,31 +230,36 @@ impl<'a> Repository<'a> {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new("git");
-        for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-            let is_setting =
-                name.starts_with("GIT_") && !KEPT.iter().any(|kept| name.starts_with(kept));
-            // hbuild's own variables hold its token and its signing key.
-            if is_setting || name.starts_with("HBUILD_") {
-                command.env_remove(name);
-            }
-        }
-        if ["GIT_SSH", "GIT_SSH_COMMAND"].iter().all(|name| std::env::var_os(name).is_none()) {
-            // A recipe chooses the host, which must not get the use of the user's keys.
-            command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ForwardAgent=no");
-        }
-        command.env("GIT_DIR", self.folder.path()).env_remove("SSH_ASKPASS").envs([
-            ("GIT_CONFIG_GLOBAL", "/dev/null"),
-            ("GIT_CONFIG_NOSYSTEM", "1"),
-            ("GIT_NO_REPLACE_OBJECTS", "1"),
-            ("GIT_TERMINAL_PROMPT", "0"),
-            ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),
-            ("LC_ALL", "C"),
-        ]);
-        command.args(arguments).current_dir(self.folder.path());
-        command.stdin(Stdio::null()).process_group(0);
-        command
+        git_in(self.folder.path(), arguments)
     }
+}
+
+/// A git for the repository in `folder`.
+pub fn git_in(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new("git");
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let is_setting =
+            name.starts_with("GIT_") && !KEPT.iter().any(|kept| name.starts_with(kept));
+        // hbuild's own variables hold its token and its signing key.
+        if is_setting || name.starts_with("HBUILD_") {
+            command.env_remove(name);
+        }
+    }
+    if ["GIT_SSH", "GIT_SSH_COMMAND"].iter().all(|name| std::env::var_os(name).is_none()) {
+        // A recipe chooses the host, which must not get the use of the user's keys.
+        command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ForwardAgent=no");
+    }
+    command.env("GIT_DIR", folder).env_remove("SSH_ASKPASS").envs([
+        ("GIT_CONFIG_GLOBAL", "/dev/null"),
+        ("GIT_CONFIG_NOSYSTEM", "1"),
+        ("GIT_NO_REPLACE_OBJECTS", "1"),
+        ("GIT_TERMINAL_PROMPT", "0"),
+        ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),
+        ("LC_ALL", "C"),
+    ]);
+    command.args(arguments).current_dir(folder);
+    command.stdin(Stdio::null()).process_group(0);
+    command
 }
 
 /// Tells from git's message whether asking again may help. git does not pass `Retry-After` on.
@@ -274,7 +282,7 @@ fn cannot_pack() -> Error {
         .with_hint("check that the store's disk has room")
 }
 
-fn not_started(cause: io::Error) -> Error {
+pub fn not_started(cause: io::Error) -> Error {
     Error::host(format!("cannot run `git`: {cause}"))
         .with_hint("install git, or use `fetch` with an archive of the source")
 }

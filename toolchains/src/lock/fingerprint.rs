@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use hbuild_core::{Error, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Kind, RequestId};
+use super::{Kind, LockedInput, RequestId};
 
 #[derive(Default)]
 pub struct Fingerprint(Sha256);
@@ -15,6 +15,11 @@ impl Fingerprint {
     pub fn add(&mut self, list: Vec<&str>) {
         self.0.update(format!("{};", list.len()));
         list.iter().for_each(|item| self.0.update(format!("{}:{item}", item.len())));
+    }
+
+    pub fn add_input(&mut self, LockedInput { name, url, asked, pins }: &LockedInput) {
+        self.add(vec![name, url, asked]);
+        self.add(pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
     }
 
     pub fn finish(self) -> String {

@@ -73,14 +73,18 @@ pub fn parse(data: &[u8]) -> Result<Lock> {
         _ => return Err(broken("it has no valid `version`")),
     }
     let mut entries = Vec::new();
-    for kind in [Kind::Apt, Kind::Conda, Kind::Oci, Kind::Pacman, Kind::Pkgbuild] {
+    for kind in
+        [Kind::Apt, Kind::Cmake, Kind::Conda, Kind::Git, Kind::Oci, Kind::Pacman, Kind::Pkgbuild]
+    {
         let Some(list) = table.remove(kind.name()) else { continue };
         let list: Vec<EntryText> =
             list.try_into().map_err(|cause: toml::de::Error| broken(cause.message()))?;
         for EntryText { label, architecture, request, source, image, input, local } in list {
             let pins = match (kind, source, image) {
                 (Kind::Oci, _, Some(image)) => Pins::Image(parse_image(image)?),
-                (Kind::Pkgbuild, ..) => Pins::Recipe(LockedRecipe { inputs: input, local }),
+                (Kind::Cmake | Kind::Git | Kind::Pkgbuild, ..) => {
+                    Pins::Recipe(LockedRecipe { inputs: input, local })
+                }
                 (Kind::Apt | Kind::Conda | Kind::Pacman, Some(sources), _) => {
                     let sources = sources.into_iter().map(|source| parse_source(kind, source));
                     Pins::Packages(sources.collect::<Result<_>>()?)
@@ -144,7 +148,7 @@ pub fn render(lock: &Lock) -> String {
             Pins::Recipe(LockedRecipe { inputs, local }) => {
                 let names = Vec::from_iter(local.iter().map(|name| quote(name))).join(", ");
                 text.extend((!local.is_empty()).then(|| format!("local = [{names}]\n")));
-                inputs.iter().for_each(|input| render_input(&mut text, input));
+                inputs.iter().for_each(|input| render_input(&mut text, *kind, input));
             }
         }
     }
@@ -175,9 +179,14 @@ fn render_image(text: &mut String, LockedImage { manifest, env, layers }: &Locke
     text.extend(env.iter().map(|(name, value)| format!("{} = {}\n", quote(name), quote(value))));
 }
 
-fn render_input(text: &mut String, LockedInput { name, url, asked, pins }: &LockedInput) {
+fn render_input(
+    text: &mut String,
+    kind: Kind,
+    LockedInput { name, url, asked, pins }: &LockedInput,
+) {
     let [name, url, asked] = [name, url, asked].map(|field| quote(field));
-    let _ = write!(text, "\n[[pkgbuild.input]]\nname = {name}\nurl = {url}\nasked = {asked}\n");
+    let _ =
+        write!(text, "\n[[{}.input]]\nname = {name}\nurl = {url}\nasked = {asked}\n", kind.name());
     text.extend(
         pins.iter().map(|(name, hash)| format!("pins.{} = {}\n", quote(name), quote(hash))),
     );

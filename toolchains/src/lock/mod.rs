@@ -15,6 +15,9 @@ use hbuild_core::{Error, Result};
 
 use crate::date::Date;
 
+/// The architecture of an entry that holds for all.
+pub const ANY_ARCHITECTURE: &str = "any";
+
 /// The pins of a workspace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
@@ -38,7 +41,9 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Apt,
+    Cmake,
     Conda,
+    Git,
     Oci,
     Pacman,
     Pkgbuild,
@@ -49,7 +54,9 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Apt => "apt",
+            Self::Cmake => "cmake",
             Self::Conda => "conda",
+            Self::Git => "git",
             Self::Oci => "oci",
             Self::Pacman => "pacman",
             Self::Pkgbuild => "pkgbuild",
@@ -89,7 +96,7 @@ pub enum Pins {
     Recipe(LockedRecipe),
 }
 
-/// The sources of a PKGBUILD.
+/// The sources of a PKGBUILD, the downloads of a CMake project, or the history of a commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LockedRecipe {
     /// Those that are fetched.
@@ -98,14 +105,14 @@ pub struct LockedRecipe {
     pub local: Vec<String>,
 }
 
-/// A source of a PKGBUILD that is fetched.
+/// One of those that is fetched.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
 pub struct LockedInput {
     /// Of its file or folder.
     pub name: String,
-    /// As the PKGBUILD has it.
+    /// As the recipe has it.
     pub url: String,
-    /// The fingerprint of all that the PKGBUILD says of it.
+    /// All else that the recipe says of it, or a fingerprint of that.
     pub asked: String,
     /// A file's `sha256`, or the object of each of a repository's refs.
     pub pins: BTreeMap<String, String>,
@@ -225,6 +232,12 @@ impl Lock {
             Pins::Recipe(recipe) if entry.key() == key => Some(recipe),
             _ => None,
         })
+    }
+
+    /// The inputs in the entry of this kind that `label` has for every architecture.
+    pub(crate) fn inputs(&self, kind: Kind, label: &str) -> &[LockedInput] {
+        let entry = self.entries.iter().find(|it| it.key() == (label, ANY_ARCHITECTURE, kind));
+        entry.map_or(&[], |entry| entry.pins.inputs())
     }
 
     /// The names of its local sources then, but for those that its rule listed.

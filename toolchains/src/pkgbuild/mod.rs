@@ -38,10 +38,7 @@ impl PkgbuildRequest {
     pub(crate) fn id(&self) -> RequestId<'_> {
         let mut fingerprint = Fingerprint::default();
         let LockedRecipe { inputs, local } = &self.locked.clone().unwrap_or_default();
-        for input in inputs {
-            fingerprint.add(vec![&input.name, &input.url, &input.asked]);
-            fingerprint.add(input.pins.iter().flat_map(|(name, hash)| [&**name, hash]).collect());
-        }
+        inputs.iter().for_each(|input| fingerprint.add_input(input));
         local.iter().for_each(|name| fingerprint.add(vec![name]));
         fingerprint.into_id(Kind::Pkgbuild, &self.architecture, 0)
     }

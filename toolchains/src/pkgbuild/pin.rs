@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{ActionCache, DigestFunction, Entry, Error, Listener, Result};
+use hbuild_core::{ActionCache, Error, Listener, Result};
 
 use super::needs::{check_local_sources, remedy, with_remedy};
 use super::sources::SHA256;
 use super::srcinfo::{Remote, is_git};
 use super::{PkgbuildRequest, Srcinfo};
+use crate::download::pin_file;
 use crate::git::{History, Mirror};
 use crate::lock::{LockedInput, LockedRecipe};
 use crate::net::{Monitor, SCHEMES, Url};
@@ -70,8 +71,8 @@ impl Pinner<'_> {
         let input =
             |sha256| locked(remote, [(SHA256.to_owned(), const_hex::encode(sha256))].into());
         let urls = self.request.urls(&remote.name, &remote.url);
-        let urls = urls.iter().map(|url| Url::parse(url, &SCHEMES)).collect::<Result<Vec<_>>>()?;
-        let places = self.fetcher.places(&urls, None);
+        let parsed = urls.iter().map(|url| Url::parse(url, &SCHEMES));
+        let places = self.fetcher.places(&parsed.collect::<Result<Vec<_>>>()?, None);
         if let Some(input) = remote.sha256.map(input) {
             let is_barred = places.is_ok_and(|all| all.iter().all(|it| it.forbidden.is_some()));
             let task = self.request.task(self.fetcher, &input)?;
@@ -82,16 +83,8 @@ impl Pinner<'_> {
             }
             return Ok(input);
         }
-        let file = self
-            .fetcher
-            .fetch(places?, self.monitor, |_, body| self.cache.store().put_reader(body).map(Ok))?;
-        let file = file
-            .map_err(|it| it.into_error(format_args!("cannot download {}", remote.name)))
-            .map_err(|error| with_remedy(error, &remote.name))?;
-        let input = input(self.cache.store().hash_with(DigestFunction::Sha256, file)?.hash);
-        self.cache
-            .put_result_of(&*self.request.task(self.fetcher, &input)?, Entry::file(file, false))?;
-        Ok(input)
+        let pinned = pin_file(self.cache, self.fetcher, self.monitor, urls, &remote.name);
+        pinned.map(input).map_err(|error| with_remedy(error, &remote.name))
     }
 
     /// Pins what each source names, and also the commits that `prepare` may reach for: those in

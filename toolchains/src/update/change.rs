@@ -27,6 +27,9 @@ impl LockChange {
         let what = match &entry.pins {
             Pins::Packages(_) => describe(earlier, entry),
             Pins::Image(image) => describe_image(earlier.and_then(|it| it.pins.image()), image),
+            Pins::Recipe(_) if entry.kind == Kind::Git => {
+                "pinned what `git describe` needs".to_owned()
+            }
             Pins::Recipe(recipe) => {
                 describe_recipe(earlier.map_or(&[], |it| it.pins.inputs()), recipe)
             }

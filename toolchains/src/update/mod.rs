@@ -13,7 +13,11 @@ use std::time::Instant;
 pub use change::LockChange;
 use hbuild_core::{ActionCache, Error, Event, Listener, Result, Status, Step, StepEvent, Usage};
 
-use crate::lock::{Entry, Lock, LockedSource, Pins, RequestId, format};
+use crate::lock::fingerprint::Fingerprint;
+use crate::lock::{
+    ANY_ARCHITECTURE, Entry, Kind, Lock, LockedInput, LockedRecipe, LockedSource, Pins, RequestId,
+    format,
+};
 use crate::{
     AptRequest, CondaRequest, Fetcher, OciRequest, PacmanRequest, PkgbuildRequest, apt, conda, oci,
     pacman,
@@ -32,6 +36,10 @@ pub enum Request {
     Pacman(PacmanRequest),
     /// The sources of a PKGBUILD.
     Pkgbuild(PkgbuildRequest),
+    /// What a CMake project downloads, once that is known.
+    Cmake(Option<Vec<LockedInput>>),
+    /// The histories of commits, once they are known.
+    Git(Option<Vec<LockedInput>>),
 }
 
 impl Request {
@@ -43,8 +51,25 @@ impl Request {
             Self::Oci(request) => request.id(),
             Self::Pacman(request) => request.id(),
             Self::Pkgbuild(request) => Ok(request.id()),
+            Self::Cmake(inputs) => Ok(id_of(Kind::Cmake, inputs)),
+            Self::Git(inputs) => Ok(id_of(Kind::Git, inputs)),
         }
     }
+
+    /// Whether its pins are yet to be found, so that the lock keeps what it has.
+    fn is_open(&self) -> bool {
+        match self {
+            Self::Pkgbuild(request) => request.locked.is_none(),
+            Self::Cmake(inputs) | Self::Git(inputs) => inputs.is_none(),
+            _ => false,
+        }
+    }
+}
+
+fn id_of(kind: Kind, inputs: &Option<Vec<LockedInput>>) -> RequestId<'static> {
+    let mut fingerprint = Fingerprint::default();
+    inputs.iter().flatten().for_each(|input| fingerprint.add_input(input));
+    fingerprint.into_id(kind, ANY_ARCHITECTURE, 0)
 }
 
 impl Lock {
@@ -91,6 +116,7 @@ pub fn update_lock(
     let mut apt = apt::Resolver::new(fetcher, listener);
     let mut conda = conda::Resolver::new(fetcher, listener);
     let mut entries = Vec::<Entry>::new();
+    let mut emptied = Vec::new();
     for (label, request) in requests {
         let id = request.id().map_err(|error| error.with_label(label))?;
         let is_for_request = |entry: &&Entry| entry.is_for(&id);
@@ -98,8 +124,12 @@ pub fn update_lock(
             continue;
         }
         let earlier = || old.entries.iter().filter(|entry| entry.key() == id.entry_key(label));
-        if matches!(request, Request::Pkgbuild(it) if it.locked.is_none()) {
+        if request.is_open() {
             entries.extend(earlier().next().cloned());
+            continue;
+        }
+        if matches!(request, Request::Cmake(Some(inputs)) if inputs.is_empty()) {
+            emptied.push(id.entry_key(label));
             continue;
         }
         // The pins of an equal request are reused, so that a renamed target keeps its versions.
@@ -122,6 +152,10 @@ pub fn update_lock(
                     Request::Pacman(request) => {
                         let cache = options.cache.ok_or_else(|| Error::host("no store is open"))?;
                         pacman::resolve(fetcher, cache, request, listener).map(Pins::Packages)
+                    }
+                    Request::Cmake(inputs) | Request::Git(inputs) => {
+                        let inputs = inputs.clone().unwrap_or_default();
+                        Ok(Pins::Recipe(LockedRecipe { inputs, local: Vec::new() }))
                     }
                     Request::Pkgbuild(request) => {
                         Ok(Pins::Recipe(request.locked.clone().unwrap_or_default()))
@@ -149,8 +183,10 @@ pub fn update_lock(
     let mut new = Lock { entries: entries.clone(), unknown: Vec::new() };
     for earlier in old.entries.iter().filter(|earlier| !entries.contains(earlier)) {
         let in_scope = entries.is_empty()
+            || earlier.architecture == ANY_ARCHITECTURE
             || entries.iter().any(|entry| entry.architecture == earlier.architecture);
-        let named = entries.iter().any(|entry| entry.key() == earlier.key());
+        let named = emptied.contains(&earlier.key())
+            || entries.iter().any(|entry| entry.key() == earlier.key());
         if !(named || options.prune && in_scope) {
             new.entries.push(earlier.clone());
         } else if !changes.iter().any(|change| change.key() == earlier.key()) {

@@ -1,6 +1,6 @@
 //! The inputs that an action leaves in its output folder without having read them.
 //!
-//! An autotools project is configured in a copy of its source, and that folder is the output. Most
+//! A project is configured in a copy of its source, which is part of the output. Most
 //! files in it are only passed on. They are left out of the result that is kept under the observed key,
 //! and each hit takes them from its own inputs, so an edit to one of them does not configure again.
 
@@ -8,17 +8,26 @@ use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Result, Store, TreeEditor};
 
 use super::input_tree::is_placeholder;
+use crate::Declared;
+use crate::root::output_parts;
 
 /// Such files and folders, by their paths below the output folder.
 pub struct Untouched(Vec<(String, Entry)>);
 
 impl Untouched {
-    /// Those in `folder` of the input tree `declared`, for an action that has seen the tree `observed`.
-    pub fn find(store: &Store, declared: Digest, observed: Digest, folder: &str) -> Result<Self> {
+    /// Those in the folder `output` of `declared`, for an action that has seen the tree `observed`.
+    pub fn find(
+        store: &Store,
+        declared: &Declared,
+        observed: Digest,
+        output: &str,
+    ) -> Result<Self> {
         let mut untouched = Vec::new();
         let mut pending = Vec::new();
-        if let Some(given) = store.entry_at(declared, folder)? {
-            pending.push((String::new(), given, store.entry_at(observed, folder)?));
+        for (at, folder) in output_parts(output, &declared.writable) {
+            if let Some(given) = store.entry_at(declared.root, folder)? {
+                pending.push((at.to_owned(), given, store.entry_at(observed, folder)?));
+            }
         }
         while let Some((at, given, seen)) = pending.pop() {
             match (&given, &seen) {

@@ -1,54 +1,70 @@
-//! Decides what a new `BUILD` file says, and words it as a person would.
+//! What a new `BUILD` file says, worded as a person would.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use hbuild_core::text;
 
 use super::makefile::Makefile;
-use super::needs::Needs;
-use super::survey::{Survey, System, calls};
-use crate::commands::authoring::starlark::{call, list, quoted};
+use super::survey::Survey;
+use super::systems::System;
+use super::text::calls;
+use crate::commands::authoring::starlark::{call, dict, list, quoted};
 
 const HOST_PACKAGES: &str = "bash cmake coreutils dash diffutils findutils g++ grep gzip libc-bin \
     make mawk ninja-build perl pkgconf python3 sed tar";
 
-/// The `defines` with which `-D CMAKE_BUILD_TYPE=Debug` does what a user of CMake expects.
-const BUILD_TYPE: &str = r#"{"CMAKE_BUILD_TYPE": options.get("CMAKE_BUILD_TYPE", "Release")}"#;
-
+#[derive(Clone)]
 pub enum Toolchain {
     Rocm(String),
     Cuda(String),
     Host,
 }
 
+impl Toolchain {
+    /// How projects' options and presets name its vendor.
+    pub fn words(&self) -> &'static [&'static str] {
+        match self {
+            Self::Rocm(_) => &["HIP", "ROCM"],
+            Self::Cuda(_) => &["CUDA"],
+            Self::Host => &[],
+        }
+    }
+
+    /// The folder of its toolkit.
+    pub fn home(&self) -> &'static str {
+        if let Self::Cuda(_) = self { "/usr/local/cuda" } else { "/opt/rocm" }
+    }
+}
+
+#[derive(Clone)]
 pub struct BuildFile {
     /// The target that builds the project.
     pub name: String,
     /// What the user should check.
     pub notes: Vec<String>,
-    system: System,
-    toolchain: Toolchain,
-    needs: Needs,
+    pub system: System,
+    pub toolchain: Toolchain,
+    /// By the attribute of the toolchain that takes them.
+    pub packages: BTreeMap<&'static str, BTreeSet<String>>,
+    /// The values of the project's options.
+    pub options: BTreeMap<String, String>,
+    /// Those of them that a `-D` of the same name replaces.
+    pub overridable: BTreeSet<String>,
+    pub force_gpus: bool,
+    /// The rule's other attributes, as Starlark.
+    pub attributes: Vec<(&'static str, String)>,
     exclude: Vec<String>,
-    /// The attribute that takes the files of a project that cannot install them.
-    outputs: Option<(&'static str, String)>,
 }
 
 impl BuildFile {
     pub fn new(folder: &Path, survey: &Survey, toolchain: Toolchain) -> Self {
-        let needs = Needs::of(survey, &toolchain);
+        let system = survey.system;
         let mut notes = Vec::new();
-        if !needs.unknown.is_empty() {
-            notes.push(format!(
-                "the project may need {}: add the Debian package of each to `packages` in BUILD",
-                Vec::from_iter(needs.unknown.iter().map(String::as_str)).join(", ")
-            ));
-        }
         if survey.has_cuda && survey.has_hip && matches!(toolchain, Toolchain::Rocm(_)) {
             notes.push("there are signs of CUDA too; `hbuild init --cuda 13.0` chooses it".into());
         }
-        for other in &survey.other_systems {
-            let name = other.rule();
+        for name in survey.other_systems.iter().map(|other| other.name()) {
             notes.push(format!(
                 "it can be built with {name} too: `hbuild init --build-system {name}`"
             ));
@@ -58,17 +74,41 @@ impl BuildFile {
             .to_vec();
         exclude.extend(survey.built.iter().map(|path| pattern_for(path)));
         if !survey.built.is_empty() {
-            notes.push("`exclude` in BUILD leaves out CMake's build folders".into());
+            notes.push("`exclude` in BUILD leaves out the build folders that are here".into());
         }
-        let outputs = outputs(survey, &mut notes);
-        let name = name(folder, survey);
-        Self { name, notes, system: survey.system, toolchain, needs, exclude, outputs }
+        let subdir = text::encode(survey.project.strip_prefix(folder).unwrap_or(Path::new("")));
+        let mut attributes =
+            Vec::from_iter((!subdir.is_empty()).then(|| ("subdir", quoted(&subdir))));
+        attributes.extend(outputs(survey, &mut notes));
+        let (tools, build_type): (&[_], _) = match system {
+            System::Cmake => (&[], Some(("CMAKE_BUILD_TYPE", "Release"))),
+            System::Meson => (&["meson"], Some(("buildtype", "release"))),
+            System::Autotools => (&["autoconf", "automake", "libtool"], None),
+            System::Python | System::Make => (&[], None),
+        };
+        Self {
+            name: name(survey),
+            notes,
+            system,
+            toolchain,
+            packages: [("packages", tools.iter().map(|name| name.to_string()).collect())].into(),
+            options: build_type
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
+            overridable: build_type.iter().map(|(name, _)| name.to_string()).collect(),
+            force_gpus: false,
+            attributes,
+            exclude,
+        }
     }
 
     pub fn summary(&self) -> String {
         let system = match self.system {
             System::Cmake => "a CMake project",
+            System::Meson => "a Meson project",
             System::Autotools => "an autotools project",
+            System::Python => "a Python project",
             System::Make => "a Makefile project",
         };
         match &self.toolchain {
@@ -79,47 +119,67 @@ impl BuildFile {
     }
 
     pub fn render(&self) -> String {
-        let Needs { debian, conda, .. } = &self.needs;
+        let mut attributes = vec![("src", quoted(":source")), ("toolchain", quoted(":tools"))];
+        attributes.extend(self.render_options());
+        attributes.extend(self.force_gpus.then(|| ("force_gpus", "True".to_owned())));
+        attributes.extend(self.attributes.clone());
+        format!(
+            "{}\n# The project's files. Editing what is left out rebuilds nothing.\n{}\n{}",
+            self.render_toolchain(),
+            call("folder", "source", [("exclude", list(&self.exclude, "    "))]),
+            call(self.system.rule(), &self.name, attributes),
+        )
+    }
+
+    fn render_toolchain(&self) -> String {
         let tools = |rule: &str, version: &str| {
-            let packages = [("conda_packages", conda), ("packages", debian)];
-            let packages = packages.into_iter().filter(|(_, names)| !names.is_empty());
-            let packages = packages.map(|(key, names)| (key, list(names, "    ")));
+            let packages = self.packages.iter().filter(|(_, names)| !names.is_empty());
+            let packages = packages.map(|(key, names)| (*key, list(names, "    ")));
             call(rule, "tools", packages.chain([("version", quoted(version))]))
         };
-        let tools = match &self.toolchain {
+        match &self.toolchain {
             Toolchain::Rocm(version) => tools("rocm_toolchain", version),
             Toolchain::Cuda(version) => tools("cuda_toolchain", version),
             Toolchain::Host => {
-                let mut packages = debian.clone();
-                packages.extend(HOST_PACKAGES.split(' ').map(String::from));
-                call("apt_packages", "packages", [("packages", list(&packages, "    "))])
+                let own = self.packages.values().flatten().map(String::as_str);
+                let packages = BTreeSet::from_iter(own.chain(HOST_PACKAGES.split(' ')));
+                call("apt_packages", "packages", [("packages", list(packages, "    "))])
                     + "\n"
                     + &call("toolchain", "tools", [("layers", list([":packages"], ""))])
             }
+        }
+    }
+
+    fn render_options(&self) -> Option<(&'static str, String)> {
+        let value = |name: &String, value: &String| match self.overridable.contains(name) {
+            true => format!("options.get({}, {})", quoted(name), quoted(value)),
+            false => quoted(value),
         };
-        let mut attributes = vec![("src", quoted(":source")), ("toolchain", quoted(":tools"))];
-        attributes
-            .extend((self.system == System::Cmake).then(|| ("defines", BUILD_TYPE.to_owned())));
-        format!(
-            "{tools}\n# The project's files. Editing what is left out rebuilds nothing.\n{}\n{}",
-            call("folder", "source", [("exclude", list(&self.exclude, "    "))]),
-            call(
-                self.system.rule(),
-                &self.name,
-                attributes.into_iter().chain(self.outputs.clone())
-            ),
-        )
+        let entries = self.options.iter().map(|(name, text)| (name, value(name, text)));
+        let argument = |(name, value): (&String, &String)| match value.is_empty() {
+            true => name.clone(),
+            false => format!("{name}={value}"),
+        };
+        Some(match self.system {
+            _ if self.options.is_empty() => return None,
+            System::Cmake | System::Meson | System::Python => ("defines", dict(entries)),
+            System::Make => ("variables", dict(entries)),
+            System::Autotools => {
+                ("configure_args", list(self.options.iter().map(argument), "    "))
+            }
+        })
     }
 }
 
 /// The project's own name or else its folder's, in characters that need no quotes in a shell.
-fn name(folder: &Path, survey: &Survey) -> String {
-    let command = if survey.system == System::Cmake { "project" } else { "AC_INIT" };
+fn name(survey: &Survey) -> String {
+    let command = if survey.system == System::Autotools { "AC_INIT" } else { "project" };
     let own = calls(&survey.top, command).next().and_then(|words| words.first().copied());
     let is_plain = |c: char| c.is_alphanumeric() || "+-._".contains(c);
     let name = match own.filter(|name| name.chars().all(is_plain)) {
         Some(name) => name.to_owned(),
-        None => text::encode(folder.file_name().unwrap_or_default()).replace(|c| !is_plain(c), "-"),
+        None => text::encode(survey.project.file_name().unwrap_or_default())
+            .replace(|c| !is_plain(c), "-"),
     };
     match name.trim_matches(['-', '.']).chars().take(50).collect::<String>().as_str() {
         "" | "all" | "packages" | "source" | "tools" => "project".to_owned(),
@@ -131,8 +191,8 @@ fn outputs(survey: &Survey, notes: &mut Vec<String>) -> Option<(&'static str, St
     // For a project of which only the build tells whether it installs anything, or what it makes.
     let take_binaries = Some(("take_binaries", "True".to_owned()));
     match survey.system {
-        System::Autotools => None,
-        System::Cmake => take_binaries,
+        System::Autotools | System::Python => None,
+        System::Cmake | System::Meson => take_binaries,
         System::Make => {
             let makefile = Makefile::read(&survey.top);
             if makefile.installs() {
@@ -141,14 +201,13 @@ fn outputs(survey: &Survey, notes: &mut Vec<String>) -> Option<(&'static str, St
             let Some(products) = makefile.products() else { return take_binaries };
             let entry = |file: &String| {
                 let is_library = file.ends_with(".a") || file.contains(".so");
-                format!("{}: {}", quoted(file), quoted(if is_library { "lib" } else { "bin" }))
+                (file.clone(), quoted(if is_library { "lib" } else { "bin" }))
             };
-            let entries = Vec::from_iter(products.iter().map(entry));
             notes.push(
                 "the Makefile has no `install` target, so `outputs` in BUILD names the files to take"
                     .to_owned(),
             );
-            Some(("outputs", format!("{{{}}}", entries.join(", "))))
+            Some(("outputs", dict(products.iter().map(entry))))
         }
     }
 }

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::gpu_options::{OptionKind, ProjectOption};
+
+/// Files of GPU code, which a program loads when it runs.
+const LOADED: [&str; 5] = [".co", ".cubin", ".fatbin", ".hsaco", ".ptx"];
 /// Variables and phony targets can name themselves.
 const MAX_DEPTH: usize = 6;
 const MAX_LENGTH: usize = 4096;
@@ -53,6 +57,24 @@ impl Makefile {
         self.rule_for("install").is_some()
     }
 
+    /// Its variables that are switches.
+    pub fn options(&self) -> Vec<ProjectOption> {
+        let option = |(name, value): (&String, &String)| {
+            let on = match value.as_str() {
+                "0" | "1" => "1",
+                "no" | "yes" => "yes",
+                "OFF" | "ON" => "ON",
+                _ => return None,
+            };
+            Some(ProjectOption {
+                name: name.clone(),
+                value: value.clone(),
+                kind: OptionKind::Switch(on),
+            })
+        };
+        self.variables.iter().filter_map(option).collect()
+    }
+
     /// The files that its first target makes, if it has a rule of its own for each, and includes no
     /// file that could say more.
     pub fn products(&self) -> Option<Vec<String>> {
@@ -73,7 +95,12 @@ impl Makefile {
             level.truncate(MAX_LENGTH);
         }
         let is_known = |file: &String| !file.contains('$') && self.rule_for(file).is_some();
-        (!self.includes_others && !files.is_empty() && files.iter().all(is_known)).then_some(files)
+        let is_whole = !self.includes_others && !files.is_empty() && files.iter().all(is_known);
+        let needs =
+            files.iter().filter_map(|it| self.rule_for(it)).flat_map(|it| self.words(&it.needs));
+        let loaded =
+            Vec::from_iter(needs.filter(|file| LOADED.iter().any(|end| file.ends_with(end))));
+        is_whole.then(|| [files, loaded].concat())
     }
 
     fn is_phony(&self, target: &str, rule: &Rule) -> bool {
@@ -127,6 +154,7 @@ mod tests {
             ),
             ("A = $(A) $(A)\nall: all $(A) $(shell x)\n", &[]),
             ("default: src.build\n%.build:\n\tmake -C $*\n", &[]),
+            ("app: app.o k.fatbin\n\tcc\n", &["app", "k.fatbin"]),
             ("include more.mk\napp: app.c\n\tcc\n", &[]),
         ] {
             assert_eq!(Makefile::read(code).products().unwrap_or_default(), products, "{code}");

@@ -1,6 +1,8 @@
 //! `hbuild lock`: the only writer of `hbuild.lock`.
 //!
-//! Toolchains are pinned first, since a PKGBUILD must run on one before its sources are known.
+//! Toolchains are pinned first, since a PKGBUILD or CMake must run on one before its downloads are known.
+
+mod projects;
 
 use std::sync::Arc;
 
@@ -10,10 +12,24 @@ use hbuild_toolchains::{
     Lock, LockChange, LockOptions, PinContext, Request, Srcinfo, pin_sources, update_lock,
 };
 
+pub use self::projects::Pinner;
 use super::project::{BuildRequest, goals};
 use super::{Context, Outcome, Project};
 use crate::settings::cache::CacheSettings;
 use crate::workspace::{LOCK_FILE, Workspace};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Args {
+    /// Move existing pins to the newest packages, tags and branches too
+    #[arg(long)]
+    update: bool,
+    /// Configure every CMake target to find its downloads, even if its `deps` must be built for that
+    #[arg(long)]
+    configure: bool,
+    /// Pin only what these targets need, and keep all other pins
+    #[arg(value_name = "LABEL")]
+    labels: Vec<String>,
+}
 
 /// A workspace whose toolchains are pinned.
 struct Pinned {
@@ -25,9 +41,15 @@ struct Pinned {
     has_changed: bool,
 }
 
-pub async fn run(cx: &Context, labels: Vec<String>, update: bool) -> Result<Outcome> {
+pub async fn run(cx: &Context, Args { update, configure, labels }: Args) -> Result<Outcome> {
     let Pinned { project, earlier, recipes, mut has_changed } =
         cx.blocking(move |cx| pin_toolchains(cx, labels, update)).await?;
+    let Analysis { commits, trials, .. } = &project.analysis;
+    if !commits.is_empty() || trials.iter().any(|trial| trial.downloads.is_some()) {
+        let pinner = Pinner::new(cx, project.request.clone(), earlier.clone()).await?;
+        has_changed |= pinner.pin_histories(commits.clone()).await?;
+        has_changed |= pinner.pin_downloads(configure).await?;
+    }
     if let Some(recipes) = recipes {
         let cache = cx.open_cache(CacheSettings::default()).await?;
         let described = match describe(cx, &cache, recipes).await {

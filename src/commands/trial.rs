@@ -1,0 +1,63 @@
+//! What a [trial](hbuild_starlark_rules::Trial) of a project's configure step has found.
+
+use std::collections::BTreeSet;
+
+use hbuild_core::{Digest, Entry, Result, Store};
+
+pub struct Findings {
+    pub has_passed: bool,
+    /// What the step printed.
+    pub log: String,
+    /// In the build system's own format: CMake's cache, Meson's JSON, or the help of `configure`.
+    pub options: String,
+    /// A line for each download that CMake was asked for.
+    pub downloads: String,
+    /// Words of the commands that the build would run: the names of sources, `-l` options, GPU compilers
+    /// and their targets.
+    pub plan: BTreeSet<String>,
+}
+
+impl Findings {
+    pub fn read(store: &Store, outcome: Digest) -> Result<Self> {
+        let text = |name: &str| -> Result<_> {
+            let Some(Entry::File { digest, .. }) = store.entry_at(outcome, name)? else {
+                return Ok(String::new());
+            };
+            Ok(String::from_utf8_lossy(&store.read(digest)?).into_owned())
+        };
+        Ok(Self {
+            has_passed: text("status")?.trim() == "0",
+            log: text("log")?,
+            options: text("options")?,
+            downloads: text("downloads")?,
+            plan: text("plan")?.lines().map(|word| word.trim().to_owned()).collect(),
+        })
+    }
+
+    /// The GPU targets that the plan names.
+    pub fn gpus(&self) -> impl Iterator<Item = &str> {
+        let is_gpu = |word: &&str| {
+            !word.contains('.') && ["gfx", "sm_", "compute_"].iter().any(|it| word.starts_with(it))
+        };
+        self.plan.iter().map(String::as_str).filter(is_gpu)
+    }
+
+    pub fn has_gpu_code(&self) -> bool {
+        let signs = ["hipcc", "nvcc", "-x hip", "-xhip", "-x cu", "-xcu"];
+        self.gpus().next().is_some() || signs.iter().any(|sign| self.plan.contains(*sign))
+    }
+
+    /// The step's first error on one line, if it has failed.
+    pub fn failure(&self) -> Option<String> {
+        let signs = ["CMake Error", "ERROR: ", "configure: error: "];
+        let mut lines =
+            self.log.lines().skip_while(|line| !signs.iter().any(|it| line.contains(it)));
+        let first = lines.next().or(self.log.lines().last()).unwrap_or_default();
+        // CMake's message is the indented paragraph that follows.
+        let rest = lines
+            .skip_while(|line| line.trim().is_empty())
+            .take_while(|line| line.starts_with("  "));
+        let words = [first].into_iter().chain(rest.take(4)).flat_map(str::split_whitespace);
+        (!self.has_passed).then(|| words.collect::<Vec<_>>().join(" "))
+    }
+}
