@@ -17,6 +17,7 @@ mod info;
 mod inspect;
 mod key;
 mod lock;
+mod missing;
 mod project;
 mod run;
 mod test;
@@ -104,7 +105,7 @@ pub async fn run(
     let settings = Arc::new(blocking(resolve).await?);
     let cx = &Context { settings, events: events.clone(), remote_executor, store: Arc::default() };
     let done = |()| Outcome::default();
-    let outcome = match args.command.clone() {
+    let mut outcome = match args.command.clone() {
         Command::Build { labels } if is_dry_run => dry_run::run(cx, labels, false).await,
         Command::Test(args) if is_dry_run => dry_run::run(cx, args.labels, true).await,
         Command::Run(args) if is_dry_run => dry_run::run(cx, vec![args.label], false).await,
@@ -131,6 +132,9 @@ pub async fn run(
         Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
     };
     if args.builds() || matches!(args.command, Command::Develop(_)) {
+        if let Ok(outcome) = &mut outcome {
+            missing::add_hints(cx, &mut outcome.errors).await;
+        }
         gc::trim(cx).await;
     }
     outcome

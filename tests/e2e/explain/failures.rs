@@ -76,3 +76,28 @@ fn what_the_sandbox_hid_is_named_with_the_line_to_add() {
         "{network}"
     );
 }
+
+#[test]
+fn what_the_toolchain_lacks_is_looked_up_in_its_repositories() {
+    let ws = Workspace::bare().with_cuda();
+    ws.write("src/CMakeLists.txt", "project(p NONE)\nfind_package(fmt REQUIRED)\n");
+    ws.declare(
+        r#"
+cmake(name = "p", src = "src", toolchain = ":cuda")
+genrule(name = "x", toolchain = ":cuda", cmd = "g++ -shared -o $OUT/a -lcublas -lnccl -lnuma -lnonesuch")
+"#,
+    );
+    let run =
+        ws.run("-k :p :x --sm 80").exits(1, &["libfmt-dev has it", r#"packages = ["libfmt-dev"]"#]);
+    let hint = &run.stderr[run.stderr.find("hint: the toolchain has no `libcublas").unwrap()..];
+    expect_test::expect![[r#"
+        hint: the toolchain has no `libcublas.so`; libcublas-dev has it
+            the toolchain has no `libnccl.so`; nccl has it
+            the toolchain has no `libnuma.so`; libnuma-dev has it
+            the toolchain has no `libnonesuch.so`, and none was found in its repositories
+            add to //:cuda, and run `hbuild lock`
+              conda_packages = ["libcublas-dev", "nccl"]
+              packages = ["libnuma-dev"]
+    "#]]
+    .assert_eq(&hint[..hint.find("    `hbuild shell").unwrap()]);
+}

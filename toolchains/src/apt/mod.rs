@@ -5,6 +5,7 @@
 
 mod alternatives;
 mod catalog;
+mod contents;
 mod deb;
 mod index;
 mod offers;
@@ -17,6 +18,7 @@ mod solve;
 #[cfg(test)]
 mod solve_tests;
 
+pub use contents::{deb_has, file_list};
 pub use offers::AptOffers;
 pub use request::{AptRequest, AptSource, fits};
 pub use resolver::{Resolver, apt_offers};

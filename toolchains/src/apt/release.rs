@@ -113,7 +113,8 @@ impl Release {
                 .with_hint("use a mirror that is up to date; for a snapshot, set `check_valid_until = False` on this source"));
         }
         let lines = paragraph.get("SHA256").unwrap_or_default().iter();
-        let files = lines.filter(|line| line.contains("Packages")).filter_map(|line| {
+        let lines = lines.filter(|line| line.contains("Packages") || line.contains("Contents-"));
+        let files = lines.filter_map(|line| {
             let mut words = line.split_whitespace();
             let sha256 = parse_sha256(words.next()?)?;
             let size = words.next()?.parse().ok()?;
@@ -165,13 +166,14 @@ impl Release {
         }
     }
 
-    fn forms(&self, path: &str) -> Vec<IndexFile> {
+    /// The forms of the index at `path` that it lists, in the order of preference.
+    pub fn forms(&self, path: &str) -> Vec<IndexFile> {
         let form = |extension| {
             let name = format!("{path}{extension}");
             let &(size, sha256) = self.files.get(&name)?;
             // A mirror that was updated after it sent `Release` still has the old index under its
             // hash.
-            let folder = path.trim_end_matches("Packages");
+            let folder = path.trim_end_matches(|c| c != '/');
             let by_hash = format!("{folder}by-hash/SHA256/{}", const_hex::encode(sha256));
             let names = [Some(name), self.by_hash.then_some(by_hash)];
             let urls = names.iter().flatten().map(|name| self.folder.join_file(name)).collect();

@@ -73,7 +73,7 @@ impl<'a> Resolver<'a> {
         Ok(locked)
     }
 
-    fn load(
+    pub(super) fn load(
         &mut self,
         source: &AptSource,
         architecture: &str,

@@ -77,7 +77,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A channel may lack either of its two indexes, but not both.
-    fn load(&mut self, channel: &Channel, subdir: &'static str) -> Result<Indexes> {
+    pub(super) fn load(&mut self, channel: &Channel, subdir: &'static str) -> Result<Indexes> {
         let mut found = Vec::new();
         let mut may_lack = true;
         for subdir in [subdir, "noarch"] {

@@ -1,6 +1,6 @@
 //! Reads the content of a place, and checks it.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use hbuild_core::{Listener, Result, TaskContext};
 use sha2::{Digest, Sha256};
@@ -98,7 +98,11 @@ impl Fetcher {
                 // A pipe or a device might never end.
                 let path = place.url.to_file();
                 match path.metadata().map_err(failure)?.is_file() {
-                    true => Ok(Box::new(std::fs::File::open(path).map_err(failure)?)),
+                    true => {
+                        let mut file = std::fs::File::open(path).map_err(failure)?;
+                        file.seek(SeekFrom::Start(place.offset)).map_err(failure)?;
+                        Ok(Box::new(file))
+                    }
                     false => Err(FetchError::Refused("not a regular file".to_owned())),
                 }
             }

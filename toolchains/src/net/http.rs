@@ -86,8 +86,9 @@ impl Client {
             Some(pointer) => self.locate(place, pointer)?,
             None => (place.clone(), Headers::new()),
         };
-        let body = self.request(&place, &headers, 0)?;
-        Ok(Transfer { client: self, place, headers, body, start: 0, position: 0, resumes: 0 })
+        let start = place.offset;
+        let body = self.request(&place, &headers, start)?;
+        Ok(Transfer { client: self, place, headers, body, start, position: start, resumes: 0 })
     }
 
     /// Asks the Git LFS server at `place` where an object is, and what headers to send there.

@@ -111,6 +111,8 @@ pub struct Place {
     login: Option<Arc<registry::Login>>,
     /// Set if it is the batch API of Git LFS, which must be asked where this object is.
     lfs: Option<hbuild_core::lfs::Pointer>,
+    /// How many bytes at the start of the file are not wanted.
+    pub offset: u64,
 }
 
 impl Place {
@@ -242,7 +244,7 @@ impl Fetcher {
             Role::WorkspaceMirror => Some(WORKSPACE_MIRROR),
             _ => Some("--mirrors-only"),
         };
-        Place { url, forbidden, stay_local, is_private, role, login: None, lfs: None }
+        Place { url, forbidden, stay_local, is_private, role, login: None, lfs: None, offset: 0 }
     }
 
     /// Whether the `file:` URL `url` lies in a folder that the user has named as a mirror.

@@ -9,6 +9,7 @@ mod server;
 mod apt;
 mod conda;
 mod download;
+mod file_lists;
 mod git;
 mod lfs;
 mod lock;

@@ -79,8 +79,13 @@ impl Repository {
 
     /// Replaces the suite `stable`, whose `Release` file starts with `fields`.
     pub fn publish(&self, packages: &[Package], fields: &str) {
+        self.publish_with(packages, fields, "");
+    }
+
+    /// Does as [`Self::publish`], and signs these lines of hashes too.
+    pub fn publish_with(&self, packages: &[Package], fields: &str, hashes: &str) {
         let index = gzip(self.add_packages(packages).as_bytes());
-        let mut release = format!("{fields}SHA256:\n");
+        let mut release = format!("{fields}SHA256:\n{hashes}");
         for path in
             ["amd64", "arm64"].map(|architecture| format!("main/binary-{architecture}/Packages.gz"))
         {

@@ -1,6 +1,6 @@
 //! conda packages, from channels on loopback.
 
-mod channel;
+pub mod channel;
 mod installing;
 mod locking;
 
@@ -12,7 +12,7 @@ use hbuild_toolchains::{CondaLayout, CondaRequest, Fetcher, Lock, Request, conda
 use self::channel::Channel;
 use crate::bench::{Bench, local, strings};
 
-fn request(channel: &Channel, packages: &[&str]) -> CondaRequest {
+pub fn request(channel: &Channel, packages: &[&str]) -> CondaRequest {
     CondaRequest {
         architecture: "x86_64".to_owned(),
         channels: vec![channel.url()],
