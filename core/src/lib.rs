@@ -25,7 +25,7 @@ pub use cache::{ActionCache, PublicKey, SecretKey, Trust, Verdict};
 pub use develop::{BuildFiles, DevelopSession};
 pub use edits::Edits;
 pub use engine::{Built, Engine, EngineParts, Goal};
-pub use graph::{Develop, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
+pub use graph::{Develop, EnvIf, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
 pub use hbuild_exec::events::{
     Event, Listener, Progress, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };

@@ -94,7 +94,7 @@ def _link_cuda_device_code(ctx: Context, info: typing.Any, compiled: list, name:
     archives = [(path, file) for path, file in info.libraries.items() if path.endswith(".a")]
     args = ["/bin/sh", "-ec", 'exec "$0" {} "$@"'.format("/build/objects/*.o" if compiled else ""), cuda_compiler(ctx, env)]
     args += [path for path, _ in archives] + ["-dlink", "-Xcompiler=-fPIC", "-o", OUT + "/device-code.o"] + gencode(options.sm)
-    return run(ctx, args, info.trees, compiled + archives, env = env, kind = "object", subject = name)
+    return run(ctx, args, info.trees, compiled + archives, env = env, kind = "object", names_targets = True, subject = name)
 
 def _link(ctx: Context, info: typing.Any, cuda: typing.Any, compiled: list, name: str, shared: bool) -> Artifact:
     env = compiler_env(ctx, info.trees)
@@ -114,13 +114,13 @@ def _link(ctx: Context, info: typing.Any, cuda: typing.Any, compiled: list, name
     if cuda:
         libraries = cuda_home(ctx, env) + "/lib64"
         args += ["-L" + libraries, "-L{}/stubs".format(libraries), "-lcudadevrt", "-lcudart_static", "-ldl", "-lpthread", "-lrt"]
-    linked = run(ctx, args, info.trees, compiled + info.libraries.items(), cwd = package_folder(ctx), env = env, kind = "binary", subject = name)
+    linked = run(ctx, args, info.trees, compiled + info.libraries.items(), cwd = package_folder(ctx), env = env, kind = "binary", names_targets = True, subject = name)
     return ctx.actions.select(linked, name)
 
 def _archive(ctx: Context, compiled: list, name: str) -> Artifact:
     env = compiler_env(ctx, {})
     args = ["/bin/sh", "-ec", 'exec "$0" rcsD "$1" /build/objects/*.o', env.get("AR", "ar"), OUT + "/" + name]
-    return ctx.actions.select(run(ctx, args, {}, compiled, env = env, kind = "archive", subject = name), name)
+    return ctx.actions.select(run(ctx, args, {}, compiled, env = env, kind = "archive", names_targets = True, subject = name), name)
 
 def _runnable(ctx: Context, name: str, trees: dict[Artifact, str], test: bool) -> list:
     """The providers of the program `name`, which `trees` install."""

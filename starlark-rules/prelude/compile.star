@@ -1,7 +1,8 @@
 """Turns the sources of a `cc_*`, `hip_*` or `cuda_*` target into objects, with one action for each."""
 
-load("environment.star", "OUT", "WORKSPACE", "environment", "package_folder", "run")
+load("environment.star", "OUT", "WORKSPACE", "environment", "lacks_compiler", "may_hold", "package_folder", "run")
 load("gpus.star", "gencode")
+load("kits.star", "COMPILERS")
 
 _C = ["c", "S", "s"]
 _CXX = ["C", "c++", "cc", "cpp", "cxx"]
@@ -33,20 +34,19 @@ def compiler_env(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Each call names its GPU targets, so host code need not depend on the list."""
     return {name: value for name, value in environment(ctx, trees).items() if name not in ("HBUILD_GFX", "HBUILD_NVCC_TARGETS", "HCC_AMDGPU_TARGET")}
 
-def _compiler(ctx: Context, env: dict[str, str], language: str, variable: str, rule: str) -> str:
-    if variable not in env:
-        fail(
-            "the toolchain `{}` has no {} compiler".format(ctx.attr.toolchain.label, language),
-            hint = "use a `{}`, or name the compiler as {} in the toolchain's `env`".format(rule, variable),
-            attr = "toolchain",
-        )
-    return env[variable]
+def _compiler(ctx: Context, env: dict[str, str], variable: str) -> str:
+    if variable in env:
+        return env[variable]
+    if not may_hold(ctx, variable):
+        message, hint = lacks_compiler(ctx, variable)
+        fail(message, hint = hint, attr = "toolchain")
+    return COMPILERS[variable].kit.env[variable]
 
 def hip_compiler(ctx: Context, env: dict[str, str]) -> str:
-    return _compiler(ctx, env, "HIP", "HIPCXX", "rocm_toolchain")
+    return _compiler(ctx, env, "HIPCXX")
 
 def cuda_compiler(ctx: Context, env: dict[str, str]) -> str:
-    return _compiler(ctx, env, "CUDA", "CUDACXX", "cuda_toolchain")
+    return _compiler(ctx, env, "CUDACXX")
 
 def cuda_home(ctx: Context, env: dict[str, str]) -> str:
     return env.get("CUDA_HOME") or cuda_compiler(ctx, env).removesuffix("/bin/nvcc")
@@ -69,6 +69,10 @@ def objects(ctx: Context, language: str, flags: list[str], headers: list, trees:
     is_c_option = lambda flag: flag.startswith("-std=") and "++" not in flag
     c_flags, cxx_flags = [f for f in flags if not is_cxx_option(f)], [f for f in flags if not is_c_option(f)]
     common = ["-fPIC", "-iquote", WORKSPACE]
+
+    # Host code that uses a HIP library needs ROCm's headers, which only a HIP compile finds in AMD's layout.
+    if "-D__HIP_PLATFORM_AMD__" in flags and ("ROCM_PATH" in env or may_hold(ctx, "HIPCXX")):
+        common += ["-idirafter", env.get("ROCM_PATH", "/opt/rocm") + "/include"]
     if language == "cuda":
         nvcc = [cuda_compiler(ctx, env), "-O3", "-Xcompiler=-fPIC"]
         commands = [
@@ -98,5 +102,5 @@ def objects(ctx: Context, language: str, flags: list[str], headers: list, trees:
                 args = command + ["-c", src.path, "-o", "{}/{}.o".format(OUT, stem)]
             else:
                 continue
-            found.append(run(ctx, args, trees, [src] + headers, cwd = package_folder(ctx), env = env, kind = "object", subject = src.label))
+            found.append(run(ctx, args, trees, [src] + headers, cwd = package_folder(ctx), env = env, kind = "object", names_targets = True, subject = src.label))
     return found

@@ -1,6 +1,7 @@
 """What every rule that runs commands makes of its `toolchain`, `deps` and `env`."""
 
 load("gpus.star", "gencode", "gfx_of", "gpu_names", "sm_of")
+load("kits.star", "COMPILERS", "UnlistedInfo", "hipcc_targets")
 load("providers.star", "ContentInfo", "InstallInfo", "ToolchainInfo")
 
 WORKSPACE = "/build/workspace"
@@ -79,12 +80,54 @@ def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
             env[name] = ":".join(unique([root + folder for root in roots for folder in folders] + rest))
     return env | ctx.attr.env
 
-def run(ctx: Context, args: list[str], trees: dict[Artifact, str], inputs: list, system: Artifact | None = None, generators: list[str] = [], **more: typing.Any) -> Artifact:
-    """Runs a command with the target's toolchain, or on `system`, and with `trees` installed. Its compiler calls are offloaded."""
+def may_hold(ctx: Context, compiler: str) -> bool:
+    """Whether only the content of the toolchain can tell if it has the GPU compiler of this variable."""
+    toolchain = ctx.attr.toolchain
+    is_unlisted = toolchain != None and (UnlistedInfo in toolchain or ToolchainInfo not in toolchain)
+    return is_unlisted and compiler not in toolchain_env(toolchain)
+
+def lacks_compiler(ctx: Context, compiler: str) -> (str, str):
+    """The error and the hint for a toolchain without the GPU compiler of this variable."""
+    about = COMPILERS[compiler]
+    return (
+        "the toolchain `{}` has no {} compiler".format(ctx.attr.toolchain.label, about.language),
+        "use a `{}`, or name the compiler as {} in the toolchain's `env`".format(about.rule, compiler),
+    )
+
+def _env_if(ctx: Context, args: list[str], names_targets: bool, left_out: list[str]) -> dict:
+    """For each GPU compiler that the toolchain may hold, its path and the variables that it brings."""
+    targets = {
+        "CUDACXX": {"HBUILD_NVCC_TARGETS": " ".join(gencode(sm_of(ctx)))} if sm_of(ctx) else {},
+        "HIPCXX": hipcc_targets(gfx_of(ctx)),
+    }
+    found = {}
+    for compiler, about in COMPILERS.items():
+        if may_hold(ctx, compiler):
+            program = about.kit.env[compiler]
+            env = {name: value for name, value in about.kit.env.items() if name not in left_out}
+            paths = {name: folders for name, folders in about.kit.paths.items() if name not in ctx.attr.env}
+            refusal = lacks_compiler(ctx, compiler) if program in args else None
+            found[program] = (env if names_targets else env | targets[compiler], paths, refusal)
+    return found
+
+def run(
+        ctx: Context,
+        args: list[str],
+        trees: dict[Artifact, str],
+        inputs: list,
+        system: Artifact | None = None,
+        generators: list[str] = [],
+        names_targets: bool = False,
+        **more: typing.Any) -> Artifact:
+    """Runs a command with the target's toolchain, or on `system`, and with `trees` installed. Its compiler calls are offloaded.
+
+    With `names_targets`, each of those calls names its GPU targets. A `system` keeps its own choice of C and C++ compilers.
+    """
     return ctx.actions.run(
         args,
         toolchain = system or (ctx.attr.toolchain.output if ctx.attr.toolchain else None),
         cache_programs = sorted(unique(ctx.attr.cache_programs + generators)),
+        env_if = _env_if(ctx, args, names_targets, ["CC", "CXX"] if system else []),
         force_gpus = ctx.attr.force_gpus,
         inputs = [("/", tree) for tree in trees] + inputs,
         namespace = ctx.attr.namespace or (ctx.package + ":" + ctx.name).removeprefix(":"),

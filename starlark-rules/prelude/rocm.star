@@ -1,7 +1,9 @@
-"""ROCm from Debian's packages, which install in /usr, with AMD's /opt/rocm layout as links."""
+"""ROCm on a Debian system: AMD's own packages, or Debian's, which install in /usr and get AMD's layout as links."""
 
 load("environment.star", "PATH", "unique")
-load("toolchain.star", "apt_source", "mpi_env", "toolchain_providers", "whole_layer")
+load("glibc.star", "GLIBC_ATTRS", "debian_system", "old_glibc")
+load("kits.star", "ROCM", "apt_mpi", "combined", "hipcc_targets")
+load("toolchain.star", "apt_source", "pinned_names", "toolchain_providers", "whole_layer")
 
 # The source packages of ROCm. Only these come from experimental, so that the system below them is sid's.
 _ROCM_SOURCES = ["aqlprofile", "composable-kernel", "hip*", "miopen", "pkg-rocm-tools", "rccl", "rpp"] + [
@@ -42,8 +44,18 @@ _VERSIONS = {
     ),
 }
 
-_PACKAGES = """
-    hipcc libamd-comgr-dev libamdhip64-dev libhsa-runtime-dev rocm-cmake
+_DEBIANS_PACKAGES = ["hipcc", "libamd-comgr-dev", "libamdhip64-dev", "libhsa-runtime-dev", "rocm-cmake"]
+
+# AMD's compiler, HIP and CMake modules, and libraries that those use without depending on them.
+_AMDS_PACKAGES = ["rocm-hip-runtime-dev", "libdrm-dev", "libnuma-dev", "libxml2"]
+
+# Some releases ask for versions of GCC that trixie lacks, or for AMD's builds of libdrm. Debian's serve.
+_AMDS_EXCLUDED = ["libgcc-5-dev", "libstdc++-5-dev", "libdrm-amdgpu-amdgpu1", "libdrm-amdgpu-dev", "libdrm2-amdgpu"]
+
+# The key that signs AMD's repositories.
+_AMDS_KEY = {"fingerprint": "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C", "key_url": "mirror://rocm/rocm.gpg.key"}
+
+_TOOLS = """
     cmake g++ make ninja-build perl pkgconf python3
     bash coreutils dash diffutils findutils grep gzip libc-bin mawk sed tar
 """.split()
@@ -95,11 +107,13 @@ def _release(ctx: Context, packages: Artifact) -> str:
             return package.version.split(":")[-1].replace("+", "-").replace("~", "-").split("-")[0]
     return ctx.attr.version
 
-def _rocm_toolchain(ctx: Context) -> list:
+def _debians_rocm(ctx: Context, install: typing.Callable) -> (Artifact, struct):
+    if ctx.attr.keyring:
+        fail("`keyring` is for AMD's repository, and {} is Debian's ROCm".format(ctx.attr.version), hint = 'remove it, or name one of AMD\'s releases, such as "7.1.1"', attr = "keyring")
     version = _VERSIONS[ctx.attr.version]
     implied = [extra for name in ctx.attr.packages for extra in version.implied.get(name, [])]
-    wanted = sorted(unique(_PACKAGES + ctx.attr.packages + implied))
-    packages = ctx.actions.apt(version.sources, wanted, series = _series(ctx, version.bounded))
+    wanted = sorted(unique(_DEBIANS_PACKAGES + _TOOLS + ctx.attr.packages + implied))
+    packages = install(version.sources, wanted, series = _series(ctx, version.bounded))
     layout = [(path, ctx.actions.symlink(target)) for path, target in _links(version.llvm).items()]
     layout.append(("/opt/rocm/.info/version", ctx.actions.write(_release(ctx, packages) + "\n")))
 
@@ -111,21 +125,47 @@ def _rocm_toolchain(ctx: Context) -> list:
         "HIPCXX": compilers + "/clang++",
         "HIP_PLATFORM": "amd",
         "PATH": PATH + ":" + compilers,
-    } | mpi_env(ctx.attr.packages)
-    if options.gfx:
-        # What hipcc builds for when a call names no target. It would otherwise look for a GPU.
-        env["HCC_AMDGPU_TARGET"] = ",".join(options.gfx)
-    return toolchain_providers(ctx.actions.toolchain([packages, ctx.actions.merge(layout)]), whole_layer(env, is_system = True))
+    }
+    return ctx.actions.toolchain([packages, ctx.actions.merge(layout)]), struct(env = env, paths = {})
+
+def _amds_rocm(ctx: Context, install: typing.Callable) -> (Artifact, struct):
+    """AMD's packages for Ubuntu 24.04, which are also those that it offers for Debian 13."""
+    version = ctx.attr.version
+    numbers = [int(part) if part.isdigit() and len(part) < 4 else -1 for part in version.split(".")]
+    if len(numbers) != 3 or -1 in numbers or numbers < [6, 2, 0]:
+        hint = 'write {} for Debian\'s, or one of AMD\'s releases from "6.2.0" on, such as "6.4.4" or "7.1.1"'
+        fail("{} is not a version of ROCm that this rule has".format(repr(version)), hint = hint.format(" or ".join([repr(it) for it in _VERSIONS])), attr = "version")
+
+    # Debian has older packages of the same names, some with higher versions.
+    key = {"keyring": ctx.attr.keyring} if ctx.attr.keyring else _AMDS_KEY
+    amd = apt_source("noble", url = "mirror://rocm/apt/" + version.removesuffix(".0"), priority = 600, **key)
+    wanted = sorted(unique(_AMDS_PACKAGES + _TOOLS + ctx.attr.packages))
+    layers = [install([amd, apt_source("trixie")], wanted, exclude = _AMDS_EXCLUDED)]
+    if "libamdhip64-dev" in pinned_names(ctx, layers[0]):
+        layers.append(ctx.actions.fail(
+            "its `packages` would bring Debian's HIP beside AMD's " + version,
+            hint = "use AMD's names, such as `rocblas-dev` for `librocblas-dev`",
+        ))
+    return ctx.actions.gpu_toolchain(layers), ROCM
+
+def _rocm_toolchain(ctx: Context) -> list:
+    glibc = old_glibc(ctx)
+    install = partial(debian_system, ctx, glibc, partial(ctx.actions.conda, ["conda-forge"], glibc.specs))
+    root, rocm = (_debians_rocm if ctx.attr.version in _VERSIONS else _amds_rocm)(ctx, install)
+    kit = combined([rocm, apt_mpi(pinned_names(ctx, root))])
+    return toolchain_providers(root, whole_layer(kit.env | glibc.env | hipcc_targets(options.gfx), paths = kit.paths, is_system = True))
 
 rocm_toolchain = rule(
     _rocm_toolchain,
     doc = """A Debian system with ROCm.
 
-    5.7 is Debian trixie with clang 17; 7.2 is sid and experimental with clang 22.
+    5.7 is Debian trixie with clang 17; 7.2 is sid and experimental with clang 22. A version of three numbers is
+    that release from AMD's repository, `mirror://rocm/`, on trixie.
     """,
-    attrs = {
-        "packages": attr.string_list(doc = "More Debian packages. HIP, g++, CMake, Ninja, make, pkg-config, Perl, Python and the shell tools are always there."),
-        "version": attr.string(mandatory = True, values = list(_VERSIONS), doc = "ROCm's version."),
+    attrs = GLIBC_ATTRS | {
+        "keyring": attr.string(doc = "For AMD's releases: a key file in the package, in place of AMD's key. It is for a mirror that signs with its own."),
+        "packages": attr.string_list(doc = "More packages, of Debian or of AMD's release. HIP, g++, CMake, Ninja, make, pkg-config, Perl, Python and the shell tools are always there."),
+        "version": attr.string(mandatory = True, doc = 'Debian\'s "5.7" or "7.2", or one of AMD\'s releases from "6.2.0" on, such as "6.4.4" or "7.1.1".'),
     },
     is_toolchain = True,
 )

@@ -45,6 +45,7 @@ pub fn prelude() -> Vec<PreludeFile> {
         ),
         file!("gpus.star", "gencode"),
         file!("shell.star"),
+        file!("kits.star"),
         file!("environment.star"),
         file!("checks.star"),
         file!("products.star"),
@@ -57,6 +58,7 @@ pub fn prelude() -> Vec<PreludeFile> {
             "oci_image",
             "toolchain"
         ),
+        file!("glibc.star"),
         file!("rocm.star", "rocm_toolchain"),
         file!("cuda.star", "cuda_toolchain"),
         file!("genrule.star", "genrule"),

@@ -10,7 +10,11 @@ mod conda;
 mod date;
 mod download;
 mod git;
+mod glibc;
+mod gpu_layout;
 mod lfs_pointers;
+mod listing;
+mod loader_cache;
 mod lock;
 mod net;
 mod oci;
@@ -23,11 +27,12 @@ mod toolchain;
 mod update;
 mod workers;
 
-pub use apt::{AptOffers, AptRequest, AptSource, apt_offers, apt_packages};
+pub use apt::{AptOffers, AptRequest, AptSource, PublishedKey, apt_offers, apt_packages};
 pub use archive::{decompress, unpack};
 pub use checkout::git;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};
 pub use download::download;
+pub use glibc::with_old_glibc;
 pub use lock::Lock;
 pub use net::{Clock, Fetcher, LocalCopies, Settings, Timing, Vendor, proxy_url, without_secrets};
 pub use oci::{OciLayout, OciRequest, oci_image};
@@ -38,5 +43,5 @@ pub use patch::patch;
 pub use pkgbuild::{
     PinContext, PkgbuildRequest, Srcinfo, check_local_sources, pin_sources, pkgbuild_sources,
 };
-pub use toolchain::toolchain;
+pub use toolchain::{gpu_toolchain, toolchain};
 pub use update::{LockChange, LockOptions, Request, update_lock};

@@ -56,6 +56,18 @@ impl Keyring {
         Ok(Self { keys, current })
     }
 
+    /// The keyring without any key but the one whose fingerprint is `wanted`.
+    pub fn only(mut self, wanted: &str) -> Result<Self> {
+        let held = Vec::from_iter(self.fingerprints()).join(", ");
+        self.keys.retain(|key| fingerprint(key) == wanted);
+        if self.keys.is_empty() {
+            return Err(Error::host(format!("it holds the key {held}, and not {wanted}")).with_hint(
+                "if you trust that key, save it in the workspace and name the file as `keyring`",
+            ));
+        }
+        Ok(self)
+    }
+
     /// The signed text of an `InRelease` file, and nothing that surrounds it.
     pub fn verify_inline(&self, file: &[u8]) -> Result<String> {
         let (message, _) = CleartextSignedMessage::from_armor(file)

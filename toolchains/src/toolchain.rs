@@ -8,14 +8,22 @@ use hbuild_core::{
 };
 use hbuild_sandbox::USER_ID;
 
+use crate::gpu_layout;
+
 /// A task that merges its inputs, which are trees, into a root for actions to run in. The first tree
 /// loses the paths in `omit`, so that later ones can replace them.
 pub fn toolchain(omit: Vec<String>) -> Arc<dyn Task> {
-    Arc::new(Toolchain { omit })
+    Arc::new(Toolchain { omit, has_gpu_layout: false })
+}
+
+/// As [`toolchain`], and any ROCm or CUDA among the layers is given its usual place.
+pub fn gpu_toolchain() -> Arc<dyn Task> {
+    Arc::new(Toolchain { omit: Vec::new(), has_gpu_layout: true })
 }
 
 struct Toolchain {
     omit: Vec<String>,
+    has_gpu_layout: bool,
 }
 
 impl Task for Toolchain {
@@ -28,7 +36,8 @@ impl Task for Toolchain {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(["v1".to_owned()].into_iter().chain(self.omit.clone()).collect())
+        let version = if self.has_gpu_layout { "gpu-v1" } else { "v1" };
+        Ok([version.to_owned()].into_iter().chain(self.omit.clone()).collect())
     }
 
     fn upload_policy(&self) -> UploadPolicy {
@@ -37,20 +46,22 @@ impl Task for Toolchain {
 
     fn run(&self, context: &TaskContext, layers: &[Entry]) -> Result<Entry> {
         let store = context.store();
+        let mut layers = folders(layers)?;
+        if self.has_gpu_layout {
+            layers = gpu_layout::prepare_layers(store, layers)?;
+        }
         let mut root = TreeEditor::new(store);
         for (number, layer) in (1..).zip(layers) {
-            if !matches!(layer, Entry::Dir(_)) {
-                let message =
-                    format!("layer {number} of the toolchain is a {}, not a folder", layer.noun());
-                return Err(Error::input(message));
-            }
-            root.merge("", layer)
+            root.merge("", &Entry::Dir(layer))
                 .map_err(|error| error.context(format_args!("layer {number} of the toolchain")))?;
             if number == 1 {
                 self.omit.iter().try_for_each(|at| root.remove(at).map(drop))?;
             }
         }
-        let merged = root.finish()?;
+        let mut merged = root.finish()?;
+        if self.has_gpu_layout {
+            merged = gpu_layout::add_usual_names(store, merged)?;
+        }
         let mut root = TreeEditor::open(store, merged);
         let etc =
             store.resolve(merged, "etc")?.found.map_or_else(|| "etc".to_owned(), |(real, _)| real);
@@ -66,6 +77,18 @@ impl Task for Toolchain {
         }
         with_relative_links(store, root.finish()?).map(Entry::Dir)
     }
+}
+
+/// The trees of `layers`, each of which must be a folder.
+pub fn folders(layers: &[Entry]) -> Result<Vec<Digest>> {
+    let folder = |(number, layer): (usize, &Entry)| match layer {
+        Entry::Dir(tree) => Ok(*tree),
+        _ => Err(Error::input(format!(
+            "layer {number} of the toolchain is a {}, not a folder",
+            layer.noun()
+        ))),
+    };
+    (1..).zip(layers).map(folder).collect()
 }
 
 /// `root` with each absolute symlink made relative. This must follow any merge, as only then is it

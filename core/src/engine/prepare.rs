@@ -71,6 +71,9 @@ pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared>
     }
     let mut env = fixed_environment();
     env.extend(run.env.clone());
+    if let Some(toolchain) = toolchain {
+        run.env_if.iter().try_for_each(|more| more.apply(store, toolchain, &mut env))?;
+    }
     super::wrap::wrap(store, &mut tree, &run.wrappers, &env["PATH"])?;
     let cwd = path::normalize(&run.cwd);
     let output = path::normalize(&run.output);

@@ -3,6 +3,7 @@
 //! Each node yields one [`Entry`](crate::Entry). A node can only name nodes that were added before
 //! it, so a graph has no cycles.
 
+mod env_if;
 mod saved_task;
 mod source_map;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use hbuild_exec::gpu::Vendor;
 use hbuild_store::Source;
 
+pub use self::env_if::EnvIf;
 pub use self::source_map::SourceMap;
 use crate::task::Task;
 
@@ -167,6 +169,8 @@ pub struct Run {
     /// `SOURCE_DATE_EPOCH`. `HBUILD_JOBS`, the number of jobs to start at once, is set too, and
     /// is no part of the key.
     pub env: BTreeMap<String, String>,
+    /// More variables, which depend on what the toolchain turns out to hold.
+    pub env_if: Vec<EnvIf>,
     /// The working directory, which is made if no input has it.
     pub cwd: String,
     /// The tree at `/`. Without one, the command can only run on the host's own tools.

@@ -18,7 +18,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{FrozenValue, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{Dict, List, arch, fetching, input_error, packaging};
+use super::{Dict, List, arch, fetching, input_error, layers, packaging};
 use crate::Label;
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
@@ -86,6 +86,7 @@ methods_static!(
     METHODS = |builder| {
         methods(builder);
         fetching::methods(builder);
+        layers::methods(builder);
         arch::methods(builder);
         packaging::methods(builder);
     }
@@ -124,6 +125,7 @@ fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = NoneOr::None)] toolchain: NoneOr<&'v Artifact>,
         #[starlark(require = named, default = List::default())] inputs: List<Placed<'v>>,
         #[starlark(require = named, default = Dict::default())] env: Dict<String>,
+        #[starlark(require = named, default = Dict::default())] env_if: Dict<layers::EnvIfParts>,
         #[starlark(require = named, default = "/build/out")] output: &str,
         #[starlark(require = named, default = "/build")] cwd: &str,
         #[starlark(require = named, default = List::default())] writable: List<String>,
@@ -159,6 +161,7 @@ fn methods(builder: &mut MethodsBuilder) {
             subject: subject.to_owned(),
             args: args.items,
             env: env.entries.into_iter().collect(),
+            env_if: env_if.entries.into_iter().map(layers::env_if).collect(),
             cwd: cwd.to_owned(),
             toolchain,
             inputs: placements(inputs),

@@ -50,6 +50,11 @@ fn apt_source(source: Value, scope: &Scope) -> Result<AptSource> {
         only_sources: field::<List<String>>(source, "only_sources")?.items,
         keyring: field::<NoneOr<String>>(source, "keyring")?.into_option().map(read).transpose()?,
         check_valid_until: field(source, "check_valid_until")?,
+        // The preludes of earlier releases give neither of these.
+        published_key: field(source, "published_key")
+            .ok()
+            .map(|(url, fingerprint)| toolchains::PublishedKey { url, fingerprint }),
+        is_unsigned: field(source, "unsigned").unwrap_or(false),
     })
 }
 
@@ -59,6 +64,9 @@ pub fn require_pins(scope: &Scope, method: &str, request: Request) -> starlark::
     let mut analysis = scope.session.analysis.borrow_mut();
     // A target's requests are made one after the other.
     let mut own = analysis.requests.iter().rev().take_while(|(other, _)| *other == label);
+    if own.clone().any(|(_, earlier)| *earlier == request) {
+        return Ok(());
+    }
     if own.any(|(_, earlier)| discriminant(earlier) == discriminant(&request)) {
         return Err(raise(Error::input(format!(
             "a target can call `ctx.actions.{method}` only once, as the lock pins packages by label"
@@ -174,6 +182,8 @@ pub fn methods(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = List::default())] exclude: List<String>,
         #[starlark(require = named, default = List::default())] omit: List<String>,
         #[starlark(require = named, default = List::default())] link_in_usr: List<String>,
+        #[starlark(require = named, default = List::default())] only: List<String>,
+        #[starlark(require = named, default = List::default())] without: List<String>,
         eval: &mut Evaluator,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
@@ -185,7 +195,13 @@ pub fn methods(builder: &mut MethodsBuilder) {
             packages: packages.items,
             exclude: exclude.items,
         };
-        let layout = CondaLayout { prefix, omit: omit.items, link_in_usr: link_in_usr.items };
+        let layout = CondaLayout {
+            prefix,
+            omit: omit.items,
+            link_in_usr: link_in_usr.items,
+            only: only.items,
+            without: without.items,
+        };
         let task =
             toolchains::conda_packages(&session.fetcher, &session.lock, &label, &request, layout)
                 .map_err(raise)?;

@@ -8,6 +8,7 @@ mod actions;
 mod arch;
 mod attr;
 mod fetching;
+mod layers;
 mod packaging;
 mod providers;
 mod rule;

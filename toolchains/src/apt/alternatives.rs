@@ -1,9 +1,14 @@
 //! Reads which links a package's scripts would ask `update-alternatives` for, without running them.
 //!
-//! Only plain words, and variables that the script sets to plain words, are understood. That covers
-//! what debhelper generates, and what the compilers, awks, BLAS and MPI packages write by hand.
+//! Only plain words, variables that the script sets to plain words, and loops over an array of them are
+//! understood. That covers what debhelper generates, and what the compilers, awks, BLAS, MPI and AMD's
+//! packages write by hand.
 
 use std::collections::BTreeMap;
+
+const PROGRAM: &str = "update-alternatives";
+/// The most values that a loop is followed for.
+const MAX_ITEMS: usize = 256;
 
 /// One package's offer for a name such as `cc`.
 #[derive(Debug, PartialEq, Eq)]
@@ -22,26 +27,66 @@ pub struct Link {
 }
 
 pub fn offered(script: &str) -> Vec<Alternative> {
-    if !script.contains("update-alternatives") {
+    if !script.contains(PROGRAM) {
         return Vec::new();
     }
     let mut variables = BTreeMap::new();
+    let mut arrays = BTreeMap::new();
+    // The variable of the loop that the script is in, and its values.
+    let mut repeated: Option<(String, Vec<String>)> = None;
     let mut offers = Vec::new();
-    for line in script.replace("\\\n", " ").lines() {
-        let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
-        let words: Vec<_> = words
-            .map(|word| expand(&word.trim_end_matches(';').replace(['"', '\''], ""), &variables))
-            .collect();
-        if let [word] = &words[..]
-            && let Some((name, value)) = word.split_once('=')
+    let script = script.replace("\\\n", " ");
+    let mut lines = script.lines();
+    while let Some(line) = lines.next() {
+        if let Some((name, first)) = line.trim().split_once("=(")
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         {
-            variables.insert(name.to_owned(), value.to_owned());
+            let mut items = Vec::new();
+            for line in [first].into_iter().chain(lines.by_ref()) {
+                items.extend(words_of(line.split(')').next().unwrap_or_default(), &variables));
+                if line.contains(')') {
+                    break;
+                }
+            }
+            items.truncate(MAX_ITEMS);
+            arrays.insert(format!("${{{name}[@]}}"), items);
+            continue;
         }
-        for call in words.split(|word| word.ends_with("update-alternatives")).skip(1) {
-            offers.extend(parse(call));
+        let words = words_of(line, &variables);
+        match &words[..] {
+            [word] if let Some((name, value)) = word.split_once('=') => {
+                variables.insert(name.to_owned(), value.to_owned());
+            }
+            [keyword, name, _, list, ..] if keyword == "for" => {
+                repeated = arrays.get(list).map(|items| (name.clone(), items.clone()));
+            }
+            _ => {}
+        }
+        match &repeated {
+            Some((name, items)) if line.contains(PROGRAM) => {
+                for item in items {
+                    variables.insert(name.clone(), item.clone());
+                    offers.extend(calls(&words_of(line, &variables)));
+                }
+                variables.remove(name);
+            }
+            _ => offers.extend(calls(&words)),
+        }
+        if words.last().is_some_and(|word| word == "done") {
+            repeated = None;
         }
     }
     offers
+}
+
+fn words_of(line: &str, variables: &BTreeMap<String, String>) -> Vec<String> {
+    let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+    let word = |word: &str| expand(&word.trim_end_matches(';').replace(['"', '\''], ""), variables);
+    words.map(word).collect()
+}
+
+fn calls(words: &[String]) -> impl Iterator<Item = Alternative> {
+    words.split(|word| word.ends_with(PROGRAM)).skip(1).filter_map(parse)
 }
 
 fn parse(arguments: &[String]) -> Option<Alternative> {

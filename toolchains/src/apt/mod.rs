@@ -18,6 +18,6 @@ mod solve;
 mod solve_tests;
 
 pub use offers::AptOffers;
-pub use request::{AptRequest, AptSource, fits};
+pub use request::{AptRequest, AptSource, PublishedKey, fits};
 pub use resolver::{Resolver, apt_offers};
 pub use root::apt_packages;

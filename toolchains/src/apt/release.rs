@@ -11,7 +11,7 @@ use crate::archive::head;
 use crate::date::Date;
 use crate::lock::fingerprint::sorted;
 use crate::lock::parse_sha256;
-use crate::net::{FetchError, Monitor, Url};
+use crate::net::{FetchError, Monitor, SCHEMES, Url};
 use crate::openpgp::Keyring;
 
 /// Debian's public archive keys. The file says where they are from.
@@ -44,16 +44,23 @@ pub struct IndexFile {
 impl Release {
     /// From the first mirror whose copy is good.
     pub fn fetch(fetcher: &Fetcher, source: &AptSource, monitor: Monitor<'_>) -> Result<Self> {
-        let keyring = Keyring::parse(
-            source.keyring.as_deref().unwrap_or(DEBIAN_KEYS),
-            source.check_valid_until,
-        )?;
         let suites = source.repository()?.join(if source.is_flat() { "" } else { "dists" });
         let folder = suites.join_file(&source.suite);
         let parse = |text: &str| Self::parse(text, source, &folder);
         let places = |name| fetcher.places(&[folder.join(name)], None);
         // What lies beyond the limit is left unread, and the signature then fails.
         let read = |body: &mut dyn Read| head(body, MAX_SIZE);
+        if source.is_unsigned {
+            let release = fetcher.fetch(places("Release")?, monitor, |url, body| {
+                if url.scheme == "http" && !url.is_loopback() {
+                    let error = Error::input("it is neither signed nor sent by HTTPS");
+                    return Ok(Err(FetchError::Rejected(error.with_hint("use an https URL"))));
+                }
+                Ok(parse(&String::from_utf8_lossy(&read(body)?)).map_err(FetchError::Rejected))
+            })?;
+            return release.map_err(|failures| failures.into_error("found no good Release file"));
+        }
+        let keyring = keyring(fetcher, source, monitor)?;
         let inline = fetcher.fetch(places("InRelease")?, monitor, |_, body| {
             let text = keyring.verify_inline(&read(body)?);
             Ok(text.and_then(|text| parse(&text)).map_err(FetchError::Rejected))
@@ -71,7 +78,7 @@ impl Release {
         })?;
         if signatures.is_empty() {
             return Err(absent.into_error("found neither InRelease nor Release.gpg").with_hint(
-                "check the URL and the suite's name; hbuild uses signed repositories only",
+                "check the URL and the suite's name; for a repository without signatures, set `unsigned = True`",
             ));
         }
         let detached = fetcher.fetch(places("Release")?, monitor, |_, body| {
@@ -179,4 +186,19 @@ impl Release {
         };
         EXTENSIONS.into_iter().filter_map(form).collect()
     }
+}
+
+/// The keys that may sign `source`.
+fn keyring(fetcher: &Fetcher, source: &AptSource, monitor: Monitor<'_>) -> Result<Keyring> {
+    let parse = |keys: &[u8]| Keyring::parse(keys, source.check_valid_until);
+    let Some(key) = &source.published_key else {
+        return parse(source.keyring.as_deref().unwrap_or(DEBIAN_KEYS));
+    };
+    let fingerprint = key.digits()?;
+    let places = fetcher.places(&[Url::parse(&key.url, &SCHEMES)?], None)?;
+    let found = fetcher.fetch(places, monitor, |_, body| {
+        let keys = parse(&head(body, MAX_SIZE)?);
+        Ok(keys.and_then(|keys| keys.only(&fingerprint)).map_err(FetchError::Rejected))
+    })?;
+    found.map_err(|failures| failures.into_error("cannot get the repository's signing key"))
 }

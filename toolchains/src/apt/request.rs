@@ -43,6 +43,35 @@ pub struct AptSource {
     pub keyring: Option<Vec<u8>>,
     /// Whether an index past its `Valid-Until`, or signed by a key that has since expired, is refused.
     pub check_valid_until: bool,
+    /// The key that may sign it, in place of a `keyring`.
+    pub published_key: Option<PublishedKey>,
+    /// Whether its `Release` file is taken without a signature.
+    pub is_unsigned: bool,
+}
+
+/// A key that its owner publishes. The file changes whenever the key's life is extended, so it is the
+/// fingerprint that is pinned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublishedKey {
+    /// Where the file is.
+    pub url: String,
+    /// That of the primary key, as `gpg` prints it.
+    pub fingerprint: String,
+}
+
+impl PublishedKey {
+    /// The fingerprint in capitals, without spaces.
+    pub(crate) fn digits(&self) -> Result<String> {
+        let digits = self.fingerprint.replace(' ', "").to_uppercase();
+        if ![40, 64].contains(&digits.len()) || !digits.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Err(Error::input(format!(
+                "{:?} is not the fingerprint of a key",
+                self.fingerprint
+            ))
+            .with_hint("give all 40 hexadecimal digits that `gpg --show-keys` prints"));
+        }
+        Ok(digits)
+    }
 }
 
 /// Debian's `main`, with no suite chosen.
@@ -56,6 +85,8 @@ impl Default for AptSource {
             only_sources: Vec::new(),
             keyring: None,
             check_valid_until: true,
+            published_key: None,
+            is_unsigned: false,
         }
     }
 }
@@ -126,6 +157,12 @@ impl AptRequest {
         }
         for source in &self.sources {
             let url = source.repository()?;
+            let ways =
+                [source.keyring.is_some(), source.published_key.is_some(), source.is_unsigned];
+            if ways.into_iter().filter(|is_given| *is_given).count() > 1 {
+                return Err(Error::input(format!("it is not clear who may sign {url}"))
+                    .with_hint("give only one of `keyring`, `key_url` and `unsigned`"));
+            }
             let plain = |name: &String| {
                 !name.is_empty() && !name.contains(char::is_whitespace) && !name.contains("..")
             };
@@ -151,7 +188,11 @@ impl AptRequest {
         add(sorted(&self.packages));
         add(sorted(&self.exclude));
         for source in &self.sources {
-            let keys = keyring_hash(source.keyring.as_deref());
+            let keys = match &source.published_key {
+                Some(key) => key.digits()?,
+                None if source.is_unsigned => "unsigned".to_owned(),
+                None => keyring_hash(source.keyring.as_deref()),
+            };
             let priority = source.priority.to_string();
             let check = source.check_valid_until.to_string();
             add(vec![&source.repository()?.to_string(), &source.suite, &priority, &keys, &check]);

@@ -82,6 +82,8 @@ impl<'a> Resolver<'a> {
             known.url == source.url
                 && known.suite == source.suite
                 && known.keyring == source.keyring
+                && known.published_key == source.published_key
+                && known.is_unsigned == source.is_unsigned
                 && known.check_valid_until == source.check_valid_until
         };
         let release = match self.releases.iter().find(|(known, _)| is_same(known)) {

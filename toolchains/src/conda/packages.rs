@@ -16,6 +16,7 @@ use crate::packages::{Installer, Package, Packages};
 use crate::{Fetcher, Lock};
 
 /// Where the files of conda packages go.
+#[derive(Default)]
 pub struct CondaLayout {
     /// The folder that actions see them in.
     pub prefix: String,
@@ -23,6 +24,10 @@ pub struct CondaLayout {
     pub omit: Vec<String>,
     /// Paths from the prefix, with `*` in their last name, that get a link at the same path below `/usr`.
     pub link_in_usr: Vec<String>,
+    /// If not empty, only the packages of these names are installed. One request can so fill two prefixes.
+    pub only: Vec<String>,
+    /// The names of packages that are not installed.
+    pub without: Vec<String>,
 }
 
 /// A task that yields the packages that `lock` pins for `request`.
@@ -50,7 +55,11 @@ pub fn conda_packages(
             let source = DownloadSource::Channel(channels[channel].clone(), pin.path.clone());
             Package { pin: pin.clone(), download: Download::of_pin(fetcher, source, pin) }
         };
-        pins.by_name().into_iter().map(package).collect()
+        let is_taken = |(_, pin): &(usize, &Pin)| {
+            (layout.only.is_empty() || layout.only.contains(&pin.name))
+                && !layout.without.contains(&pin.name)
+        };
+        pins.by_name().into_iter().filter(is_taken).map(package).collect()
     });
     Ok(Arc::new(Packages { installer: layout, pinned }))
 }

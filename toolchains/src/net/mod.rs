@@ -48,7 +48,9 @@ const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
 /// The mirror of Arch's repositories, and that of the archive which keeps all their packages.
 pub const ARCH: &str = "arch";
 pub const ARCH_ARCHIVE: &str = "arch-archive";
-const PUBLIC_ARCH_ARCHIVE: &str = "https://archive.archlinux.org";
+/// The mirrors that stand for their publisher's own address, unless they are configured.
+const PUBLISHERS: [(&str, &str); 2] =
+    [(ARCH_ARCHIVE, "https://archive.archlinux.org"), ("rocm", "https://repo.radeon.com/rocm")];
 const FOREIGN: &str = "the rule that a package's recipe reads nothing of the host";
 const UNPINNED: &str = "the rule that a recipe reads a file of the host only by its hash";
 const WORKSPACE_MIRROR: &str = "--mirrors-only, which leaves out the mirrors of hbuild.toml";
@@ -186,10 +188,11 @@ impl Fetcher {
                 }
                 let snapshots = self.snapshots(published)?.into_iter();
                 bases.extend(snapshots.map(|base| (base, Role::Fallback)));
-            } else if name == ARCH_ARCHIVE && bases.is_empty() {
-                bases.push((Url::parse(PUBLIC_ARCH_ARCHIVE, &SCHEMES)?, Role::Fallback));
             } else if bases.is_empty() {
-                unknown = Some(name);
+                match PUBLISHERS.iter().find(|(known, _)| *known == name) {
+                    Some((_, base)) => bases.push((Url::parse(base, &SCHEMES)?, Role::Fallback)),
+                    None => unknown = Some(name),
+                }
             }
             for (base, role) in bases {
                 self.add_place(&mut places, base.join(&url.path), role);

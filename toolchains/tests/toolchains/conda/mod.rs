@@ -33,6 +33,6 @@ fn install(
 ) -> Result<Entry> {
     let lock = Lock::load(&bench.lock_path())?;
     let link_in_usr = strings(&["include/nccl*"]);
-    let layout = CondaLayout { prefix: prefix.into(), omit: Vec::new(), link_in_usr };
+    let layout = CondaLayout { prefix: prefix.into(), link_in_usr, ..CondaLayout::default() };
     bench.run(conda_packages(fetcher, &lock, "//:a", request, layout)?, &[])
 }
