@@ -20,6 +20,6 @@ mod solve_tests;
 
 pub use contents::{deb_has, file_list};
 pub use offers::AptOffers;
-pub use request::{AptRequest, AptSource, fits};
+pub use request::{AptRequest, AptSource, PublishedKey, fits};
 pub use resolver::{Resolver, apt_offers};
 pub use root::apt_packages;
