@@ -25,7 +25,7 @@ pub use cache::{ActionCache, PublicKey, SecretKey, Trust, Verdict};
 pub use develop::{BuildFiles, DevelopSession};
 pub use edits::Edits;
 pub use engine::{Built, Engine, EngineParts, Goal};
-pub use graph::{Develop, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
+pub use graph::{Develop, EnvIf, Graph, NodeId, Offload, Op, Run, SourceMap, Test};
 pub use hbuild_exec::events::{
     Event, Listener, Progress, Status, Step, StepEvent, TestEnding, TestResult, Usage,
 };
@@ -35,7 +35,7 @@ pub use hbuild_store::action::UploadPolicy;
 pub use hbuild_store::{
     Details, Digest, DigestFunction, Directory, Entry, Error, ErrorKind, Filter, Hasher, Ignore,
     IgnoreFiles, Incoming, Material, MaterialKind, Result, Scratch, Source, Store, TreeEditor,
-    action, analyses, gc, import, lfs, lock, materialize, suggest, text, tree,
+    action, analyses, gc, import, lfs, lock, materialize, read_git_index, suggest, text, tree,
 };
 pub use options::Options;
 pub use task::{Task, TaskContext, TaskCost};

@@ -45,6 +45,7 @@ pub fn prelude() -> Vec<PreludeFile> {
         ),
         file!("gpus.star", "gencode"),
         file!("shell.star"),
+        file!("kits.star"),
         file!("environment.star"),
         file!("checks.star"),
         file!("products.star"),
@@ -57,6 +58,7 @@ pub fn prelude() -> Vec<PreludeFile> {
             "oci_image",
             "toolchain"
         ),
+        file!("glibc.star"),
         file!("rocm.star", "rocm_toolchain"),
         file!("cuda.star", "cuda_toolchain"),
         file!("genrule.star", "genrule"),
@@ -64,7 +66,11 @@ pub fn prelude() -> Vec<PreludeFile> {
         file!("defines.star"),
         file!("warnings.star"),
         file!("recipe.star"),
+        file!("revision.star"),
+        file!("fetch_content.star"),
+        file!("out_of_tree.star"),
         file!("cmake.star", "cmake"),
+        file!("meson.star", "meson"),
         file!("make.star", "make", "autotools"),
         file!("compile.star"),
         file!(

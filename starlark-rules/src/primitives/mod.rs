@@ -8,7 +8,9 @@ mod actions;
 mod arch;
 mod attr;
 mod fetching;
+mod layers;
 mod packaging;
+mod projects;
 mod providers;
 mod rule;
 

@@ -5,6 +5,7 @@
 
 mod alternatives;
 mod catalog;
+mod contents;
 mod deb;
 mod index;
 mod offers;
@@ -17,8 +18,9 @@ mod solve;
 #[cfg(test)]
 mod solve_tests;
 
+pub use contents::{deb_has, file_list};
 pub use deb::unpack_deb;
 pub use offers::AptOffers;
-pub use request::{AptRequest, AptSource, fits};
+pub use request::{AptRequest, AptSource, PublishedKey, fits};
 pub use resolver::{Resolver, apt_offers};
 pub use root::apt_packages;

@@ -1,6 +1,6 @@
 //! conda packages, from channels on loopback.
 
-mod channel;
+pub mod channel;
 mod installing;
 mod locking;
 
@@ -12,7 +12,7 @@ use hbuild_toolchains::{CondaLayout, CondaRequest, Fetcher, Lock, Request, conda
 use self::channel::Channel;
 use crate::bench::{Bench, local, strings};
 
-fn request(channel: &Channel, packages: &[&str]) -> CondaRequest {
+pub fn request(channel: &Channel, packages: &[&str]) -> CondaRequest {
     CondaRequest {
         architecture: "x86_64".to_owned(),
         channels: vec![channel.url()],
@@ -33,6 +33,6 @@ fn install(
 ) -> Result<Entry> {
     let lock = Lock::load(&bench.lock_path())?;
     let link_in_usr = strings(&["include/nccl*"]);
-    let layout = CondaLayout { prefix: prefix.into(), omit: Vec::new(), link_in_usr };
+    let layout = CondaLayout { prefix: prefix.into(), link_in_usr, ..CondaLayout::default() };
     bench.run(conda_packages(fetcher, &lock, "//:a", request, layout)?, &[])
 }
