@@ -2,9 +2,11 @@
 
 load("checks.star", "owed")
 load("environment.star", "OUT", "PATH", "destdir_content", "environment", "installs", "run")
+load("fetch_content.star", "PLACE_FILES", "WISHES", "WISH_FOR_FILES", "fetch_content")
 load("gpus.star", "gfx_of", "is_unsupported", "sm_of", "unless_unsupported")
 load("products.star", "forget_ninja_logs")
-load("recipe.star", "HOOK", "RECIPE_ATTRS", "WORK", "local_products", "located")
+load("recipe.star", "HOOK", "RECIPE_ATTRS", "WORK", "as_trial", "local_products", "located")
+load("revision.star", "with_revision")
 load("shell.star", "HELPERS")
 load("wheel_builder.star", "BUILDER")
 
@@ -13,20 +15,40 @@ _SOURCE = WORK + "/source"
 _BUILDER = HELPERS + "/build_wheel.py"
 _WRAPPER = HELPERS + "/configure.sh"
 _UNPACKED = "/build/wheel"
+_BUILD_FOLDER = WORK + "/build"
 
-# Runs in place of cmake and meson. The variable marks the compiles of a configure step as probes.
-_MARK_PROBES = """\
+# Runs in place of cmake and meson. It marks the compiles of a configure step as probes, and ends a trial
+# before anything is built.
+_WRAPPER_TEXT = """\
 #!/bin/sh
-case $2 in --build | --install | -E | -P | compile | install | --internal) ;; *) export HBUILD_PROBES=1; esac
-exec "$@"
+[ -z "$HBUILD_PROBES" ] || exec "$@"
+end_trial() { : >/tmp/hbuild-configured; exit 1; }
+case $2 in
+    --build) [ -z "$HBUILD_TRIAL" ] || end_trial; exec "$@" ;;
+    --help | --install | --internal | --version | -E | -P | compile | install | introspect) exec "$@" ;;
+esac
+export HBUILD_PROBES=1
+[ -n "$HBUILD_TRIAL" ] || exec "$@"
+[ "$2" != setup ] || { "$@" || exit; end_trial; }
+exec "$@" --trace-expand --trace-redirect=/tmp/hbuild-trace
 """
 
-_BUILD = """\
+_START = """\
 before=$1 after=$2; shift 2
 hook pre_build "$before"
+""" + PLACE_FILES
+
+_BUILD = """\
 python {} "$@"
 hook post_build "$after"
 """.format(_BUILDER)
+
+_TRY = 'HBUILD_TRIAL=1 python {} "$@" || [ -e /tmp/hbuild-configured ]\n'.format(_BUILDER)
+
+_FINDINGS = WISH_FOR_FILES + """\
+cp {wishes} "$OUT/downloads"
+cd {folder} && {{ cp CMakeCache.txt "$OUT/options" || cp meson-info/intro-buildoptions.json "$OUT/options"; }}
+""".format(folder = _BUILD_FOLDER, wishes = WISHES)
 
 def _system(ctx: Context) -> Artifact:
     """The toolchain, with Python and the build requirements."""
@@ -67,20 +89,25 @@ def _python_wheel(ctx: Context) -> list:
     env["PATH"] = _PREFIX + "/bin:" + env.get("PATH", PATH)
     inputs = [(_SOURCE, ctx.attr.src.output)] + ctx.attr.data
     products = local_products(ctx, WORK)
-    script = HOOK + (forget_ninja_logs(WORK) if ctx.actions.is_local(ctx.attr.src.output) else "") + _BUILD
+    revision = with_revision(ctx, _SOURCE, env, build_folder = _BUILD_FOLDER)
+    downloads = fetch_content(ctx)
+    helpers = [(_BUILDER, ctx.actions.write(BUILDER)), (_WRAPPER, ctx.actions.write(_WRAPPER_TEXT, executable = True))]
     hooks = [located(ctx, hook) for hook in [ctx.attr.pre_build, ctx.attr.post_build]]
-    files = run(
+    step = lambda kind, script: run(
         ctx,
-        ["/bin/sh", "-ec", script, "build"] + hooks + [_settings(ctx)] + _target_defines(ctx),
+        ["/bin/sh", "-ec", script, kind] + hooks + [_BUILD_FOLDER, _settings(ctx)] + _target_defines(ctx),
         trees,
-        inputs + products.inputs + [(_BUILDER, ctx.actions.write(BUILDER)), (_WRAPPER, ctx.actions.write(_MARK_PROBES, executable = True))],
+        inputs + helpers + products.inputs + revision.inputs + downloads.inputs,
         system = system,
         cwd = project,
-        env = env | products.env | {"OUT": OUT},
-        kind = "build",
-        wrappers = {"cmake": _WRAPPER, "meson": _WRAPPER},
+        env = revision.env | products.env | {"OUT": OUT},
+        kind = kind,
+        wrappers = {"cmake": _WRAPPER, "meson": _WRAPPER} | revision.wrappers | downloads.wrappers,
         writable = [WORK],
     )
+    trial = step("configure", as_trial(_START + _TRY, _FINDINGS, "cat build.ninja CMakeFiles/rules.ninja"))
+    ctx.actions.offer_trial(trial, ctx.attr.src.output, mirrors = ctx.attr.mirrors)
+    files = step("build", HOOK + (forget_ninja_logs(WORK) if ctx.actions.is_local(ctx.attr.src.output) else "") + _START + _BUILD)
     content = owed(ctx, destdir_content(ctx))
     wheel = ctx.actions.wheel(
         unless_unsupported(ctx, files),
@@ -108,6 +135,7 @@ python_wheel = rule(
         "check": attr.string(doc = "A shell command for `hbuild test`. Its Python can import the wheel."),
         "config_settings": attr.data(default = {}, doc = "The backend's settings, each a string or a list, as for pip's `-C`."),
         "external_libraries": attr.string_list(doc = "Patterns for libraries that users have by other means, such as `libcuda.so.1`. They do not count against a manylinux tag."),
+        "mirrors": attr.string_dict(doc = "For a download of FetchContent or CPM, by its name, a URL to try before its own."),
         "post_build": attr.string(doc = "A shell command to run after building, with the wheel's files in `$OUT`."),
         "python": attr.string(default = "3.12", doc = "The version of CPython, 3.10 or later."),
     },

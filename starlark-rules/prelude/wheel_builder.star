@@ -1,7 +1,7 @@
 """The program that calls a Python project's build backend, as PEP 517 describes."""
 
-# Its arguments are the config settings as JSON, and pairs of CMake variables and values. It leaves the
-# wheel's files in $OUT. Tagging and packing are left to `ctx.actions.wheel`.
+# Its arguments are a build folder, the config settings as JSON, and pairs of CMake variables and values. It
+# leaves the wheel's files in $OUT. Tagging and packing are left to `ctx.actions.wheel`.
 BUILDER = r'''
 import importlib, importlib.metadata, itertools, json, os, re, shutil, subprocess, sys, sysconfig, tempfile, zipfile
 from pathlib import Path
@@ -16,7 +16,7 @@ try:
 except ImportError:
     import tomli as tomllib
 
-BUILD = "/build/work/build"
+BUILD = sys.argv[1]
 JOBS = os.environ.get("HBUILD_JOBS", "1")
 # PyPI's packages of these only wrap the programs, so the toolchain's own will do.
 PROGRAMS = ["cmake", "ninja", "patchelf"]
@@ -106,6 +106,17 @@ def prepare(backend: str, defines: dict[str, str]) -> dict[str, Any]:
     return {}
 
 
+def list_tracked_files() -> None:
+    """setuptools-scm asks git which data files belong in the wheel, and a source has no repository to tell."""
+    if not importlib.metadata.entry_points(group="setuptools.file_finders"):
+        return
+    if subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True).returncode == 0:
+        from setuptools.command import egg_info
+
+        files = sorted(str(path) for path in Path().rglob("*") if path.is_file() and ".git" not in path.parts)
+        egg_info.walk_revctrl = lambda folder="": iter(files)
+
+
 def drop_search_paths(path: Path) -> None:
     """Removes the sandbox's folders from a binary's RPATH or RUNPATH."""
     with path.open("rb") as file:
@@ -127,8 +138,15 @@ def unpack(wheel: Path, folder: str) -> None:
                 drop_search_paths(path)
 
 
+def configures(backend: str) -> bool:
+    """Whether the build has a configure step, after which a trial can be ended."""
+    setup = Path("setup.py").read_bytes().lower() if Path("setup.py").exists() else b""
+    runs_cmake = Path("CMakeLists.txt").exists() and (b"cmake" in setup or b"skbuild" in setup)
+    return runs_cmake or backend.startswith(("mesonpy", "scikit_build_core."))
+
+
 def main() -> None:
-    chosen, pairs = json.loads(sys.argv[1]), sys.argv[2:]
+    chosen, pairs = json.loads(sys.argv[2]), sys.argv[3:]
     system = read_project().get("build-system", {})
     require(system.get("requires", ["setuptools"]))
     name = system.get("build-backend", "setuptools.build_meta:__legacy__")
@@ -142,6 +160,8 @@ def main() -> None:
     if module.startswith("setuptools."):
         require(["setuptools"])
     backend = importlib.import_module(module)
+    if "setuptools" in sys.modules:
+        list_tracked_files()
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
 
@@ -152,6 +172,8 @@ def main() -> None:
             return
         if os.wait()[1]:
             sys.exit(1)
+    if "HBUILD_TRIAL" in os.environ and not configures(name):
+        return
     folder = tempfile.mkdtemp()
     unpack(Path(folder, backend.build_wheel(folder, settings)), os.environ["OUT"])
 

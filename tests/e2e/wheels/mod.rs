@@ -2,17 +2,22 @@
 
 use std::env::consts::ARCH;
 
-use crate::harness::Workspace;
+use crate::harness::{Server, Workspace};
 use crate::packages::{assert_holds, packages};
 
 const TOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tool");
+
+/// Its version and its data file come from git.
+const PURE: &str = "project = { name = 'pure', dynamic = ['version'] }
+tool.setuptools.packages = ['pure']
+tool.setuptools_scm = {}";
 
 /// Wheels with the same requirements share one root. `pure` is small enough to verify.
 const RULES: &str = r#"
 def wheel(name, subdir, toolchain = ":cuda", **more):
     python_wheel(name = name, src = "src", subdir = subdir, toolchain = toolchain,
         build_requires = ["meson-python", "scikit-build-core", "setuptools"], **more)
-wheel("cmake", "cmake", config_settings = {"wheel.build-tag": "7"})
+wheel("cmake", "cmake", config_settings = {"wheel.build-tag": "7", "cmake.define.NOTE_URL": NOTE})
 wheel("meson", "meson", check = "python -c 'import adder'")
 wheel("linux", "setuptools")
 wheel("external", "setuptools", external_libraries = ["libcudart.so.*"])
@@ -20,21 +25,28 @@ wheel("deaf", "setuptools", gpus = ["sm_80"])
 toolchain(name = "old", layers = [":cuda"], env = {"HBUILD_GLIBC": "2.17"})
 wheel("too-new", "meson", ":old")
 wheel("needy", "needy")
-apt_packages(name = "shell", packages = ["dash"])
+apt_packages(name = "shell", packages = ["coreutils", "dash"])
 toolchain(name = "small", layers = [":shell"])
-python_wheel(name = "pure", src = "src/pure", toolchain = ":small", build_requires = ["setuptools"])"#;
+python_wheel(name = "pure", src = ".", toolchain = ":small", build_requires = ["setuptools-scm"])"#;
 
 #[test]
 fn each_backend_gives_a_wheel_with_a_true_tag() {
     let ws = Workspace::bare().with_cuda();
     ws.shell(concat!("cp -R '", env!("CARGO_MANIFEST_DIR"), "/tests/e2e/wheels' src"));
-    ws.write("src/pure/setup.py", "import setuptools\nsetuptools.setup(name='pure', version='1')");
-    ws.write("src/pure/pure.py", "");
-    ws.write("src/pure/build/lib/stale.py", "");
+    ws.write("pyproject.toml", PURE);
+    ws.write("pure/__init__.py", "");
+    ws.write("pure/data.txt", "");
+    ws.write("build/lib/stale.py", "");
     let needs = "requires = ['setuptools<40', 'Torch[extra]>=2', 'ninja']";
     ws.write("src/needy/pyproject.toml", format!("[build-system]\n{needs}"));
-    ws.declare(RULES);
+    ws.write("served/note.txt", "fetched\n");
+    let server = Server::start(ws.path("served"));
+    ws.declare(&format!("NOTE = '{}/note.txt'{RULES}", server.url()));
     ws.build("lock");
+    ws.write(".gitignore", "hbuild-out\n");
+    ws.shell(
+        "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm a; git tag v1",
+    );
     let built = ws.build("--sm 90 :cmake :meson :linux :external :pure");
     assert_holds(&built.stderr, &[r#"`external_libraries = ["libcudart.so.13"]`"#]);
     assert!(built.labels("failed").is_empty());
@@ -49,7 +61,8 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
         [format!("adder-3-cp312-cp312-manylinux_2_17_{ARCH}.whl")]
     );
     assert_eq!(packages(&ws, "pure"), ["pure-1-py3-none-any.whl"]);
-    assert!(!ws.shell(&format!("python3 -m zipfile -l {}", wheel("pure"))).contains("stale"));
+    let listed = ws.shell(&format!("python3 -m zipfile -l {}", wheel("pure")));
+    assert!(listed.contains("pure/data.txt") && !listed.contains("stale"), "{listed}");
 
     let auditwheel = ws.shell(&format!("'{TOOL}' auditwheel"));
     for (target, tag) in [("cmake", &*tag), ("meson", &*tag), ("linux", "linux_")] {
@@ -62,6 +75,7 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
         "'{python}' -m pip install --quiet --no-index --target site {cmake}
         cd site; '{python}' -c 'import adder; adder.add(1, 2)'"
     ));
+    assert_eq!(ws.read("site/note.txt"), "fetched\n");
     assert!(!ws.shell("readelf -d site/*.so").contains("PATH"));
     ws.shell("grep -q /tmp/tmp0000000 site/*.so");
     assert_holds(&ws.build(&format!("inspect {cmake}")).stdout, &["sm_90"]);
