@@ -208,7 +208,7 @@ case $command in
     tag)
         case $* in '--points-at HEAD' | --points-at | --points-at=HEAD | '--contains HEAD' | --contains) ;; *) unknown "$*"; esac
         need_history
-        fact tag | while read -r distance kind tag; do [ "$distance" != 0 ] || printf '%s\n' "$tag"; done ;;
+        fact tag | while read -r distance kind tag; do [ "$distance" != 0 ] || printf '%s\n' "$tag"; done | LC_ALL=C sort ;;
     branch) [ "$*" = --show-current ] || unknown "$*" ;;
     submodule) case $1 in update | init | sync) ;; *) unknown "$1"; esac ;;
     update-index) ;;

@@ -22,7 +22,7 @@ fn a_used_tree_builds_afresh_and_hbuilds_own_files_rebuild_nothing() {
     ])
     .with_shared_store();
     let init = ws.start_under(&[], "init", |command| command.arg("my démo")).finish();
-    init.exits(0, &["without GPU code", "`hbuild lock`, then `hbuild :my-démo`"]);
+    init.exits(0, &["without GPU code", "in that folder: `hbuild :my-démo`"]);
     let hbuild = |args| {
         ws.start_under(&[], args, |it| it.current_dir(ws.path("my démo"))).finish().succeeds()
     };
@@ -41,33 +41,40 @@ fn a_used_tree_builds_afresh_and_hbuilds_own_files_rebuild_nothing() {
 }
 
 #[test]
-fn init_tells_build_systems_languages_and_libraries() {
+fn init_tells_build_systems_and_languages_and_reads_presets() {
     let rocm = "\u{feff}PROJECT (\"blas\" CXX)\r\n# find_package(MPI REQUIRED)\r\n\
         find_package(hip REQUIRED)\r\nfind_package(rocblas REQUIRED)\r\nfind_package(Odd REQUIRED)";
     let cuda = "app: a.cu\n\tnvcc a.cu -lcublas -lz\ninstall:\n";
     let recursive = "default: src.build\n%.build:\n\t$(MAKE) -C $*\n";
     let both =
         [("CMakeLists.txt", ""), ("Makefile", recursive), ("src/a.cu", "#include \"nccl.h\"")];
-    let cases: [(&[_], _, &[_]); 7] = [
+    let presets = r#"{"configurePresets": [
+        {"name": "base", "hidden": true, "inherits": "cuda", "cacheVariables": {"A": "base", "B": true, "CMAKE_CXX_COMPILER": "x"}},
+        {"name": "cuda-win", "cacheVariables": {"A": "windows"}},
+        {"name": "cuda", "inherits": ["base"], "cacheVariables": {"A": {"value": "${sourceDir}/a"}, "C": "$env{C}"}},
+        {"name": "lean", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}]}"#;
+    let with_presets = [both[0], both[2], ("CMakePresets.json", presets)];
+    let cases: [(&[_], _, &[_]); 10] = [
         (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
-        (&both, "init --build-system make", &["\nmake(", "take_binaries", r#"["nccl"]"#]),
-        (&[both[1], both[2], ("src/nccl.h.in", "")], "init", &["\"tools\",\n    version"]),
+        (&both, "init --build-system make -D MPI=1", &["\nmake(", "take_binaries", r#"variables = {"MPI": options.get("MPI", "1")}"#]),
+        (&with_presets, "init", &["{\n        \"A\": \"/build/source/a\",\n        \"B\": \"ON\",\n        \"CMAKE_BUILD_TYPE", "preset cuda"]),
+        (&with_presets, "init --preset lean", &[r#"options.get("CMAKE_BUILD_TYPE", "MinSizeRel")"#]),
+        (&[("a/meson.build", "project('m', 'cuda')"), ("b/k.hip", "")], "init --subdir a", &["meson(\n    name = \"m\"", r#"subdir = "a""#, r#"["meson"]"#, "CUDA 13.0"]),
+        (&[both[0], ("pyproject.toml", "[tool.ruff]")], "init", &["a CMake project"]),
         (
             &[("CMakeLists.txt", rocm), ("Makefile", ""), ("out [1]/CMakeCache.txt", "")],
             "init --gfx GFX1030;gfx90a",
             &[
-                r#"packages = ["librocblas-dev"]"#,
                 "cmake(\n    name = \"blas\"",
                 "take_binaries = True",
                 r#""out \\[1\\]""#,
                 r#"gfx = ["gfx1030", "gfx90a"]"#,
-                "may need Odd",
             ],
         ),
         (
             &[("Makefile", cuda), ("a.cu", "")],
             "init",
-            &[r#"conda_packages = ["libcublas-dev"]"#, "zlib1g-dev", "\nmake(", r#"sm = ["80"]"#],
+            &["\nmake(", r#"sm = ["80"]"#],
         ),
         (&[("Makefile", cuda)], "init --rocm 5.7", &[r#"version = "5.7""#, r#"gfx = ["gfx90a"]"#]),
         (
@@ -83,23 +90,54 @@ fn init_tells_build_systems_languages_and_libraries() {
     ];
     for (files, args, phrases) in cases {
         let ws = project(files);
-        let all = ws.build(args).stderr + &ws.read("BUILD") + &ws.read("hbuild.toml");
+        let all = ws.build(&format!("{args} --no-configure")).stderr + &ws.read("BUILD") + &ws.read("hbuild.toml");
         phrases.iter().for_each(|phrase| assert!(all.contains(phrase), "{phrase}\n{all}"));
         assert!(ws.build("query").stdout.contains("//:tools\n"));
     }
 }
 
 #[test]
+fn init_asks_meson_for_its_gpu_option_and_its_packages() {
+    let ws = project(&[
+        ("meson.options", "option('with_cuda', type: 'feature', value: 'disabled')"),
+        (
+            "meson.build",
+            "project('demo', 'cpp')
+if add_languages('cuda', native: false, required: get_option('with_cuda'))
+  version = vcs_tag(input: 'version.h.in', output: 'version.h', command: ['git', 'describe', '--tags'])
+  demo = executable('demo', 'main.cu', version, dependencies: dependency('zlib'), install: true)
+  test('version', demo)
+endif",
+        ),
+        ("version.h.in", "#define VERSION \"@VCS_TAG@\"\n"),
+    ])
+    .with_shared_store();
+    let source = "#include <cstdio>\n#include <bzlib.h>\n#include \"version.h\"\n#ifdef MPI\n#include <mpi.h>\n#endif
+        __global__ void kernel(long *p) { *p = TOKEN; }\nint main() { puts(VERSION); }\n";
+    ws.write("main.cu", source.replace("TOKEN", &ws.token[8..]));
+    ws.shell("git init -q; git add .; git -c user.name=T -c user.email=t@test commit -qm a; git tag v4.2");
+    ws.run("init --sm 90").exits(0, &["Setting with_cuda=enabled", "Next: `hbuild :demo`"]);
+    let build_file = ws.read("BUILD");
+    assert!(build_file.contains(r#"packages = ["libbz2-dev", "meson", "zlib1g-dev"]"#), "{build_file}");
+    let run = ws.build("run :demo");
+    assert_eq!(run.stdout, "v4.2\n");
+    assert!(ws.build("inspect hbuild-out/demo/usr/bin/demo").stdout.contains("sm_90"));
+    assert!(ws.build("test :demo").stderr.contains("passed"));
+}
+
+#[test]
 fn init_writes_nothing_over_a_file_or_for_what_it_does_not_know() {
     let ws = project(&[("notes.txt", ""), ("lib/CMakeLists.txt", "project(x HIP)")]);
-    ws.run("init").exits(2, &["has no CMakeLists.txt", "/lib has one"]);
+    ws.run("init").exits(2, &["has no CMakeLists.txt", "`--subdir` with a folder that has one: lib"]);
     ws.run("init nowhere").exits(2, &["there is no folder nowhere"]);
     ws.run("init lib --gfx gfx90z").exits(2, &["gfx90z"]);
+    ws.run("init lib --preset x").exits(2, &["has no configure preset `x`"]);
+    ws.run("init lib --subdir ..").exits(2, &["must be a folder inside"]);
     ws.run("init lib --dry-run").exits(2, &["no dry run"]);
     assert_eq!(ws.shell("find . -type f | sort"), "./lib/CMakeLists.txt\n./notes.txt");
 
     ws.write("hbuild.toml", "# mine");
-    ws.run("init lib").exits(0, &["`hbuild :x --gfx gfx90a`"]);
+    ws.run("init lib --offline").exits(0, &["BUILD may lack packages", "`hbuild lock`, then `hbuild :x --gfx gfx90a`"]);
     assert!(!ws.path("lib/hbuild.toml").exists());
     ws.write("lib/BUILD", "# mine");
     ws.run("init lib").exits(2, &["lib/BUILD exists"]);

@@ -70,9 +70,7 @@ release(name = "pkg", src = ":x", version = "1")"#,
     assert!(!ws.path("ran").exists());
     let package = ws.shell("cp -r hbuild-out/pkg ../pkg; ls ../pkg/*.zst");
     assert_eq!(ws.shell(&format!("tar xOf {package} --wildcards '*version'")), "v1.0");
-    let statement = ws.shell(
-        "python3 -c 'import base64, glob, json; print(base64.b64decode(json.load(open(glob.glob(\"../pkg/*.intoto*\")[0]))[\"payload\"]))'",
-    );
+    let statement = ws.shell("cat ../pkg/*.intoto.json");
     assert!(
         statement.contains("tag 0 annotated v1.0") && !statement.contains("remark"),
         "{statement}"
@@ -100,14 +98,14 @@ fn a_git_target_has_the_version_that_the_lock_pins() {
     ws.run(":x").exits(1, &["hbuild.lock has no tags for //:src", "run `hbuild lock`"]);
     ws.build("lock");
     ws.build(":x --offline");
-    assert_eq!(ws.output("x/usr/version"), format!("v2.0-1-g{commit:.7}"));
+    assert_eq!(ws.output("x/usr/version"), format!("v2.0-1-g{commit:.7}\n"));
 
     ws.shell(&format!("{GIT} git -C ../upstream tag v2.1 {commit}"));
     assert!(ws.build("lock").stderr.contains("up to date"));
     ws.build("lock --update :x");
     ws.build(":x");
-    assert_eq!(ws.output("x/usr/version"), "v2.1");
+    assert_eq!(ws.output("x/usr/version"), "v2.1\n");
 
     ws.build(":x --override-source :src=../upstream");
-    assert_eq!(ws.output("x/usr/version"), "v3.0");
+    assert_eq!(ws.output("x/usr/version"), "v3.0\n");
 }
