@@ -29,14 +29,16 @@ mod toolchain;
 mod update;
 mod workers;
 
-pub use apt::{AptOffers, AptRequest, AptSource, PublishedKey, apt_offers, apt_packages};
+pub use apt::{
+    AptOffers, AptRequest, AptSource, PublishedKey, apt_offers, apt_packages, unpack_deb,
+};
 pub use archive::{decompress, unpack};
 pub use checkout::git;
 pub use cmake_downloads::CmakeDownloads;
 pub use conda::{CondaLayout, CondaRequest, conda_packages};
 pub use download::download;
-pub use git::{FetchedCommit, Revision, WorkingCopy};
 pub use file_lists::{FileLists, Need, Provider, Standing};
+pub use git::{FetchedCommit, Revision, WorkingCopy};
 pub use glibc::with_old_glibc;
 pub use lock::Lock;
 pub use net::{Clock, Fetcher, LocalCopies, Settings, Timing, Vendor, proxy_url, without_secrets};

@@ -19,6 +19,7 @@ mod solve;
 mod solve_tests;
 
 pub use contents::{deb_has, file_list};
+pub use deb::unpack_deb;
 pub use offers::AptOffers;
 pub use request::{AptRequest, AptSource, PublishedKey, fits};
 pub use resolver::{Resolver, apt_offers};
