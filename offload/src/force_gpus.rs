@@ -56,7 +56,7 @@ pub fn applies_to_nvcc(caller: &Caller, call: &NvccCall) -> bool {
 /// The requested targets, sorted, if there are any and `call` builds a fat binary.
 fn requested(caller: &Caller, call: &Call, named: &[String]) -> Option<Vec<String>> {
     let openmp = || {
-        let is_amd = named.first()?.starts_with("gfx");
+        let is_amd = !named.first()?.starts_with("sm_");
         let language = if is_amd { Language::Hip } else { Language::Cuda };
         call.args.iter().any(|arg| arg.starts_with("-fopenmp")).then_some(language)
     };

@@ -14,6 +14,8 @@ use super::project::BuildRequest;
 
 /// How long a failed build waits for file lists. A download would wait ten minutes for a busy server.
 const PATIENCE: Duration = Duration::from_secs(90);
+/// The user is told of a search that takes longer than this.
+const QUIET: Duration = Duration::from_secs(2);
 /// How many needs of one step are looked up.
 const MAX_NEEDS: usize = 20;
 
@@ -75,7 +77,15 @@ pub async fn add_hints(cx: &Context, errors: &mut [Error]) {
                 None => Ok(String::new()),
             }
         });
-        match tokio::time::timeout_at(deadline, search).await {
+        let mut search = std::pin::pin!(search);
+        let found = match tokio::time::timeout(QUIET, &mut search).await {
+            Ok(found) => Ok(found),
+            Err(_) => {
+                cx.say("Looking for what was missing in the repositories' file lists");
+                tokio::time::timeout_at(deadline, search).await
+            }
+        };
+        match found {
             Ok(Ok(hint)) if !hint.is_empty() => *error = error.clone().with_hint(hint),
             Ok(Ok(_)) => {}
             Ok(Err(cause)) => tracing::debug!(%cause, "no package was looked up"),

@@ -23,9 +23,9 @@ hbuild_retarget() {
             start=${BASH_REMATCH[1]} name=${BASH_REMATCH[3]^^} list=${BASH_REMATCH[5]}
             if [[ $name =~ EXCLU|DISABLE|SKIP|UNSUPPORTED || ! $name =~ (CUDA|GPU|HIP|OFFLOAD|ROCM|TENSILE).*(ARCH|ARCHS|ARCH_BIN|ARCH_LIST|ARCHITECTURES?|TARGETS?)$ ]]; then :
             elif hbuild_is_list 'gfx[0-9a-z:+-]+' "$list"; then targets=("${hbuild_gfx[@]}")
-            elif hbuild_is_list '(sm|compute)_[0-9]+[af]?' "$list"; then targets=("${hbuild_sm[@]/#/sm_}")
+            elif hbuild_is_list '(sm|compute)_[0-9]+[af]?' "$list"; then targets=($(sed -E 's/(\w+)-virtual/compute_\1/g; s/-real//g; s/\b[0-9]/sm_&/g' <<<"${hbuild_sm[*]}"))
             elif [[ $name != *CUDA* ]]; then ! hbuild_is_list 'all|native' "$list" || targets=("${hbuild_gfx[@]}")
-            elif hbuild_is_list '[0-9]+\.[0-9][af]?(\+PTX)?' "$list"; then targets=($(sed -E 's/[0-9][af]?\b/.&/g' <<<"${hbuild_sm[*]}"))
+            elif hbuild_is_list '[0-9]+\.[0-9][af]?(\+PTX)?' "$list"; then targets=($(sed -E 's/[0-9][af]?\b/.&/g; s/-real//g; s/-virtual/+PTX/g' <<<"${hbuild_sm[*]}"))
             elif hbuild_is_list '[0-9]{2,}[af]?(-real|-virtual)?|all|all-major|native' "$list"; then targets=("${hbuild_sm[@]}")
             fi
             # A recipe that builds once for each target has that target in a folder's name too.

@@ -98,6 +98,7 @@ def _release(ctx: Context, packages: Artifact) -> str:
 def _rocm_toolchain(ctx: Context) -> list:
     version = _VERSIONS[ctx.attr.version]
     implied = [extra for name in ctx.attr.packages for extra in version.implied.get(name, [])]
+    implied += ["llvm-spirv-22"] if version.llvm == "22" else []  # Clang runs it for `--gfx amdgcnspirv`.
     wanted = sorted(unique(_PACKAGES + ctx.attr.packages + implied))
     packages = ctx.actions.apt(version.sources, wanted, series = _series(ctx, version.bounded))
     layout = [(path, ctx.actions.symlink(target)) for path, target in _links(version.llvm).items()]

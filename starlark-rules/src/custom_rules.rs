@@ -13,18 +13,14 @@ use crate::values::Artifact;
 /// The `output` of the target `label`, made to fail if its device code lacks a requested target.
 /// It is unchanged if the target ran no command for it, or if its rule has added a check already.
 pub fn with_gpu_check(session: &Session, label: &Label, output: Artifact) -> Result<Artifact> {
-    // `extra_gfx` can also allow what is no processor, such as amdgcnspirv.
-    let gfx = session.options.gfx.iter().filter(|target| target.starts_with("gfx")).cloned();
-    let sm = session.options.sm.iter().map(|target| format!("sm_{target}"));
-    let requested: Vec<_> = gfx.chain(sm).collect();
-    if requested.is_empty() {
+    let gpus = Gpus::requested(&session.options);
+    if gpus.if_any.is_empty() {
         return Ok(output);
     }
     let commands = unchecked_commands(&session.analysis.borrow().graph, label, output.0);
     if commands.is_empty() {
         return Ok(output);
     }
-    let gpus = Gpus { required: Vec::new(), if_any: requested, exempt: Vec::new() };
     gpus.check().map_err(|invalid| invalid.error)?;
     let task = session.packager.gpu_check(gpus, Checked::Output);
     let calls = commands.into_iter().map(|command| session.add(label, Op::DeviceCalls(command)).0);

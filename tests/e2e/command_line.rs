@@ -45,10 +45,10 @@ fn a_bad_gpu_target_is_refused_before_any_work() {
     ws.run(":x --gfx gfx9a0").exits(2, &["--gfx", "did you mean `gfx90a`?"]);
     ws.run(":x --gfx native").exits(2, &["this machine's GPU"]);
     ws.run(":x --gfx ,").exits(2, &["names no target"]);
-    ws.run(":x --gfx gfx1399").exits(2, &["extra_gfx"]);
+    ws.run(":x --gfx gfx2399").exits(2, &["extra_gfx"]);
     assert!(!ws.store.exists());
-    ws.write("hbuild.toml", "extra_gfx = ['gfx1399']");
-    ws.build(":x --gfx gfx1399");
+    ws.write("hbuild.toml", "extra_gfx = ['gfx2399']");
+    ws.build(":x --gfx gfx2399");
 }
 
 #[test]

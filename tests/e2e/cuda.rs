@@ -220,3 +220,33 @@ fn a_cmake_project_is_built_per_target() {
     assert_eq!((again.ran("configure"), again.ran("build"), compiles(&again)), (0, 0, 0));
     assert_eq!(again.digest("//:app"), more.digest("//:app"));
 }
+
+#[test]
+fn families_and_cmake_s_spellings_are_split_named_and_checked() {
+    let workspace = scripted(
+        r#"mkdir /tmp/kept; set -- -frandom-seed=1 -c $S/kernel.cu
+        nvcc "$@" -o /tmp/whole.o --keep --keep-dir /tmp/kept; nvcc "$@" -o k.o; cmp k.o /tmp/whole.o"#,
+    );
+    let run = workspace.build("//:x --sm sm_100f;90a-real;80-virtual");
+    let steps = ["sm_80", "sm_90a", "sm_100f"].map(|gpu| device_steps(&run, gpu));
+    assert_eq!(steps, [[1, 0], [2, 0], [2, 0]]);
+    let targets = |file: &str| {
+        let found = workspace.build(&format!("inspect {file}")).stdout;
+        let is_target = |word: &&str| word.starts_with("sm_") || word.starts_with("compute_");
+        found.split_whitespace().filter(is_target).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(targets("hbuild-out/x/k.o"), "compute_100f compute_80 sm_100f sm_90a");
+
+    workspace.declare(
+        r#"
+genrule(name = "bare", toolchain = ":cuda", srcs = ["src"], cmd = "nvcc -cubin -arch=sm_100f $SRCS/main.cu -o $OUT/a.cubin")
+make(name = "some", toolchain = ":cuda", src = "src", outputs = {"main.o": "lib"}, supported_sm = ["sm_90a-real", "compute_80"])
+"#,
+    );
+    workspace.write("src/Makefile", "main.o: main.cu\n\tnvcc $(NVCC_GENCODE) -c $<\n");
+    workspace.build("//:bare --sm 100f");
+    assert_eq!(targets("hbuild-out/bare/a.cubin"), "sm_100f");
+    workspace.run("//:bare --sm 100f-virtual").exits(2, &["lacks compute_100f"]);
+    workspace.build("//:some --sm 80-real,80-virtual,90a-real").exits(0, &["not support 80-real"]);
+    assert_eq!(targets("hbuild-out/some"), "compute_80 sm_90a");
+}

@@ -9,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use hbuild_core::{Error, text};
+use hbuild_starlark_rules::package::is_nvidia;
 use hbuild_toolchains::Need;
 
 pub use self::needs::{needs, needs_in};
@@ -27,13 +28,16 @@ pub fn add(error: Error, log: &BuildLog, workspace: &Path, host_path: &OsStr) ->
         return error;
     };
     let output = console::strip_ansi_codes(error.output.as_deref().unwrap_or_default());
-    let hint = network(&output, step).or(error.hint.clone()).or_else(|| {
-        let need = needs(&error).into_iter().next()?;
-        match in_workspace(workspace, &need) {
-            Some(path) => undeclared(&need, &path, step, log),
-            None => not_in_toolchain(&need, step, log, host_path),
-        }
-    });
+    let hint = network(&output, step)
+        .or_else(|| unknown_gpu(&output))
+        .or(error.hint.clone())
+        .or_else(|| {
+            let need = needs(&error).into_iter().next()?;
+            match in_workspace(workspace, &need) {
+                Some(path) => undeclared(&need, &path, step, log),
+                None => not_in_toolchain(&need, step, log, host_path),
+            }
+        });
     let shell = format!("`hbuild shell {}` opens the sandbox of the step that failed", step.label);
     error.with_hint(Vec::from_iter(hint.into_iter().chain([shell])).join("\n"))
 }
@@ -58,6 +62,18 @@ fn network(output: &str, step: &LoggedStep) -> Option<String> {
         attribute(step),
         step.label,
         url.map_or("https://...", |url| url.trim_end_matches([':', '.', ',']))
+    ))
+}
+
+/// The hint for a step whose compiler has refused a GPU target. hbuild lets new names through to it.
+fn unknown_gpu(output: &str) -> Option<String> {
+    let pattern =
+        r"(?:[Uu]nsupported (?:\w+ )?gpu architecture:?|invalid target ID)\s+'?([\w:+-]+)";
+    let target = needs::groups(pattern, output).into_iter().next()?;
+    let flag = if is_nvidia(&target) { "--sm" } else { "--gfx" };
+    Some(format!(
+        "the toolchain's compiler does not know `{target}`: check `{flag}` and the project's own list, \
+        or choose another `version` of the toolchain"
     ))
 }
 

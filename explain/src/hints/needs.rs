@@ -109,7 +109,7 @@ fn find(forms: &[Form], text: &str) -> Vec<Need> {
 }
 
 /// The first group of each match of `pattern`.
-fn groups(pattern: &str, text: &str) -> Vec<String> {
+pub(super) fn groups(pattern: &str, text: &str) -> Vec<String> {
     let regex = Regex::new(pattern).expect("the patterns are constants");
     regex.captures_iter(text).filter_map(|it| Some(it.get(1)?.as_str().to_owned())).collect()
 }

@@ -15,6 +15,10 @@ const OUTPUTS: [&str; 4] = ["-o", "-dependency-file", "--output-file", "--create
 const SIDE_FILES: [&str; 4] =
     ["-split-dwarf-file", "-split-dwarf-output", "-ftime-trace=", "-plugin-opt=dwo_dir="];
 
+/// AMD's portable target, and its triple. Its commands name no processor.
+const SPIRV: &str = "amdgcnspirv";
+const SPIRV_TRIPLE: &str = "spirv64-amd-amdhsa";
+
 #[derive(Debug)]
 pub struct Tool {
     pub args: Vec<String>,
@@ -106,7 +110,9 @@ impl Tool {
             || self.value_of("-triple").is_some_and(direct_target::is_gpu);
         let (kind, gpu) = if is_for_gpu && self.script().is_none() {
             let features = self.values_of("-target-feature");
-            ("device-compile", self.value_of("-target-cpu").map(|it| target_id(it, features)))
+            let portable = self.value_of("-triple").filter(|it| *it == SPIRV_TRIPLE).map(|_| SPIRV);
+            let processor = portable.or(self.value_of("-target-cpu"));
+            ("device-compile", processor.map(|it| target_id(it, features)))
         } else if program == "ptxas" {
             ("device-compile", self.value_of("--gpu-name").map(str::to_owned))
         } else if self.has("-cc1") || self.has("-cc1as") {
@@ -115,6 +121,8 @@ impl Tool {
             let features =
                 self.after("-plugin-opt=-mattr=").into_iter().flat_map(|list| list.split(','));
             ("device-link", self.after("-plugin-opt=mcpu=").map(|it| target_id(it, features)))
+        } else if self.links_spirv() {
+            ("device-link", Some(SPIRV.to_owned()))
         } else if let Some(gpu) = direct_target::of(&self.args) {
             ("device-link", gpu.processor)
         } else if self.has("-unbundle") {
@@ -130,9 +138,17 @@ impl Tool {
         let subject = match file {
             Some(file) => path::split(file).1.to_owned(),
             None if program == "ptxas" => format!("{subject} (ptxas)"),
+            None if program.contains("llvm-spirv") => format!("{subject} (llvm-spirv)"),
             None => subject.to_owned(),
         };
         Title { kind: kind.to_owned(), gpu, subject }
+    }
+
+    /// Whether it links bitcode for SPIR-V, or translates that. Only its files' names tell the target.
+    fn links_spirv(&self) -> bool {
+        let is_its_tool = ["llvm-link", "llvm-spirv"].iter().any(|it| self.program().contains(it));
+        is_its_tool && self.args.iter().any(|arg| arg.contains(SPIRV))
+            || self.after("--target=") == Some(SPIRV_TRIPLE)
     }
 
     fn temporaries(&self) -> impl Iterator<Item = &str> {

@@ -110,9 +110,13 @@ impl Elf {
         Ok(match self.machine {
             elf::EM_AMDGPU => Some(processor::amd(self.abi_version, self.flags)),
             elf::EM_CUDA => {
-                let compat = self.sections.iter().find(|section| section.name == b".nv.compat");
-                let compat = compat.map(|section| section.content.stored.head(4)).transpose()?;
-                Some(processor::nvidia(self.abi_version, self.flags, &compat.unwrap_or_default()))
+                let start = |name: &[u8], length| {
+                    let section = self.sections.iter().find(|section| section.name == name);
+                    section.map_or(Ok(Vec::new()), |section| section.content.stored.head(length))
+                };
+                let compat = start(b".nv.compat", 4)?;
+                let tools = start(b".note.nv.tkinfo", 4096)?;
+                Some(processor::nvidia(self.abi_version, self.flags, &compat, &tools))
             }
             _ => None,
         })

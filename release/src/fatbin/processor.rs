@@ -29,11 +29,20 @@ pub fn amd(abi_version: u8, flags: u32) -> String {
     name
 }
 
-/// `compat` is the start of the section `.nv.compat`, where newer files mark code as specific.
-pub fn nvidia(abi_version: u8, flags: u32, compat: &[u8]) -> String {
+/// `compat` is the start of the section `.nv.compat`, where newer files mark code as specific. Code for
+/// a family differs only in `tools`, the note that holds the options of ptxas and nvlink.
+pub fn nvidia(abi_version: u8, flags: u32, compat: &[u8], tools: &[u8]) -> String {
     let (number, specific) = match abi_version {
         ..8 => (flags & 0xff, flags & 0x800 != 0),
         _ => (flags >> 8 & 0xff, flags & 8 != 0 || compat.starts_with(&[2, 9, 1])),
     };
-    format!("sm_{number}{}", if specific { "a" } else { "" })
+    let is_family = memchr::memmem::find(tools, format!("-arch sm_{number}f").as_bytes()).is_some();
+    let suffix = if specific {
+        "a"
+    } else if is_family {
+        "f"
+    } else {
+        ""
+    };
+    format!("sm_{number}{suffix}")
 }

@@ -252,6 +252,10 @@ mod tests {
             ("sm_90a", "sm_90", true),
             ("sm_90", "sm_90a", false),
             ("compute_90", "sm_90", false),
+            ("sm_90", "compute_90", false),
+            ("sm_100", "sm_100f", false),
+            ("sm_100f", "sm_100", true),
+            ("amdgcnspirv", "gfx90a", false),
         ] {
             assert_eq!(serves(found, wanted), expected, "{found} for {wanted}");
         }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::AttributeError;
 use super::grammar::is_word;
+use crate::BuildOptions;
 
 /// The GPU code that a package must have. Targets are named as `hbuild inspect` prints them.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -28,11 +29,23 @@ pub enum Checked {
 }
 
 impl Gpus {
+    /// What `--gfx` and `--sm` ask of any output that has GPU code. The prelude's `gpu_names` agrees.
+    pub(crate) fn requested(options: &BuildOptions) -> Self {
+        // `extra_gfx` can also allow a name that no binary would show.
+        let gfx = options.gfx.iter().filter(|target| is_amd(target)).cloned();
+        let sm = options.sm.iter().map(|target| match target.strip_suffix("-virtual") {
+            Some(name) => format!("compute_{name}"),
+            None => format!("sm_{}", target.trim_end_matches("-real")),
+        });
+        Self { if_any: gfx.chain(sm).collect(), ..Self::default() }
+    }
+
     pub(crate) fn check(&self) -> Result<(), AttributeError> {
-        let is_target =
-            |name: &&String| (name.starts_with("gfx") || is_nvidia(name)) && is_word(name, "+-:_");
+        let is_target = |name: &&String| {
+            (is_amd(name) || is_nvidia(name) && !name.contains('-')) && is_word(name, "+-:_")
+        };
         if let Some(name) = self.required.iter().chain(&self.if_any).find(|it| !is_target(it)) {
-            let hint = "name targets as in gfx90a, gfx90a:xnack+ and sm_80, or compute_90 for PTX";
+            let hint = "name targets as in gfx90a, gfx90a:xnack+, amdgcnspirv and sm_80, or compute_90 for PTX";
             return Err(AttributeError::new("gpus", name, "is no GPU target", hint));
         }
         self.exemptions().map(drop)
@@ -52,6 +65,10 @@ impl Gpus {
         }
         set.build().map_err(wrong)
     }
+}
+
+fn is_amd(target: &str) -> bool {
+    target.starts_with("gfx") || target == "amdgcnspirv"
 }
 
 /// Whether `target` names code for an NVIDIA GPU.

@@ -11,6 +11,7 @@ mod ids;
 mod inputs;
 mod new_driver;
 mod openmp;
+mod spirv;
 mod stock;
 mod stores;
 mod targets;
