@@ -45,7 +45,7 @@ impl Task for OldGlibc {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok(vec!["glibc-v1".to_owned(), self.architecture.clone(), self.prefix.clone()])
+        Ok(vec!["old-glibc-v1".to_owned(), self.architecture.clone(), self.prefix.clone()])
     }
 
     fn upload_policy(&self) -> UploadPolicy {
@@ -130,10 +130,12 @@ impl Swap<'_> {
 
     /// Gives each GCC of the system, and so each Clang, the C++ library and GCC's other libraries.
     fn gcc_libraries(&mut self) -> Result<()> {
-        for name in ["libstdc++.so.6", "libgcc_s.so.1"].into_iter().chain(OTHER_RUNTIMES) {
-            // Not each architecture has them all.
-            if let Ok(library) = self.packaged(&format!("lib/{name}")) {
-                self.root.insert(&self.old(name), library)?;
+        for (name, library) in self.list("lib")? {
+            let mut sonames = ["libstdc++.so.6", "libgcc_s.so.1"].into_iter().chain(OTHER_RUNTIMES);
+            if let Some(soname) = sonames.find(|soname| name.starts_with(soname))
+                && matches!(library, Entry::File { .. })
+            {
+                self.root.insert(&self.old(soname), library)?;
             }
         }
         let versions = format!("lib/gcc/{}", self.conda_triple);
@@ -150,10 +152,7 @@ impl Swap<'_> {
         for (major, _) in listing(self.store, self.system, &format!("/usr/lib/gcc/{triple}"))? {
             let folder = format!("/usr/lib/gcc/{triple}/{major}");
             if self.root.get(&format!("{folder}/libstdc++.so"))?.is_some() {
-                let headers = format!("{new}/include/c++");
-                let of_target = self.packaged(&path::join(&headers, &self.conda_triple))?;
-                self.root.insert(&format!("/usr/include/c++/{major}"), self.packaged(&headers)?)?;
-                self.root.insert(&format!("/usr/include/{triple}/c++/{major}"), of_target)?;
+                self.cxx_headers(&format!("{new}/include/c++"), &major)?;
             }
             for (name, entry) in self.replacements(&new)? {
                 let at = path::join(&folder, &name);
@@ -165,13 +164,24 @@ impl Swap<'_> {
         Ok(())
     }
 
+    /// Makes the packages' `headers` those of the system's GCC `major`.
+    fn cxx_headers(&mut self, headers: &str, major: &str) -> Result<()> {
+        let from = path::join(headers, &self.conda_triple);
+        let to = format!("/usr/include/{}/c++/{major}", self.debian_triple);
+        self.root.insert(&format!("/usr/include/c++/{major}"), self.packaged(headers)?)?;
+        self.root.insert(&to, self.packaged(&from)?)?;
+        // A weak reference would not bring libpthread into a link, and `std::call_once` would then throw.
+        let settings = self.content(&format!("{from}/bits/os_defines.h"))?;
+        let settings = String::from_utf8_lossy(&settings) + "#define _GLIBCXX_GTHREAD_USE_WEAK 0\n";
+        self.write(&format!("{to}/bits/os_defines.h"), &settings)
+    }
+
     /// What takes the place of files in a GCC's own folder. `new` is that folder in the packages.
     fn replacements(&self, new: &str) -> Result<Vec<(String, Entry)>> {
         let [cxx, nonshared, gcc] =
             ["libstdc++.so.6", "libstdc++_nonshared.a", "libgcc_s.so.1"].map(|it| self.old(it));
         let mut scripts = vec![
-            // Without libpthread, `std::call_once` throws. The reference keeps that library in the link.
-            ("libstdc++.so", format!("EXTERN(pthread_once)\nGROUP({cxx} {nonshared})\n")),
+            ("libstdc++.so", format!("GROUP({cxx} {nonshared})\n")),
             ("libgcc_s.so", format!("GROUP({gcc} -lgcc)\n")),
         ];
         for library in OTHER_RUNTIMES {

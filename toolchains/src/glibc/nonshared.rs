@@ -22,9 +22,8 @@ pub fn archive(mut new: Vec<u8>, old: &[u8]) -> Result<Vec<u8>> {
     let shared = exports(old).map_err(unreadable)?;
     // No size changes, so the archive's index stays valid. What it still lists of `old` is never looked
     // for, as that library comes first in a link.
-    for (offset, symbol) in changes(&new, &shared).map_err(unreadable)? {
-        let bytes = pod::bytes_of(&symbol);
-        new[offset..][..bytes.len()].copy_from_slice(bytes);
+    for (offset, bytes) in changes(&new, &shared).map_err(unreadable)? {
+        new[offset..][..bytes.len()].copy_from_slice(&bytes);
     }
     Ok(new)
 }
@@ -41,17 +40,19 @@ fn exports(library: &[u8]) -> object::Result<HashSet<&[u8]>> {
     linkable.map(|(_, symbol)| symbols.symbol_name(LittleEndian, symbol)).collect()
 }
 
-/// The new form of each symbol that a member of `archive` defines for others, with its offset there.
-fn changes(
-    archive: &[u8],
-    shared: &HashSet<&[u8]>,
-) -> object::Result<Vec<(usize, Sym64<LittleEndian>)>> {
+/// The bytes to write over `archive`, each run with its offset.
+fn changes(archive: &[u8], shared: &HashSet<&[u8]>) -> object::Result<Vec<(usize, Vec<u8>)>> {
     let mut changes = Vec::new();
     for member in ArchiveFile::parse(archive)?.members() {
         let member = member?;
         let object = member.data(archive)?;
-        let sections = Header::parse(object)?.sections(LittleEndian, object)?;
+        let header = Header::parse(object)?;
+        let sections = header.sections(LittleEndian, object)?;
         let symbols = sections.symbols(LittleEndian, object, elf::SHT_SYMTAB)?;
+        let mut replace = |table: u64, index: usize, entry: &[u8]| {
+            let start = (member.file_range().0 + table) as usize;
+            changes.push((start + index * entry.len(), entry.to_vec()));
+        };
         for (index, symbol) in symbols.enumerate() {
             if symbol.is_local() || symbol.is_undefined(LittleEndian) {
                 continue;
@@ -62,8 +63,16 @@ fn changes(
                 changed.set_st_info(elf::STB_GLOBAL, symbol.st_type());
             }
             let table = sections.section(symbols.section())?.sh_offset(LittleEndian);
-            let start = (member.file_range().0 + table) as usize;
-            changes.push((start + index.0 * size_of_val(symbol), changed));
+            replace(table, index.0, pod::bytes_of(&changed));
+        }
+        // The library's debug information would add megabytes to each program.
+        for (index, section) in sections.enumerate() {
+            if sections.section_name(LittleEndian, section)?.starts_with(b".debug_") {
+                let mut changed = *section;
+                let flags = section.sh_flags(LittleEndian) | u64::from(elf::SHF_EXCLUDE);
+                changed.sh_flags.set(LittleEndian, flags);
+                replace(header.e_shoff(LittleEndian), index.0, pod::bytes_of(&changed));
+            }
         }
     }
     Ok(changes)
