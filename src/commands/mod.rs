@@ -17,9 +17,11 @@ mod info;
 mod inspect;
 mod key;
 mod lock;
+mod missing;
 mod project;
 mod run;
 mod test;
+mod trial;
 mod trust;
 mod vendor;
 mod verify;
@@ -104,7 +106,7 @@ pub async fn run(
     let settings = Arc::new(blocking(resolve).await?);
     let cx = &Context { settings, events: events.clone(), remote_executor, store: Arc::default() };
     let done = |()| Outcome::default();
-    let outcome = match args.command.clone() {
+    let mut outcome = match args.command.clone() {
         Command::Build { labels } if is_dry_run => dry_run::run(cx, labels, false).await,
         Command::Test(args) if is_dry_run => dry_run::run(cx, args.labels, true).await,
         Command::Run(args) if is_dry_run => dry_run::run(cx, vec![args.label], false).await,
@@ -117,11 +119,9 @@ pub async fn run(
         Command::Diff(args) => blocking(move || diff::run(&args)).await,
         Command::Inspect(args) => blocking(move || inspect::run(&args)).await,
         Command::Import(args) => import::run(cx, args).await,
-        Command::Lock { update, labels } => lock::run(cx, labels, update).await,
+        Command::Lock(args) => lock::run(cx, args).await,
         Command::Explain(command) => explain::run(cx, command).await,
-        Command::Authoring(command) => {
-            cx.blocking(|cx| authoring::run(cx, command)).await.map(done)
-        }
+        Command::Authoring(command) => authoring::run(cx, command).await.map(done),
         Command::Fetch { labels } => fetch::run(cx, labels).await,
         Command::Gc(args) => cx.blocking(move |cx| gc::run(cx, &args)).await,
         Command::Fsck => cx.blocking(|cx| fsck::run(&cx.settings)).await,
@@ -131,6 +131,9 @@ pub async fn run(
         Command::Key(command) => blocking(move || key::run(&command)).await.map(done),
     };
     if args.builds() || matches!(args.command, Command::Develop(_)) {
+        if let Ok(outcome) = &mut outcome {
+            missing::add_hints(cx, &mut outcome.errors).await;
+        }
         gc::trim(cx).await;
     }
     outcome

@@ -18,7 +18,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{FrozenValue, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{methods_static, starlark_module, starlark_simple_value};
 
-use super::{Dict, List, arch, fetching, input_error, layers, packaging};
+use super::{Dict, List, arch, fetching, input_error, layers, packaging, projects};
 use crate::Label;
 use crate::diagnostic::{Raised, raise};
 use crate::folders::Request;
@@ -89,6 +89,7 @@ methods_static!(
         layers::methods(builder);
         arch::methods(builder);
         packaging::methods(builder);
+        projects::methods(builder);
     }
 );
 

@@ -10,6 +10,7 @@ mod attr;
 mod fetching;
 mod layers;
 mod packaging;
+mod projects;
 mod providers;
 mod rule;
 
