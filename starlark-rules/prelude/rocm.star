@@ -113,7 +113,10 @@ def _debians_rocm(ctx: Context, install: typing.Callable) -> (Artifact, struct):
     version = _VERSIONS[ctx.attr.version]
     implied = [extra for name in ctx.attr.packages for extra in version.implied.get(name, [])]
     wanted = sorted(unique(_DEBIANS_PACKAGES + _TOOLS + ctx.attr.packages + implied))
-    packages = install(version.sources, wanted, series = _series(ctx, version.bounded))
+
+    # Clang runs this for `--gfx amdgcnspirv`.
+    extras = ["llvm-spirv-22"] if version.llvm == "22" else []
+    packages = install(version.sources, wanted, series = _series(ctx, version.bounded), extras = extras)
     layout = [(path, ctx.actions.symlink(target)) for path, target in _links(version.llvm).items()]
     layout.append(("/opt/rocm/.info/version", ctx.actions.write(_release(ctx, packages) + "\n")))
 
