@@ -15,7 +15,7 @@ tool.setuptools_scm = {}";
 /// Wheels with the same requirements share one root. `pure` is small enough to verify.
 const RULES: &str = r#"
 def wheel(name, subdir, toolchain = ":cuda", **more):
-    python_wheel(name = name, src = "src", subdir = subdir, toolchain = toolchain,
+    python_wheel(name = name, src = "src", subdir = subdir, toolchain = toolchain, namespace = "adder",
         build_requires = ["meson-python", "scikit-build-core", "setuptools"], **more)
 wheel("cmake", "cmake", config_settings = {"wheel.build-tag": "7", "cmake.define.NOTE_URL": NOTE})
 wheel("meson", "meson", check = "python -c 'import adder'")
@@ -23,7 +23,7 @@ wheel("linux", "setuptools")
 wheel("external", "setuptools", external_libraries = ["libcudart.so.*"])
 wheel("deaf", "setuptools", gpus = ["sm_80"])
 toolchain(name = "old", layers = [":cuda"], env = {"HBUILD_GLIBC": "2.17"})
-wheel("too-new", "meson", ":old")
+wheel("too-new", "empty", ":old", gpus = [], post_build = "echo 'int main() {}' | gcc -xc - -o $OUT/tool")
 wheel("needy", "needy")
 apt_packages(name = "shell", packages = ["coreutils", "dash"])
 toolchain(name = "small", layers = [":shell"])
@@ -37,6 +37,7 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
     ws.write("pure/__init__.py", "");
     ws.write("pure/data.txt", "");
     ws.write("build/lib/stale.py", "");
+    ws.write("src/empty/setup.py", "import setuptools\nsetuptools.setup(name='empty')");
     let needs = "requires = ['setuptools<40', 'Torch[extra]>=2', 'ninja']";
     ws.write("src/needy/pyproject.toml", format!("[build-system]\n{needs}"));
     ws.write("served/note.txt", "fetched\n");
@@ -85,6 +86,6 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
 
     let refused = |target: &str| ws.run(&format!("--sm 90 {target}"));
     refused(":deaf").exits(2, &["it lacks sm_80", ".so has compute_90, sm_90"]);
-    refused(":too-new").exits(2, &["/adder.cpython-312", "dlopen@GLIBC_2.34", "glibc 2.17"]);
+    refused(":too-new").exits(2, &["/tool needs __libc_start_main@GLIBC_2.34", "glibc 2.17"]);
     refused(":needy").exits(1, &[r#"add "setuptools<40", "pytorch>=2" to `build_requires`"#]);
 }
