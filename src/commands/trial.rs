@@ -12,7 +12,7 @@ pub struct Findings {
     pub options: String,
     /// A line for each download that CMake was asked for.
     pub downloads: String,
-    /// Words of the commands that the build would run: the names of sources, `-l` options, GPU compilers
+    /// Words of the commands that the build would run: the paths of sources, `-l` options, GPU compilers
     /// and their targets.
     pub plan: BTreeSet<String>,
 }

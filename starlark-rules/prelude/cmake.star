@@ -39,7 +39,7 @@ forgotten=
 for define in $HBUILD_CMAKE_TARGETS; do
     define=${define#-D}; name=${define%%=*}
     [ -z "$(used_defines /tmp/hbuild-said "$name" | grep -v CMAKE_)" ] && grep -qsxF "$name:UNINITIALIZED=${define#*=}" CMakeCache.txt || { forgotten=; break; }
-    forgotten="$forgotten/^$name:UNINITIALIZED=/d;"
+    forgotten="${forgotten}s/^$name:UNINITIALIZED=.*/HBUILD_FORGOTTEN:INTERNAL=/;"
 done
 [ -z "$forgotten" ] || ! command -v sed >/dev/null || { sed -i "$forgotten" CMakeCache.txt; : >hbuild-no-targets; }
 """

@@ -159,6 +159,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         packages: List<String>,
         #[starlark(require = named, default = List::default())] exclude: List<String>,
         #[starlark(require = named, default = Dict::default())] series: Dict<String>,
+        #[starlark(require = named, default = List::default())] extras: List<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Artifact> {
         let scope = Scope::of(eval)?;
@@ -171,6 +172,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
             packages: packages.items,
             exclude: exclude.items,
             series: series.entries.into_iter().collect(),
+            extras: extras.items,
         };
         let task = toolchains::apt_packages(&session.fetcher, &session.lock, &label, &request)
             .map_err(raise)?;

@@ -54,7 +54,24 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
         {"name": "cuda", "inherits": ["base"], "cacheVariables": {"A": {"value": "${sourceDir}/a"}, "C": "$env{C}"}},
         {"name": "lean", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}]}"#;
     let with_presets = [both[0], both[2], ("CMakePresets.json", presets)];
-    let cases: [(&[_], _, &[_]); 10] = [
+    let cases: [(&[_], _, &[_]); 11] = [
+        (
+            &[
+                ("CMakeLists.txt", "project(${SKBUILD_PROJECT_NAME} CUDA)"),
+                (
+                    "pyproject.toml",
+                    "project.requires-python = '>= 3.13, <4'\n[build-system]\nbuild-backend = 'scikit_build_core.build'
+                    requires = ['Scikit_Build-Core[pyproject] (>= 0.10)', 'cmake', 'torch', 'a; os_name == \"nt\"']",
+                ),
+            ],
+            "init -D FAST=ON",
+            &[
+                r#"build_requires = ["pytorch", "scikit-build-core>=0.10"]"#,
+                r#"config_settings = {"cmake.define.FAST": options.get("FAST", "ON")}"#,
+                r#"glibc = "2.28""#,
+                r#"python = "3.13""#,
+            ],
+        ),
         (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
         (&both, "init --build-system make -D MPI=1", &["\nmake(", "take_binaries", r#"variables = {"MPI": options.get("MPI", "1")}"#]),
         (&with_presets, "init", &["{\n        \"A\": \"/build/source/a\",\n        \"B\": \"ON\",\n        \"CMAKE_BUILD_TYPE", "preset cuda"]),
@@ -90,7 +107,9 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
     ];
     for (files, args, phrases) in cases {
         let ws = project(files);
-        let all = ws.build(&format!("{args} --no-configure")).stderr + &ws.read("BUILD") + &ws.read("hbuild.toml");
+        let all = ws.build(&format!("{args} --no-configure")).stderr
+            + &ws.read("BUILD")
+            + &ws.read("hbuild.toml");
         phrases.iter().for_each(|phrase| assert!(all.contains(phrase), "{phrase}\n{all}"));
         assert!(ws.build("query").stdout.contains("//:tools\n"));
     }
@@ -118,7 +137,10 @@ endif",
     ws.shell("git init -q; git add .; git -c user.name=T -c user.email=t@test commit -qm a; git tag v4.2");
     ws.run("init --sm 90").exits(0, &["Setting with_cuda=enabled", "Next: `hbuild :demo`"]);
     let build_file = ws.read("BUILD");
-    assert!(build_file.contains(r#"packages = ["libbz2-dev", "meson", "zlib1g-dev"]"#), "{build_file}");
+    assert!(
+        build_file.contains(r#"packages = ["libbz2-dev", "meson", "zlib1g-dev"]"#),
+        "{build_file}"
+    );
     let run = ws.build("run :demo");
     assert_eq!(run.stdout, "v4.2\n");
     assert!(ws.build("inspect hbuild-out/demo/usr/bin/demo").stdout.contains("sm_90"));
@@ -128,7 +150,8 @@ endif",
 #[test]
 fn init_writes_nothing_over_a_file_or_for_what_it_does_not_know() {
     let ws = project(&[("notes.txt", ""), ("lib/CMakeLists.txt", "project(x HIP)")]);
-    ws.run("init").exits(2, &["has no CMakeLists.txt", "`--subdir` with a folder that has one: lib"]);
+    ws.run("init")
+        .exits(2, &["has no CMakeLists.txt", "`--subdir` with a folder that has one: lib"]);
     ws.run("init nowhere").exits(2, &["there is no folder nowhere"]);
     ws.run("init lib --gfx gfx90z").exits(2, &["gfx90z"]);
     ws.run("init lib --preset x").exits(2, &["has no configure preset `x`"]);
@@ -137,7 +160,8 @@ fn init_writes_nothing_over_a_file_or_for_what_it_does_not_know() {
     assert_eq!(ws.shell("find . -type f | sort"), "./lib/CMakeLists.txt\n./notes.txt");
 
     ws.write("hbuild.toml", "# mine");
-    ws.run("init lib --offline").exits(0, &["BUILD may lack packages", "`hbuild lock`, then `hbuild :x --gfx gfx90a`"]);
+    ws.run("init lib --offline")
+        .exits(0, &["BUILD may lack packages", "`hbuild lock`, then `hbuild :x --gfx gfx90a`"]);
     assert!(!ws.path("lib/hbuild.toml").exists());
     ws.write("lib/BUILD", "# mine");
     ws.run("init lib").exits(2, &["lib/BUILD exists"]);

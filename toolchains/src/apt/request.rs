@@ -24,6 +24,8 @@ pub struct AptRequest {
     /// For some names, the series of versions that may be chosen: `7.2` allows `7.2.4-1`, and not
     /// `7.20` or `7.3`. It is not in the fingerprint, so it leaves existing pins alone.
     pub series: BTreeMap<String, String>,
+    /// More packages, which most builds can do without. They are not in the fingerprint either.
+    pub extras: Vec<String>,
 }
 
 /// One suite of one repository.
@@ -139,7 +141,7 @@ impl AptRequest {
             })?;
             Ok(Wanted { relation, suite })
         };
-        sorted(&self.packages).into_iter().map(parse).collect()
+        sorted(&self.packages).into_iter().chain(sorted(&self.extras)).map(parse).collect()
     }
 
     /// The series that this version of the package `name` should be in, if it is not.

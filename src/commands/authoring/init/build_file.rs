@@ -6,6 +6,7 @@ use std::path::Path;
 use hbuild_core::text;
 
 use super::makefile::Makefile;
+use super::python::Python;
 use super::survey::Survey;
 use super::systems::System;
 use super::text::calls;
@@ -52,6 +53,7 @@ pub struct BuildFile {
     /// Those of them that a `-D` of the same name replaces.
     pub overridable: BTreeSet<String>,
     pub force_gpus: bool,
+    pub python: Option<Python>,
     /// The rule's other attributes, as Starlark.
     pub attributes: Vec<(&'static str, String)>,
     exclude: Vec<String>,
@@ -98,6 +100,7 @@ impl BuildFile {
                 .collect(),
             overridable: build_type.iter().map(|(name, _)| name.to_string()).collect(),
             force_gpus: false,
+            python: (system == System::Python).then(|| Python::of(&survey.project)),
             attributes,
             exclude,
         }
@@ -135,7 +138,9 @@ impl BuildFile {
         let tools = |rule: &str, version: &str| {
             let packages = self.packages.iter().filter(|(_, names)| !names.is_empty());
             let packages = packages.map(|(key, names)| (*key, list(names, "    ")));
-            call(rule, "tools", packages.chain([("version", quoted(version))]))
+            // Wheels are installed on systems as old as RHEL 8.
+            let glibc = self.python.as_ref().map(|_| ("glibc", quoted("2.28")));
+            call(rule, "tools", packages.chain(glibc).chain([("version", quoted(version))]))
         };
         match &self.toolchain {
             Toolchain::Rocm(version) => tools("rocm_toolchain", version),
@@ -150,7 +155,7 @@ impl BuildFile {
         }
     }
 
-    fn render_options(&self) -> Option<(&'static str, String)> {
+    fn render_options(&self) -> Vec<(&'static str, String)> {
         let value = |name: &String, value: &String| match self.overridable.contains(name) {
             true => format!("options.get({}, {})", quoted(name), quoted(value)),
             false => quoted(value),
@@ -160,14 +165,15 @@ impl BuildFile {
             true => name.clone(),
             false => format!("{name}={value}"),
         };
-        Some(match self.system {
-            _ if self.options.is_empty() => return None,
-            System::Cmake | System::Meson | System::Python => ("defines", dict(entries)),
-            System::Make => ("variables", dict(entries)),
-            System::Autotools => {
-                ("configure_args", list(self.options.iter().map(argument), "    "))
+        match (&self.python, self.system) {
+            (Some(python), _) => python.attributes(&Vec::from_iter(entries)),
+            _ if self.options.is_empty() => Vec::new(),
+            (_, System::Make) => vec![("variables", dict(entries))],
+            (_, System::Autotools) => {
+                vec![("configure_args", list(self.options.iter().map(argument), "    "))]
             }
-        })
+            _ => vec![("defines", dict(entries))],
+        }
     }
 }
 

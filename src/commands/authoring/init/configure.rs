@@ -77,9 +77,13 @@ impl Configurer {
         let Some((store, toolchain)) = pinner.toolchain_of(label).await? else { return Ok(false) };
         let (findings, _) = pinner.configure(label).await?;
         let failure = findings.failure();
-        let has_option = self.turn_gpu_on(&findings);
+        let has_option = self.set_options(&findings);
+        if self.draft.python.as_mut().is_some_and(|python| python.add_missing(&findings.log)) {
+            return Ok(true);
+        }
         let needs = match failure {
             Some(_) => hints::needs_in(&findings.log),
+            None if has_option => Vec::new(),
             None => self.needs_of_plan(&findings, &store, toolchain)?,
         };
         if self.add_packages(label, needs).await? || has_option {
@@ -96,14 +100,21 @@ impl Configurer {
         self.check_gpu_code(&findings)
     }
 
-    fn turn_gpu_on(&mut self, findings: &Findings) -> bool {
+    /// Turns the GPU on, and a build for this machine, which hbuild refuses, off.
+    fn set_options(&mut self, findings: &Findings) -> bool {
         let BuildFile { system, toolchain, .. } = &self.draft;
         let options = match system {
-            _ if toolchain.words().is_empty() => return false,
             System::Make => Makefile::read(&self.survey.top).options(),
             _ => gpu_options::parse(*system, &findings.options),
         };
-        self.set(gpu_options::turn_on(&options, toolchain.words(), toolchain.home()))
+        let mut values = match toolchain {
+            Toolchain::Host => Vec::new(),
+            _ => gpu_options::turn_on(&options, toolchain.words(), toolchain.home()),
+        };
+        if findings.plan.contains("=native") {
+            values.extend(gpu_options::turn_native_off(&options));
+        }
+        self.set(values)
     }
 
     /// Sets those of the project's options that have no value yet, and tells whether there were any.
@@ -149,7 +160,8 @@ impl Configurer {
         if needs.is_empty() {
             return Ok(false);
         }
-        let label = label.to_string();
+        let own = label.to_string();
+        let label = own.clone();
         let found = self.cx.blocking(move |cx| missing::look_up(cx, &label, &needs)).await?;
         let mut has_added = false;
         for missing::Finding { need, provider } in found {
@@ -163,6 +175,8 @@ impl Configurer {
                 }
                 _ => continue,
             }
+            // A wheel has conda packages of its own, but libraries belong in its toolchain.
+            let attribute = if provider.label == own { "conda_packages" } else { attribute };
             if self.draft.packages.entry(attribute).or_default().insert(provider.package.clone()) {
                 self.cx.say(&format!("Adding {}, for {need}", provider.package));
                 has_added = true;
@@ -188,6 +202,10 @@ impl Configurer {
                 self.draft.force_gpus = true;
             }
             return Ok(has_own_list);
+        }
+        // Only a build of setuptools tells what it compiles.
+        if self.draft.system == System::Python && findings.plan.is_empty() {
+            return Ok(false);
         }
         // Such a project leaves it to its user to choose a compiler that takes C++ for HIP.
         let headers = self.survey.files.outside_headers(findings.plan.iter().map(String::as_str));

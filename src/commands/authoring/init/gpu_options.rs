@@ -11,6 +11,10 @@ const NEUTRAL: [&str; 8] =
 const NO_PROJECT: [&str; 9] =
     ["CMAKE", "DISABLE", "FORCE", "NO", "SKIP", "STATIC", "SYSTEM", "TEST", "WITHOUT"];
 
+/// The values that turn a switch on, each with its opposite.
+const OFF: [(&str, &str); 5] =
+    [("1", "0"), ("ON", "OFF"), ("enabled", "disabled"), ("true", "false"), ("yes", "no")];
+
 /// An option of a project.
 pub struct ProjectOption {
     /// For `configure`, it starts with `--`.
@@ -36,6 +40,9 @@ pub fn words_of(name: &str) -> Vec<String> {
 /// The options in `listing`, which is CMake's cache, Meson's JSON or the help of `configure`.
 pub fn parse(system: System, listing: &str) -> Vec<ProjectOption> {
     match system {
+        System::Python => {
+            parse(if listing.starts_with('[') { System::Meson } else { System::Cmake }, listing)
+        }
         System::Cmake => listing.lines().filter_map(|line| of_cmake(line, listing)).collect(),
         System::Meson => {
             let json =
@@ -115,8 +122,7 @@ pub fn turn_on(options: &[ProjectOption], vendor: &[&str], toolkit: &str) -> Vec
             [project] if has_gpu && is_project(project) && !["CUDA", "HIP"].contains(&project) => 2,
             _ => continue,
         };
-        let is_on = ["1", "ENABLED", "ON", "TRUE", "Y", "YES"].contains(&&*value.to_uppercase());
-        switches.push((rank, is_on, name.clone(), on.to_owned()));
+        switches.push((rank, is_on(value), name.clone(), on.to_owned()));
     }
     switches.sort_by_key(|(rank, is_on, name, _)| (*rank, !is_on, name.len()));
     // `configure` often needs both `--enable-cuda` and `--with-cuda`.
@@ -126,6 +132,21 @@ pub fn turn_on(options: &[ProjectOption], vendor: &[&str], toolkit: &str) -> Vec
     let switches =
         switches.into_iter().take(count).filter(|(rank, is_on, ..)| Some(*rank) == best && !is_on);
     switches.map(|(_, _, name, value)| (name, value)).chain(choices.into_iter().take(1)).collect()
+}
+
+/// The names and values that keep a project from building for the processor of this machine.
+pub fn turn_native_off(options: &[ProjectOption]) -> Vec<(String, String)> {
+    let off = |option: &ProjectOption| {
+        let OptionKind::Switch(on) = option.kind else { return None };
+        let (_, off) = OFF.iter().find(|(it, _)| *it == on)?;
+        let is_native = words_of(&option.name).iter().any(|word| word == "NATIVE");
+        (is_native && is_on(&option.value)).then(|| (option.name.clone(), off.to_string()))
+    };
+    options.iter().filter_map(off).collect()
+}
+
+fn is_on(value: &str) -> bool {
+    OFF.iter().any(|(on, _)| on.eq_ignore_ascii_case(value))
 }
 
 /// For a project that stops because its user has not chosen among its back ends: the variable that its `failure`
@@ -181,6 +202,13 @@ mod tests {
             let found = Vec::from_iter(found.iter().map(|(name, value)| format!("{name}={value}")));
             assert_eq!(found.join(" "), expected, "{listing}");
         }
+    }
+
+    #[test]
+    fn a_build_for_this_machine_is_turned_off() {
+        let options =
+            parse(System::Cmake, "X_NATIVE:BOOL=ON\nALTERNATIVE:BOOL=ON\nY_NATIVE:BOOL=OFF");
+        assert_eq!(turn_native_off(&options), [("X_NATIVE".into(), "OFF".into())]);
     }
 
     #[test]

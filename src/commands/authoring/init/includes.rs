@@ -24,7 +24,7 @@ impl Files {
 
     /// The outside headers that `sources` include under no condition, themselves or through the project's headers.
     pub fn outside_headers<'a>(&self, sources: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
-        let mut pending = Vec::from_iter(sources.flat_map(|name| self.0.get(name)).flatten());
+        let mut pending = Vec::from_iter(sources.filter_map(|source| self.find(source, Path::new(""))));
         let mut seen = BTreeSet::new();
         let mut outside = BTreeSet::new();
         while let Some(file) = pending.pop() {
@@ -32,7 +32,7 @@ impl Files {
                 continue;
             }
             for (header, is_quoted) in unconditional(&start_of(file, MAX_SOURCE)) {
-                match self.0.get(path::split(header).1) {
+                match self.0.contains_key(path::split(header).1).then(|| self.find(header, file)) {
                     Some(own) => pending.extend(own),
                     None if is_quoted && !GPU_LIBRARIES.iter().any(|it| header.starts_with(it)) => {
                     }
@@ -41,6 +41,17 @@ impl Files {
             }
         }
         outside
+    }
+
+    /// The file whose path ends most like `name`, and of those the nearest to `user`, unless several are alike.
+    fn find(&self, name: &str, user: &Path) -> Option<&PathBuf> {
+        let likeness = |file: &PathBuf| {
+            let end = file.iter().rev().zip(Path::new(name).iter().rev()).take_while(|(a, b)| a == b);
+            (end.count(), file.iter().zip(user).take_while(|(a, b)| a == b).count())
+        };
+        let files = self.0.get(path::split(name).1)?;
+        let best = files.iter().max_by_key(|file| likeness(file))?;
+        (files.iter().filter(|file| likeness(file) == likeness(best)).count() == 1).then_some(best)
     }
 }
 

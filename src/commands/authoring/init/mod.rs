@@ -9,6 +9,7 @@ mod gpu_options;
 mod includes;
 mod makefile;
 mod presets;
+mod python;
 mod survey;
 mod systems;
 mod text;
