@@ -18,20 +18,23 @@ const LAST_LINES: usize = 6;
 type Form = (&'static str, fn(String) -> Need);
 
 /// Lines that always end a build.
-const FATAL: [Form; 13] = [
+const FATAL: [Form; 7] = [
     (r"fatal error: '([^']+)' file not found", Need::Header),
     (r"fatal error: (\S+): No such file", Need::Header),
     (r#"(?:include file '|cannot open source file ")([^'"]+)['"]"#, Need::Header),
     (r"(?:cannot find|unable to find library) -l:?([^\s:]+)", Need::Library),
     (r"error while loading shared libraries: ([^\s:]+): cannot open", Need::Library),
+    (r"ModuleNotFoundError: No module named '([^']+)'", Need::PythonModule),
+    (r#"Can't exec "([^"]+)": No such file"#, Need::Program),
+];
+
+const MESON: [Form; 6] = [
     (r"ERROR: .*[Hh]eader '([^']+)' not (?:found|usable)", Need::Header),
     (r"ERROR: .* library '([^']+)' not found", Need::Library),
     (r"ERROR: Couldn't find requested CUDA module '([^']+)'", cuda_library),
     (r"ERROR: Program '([^' ]+)[^']*' not found", Need::Program),
     (r"ERROR: Unknown compiler\(s\): \[\['([^']+)'", Need::Program),
     (r#"ERROR: Dependency (?:"|'|lookup for )([^"' ]+)"#, Need::Package),
-    (r"ModuleNotFoundError: No module named '([^']+)'", Need::PythonModule),
-    (r#"Can't exec "([^"]+)": No such file"#, Need::Program),
 ];
 
 const PKG_CONFIG: [Form; 3] = [
@@ -79,21 +82,21 @@ pub fn needs(error: &Error) -> Vec<Need> {
 /// What a step lacked, by the end of its `output`.
 pub fn needs_in(output: &str) -> Vec<Need> {
     let output = &*console::strip_ansi_codes(output);
-    let mut found = cmake(output);
-    if found.is_empty() {
-        found = find(&FATAL, output);
-        // A Makefile goes on after `$(shell pkg-config ...)` has failed, and then misses a header.
-        if !output.contains("CMake Error") {
-            found.extend(find(&PKG_CONFIG, output));
-        }
-    }
-    if found.is_empty() {
-        found = configure(output);
-    }
-    if found.is_empty() {
-        let last: Vec<_> = output.lines().rev().take(LAST_LINES).collect();
-        found = find(&SHELL, &last.join("\n"));
-    }
+    // A build system's verdict comes first, since its trial compiles may fail as they like. A Makefile
+    // goes on after `$(shell pkg-config ...)` has failed, and then misses a header, so both count.
+    let readers: [fn(&str) -> Vec<Need>; 5] = [
+        cmake,
+        |output| find(&MESON, output),
+        configure,
+        |output| {
+            let modules = find(&PKG_CONFIG, output).into_iter();
+            let modules = modules.filter(|_| !output.contains("CMake Error"));
+            find(&FATAL, output).into_iter().chain(modules).collect()
+        },
+        |output| find(&SHELL, &Vec::from_iter(output.lines().rev().take(LAST_LINES)).join("\n")),
+    ];
+    let found =
+        readers.iter().map(|read| read(output)).find(|it| !it.is_empty()).unwrap_or_default();
     let mut distinct = Vec::new();
     for need in found {
         if !distinct.contains(&need) {
@@ -205,6 +208,10 @@ fn configure(output: &str) -> Vec<Need> {
         (r"^checking for ([\w+-]+)\.\.\. no$", Need::Program),
     ];
     let Some((checks, error)) = output.split_once("configure: error: ") else { return Vec::new() };
+    let modules = find(&PKG_CONFIG, error);
+    if !modules.is_empty() {
+        return modules;
+    }
     let failed = |line: &str| line.ends_with("... no").then(|| find(&CHECKS, line).pop()).flatten();
     let error = error.to_lowercase();
     let is_named = |need: &Need| {
@@ -259,14 +266,19 @@ checking for numa.h... no
 checking for stdio.h... yes
 configure: error: install libnuma, or pass --disable-numa
 => Header("numa.h")
+conftest.c:1:10: fatal error: ac_nonexistent.h: No such file or directory
 checking for gawk... no
 checking for deflate in -lz... no
 configure: error: no compression
 => Library("z")
+checking for hwloc... no
 configure: error: Package requirements (hwloc >= 2) were not met:
 
 Package 'hwloc', required by 'virtual:world', not found
 => PkgConfig("hwloc")
+checking for bison... no
+configure: error: bison is needed
+=> Program("bison")
 -- Could NOT find Doxygen (missing: DOXYGEN_EXECUTABLE)
 --   Package 'optional', required by 'virtual:world', not found
 CMake Error at CMakeLists.txt:3 (message):

@@ -125,7 +125,7 @@ fn newest<'a>(
     Some(Build { name, channel, path, size: record.size?, other_cuda })
 }
 
-/// What `build` installs. A partial mirror may lack its archive, which then has nothing to offer.
+/// What `build` installs. A mirror may lack its archive or refuse ranges, and it is then left out.
 fn paths(fetcher: &Fetcher, build: &Build, monitor: Monitor<'_>) -> Result<Vec<String>> {
     let places = fetcher.channel_places(build.channel, std::slice::from_ref(&build.path))?;
     let window = Window::default();
@@ -136,10 +136,10 @@ fn paths(fetcher: &Fetcher, build: &Build, monitor: Monitor<'_>) -> Result<Vec<S
         size: build.size,
         position: 0,
         window,
-        is_gone: false,
+        is_refused: false,
     };
     match read_paths(&mut file) {
-        Err(_) if file.is_gone => Ok(Vec::new()),
+        Err(_) if file.is_refused => Ok(Vec::new()),
         read => read.map_err(|cause| Error::host(format!("cannot list {}: {cause}", build.path))),
     }
 }
@@ -169,7 +169,8 @@ struct RemoteFile<'a> {
     size: u64,
     position: u64,
     window: Window,
-    is_gone: bool,
+    /// Whether the last request failed in a way that will last.
+    is_refused: bool,
 }
 
 /// The part that was fetched last.
@@ -188,7 +189,7 @@ impl RemoteFile<'_> {
         places.iter_mut().for_each(|place| place.offset = start);
         let fetched =
             self.fetcher.fetch(places, self.monitor, |_, body| Ok(Ok(head(body, WINDOW)?)))?;
-        self.is_gone = fetched.as_ref().is_err_and(|failures| failures.is_gone());
+        self.is_refused = fetched.as_ref().is_err_and(|failures| !failures.may_pass());
         let data = fetched.map_err(|failures| failures.into_error("a range request failed"))?;
         self.window = Window { start, data };
         Ok(())

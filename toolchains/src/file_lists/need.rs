@@ -90,7 +90,9 @@ impl Need {
             // A package with no file for CMake is found by a module, which looks for one of the others.
             Self::Package(name) => {
                 let name = name.to_lowercase();
-                let mut ways = [cmake_files, pkg_config_files, libraries, header_named].into_iter();
+                let mut ways =
+                    [cmake_files, pkg_config_files, libraries, header_named, program_named]
+                        .into_iter();
                 ways.find_map(|way| Some(way(list, &name)).filter(|it| !it.is_empty()))
                     .unwrap_or_default()
             }
@@ -201,6 +203,13 @@ fn headers<'a>(list: &'a FileList, name: &str) -> Vec<Match<'a>> {
 
 fn header_named<'a>(list: &'a FileList, name: &str) -> Vec<Match<'a>> {
     headers(list, &format!("{name}.h"))
+}
+
+/// A tool such as Bison, whose package has its name.
+fn program_named<'a>(list: &'a FileList, name: &str) -> Vec<Match<'a>> {
+    let mut found = in_folders(list, name, is_program_folder);
+    found.retain(|it| it.package == name);
+    found
 }
 
 fn cmake_files<'a>(list: &'a FileList, name: &str) -> Vec<Match<'a>> {

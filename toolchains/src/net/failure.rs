@@ -142,6 +142,11 @@ impl FetchErrors {
         self.0.iter().any(|it| matches!(it.failure, FetchError::Forbidden(UNPINNED)))
     }
 
+    /// Whether asking again later might help.
+    pub fn may_pass(&self) -> bool {
+        self.0.iter().any(|it| matches!(it.failure, FetchError::Transient(_) | FetchError::Busy(_)))
+    }
+
     pub fn has_mismatch(&self) -> bool {
         self.0.iter().any(|it| it.failure.is_mismatch())
     }

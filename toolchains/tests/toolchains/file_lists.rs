@@ -71,6 +71,7 @@ fn a_suite_s_list_names_the_package_that_tools_would_find_and_is_kept() {
         (Need::Program("mpicc".into()), "libopenmpi-dev Available"),
         (Need::PythonModule("yaml".into()), "python3-yaml Available"),
         (Need::Program("/usr/bin/clang-17".into()), "clang-17 Installed"),
+        (Need::Package("Clang-17".into()), "clang-17 Installed"),
         (Need::Program("./clang-17".into()), "none"),
         (Need::Header("nvml.h".into()), "none"),
         (Need::Header("gone.h".into()), "none"),
@@ -119,6 +120,10 @@ fn cuda_s_packages_are_listed_for_the_toolchain_s_version() {
             &[&format!("info/paths.json={paths}")],
         );
     }
+    // This server knows no ranges, so a large archive is left out, and the others still count.
+    let noise: String = (0..20_000).map(|it: u32| sha256(it.to_le_bytes())).collect();
+    let large = format!("include/old.h={noise}");
+    channel.add("linux-64/libcudnn-9-0.conda", &["cuda-version >=13"], &[&large]);
     let needs = [
         Need::Header("cublas_v2.h".into()),
         Need::Package("NCCL".into()),
