@@ -169,7 +169,7 @@ pub fn serve_conda_package(ws: &Workspace, channel: &str, name: &str) -> Server 
 }
 
 /// A file's sha256 and size.
-fn measure(ws: &Workspace, file: &str) -> (String, u64) {
+pub fn measure(ws: &Workspace, file: &str) -> (String, u64) {
     (
         ws.shell(&format!("sha256sum {file}"))[..64].to_owned(),
         ws.path(file).metadata().unwrap().len(),
@@ -177,7 +177,7 @@ fn measure(ws: &Workspace, file: &str) -> (String, u64) {
 }
 
 /// Makes the shell toolchain an image in the layout `image`. Returns the path of its manifest.
-fn add_layout(ws: &Workspace) -> String {
+pub fn add_layout(ws: &Workspace) -> String {
     // Real images have these, and the sandbox mounts its own over them.
     ws.shell("cd tools/root; mkdir -p dev proc sys tmp build etc; echo root:x:0:0::/:/bin/sh > etc/passwd");
     ws.shell("mkdir -p image/blobs/sha256; tar -czf blob -C tools/root .");

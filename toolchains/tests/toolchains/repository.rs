@@ -8,7 +8,7 @@ use pgp::composed::{
     CleartextSignedMessage, DetachedSignature, KeyType, SecretKeyParamsBuilder, SignedSecretKey,
 };
 use pgp::crypto::hash::HashAlgorithm;
-use pgp::types::Password;
+use pgp::types::{KeyDetails, Password};
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 use tempfile::TempDir;
@@ -163,6 +163,10 @@ impl Repository {
         let content = fs::read(self.folder.path().join(path)).unwrap();
         fs::remove_file(self.folder.path().join(path)).unwrap();
         content
+    }
+
+    pub fn fingerprint(&self) -> String {
+        const_hex::encode(self.key.fingerprint().as_bytes())
     }
 
     pub fn request(&self, packages: &[&str]) -> AptRequest {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hbuild_core::ErrorKind::{Host, Input};
 use hbuild_core::Result;
-use hbuild_toolchains::{AptRequest, Fetcher, LockOptions, Settings};
+use hbuild_toolchains::{AptRequest, Fetcher, LockOptions, PublishedKey, Settings};
 
 use crate::bench::{Bench, fails, local, strings};
 use crate::repository::{Repository, gzip, sha256};
@@ -129,4 +129,37 @@ fn subkeys_expiry_and_revocation_count() {
     {
         fails(attempt(case, false), Host, &[said]);
     }
+}
+
+#[test]
+fn a_published_key_counts_only_with_its_fingerprint() {
+    let [repository, stranger] = [(); 2].map(|()| Repository::with(&[("a 1", &[])]));
+    let keys =
+        [&stranger, &repository].map(|it| it.request(&[]).sources[0].keyring.clone().unwrap());
+    repository.write("keys.asc", keys.concat());
+    let mut request = repository.request(&["a"]);
+    let mut pins_with = |fingerprint: String| {
+        let url = format!("{}/keys.asc", repository.server.url.trim_end_matches('/'));
+        request.sources[0].keyring = None;
+        request.sources[0].published_key = Some(PublishedKey { url, fingerprint });
+        pins(&request)
+    };
+    assert_eq!(pins_with(repository.fingerprint()).unwrap(), ["a 1"]);
+    fails(pins_with(stranger.fingerprint()), Host, &["signed by no key in the keyring"]);
+    fails(pins_with("0".repeat(40)), Host, &["it holds the key", "and not 0000"]);
+    fails(pins_with("1A693C5C".to_owned()), Input, &["is not the fingerprint"]);
+}
+
+#[test]
+fn a_repository_without_signatures_must_be_called_unsigned() {
+    let repository = Repository::new();
+    repository.publish_flat(&[("a 1", &[])]);
+    repository.take("Release.gpg");
+    let mut request = repository.request(&["a"]);
+    request.sources[0].suite = "./".to_owned();
+    fails(pins(&request), Host, &["`unsigned = True`"]);
+    request.sources[0].is_unsigned = true;
+    fails(pins(&request), Input, &["only one of"]);
+    request.sources[0].keyring = None;
+    assert_eq!(pins(&request).unwrap(), ["a 1"]);
 }
