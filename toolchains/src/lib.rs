@@ -29,7 +29,9 @@ mod toolchain;
 mod update;
 mod workers;
 
-pub use apt::{AptOffers, AptRequest, AptSource, PublishedKey, apt_offers, apt_packages};
+pub use apt::{
+    AptOffers, AptRequest, AptSource, PublishedKey, apt_offers, apt_packages, unpack_deb,
+};
 pub use archive::{decompress, unpack};
 pub use checkout::git;
 pub use cmake_downloads::CmakeDownloads;
