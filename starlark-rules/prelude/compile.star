@@ -37,7 +37,7 @@ def compiler_env(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
 def _compiler(ctx: Context, env: dict[str, str], variable: str) -> str:
     if variable in env:
         return env[variable]
-    if not may_hold(ctx, variable):
+    if not may_hold(ctx.attr.toolchain, variable):
         message, hint = lacks_compiler(ctx, variable)
         fail(message, hint = hint, attr = "toolchain")
     return COMPILERS[variable].kit.env[variable]
@@ -71,7 +71,7 @@ def objects(ctx: Context, language: str, flags: list[str], headers: list, trees:
     common = ["-fPIC", "-iquote", WORKSPACE]
 
     # Host code that uses a HIP library needs ROCm's headers, which only a HIP compile finds in AMD's layout.
-    if "-D__HIP_PLATFORM_AMD__" in flags and ("ROCM_PATH" in env or may_hold(ctx, "HIPCXX")):
+    if "-D__HIP_PLATFORM_AMD__" in flags and ("ROCM_PATH" in env or may_hold(ctx.attr.toolchain, "HIPCXX")):
         common += ["-idirafter", env.get("ROCM_PATH", "/opt/rocm") + "/include"]
     if language == "cuda":
         nvcc = [cuda_compiler(ctx, env), "-O3", "-Xcompiler=-fPIC"]

@@ -80,11 +80,20 @@ def environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
             env[name] = ":".join(unique([root + folder for root in roots for folder in folders] + rest))
     return env | ctx.attr.env
 
-def may_hold(ctx: Context, compiler: str) -> bool:
-    """Whether only the content of the toolchain can tell if it has the GPU compiler of this variable."""
-    toolchain = ctx.attr.toolchain
+def may_hold(toolchain: Target | None, compiler: str) -> bool:
+    """Whether only the content of `toolchain` can tell if it has the GPU compiler of this variable."""
     is_unlisted = toolchain != None and (UnlistedInfo in toolchain or ToolchainInfo not in toolchain)
     return is_unlisted and compiler not in toolchain_env(toolchain)
+
+def owed_by_content(ctx: Context, folder: Artifact, content: typing.Any, gpu_exempt: list[str], runs: list[Artifact]) -> list[Artifact]:
+    """The checks that `folder`, of a `destdir_content`, has code for each GPU compiler that its toolchain turns out to hold."""
+    checks = []
+    for compiler, about in COMPILERS.items():
+        gpus = [gpu for gpu in content.gpus_if_any if gpu.startswith(about.start) and gpu not in content.gpus]
+        if gpus and content.prefix == "/" and may_hold(content.toolchain, compiler):
+            check = ctx.actions.check_gpus(folder, gpus = gpus, gpu_exempt = gpu_exempt, calls = [ctx.actions.device_calls(it) for it in runs])
+            checks.append(ctx.actions.if_holds(content.toolchain.output, about.kit.env[compiler], check))
+    return checks
 
 def lacks_compiler(ctx: Context, compiler: str) -> (str, str):
     """The error and the hint for a toolchain without the GPU compiler of this variable."""
@@ -102,7 +111,7 @@ def _env_if(ctx: Context, args: list[str], names_targets: bool, left_out: list[s
     }
     found = {}
     for compiler, about in COMPILERS.items():
-        if may_hold(ctx, compiler):
+        if may_hold(ctx.attr.toolchain, compiler):
             program = about.kit.env[compiler]
             env = {name: value for name, value in about.kit.env.items() if name not in left_out}
             paths = {name: folders for name, folders in about.kit.paths.items() if name not in ctx.attr.env}

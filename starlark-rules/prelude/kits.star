@@ -53,10 +53,11 @@ def cuda_at(home: str) -> struct:
 
 CUDA = cuda_at("/usr/local/cuda")
 
-# For each variable that names a GPU compiler: its language, the rule that brings one, and where a vendor's is.
+# For each variable that names a GPU compiler: its language, the rule that brings one, how the names of its
+# targets start, and the vendor's layout.
 COMPILERS = {
-    "CUDACXX": struct(language = "CUDA", rule = "cuda_toolchain", kit = CUDA),
-    "HIPCXX": struct(language = "HIP", rule = "rocm_toolchain", kit = ROCM),
+    "CUDACXX": struct(language = "CUDA", rule = "cuda_toolchain", start = "sm_", kit = CUDA),
+    "HIPCXX": struct(language = "HIP", rule = "rocm_toolchain", start = "gfx", kit = ROCM),
 }
 
 def _numbered(names: list[str], start: str) -> list[str]:

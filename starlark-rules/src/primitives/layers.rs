@@ -1,6 +1,6 @@
 //! The part of `ctx.actions` that makes toolchains for GPU software of their layers.
 
-use hbuild_core::{EnvIf, Op};
+use hbuild_core::{EnvIf, Error, Op};
 use hbuild_toolchains as toolchains;
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
@@ -9,6 +9,7 @@ use starlark::values::none::NoneOr;
 
 use super::actions::Actions;
 use super::{Dict, List};
+use crate::diagnostic::raise;
 use crate::session::Scope;
 use crate::values::Artifact;
 
@@ -37,6 +38,27 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let layers = layers.items.iter().map(|layer| scope.layer(layer));
         let layers = layers.collect::<starlark::Result<_>>()?;
         scope.add(Op::Task(toolchains::gpu_toolchain(), layers))
+    }
+
+    /// Yields what `check`, an artifact of `check_gpus`, does if `toolchain` has `file`, and else an empty
+    /// folder.
+    fn if_holds(
+        #[starlark(this)] _this: &Actions,
+        toolchain: &Artifact,
+        file: String,
+        check: &Artifact,
+        eval: &mut Evaluator,
+    ) -> starlark::Result<Artifact> {
+        let scope = Scope::of(eval)?;
+        let mut inputs = vec![scope.layer(toolchain)?];
+        let task = match scope.session.analysis.borrow().graph.op(check.0) {
+            Op::Task(check, own) => {
+                inputs.extend(own);
+                toolchains::if_holds(file, check.clone())
+            }
+            _ => return Err(raise(Error::input("`if_holds` takes an artifact of `check_gpus`"))),
+        };
+        scope.add(Op::Task(task, inputs))
     }
 
     /// Yields a Debian system whose compilers build for the glibc of conda's `packages`, which are at
