@@ -20,7 +20,8 @@ for name in clang clang++ clang++-17; do ln -s /usr/lib/llvm-17/bin/clang lib/ll
 const TAR: &str = "tar --sort=name --mtime=@0 -cf";
 
 /// What that Clang and those libraries need of Debian.
-const BENEATH: [&str; 6] = ["clang-17", "clang-tools-17", "libamd-comgr2", "llvm-17", "libhsa-runtime64-1", "lld-17"];
+const BENEATH: [&str; 6] =
+    ["clang-17", "clang-tools-17", "libamd-comgr2", "llvm-17", "libhsa-runtime64-1", "lld-17"];
 
 /// Has the two kinds of call that AMD's scripts make: one with a computed priority, and one in a loop.
 const POSTINST: &str = r#"#!/bin/bash

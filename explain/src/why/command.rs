@@ -1,8 +1,10 @@
 //! What differs between two commands, in words.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use hbuild_core::action::{Command, StoredAction};
+use regex::Regex;
 
 use super::{Cause, Causes, Rank, cause};
 use crate::build_log::Pin;
@@ -138,12 +140,11 @@ fn gpus(command: &Command) -> BTreeSet<&str> {
 }
 
 fn gpus_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| {
-        let number = word.strip_prefix("gfx").or_else(|| word.strip_prefix("sm_")).unwrap_or("");
-        number.len() > 1
-            && number.starts_with(|c: char| c.is_ascii_digit())
-            && number.chars().all(|c| c.is_ascii_hexdigit())
-    })
+    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\b(?:gfx[0-9-]+generic|(?:gfx|sm_)[0-9][0-9a-fA-F]+|amdgcnspirv)\b")
+            .expect("the pattern is sound")
+    });
+    TARGET.find_iter(text).map(|found| found.as_str())
 }
 
 fn names_gpus(word: &str) -> bool {

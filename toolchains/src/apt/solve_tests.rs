@@ -42,6 +42,7 @@ fn choose_from(suites: &[(AptSource, &[&str])], asked: &[&str]) -> Result<String
             .map(str::to_owned)
             .collect(),
         series: [("hipcc".to_owned(), "7.2".to_owned())].into(),
+        extras: Vec::new(),
     };
     let suites = suites.iter().map(|(source, packages)| Suite {
         source,

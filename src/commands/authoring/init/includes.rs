@@ -24,7 +24,8 @@ impl Files {
 
     /// The outside headers that `sources` include under no condition, themselves or through the project's headers.
     pub fn outside_headers<'a>(&self, sources: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
-        let mut pending = Vec::from_iter(sources.filter_map(|source| self.find(source, Path::new(""))));
+        let mut pending =
+            Vec::from_iter(sources.filter_map(|source| self.find(source, Path::new(""))));
         let mut seen = BTreeSet::new();
         let mut outside = BTreeSet::new();
         while let Some(file) = pending.pop() {
@@ -46,7 +47,8 @@ impl Files {
     /// The file whose path ends most like `name`, and of those the nearest to `user`, unless several are alike.
     fn find(&self, name: &str, user: &Path) -> Option<&PathBuf> {
         let likeness = |file: &PathBuf| {
-            let end = file.iter().rev().zip(Path::new(name).iter().rev()).take_while(|(a, b)| a == b);
+            let end =
+                file.iter().rev().zip(Path::new(name).iter().rev()).take_while(|(a, b)| a == b);
             (end.count(), file.iter().zip(user).take_while(|(a, b)| a == b).count())
         };
         let files = self.0.get(path::split(name).1)?;
