@@ -54,7 +54,24 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
         {"name": "cuda", "inherits": ["base"], "cacheVariables": {"A": {"value": "${sourceDir}/a"}, "C": "$env{C}"}},
         {"name": "lean", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}]}"#;
     let with_presets = [both[0], both[2], ("CMakePresets.json", presets)];
-    let cases: [(&[_], _, &[_]); 10] = [
+    let cases: [(&[_], _, &[_]); 11] = [
+        (
+            &[
+                ("CMakeLists.txt", "project(${SKBUILD_PROJECT_NAME} CUDA)"),
+                (
+                    "pyproject.toml",
+                    "project.requires-python = '>= 3.13, <4'\n[build-system]\nbuild-backend = 'scikit_build_core.build'
+                    requires = ['Scikit_Build-Core[pyproject] (>= 0.10)', 'cmake', 'torch', 'a; os_name == \"nt\"']",
+                ),
+            ],
+            "init -D FAST=ON",
+            &[
+                r#"build_requires = ["pytorch", "scikit-build-core>=0.10"]"#,
+                r#"config_settings = {"cmake.define.FAST": options.get("FAST", "ON")}"#,
+                r#"glibc = "2.28""#,
+                r#"python = "3.13""#,
+            ],
+        ),
         (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
         (
             &both,
