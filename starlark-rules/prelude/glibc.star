@@ -1,7 +1,8 @@
 """The `glibc` attribute of the ready-made toolchains: a Debian system whose compilers build for an older one."""
 
-# For each glibc, the GCC whose libstdc++ and libgcc the distributions with that glibc have. RHEL 8 has the oldest.
-_SYSTEM_GCC = {"2.28": "8.5"}
+# For each glibc, the GCC whose libraries the distributions with that glibc have. RHEL 8 has the oldest. But
+# manylinux forbids the one symbol that GCC 8 added to libstdc++, and `<random>` uses it.
+_SYSTEM_GCC = {"2.28": {"libgcc-ng": "8.5", "libgomp": "8.5", "libstdcxx-ng": "7.5"}}
 
 # The old glibc's packages bring their own versions of these.
 _REPLACED = ["libc-dev", "libc6-dev", "linux-libc-dev"]
@@ -22,7 +23,7 @@ def old_glibc(ctx: Context, gcc: str = "14") -> struct:
         choices = " or ".join([repr(choice) for choice in _SYSTEM_GCC])
         fail("there is no toolchain for glibc {}".format(repr(version)), hint = "write {}, whose outputs load on every later glibc too".format(choices), attr = "glibc")
     cpu = "_linux-" + ("64" if options.architecture == "x86_64" else options.architecture)
-    versions = {name: _SYSTEM_GCC[version] for name in ["libgcc-ng", "libgomp", "libstdcxx-ng"]} | {
+    versions = _SYSTEM_GCC[version] | {
         "kernel-headers" + cpu: "*",
         "libgcc-devel" + cpu: gcc,
         "libstdcxx-devel" + cpu: gcc,

@@ -61,9 +61,9 @@ die() { printf 'fatal: %s\n' "$1" >&2; exit 128; }
 unknown() { die "in a build, git can tell the version of the source, but cannot do \`git $command $1\`"; }
 fact() { while read -r name value; do [ "$name" != "$1" ] || printf '%s\n' "$value"; done <"$facts"; }
 need_history() {
-    target=$(fact unpinned)
-    [ -n "$target" ] || return 0
-    echo "the project asks git for its version, and hbuild.lock has no tags for $target: run \`hbuild lock\`" | tee "$refusal" >&2
+    cause=$(fact lacking)
+    [ -n "$cause" ] || return 0
+    printf 'the project asks git for its version, but %s\n' "$cause" | tee "$refusal" >&2
     exit 128
 }
 short() { printf "%.${1:-7}s" "$commit"; }
@@ -194,6 +194,7 @@ _ANSWER = r"""
 set -f
 commit=$(fact commit) is_dirty=
 while read -r name; do [ "$name" != dirty ] || is_dirty=yes; done <"$facts"
+case $commit:$command in :describe | :rev-* | :log | :show | :status | :diff*) need_history; esac
 case $command in
     describe) describe "$@" ;;
     rev-parse) rev_parse "$@" ;;

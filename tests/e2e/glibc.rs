@@ -32,9 +32,11 @@ const LIBRARY: &str = r#"#include <charconv>
 #include <cmath>
 #include <filesystem>
 #include <ostream>
+#include <random>
 #include <thread>
 void work(std::ostream& out, int one) {
     char text[9] = {};
+    one *= std::random_device().entropy() >= 0;
     std::thread([&] { std::to_chars(text, text + 8, std::fmod(one * 2.5, 2)); }).join();
     out << text << ' ' << strtol("7", nullptr, 10) << ' ';
     out << std::filesystem::file_size("/none");

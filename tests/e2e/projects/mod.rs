@@ -43,6 +43,7 @@ install(FILES late DESTINATION .)",
     ] {
         ws.write(format!("src/{name}"), text);
     }
+    ws.shell(&format!("{GIT} cd src; git init -q; commit one"));
     let listing = "CMakeLists.txt\nedited\nlate\nplain\nstamp\nstamp.in\n";
     ws.build(":x");
     assert_eq!(ws.read("hbuild-out/x/usr/late"), format!("2.5\nnew\none\n{listing}"));
@@ -50,6 +51,10 @@ install(FILES late DESTINATION .)",
         ws.shell("cd src; ls | xargs; cat edited"),
         "CMakeLists.txt edited plain removed stamp.in\nold"
     );
+
+    ws.shell(&format!("{GIT} cd src; commit 'nothing that it asks about'"));
+    let again = ws.build(":x");
+    assert_eq!(again.ran("configure") + again.ran("build"), 0);
 
     ws.write("src/plain", "two\n");
     assert_eq!(ws.build(":x").ran("configure"), 0);

@@ -77,6 +77,9 @@ release(name = "pkg", src = ":x", version = "1")"#,
     );
     ws.build(&format!("verify {package} --against ."));
 
+    let no_git = ws.start_under(&[], ":x --no-offload", |it| it.env("PATH", "/nowhere")).finish();
+    no_git.exits(1, &["asks git for its version, but this machine has no git"]);
+
     ws.shell("mv src/.git ../elsewhere; echo 'gitdir: ../../elsewhere' >src/.git");
     ws.run(":x").exits(1, &["git: not found"]);
     ws.build(&format!("verify {package}"));

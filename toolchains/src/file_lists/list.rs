@@ -116,7 +116,7 @@ impl Task for Kept<'_> {
     }
 
     fn key(&self) -> Result<Vec<String>> {
-        Ok([&["v1".to_owned(), self.day.to_string()], self.key].concat())
+        Ok([&["list-v1".to_owned(), self.day.to_string()], self.key].concat())
     }
 
     fn upload_policy(&self) -> UploadPolicy {

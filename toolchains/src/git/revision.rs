@@ -26,6 +26,7 @@ const SEPARATOR: &str = "; ";
 /// - `committed SECONDS ZONE`, and `authored` likewise
 /// - `commits COUNT`, of itself and its ancestors
 /// - `tag DISTANCE annotated|light NAME`, in the order in which `git describe` prefers them
+/// - `lacking CAUSE`, in place of those that cannot be known. A build that asks for one is refused
 /// - `dirty`, if tracked files have been changed since
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Revision(pub Vec<String>);
@@ -79,6 +80,11 @@ impl Revision {
         Ok(Some(Self(facts)))
     }
 
+    /// That of a commit of which nothing is known but its hash, if that.
+    pub(super) fn lacking(commit: &str, cause: &str) -> Self {
+        Self(vec![format!("commit {commit}"), format!("lacking {cause}")])
+    }
+
     /// The same, for files that have been changed since.
     pub fn dirty(mut self) -> Self {
         self.0.push("dirty".to_owned());
@@ -118,12 +124,15 @@ impl FetchedCommit {
         lock.inputs(Kind::Git, &self.label).iter().find(|input| input.name == self.commit)
     }
 
-    /// What `lock` has pinned. Without a pin, the facts are the hash and `unpinned LABEL`.
+    /// What `lock` has pinned.
     pub fn revision(&self, lock: &Lock) -> Revision {
-        Revision(match self.pin_in(lock).and_then(|input| input.pins.get(FACTS)) {
-            Some(facts) => facts.split(SEPARATOR).map(str::to_owned).collect(),
-            None => vec![format!("commit {}", self.commit), format!("unpinned {}", self.label)],
-        })
+        match self.pin_in(lock).and_then(|input| input.pins.get(FACTS)) {
+            Some(facts) => Revision(facts.split(SEPARATOR).map(str::to_owned).collect()),
+            None => {
+                let cause = format!("hbuild.lock has no tags for {}: run `hbuild lock`", self.label);
+                Revision::lacking(&self.commit, &cause)
+            }
+        }
     }
 
     /// Its earlier pin, or else one for the repository as it is today.

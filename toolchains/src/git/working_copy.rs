@@ -73,7 +73,12 @@ impl WorkingCopy {
             let output = git.output().map_err(not_started)?;
             Ok(output.status.success().then_some(output.stdout))
         };
-        let Some(revision) = Revision::read(git, "HEAD")? else { return Ok(None) };
+        let revision = match Revision::read(git, "HEAD") {
+            Ok(Some(revision)) => revision,
+            Ok(None) => return Ok(None),
+            // Most builds never ask, and need no git.
+            Err(_) => return Ok(Some(Revision::lacking("", "this machine has no git: install it"))),
+        };
         let staged =
             ["diff-index", "--cached", "--quiet", "--ignore-submodules=dirty", "HEAD", "--"];
         let is_dirty = self.has_edits() || git(&staged)?.is_none();
