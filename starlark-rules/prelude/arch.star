@@ -3,7 +3,7 @@
 load("cuda.star", "FROM_THE_SYSTEM", "cuda_toolchain")
 load("environment.star", "unique")
 load("rocm.star", "rocm_toolchain")
-load("toolchain.star", "apt_packages", "toolchain", "toolchain_providers", "whole_layer")
+load("toolchain.star", "apt_packages", "pinned_names", "toolchain", "toolchain_providers", "until_locked", "whole_layer")
 
 # The Debian packages that makepkg needs.
 MAKEPKG = """
@@ -60,7 +60,8 @@ def _pacman_packages(ctx: Context) -> list:
             if name not in repositories:
                 fail("`{}` names `{}`, which is not among `repositories`".format(attribute, name), attr = attribute)
     root = ctx.actions.pacman(repositories, ctx.attr.packages, exclude = ctx.attr.exclude, keyring = ctx.attr.keyring, unsigned = ctx.attr.unsigned)
-    return toolchain_providers(root, _pacman_layer([package.name for package in ctx.actions.installed(root)]))
+    names = pinned_names(ctx, root)
+    return toolchain_providers(root, _pacman_layer(names)) + until_locked(names)
 
 pacman_packages = rule(
     _pacman_packages,

@@ -6,7 +6,7 @@ build, so its commands are given `env_if`, and get the same variables if the com
 
 load("providers.star", "provider")
 
-# Marks a toolchain that has an image or a plain folder among its layers.
+# Marks a toolchain that has an image, a plain folder or packages without pins among its layers.
 UnlistedInfo = provider({})
 
 def _kit(env: dict[str, str], paths: dict[str, list[str]] = {}) -> struct:

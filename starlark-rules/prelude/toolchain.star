@@ -20,6 +20,10 @@ def pinned_names(ctx: Context, folder: Artifact) -> list[str]:
     """The names of the packages in `folder`, with all that they depend on. Until they are locked there are none."""
     return [package.name for package in ctx.actions.installed(folder)]
 
+def until_locked(names: list[str]) -> list:
+    """The provider by which a layer with no pinned `names` may hold any compiler. Else a GPU rule would stop `hbuild lock`."""
+    return [] if names else [UnlistedInfo()]
+
 def apt_source(
         suite: str,
         *,
@@ -68,7 +72,7 @@ def _apt_packages(ctx: Context) -> list:
     kit = combined([apt_compilers(names), apt_mpi(names)])
     if has_amds_rocm(names) or "CUDACXX" in kit.env:
         root = ctx.actions.gpu_toolchain([root])
-    return toolchain_providers(root, whole_layer(kit.env, paths = kit.paths))
+    return toolchain_providers(root, whole_layer(kit.env, paths = kit.paths)) + until_locked(names)
 
 apt_packages = rule(
     _apt_packages,
@@ -94,7 +98,7 @@ def _conda_packages(ctx: Context) -> list:
         root = install(link_in_usr = ["lib/*.so*"]) if prefix not in ("", "/usr") else root
     kit = combined(kits)
     layer = whole_layer(kit.env, paths = kit.paths)
-    return toolchain_providers(root, layer) + [InstallInfo(trees = {root: prefix})]
+    return toolchain_providers(root, layer) + [InstallInfo(trees = {root: prefix})] + until_locked(names)
 
 conda_packages = rule(
     _conda_packages,

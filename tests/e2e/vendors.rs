@@ -134,6 +134,7 @@ fn amds_release_comes_from_its_apt_repository() {
 rocm_toolchain(name = 'mixed', version = '6.4.4', keyring = 'key.asc', packages = ['libamdhip64-dev'])
 apt_packages(name = 'own', packages = ['hipcc', 'dash'], exclude = ['libdrm2-amdgpu', 'libstdc++-5-dev'], sources = [
     apt_source('noble', url = 'mirror://rocm/apt/6.4.4', keyring = 'key.asc', priority = 600), apt_source('trixie')])
+hip_library(name = 'before-the-lock', srcs = ['kernel.hip'], toolchain = ':own')
 genrule(name = 'layer', toolchain = ':own', cmd = 'test /usr/bin/hipcc -ef $ROCM_PATH/bin/hipcc; echo $HCC_AMDGPU_TARGET >$OUT/said')\n",
     );
     ws.build("lock");

@@ -31,7 +31,11 @@ fn mistakes_in_calls() {
         "genrule(name = 'x', cmd = '')\ngenrule(name = 'x', cmd = '')",
         &["BUILD:2:1", "twice", "BUILD:1:1"],
     );
-    assert_refused("rocm_toolchain(name = 'x', version = '5.8')", &["did you mean `5.7`?"]);
+    assert_refused("rocm_toolchain(name = 'x', version = '5.8')", &["write \"5.7\" or"]);
+    assert_refused(
+        "release(name = 'x', src = '.', version = '1', format = 'dep')",
+        &["did you mean `deb`?"],
+    );
 }
 
 #[test]
@@ -61,7 +65,7 @@ fn mistakes_that_the_prelude_finds_point_at_the_user() {
             ["BUILD:2:1", "sha256"],
         ),
         (
-            "\nhip_binary(name = 'x', srcs = ['main.c'], toolchain = '.')",
+            "toolchain(name = 't', layers = [])\nhip_binary(name = 'x', srcs = ['main.c'], toolchain = ':t')",
             ["BUILD:2:43", "no HIP compiler"],
         ),
         ("\ngenrule(name = 'x', cmd = '', timeout = -1)", ["BUILD:2:31", "negative"]),
