@@ -73,10 +73,29 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
             ],
         ),
         (&both, "init", &["\ncmake(", "`hbuild init --build-system make`"]),
-        (&both, "init --build-system make -D MPI=1", &["\nmake(", "take_binaries", r#"variables = {"MPI": options.get("MPI", "1")}"#]),
-        (&with_presets, "init", &["{\n        \"A\": \"/build/source/a\",\n        \"B\": \"ON\",\n        \"CMAKE_BUILD_TYPE", "preset cuda"]),
-        (&with_presets, "init --preset lean", &[r#"options.get("CMAKE_BUILD_TYPE", "MinSizeRel")"#]),
-        (&[("a/meson.build", "project('m', 'cuda')"), ("b/k.hip", "")], "init --subdir a", &["meson(\n    name = \"m\"", r#"subdir = "a""#, r#"["meson"]"#, "CUDA 13.0"]),
+        (
+            &both,
+            "init --build-system make -D MPI=1",
+            &["\nmake(", "take_binaries", r#"variables = {"MPI": options.get("MPI", "1")}"#],
+        ),
+        (
+            &with_presets,
+            "init",
+            &[
+                "{\n        \"A\": \"/build/source/a\",\n        \"B\": \"ON\",\n        \"CMAKE_BUILD_TYPE",
+                "preset cuda",
+            ],
+        ),
+        (
+            &with_presets,
+            "init --preset lean",
+            &[r#"options.get("CMAKE_BUILD_TYPE", "MinSizeRel")"#],
+        ),
+        (
+            &[("a/meson.build", "project('m', 'cuda')"), ("b/k.hip", "")],
+            "init --subdir a",
+            &["meson(\n    name = \"m\"", r#"subdir = "a""#, r#"["meson"]"#, "CUDA 13.0"],
+        ),
         (&[both[0], ("pyproject.toml", "[tool.ruff]")], "init", &["a CMake project"]),
         (
             &[("CMakeLists.txt", rocm), ("Makefile", ""), ("out [1]/CMakeCache.txt", "")],
@@ -88,11 +107,7 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
                 r#"gfx = ["gfx1030", "gfx90a"]"#,
             ],
         ),
-        (
-            &[("Makefile", cuda), ("a.cu", "")],
-            "init",
-            &["\nmake(", r#"sm = ["80"]"#],
-        ),
+        (&[("Makefile", cuda), ("a.cu", "")], "init", &["\nmake(", r#"sm = ["80"]"#]),
         (&[("Makefile", cuda)], "init --rocm 5.7", &[r#"version = "5.7""#, r#"gfx = ["gfx90a"]"#]),
         (
             &[("configure.ac", "AC_INIT([tool], [1])"), ("vendor/notes/BUILD", "")],
