@@ -11,7 +11,7 @@ load("warnings.star", "WARNING_FUNCTIONS")
 
 # Older ROCm projects pass flags that only hipcc knows. All others get clang, which keeps C++ files host-only.
 _PREFER_HIPCC = """\
-if grep -qs hipcc "$project/CMakeLists.txt"; then CXX=hipcc; fi
+if [ -n "$HIPCXX" ] && grep -qs hipcc "$project/CMakeLists.txt"; then CXX=hipcc; fi
 """
 
 _CONFIGURE = """\
@@ -85,7 +85,7 @@ def _cmake(ctx: Context) -> list:
         env["HBUILD_CMAKE_TARGETS"] = " ".join(["-D{}={}".format(name, ";".join(gfx_of(ctx))) for name in names])
     downloads = fetch_content(ctx)
     steps = out_of_tree(ctx, trees, env, downloads.inputs, downloads.wrappers)
-    configure = WARNING_FUNCTIONS + (_PREFER_HIPCC if "HIPCXX" in env and "CXX" not in ctx.attr.env else "") + _CONFIGURE
+    configure = WARNING_FUNCTIONS + (_PREFER_HIPCC if "CXX" not in ctx.attr.env else "") + _CONFIGURE
     trial = steps.trial(configure, _FINDINGS, ["--trace-expand", "--trace-redirect=/tmp/hbuild-trace"] + _defines(ctx, {}))
     ctx.actions.offer_trial(trial, ctx.attr.src.output, mirrors = ctx.attr.mirrors)
 

@@ -1,7 +1,7 @@
 """A target's output as a package, with its debug symbols as a second one if it is stripped."""
 
 load("checks.star", "GPU_ATTRS", "UncheckedInfo", "owed")
-load("environment.star", "toolchain_env")
+load("environment.star", "owed_by_content", "toolchain_env")
 load("gpus.star", "gpu_names")
 load("providers.star", "ContentInfo")
 load("strip.star", "strip")
@@ -61,6 +61,7 @@ def _release(ctx: Context) -> list:
         print("{}: the format {} has no place for `{}`".format(ctx.label, ctx.attr.format, "`, `".join(lost)))
     common = {field: getattr(ctx.attr, field) for field in ["license", "maintainer", "url", "version"]}
     own = {field: getattr(ctx.attr, field) for field in _RELATIONS + ["description", "entrypoint", "format"]}
+    gpu_exempt = ctx.attr.gpu_exempt + [prefix.rstrip("/") + "/" + pattern.lstrip("/") for pattern in unchecked.gpu_exempt]
     packages = [ctx.actions.package(
         root,
         package_name = name,
@@ -71,14 +72,15 @@ def _release(ctx: Context) -> list:
         derive_from = [toolchain.output for toolchain in toolchains] + [unchecked.output],
         gpus = content.gpus,
         gpus_if_any = content.gpus_if_any,
-        gpu_exempt = ctx.attr.gpu_exempt + [prefix.rstrip("/") + "/" + pattern.lstrip("/") for pattern in unchecked.gpu_exempt],
+        gpu_exempt = gpu_exempt,
         calls = [ctx.actions.device_calls(run) for run in unchecked.runs],
         **(common | own)
     )]
     if symbols:
         packages.append(_debug_package(ctx, symbols, name, common))
+    checks = owed_by_content(ctx, root, content, gpu_exempt, unchecked.runs) if UncheckedInfo in src else []
     return [
-        DefaultInfo(ctx.actions.merge([("/", package) for package in packages])),
+        DefaultInfo(ctx.actions.merge([("/", part) for part in packages + checks])),
         ReleaseInfo(name = name, version = ctx.attr.version, license = ctx.attr.license),
     ]
 

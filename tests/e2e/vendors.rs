@@ -170,10 +170,11 @@ fn an_image_gets_the_variables_of_what_it_holds() {
         "oci_image(name = 'tools', layout = 'image')
 hip_library(name = 'hip', srcs = ['a.hip'], toolchain = ':tools')
 [genrule(name = name, toolchain = ':tools', env = env, cmd = 'echo $PATH $CXX $HCC_AMDGPU_TARGET $CUDACXX >$OUT/env')
-    for name, env in [('plain', {}), ('own', {'PATH': '/bin', 'CXX': 'g++'})]]",
+    for name, env in [('plain', {}), ('own', {'PATH': '/bin', 'CXX': 'g++'})]]
+release(name = 'package', src = ':plain', version = '1', format = 'tar.zst')",
     );
     add_layout(&ws);
-    ws.build(":plain --gfx gfx90a");
+    ws.build(":plain :package --gfx gfx90a");
     assert_eq!(ws.output("plain/env"), "/vendor:/bin\n");
     ws.run(":hip --gfx gfx90a").exits(2, &["`//:tools` has no HIP compiler", "`rocm_toolchain`"]);
 
@@ -186,6 +187,7 @@ hip_library(name = 'hip', srcs = ['a.hip'], toolchain = ':tools')
     let path = "/vendor:/bin:/opt/rocm/bin:/opt/rocm/llvm/bin";
     assert_eq!(ws.output("plain/env"), format!("{path} /opt/rocm/llvm/bin/clang++ gfx90a\n"));
     assert_eq!(ws.output("own/env"), "/bin g++ gfx90a\n");
+    ws.run(":package --gfx gfx90a").exits(2, &["gfx90a", "gpus = []"]);
 }
 
 #[test]
