@@ -118,5 +118,5 @@ fn a_wheels_bytes_are_fixed() {
     let result = wheel.pack(&packer, tree.finish().unwrap(), &[]).unwrap().digest().unwrap();
     let file = store.entry_at(result, "packages/tool-1-py2.py3-none-any.whl").unwrap().unwrap();
     let hash = packer.sha256(file.digest().unwrap()).unwrap().to_string();
-    assert_eq!(hash, "WHEELHASH");
+    assert_eq!(hash, "ba3ddcd10145b21d618c07c6045a1ed2a3a50a7742c898bb5a46c952e3d657a6");
 }
