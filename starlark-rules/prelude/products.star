@@ -95,6 +95,8 @@ is_copy() {
 # Prints the target $1 if its file $2 came with a local source, and dates that before its sources.
 mark() {
     [ -f "$2" ] || return 0
+    # A link that this build has made has the time of the source that it leads to. Sources are older than 2002.
+    [ ! -L "$2" ] || [ "$(stat -c %Y -- "$2")" -lt 1009843200 ] || return 0
     [ "$2" -ot "$stamp" ] || case $all_originals in *"/${2##*/}$newline"*) ;; *) return 0; esac
     path=$(readlink -f -- "$2")
     ! is_prebuilt "$path" || return 0

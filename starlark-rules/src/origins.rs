@@ -1,6 +1,5 @@
 //! Finds the commit that a source folder is from.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use hbuild_core::tree::path;
@@ -9,15 +8,6 @@ use hbuild_toolchains::{FetchedCommit, Request, Revision};
 
 use crate::label::join;
 use crate::session::Session;
-
-/// What one analysis knows of commits.
-#[derive(Default)]
-pub struct Origins {
-    /// By the node that yields its files.
-    pub fetched: HashMap<NodeId, FetchedCommit>,
-    /// By the top folder that was asked about.
-    checkouts: HashMap<String, Option<Revision>>,
-}
 
 /// Where in git a folder is.
 pub struct Origin {
@@ -31,7 +21,7 @@ pub fn origin(session: &Session, mut node: NodeId) -> Result<Option<Origin>> {
     let mut inside = String::new();
     let mut is_patched = false;
     let found = loop {
-        let commit = session.origins.borrow().fetched.get(&node).cloned();
+        let commit = session.commits.borrow().get(&node).cloned();
         if let Some(commit) = commit {
             break Some(Origin { revision: fetched(session, commit), prefix: inside });
         }
@@ -90,13 +80,13 @@ fn in_workspace(session: &Session, folder: &str) -> Result<Option<Origin>> {
 
 /// The revision of the checkout in the folder `top`, which provenance knows as `name`.
 fn checkout(session: &Session, name: &str, top: &str) -> Result<Option<Revision>> {
-    let known = session.origins.borrow().checkouts.get(top).cloned();
+    let known = session.checkouts.borrow().get(top).cloned();
     let revision = match (&session.options.revisions, known) {
         (Some(recorded), _) => recorded.get(name).cloned(),
         (None, Some(known)) => known,
         (None, None) => session.workspace.working_copy(top).map_or(Ok(None), |it| it.revision())?,
     };
-    session.origins.borrow_mut().checkouts.insert(top.to_owned(), revision.clone());
+    session.checkouts.borrow_mut().insert(top.to_owned(), revision.clone());
     let revisions = &mut session.analysis.borrow_mut().revisions;
     revisions.extend(revision.clone().map(|revision| (name.to_owned(), revision)));
     Ok(revision)

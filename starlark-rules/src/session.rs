@@ -1,13 +1,13 @@
 //! What the primitives can reach while Starlark runs.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use hbuild_core::tree::path;
 use hbuild_core::{Error, NodeId, Op, Result};
-use hbuild_toolchains::{Fetcher, Lock};
+use hbuild_toolchains::{FetchedCommit, Fetcher, Lock, Revision};
 use starlark::PrintHandler;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
@@ -18,7 +18,6 @@ use starlark::syntax::AstModule;
 use crate::diagnostic::{self, raise};
 use crate::folders::{Folders, Request};
 use crate::limits::Meter;
-use crate::origins::Origins;
 use crate::package::Packager;
 use crate::values::{Artifact, Declaration};
 use crate::watchdog::{self, Activity};
@@ -37,7 +36,10 @@ pub struct Session {
     /// The `-D` names that build files have asked for.
     pub asked: RefCell<BTreeSet<String>>,
     pub folders: RefCell<Folders>,
-    pub origins: RefCell<Origins>,
+    /// The commits that are fetched, each by the node that yields its files.
+    pub commits: RefCell<HashMap<NodeId, FetchedCommit>>,
+    /// The folders that have been asked about, each with its commit if it is the top of a checkout.
+    pub checkouts: RefCell<HashMap<String, Option<Revision>>>,
     activity: Activity,
 }
 
@@ -59,7 +61,8 @@ impl Session {
                 analysis: RefCell::default(),
                 asked: RefCell::default(),
                 folders: RefCell::default(),
-                origins: RefCell::default(),
+                commits: RefCell::default(),
+                checkouts: RefCell::default(),
                 activity,
             }))
         })

@@ -119,3 +119,13 @@ fn cmake_installs_the_last_of_two_files_with_one_name() {
     ws.build(":x");
     assert_eq!(ws.output("x/usr/include/config.h"), ws.token);
 }
+
+#[test]
+fn a_link_that_the_build_makes_to_a_source_is_no_product() {
+    let ws = Workspace::bare().with_cuda();
+    ws.declare(r#"make(name = "x", src = "src", toolchain = ":cuda")"#);
+    ws.write("src/page", &ws.token);
+    ws.write("src/Makefile", "alias:\n\tln -s page $@\ninstall: alias\n\tcp alias $(DESTDIR)\n");
+    ws.build(":x");
+    assert_eq!(ws.output("x/alias"), ws.token);
+}

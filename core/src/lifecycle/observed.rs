@@ -86,7 +86,7 @@ impl Lifecycle {
         };
         let untouched = on_disk(|| {
             trace.tree.save(store)?;
-            Untouched::find(store, declared, trace.tree.root, output)
+            Untouched::find(store, declared.root, &declared.writable, trace.tree.root, output)
         });
         let untouched = untouched.await?;
         let entries = untouched.entries();
@@ -128,7 +128,8 @@ impl Lifecycle {
         if let Work::Declared(declared) = &request.work
             && let Some((output, made)) = output_of(declared, &result)
         {
-            let untouched = Untouched::find(store, declared, trace.tree.root, output)?;
+            let untouched =
+                Untouched::find(store, declared.root, &declared.writable, trace.tree.root, output)?;
             result.outputs.insert(output.to_owned(), Entry::Dir(untouched.take_from(store, made)?));
         }
         self.cache.record_observed(observed, trace, &result, lineage)

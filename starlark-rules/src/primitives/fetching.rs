@@ -119,7 +119,7 @@ pub fn methods(builder: &mut MethodsBuilder) {
         let files = scope.add(Op::Task(task.map_err(raise)?, Vec::new()))?;
         let label = scope.target()?.to_string();
         let commit = toolchains::FetchedCommit { label, urls, commit: commit.to_ascii_lowercase() };
-        session.origins.borrow_mut().fetched.insert(files.0, commit);
+        session.commits.borrow_mut().insert(files.0, commit);
         Ok(files)
     }
 

@@ -41,7 +41,7 @@ fn cmake_configures_then_builds_with_its_dependencies() {
     };
     assert_eq!((&*configure.kind, &*build.kind), ("configure", "build"));
     let inputs: Vec<_> = paths(build).into_iter().filter(|it| !it.contains("hbuild")).collect();
-    assert_eq!(inputs, ["/", "/", "/build/source", "/build/work"]);
+    assert_eq!(inputs, ["/", "/", "/build", "/build/downloads"]);
     assert!(configure.env["CMAKE_PREFIX_PATH"].starts_with("/opt/a:"));
     assert!(configure.offload.as_ref().unwrap().probes);
     assert!(configure.env["HBUILD_CMAKE_TARGETS"].contains("-DGPU_TARGETS=gfx1030;gfx90a"));

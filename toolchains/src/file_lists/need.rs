@@ -61,7 +61,7 @@ impl Need {
     }
 
     /// Its entry in [`USUAL`].
-    pub(super) fn usual_package(&self) -> Option<&'static str> {
+    pub(crate) fn usual_package(&self) -> Option<&'static str> {
         let name = self.name().to_lowercase();
         let (_, package) = USUAL.iter().find(|(needs, _)| needs.split(' ').any(|it| it == name))?;
         // The programs `python` and `bzip2` are not in the packages of their libraries.
@@ -70,7 +70,7 @@ impl Need {
     }
 
     /// The files of `list` that would meet it.
-    pub(super) fn matches<'a>(&self, list: &'a FileList) -> Vec<Match<'a>> {
+    pub(crate) fn matches<'a>(&self, list: &'a FileList) -> Vec<Match<'a>> {
         match self {
             Self::Header(name) => headers(list, name),
             Self::Library(name) => libraries(list, name),

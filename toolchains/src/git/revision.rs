@@ -129,7 +129,8 @@ impl FetchedCommit {
         match self.pin_in(lock).and_then(|input| input.pins.get(FACTS)) {
             Some(facts) => Revision(facts.split(SEPARATOR).map(str::to_owned).collect()),
             None => {
-                let cause = format!("hbuild.lock has no tags for {}: run `hbuild lock`", self.label);
+                let cause =
+                    format!("hbuild.lock has no tags for {}: run `hbuild lock`", self.label);
                 Revision::lacking(&self.commit, &cause)
             }
         }

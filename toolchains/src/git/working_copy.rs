@@ -77,7 +77,9 @@ impl WorkingCopy {
             Ok(Some(revision)) => revision,
             Ok(None) => return Ok(None),
             // Most builds never ask, and need no git.
-            Err(_) => return Ok(Some(Revision::lacking("", "this machine has no git: install it"))),
+            Err(_) => {
+                return Ok(Some(Revision::lacking("", "this machine has no git: install it")));
+            }
         };
         let staged =
             ["diff-index", "--cached", "--quiet", "--ignore-submodules=dirty", "HEAD", "--"];

@@ -9,7 +9,7 @@ mod sources;
 mod srcinfo;
 
 pub use needs::check_local_sources;
-pub use pin::{PinContext, pin_sources};
+pub use pin::pin_sources;
 pub use sources::pkgbuild_sources;
 pub use srcinfo::Srcinfo;
 

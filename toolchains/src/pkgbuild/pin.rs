@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use hbuild_core::{ActionCache, Error, Listener, Result};
+use hbuild_core::{ActionCache, Error, Result};
 
 use super::needs::{check_local_sources, remedy, with_remedy};
 use super::sources::SHA256;
@@ -16,19 +16,7 @@ use crate::download::pin_file;
 use crate::git::{History, Mirror};
 use crate::lock::{LockedInput, LockedRecipe};
 use crate::net::{Monitor, SCHEMES, Url};
-use crate::{Fetcher, Lock};
-
-/// What [`pin_sources`] works with.
-pub struct PinContext<'a> {
-    /// Keeps what had to be fetched.
-    pub cache: &'a ActionCache,
-    /// Fetches it.
-    pub fetcher: &'a Arc<Fetcher>,
-    /// Takes progress and warnings.
-    pub listener: &'a dyn Listener,
-    /// The earlier pins.
-    pub lock: &'a Lock,
-}
+use crate::{Fetcher, PinContext};
 
 /// `request` with a pin for each source in `info`. Earlier pins stay if they can. `folder` is
 /// the PKGBUILD's.

@@ -8,24 +8,24 @@ use hbuild_store::tree::path;
 use hbuild_store::{Digest, Entry, Result, Store, TreeEditor};
 
 use super::input_tree::is_placeholder;
-use crate::Declared;
 use crate::root::output_parts;
 
 /// Such files and folders, by their paths below the output folder.
 pub struct Untouched(Vec<(String, Entry)>);
 
 impl Untouched {
-    /// Those in the folder `output` of `declared`, for an action that has seen the tree `observed`.
+    /// Those in the folder `output` of the input tree `declared`, for an action that has seen the tree `observed`.
     pub fn find(
         store: &Store,
-        declared: &Declared,
+        declared: Digest,
+        writable: &[String],
         observed: Digest,
         output: &str,
     ) -> Result<Self> {
         let mut untouched = Vec::new();
         let mut pending = Vec::new();
-        for (at, folder) in output_parts(output, &declared.writable) {
-            if let Some(given) = store.entry_at(declared.root, folder)? {
+        for (at, folder) in output_parts(output, writable) {
+            if let Some(given) = store.entry_at(declared, folder)? {
                 pending.push((at.to_owned(), given, store.entry_at(observed, folder)?));
             }
         }

@@ -11,6 +11,7 @@ use hbuild_toolchains::{Lock, Need, Standing};
 
 use super::build_file::{BuildFile, Toolchain};
 use super::gpu_options::{self, required_choice};
+use super::includes::is_source;
 use super::makefile::Makefile;
 use super::survey::Survey;
 use super::systems::System;
@@ -134,8 +135,7 @@ impl Configurer {
         store: &Store,
         toolchain: Digest,
     ) -> Result<Vec<Need>> {
-        let files = &self.survey.files;
-        let mut headers = files.outside_headers(findings.plan.iter().map(String::as_str));
+        let mut headers = self.headers(findings);
         let libraries = findings.plan.iter().filter_map(|word| word.strip_prefix("-l"));
         let mut libraries = BTreeSet::from_iter(libraries.map(str::to_owned));
         // The project may make a library itself, which its build files then name without `-l`.
@@ -153,6 +153,15 @@ impl Configurer {
             .map(Need::Header)
             .chain(libraries.into_iter().map(Need::Library))
             .collect())
+    }
+
+    /// The outside headers of the sources that the build would compile, or else of all.
+    fn headers(&self, findings: &Findings) -> BTreeSet<String> {
+        let Survey { files, project, .. } = &*self.survey;
+        match names_sources(findings) {
+            true => files.outside_headers(findings.plan.iter().map(String::as_str)),
+            false => files.outside_headers(files.sources(project)),
+        }
     }
 
     /// Tells whether any was added.
@@ -203,12 +212,11 @@ impl Configurer {
             }
             return Ok(has_own_list);
         }
-        // Only a build of setuptools tells what it compiles.
-        if self.draft.system == System::Python && findings.plan.is_empty() {
+        if !names_sources(findings) && !matches!(self.draft.system, System::Cmake | System::Meson) {
             return Ok(false);
         }
         // Such a project leaves it to its user to choose a compiler that takes C++ for HIP.
-        let headers = self.survey.files.outside_headers(findings.plan.iter().map(String::as_str));
+        let headers = self.headers(findings);
         let needs_hipcc =
             self.draft.system == System::Cmake && headers.contains("hip/hip_runtime.h");
         if needs_hipcc && self.set(vec![("CMAKE_CXX_COMPILER".to_owned(), "hipcc".to_owned())]) {
@@ -219,4 +227,9 @@ impl Configurer {
         );
         Ok(false)
     }
+}
+
+/// A dry run shows nothing of setuptools, or of a make that a recipe starts by its plain name.
+fn names_sources(findings: &Findings) -> bool {
+    findings.plan.iter().any(|word| is_source(word))
 }

@@ -44,6 +44,13 @@ impl Files {
         outside
     }
 
+    /// The paths of the sources below `folder`.
+    pub fn sources(&self, folder: &Path) -> impl Iterator<Item = &str> {
+        let sources =
+            self.0.iter().filter(|(name, _)| is_source(name)).flat_map(|(_, paths)| paths);
+        sources.filter(move |path| path.starts_with(folder)).filter_map(|path| path.to_str())
+    }
+
     /// The file whose path ends most like `name`, and of those the nearest to `user`, unless several are alike.
     fn find(&self, name: &str, user: &Path) -> Option<&PathBuf> {
         let likeness = |file: &PathBuf| {
@@ -55,6 +62,10 @@ impl Files {
         let best = files.iter().max_by_key(|file| likeness(file))?;
         (files.iter().filter(|file| likeness(file) == likeness(best)).count() == 1).then_some(best)
     }
+}
+
+pub fn is_source(name: &str) -> bool {
+    [".c", ".cc", ".cpp", ".cu", ".cxx", ".hip"].iter().any(|end| name.ends_with(end))
 }
 
 /// The headers that `source` includes outside any `#if` but its include guard, and whether each is in quotes.
