@@ -44,7 +44,11 @@ impl Findings {
 
     pub fn has_gpu_code(&self) -> bool {
         let signs = ["hipcc", "nvcc", "-x hip", "-xhip", "-x cu", "-xcu"];
-        self.gpus().next().is_some() || signs.iter().any(|sign| self.plan.contains(*sign))
+        let has_source =
+            self.plan.iter().any(|word| word.ends_with(".cu") || word.ends_with(".hip"));
+        has_source
+            || self.gpus().next().is_some()
+            || signs.iter().any(|sign| self.plan.contains(*sign))
     }
 
     /// The step's first error on one line, if it has failed.

@@ -1,7 +1,7 @@
 """A Python project as a wheel, built by its own backend with a Python from conda-forge."""
 
-load("checks.star", "owed")
-load("environment.star", "OUT", "PATH", "destdir_content", "environment", "installs", "run")
+load("checks.star", "after", "owed")
+load("environment.star", "OUT", "PATH", "destdir_content", "environment", "installs", "owed_by_content", "run")
 load("fetch_content.star", "PLACE_FILES", "WISHES", "WISH_FOR_FILES", "fetch_content")
 load("gpus.star", "gfx_of", "is_unsupported", "sm_of", "unless_unsupported")
 load("products.star", "forget_ninja_logs")
@@ -118,6 +118,7 @@ def _python_wheel(ctx: Context) -> list:
         gpu_exempt = ctx.attr.gpu_exempt,
         calls = [] if is_unsupported(ctx) else [ctx.actions.device_calls(files)],
     )
+    wheel = after(ctx, wheel, owed_by_content(ctx, files, content, ctx.attr.gpu_exempt, [files]))
     providers = [DefaultInfo(wheel), ReleaseInfo(name = ctx.name, version = "")]
     if ctx.attr.check:
         # It starts outside the sources, where Python would find the package without its binaries.

@@ -88,7 +88,12 @@ pub fn prelude() -> Vec<PreludeFile> {
         ),
         file!("strip.star"),
         file!("release.star", "release"),
-        file!("wheel_builder.star"),
+        // It is a file of its own, so that Python's linters can read it.
+        PreludeFile {
+            name: "wheel_builder.star".to_owned(),
+            public: Vec::new(),
+            source: format!("BUILDER = r'''{}'''\n", include_str!("../prelude/build_wheel.py")),
+        },
         file!("wheel.star", "python_wheel"),
         file!("arch.star", "MAKEPKG", "makepkg_toolchain", "pacman_packages"),
         file!("amendments.star"),

@@ -92,7 +92,10 @@ impl GpuCheck {
             let output = table(&lacking) + &quote_calls(packer.store, calls, &missing)?;
             Err(Error::input(format!("{} lacks {}", first.name, list(missing)))
                 .with_output(output)
-                .with_hint(format!("{PASS_ON}. Files that are meant so go in `gpu_exempt`")))
+                .with_hint(format!(
+                    "{PASS_ON}. Files that are meant so go in `gpu_exempt`. To take it as it is, add\n  gpus = {:?}",
+                    Vec::from_iter(&first.targets)
+                )))
         } else {
             Ok(())
         }

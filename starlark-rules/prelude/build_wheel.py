@@ -1,9 +1,21 @@
-"""The program that calls a Python project's build backend, as PEP 517 describes."""
+"""Calls a Python project's build backend, as PEP 517 describes.
 
-# Its arguments are a build folder, the config settings as JSON, and pairs of CMake variables and values. It
-# leaves the wheel's files in $OUT. Tagging and packing are left to `ctx.actions.wheel`.
-BUILDER = r'''
-import importlib, importlib.metadata, itertools, json, os, re, shutil, subprocess, sys, sysconfig, tempfile, zipfile
+Its arguments are a build folder, the config settings as JSON, and pairs of CMake variables and values. It
+leaves the wheel's files in $OUT. Tagging and packing are left to `ctx.actions.wheel`.
+"""
+
+import importlib
+import importlib.metadata
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +23,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-try:
+if sys.version_info >= (3, 11):
     import tomllib
-except ImportError:
+else:
     import tomli as tomllib
 
 BUILD = sys.argv[1]
@@ -27,7 +39,7 @@ SEARCHED = ("$ORIGIN", "${ORIGIN}", "/opt/rocm", "/usr/local/cuda")
 
 def version_of(name: str) -> str | None:
     if name in PROGRAMS and shutil.which(name):
-        said = subprocess.run([name, "--version"], capture_output=True, text=True).stdout
+        said = subprocess.run([name, "--version"], check=False, capture_output=True, text=True).stdout
         return next(iter(re.findall(r"\d+(?:\.\d+)+", said)), None)
     try:
         return importlib.metadata.version(name)
@@ -84,7 +96,7 @@ def prepare(backend: str, defines: dict[str, str]) -> dict[str, Any]:
 
     # Temporary names reach compiler calls and outputs, so they must be the same in each build.
     names = (f"{number:08}" for number in itertools.count())
-    tempfile._get_candidate_names = lambda: names
+    tempfile._get_candidate_names = lambda: names  # type: ignore[attr-defined]
     if backend.startswith("scikit_build_core.build"):
         return {"build-dir": BUILD} | {"cmake.define." + name: value for name, value in defines.items()}
     if backend == "mesonpy":
@@ -110,7 +122,7 @@ def list_tracked_files() -> None:
     """setuptools-scm asks git which data files belong in the wheel, and a source has no repository to tell."""
     if not importlib.metadata.entry_points(group="setuptools.file_finders"):
         return
-    if subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True).returncode == 0:
+    if subprocess.run(["git", "rev-parse", "HEAD"], check=False, capture_output=True).returncode == 0:
         from setuptools.command import egg_info
 
         files = sorted(str(path) for path in Path().rglob("*") if path.is_file() and ".git" not in path.parts)
@@ -122,7 +134,7 @@ def drop_search_paths(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(4) != b"\x7fELF":
             return
-    old = subprocess.run(["patchelf", "--print-rpath", path], capture_output=True, text=True).stdout.strip()
+    old = subprocess.run(["patchelf", "--print-rpath", path], check=False, capture_output=True, text=True).stdout.strip()
     new = ":".join(folder for folder in old.split(":") if folder.startswith(SEARCHED))
     if new != old:
         # Only an RPATH also serves the libraries that the binary loads, and it finds all that a RUNPATH does.
@@ -183,4 +195,3 @@ try:
 except ModuleNotFoundError as error:
     sys.excepthook(*sys.exc_info())
     sys.exit(f"add the package that brings the module {error.name} to `build_requires`, and run `hbuild lock`")
-'''
