@@ -27,6 +27,22 @@ printf '%s\t%s\t%s\n' "$1" "$2" "$3" >>"$wishes"
 mkdir -p "$5" && cp -RP "$4/." "$5"
 """
 
+# Calls the real function. That asks for its caller's policies, which only the function's own body can pass on.
+_CALL = """hbuild_redirect()
+  foreach(hbuild_policy CMP0097 CMP0135 CMP0150 CMP0168 CMP0169 CMP0170)
+    if(POLICY ${hbuild_policy})
+      cmake_policy(GET ${hbuild_policy} hbuild_theirs PARENT_SCOPE)
+      cmake_policy(GET ${hbuild_policy} hbuild_ours)
+      if(NOT hbuild_theirs STREQUAL hbuild_ours)
+        string(REGEX MATCH "^..." hbuild_theirs "${hbuild_theirs}OLD")
+        string(APPEND hbuild_policies "cmake_policy(SET ${hbuild_policy} ${hbuild_theirs})\\n")
+      endif()
+    endif()
+  endforeach()
+  cmake_policy(PUSH)
+  cmake_language(EVAL CODE "${hbuild_policies}_${CMAKE_CURRENT_FUNCTION}(${hbuild_code})")
+  cmake_policy(POP)"""
+
 # Arguments are passed on as code, since a list would lose the empty ones and split those with a `;`.
 _MODULE_TEXT = r"""
 if(CMAKE_VERSION VERSION_LESS 3.18)
@@ -39,6 +55,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/.FetchContent.cmake-wrapped")
 # Sets hbuild_code to the arguments of the calling function, with the download's address replaced.
 macro(hbuild_redirect)
   set(hbuild_code "")
+  set(hbuild_policies "")
   set(hbuild_keyword "")
   set(hbuild_is_value FALSE)
   foreach(hbuild_name GIT_REPOSITORY GIT_TAG GIT_SUBMODULES URL URL_HASH URL_MD5 DOWNLOAD_COMMAND DOWNLOAD_NAME DOWNLOAD_NO_EXTRACT)
@@ -118,13 +135,11 @@ function(hbuild_address)
 endfunction()
 
 function(FetchContent_Declare)
-  hbuild_redirect()
-  cmake_language(EVAL CODE "_FetchContent_Declare(${hbuild_code})")
+  @CALL@
 endfunction()
 
 function(FetchContent_Populate)
-  hbuild_redirect()
-  cmake_language(EVAL CODE "_FetchContent_Populate(${hbuild_code})")
+  @CALL@
   string(TOLOWER "${hbuild_content}" hbuild_content)
   foreach(hbuild_name SOURCE_DIR BINARY_DIR POPULATED)
     if(DEFINED ${hbuild_content}_${hbuild_name})
@@ -132,7 +147,7 @@ function(FetchContent_Populate)
     endif()
   endforeach()
 endfunction()
-""".replace("@DOWNLOADS@", _DOWNLOADS).replace("@SERVE@", _SERVE).replace("@WISHES@", WISHES)
+""".replace("@CALL@", _CALL).replace("@DOWNLOADS@", _DOWNLOADS).replace("@SERVE@", _SERVE).replace("@WISHES@", WISHES)
 
 # `file(DOWNLOAD)` cannot be redirected, but skips a file that is there with the expected hash. That is how
 # most projects get CPM itself. The others look for it by its version.

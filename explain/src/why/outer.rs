@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use hbuild_core::Digest;
 use hbuild_core::action::StoredAction;
 use hbuild_core::tree::path;
+use hbuild_core::{Digest, DigestFunction, Entry};
 
 use super::inputs::{self, Change};
 use super::reads::Reads;
@@ -237,7 +237,10 @@ impl<'a> Comparison<'a> {
         reads: Option<&Reads>,
     ) -> Differences {
         let needs = then.log.needs(old).chain(self.now.log.needs(new));
-        let made: BTreeSet<_> = needs.flat_map(|need| &need.outputs).map(|name| name.0).collect();
+        let needs = Vec::from_iter(needs);
+        let made: BTreeSet<_> =
+            needs.iter().flat_map(|need| &need.outputs).map(|it| it.0).collect();
+        let gathered: BTreeSet<_> = needs.iter().flat_map(|need| self.gathered(need)).collect();
         let is_task = after.command.args.first().is_some_and(|name| name == "hbuild-builtin");
         let tops = is_task.then(|| self.by_content(then, before.root, after.root)).flatten();
         let mut differences = Differences::default();
@@ -255,8 +258,14 @@ impl<'a> Comparison<'a> {
                     differences.has_outputs = true;
                     return false;
                 }
-                let source =
-                    self.now.source(is, &change.path).or_else(|| then.source(was, &change.path));
+                let [was_alone, is_alone] =
+                    [was, is].map(|it| it.map(|it| self.without_git(change, it)));
+                let source = self.now.source(is_alone, &change.path);
+                let source = source.or_else(|| then.source(was_alone, &change.path));
+                if source.is_none() && is.or(was).is_some_and(|it| gathered.contains(&it)) {
+                    differences.has_outputs = true;
+                    return false;
+                }
                 mounts.extend(source.map(|source| (change.path.clone(), source)));
                 true
             });
@@ -271,6 +280,30 @@ impl<'a> Comparison<'a> {
             }
         }
         differences
+    }
+
+    /// The folders in the output of `step`, if that is all of `/build`. Others get them one by one.
+    fn gathered(&self, step: &LoggedStep) -> Vec<Digest> {
+        let gathers =
+            self.messages.action(step).is_some_and(|it| it.command.outputs.contains("/build"));
+        let output =
+            step.outputs.first().filter(|_| gathers).and_then(|it| self.messages.folder(it.0));
+        output.iter().flat_map(|it| it.entries.values()).filter_map(Entry::digest).collect()
+    }
+
+    /// `digest`, one side of `change`, without the `.git` that rules add to a checkout's folder.
+    fn without_git(&self, change: &Change, digest: Digest) -> Digest {
+        let is_folder =
+            matches!((&change.old, &change.new), (Some(Entry::Dir(_)), Some(Entry::Dir(_))));
+        let folder = is_folder.then(|| self.messages.folder(digest)).flatten();
+        let Some(folder) = folder.filter(|it| it.entries.contains_key(".git")) else {
+            return digest;
+        };
+        let mut folder = (*folder).clone();
+        folder.entries.remove(".git");
+        let function =
+            if self.now.log.is_sha256 { DigestFunction::Sha256 } else { DigestFunction::Blake3 };
+        function.hash(&folder.encode())
     }
 
     /// The inputs of a built-in task are numbered, so one new patch would shift all after it. This
@@ -341,6 +374,7 @@ fn mounted(mounts: &BTreeMap<String, &str>, place: &str) -> Option<String> {
 fn input_name(place: &str) -> String {
     match path::components(place).next().and_then(|top| top.parse::<usize>().ok()) {
         Some(_) => format!("the input {}", &place[1..]),
+        None if place == "/build/hbuild/revision" => "what git tells of the source".to_owned(),
         None => place.to_owned(),
     }
 }

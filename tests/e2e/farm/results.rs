@@ -109,7 +109,7 @@ fn results_reach_the_cache_and_are_signed_only_for_a_trusted_executor() {
     ws.write(ws.outside("ci.pub"), ws.build("key generate ../ci.pem").stdout);
     ws.genrule("x", &["a.c"], "mkdir -p $OUT/usr/lib; cc -c $SRCS -o $OUT/usr/lib/a.o");
     ws.declare(r#"release(name = "pkg", src = ":x", version = "1", format = "tar.zst")"#);
-    let is_signed = || ws.shell("cat hbuild-out/pkg/*.intoto.json").contains("signatures");
+    let is_signed = || ws.shell("cat hbuild-out/pkg/*.intoto.json").contains("\"signatures\":");
     let mut stores = 0..;
     let mut read = |flags: &str| {
         let store = stores.next().unwrap();

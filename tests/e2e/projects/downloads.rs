@@ -25,12 +25,17 @@ fn the_lock_pins_what_cmake_downloads_and_a_build_has_it_offline() {
     let code = format!(
         r#"file(DOWNLOAD {url}/helper.cmake ${{CMAKE_BINARY_DIR}}/cmake/helper.cmake EXPECTED_HASH SHA256={helper})
 include(${{CMAKE_BINARY_DIR}}/cmake/helper.cmake)
+cmake_policy(SET CMP0169 NEW)
 include(FetchContent)
+cmake_policy(SET CMP0168 NEW)
 FetchContent_Declare(unused URL https://gone.invalid/unused.zip)
 FetchContent_Declare(outer GIT_REPOSITORY file://{served}/outer GIT_TAG v1 GIT_SHALLOW TRUE)
 project(x NONE)
 FetchContent_Declare(archive URL {url}/archive URL_HASH SHA256={archive} PATCH_COMMAND sed -i "s/un//" text UPDATE_COMMAND "")
-FetchContent_MakeAvailable(outer archive)
+FetchContent_MakeAvailable(outer)
+cmake_policy(SET CMP0169 OLD)
+FetchContent_Populate(archive)
+cmake_policy(SET CMP0168 OLD)
 FetchContent_Populate(single URL {url}/single.h DOWNLOAD_NO_EXTRACT TRUE)
 install(FILES ${{outer_SOURCE_DIR}}/text DESTINATION ${{HELPER}})
 install(FILES ${{archive_SOURCE_DIR}}/text ${{single_SOURCE_DIR}}/single.h DESTINATION .)"#,

@@ -5,11 +5,12 @@ mod revisions;
 
 use crate::harness::Workspace;
 
-/// Starts a shell script in which git needs no settings of the user's, and commits have a fixed time.
+/// Starts a shell script in which git needs no settings of the user's, and each commit is later than the last.
 const GIT: &str =
     "git() { command git -c user.name=T -c user.email=t@test -c init.defaultBranch=main \"$@\"; }
     export GIT_AUTHOR_DATE='1700000000 -0330' GIT_COMMITTER_DATE='1700003600 +0100'
-    commit() { git add -A; git commit -q --allow-empty -m \"$1\"; }\n";
+    tick() { GIT_COMMITTER_DATE=\"$((1700003600 + $(git rev-list --all --count))) +0100\"; }
+    commit() { tick; git add -A; git commit -q --allow-empty -m \"$1\"; }\n";
 
 /// A workspace whose target `//:x` is a CMake project in `src` that needs no compiler.
 fn with_cmake(attributes: &str, code: &str) -> Workspace {
@@ -56,7 +57,9 @@ install(FILES late DESTINATION .)",
     let again = ws.build(":x");
     assert_eq!(again.ran("configure") + again.ran("build"), 0);
 
-    ws.write("src/plain", "two\n");
+    ws.write("src/plain", format!("{}\n", ws.token));
     assert_eq!(ws.build(":x").ran("configure"), 0);
-    assert_eq!(ws.read("hbuild-out/x/usr/late"), format!("2.5\nnew\ntwo\n{listing}"));
+    let why = ws.build("why :x").stdout;
+    assert!(why.starts_with("src/plain changed\n"), "{why}");
+    assert_eq!(ws.read("hbuild-out/x/usr/late"), format!("2.5\nnew\n{}\n{listing}", ws.token));
 }
