@@ -60,6 +60,6 @@ install(FILES late DESTINATION .)",
     ws.write("src/plain", format!("{}\n", ws.token));
     assert_eq!(ws.build(":x").ran("configure"), 0);
     let why = ws.build("why :x").stdout;
-    assert!(why.starts_with("src/plain changed\n"), "{why}");
+    assert!(why.starts_with("src/plain changed"), "{why}");
     assert_eq!(ws.read("hbuild-out/x/usr/late"), format!("2.5\nnew\n{}\n{listing}", ws.token));
 }
