@@ -66,8 +66,14 @@ pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared>
 
     let writable = writable_folders(run)?;
     let mut tree = TreeEditor::open(store, toolchain.unwrap_or(store.empty_tree()));
-    for ((at, _), entry) in run.inputs.iter().zip(inputs) {
-        tree.merge(at, &entry)?;
+    let inputs = Vec::from_iter(run.inputs.iter().map(|(at, _)| at).zip(inputs));
+    if let Some(toolchain) = toolchain.filter(|_| run.shadows_toolchain) {
+        for (_, entry) in inputs.iter().filter(|(at, _)| *at == "/") {
+            make_way(store, &mut tree, toolchain, entry)?;
+        }
+    }
+    for (at, entry) in &inputs {
+        tree.merge(at, entry)?;
     }
     let mut env = fixed_environment();
     env.extend(run.env.clone());
@@ -111,6 +117,21 @@ pub fn prepare(engine: &Engine, run: &Run, inputs: &[Entry]) -> Result<Prepared>
     let declared =
         Declared { toolchain, writable, has_jobserver, ..Declared::new(root, Some(output)) };
     Ok(Prepared { command, declared })
+}
+
+/// Removes from `tree` the files and links of `toolchain` that `input` has too.
+fn make_way(store: &Store, tree: &mut TreeEditor, toolchain: Digest, input: &Entry) -> Result<()> {
+    let Entry::Dir(input) = input else { return Ok(()) };
+    store.walk(*input, &mut |at, entry| {
+        let (folder, name) = path::split(at);
+        if !matches!(entry, Entry::Dir(_))
+            && let Some((folder, theirs @ Entry::Dir(_))) = store.resolve(toolchain, folder)?.found
+            && store.child(&theirs, name)?.is_some_and(|it| !matches!(it, Entry::Dir(_)))
+        {
+            tree.remove(&path::join(&folder, name))?;
+        }
+        Ok(())
+    })
 }
 
 fn fixed_environment() -> BTreeMap<String, String> {

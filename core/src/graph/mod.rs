@@ -177,6 +177,8 @@ pub struct Run {
     pub toolchain: Option<NodeId>,
     /// What is merged into the toolchain, and where.
     pub inputs: Vec<(String, NodeId)>,
+    /// Whether the files of inputs at `/` replace those of the toolchain. Otherwise a clash is an error.
+    pub shadows_toolchain: bool,
     /// For a program's name, the path of a wrapper among the inputs. Every call of such a program on
     /// the `PATH`, by whatever path, then runs the wrapper, with the real program as first argument.
     /// For an absolute path, in which a name may end with `*`, a copy of the wrapper replaces each such file.

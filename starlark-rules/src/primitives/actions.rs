@@ -166,6 +166,7 @@ fn methods(builder: &mut MethodsBuilder) {
             cwd: cwd.to_owned(),
             toolchain,
             inputs: placements(inputs),
+            shadows_toolchain: false,
             wrappers: wrappers.entries.into_iter().collect(),
             writable: writable.items,
             output: output.to_owned(),

@@ -73,7 +73,9 @@ pub fn register(builder: &mut GlobalsBuilder) {
         #[starlark(require = named, default = false)] guess: bool,
         eval: &mut Evaluator,
     ) -> starlark::Result<RunInfo> {
-        Ok(RunInfo(Program { run: command_of(command, eval)?, is_guess: guess }))
+        // A project may well have a program or a library that its toolchain has too.
+        let run = Run { shadows_toolchain: true, ..command_of(command, eval)? };
+        Ok(RunInfo(Program { run, is_guess: guess }))
     }
 
     #[starlark(as_type = DefaultInfo)]

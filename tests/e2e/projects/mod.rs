@@ -63,3 +63,17 @@ install(FILES late DESTINATION .)",
     assert!(why.starts_with("src/plain changed"), "{why}");
     assert_eq!(ws.read("hbuild-out/x/usr/late"), format!("2.5\nnew\n{}\n{listing}", ws.token));
 }
+
+#[test]
+fn run_takes_the_projects_program_where_the_toolchain_has_one_of_that_name() {
+    let ws = Workspace::new();
+    let make = "#!/bin/sh\nmkdir -p $OUT/bin; cp program $OUT/bin/hostname";
+    ws.write("tools/root/usr/bin/make", make);
+    ws.chmod("tools/root/usr/bin/make", 0o755);
+    ws.write("src/program", "#!/bin/sh\necho own");
+    ws.chmod("src/program", 0o755);
+    ws.declare(
+        r#"make(name = "hostname", src = "src", toolchain = "//tools:sh", prebuilt = ["*"])"#,
+    );
+    assert_eq!(ws.build("run :hostname").stdout, "own\n");
+}
