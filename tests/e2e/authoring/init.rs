@@ -54,7 +54,8 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
         {"name": "cuda", "inherits": ["base"], "cacheVariables": {"A": {"value": "${sourceDir}/a"}, "C": "$env{C}"}},
         {"name": "lean", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}]}"#;
     let with_presets = [both[0], both[2], ("CMakePresets.json", presets)];
-    let cases: [(&[_], _, &[_]); 11] = [
+    let cases: [(&[_], _, &[_]); 12] = [
+        (&both, "init --rocm 7.1.1", &[r#"version = "7.1.1""#]),
         (
             &[
                 ("CMakeLists.txt", "project(${SKBUILD_PROJECT_NAME} CUDA)"),
@@ -169,6 +170,7 @@ fn init_writes_nothing_over_a_file_or_for_what_it_does_not_know() {
         .exits(2, &["has no CMakeLists.txt", "`--subdir` with a folder that has one: lib"]);
     ws.run("init nowhere").exits(2, &["there is no folder nowhere"]);
     ws.run("init lib --gfx gfx90z").exits(2, &["gfx90z"]);
+    ws.run("init lib --rocm 7.1").exits(2, &["one of AMD's releases"]);
     ws.run("init lib --preset x").exits(2, &["has no configure preset `x`"]);
     ws.run("init lib --subdir ..").exits(2, &["must be a folder inside"]);
     ws.run("init lib --dry-run").exits(2, &["no dry run"]);

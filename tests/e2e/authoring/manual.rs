@@ -3,7 +3,7 @@
 use super::pages;
 use crate::harness::Workspace;
 
-const REWRITE: &str = "UPDATE_EXPECT=1 cargo test --workspace --test e2e -- reference";
+const REWRITE: &str = "UPDATE_EXPECT=1 cargo test --workspace --test real -- reference";
 
 #[test]
 fn the_references_are_up_to_date() {

@@ -30,8 +30,8 @@ use crate::workspace::{MARKER, Workspace};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// Build with this version of ROCm [default: 7.2, if the project has HIP]
-    #[arg(long, value_name = "VERSION", value_parser = ["5.7", "7.2"], conflicts_with = "cuda")]
+    /// Build with this version of ROCm: 5.7, 7.2, or one of AMD's such as 7.1.1 [default: 7.2, if the project has HIP]
+    #[arg(long, value_name = "VERSION", value_parser = rocm_version, conflicts_with = "cuda")]
     rocm: Option<String>,
     /// Build with this version of CUDA [default: 13.0, if the project has CUDA and no HIP]
     #[arg(long, value_name = "VERSION", value_parser = cuda_version)]
@@ -51,6 +51,16 @@ pub struct Args {
     /// The project's top folder
     #[arg(value_name = "DIR", default_value = ".")]
     folder: PathBuf,
+}
+
+fn rocm_version(text: &str) -> Result<String, &'static str> {
+    let numbers = text.split('.').map(str::parse::<u8>).collect::<Result<Vec<_>, _>>();
+    match numbers.as_deref() {
+        Ok([5, 7] | [7, 2] | [6, (2..), _] | [(7..), _, _]) => Ok(text.to_owned()),
+        _ => Err(
+            "expected Debian's 5.7 or 7.2, or one of AMD's releases from 6.2.0 on, such as 7.1.1",
+        ),
+    }
 }
 
 fn cuda_version(text: &str) -> Result<String, &'static str> {
