@@ -3,7 +3,7 @@
 load("defines.star", "DEFINE_FUNCTIONS", "define_names")
 load("environment.star", "environment", "installs")
 load("fetch_content.star", "PLACE_FILES", "WISHES", "WISH_FOR_FILES", "fetch_content")
-load("gpus.star", "gfx_of", "sm_of")
+load("gpus.star", "CMAKE_GFX_VARIABLES", "gfx_of", "sm_of")
 load("out_of_tree.star", "OUT_OF_TREE_ATTRS", "build_with", "configure_with", "install_with", "out_of_tree")
 load("recipe.star", "CONFIGURE_ATTRS", "NO_TESTS", "RECIPE_ATTRS", "WARNINGS", "located")
 load("shell.star", "shell_words")
@@ -81,8 +81,7 @@ def _cmake(ctx: Context) -> list:
     trees = installs(ctx.attr.deps)
     env = environment(ctx, trees)
     if gfx_of(ctx):
-        names = ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]
-        env["HBUILD_CMAKE_TARGETS"] = " ".join(["-D{}={}".format(name, ";".join(gfx_of(ctx))) for name in names])
+        env["HBUILD_CMAKE_TARGETS"] = " ".join(["-D{}={}".format(name, ";".join(gfx_of(ctx))) for name in CMAKE_GFX_VARIABLES])
     downloads = fetch_content(ctx)
     steps = out_of_tree(ctx, trees, env, downloads.inputs, downloads.wrappers)
     configure = WARNING_FUNCTIONS + (_PREFER_HIPCC if "CXX" not in ctx.attr.env else "") + _CONFIGURE

@@ -4,6 +4,9 @@ def _architecture(target: str) -> str:
     """`90a` for CMake's `90a-real`."""
     return target.split("-")[0]
 
+# The variables in which CMake projects take their AMD targets.
+CMAKE_GFX_VARIABLES = ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]
+
 def gencode(sm: list[str]) -> list[str]:
     """nvcc's arguments for some targets.
 

@@ -83,8 +83,8 @@ CONFIGURE_ATTRS = {
 }
 
 def project_folder(ctx: Context, source: str) -> str:
-    """The folder of the project, in the source tree at `source`. It also checks `prefix`."""
-    prefix, subdir = ctx.attr.prefix, ctx.attr.subdir
+    """The folder of the project, in the source tree at `source`. It also checks `prefix`, if the rule has one."""
+    prefix, subdir = getattr(ctx.attr, "prefix", "/"), ctx.attr.subdir
     if not prefix.startswith("/") or ":" in prefix or ".." in prefix.split("/"):
         fail("`prefix` must be an absolute path without `:` and `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
     if subdir.startswith("/") or ".." in subdir.split("/"):

@@ -3,9 +3,9 @@
 load("checks.star", "after", "owed")
 load("environment.star", "OUT", "PATH", "destdir_content", "environment", "installs", "owed_by_content", "run")
 load("fetch_content.star", "PLACE_FILES", "WISHES", "WISH_FOR_FILES", "fetch_content")
-load("gpus.star", "gfx_of", "is_unsupported", "sm_of", "unless_unsupported")
+load("gpus.star", "CMAKE_GFX_VARIABLES", "gfx_of", "is_unsupported", "sm_of", "unless_unsupported")
 load("products.star", "forget_ninja_logs")
-load("recipe.star", "HOOK", "RECIPE_ATTRS", "WORK", "as_trial", "local_products", "located")
+load("recipe.star", "HOOK", "RECIPE_ATTRS", "WORK", "as_trial", "local_products", "located", "project_folder")
 load("revision.star", "with_revision")
 load("shell.star", "HELPERS")
 load("wheel_builder.star", "BUILDER")
@@ -76,16 +76,14 @@ def _settings(ctx: Context) -> str:
 
 def _target_defines(ctx: Context) -> list[str]:
     """The names and values of the CMake variables that hold the GPU targets."""
-    lists = {name: gfx_of(ctx) for name in ["AMDGPU_TARGETS", "CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS"]} | {"CMAKE_CUDA_ARCHITECTURES": sm_of(ctx)}
+    lists = {name: gfx_of(ctx) for name in CMAKE_GFX_VARIABLES} | {"CMAKE_CUDA_ARCHITECTURES": sm_of(ctx)}
     return [word for name, targets in lists.items() if targets for word in [name, ";".join(targets)]]
 
 def _python_wheel(ctx: Context) -> list:
-    if ctx.attr.subdir.startswith("/") or ".." in ctx.attr.subdir.split("/"):
-        fail("`subdir` must be a folder inside `src`", attr = "subdir")
-    project = (_SOURCE + "/" + ctx.attr.subdir).rstrip("/")
+    project = project_folder(ctx, _SOURCE)
     system = _system(ctx)
     trees = installs(ctx.attr.deps)
-    env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0", "SRC": _SOURCE} | environment(ctx, trees)
+    env = {"PYTHONDONTWRITEBYTECODE": "1", "SRC": _SOURCE} | environment(ctx, trees)
     env["PATH"] = _PREFIX + "/bin:" + env.get("PATH", PATH)
     inputs = [(_SOURCE, ctx.attr.src.output)] + ctx.attr.data
     products = local_products(ctx, WORK)

@@ -54,8 +54,8 @@ impl Pinner {
         .await
     }
 
-    /// Does so for each CMake project whose files name a command that downloads, or for `all`. Tells whether the
-    /// lock has changed.
+    /// Pins the downloads of each CMake project whose files name a command that downloads, or of `all`. Tells
+    /// whether the lock has changed.
     pub async fn pin_downloads(&self, all: bool) -> Result<bool> {
         if self.request.options.architecture != std::env::consts::ARCH {
             return Ok(false);
