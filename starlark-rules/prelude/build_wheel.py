@@ -90,6 +90,12 @@ def forget_conda() -> None:
         variables[name] = " ".join(option.sub("", variables.get(name) or "").split())
 
 
+def for_torch(targets: list[str]) -> str:
+    """CMake's `80;90a-real` as PyTorch spells it, `8.0+PTX;9.0a`. The same targets get PTX as under `gencode`."""
+    with_ptx = [it for it in targets if it.endswith("-virtual")] + [it for it in targets if not it.endswith("-real")][-1:]
+    return ";".join(re.sub(r"(\d[a-z]?)(-.*)?$", r".\1", it) + ("+PTX" if it in with_ptx else "") for it in targets)
+
+
 def prepare(backend: str, defines: dict[str, str]) -> dict[str, Any]:
     """Tells the backend of the GPU targets, the jobs, and a new build folder. Returns settings for it."""
     os.environ.update(CMAKE_BUILD_PARALLEL_LEVEL=JOBS, MAX_JOBS=JOBS)
@@ -108,7 +114,7 @@ def prepare(backend: str, defines: dict[str, str]) -> dict[str, Any]:
     os.environ["CMAKE_ARGS"] = f"{arguments} {os.environ.get('CMAKE_ARGS', '')}".strip()
     if sm := defines.get("CMAKE_CUDA_ARCHITECTURES"):
         os.environ.setdefault("CUDAARCHS", sm)
-        os.environ.setdefault("TORCH_CUDA_ARCH_LIST", re.sub(r"(\d)([a-z]?(?:;|$))", r".\1\2", sm) + "+PTX")
+        os.environ.setdefault("TORCH_CUDA_ARCH_LIST", for_torch(sm.split(";")))
     if gfx := defines.get("GPU_TARGETS"):
         os.environ.setdefault("PYTORCH_ROCM_ARCH", gfx)
 

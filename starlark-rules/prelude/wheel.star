@@ -18,20 +18,20 @@ _UNPACKED = "/build/wheel"
 _BUILD_FOLDER = WORK + "/build"
 
 # Runs in place of cmake and meson. It marks the compiles of a configure step as probes, and ends a trial
-# before anything is built.
+# before anything is built. /tmp/hbuild-configured then names the build folder, which a setup.py may choose itself.
 _WRAPPER_TEXT = """\
 #!/bin/sh
 [ -z "$HBUILD_PROBES" ] || exec "$@"
-end_trial() { : >/tmp/hbuild-configured; exit 1; }
+end_trial() { (cd "$1" && pwd) >/tmp/hbuild-configured; exit 1; }
 case $2 in
-    --build) [ -z "$HBUILD_TRIAL" ] || end_trial; exec "$@" ;;
+    --build) [ -z "$HBUILD_TRIAL" ] || end_trial "$3"; exec "$@" ;;
     --help | --install | --internal | --version | -E | -P | compile | install | introspect) exec "$@" ;;
 esac
 export HBUILD_PROBES=1
 [ -n "$HBUILD_TRIAL" ] || exec "$@"
-[ "$2" != setup ] || { "$@" || exit; end_trial; }
+[ "$2" != setup ] || { "$@" || exit; end_trial %s; }
 exec "$@" --trace-expand --trace-redirect=/tmp/hbuild-trace
-"""
+""" % _BUILD_FOLDER
 
 _START = """\
 before=$1 after=$2; shift 2
@@ -47,7 +47,7 @@ _TRY = 'HBUILD_TRIAL=1 python {} "$@" || [ -e /tmp/hbuild-configured ]\n'.format
 
 _FINDINGS = WISH_FOR_FILES + """\
 cp {wishes} "$OUT/downloads"
-cd {folder} && {{ cp CMakeCache.txt "$OUT/options" || cp meson-info/intro-buildoptions.json "$OUT/options"; }}
+cd "$(cat /tmp/hbuild-configured || echo {folder})" && {{ cp CMakeCache.txt "$OUT/options" || cp meson-info/intro-buildoptions.json "$OUT/options"; }}
 """.format(folder = _BUILD_FOLDER, wishes = WISHES)
 
 def _system(ctx: Context) -> Artifact:

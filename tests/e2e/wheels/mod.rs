@@ -25,6 +25,7 @@ wheel("deaf", "setuptools", gpus = ["sm_80"])
 toolchain(name = "old", layers = [":cuda"], env = {"HBUILD_GLIBC": "2.17"})
 wheel("too-new", "empty", ":old", gpus = [], post_build = "echo 'int main() {}' | gcc -xc - -o $OUT/tool")
 wheel("needy", "needy")
+wheel("torch", "torch")
 apt_packages(name = "shell", packages = ["coreutils", "dash"])
 toolchain(name = "small", layers = [":shell"])
 python_wheel(name = "pure", src = ".", toolchain = ":small", build_requires = ["setuptools-scm"])"#;
@@ -38,6 +39,10 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
     ws.write("pure/data.txt", "");
     ws.write("build/lib/stale.py", "");
     ws.write("src/empty/setup.py", "import setuptools\nsetuptools.setup(name='empty')");
+    ws.write(
+        "src/torch/setup.py",
+        "import os\nraise SystemExit(os.environ['TORCH_CUDA_ARCH_LIST'])",
+    );
     let needs = "requires = ['setuptools<40', 'Torch[extra]>=2', 'ninja']";
     ws.write("src/needy/pyproject.toml", format!("[build-system]\n{needs}"));
     ws.write("served/note.txt", "fetched\n");
@@ -88,4 +93,5 @@ fn each_backend_gives_a_wheel_with_a_true_tag() {
     refused(":deaf").exits(2, &["it lacks sm_80", ".so has compute_90, sm_90"]);
     refused(":too-new").exits(2, &["/tool needs __libc_start_main@GLIBC_2.34", "glibc 2.17"]);
     refused(":needy").exits(1, &[r#"add "setuptools<40", "pytorch>=2" to `build_requires`"#]);
+    ws.run("--sm 80,86,90a-real :torch").exits(1, &["8.0;8.6+PTX;9.0a\n"]);
 }
