@@ -159,7 +159,8 @@ show() {
             --format=*%* | --pretty=*%*) rest=${1#*=}; rest=${rest#tformat:} has_format=yes ;;
             --date=*) style=${1#*=} ;;
             --abbrev=*) digits=${1#*=} ;;
-            -s | --no-patch | --no-show-signature | --no-color | --quiet | -q | -- | .) ;;
+            -s | --no-patch | --no-show-signature | --no-color | --quiet | -q | --) ;;
+            .) [ "$prefix$here" = "$top" ] || unknown 'for one folder' ;;
             *) is_head "$1" || unknown "$1" ;;
         esac
         shift

@@ -16,8 +16,13 @@ use crate::settings::cache::CacheSettings;
 /// CMake stops at the first download that it lacks, so each takes one more run.
 const MOST_RUNS: usize = 200;
 /// The commands that download, in lower case.
-const DOWNLOADS: [&str; 4] =
-    ["fetchcontent_makeavailable", "fetchcontent_populate", "cpmaddpackage", "cpmfindpackage"];
+const DOWNLOADS: [&str; 5] = [
+    "cpmaddpackage",
+    "cpmfindpackage",
+    "fetchcontent_makeavailable",
+    "fetchcontent_populate",
+    "file(download",
+];
 
 #[derive(Clone)]
 pub struct Pinner {

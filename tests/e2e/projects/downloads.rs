@@ -61,3 +61,21 @@ install(FILES ${{archive_SOURCE_DIR}}/text ${{single_SOURCE_DIR}}/single.h DESTI
     assert_eq!(ws.shell(contents), "later moved patched single");
     assert!(!ws.read("hbuild.lock").contains("git v1"));
 }
+
+#[test]
+fn the_lock_pins_a_lone_file_that_has_a_hash() {
+    let ws = with_cmake("", "");
+    ws.write("../served/table", &ws.token);
+    let sum = ws.shell("sha256sum <../served/table | cut -c-64");
+    let server = Server::start(ws.outside("served"));
+    let code = format!(
+        "project(x NONE)
+file(DOWNLOAD {}/table ${{CMAKE_BINARY_DIR}}/table EXPECTED_HASH SHA256={sum})
+install(FILES ${{CMAKE_BINARY_DIR}}/table DESTINATION .)",
+        server.url()
+    );
+    write_cmake(&ws, &code);
+    ws.build("lock");
+    ws.build(":x");
+    assert_eq!(ws.output("x/usr/table"), ws.token);
+}

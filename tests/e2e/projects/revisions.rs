@@ -49,6 +49,10 @@ fn a_checkout_gives_the_answers_of_real_git() {
     compare_after("commit d; touch sub/file; echo >untracked");
     ws.build(":x");
     assert_eq!(ws.output("x/usr/version").trim_end(), ws.shell("git -C src describe --tags"));
+
+    // The last commit that changed a folder is not recorded, and need not be `HEAD`.
+    ws.write("src/questions", "git -C sub log -1 --format=%H .");
+    ws.run(":asks").exits(1, &["cannot do `git log for one folder`"]);
 }
 
 /// A workspace whose target `//:x` installs what `git describe` says of `src`, with a make that does only that.
