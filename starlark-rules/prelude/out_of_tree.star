@@ -11,7 +11,7 @@ load("shell.star", "shell_words")
 SOURCE = "/build/source"
 
 OUT_OF_TREE_ATTRS = {
-    "take_binaries": attr.bool(doc = "If the project installs nothing, take the programs and libraries of its build folder, into `bin` and `lib`."),
+    "take_binaries": attr.bool(doc = "If the project installs nothing, take the programs and libraries that it built, into `bin` and `lib`."),
 }
 
 # The start of a script that configures. Its other arguments are the build system's.
@@ -42,9 +42,15 @@ hook pre_install "$3"
 DESTDIR="$OUT" {command}
 {take}hook post_install "$4"
 has_files "$OUT" || {{
-    echo 'the project installed nothing: turn its install rules on in `defines`, set `take_binaries = True`, or copy files to $OUT in `post_install`' >&2
+    echo 'the project installed nothing: turn its install rules on in `defines`, {advice}or copy files to $OUT in `post_install`' >&2
     exit 1
 }}
+"""
+
+# Some projects put their products beside their sources. Those that were there already are dated before the stamp.
+_TAKE = """\
+touch -t 200201010000 /tmp/hbuild-before-build
+has_files "$OUT" || {{ (cd {source}; take_binaries {top} -newer /tmp/hbuild-before-build); take_binaries {top}; }}
 """
 
 _PLAN = "cat build.ninja CMakeFiles/rules.ninja"
@@ -59,8 +65,10 @@ def build_with(command: str, rules: str) -> str:
 
 def install_with(ctx: Context, command: str) -> str:
     """A script that runs `command` between the install hooks."""
-    take = TAKE_BINARIES + 'has_files "$OUT" || take_binaries "$OUT"{}\n'.format(shell_words([ctx.attr.prefix]))
-    return _INSTALL.format(command = command, take = take if ctx.attr.take_binaries else "")
+    if not ctx.attr.take_binaries:
+        return _INSTALL.format(advice = "set `take_binaries = True`, ", command = command, take = "")
+    take = TAKE_BINARIES + _TAKE.format(source = SOURCE, top = shell_words([OUT + ctx.attr.prefix]))
+    return _INSTALL.format(advice = "", command = command, take = take)
 
 def out_of_tree(ctx: Context, trees: dict[Artifact, str], env: dict[str, str], inputs: list = [], wrappers: dict[str, str] = {}) -> struct:
     """Functions that make the target's actions, each of which has these variables, inputs and wrappers.

@@ -94,7 +94,10 @@ cmake(name = "taken", take_binaries = True, **A)"#,
     let project = r#"cmake_minimum_required(VERSION 3.21)
         project(x NONE)
         install(DIRECTORY DESTINATION share)
-        add_custom_target(all_of_it ALL COMMAND touch ${WORD} libx.so.1 notes COMMAND chmod +x ${WORD})"#;
+        add_custom_target(all_of_it ALL COMMAND touch ${WORD} libx.so.1 notes COMMAND chmod +x ${WORD}
+            COMMAND touch ${CMAKE_SOURCE_DIR}/libbeside.so)"#;
+    ws.write("src/script", "#!/bin/sh\n");
+    ws.chmod("src/script", 0o755);
     ws.write("src/CMakeLists.txt", format!("{project}\n# {}\n", ws.token));
     ws.run(":empty").exits(1, &["the project installed nothing", "`take_binaries = True`"]);
     for _cached in [false, true] {
@@ -102,5 +105,5 @@ cmake(name = "taken", take_binaries = True, **A)"#,
         assert!(!run.stderr.contains("WORD"), "{}", run.stderr);
     }
     let taken = ws.shell("cd hbuild-out/taken; find . -type f | sort | xargs");
-    assert_eq!(taken, "./usr/bin/a ./usr/lib/libx.so.1");
+    assert_eq!(taken, "./usr/bin/a ./usr/lib/libbeside.so ./usr/lib/libx.so.1");
 }
