@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hbuild_core::tree::path;
 use hbuild_core::{Digest, Entry, Result, Store};
 
 pub struct Findings {
@@ -12,8 +13,8 @@ pub struct Findings {
     pub options: String,
     /// A line for each download that CMake was asked for.
     pub downloads: String,
-    /// Words of the commands that the build would run: the paths of sources, `-l` options, GPU compilers
-    /// and their targets.
+    /// Words of the commands that the build would run: the paths of sources and of the vendors'
+    /// programs, `-l` options, GPU compilers and their targets.
     pub plan: BTreeSet<String>,
 }
 
@@ -42,13 +43,19 @@ impl Findings {
         self.plan.iter().map(String::as_str).filter(is_gpu)
     }
 
+    /// The programs that the plan runs from a vendor's folder, by their paths.
+    pub fn programs(&self) -> impl Iterator<Item = &str> {
+        let folders = ["/opt/rocm/bin", "/usr/local/cuda/bin"];
+        self.plan.iter().map(String::as_str).filter(move |it| folders.contains(&path::split(it).0))
+    }
+
     pub fn has_gpu_code(&self) -> bool {
         let signs = ["hipcc", "nvcc", "-x hip", "-xhip", "-x cu", "-xcu"];
         let has_source =
             self.plan.iter().any(|word| word.ends_with(".cu") || word.ends_with(".hip"));
         has_source
             || self.gpus().next().is_some()
-            || signs.iter().any(|sign| self.plan.contains(*sign))
+            || self.plan.iter().any(|word| signs.contains(&path::split(word).1))
     }
 
     /// The step's first error on one line, if it has failed.

@@ -50,14 +50,14 @@ AS_JOBS = r"'s|^\( *command = \)$COMMAND$|\1/dev/hbuild-job 2>/dev/null; $COMMAN
 # How the usual check of a build system says that the project has no tests. Automake's tests use it too.
 NO_TESTS = 77
 
-# Of the plan it keeps sources, libraries, GPU compilers, their targets, and the sign of a build for this machine.
+# Of the plan it keeps sources, libraries, the vendors' programs, GPU targets, and the sign of a build for this machine.
 _TRIAL = r"""set +e
 (set -e
 {configure}) >"$OUT/log" 2>&1
 echo $? >"$OUT/status"
 {findings}
 {{ {plan}; }} 2>/dev/null </dev/null |
-    grep -oE '[[:alnum:]_./+-]+\.(c|cc|cpp|cxx|cu|hip)\b| -l[[:alnum:]_+-]+|\b(hipcc|nvcc)\b|=native\b|-x ?(hip|cu)\b|\b(gfx|sm_|compute_)[0-9][0-9a-f]+' |
+    grep -oE '(/opt/rocm|/usr/local/cuda)/bin/[[:alnum:]_+-]+|[[:alnum:]_./+-]+\.(c|cc|cpp|cxx|cu|hip)\b| -l[[:alnum:]_+-]+|\b(hipcc|nvcc)\b|=native\b|-x ?(hip|cu)\b|\b(gfx|sm_|compute_)[0-9][0-9a-f]+' |
     sort -u >"$OUT/plan"
 exit 0
 """

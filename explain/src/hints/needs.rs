@@ -18,7 +18,7 @@ const LAST_LINES: usize = 6;
 type Form = (&'static str, fn(String) -> Need);
 
 /// Lines that always end a build.
-const FATAL: [Form; 7] = [
+const FATAL: [Form; 8] = [
     (r"fatal error: '([^']+)' file not found", Need::Header),
     (r"fatal error: (\S+): No such file", Need::Header),
     (r#"(?:include file '|cannot open source file ")([^'"]+)['"]"#, Need::Header),
@@ -26,6 +26,10 @@ const FATAL: [Form; 7] = [
     (r"error while loading shared libraries: ([^\s:]+): cannot open", Need::Library),
     (r"ModuleNotFoundError: No module named '([^']+)'", Need::PythonModule),
     (r#"Can't exec "([^"]+)": No such file"#, Need::Program),
+    (
+        r#"(?:open perl script "|can't open file ')(/(?:opt|usr)/[^"']+)["'].* No such"#,
+        Need::Program,
+    ),
 ];
 
 const MESON: [Form; 6] = [
@@ -65,6 +69,14 @@ const CMAKE: [Form; 8] = [
     }),
 ];
 
+/// A project's own message. In "file not found" and the like, only its spelling tells a name from a word.
+const OWN_WORDS: [Form; 4] = [
+    (r"(?:find|locate) ([\w/.+-]+\.h(?:pp)?)\b", Need::Header),
+    (r"([\w/.+-]+\.h(?:pp)?) (?:is |was )?not found", Need::Header),
+    (r"(?:not|n't|to) (?:find|locate) (?:the )?(\w+[A-Z]\w*)\b(?:[^./]|\. |\.?$)", Need::Package),
+    (r"(?:^| )(\w+[A-Z]\w*) (?:library )?(?:is |was )?not found", Need::Package),
+];
+
 /// What the step of `error` lacked, in the order in which it says so.
 pub fn needs(error: &Error) -> Vec<Need> {
     let tail = || {
@@ -86,7 +98,7 @@ pub fn needs_in(output: &str) -> Vec<Need> {
     // goes on after `$(shell pkg-config ...)` has failed, and then misses a header, so both count.
     let readers: [fn(&str) -> Vec<Need>; 5] = [
         cmake,
-        |output| find(&MESON, output),
+        meson,
         configure,
         |output| {
             let modules = find(&PKG_CONFIG, output).into_iter();
@@ -154,8 +166,26 @@ fn cmake(output: &str) -> Vec<Need> {
             };
             own.extend(missed.iter().filter(is_named).flat_map(|it| find_module(it)));
         }
+        if own.is_empty() && error.contains("(message):") {
+            own = in_own_words(&error);
+        }
         found.extend(own);
     }
+    found
+}
+
+fn meson(output: &str) -> Vec<Need> {
+    let messages = groups(r"ERROR: (?:Problem encountered|Assert failed): (.*)", output);
+    find(&MESON, output)
+        .into_iter()
+        .chain(messages.iter().flat_map(|it| in_own_words(it)))
+        .collect()
+}
+
+/// What a project says that it lacks. A name such as `FOO_ROOT` is a variable's, and no package's.
+fn in_own_words(message: &str) -> Vec<Need> {
+    let mut found = find(&OWN_WORDS, message);
+    found.retain(|need| !matches!(need, Need::Package(name) if name.contains('_')));
     found
 }
 
@@ -288,6 +318,19 @@ CMake Error at CMakeLists.txt:3 (message):
 CMake Error at CMakeLists.txt:3 (message):
   This needs NCCL.
 => Package("NCCL")
+CMake Error at CMakeLists.txt:3 (message):
+  Could not find NCCL.  Set NCCL_HOME.
+CMake Error at CMakeLists.txt:4 (message):
+  cuDNN library not found
+=> Package("NCCL") Package("cuDNN")
+CMake Error at CMakeLists.txt:3 (message):
+  Cannot find the file, CMakeLists.txt not found, FOO_ROOT not found; could not find README.md
+=>
+meson.build:3:8: ERROR: Problem encountered: codec/loader.h not found. Please install it
+=> Header("codec/loader.h")
+Can't open perl script "/opt/rocm/bin/hipify-perl": No such file or directory
+python3: can't open file '/build/source/own.py': [Errno 2] No such file or directory
+=> Program("/opt/rocm/bin/hipify-perl")
 CMake Error at FindPackageHandleStandardArgs.cmake:233 (message):
   Could NOT find Boost (missing: Boost_INCLUDE_DIR
   program_options)

@@ -97,6 +97,11 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
             "init --subdir a",
             &["meson(\n    name = \"m\"", r#"subdir = "a""#, r#"["meson"]"#, "CUDA 13.0"],
         ),
+        (
+            &[both[0], ("pyproject.toml", "[build-system]\nbuild-backend = 'scikit_build_core.setuptools.build_meta'")],
+            "init -D FAST=ON",
+            &["a Python project", r#""CMAKE_ARGS": " ".join(["-DFAST=" + options.get("FAST", "ON")])"#],
+        ),
         (&[both[0], ("pyproject.toml", "[tool.ruff]")], "init", &["a CMake project"]),
         (
             &[("CMakeLists.txt", rocm), ("Makefile", ""), ("out [1]/CMakeCache.txt", "")],

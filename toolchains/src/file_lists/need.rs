@@ -126,7 +126,7 @@ pub fn is_sought(path: &str) -> bool {
         || name.ends_with("onfig.cmake")
 }
 
-/// `folder` below the prefix that tools search it in: `/usr`, CUDA's folder for a CPU, or LLVM's own.
+/// `folder` below the prefix that tools search it in: `/usr`, a vendor's, CUDA's folder for a CPU, or LLVM's own.
 fn usual_form(folder: &str) -> &str {
     let after = |start: &str| Some(folder.strip_prefix(start)?.split_once('/')?.1);
     // Clang's own headers are in lib/clang/VERSION/include.
@@ -134,7 +134,9 @@ fn usual_form(folder: &str) -> &str {
         Some(own) => own.split_once('/').map_or(rest, |(_, rest)| rest),
         None => rest,
     });
-    in_llvm.or(after("targets/")).or(folder.strip_prefix("usr/")).unwrap_or(folder)
+    let prefixes = ["opt/rocm/llvm/", "opt/rocm/", "usr/local/cuda/", "usr/"];
+    let in_prefix = prefixes.iter().find_map(|prefix| folder.strip_prefix(prefix));
+    in_llvm.or(after("targets/")).or(after("opt/rocm-")).or(in_prefix).unwrap_or(folder)
 }
 
 /// What follows `start` and Debian's folder for the CPU, if there is one, in `folder`.

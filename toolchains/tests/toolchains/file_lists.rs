@@ -71,6 +71,7 @@ fn a_suite_s_list_names_the_package_that_tools_would_find_and_is_kept() {
         (Need::Program("mpicc".into()), "libopenmpi-dev Available"),
         (Need::PythonModule("yaml".into()), "python3-yaml Available"),
         (Need::Program("/usr/bin/clang-17".into()), "clang-17 Installed"),
+        (Need::Program("/opt/rocm/bin/clang-17".into()), "clang-17 Installed"),
         (Need::Package("Clang-17".into()), "clang-17 Installed"),
         (Need::Program("./clang-17".into()), "none"),
         (Need::Header("nvml.h".into()), "none"),

@@ -11,7 +11,7 @@ use hbuild_toolchains::{Lock, Need, Standing};
 
 use super::build_file::{BuildFile, Toolchain};
 use super::gpu_options::{self, required_choice};
-use super::includes::is_source;
+use super::includes::{NVIDIAS_MACROS, is_source};
 use super::makefile::Makefile;
 use super::survey::Survey;
 use super::systems::System;
@@ -128,7 +128,7 @@ impl Configurer {
         !options.is_empty()
     }
 
-    /// The headers and libraries that the build would ask for, and that `toolchain` has nowhere.
+    /// The headers, libraries and programs that the build would ask for, and that `toolchain` has nowhere.
     fn needs_of_plan(
         &self,
         findings: &Findings,
@@ -148,19 +148,24 @@ impl Configurer {
             library.map(|name| libraries.remove(name));
             Ok(())
         })?;
-        Ok(headers
-            .into_iter()
-            .map(Need::Header)
-            .chain(libraries.into_iter().map(Need::Library))
-            .collect())
+        let mut needs = Vec::from_iter(headers.into_iter().map(Need::Header));
+        needs.extend(libraries.into_iter().map(Need::Library));
+        for program in findings.programs() {
+            if store.resolve(toolchain, program)?.found.is_none() {
+                needs.push(Need::Program(program.to_owned()));
+            }
+        }
+        Ok(needs)
     }
 
     /// The outside headers of the sources that the build would compile, or else of all.
     fn headers(&self, findings: &Findings) -> BTreeSet<String> {
         let Survey { files, project, .. } = &*self.survey;
+        let is_amd = matches!(self.draft.toolchain, Toolchain::Rocm(_));
+        let undefined = if is_amd { &NVIDIAS_MACROS[..] } else { &[] };
         match names_sources(findings) {
-            true => files.outside_headers(findings.plan.iter().map(String::as_str)),
-            false => files.outside_headers(files.sources(project)),
+            true => files.outside_headers(findings.plan.iter().map(String::as_str), undefined),
+            false => files.outside_headers(files.sources(project), undefined),
         }
     }
 

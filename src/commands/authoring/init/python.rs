@@ -75,7 +75,7 @@ impl Python {
         attributes.extend(match self.backend.as_str() {
             _ if options.is_empty() => None,
             "mesonpy" => Some(("config_settings", dict([("setup-args", flags)]))),
-            backend if backend.starts_with("scikit_build_core") => {
+            backend if backend.starts_with("scikit_build_core.build") => {
                 let define =
                     |(name, value): &(_, String)| (format!("cmake.define.{name}"), value.clone());
                 Some(("config_settings", dict(options.iter().map(define))))

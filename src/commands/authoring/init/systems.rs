@@ -7,13 +7,15 @@ use hbuild_core::{Error, Result};
 use super::text::code;
 
 pub const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
-/// A top build file with one of these, in lower case, is there to make a Python module.
-const FOR_PYTHON: [&str; 5] = [
-    "skbuild",
-    "pybind11_add_module",
-    "nanobind_add_module",
-    "python_add_library",
+/// With one of these in a top build file, in lower case, CMake or Meson is there to make a Python package.
+const FOR_PYTHON: [&str; 7] = [
     "find_installation(",
+    "mesonpy",
+    "nanobind_add_module",
+    "pybind11_add_module",
+    "python_add_library",
+    "scikit_build_core",
+    "skbuild",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -40,10 +42,9 @@ impl System {
             *name != "pyproject.toml" || code(&folder.join(name)).contains("[build-system]")
         });
         found.dedup_by_key(|(system, _)| *system);
-        let serves_python = |(system, name): &(Self, &str)| {
+        let serves_python = |(_, name): &(Self, &str)| {
             let code = code(&folder.join(name)).to_lowercase();
-            matches!(system, Self::Cmake | Self::Meson)
-                && FOR_PYTHON.iter().any(|it| code.contains(it))
+            FOR_PYTHON.iter().any(|it| code.contains(it))
         };
         if found.iter().any(serves_python) {
             found.sort_by_key(|(system, _)| *system != Self::Python);
