@@ -54,7 +54,7 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
         {"name": "cuda", "inherits": ["base"], "cacheVariables": {"A": {"value": "${sourceDir}/a"}, "C": "$env{C}"}},
         {"name": "lean", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}]}"#;
     let with_presets = [both[0], both[2], ("CMakePresets.json", presets)];
-    let cases: [(&[_], _, &[_]); 12] = [
+    let cases: [(&[_], _, &[_]); _] = [
         (&both, "init --rocm 7.1.1", &[r#"version = "7.1.1""#]),
         (
             &[
