@@ -16,6 +16,8 @@ pub struct Findings {
     /// Words of the commands that the build would run: the paths of sources and of the vendors'
     /// programs, `-l` options, GPU compilers and their targets.
     pub plan: BTreeSet<String>,
+    /// Whether the project takes the parent of its build folder for its own.
+    pub looks_above: bool,
 }
 
 impl Findings {
@@ -32,6 +34,7 @@ impl Findings {
             options: text("options")?,
             downloads: text("downloads")?,
             plan: text("plan")?.lines().map(|word| word.trim().to_owned()).collect(),
+            looks_above: !text("above")?.is_empty(),
         })
     }
 

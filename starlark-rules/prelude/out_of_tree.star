@@ -11,6 +11,7 @@ load("shell.star", "shell_words")
 SOURCE = "/build/source"
 
 OUT_OF_TREE_ATTRS = {
+    "build_inside": attr.bool(doc = "Build in a new folder `hbuild-work` of the project's, for one that takes `..` to be its sources."),
     "take_binaries": attr.bool(doc = "If the project installs nothing, take the programs and libraries that it built, into `bin` and `lib`."),
 }
 
@@ -55,6 +56,11 @@ has_files "$OUT" || {{ (cd {source}; take_binaries {top} -newer /tmp/hbuild-befo
 
 _PLAN = "cat build.ninja CMakeFiles/rules.ninja"
 
+# Lists what a project seeks or writes in the parent of its build folder, where there is no such thing.
+_FIND_ABOVE = r"""grep -ohE '(^|[ ="]|-I)(\.\.|/build|/build/work/\.\.)/[[:alnum:]_.-]*[[:alnum:]_]' build.ninja "$OUT/log" 2>/dev/null | sort -u |
+    while read -r path; do [ -e "/build/${path##*/}" ] || echo "$path"; done >"$OUT/above"
+"""
+
 def configure_with(command: str) -> str:
     """A script that runs `command` between the configure hooks, and leaves its messages in /tmp/hbuild-said."""
     return _CONFIGURE.format(command = command)
@@ -78,28 +84,30 @@ def out_of_tree(ctx: Context, trees: dict[Artifact, str], env: dict[str, str], i
         `providers(configured, by_hand, build, install, check)`. That takes the two configure steps of a
         build and of `hbuild develop`, and the scripts of the other steps.
     """
-    revision = with_revision(ctx, SOURCE, env | {"SRC": SOURCE}, build_folder = WORK)
+    project = project_folder(ctx, SOURCE)
+    work = project + "/hbuild-work" if ctx.attr.build_inside else WORK
+    revision = with_revision(ctx, SOURCE, env | {"SRC": SOURCE}, build_folder = work)
     source = [(SOURCE, ctx.attr.src.output)]
     products = local_products(ctx, SOURCE)
 
     def step(args: list[str], own_inputs: list, own_env: dict[str, str], **more: typing.Any) -> Artifact:
         all_inputs = own_inputs + ctx.attr.data + inputs + revision.inputs
-        return run(ctx, args, trees, all_inputs, cwd = WORK, env = revision.env | own_env, wrappers = wrappers | revision.wrappers, writable = [SOURCE, WORK], **more)
+        return run(ctx, args, trees, all_inputs, cwd = work, env = revision.env | own_env, wrappers = wrappers | revision.wrappers, writable = [SOURCE, work], **more)
 
     def configuring(script: str, arguments: list[str]) -> list[str]:
-        return ["/bin/sh", "-ec", ARGUMENTS + script, "configure", project_folder(ctx, SOURCE)] + configure_hooks(ctx) + arguments
+        return ["/bin/sh", "-ec", ARGUMENTS + script, "configure", project] + configure_hooks(ctx) + arguments
 
     def configure(script: str, arguments: list[str]) -> Artifact:
         return step(configuring(HOOK + script, arguments), source, {}, kind = "configure", output = "/build", probes = True)
 
     def trial(script: str, findings: str, arguments: list[str]) -> Artifact:
-        return step(configuring(as_trial(script, findings, _PLAN), arguments), source, {"OUT": OUT}, kind = "configure", probes = True)
+        return step(configuring(as_trial(script, findings + _FIND_ABOVE, _PLAN), arguments), source, {"OUT": OUT}, kind = "configure", probes = True)
 
     def providers(configured: Artifact, by_hand: Artifact, build: str, install: str, check: str) -> list:
         def building(args: list[str], folders: list = [("/build", configured)]) -> Artifact:
             return step(args, folders + products.inputs, products.env | {"OUT": OUT}, kind = "build")
 
-        warnings = [ctx.actions.warn(ctx.actions.select(configured, WORK.removeprefix("/build/") + "/" + WARNINGS))]
+        warnings = [ctx.actions.warn(ctx.actions.select(configured, work.removeprefix("/build/") + "/" + WARNINGS))]
         output = building(["/bin/sh", "-ec", HOOK + HAS_FILES + build + install, "build"] + build_hooks(ctx))
         develop = DevelopInfo(building(["develop"], source), setup = [by_hand] + before_building(ctx, building))
         return installed(ctx, output, trees, building(check_command(ctx, build, check)), warnings) + [develop]

@@ -89,7 +89,7 @@ def project_folder(ctx: Context, source: str) -> str:
         fail("`prefix` must be an absolute path without `:` and `..`", hint = "such as \"/usr\" or \"/opt/rocm\"", attr = "prefix")
     if subdir.startswith("/") or ".." in subdir.split("/"):
         fail("`subdir` must be a folder inside `src`", attr = "subdir")
-    return (source + "/" + subdir).rstrip("/")
+    return "/".join([source] + [name for name in subdir.split("/") if name not in ("", ".")])
 
 def located(ctx: Context, text: str) -> str:
     """`text` with the path of each `$(location LABEL)` that is among the target's `data`."""

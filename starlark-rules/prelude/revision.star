@@ -37,8 +37,8 @@ while :; do
 done
 here=$(pwd -P)
 case $here/ in
-    "$source"/*) top=$source ;;
     "$build_folder"/_deps/*) pass_on ;;
+    "$source"/*) top=$source ;;
     "${build_folder:-$source}"/*) top=$build_folder ;;
     *) pass_on ;;
 esac

@@ -162,10 +162,37 @@ endif",
         build_file.contains(r#"packages = ["libbz2-dev", "meson", "zlib1g-dev"]"#),
         "{build_file}"
     );
+    assert!(!build_file.contains("build_inside"), "{build_file}");
     let run = ws.build("run :demo");
     assert_eq!(run.stdout, "v4.2\n");
     assert!(ws.build("inspect hbuild-out/demo/usr/bin/demo").stdout.contains("sm_90"));
     assert!(ws.build("test :demo").stderr.contains("passed"));
+}
+
+#[test]
+fn init_builds_inside_a_project_that_takes_the_parent_folder_for_its_sources() {
+    let meson = "project('m')
+custom_target(output: 'm', command: ['cp', '../text', '@OUTPUT@'], install: true, install_dir: 'bin')";
+    let cmake = "cmake_minimum_required(VERSION 3.20)\nproject(c CXX)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ..)\nadd_executable(c main.cpp)";
+    let ws = project(&[
+        ("m/lib/meson.build", meson),
+        ("c/CMakeLists.txt", cmake),
+        ("c/main.cpp", "int main() { return 7; }"),
+    ])
+    .with_shared_store();
+    ws.write("m/lib/text", &ws.token);
+    ws.write("hbuild.toml", "");
+    for arguments in ["c", "m --subdir lib"] {
+        ws.run(&format!("init --cuda 13.0 {arguments}")).exits(0, &["Setting build_inside"]);
+    }
+    ws.run("run //c").exits(7, &[]);
+    ws.build("//m");
+    assert_eq!(ws.output("m/m/usr/bin/m"), ws.token);
+    ws.write("m/lib/text", "edited");
+    ws.build("develop //m -- ninja");
+    assert_eq!(ws.build("develop //m -- cat m").stdout, "edited");
+    assert_eq!(ws.shell("ls m/lib | xargs"), "meson.build text");
 }
 
 #[test]

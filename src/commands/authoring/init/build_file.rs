@@ -52,6 +52,7 @@ pub struct BuildFile {
     pub options: BTreeMap<String, String>,
     /// Those of them that a `-D` of the same name replaces.
     pub overridable: BTreeSet<String>,
+    pub build_inside: bool,
     pub force_gpus: bool,
     pub python: Option<Python>,
     /// The rule's other attributes, as Starlark.
@@ -99,6 +100,7 @@ impl BuildFile {
                 .map(|(name, value)| (name.to_string(), value.to_string()))
                 .collect(),
             overridable: build_type.iter().map(|(name, _)| name.to_string()).collect(),
+            build_inside: false,
             force_gpus: false,
             python: (system == System::Python).then(|| Python::of(&survey.project)),
             attributes,
@@ -124,7 +126,10 @@ impl BuildFile {
     pub fn render(&self) -> String {
         let mut attributes = vec![("src", quoted(":source")), ("toolchain", quoted(":tools"))];
         attributes.extend(self.render_options());
-        attributes.extend(self.force_gpus.then(|| ("force_gpus", "True".to_owned())));
+        for (name, is_on) in [("build_inside", self.build_inside), ("force_gpus", self.force_gpus)]
+        {
+            attributes.extend(is_on.then(|| (name, "True".to_owned())));
+        }
         attributes.extend(self.attributes.clone());
         format!(
             "{}\n# The project's files. Editing what is left out rebuilds nothing.\n{}\n{}",

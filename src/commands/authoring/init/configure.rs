@@ -77,6 +77,11 @@ impl Configurer {
     async fn mend(&mut self, pinner: &Pinner, label: &Label) -> Result<bool> {
         let Some((store, toolchain)) = pinner.toolchain_of(label).await? else { return Ok(false) };
         let (findings, _) = pinner.configure(label).await?;
+        if findings.looks_above && !self.draft.build_inside {
+            self.cx.say("Setting build_inside, as the project takes `..` to be its sources");
+            self.draft.build_inside = true;
+            return Ok(true);
+        }
         let failure = findings.failure();
         let has_option = self.set_options(&findings);
         if self.draft.python.as_mut().is_some_and(|python| python.add_missing(&findings.log)) {
