@@ -98,9 +98,9 @@ fn init_tells_build_systems_and_languages_and_reads_presets() {
             &["meson(\n    name = \"m\"", r#"subdir = "a""#, r#"["meson"]"#, "CUDA 13.0"],
         ),
         (
-            &[both[0], ("pyproject.toml", "[build-system]\nbuild-backend = 'scikit_build_core.setuptools.build_meta'")],
+            &[both[0], ("pyproject.toml", "project.name = 'own'\n[build-system]\nbuild-backend = 'scikit_build_core.setuptools.build_meta'")],
             "init -D FAST=ON",
-            &["a Python project", r#""CMAKE_ARGS": " ".join(["-DFAST=" + options.get("FAST", "ON")])"#],
+            &["python_wheel(\n    name = \"own\"", r#""CMAKE_ARGS": " ".join(["-DFAST=" + options.get("FAST", "ON")])"#],
         ),
         (&[both[0], ("pyproject.toml", "[tool.ruff]")], "init", &["a CMake project"]),
         (

@@ -89,8 +89,9 @@ impl BuildFile {
             System::Autotools => (&["autoconf", "automake", "libtool"], None),
             System::Python | System::Make => (&[], None),
         };
+        let python = (system == System::Python).then(|| Python::of(&survey.project));
         Self {
-            name: name(survey),
+            name: name(survey, python.as_ref()),
             notes,
             system,
             toolchain,
@@ -102,7 +103,7 @@ impl BuildFile {
             overridable: build_type.iter().map(|(name, _)| name.to_string()).collect(),
             build_inside: false,
             force_gpus: false,
-            python: (system == System::Python).then(|| Python::of(&survey.project)),
+            python,
             attributes,
             exclude,
         }
@@ -183,9 +184,10 @@ impl BuildFile {
 }
 
 /// The project's own name or else its folder's, in characters that need no quotes in a shell.
-fn name(survey: &Survey) -> String {
+fn name(survey: &Survey, python: Option<&Python>) -> String {
     let command = if survey.system == System::Autotools { "AC_INIT" } else { "project" };
     let own = calls(&survey.top, command).next().and_then(|words| words.first().copied());
+    let own = python.and_then(|python| python.name.as_deref()).or(own);
     let is_plain = |c: char| c.is_alphanumeric() || "+-._".contains(c);
     let name = match own.filter(|name| name.chars().all(is_plain)) {
         Some(name) => name.to_owned(),

@@ -18,6 +18,8 @@ const RENAMED: [(&str, &str); 2] = [("build", "python-build"), ("torch", "pytorc
 
 #[derive(Clone)]
 pub struct Python {
+    /// The project's own.
+    pub name: Option<String>,
     backend: String,
     /// conda's specs, by the package's name.
     requires: BTreeMap<String, String>,
@@ -43,6 +45,7 @@ impl Python {
             it.replace(' ', "").strip_prefix(">=3.")?.split('.').next()?.parse().ok()
         });
         Self {
+            name: get("project", "name").and_then(Value::as_str).map(str::to_owned),
             backend: get("build-system", "build-backend")
                 .and_then(Value::as_str)
                 .unwrap_or_default()
