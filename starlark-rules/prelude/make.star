@@ -95,14 +95,12 @@ take() {
 }
 """
 
-# Sources and what configure wrote are dated before the stamp.
 _INSTALL_OR_TAKE = """\
 case $(make -n {variables} install 2>&1) in
     *'make: *** No rule to make target '?"install'."*) ;;
     *) make {variables} DESTDIR="$OUT" install ;;
 esac
-touch -t 200201010000 /tmp/hbuild-before-build
-has_files "$OUT" || (cd {work}; take_binaries {prefix} -newer /tmp/hbuild-before-build)"""
+has_files "$OUT" || take_new_binaries {work} {prefix}"""
 
 def _environment(ctx: Context, trees: dict[Artifact, str]) -> dict[str, str]:
     """Adds the variables by which Makefiles usually take their GPU targets."""

@@ -48,15 +48,14 @@ has_files "$OUT" || {{
 }}
 """
 
-# Some projects put their products beside their sources. Those that were there already are dated before the stamp.
+# Some projects put their products beside their sources.
 _TAKE = """\
-touch -t 200201010000 /tmp/hbuild-before-build
-has_files "$OUT" || {{ (cd {source}; take_binaries {top} -newer /tmp/hbuild-before-build); take_binaries {top}; }}
+has_files "$OUT" || {{ take_new_binaries {source} {top}; take_binaries {top}; }}
 """
 
 _PLAN = "cat build.ninja CMakeFiles/rules.ninja"
 
-# Lists what a project seeks or writes in the parent of its build folder, where there is no such thing.
+# Lists the paths such as `../src` that a project names, and that /build lacks. They show that it needs `build_inside`.
 _FIND_ABOVE = r"""grep -ohE '(^|[ ="]|-I)(\.\.|/build|/build/work/\.\.)/[[:alnum:]_.-]*[[:alnum:]_]' build.ninja "$OUT/log" 2>/dev/null | sort -u |
     while read -r path; do [ -e "/build/${path##*/}" ] || echo "$path"; done >"$OUT/above"
 """

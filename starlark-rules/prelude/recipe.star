@@ -27,7 +27,8 @@ has_files() {
 """
 
 # `take_binaries TOP [TEST...]` copies the programs and libraries below the current folder that pass
-# find's tests into TOP/bin and TOP/lib.
+# find's tests into TOP/bin and TOP/lib. `take_new_binaries FOLDER TOP` takes only those that this step has
+# written below FOLDER: all its inputs are dated before 2002.
 TAKE_BINARIES = """\
 take_binaries() {
     top=$1; shift
@@ -37,6 +38,10 @@ take_binaries() {
             case $file in *.a | *.so | *.so.*) folder=lib ;; *) [ -x "$file" ] && [ ! -d "$file" ] || continue; folder=bin; esac
             mkdir -p "$top/$folder"; cp -P "$file" "$top/$folder/"
         done' take "$top" {} +
+}
+take_new_binaries() {
+    touch -t 200201010000 /tmp/hbuild-before-build
+    (cd "$1"; take_binaries "$2" -newer /tmp/hbuild-before-build)
 }
 """
 
