@@ -16,7 +16,7 @@ pub struct Findings {
     /// Words of the commands that the build would run: the paths of sources and of the vendors'
     /// programs, `-l` options, GPU compilers and their targets.
     pub plan: BTreeSet<String>,
-    /// Whether the project takes the parent of its build folder for its own.
+    /// Whether the project expects its sources in the parent of its build folder.
     pub looks_above: bool,
 }
 

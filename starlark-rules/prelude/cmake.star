@@ -55,7 +55,8 @@ _NOTE_UNUSED = """\
 warn_of_unused "$(used_defines /tmp/hbuild-said {names})" {names} >>{file}
 """
 
-# CMake would stop at the first file of a target that has not been built.
+# CMake would stop at the first file of a target that has not been built. Such files are in the build folder:
+# /build/work, or `hbuild-work` under `build_inside`.
 _INSTALL_WHAT_IS_BUILT = r"""find . -name cmake_install.cmake -exec sed -i -E '
     /^ *file\(INSTALL .* TYPE (EXECUTABLE|MODULE|[A-Z]+_LIBRARY|.*"\/build\/([^"]*\/hbuild-)?work\/)/ s/" TYPE [A-Z_]+ /&OPTIONAL /
 ' {} +

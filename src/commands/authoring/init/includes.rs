@@ -25,7 +25,7 @@ impl Files {
     }
 
     /// The outside headers that `sources` include under no condition, themselves or through the project's headers.
-    /// The macros `undefined` are known to be so.
+    /// A test of a macro in `undefined` is no condition, since its outcome is known.
     pub fn outside_headers<'a>(
         &self,
         sources: impl Iterator<Item = &'a str>,
@@ -75,7 +75,7 @@ pub fn is_source(name: &str) -> bool {
     [".c", ".cc", ".cpp", ".cu", ".cxx", ".hip"].iter().any(|end| name.ends_with(end))
 }
 
-/// What a condition is worth, if it only asks whether one of `undefined` is defined.
+/// Whether the `#if` of `directive` holds, if it only tests a macro that is known to be `undefined`.
 fn truth(directive: &str, undefined: &[&str]) -> Option<bool> {
     let words = directive.split([' ', '\t', '(', ')']).filter(|word| !word.is_empty());
     let words = Vec::from_iter(words.take_while(|word| !word.starts_with('/')));

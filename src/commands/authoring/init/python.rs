@@ -18,7 +18,7 @@ const RENAMED: [(&str, &str); 2] = [("build", "python-build"), ("torch", "pytorc
 
 #[derive(Clone)]
 pub struct Python {
-    /// The project's own.
+    /// The `name` in its `[project]` table.
     pub name: Option<String>,
     backend: String,
     /// conda's specs, by the package's name.
